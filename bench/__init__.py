@@ -1,0 +1,27 @@
+"""Find, confirm and deploy the best ONNX Runtime configuration for a model on this machine."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bench.core.errors import BenchError
+    from bench.jobs.capacity import capacity
+    from bench.jobs.tune import run
+    from bench.store.run import Run, load
+
+__all__ = ["BenchError", "Run", "capacity", "load", "run"]
+
+# pandas and Optuna take seconds to import, and neither a provider nor `bench --help` needs them.
+_HOMES = {
+    "BenchError": "bench.core.errors",
+    "Run": "bench.store.run",
+    "capacity": "bench.jobs.capacity",
+    "load": "bench.store.run",
+    "run": "bench.jobs.tune",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'bench' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,1 @@
+"""The shared nouns. Imports nothing else of bench."""

@@ -1,0 +1,65 @@
+"""A Config is one point of the search space, in the user's words. An Option describes one of its keys."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from pydantic import TypeAdapter, ValidationError
+
+from bench.core.errors import suggest
+from bench.core.objective import Objective
+
+Value = bool | int | float | str
+Config = dict[str, Value]
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    default: Value
+    help: str
+    allowed: tuple[Value, ...] = ()
+    """What a user may ask for. Empty means any value of the default's type."""
+    maximum: int = 2**63
+    aliases: Mapping[str, Value] = field(default_factory=dict)
+    """Other spellings, in lower case."""
+    lossy: tuple[Value, ...] = ()
+    """Values that reduce precision. They are searched only when the scenario has `accuracy`."""
+    when: Callable[[Config], bool] = lambda _: True
+    """Whether it has any effect, given the options declared before it."""
+    helps: tuple[Objective, ...] = ()
+    """Objectives for which it is worth trying early."""
+
+    def parse(self, typed: Value) -> Value:
+        """The value that a user meant. Raises ValueError with the reason."""
+        word = show(typed).strip().lower()
+        if isinstance(self.default, str):
+            if not self.allowed:
+                return typed if isinstance(typed, str) else show(typed)
+            spellings = {show(value).lower(): value for value in self.allowed} | dict(self.aliases)
+            value = spellings.get(word, word)
+        else:
+            value = self._convert(word)
+        if self.allowed and value not in self.allowed:
+            raise ValueError(f"'{show(typed)}' is not allowed. {suggest(word, map(show, self.allowed))}")
+        return value
+
+    def _convert(self, word: str) -> Value:
+        kind = type(self.default)
+        try:
+            value: bool | int | float = TypeAdapter(kind).validate_python(word)
+        except ValidationError:
+            wanted = {bool: "true or false", int: "a whole number"}.get(kind, "a number")
+            raise ValueError(f"expected {wanted}, not '{word}'.") from None
+        minimum = min(1, float(self.default))
+        if kind is not bool and not minimum <= value <= self.maximum:
+            raise ValueError(f"{value} is out of range: use {minimum:g} to {self.maximum}.")
+        return value
+
+
+def show(value: Value) -> str:
+    """A value as it is written in a scenario."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def describe(config: Mapping[str, Value]) -> str:
+    return ", ".join(f"{name}={show(value)}" for name, value in config.items())

@@ -1,0 +1,89 @@
+"""What is known of a machine. A field that the OS does not offer keeps its default and is named in `unknown`."""
+
+from collections.abc import Callable, Iterable
+
+from bench.core.record import Record
+
+
+class Cpu(Record):
+    """A logical CPU. `core` and `cache` are named by their lowest CPU, since the kernel's own ids can repeat."""
+
+    id: int
+    core: int
+    socket: int = 0
+    node: int = 0
+    cache: int = 0
+    performance: bool = True
+
+
+class NumaNode(Record):
+    id: int
+    cpus: tuple[int, ...]
+
+
+class Gpu(Record):
+    index: int
+    """Its CUDA device id, in PCI order and after `CUDA_VISIBLE_DEVICES`."""
+    name: str
+    uuid: str
+    memory_mb: float
+    compute_capability: tuple[int, int]
+
+
+class Nvidia(Record):
+    gpus: tuple[Gpu, ...] = ()
+    driver: str | None = None
+    cuda_major: int = 0
+    """The newest CUDA that the driver supports."""
+    problem: str | None = None
+
+
+class Machine(Record):
+    hostname: str = ""
+    os: str
+    arch: str
+    cpu_model: str = ""
+    instruction_sets: tuple[str, ...] = ()
+    cpus: tuple[Cpu, ...]
+    allowed: tuple[int, ...]
+    nodes: tuple[NumaNode, ...] = ()
+    allowed_nodes: tuple[int, ...] = ()
+    """Nodes that have memory which this process may use."""
+    quota: float | None = None
+    quota_period_s: float = 0.1
+    memory_mb: float | None = None
+    memory_limit_mb: float | None = None
+    can_pin: bool = True
+    memory_policy_problem: str | None = None
+    nvidia: Nvidia = Nvidia()
+    unknown: tuple[str, ...] = ()
+
+    @property
+    def usable(self) -> list[Cpu]:
+        allowed = set(self.allowed)
+        return [cpu for cpu in self.cpus if cpu.id in allowed]
+
+    @property
+    def restricted(self) -> bool:
+        return len(self.allowed) < len(self.cpus)
+
+    @property
+    def throttled(self) -> bool:
+        """Whether the quota can run out."""
+        return self.quota is not None and self.quota < len(self.allowed)
+
+    @property
+    def is_x86(self) -> bool:
+        return self.arch.lower() in ("x86_64", "amd64")
+
+
+def group(cpus: Iterable[Cpu], key: Callable[[Cpu], object]) -> list[list[Cpu]]:
+    """CPUs that share a key, in the order in which each key first appears."""
+    groups: dict[object, list[Cpu]] = {}
+    for cpu in cpus:
+        groups.setdefault(key(cpu), []).append(cpu)
+    return list(groups.values())
+
+
+def count_cores(cpus: Iterable[Cpu]) -> int:
+    return len({cpu.core for cpu in cpus})

@@ -1,0 +1,75 @@
+"""The options that every provider shares. Their defaults are ORT's own."""
+
+from bench.core.config import Config, Option
+from bench.core.objective import Objective
+
+GRAPH_LEVELS = {
+    "disabled": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "all": "ORT_ENABLE_ALL",
+}
+
+
+def _has_intra_pool(config: Config) -> bool:
+    return config["intra_threads"] != 1
+
+
+def _is_parallel(config: Config) -> bool:
+    return config["execution_mode"] == "parallel"
+
+
+COMMON_OPTIONS = (
+    Option("replicas", 1, "Processes that share the machine, each with a session.", maximum=4096),
+    Option("intra_threads", 0, "Threads that work on one operator. 0 is the runtime's default.", maximum=4096),
+    Option("affinity", "none", "Where threads may run.", allowed=("none", "cores", "cache", "node", "performance")),
+    Option("numa", "none", "Where memory is placed.", allowed=("none", "local", "interleave")),
+    Option(
+        "execution_mode",
+        "sequential",
+        "Whether independent nodes run at the same time.",
+        allowed=("sequential", "parallel"),
+        aliases={"ort_sequential": "sequential", "ort_parallel": "parallel"},
+    ),
+    Option("inter_threads", 0, "Threads that run nodes side by side.", maximum=4096, when=_is_parallel),
+    Option(
+        "spinning",
+        True,
+        "Whether idle threads spin while they wait for work.",
+        when=lambda config: _has_intra_pool(config) or _is_parallel(config),
+        helps=(Objective.CPU_TIME, Objective.THROUGHPUT),
+    ),
+    Option(
+        "spin_duration_us",
+        0,
+        "How long an idle thread spins. 0 is ORT's fixed count, some tens of milliseconds.",
+        when=lambda config: _has_intra_pool(config) and config["spinning"] is True,
+        helps=(Objective.CPU_TIME,),
+    ),
+    Option("dynamic_block_base", 0, "Split work into shrinking chunks. 0 is off.", when=_has_intra_pool),
+    Option("denormal_as_zero", False, "Treat denormal floats as zero."),
+    Option(
+        "graph_optimization",
+        "all",
+        "How far ORT rewrites the graph.",
+        allowed=tuple(GRAPH_LEVELS),
+        aliases={name.lower(): level for level, name in GRAPH_LEVELS.items()} | {"off": "disabled"},
+        helps=(Objective.STARTUP,),
+    ),
+    Option("memory_arena", True, "Keep freed CPU memory for reuse.", helps=(Objective.MEMORY,)),
+    Option(
+        "memory_pattern",
+        True,
+        "Allocate one block for all the tensors of a call.",
+        when=lambda config: not _is_parallel(config),
+        helps=(Objective.MEMORY,),
+    ),
+    Option("format", "onnx", "The model file's format.", allowed=("onnx",)),
+)
+
+# Options that are session config entries, which ORT accepts in silence even where it does not know them.
+CONFIG_ENTRIES = {
+    "spin_duration_us": "session.intra_op.spin_duration_us",
+    "dynamic_block_base": "session.dynamic_block_base",
+    "denormal_as_zero": "session.set_denormal_as_zero",
+}

@@ -1,0 +1,35 @@
+"""How the library tells its caller what is going on. This base class tells nobody."""
+
+from bench.core.result import Notice, Trial
+from bench.core.workload import Workload
+
+
+class Progress:
+    def stage(self, text: str) -> None:
+        """A new activity began."""
+
+    def advance(self, done: float, total: float) -> None:
+        """The current activity got this far."""
+
+    def workload(self, workload: Workload) -> None:
+        """The inputs were made."""
+
+    def trial(self, trial: Trial) -> None:
+        """A trial ended."""
+
+    def notice(self, notice: Notice) -> None:
+        """A warning was raised."""
+
+
+class Notices:
+    """The warnings of one job, each kept once and passed on as it arises."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self.all: list[Notice] = []
+
+    def add(self, code: str, message: str) -> None:
+        notice = Notice(code=code, message=message)
+        if notice not in self.all:
+            self.all.append(notice)
+            self._progress.notice(notice)

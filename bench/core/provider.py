@@ -1,0 +1,77 @@
+"""The contract of an execution provider. A provider is pure: it starts nothing and reads no file."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from bench.core.config import Config, Option, Value
+from bench.core.machine import Machine
+from bench.core.options import COMMON_OPTIONS
+from bench.core.plan import Call, Device, Runtime, Session
+from bench.core.workload import Workload
+
+Choices = Mapping[str, Sequence[Value]]
+
+
+@dataclass(frozen=True)
+class Context:
+    machine: Machine
+    runtime: Runtime
+    workload: Workload
+    devices: tuple[str, ...] = ()
+    """What the provider's `device_query` returned."""
+    tensor_outputs: bool = True
+    """Whether every output is a numeric tensor, as I/O binding needs."""
+    control_flow: bool = False
+
+
+class Provider:
+    """Subclass this, and name the subclass in the entry-point group `bench.providers`."""
+
+    name: str
+    """As users type it. It is also the prefix of the provider's own options."""
+    ort_name: str
+    own_options: tuple[Option, ...] = ()
+    """Its options. One with the name of a common option takes that option's place."""
+    computes_on_cpu: bool = False
+    """Whether thread counts, affinity, NUMA and replicas are worth searching."""
+    uses_ort_threads: bool = False
+    """Whether the work is done by ORT's own thread pool, whose threads can be pinned one by one."""
+    device_query: str | None = None
+    """A function of ORT's Python binding that lists the provider's devices."""
+
+    @property
+    def options(self) -> dict[str, Option]:
+        return {option.name: option for option in (*COMMON_OPTIONS, *self.own_options)}
+
+    def ruled_out(self, machine: Machine) -> str | None:
+        """Why this machine cannot serve it and what would mend that. Asked before anything is downloaded."""
+        return None
+
+    def requirements(self, machine: Machine) -> tuple[str, ...]:
+        """What to install where bench's own ORT will not do, the ORT wheel first."""
+        return ()
+
+    def remedy(self, error: str, machine: Machine) -> str:
+        """The next step, given what ORT said when the provider failed to start."""
+        return f"Pass --runtime with an ORT build that holds {self.ort_name}."
+
+    def choices(self, context: Context) -> Choices:
+        """The values worth trying here, likeliest gain first. An option left out keeps its default."""
+        return {}
+
+    def conflict(self, config: Config, context: Context) -> str | None:
+        """Why this Config cannot be run truthfully here."""
+        return None
+
+    def session(self, config: Config, context: Context) -> Session:
+        """The provider's part of the session. bench adds the model and the common options."""
+        raise NotImplementedError
+
+    def call(self, config: Config, context: Context) -> Call:
+        return Call()
+
+    def device(self, config: Config, context: Context) -> Device:
+        return Device()
+
+    def environment(self, config: Config, context: Context) -> dict[str, str]:
+        return {}

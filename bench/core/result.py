@@ -1,0 +1,174 @@
+"""What measuring yields, in the shape in which it is stored and printed as JSON."""
+
+from enum import StrEnum
+
+from pydantic import Field
+
+from bench.core.config import Config
+from bench.core.objective import Objective
+from bench.core.plan import Plan
+from bench.core.record import Record
+
+
+class Notice(Record):
+    """A warning: the observation, its likely cause and the next step."""
+
+    code: str
+    message: str
+
+
+class Interval(Record):
+    value: float
+    low: float
+    high: float
+
+    def inverse(self) -> "Interval":
+        return Interval(value=1 / self.value, low=1 / self.high, high=1 / self.low)
+
+
+class Metrics(Record):
+    latency_p50_ms: Interval | None = None
+    latency_p95_ms: Interval | None = None
+    latency_p99_ms: Interval | None = None
+    throughput_per_s: Interval | None = None
+    cpu_ms_per_request: Interval | None = None
+    peak_memory_mb: Interval | None = None
+    peak_device_memory_mb: Interval | None = None
+    startup_ms: Interval | None = None
+
+    def of(self, objective: Objective) -> Interval | None:
+        interval: Interval | None = getattr(self, objective.metric)
+        return interval
+
+
+class Difference(StrEnum):
+    FASTER = "faster"
+    SLOWER = "slower"
+    SAME = "same"
+    INCONCLUSIVE = "inconclusive"
+
+
+class Verdict(StrEnum):
+    IMPROVED = "improved"
+    KEEP_BASELINE = "keep_baseline"
+    MEETS_CONSTRAINTS = "meets_constraints"
+    INFEASIBLE = "infeasible"
+    INCONCLUSIVE = "inconclusive"
+
+
+class TrialState(StrEnum):
+    COMPLETE = "complete"
+    PRUNED = "pruned"
+    """Stopped early as a clear loser."""
+    REJECTED = "rejected"
+    """Ran, but gave other outputs or did not run where it was asked to."""
+    FAILED = "failed"
+
+
+class NodePlacement(Record):
+    """Where the graph's nodes ran."""
+
+    nodes: dict[str, int]
+    """By ORT provider name."""
+    fallback_operators: dict[str, int]
+    copies: int
+    """Memcpy nodes between host and device."""
+
+
+class Trial(Record):
+    """One screened Plan. Its figures guide the search and are never the result."""
+
+    number: int
+    config: Config
+    changes: Config
+    """The options that differ from the baseline's."""
+    plan_key: str
+    runtime: str
+    state: TrialState
+    cause: str | None = None
+    ratio: float | None = None
+    """Its cost over the baseline's: below 1 is better, for any objective."""
+    violation: float = 0.0
+    """How far it is from meeting the constraints, as a sum of relative misses."""
+    overloaded: bool = False
+    metrics: dict[str, float] = Field(default_factory=dict)
+    placement: NodePlacement | None = None
+    build_s: float | None = None
+    """Time to compile an engine into the cache, which start-up time leaves out."""
+    duration_s: float = 0.0
+
+
+class ThreadPlacement(Record):
+    """What the OS said of one replica after it had run."""
+
+    masks: dict[str, int] = Field(default_factory=dict)
+    """A CPU list to the number of threads that have it as their mask."""
+    memory_policy: str | None = None
+    pages_by_node: dict[int, int] = Field(default_factory=dict)
+
+
+class Measured(Record):
+    """A Config with figures from fresh processes."""
+
+    name: str
+    config: Config
+    changes: Config = Field(default_factory=dict)
+    plan: Plan
+    metrics: Metrics
+    shapes: dict[str, Metrics] = Field(default_factory=dict)
+    """Latencies for each shape of a mix."""
+    improvement: Interval | None = None
+    """Over the baseline: above 1 is better."""
+    difference: Difference | None = None
+    overloaded: bool = False
+    unmet: tuple[str, ...] = ()
+    """The constraints that it misses, in words."""
+    violation: float = 0.0
+    processes: int = 0
+    replicas: tuple[ThreadPlacement, ...] = ()
+    gpu_clock_mhz: int | None = None
+    placement: NodePlacement | None = None
+    build_s: float | None = None
+
+
+class ProviderState(StrEnum):
+    MEASURED = "measured"
+    UNAVAILABLE = "unavailable"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+class ProviderStatus(Record):
+    status: ProviderState
+    reason: str | None = None
+    runtime: str | None = None
+
+
+class CapacityStep(Record):
+    rate_per_s: float
+    latency_ms: float | None
+    """Null where the rate was overload."""
+    held: bool
+    confirmed: bool
+
+
+class Capacity(Record):
+    rate_per_s: float | None
+    """The highest rate confirmed, or null where none was."""
+    limit: Objective
+    limit_ms: float
+    steps: tuple[CapacityStep, ...] = ()
+
+
+class Result(Record):
+    verdict: Verdict
+    improvement: Interval | None
+    """Of `best` over the baseline. Null only where one of them was overloaded."""
+    baseline: Measured
+    best: Measured | None
+    nearest: Measured | None = None
+    """What came closest to the constraints, where nothing met them."""
+    finalists: tuple[Measured, ...] = ()
+    over_provider_defaults: Interval | None = None
+    settling_budget_s: float | None = None
+    capacity: Capacity | None = None

@@ -1,0 +1,65 @@
+"""The requests that a Plan is measured on. The workload is given, never searched."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from bench.core.record import Record
+
+
+class Load(Record):
+    rate: float | None = None
+    """Poisson arrivals per second. Without it, callers send requests back to back."""
+    clients: int | None = None
+    """Calls in flight at most, over all replicas. Without it, one for each replica."""
+
+    @property
+    def concurrent(self) -> bool:
+        return (self.clients or 1) > 1
+
+
+class InputNote(Record):
+    """How one input was filled, for the user to see."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    values: str
+
+
+class Shape(Record):
+    label: str
+    weight: float = 1.0
+    inputs: tuple[InputNote, ...]
+    feeds: tuple[str, ...]
+    """Files of one request each: an .npz whose arrays are in the order of `inputs`."""
+
+
+class Workload(Record):
+    shapes: tuple[Shape, ...]
+    load: Load = Load()
+    io: Literal["host", "device"] = "host"
+    batches: dict[int, str] = Field(default_factory=dict)
+    """Batch size to a feed of that many requests."""
+    accuracy_feeds: tuple[str, ...] = ()
+    """Every sample of the user's data, where a lossy Plan must be judged on them."""
+    bounds: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = Field(default_factory=dict)
+    """For each input with a dynamic dimension, the smallest and largest shape over all the feeds."""
+    constant_dims: dict[str, int] = Field(default_factory=dict)
+    """The symbolic dimensions that have one size in all the feeds."""
+
+    @property
+    def input_names(self) -> list[str]:
+        return [note.name for note in self.shapes[0].inputs]
+
+    @property
+    def feeds(self) -> list[str]:
+        return [feed for shape in self.shapes for feed in shape.feeds]
+
+    @property
+    def weights(self) -> list[float]:
+        total = sum(shape.weight for shape in self.shapes)
+        return [shape.weight / total for shape in self.shapes]
+
+    def checked_feeds(self, lossy: bool) -> list[str]:
+        return [*(self.accuracy_feeds if lossy else ())] or [shape.feeds[0] for shape in self.shapes]

@@ -1,0 +1,1 @@
+"""Topology, limits, GPUs, and the placements they allow."""

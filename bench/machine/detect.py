@@ -1,0 +1,117 @@
+"""Describe this machine, or another one from a copy of its `sys/` and `proc/`."""
+
+import os
+import platform
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+from bench.core.cpulist import parse_list
+from bench.core.errors import BenchError
+from bench.core.files import WORKER_DIR
+from bench.core.machine import Cpu, Machine, Nvidia
+from bench.machine import cgroups
+from bench.machine.nvidia import read_nvidia
+from bench.machine.topology import read, read_cpus, read_nodes
+
+# The flags that change which kernels ORT and OpenVINO pick.
+INSTRUCTION_SETS = re.compile(r"sse4_[12]|avx.*|fma|f16c|amx.*|asimd(hp|dp)?|sve2?|sme2?|i8mm|bf16")
+
+
+def detect() -> Machine:
+    machine = _this_linux() if sys.platform == "linux" else _portable()
+    return machine.model_copy(update={"hostname": platform.node(), "arch": platform.machine(), "nvidia": read_nvidia()})
+
+
+def read_sysroot(root: Path) -> Machine:
+    try:
+        machine = _linux(root)
+    except ValueError as error:
+        raise BenchError("bad_sysroot", f"{root} holds a file that the kernel did not write: {error}.") from None
+    if not machine.cpus:
+        raise BenchError("bad_sysroot", f"{root} has no sys/devices/system/cpu. Name the folder that holds sys/ and proc/.")
+    return machine
+
+
+def _linux(root: Path) -> Machine:
+    nodes = read_nodes(root)
+    cpus = read_cpus(root, nodes)
+    cpuinfo, status = read(root / "proc/cpuinfo"), read(root / "proc/self/status")
+    flags = (_field(cpuinfo, "flags") or _field(cpuinfo, "Features")).split()
+    memory_kb = _field(read(root / "proc/meminfo"), "MemTotal").removesuffix(" kB")
+    quota, period_s = cgroups.cpu_quota(root) or (None, 0.1)
+    with_memory = _among([node.id for node in nodes], read(root / "sys/devices/system/node/has_memory"))
+    allowed_nodes = _among(list(with_memory), _field(status, "Mems_allowed_list"))
+    return Machine(
+        os="linux",
+        arch="x86_64" if "sse2" in flags else "aarch64" if "asimd" in flags else "unknown",
+        cpu_model=_field(cpuinfo, "model name") or _arm_parts(cpuinfo),
+        instruction_sets=tuple(sorted(filter(INSTRUCTION_SETS.fullmatch, flags))),
+        cpus=cpus,
+        allowed=_among([cpu.id for cpu in cpus], _field(status, "Cpus_allowed_list")),
+        nodes=nodes,
+        allowed_nodes=allowed_nodes,
+        quota=quota,
+        quota_period_s=period_s,
+        memory_mb=int(memory_kb) * 1024 / 1e6 if memory_kb else None,
+        memory_limit_mb=cgroups.memory_limit_mb(root),
+        memory_policy_problem=None if len(allowed_nodes) > 1 else "this process can use only one NUMA node",
+        nvidia=Nvidia(problem="GPUs cannot be read from a sysroot"),
+    )
+
+
+def _this_linux() -> Machine:
+    machine = _linux(Path("/"))
+    if not machine.cpus:  # Some sandboxes hide sysfs.
+        machine = _portable()
+    problem = machine.memory_policy_problem or _memory_policy_refusal(machine.allowed_nodes[0])
+    allowed = tuple(sorted(os.sched_getaffinity(0)))
+    return machine.model_copy(update={"allowed": allowed, "memory_policy_problem": problem})
+
+
+def _memory_policy_refusal(node: int) -> str | None:
+    command = [sys.executable, "-I", str(WORKER_DIR / "placement.py"), str(node)]
+    attempt = subprocess.run(command, capture_output=True, text=True, check=False)
+    if attempt.returncode == 0:
+        return None
+    cause = attempt.stderr.strip().rpartition("\n")[2]
+    return f"the OS refuses memory policies ({cause}); a container needs --cap-add SYS_NICE"
+
+
+def _portable() -> Machine:
+    """What psutil offers on Windows and macOS."""
+    logical = psutil.cpu_count() or 1
+    cores = psutil.cpu_count(logical=False) or logical
+    # Windows numbers the CPUs of a core side by side, and the cores that have two come first.
+    paired = 2 * (logical - cores)
+    cpus = tuple(Cpu(id=cpu, core=cpu - cpu % 2 if cpu < paired else cpu) for cpu in range(logical))
+    # macOS has no CPU masks, and on Windows one mask covers at most 64 CPUs.
+    can_pin = hasattr(psutil.Process, "cpu_affinity") and logical <= 64
+    return Machine(
+        os={"win32": "windows", "darwin": "macos"}.get(sys.platform, sys.platform),
+        arch=platform.machine(),
+        cpu_model=platform.processor(),
+        cpus=cpus,
+        allowed=tuple(sorted(psutil.Process().cpu_affinity())) if can_pin else tuple(range(logical)),
+        memory_mb=psutil.virtual_memory().total / 1e6,
+        can_pin=can_pin,
+        memory_policy_problem="memory policies need Linux",
+        unknown=("sockets", "NUMA nodes", "cache domains", "core kinds", "instruction sets", "CPU and memory limits"),
+    )
+
+
+def _field(text: str | None, name: str) -> str:
+    found = re.search(rf"^{name}[ \t]*:[ \t]*(.*)$", text or "", re.MULTILINE)
+    return found[1].strip() if found else ""
+
+
+def _among(ids: list[int], listed: str | None) -> tuple[int, ...]:
+    return tuple(sorted(set(ids) & set(parse_list(listed)))) if listed else tuple(ids)
+
+
+def _arm_parts(cpuinfo: str | None) -> str:
+    parts = sorted(set(re.findall(r"^CPU part\s*:\s*(\S+)", cpuinfo or "", re.MULTILINE)))
+    return f"Arm part {', '.join(parts)}" if parts else ""

@@ -1,0 +1,86 @@
+"""What else is using the machine, and which of its settings will make a measurement unsteady."""
+
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+import psutil
+
+from bench.core.machine import Machine
+from bench.core.result import Notice
+from bench.machine import cgroups
+from bench.machine.nvidia import gpu_state
+from bench.machine.topology import numbered, read
+
+STEAL_SHARE = 0.02
+
+
+class LoadMeter:
+    """CPU time spent on some CPUs since the meter was made. Time that a hypervisor took counts as busy."""
+
+    def __init__(self, cpus: Iterable[int], machine: Machine) -> None:
+        # psutil lists the online CPUs in order, and their ids can be sparse.
+        wanted = set(cpus)
+        self._rows = [row for row, cpu in enumerate(machine.cpus) if cpu.id in wanted]
+        self._began = time.monotonic()
+        self._idle, self._steal = self._total("idle", "iowait"), self._total("steal")
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self._began
+
+    def busy_s(self) -> float:
+        # From idle time, which the kernel measures, and not from busy time, which it only samples.
+        return len(self._rows) * self.elapsed_s - (self._total("idle", "iowait") - self._idle)
+
+    def steal_share(self) -> float:
+        return (self._total("steal") - self._steal) / (len(self._rows) * self.elapsed_s)
+
+    def _total(self, *fields: str) -> float:
+        times = psutil.cpu_times(percpu=True)
+        return sum(getattr(times[row], name, 0.0) for row in self._rows if row < len(times) for name in fields)
+
+
+def too_busy(foreign_cores: float, cpu_count: int) -> bool:
+    """A quiet machine shows about 0.03 cores of foreign load, and half a core has been seen to reverse a verdict."""
+    return foreign_cores > max(0.2, 0.02 * cpu_count)
+
+
+def live_warnings(machine: Machine, seconds: float = 0.5) -> list[Notice]:
+    meter, throttled = LoadMeter(machine.allowed, machine), cgroups.throttled_periods(Path("/"))
+    time.sleep(seconds)
+    busy = meter.busy_s() / meter.elapsed_s
+    found = {}
+    if too_busy(busy, len(machine.allowed)):
+        found["busy_machine"] = f"Other processes are using {busy:.1f} of the allowed CPUs. Stop them before measuring."
+    if (steal := meter.steal_share()) > STEAL_SHARE:
+        found["steal_time"] = f"The hypervisor takes {steal:.0%} of the CPU time. A dedicated instance is steadier."
+    if cgroups.throttled_periods(Path("/")) > throttled:
+        found["throttled"] = "This control group is running out of its CPU quota even now. Stop its other work."
+    if shared := [gpu.name for gpu in machine.nvidia.gpus if gpu_state(gpu.uuid).processes]:
+        found["gpu_shared"] = f"Other processes are using {', '.join(shared)}. Stop them before measuring."
+    return [Notice(code=code, message=message) for code, message in found.items()]
+
+
+def setting_warnings(machine: Machine, root: Path) -> list[Notice]:
+    folders = [path for cpu, path in numbered(root / "sys/devices/system/cpu", "cpu").items() if cpu in machine.allowed]
+    governors = {read(path / "cpufreq/scaling_governor") or "performance" for path in folders} - {"performance"}
+    found = {}
+    if governors:
+        found["governor"] = (
+            f"The CPU frequency governor is {', '.join(sorted(governors))}, so clocks follow the load. "
+            "Use the one that production uses; `cpupower frequency-set -g performance` is the steadiest."
+        )
+    if any(int(read(path / "thermal_throttle/core_throttle_count") or 0) for path in folders):
+        found["thermal_throttling"] = "The CPU has slowed down from heat since boot. Long runs may drift; check its cooling."
+    if machine.throttled:
+        found["cpu_quota"] = (
+            f"A quota of {machine.quota:g} CPUs applies, and ORT's default thread count ignores it. "
+            "`bench run` searches counts that fit."
+        )
+    if machine.restricted:
+        found["cpu_mask"] = (
+            f"Only {len(machine.allowed)} of {len(machine.cpus)} CPUs are allowed, and ORT's default threads ignore that. "
+            "`bench run` recommends only what stays inside."
+        )
+    return [Notice(code=code, message=message) for code, message in found.items()]

@@ -1,0 +1,1 @@
+"""Worker handles, races, statistics and output checks."""

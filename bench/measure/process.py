@@ -1,0 +1,164 @@
+"""The parent's end of one worker process."""
+
+import json
+import os
+import queue
+import re
+import signal
+import subprocess
+import threading
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import IO, Any, Self
+
+import psutil
+
+from bench.core.files import WORKER_DIR
+from bench.measure import lifeline
+
+START_TIMEOUT_S = 120.0
+
+ENVIRONMENT = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
+    # Numpy's own threads would spin beside ORT's, and the worker does no arithmetic.
+    "OPENBLAS_NUM_THREADS": "1",
+    "PYTHONUTF8": "1",
+}
+# These would replace "ORT's default" without showing in any Plan.
+HIDDEN = ("ORT_INTRA_OP_NUM_THREADS", "ORT_INTER_OP_NUM_THREADS")
+
+
+class WorkerFailure(Exception):
+    """A worker raised, crashed or hung. `owner` names the entrant that it ran for."""
+
+    def __init__(self, cause: str, owner: str = "", log: str = "") -> None:
+        super().__init__(cause)
+        self.cause, self.owner, self.log = cause, owner, log
+
+
+class WorkerProcess:
+    """Start it from a thread that outlives it: Linux sends the death signal when the starting thread ends."""
+
+    def __init__(self, python: str, environment: Mapping[str, str] | None = None, owner: str = "") -> None:
+        self._owner = owner
+        self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._log: deque[bytes] = deque(maxlen=8)
+        self._process: psutil.Process | None = None
+        self._untie: Callable[[], object] = lambda: None
+        inherited = {name: value for name, value in os.environ.items() if name not in HIDDEN}
+        try:
+            self._child = subprocess.Popen(
+                [python, str(WORKER_DIR / "main.py")],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env=inherited | ENVIRONMENT | dict(environment or {}),
+                # Out of the terminal's reach, or Ctrl-Z and `fg` would thaw a frozen worker.
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+            )
+        except OSError as error:
+            raise WorkerFailure(f"cannot start {python}: {error.strerror}", owner) from None
+        self._readers = [
+            threading.Thread(target=self._read_replies, args=(self._child.stdout,), daemon=True),
+            threading.Thread(target=self._read_log, args=(self._child.stderr,), daemon=True),
+        ]
+        for reader in self._readers:
+            reader.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def process(self) -> psutil.Process:
+        """Waits until the worker is ready. It names its own id, since a Windows venv's python.exe is a launcher."""
+        if self._process is None:
+            while not (line := self._next_line(START_TIMEOUT_S)).startswith(b'{"bench_worker"'):
+                self._log.append(line)
+            self._process = psutil.Process(json.loads(line)["bench_worker"])
+            self._untie = lifeline.tie(self._process.pid)
+        return self._process
+
+    @property
+    def log(self) -> str:
+        """The end of what the worker printed."""
+        return re.sub(r"\x1b\[[0-9;]*m|\x00", "", b"".join(self._log.copy()).decode(errors="replace"))
+
+    def send(self, op: str, **arguments: object) -> None:
+        assert self.process and self._child.stdin
+        with suppress(OSError):  # If it has died, `receive` says how.
+            self._child.stdin.write(json.dumps({"op": op, **arguments}).encode() + b"\n")
+            self._child.stdin.flush()
+
+    def receive(self, timeout_s: float) -> dict[str, Any]:
+        reply: dict[str, Any] = json.loads(self._next_line(timeout_s))
+        if "error" in reply:
+            raise WorkerFailure(gist(reply["error"]), self._owner, self.log)
+        return reply
+
+    def ask(self, op: str, timeout_s: float, **arguments: object) -> dict[str, Any]:
+        self.send(op, **arguments)
+        return self.receive(timeout_s)
+
+    def freeze(self) -> None:
+        with suppress(psutil.NoSuchProcess):
+            self.process.suspend()
+
+    def thaw(self) -> None:
+        with suppress(psutil.NoSuchProcess):
+            self.process.resume()
+
+    def close(self) -> None:
+        # Killed, since a suspended process ignores a request to end.
+        if self._process:
+            with suppress(psutil.NoSuchProcess):
+                self._process.kill()
+        self._child.kill()
+        self._untie()
+        self._untie = lambda: None
+        self._child.wait()
+        assert self._child.stdin
+        with suppress(OSError):
+            self._child.stdin.close()
+
+    def _next_line(self, timeout_s: float) -> bytes:
+        try:
+            line = self._replies.get(timeout=timeout_s)
+        except queue.Empty:
+            raise WorkerFailure(f"timed out: no answer in {timeout_s:.0f} s", self._owner, self.log) from None
+        if line is None or not line.endswith(b"\n"):
+            self._readers[1].join(1)
+            raise WorkerFailure(self._death(), self._owner, self.log)
+        return line
+
+    def _death(self) -> str:
+        code = self._child.wait()
+        if code == -9:
+            return "crashed: killed by SIGKILL, most likely for lack of memory"
+        how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+        last = gist(self.log.strip().rpartition("\n")[2])
+        return f"crashed: {how}" + (f" ({last})" if last else "")
+
+    def _read_replies(self, stream: IO[bytes]) -> None:
+        with stream:
+            for line in stream:
+                self._replies.put(line)
+        self._replies.put(None)
+
+    def _read_log(self, stream: IO[bytes]) -> None:
+        with stream:
+            while chunk := os.read(stream.fileno(), 4096):
+                self._log.append(chunk)
+
+
+def gist(message: str) -> str:
+    """One line, without the source locations and C++ signatures that ORT puts before its reason."""
+    text = " ".join(message.split())
+    text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)
+    text = re.sub(r"\S+\.(?:cc|h|cpp):\d+ (?:[^()]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^\]]*\])?|\w+) ", "", text)
+    return text if len(text) <= 600 else f"{text[:300]} ... {text[-300:]}"

@@ -1,0 +1,1 @@
+"""Dashboards, and the words and figures that they share with the terminal."""

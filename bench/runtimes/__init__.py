@@ -1,0 +1,1 @@
+"""Python environments that hold ORT wheels, and the providers that work in them."""

@@ -1,0 +1,100 @@
+"""Which providers work here, and in which runtime. Being compiled in proves nothing, so each runs a tiny model."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto, helper, save
+
+from bench.core.config import Config
+from bench.core.errors import BenchError
+from bench.core.machine import Machine
+from bench.core.plan import CPU_PROVIDER, Launch, Plan, Runtime
+from bench.core.progress import Progress
+from bench.core.provider import Context, Provider
+from bench.core.workload import InputNote, Shape, Workload
+from bench.measure.process import START_TIMEOUT_S, WorkerFailure, WorkerProcess, gist
+from bench.runtimes.describe import describe, open_environment, open_runtime
+from bench.runtimes.environments import locate
+
+
+@dataclass(frozen=True)
+class Availability:
+    runtime: Runtime | None = None
+    devices: tuple[str, ...] = ()
+    reason: str | None = None
+    """Why it cannot be used, and the step that mends that."""
+    installable: bool = False
+    """Whether all that it lacks is an environment that bench can make."""
+
+
+class Prober:
+    def __init__(self, machine: Machine, specs: Sequence[str], offline: bool, scratch: Path, progress: Progress) -> None:
+        """With `specs`, only those runtimes are used. Without, bench's own and then one made for the provider."""
+        self._machine, self._offline, self._scratch, self._progress = machine, offline, scratch, progress
+        self._given = [open_runtime(spec, offline, progress) for spec in specs]
+
+    @cached_property
+    def host(self) -> Runtime:
+        return describe(sys.executable)
+
+    def check(self, provider: Provider, settings: Config | None = None, install: bool = True) -> Availability:
+        """`settings` are options that the provider may need in order to start at all."""
+        if reason := provider.ruled_out(self._machine):
+            return Availability(reason=reason)
+        config = {name: option.default for name, option in provider.options.items()} | (settings or {})
+        for runtime in self._given or [self.host]:
+            if (found := self._try(provider, config, runtime)).runtime:
+                return found
+        requirements = () if self._given else provider.requirements(self._machine)
+        if not requirements:
+            return found
+        if not install and not locate(requirements).ready:
+            step = f"`bench runtimes prepare {provider.name}` installs it, and so does the first run"
+            return Availability(reason=f"It needs {requirements[0]}: {step}.", installable=True)
+        try:
+            return self._try(provider, config, open_environment(requirements, self._offline, self._progress))
+        except BenchError as error:
+            return Availability(reason=error.message)
+
+    def _try(self, provider: Provider, config: Config, runtime: Runtime) -> Availability:
+        if provider.ort_name == CPU_PROVIDER:
+            return Availability(runtime)
+        model, workload = self._tiny
+        context = Context(self._machine, runtime, workload)
+        session = provider.session(config, context)
+        if provider.ort_name not in runtime.providers and not session.providers[0].library:
+            wheels = provider.requirements(self._machine)
+            step = f"Add --runtime '{wheels[0]}'." if wheels else provider.remedy("", self._machine)
+            return Availability(reason=f"{runtime.label} does not hold {provider.ort_name}. {step}")
+        session = session.model_copy(update={"model": str(model), "cache_dir": str(self._scratch / "probe-cache")})
+        plan = Plan(launch=Launch(runtime=runtime), session=session)
+        self._progress.stage(f"Trying {provider.name} in {runtime.label}")
+        try:
+            with WorkerProcess(runtime.python, provider.environment(config, context)) as worker:
+                worker.ask("load", START_TIMEOUT_S, plan=plan.model_dump(), replica=0)
+                worker.ask("first_call", START_TIMEOUT_S, names=workload.input_names, feeds=workload.feeds, callers=1)
+                query = provider.device_query
+                devices = worker.ask("devices", START_TIMEOUT_S, query=query)["devices"] if query else []
+        except WorkerFailure as failure:
+            # Where a library is missing, ORT only logs that, and goes on without the provider.
+            logged = [line for line in failure.log.splitlines() if "[E:" in line][:1]
+            cause = gist(logged[0].partition("] ")[2] if logged else failure.cause).rstrip(".")
+            step = provider.remedy(f"{failure.log}\n{failure.cause}", self._machine)
+            return Availability(reason=f"It did not start in {runtime.label}: {cause}. {step}")
+        return Availability(runtime, tuple(devices))
+
+    @cached_property
+    def _tiny(self) -> tuple[Path, Workload]:
+        """A convolution, since cuDNN is loaded only when one runs."""
+        shape, model, feed = (1, 1, 4, 4), self._scratch / "probe.onnx", self._scratch / "probe.npz"
+        x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name in "xy")
+        weight = helper.make_tensor("w", TensorProto.FLOAT, (1, 1, 1, 1), [2.0])
+        graph = helper.make_graph([helper.make_node("Conv", ["x", "w"], ["y"])], "probe", [x], [y], [weight])
+        save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)]), model)
+        np.savez(feed, np.ones(shape, np.float32))
+        note = InputNote(name="x", dtype="float32", shape=shape, values="all 1")
+        return model, Workload(shapes=(Shape(label="probe", inputs=(note,), feeds=(str(feed),)),))

@@ -1,0 +1,37 @@
+"""Ask an interpreter which ORT it holds."""
+
+import shutil
+from pathlib import Path
+
+from bench.core.errors import BenchError, Exit
+from bench.core.options import CONFIG_ENTRIES
+from bench.core.plan import Runtime
+from bench.core.progress import Progress
+from bench.measure.process import START_TIMEOUT_S, WorkerFailure, WorkerProcess
+from bench.runtimes.environments import ensure, requirements_for
+
+
+def describe(python: str, requirements: tuple[str, ...] = ()) -> Runtime:
+    try:
+        with WorkerProcess(python) as worker:
+            facts = worker.ask("describe", START_TIMEOUT_S, config_keys=list(CONFIG_ENTRIES.values()))
+    except WorkerFailure as failure:
+        message = f"{python} cannot run ONNX Runtime: {failure.cause}. It needs Python 3.9+, numpy and an ORT wheel."
+        raise BenchError("runtime_broken", message, Exit.COULD_NOT_RUN) from None
+    wheels = facts.pop("distributions")
+    if len(wheels) > 1:
+        message = f"{python} has {' and '.join(wheels)}, which overwrite each other. Uninstall all, then install one."
+        raise BenchError("runtime_broken", message, Exit.COULD_NOT_RUN)
+    return Runtime(python=python, distribution=wheels[0] if wheels else "onnxruntime", requirements=requirements, **facts)
+
+
+def open_runtime(spec: str, offline: bool, progress: Progress) -> Runtime:
+    """`spec` is `DIST==VERSION` or an interpreter."""
+    if python := shutil.which(Path(spec).expanduser()):
+        # Not resolved: a venv's interpreter is a link to one that lacks the venv's packages.
+        return describe(str(Path(python).absolute()))
+    return open_environment(requirements_for(spec), offline, progress)
+
+
+def open_environment(requirements: tuple[str, ...], offline: bool, progress: Progress) -> Runtime:
+    return describe(str(ensure(requirements, offline, progress).python), requirements)

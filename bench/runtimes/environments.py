@@ -1,0 +1,139 @@
+"""Python environments made by uv, one for each set of requirements. ORT's wheels overwrite each other in one."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.version import Version
+from uv import find_uv_bin
+
+from bench.core.errors import BenchError, Exit
+from bench.core.files import cache_dir
+from bench.core.progress import Progress
+from bench.core.record import fingerprint
+
+MANIFEST = "bench-requirements.json"
+OLDEST = Version("1.17")
+FIRST_FOR_NUMPY_2 = Version("1.19")
+# Every ORT release from 1.17 has a wheel for this Python. uv finds or fetches it where bench's own has none.
+FALLBACK_PYTHON = "3.11"
+
+
+@dataclass(frozen=True)
+class Environment:
+    folder: Path
+    requirements: tuple[str, ...]
+
+    @property
+    def python(self) -> Path:
+        return self.folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+
+    @property
+    def ready(self) -> bool:
+        """The interpreter is a link, which an upgrade of Python can leave dangling."""
+        return (self.folder / MANIFEST).is_file() and self.python.is_file()
+
+    @property
+    def size_mb(self) -> float:
+        return sum(path.lstat().st_size for path in self.folder.rglob("*")) / 1e6
+
+
+def requirements_for(spec: str) -> tuple[str, ...]:
+    """What to install for `DIST==VERSION`."""
+    try:
+        requirement = Requirement(spec)
+        (pin,) = requirement.specifier
+        version = Version(pin.version)
+    except (InvalidRequirement, ValueError):
+        pin = None
+    if pin is None or pin.operator != "==":
+        message = f"'{spec}' is neither DIST==VERSION, such as onnxruntime==1.24.1, nor the path of an interpreter."
+        raise BenchError("bad_runtime", message)
+    if not requirement.name.lower().startswith("onnxruntime"):
+        return (str(requirement),)
+    if version < OLDEST:
+        raise BenchError("bad_runtime", f"{spec} is older than bench can drive. Use {OLDEST} or later.")
+    return (str(requirement), "numpy<2") if version < FIRST_FOR_NUMPY_2 else (str(requirement),)
+
+
+def locate(requirements: Sequence[str]) -> Environment:
+    readable = re.sub(r"[^\w.]+", "-", requirements[0])[:48]
+    return Environment(cache_dir("runtimes") / f"{readable}-{fingerprint(*requirements)[:8]}", tuple(requirements))
+
+
+def installed() -> list[Environment]:
+    manifests = sorted(cache_dir("runtimes").glob(f"[!.]*/{MANIFEST}"))
+    return [Environment(path.parent, tuple(json.loads(path.read_bytes()))) for path in manifests]
+
+
+def ensure(requirements: Sequence[str], offline: bool, progress: Progress, wheels: Path | None = None) -> Environment:
+    """It is built under another name and renamed when whole, so an install that was killed is never taken for one."""
+    environment = locate(requirements)
+    if environment.ready:
+        return environment
+    if offline and not wheels:
+        message = f"{requirements[0]} is not installed, and --offline forbids fetching it. See `bench runtimes prepare`."
+        raise BenchError("runtime_missing", message, Exit.COULD_NOT_RUN)
+    progress.stage(f"Installing {' '.join(requirements)}")
+    with _lock(environment):
+        if not environment.ready:
+            _clear(environment)
+            building = Path(tempfile.mkdtemp(prefix=f".{environment.folder.name}.", dir=environment.folder.parent))
+            try:
+                _install(Environment(building, environment.requirements), wheels, progress)
+                building.chmod(0o755)
+                building.rename(environment.folder)
+            finally:
+                shutil.rmtree(building, ignore_errors=True)
+    return environment
+
+
+def remove(environment: Environment) -> None:
+    with _lock(environment):
+        _clear(environment)
+
+
+def _lock(environment: Environment) -> FileLock:
+    return FileLock(environment.folder.with_name(f"{environment.folder.name}.lock"))
+
+
+def _clear(environment: Environment) -> None:
+    (environment.folder / MANIFEST).unlink(missing_ok=True)
+    for folder in (environment.folder, *environment.folder.parent.glob(f".{environment.folder.name}.*")):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _install(environment: Environment, wheels: Path | None, progress: Progress) -> None:
+    source = ["--no-index", "--find-links", str(wheels)] if wheels else []
+    for python in (sys.executable, FALLBACK_PYTHON):
+        create = ["venv", "--no-project", "--relocatable", "--clear", "--python", python, str(environment.folder)]
+        install = ["pip", "install", "--python", str(environment.python), *source, "--", *environment.requirements]
+        problem = _uv(create, progress) or _uv(install, progress)
+        if problem is None:
+            (environment.folder / MANIFEST).write_text(json.dumps(environment.requirements), encoding="utf-8")
+            return
+        if "Python ABI" not in problem and "Python version" not in problem:
+            break
+    message = f"Could not install {' '.join(environment.requirements)}: {problem} Check the version and the network."
+    raise BenchError("runtime_install_failed", message, Exit.COULD_NOT_RUN)
+
+
+def _uv(arguments: list[str], progress: Progress) -> str | None:
+    """Run uv, and return what it said if it failed."""
+    said = []
+    command = [find_uv_bin(), "--color", "never", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8") as uv:
+        for line in uv.stdout or ():
+            if line.startswith("Downloading"):
+                progress.stage(line.strip())
+            elif not line.startswith("Using "):
+                said.append(line)
+    return " ".join(re.sub(r"[^\x20-\x7e]", " ", "".join(said)).split())[-600:] if uv.returncode else None

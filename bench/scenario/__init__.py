@@ -1,0 +1,1 @@
+"""The scenario schema, model sources and input data."""

@@ -1,0 +1,166 @@
+"""Turn a scenario's words about inputs into a Workload, with its requests saved as files."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from bench.core.errors import suggest
+from bench.core.workload import InputNote, Load, Shape, Workload
+from bench.scenario.loader import Source
+from bench.scenario.model import Model
+from bench.scenario.samples import list_samples, read_sample, read_tensor
+from bench.scenario.schema import Input, MixEntry
+from bench.scenario.shapes import format_shape, size_inputs
+from bench.scenario.values import Array, generate
+
+# Every block of a race calls each shape, so real data of many lengths is timed on a few that span them.
+TIMED_SHAPES = 5
+TIMED_SAMPLES_PER_SHAPE = 8
+
+
+@dataclass(frozen=True)
+class Request:
+    file: str
+    notes: tuple[InputNote, ...]
+    dims: dict[str, int]
+
+
+class Feeds:
+    def __init__(self, source: Source, model: Model, folder: Path) -> None:
+        self._source, self._model, self._folder = source, model, folder
+        self._saved = 0
+        self._seen: dict[str, set[tuple[int, ...]]] = {}
+        self.guesses: dict[str, str] = {}
+        """The flag that would set a guessed size, to the guess."""
+
+    def workload(self) -> Workload:
+        scenario = self._source.scenario
+        self._check_names()
+        samples = []
+        if scenario.data:
+            samples = [self._request(MixEntry(), read_sample(p, self._model.inputs)) for p in list_samples(scenario.data)]
+            groups = _spanning_groups(samples)
+        else:
+            groups = [([self._request(entry, {})], entry.weight) for entry in scenario.workloads or [MixEntry()]]
+        labels = _labels([requests[0] for requests, _ in groups])
+        shapes = tuple(
+            Shape(label=label, weight=weight, inputs=rs[0].notes, feeds=tuple(r.file for r in rs))
+            for label, (rs, weight) in zip(labels, groups, strict=True)
+        )
+        batches = self._batches(shapes[0])
+        return Workload(
+            shapes=shapes,
+            load=Load(rate=scenario.load.rate, clients=scenario.load.clients),
+            io=scenario.io,
+            batches=batches,
+            bounds=self._bounds(),
+            constant_dims=self._constant_dims(),
+            accuracy_feeds=tuple(sample.file for sample in samples) if scenario.accuracy else (),
+        )
+
+    def _check_names(self) -> None:
+        scenario, error = self._source.scenario, self._source.origin.error
+        dims, inputs = self._model.dim_names, [entry.name for entry in self._model.inputs]
+        sections: list[tuple[tuple[str | int, ...], Mapping[str, int], Mapping[str, Input]]] = [
+            ((), scenario.dims, scenario.inputs),
+            *((("workloads", index), entry.dims, entry.inputs) for index, entry in enumerate(scenario.workloads)),
+        ]
+        for path, named_dims, named_inputs in sections:
+            for name in (name for name in named_dims if name not in dims):
+                raise error((*path, "dims", name), f"the model has no such dimension. {suggest(name, dims)}")
+            for name in (name for name in named_inputs if name not in inputs):
+                raise error((*path, "inputs", name), f"the model has no such input. {suggest(name, inputs)}")
+        if scenario.batch and scenario.batch.dim not in dims:
+            raise error(("batch", "dim"), f"the model has no such dimension. {suggest(scenario.batch.dim, dims)}")
+
+    def _request(self, mix: MixEntry, sample: dict[str, Array]) -> Request:
+        specs = dict(self._source.scenario.inputs)
+        for name, spec in mix.inputs.items():
+            keeps_values = name in specs and spec.model_fields_set == {"shape"}
+            specs[name] = specs[name].model_copy(update={"shape": spec.shape}) if keeps_values else spec
+        inputs = [entry for entry in self._model.inputs if entry.kind != "optional" or entry.name in {*specs, *sample}]
+
+        filled = {name: (array, "from data") for name, array in sample.items()}
+        for entry in inputs:
+            if entry.name not in filled and (file := specs.get(entry.name, Input()).file):
+                filled[entry.name] = read_tensor(file, entry), f"from {file.name}"
+        given = {name: spec.shape for name, spec in specs.items() if spec.shape is not None}
+        given |= {name: array.shape for name, (array, _) in filled.items()}
+        sizes = size_inputs(inputs, self._source.scenario.dims | mix.dims, given)
+        self.guesses |= sizes.guesses
+
+        rng = np.random.default_rng(self._saved)
+        length = next((shape[1] for shape in sizes.shapes.values() if len(shape) > 1), 1)
+        for entry in (entry for entry in inputs if entry.name not in filled):
+            filled[entry.name] = generate(entry, sizes.shapes[entry.name], specs.get(entry.name, Input()), length, rng)
+        ordered = {entry.name: filled[entry.name] for entry in inputs}
+        notes = tuple(
+            InputNote(name=name, dtype="string" if a.dtype.kind == "U" else a.dtype.name, shape=a.shape, values=words)
+            for name, (a, words) in ordered.items()
+        )
+        return Request(self._save({name: array for name, (array, _) in ordered.items()}), notes, sizes.dims)
+
+    def _batches(self, shape: Shape) -> dict[int, str]:
+        """The one request, stacked along every axis that bears the batch dimension's name."""
+        batch = self._source.scenario.batch
+        if batch is None:
+            return {}
+        dims = {entry.name: entry.dims or () for entry in self._model.inputs}
+        with np.load(shape.feeds[0]) as archive:
+            arrays = {note.name: array for note, array in zip(shape.inputs, archive.values(), strict=True)}
+
+        def stacked(size: int) -> dict[str, Array]:
+            return {name: np.tile(a, [size if dim == batch.dim else 1 for dim in dims[name]]) for name, a in arrays.items()}
+
+        return {size: self._save(stacked(size)) for size in sorted(set(batch.sizes) - {1})}
+
+    def _bounds(self) -> dict[str, tuple[tuple[int, ...], tuple[int, ...]]]:
+        dynamic = [entry for entry in self._model.inputs if not all(isinstance(dim, int) for dim in entry.dims or ())]
+        axes = {entry.name: list(zip(*self._seen.get(entry.name, ()), strict=True)) for entry in dynamic}
+        return {name: (tuple(map(min, sizes)), tuple(map(max, sizes))) for name, sizes in axes.items()}
+
+    def _constant_dims(self) -> dict[str, int]:
+        sizes: dict[str, set[int]] = {name: set() for name in self._model.dim_names}
+        for entry in self._model.inputs:
+            for axis, dim in enumerate(entry.dims or ()):
+                if isinstance(dim, str):
+                    sizes[dim] |= {shape[axis] for shape in self._seen.get(entry.name, ())}
+        return {name: min(seen) for name, seen in sizes.items() if len(seen) == 1}
+
+    def _save(self, arrays: dict[str, Array]) -> str:
+        for name, array in arrays.items():
+            self._seen.setdefault(name, set()).add(array.shape)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        path = self._folder / f"{self._saved:04}.npz"
+        self._saved += 1
+        np.savez(path, *arrays.values())
+        return str(path)
+
+
+def _spanning_groups(samples: list[Request]) -> list[tuple[list[Request], float]]:
+    """Samples of one shape each, with the number of samples that they stand for."""
+    by_shape: dict[tuple[tuple[int, ...], ...], list[Request]] = {}
+    keys = [tuple(note.shape for note in sample.notes) for sample in samples]
+    for key, sample in zip(keys, samples, strict=True):
+        by_shape.setdefault(key, []).append(sample)
+    keys.sort(key=lambda key: (sum(int(np.prod(shape)) for shape in key), key))
+    weights = {key: len(by_shape[key]) for key in keys}
+    if len(by_shape) > TIMED_SHAPES:
+        weights = {}
+        for part in np.array_split(np.arange(len(keys)), TIMED_SHAPES):
+            middle = keys[part[len(part) // 2]]
+            weights[middle] = weights.get(middle, 0) + len(part)
+    return [(by_shape[key][:TIMED_SAMPLES_PER_SHAPE], weight) for key, weight in weights.items()]
+
+
+def _labels(requests: list[Request]) -> list[str]:
+    """What tells the shapes apart."""
+    varying = [name for name in requests[0].dims if len({request.dims.get(name) for request in requests}) > 1]
+    labels = [
+        ", ".join(f"{name}={request.dims[name]}" for name in varying)
+        or ", ".join(dict.fromkeys(format_shape(note.shape) for note in request.notes))
+        for request in requests
+    ]
+    return [f"{label} (#{n})" if labels.count(label) > 1 else label for n, label in enumerate(labels, 1)]

@@ -1,0 +1,63 @@
+"""Find the inputs whose values index a table, so that generated values stay inside it."""
+
+from collections.abc import Iterator
+
+import onnx
+
+# Operators whose output holds the values of their first input.
+CARRIERS = {"Cast", "CastLike", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze"}
+CARRIERS |= {"Tile", "Transpose", "Unsqueeze"}
+# Operators whose output has the shape of their first input.
+SAME_SHAPE = {"Cast", "DequantizeLinear", "Identity"}
+# Operator to pairs of (position of the indices, position of the table).
+LOOKUPS = {
+    "Gather": [(1, 0)],
+    "GatherElements": [(1, 0)],
+    "GatherBlockQuantized": [(1, 0)],
+    "EmbedLayerNormalization": [(0, 2), (1, 4)],
+}
+
+
+def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            for subgraph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+                yield from all_graphs(subgraph)
+
+
+def index_limits(graph: onnx.GraphProto) -> dict[str, int]:
+    """For each tensor that ends up as indices, the size of the smallest table."""
+    nodes = [node for part in all_graphs(graph) for node in part.node]
+    shapes = _known_shapes(graph, nodes)
+    limits: dict[str, int] = {}
+
+    def limit(name: str, size: int) -> None:
+        limits[name] = min(size, limits.get(name, size))
+
+    # Nodes are sorted, so going backwards meets every use of a tensor before the node that makes it.
+    for node in reversed(nodes):
+        axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), 0)
+        for indices, table in LOOKUPS.get(node.op_type, ()):
+            shape = shapes.get(node.input[table], ()) if table < len(node.input) else ()
+            if -len(shape) <= axis < len(shape) and shape[axis] > 0:
+                limit(node.input[indices], shape[axis])
+        sources = node.input if node.op_type == "Concat" else node.input[:1] if node.op_type in CARRIERS else []
+        for size in [limits[output] for output in node.output if output in limits]:
+            for source in sources:
+                limit(source, size)
+    return limits
+
+
+def _known_shapes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> dict[str, tuple[int, ...]]:
+    shapes = {
+        entry.name: tuple(dim.dim_value for dim in entry.type.tensor_type.shape.dim)
+        for entry in (*graph.input, *graph.value_info)
+    }
+    shapes |= {tensor.name: tuple(tensor.dims) for part in all_graphs(graph) for tensor in part.initializer}
+    for node in nodes:
+        if node.op_type == "Constant" and node.attribute:
+            shapes[node.output[0]] = tuple(node.attribute[0].t.dims)
+        elif node.op_type in SAME_SHAPE and node.input[0] in shapes:
+            shapes[node.output[0]] = shapes[node.input[0]]
+    return shapes

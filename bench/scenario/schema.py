@@ -1,0 +1,210 @@
+"""What a scenario may say."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
+
+from bench.core.config import Value
+from bench.core.errors import suggest
+from bench.core.objective import Objective
+from bench.scenario import units
+
+
+def resolve_path(typed: str | Path, folder: Path) -> Path:
+    """Links are not followed: a model's external weights lie beside its link in the Hugging Face cache."""
+    return (folder / Path(str(typed).replace("\\", "/")).expanduser()).absolute()
+
+
+def _beside_scenario(path: Path, info: ValidationInfo) -> Path:
+    return resolve_path(path, (info.context or {}).get("folder", Path()))
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+def _scalar(value: object) -> object:
+    if not isinstance(value, bool | int | float | str):
+        raise ValueError("expected a number, a word, true or false.")
+    return value
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a number.")
+    return value
+
+
+def _typed(parse: Callable[[object], object], *json_types: str) -> tuple[BeforeValidator, WithJsonSchema]:
+    return BeforeValidator(parse), WithJsonSchema({"type": list(json_types or ["string"])})
+
+
+FilePath = Annotated[Path, AfterValidator(_beside_scenario)]
+Count = Annotated[int, BeforeValidator(_not_boolean), Field(gt=0)]
+Size = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
+Scalar = Annotated[Value, BeforeValidator(_scalar)]
+Scalars = Annotated[list[Scalar], Field(min_length=1), BeforeValidator(_listed, json_schema_input_type=Value | list[Value])]
+Seconds = Annotated[float, *_typed(units.seconds)]
+Milliseconds = Annotated[float, *_typed(units.milliseconds)]
+Megabytes = Annotated[float, *_typed(units.megabytes)]
+PerSecond = Annotated[float, *_typed(units.per_second, "number", "string")]
+Share = Annotated[float, *_typed(units.share)]
+TensorShape = Annotated[tuple[int, ...], *_typed(units.shape, "array", "string", "integer")]
+
+
+class UnknownKey(ValueError):
+    def __init__(self, key: str, known: list[str]) -> None:
+        super().__init__(f"unknown key. {suggest(key, known)}")
+        self.key = key
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True, allow_inf_nan=False
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            raise ValueError(f"expected `key: value` pairs, with keys from: {', '.join(cls.model_fields)}.")
+        for key in data:
+            if key not in cls.model_fields:
+                raise UnknownKey(key, list(cls.model_fields))
+        # A key whose entries are all commented out is as good as absent.
+        return {key: value for key, value in data.items() if value is not None}
+
+
+class Input(Section):
+    shape: TensorShape | None = None
+    value: Scalars | None = None
+    """One value for every element, or a list that fills the last axis."""
+    range: tuple[float, float] | None = None
+    """Uniform random values between these two, both included."""
+    file: FilePath | None = None
+    """A .npy file or an ONNX TensorProto (.pb)."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        given = [name for name in ("value", "range", "file") if getattr(self, name) is not None]
+        if len(given) > 1:
+            raise ValueError(f"{' and '.join(given)} both say what the input holds. Keep one.")
+        if self.range and self.range[0] > self.range[1]:
+            raise ValueError("a range is [lowest, highest].")
+        return self
+
+
+class MixEntry(Section):
+    dims: dict[str, Size] = Field(default_factory=dict)
+    inputs: dict[str, Input] = Field(default_factory=dict)
+    weight: float = Field(1.0, gt=0)
+    """Its share of the requests, relative to the other entries."""
+
+
+class Constraints(Section):
+    latency_p50: Milliseconds | None = None
+    latency_p95: Milliseconds | None = None
+    latency_p99: Milliseconds | None = None
+    throughput: PerSecond | None = None
+    """A floor. The others are ceilings."""
+    cpu_time: Milliseconds | None = None
+    memory: Megabytes | None = None
+    startup: Milliseconds | None = None
+
+    @property
+    def limits(self) -> dict[Objective, float]:
+        return {Objective(name): limit for name, limit in self if limit is not None}
+
+
+class LoadSpec(Section):
+    rate: PerSecond | None = None
+    """Poisson arrivals per second."""
+    clients: Annotated[Count, Field(le=1024)] | None = None
+    """Callers that send back to back or, with `rate`, the most calls in flight."""
+
+
+class Batch(Section):
+    dim: str
+    """The symbolic dimension along which requests can be stacked."""
+    sizes: list[Annotated[Count, Field(le=4096)]] = Field(default=[1, 2, 4, 8], min_length=1)
+
+
+class Tolerance(Section):
+    rtol: float | None = Field(None, ge=0)
+    atol: float | None = Field(None, ge=0)
+
+
+class Accuracy(Section):
+    min_cosine: float = Field(gt=0, le=1)
+    """Holds for the worst sample of every float output."""
+
+
+class OtherProvider(Section):
+    name: str
+    """Its name in ORT, such as CoreMLExecutionProvider."""
+    library: FilePath | None = None
+    """The plug-in library that holds it."""
+    runtime: str | None = None
+    """DIST==VERSION of the ORT wheel that holds it."""
+    device: Literal["cpu", "accelerator"] = "accelerator"
+
+
+class Scenario(Section):
+    version: Annotated[int, Field(ge=1, le=1)] = 1
+    name: str | None = None
+    model: str
+    """A path relative to this file, hf://OWNER/REPO/FILE, or an https URL."""
+    revision: str | None = None
+    """The commit, tag or branch of an hf:// model."""
+    dims: dict[str, Size] = Field(default_factory=dict)
+    """Sizes of symbolic dimensions."""
+    workloads: list[MixEntry] = Field(default_factory=list)
+    """A mix of shapes, tuned to one configuration and reported per shape."""
+    inputs: dict[str, Input] = Field(default_factory=dict)
+    data: FilePath | None = None
+    """A folder of real samples: one .npz each, or ONNX test_data_set_N folders."""
+    custom_ops: Annotated[list[FilePath], BeforeValidator(_listed)] = Field(default_factory=list)
+    objective: Objective = Objective.LATENCY_P50
+    constraints: Constraints = Constraints()
+    """Each must hold at the unfavourable end of its interval."""
+    load: LoadSpec = LoadSpec()
+    batch: Batch | None = None
+    """Lets waiting requests be served together, under a rate."""
+    io: Literal["host", "device"] = "host"
+    """With `device`, inputs and outputs stay on the accelerator."""
+    tolerance: Tolerance = Tolerance()
+    accuracy: Accuracy | None = None
+    """Permits reduced precision."""
+    providers: dict[str, OtherProvider] = Field(default_factory=dict)
+    """Providers that bench has no code for, by a short name of your choice."""
+    baseline: dict[str, Scalar] = Field(default_factory=dict)
+    """What you deploy today. The default is ORT's defaults on the CPU."""
+    search: dict[str, Scalars] = Field(default_factory=dict)
+    """A value fixes an option, a list limits it, and no entry leaves it to bench."""
+    threshold: Annotated[Share, Field(lt=1)] = 0.02
+    """The smallest difference that matters."""
+    budget: Seconds = 60.0
+    """A soft limit on measuring time."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.revision and not self.model.startswith("hf://"):
+            raise ValueError("`revision` applies only to an hf:// model. Remove it.")
+        if self.data and self.workloads:
+            raise ValueError("`data` and `workloads` both give the shapes. Keep one.")
+        if self.batch and (self.data or self.workloads):
+            raise ValueError("`batch` stacks requests of one shape, so it cannot go with `data` or `workloads`.")
+        if self.load.rate and (self.objective is Objective.THROUGHPUT or self.constraints.throughput):
+            raise ValueError("under `load.rate` the throughput is the rate. Remove it, or use `bench capacity`.")
+        return self

@@ -1,0 +1,108 @@
+"""Find a model's files on disk, fetching them into a cache first if they are remote."""
+
+import http.client
+import os
+import urllib.request
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+from urllib.parse import quote, unquote, urljoin, urlsplit
+
+from bench.core.errors import BenchError, Exit
+from bench.core.files import atomic, cache_dir
+from bench.core.progress import Progress
+from bench.core.record import fingerprint
+from bench.scenario.schema import resolve_path
+
+Fetch = Callable[[str | None], Path]
+"""Gives the model's file for None, and for a relative name the file of that name beside it."""
+
+
+def open_source(model: str, revision: str | None, folder: Path, offline: bool, progress: Progress) -> Fetch:
+    if model.startswith("hf://"):
+        return _hugging_face(model, revision, offline)
+    if model.startswith(("https://", "http://")):
+        return _web(model, offline, progress)
+    if "://" in model:
+        raise BenchError("bad_model", f"Cannot fetch {public_name(model)}. Use a path, hf:// or https://.")
+    path = resolve_path(model, folder)
+    return lambda beside: path.parent / beside if beside else path
+
+
+def public_name(model: str) -> str:
+    """Without the parts of a URL that hold passwords and signatures."""
+    if "://" not in model:
+        return model
+    url = urlsplit(model)
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+
+
+def _hugging_face(model: str, revision: str | None, offline: bool) -> Fetch:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import errors, hf_hub_download
+
+    parts = model.removeprefix("hf://").split("/", 2)
+    if len(parts) < 3 or not all(parts):
+        raise BenchError("bad_model", f"{model} names no file. Write hf://OWNER/REPO/path/to/model.onnx.")
+    repo, file = "/".join(parts[:2]), PurePosixPath(parts[2])
+
+    def fetch(beside: str | None) -> Path:
+        name = str(file.parent / beside if beside else file)
+        try:
+            return Path(hf_hub_download(repo, name, revision=revision, local_files_only=offline))
+        except (
+            errors.RepositoryNotFoundError,
+            errors.RevisionNotFoundError,
+            errors.RemoteEntryNotFoundError,
+            errors.HFValidationError,
+        ) as error:
+            hint = "Check the name and `revision`; for a private or gated model, set HF_TOKEN."
+            raise BenchError("no_model", f"Hugging Face has no {name} in {repo} ({_gist(error)}). {hint}") from None
+        except (OSError, errors.HTTPError) as error:
+            raise _not_fetched(f"hf://{repo}/{name}", offline, error.__cause__ or error) from None
+
+    return fetch
+
+
+def _web(model: str, offline: bool, progress: Progress) -> Fetch:
+    folder = cache_dir("models") / fingerprint(model)
+
+    def fetch(beside: str | None) -> Path:
+        url = urljoin(model, quote(beside)) if beside else model
+        path = folder / (beside or PurePosixPath(unquote(urlsplit(model).path)).name or "model.onnx")
+        if not path.is_file():
+            if offline:
+                raise _not_fetched(public_name(url), offline, None)
+            _download(url, path, progress)
+        return path
+
+    return fetch
+
+
+def _download(url: str, path: Path, progress: Progress) -> None:
+    progress.stage(f"Downloading {public_name(url)}")
+    try:
+        with urllib.request.urlopen(url, timeout=60) as response, atomic(path) as partial, partial.open("wb") as file:
+            if response.headers.get_content_type() == "text/html":
+                raise BenchError("bad_model", f"{public_name(url)} is an HTML page. Use the link to the raw file.")
+            size = int(response.headers.get("Content-Length", 0))
+            while chunk := response.read(1 << 20):
+                file.write(chunk)
+                progress.advance(file.tell(), size)
+            if file.tell() < size:
+                raise OSError(f"the connection closed after {file.tell():,} of {size:,} bytes")
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        if getattr(error, "code", None) in (401, 403, 404, 410):
+            raise BenchError("no_model", f"{public_name(url)} answered '{error}'. Check the address.") from None
+        raise _not_fetched(public_name(url), False, error) from None
+
+
+def _not_fetched(name: str, offline: bool, error: BaseException | None) -> BenchError:
+    if offline:
+        message = f"{name} is not in the cache, and --offline forbids fetching it. Run once without --offline."
+    else:
+        message = f"Could not download {name} ({_gist(error)}). Check the network, or give the path of a local copy."
+    return BenchError("download_failed", message, Exit.COULD_NOT_RUN)
+
+
+def _gist(error: BaseException | None) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")

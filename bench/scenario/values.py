@@ -1,0 +1,106 @@
+"""Fill an input with values that are valid for it."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from pydantic import TypeAdapter, ValidationError
+
+from bench.core.config import Value, show
+from bench.core.errors import BenchError
+from bench.scenario.model import ModelInput
+from bench.scenario.schema import Input
+
+Array = NDArray[Any]
+MAX_TENSOR_BYTES = 4 * 10**9
+
+
+def dtype_of(entry: ModelInput) -> np.dtype[Any]:
+    if entry.elem_type == onnx.TensorProto.STRING:
+        return np.dtype(str)
+    if entry.kind in ("tensor", "optional") and entry.elem_type:
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(entry.elem_type)
+        if dtype.isbuiltin == 1 and dtype.kind in "biuf":
+            return dtype
+    kind = onnx.TensorProto.DataType.Name(entry.elem_type).lower() if entry.kind == "tensor" else entry.kind
+    message = f"Input '{entry.name}' is of type {kind}, which bench cannot feed. Export the model with a plain tensor there."
+    raise BenchError("unsupported_input", message)
+
+
+def generate(
+    entry: ModelInput, shape: tuple[int, ...], spec: Input, length: int, rng: np.random.Generator
+) -> tuple[Array, str]:
+    """An array, and its content in words. `length` is that of the sequence which the model's inputs hold."""
+    dtype = dtype_of(entry)
+    if math.prod(shape) * 8 > MAX_TENSOR_BYTES:
+        message = f"Input '{entry.name}' would have {math.prod(shape):,} elements. Check its dimensions."
+        raise BenchError("bad_input", message)
+    if spec.value is not None:
+        return _constant(entry, shape, spec.value)
+    if spec.range is not None:
+        return _uniform(entry, shape, spec.range, rng)
+    if (constant := _meaningful(entry, dtype.kind, length)) is not None:
+        return _constant(entry, shape, [constant])
+    if dtype.kind in "iu" and "position" in entry.name.lower() and shape:
+        positions = np.arange(shape[-1]) % (entry.index_limit or 2**31)
+        return np.broadcast_to(positions, shape).astype(dtype), "0, 1, 2, ..."
+    if entry.index_limit:
+        top = entry.index_limit - 1 if dtype.kind == "f" else min(entry.index_limit - 1, np.iinfo(dtype).max)
+        return _uniform(entry, shape, (0, top), rng)
+    if dtype.kind == "f":
+        return _uniform(entry, shape, (0, 1), rng)
+    # Bytes are pixels. A wider integer could be a divisor, a count or an index, and 1 is safe as any of them.
+    if dtype.itemsize == 1:
+        return _uniform(entry, shape, (np.iinfo(dtype).min, np.iinfo(dtype).max), rng)
+    return _constant(entry, shape, [1])
+
+
+def _meaningful(entry: ModelInput, kind: str, length: int) -> Value | None:
+    """The value that an input's name calls for."""
+    name = entry.name.lower()
+    if kind == "U":
+        return "text"
+    if "mask" in name:
+        return 1
+    if kind == "b":
+        return False
+    if re.search(r"(^|_)(sr|sampl(e|ing)_?rate)$", name):
+        return 16000
+    if kind == "f":
+        return 1 if re.search("scale|speed|temperature", name) else None
+    if re.search("token_type|segment", name):
+        return 0
+    return length if re.search(r"len(gth)?s?($|_)", name) and len(entry.dims or ()) <= 1 else None
+
+
+def _constant(entry: ModelInput, shape: tuple[int, ...], values: list[Value]) -> tuple[Array, str]:
+    dtype, words = dtype_of(entry), ", ".join(map(show, values))
+    kind = {"b": bool, "f": float, "U": str}.get(dtype.kind, int)
+    try:
+        row = np.array([TypeAdapter(kind).validate_python(show(v) if kind is str else v) for v in values], dtype=dtype)
+    except (ValidationError, OverflowError):
+        raise BenchError("bad_input", f"Input '{entry.name}' holds {dtype.name}, and {words} is not one. Change it.") from None
+    if len(values) == 1:
+        return np.full(shape, row[0]), f"all {words}"
+    if shape[-1:] != row.shape:
+        message = f"Input '{entry.name}' has shape {list(shape)}, but {len(values)} values. Give one, or fill its last axis."
+        raise BenchError("bad_input", message)
+    return np.broadcast_to(row, shape).copy(), words
+
+
+def _uniform(
+    entry: ModelInput, shape: tuple[int, ...], bounds: tuple[float, float], rng: np.random.Generator
+) -> tuple[Array, str]:
+    dtype, (low, high) = dtype_of(entry), bounds
+    try:
+        if dtype.kind == "f":
+            array = rng.uniform(low, high, shape)
+        else:
+            array = rng.integers(math.ceil(low), math.floor(high), shape, dtype=dtype, endpoint=True)
+    except (TypeError, ValueError):
+        message = f"Input '{entry.name}' holds {dtype.name}, which has no values from {low:g} to {high:g}. Change the range."
+        raise BenchError("bad_input", message) from None
+    return np.asarray(array, dtype=dtype), f"random {low:g} to {high:g}"

@@ -1,0 +1,1 @@
+"""The search space, the Optuna loop and confirmation."""

@@ -1,0 +1,1 @@
+"""ORT profile JSON to pandas."""

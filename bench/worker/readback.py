@@ -1,0 +1,73 @@
+"""Ask ORT and the OS what really happened."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import onnxruntime as ort
+from onnxruntime.capi import onnxruntime_pybind11_state as native
+
+
+def runtime(config_keys: list[str]) -> dict[str, Any]:
+    from importlib import metadata  # Slow to import, and a timed worker has no use for it.
+
+    installed = {str(dist.metadata["Name"]).lower().replace("_", "-"): dist for dist in metadata.distributions()}
+    wheels = [
+        name
+        for name, dist in installed.items()
+        if name.startswith("onnxruntime") and any(str(file) == "onnxruntime/__init__.py" for file in dist.files or ())
+    ]
+    # ORT accepts a config entry that it does not know, so only the binary can tell which ones it reads.
+    binary = Path(native.__file__).read_bytes()
+    return {
+        "distributions": sorted(wheels),
+        "version": ort.__version__,
+        "providers": ort.get_available_providers(),
+        "config_keys": [key for key in config_keys if key.encode() in binary],
+    }
+
+
+def devices(query: str) -> list[str]:
+    return [str(device) for device in getattr(native, query)()] if hasattr(native, query) else []
+
+
+def assignment(session: Any) -> list[list[str]] | None:
+    """A provider and an operator for each node before compilation, where this ORT can tell."""
+    if not hasattr(session, "get_provider_graph_assignment_info"):
+        return None
+    parts = session.get_provider_graph_assignment_info()
+    return [[part.ep_name, node.op_type] for part in parts for node in part.get_nodes()]
+
+
+def process() -> dict[str, Any]:
+    facts: dict[str, Any] = {"peak_bytes": None, "masks": [], "memory_policy": None, "pages_by_node": {}}
+    if sys.platform == "darwin":
+        import resource
+
+        facts["peak_bytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    elif sys.platform == "linux":
+        # Not ru_maxrss, which starts from the parent's.
+        status = Path("/proc/self/status").read_text()
+        facts["peak_bytes"] = 1024 * int(status.split("VmHWM:" if "VmHWM:" in status else "VmRSS:")[1].split()[0])
+        for thread in Path("/proc/self/task").iterdir():
+            with contextlib.suppress(ProcessLookupError):
+                facts["masks"].append(sorted(os.sched_getaffinity(int(thread.name))))
+        with contextlib.suppress(OSError):  # A kernel without NUMA has no such file.
+            facts.update(_memory(Path("/proc/self/numa_maps").read_text(errors="replace")))
+    return facts
+
+
+def _memory(numa_maps: str) -> dict[str, Any]:
+    """The policy and nodes of private memory. Mapped files lie wherever the page cache first put them."""
+    private = [line for line in numa_maps.splitlines() if " anon=" in line and " file=" not in line]
+    pages: Counter[str] = Counter()
+    for line in private:
+        pages.update({node: int(count) for node, count in re.findall(r" N(\d+)=(\d+)", line)})
+    policies = Counter(line.split()[1] for line in private)
+    return {"memory_policy": max(policies, key=policies.__getitem__, default=None), "pages_by_node": pages}

@@ -1,0 +1,107 @@
+"""The timed loops. `calls[c][f]` makes caller c's request with feed f."""
+
+from __future__ import annotations
+
+import gc
+import time
+from bisect import bisect_right
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
+from typing import Any
+
+from .tickets import Tickets
+
+Calls = list[Callable[[], Any]]
+Record = dict[str, Any]
+clock = time.perf_counter_ns
+NS = 1_000_000_000
+
+
+def back_to_back(calls: list[Calls], order: list[int], stride: int, seconds: float, warm: int, start_at: float) -> Record:
+    """Each caller goes round `order` until the time is up, and stops only after a multiple of `stride` calls."""
+    for _ in range(warm):
+        calls[0][order[0]]()
+
+    def caller(own: Calls, start: int) -> Record:
+        deadline = start + int(seconds * NS)
+        latencies: list[int] = []
+        record = latencies.append
+        for call in cycle([own[feed] for feed in order]):
+            began = clock()
+            call()
+            ended = clock()
+            record(ended - began)
+            if ended >= deadline and len(latencies) % stride == 0:
+                break
+        return {"latency_ns": latencies, "elapsed_s": (ended - start) / NS}
+
+    return _together(caller, calls, start_at)
+
+
+def paced(
+    calls: list[Calls],
+    arrivals_ns: list[int],
+    order: list[int],
+    batches: list[int],
+    seconds: float,
+    give_up_s: float,
+    tickets: str,
+    start_at: float,
+) -> Record:
+    """Serve a schedule from one queue that all callers of all replicas share.
+
+    Request i arrives at `arrivals_ns[i]` with feed `order[i]`. A free caller takes the oldest request, and with it as
+    many others that are waiting as `batches` allows: `batches[n - 2]` is the feed that serves n requests.
+    """
+
+    def caller(own: Calls, start: int) -> Record:
+        served: list[int] = []
+        latencies: list[int] = []
+        full_ns = full_requests = 0
+
+        def waiting(first: int) -> int:
+            return max(1, min(len(batches) + 1, bisect_right(arrivals_ns, clock() - start) - first))
+
+        with Tickets(tickets) as queue:
+            while clock() - start < give_up_s * NS:
+                first, count = queue.take(waiting)
+                if first >= len(arrivals_ns):
+                    break
+                _sleep_until(start + arrivals_ns[first])
+                began = clock()
+                own[order[first] if count == 1 else batches[count - 2]]()
+                ended = clock()
+                served.extend(range(first, first + count))
+                latencies.extend(ended - start - arrival for arrival in arrivals_ns[first : first + count])
+                if count == len(batches) + 1:
+                    full_ns, full_requests = full_ns + ended - began, full_requests + count
+        # Idle threads that spin are part of the cost, so the block lasts its whole time.
+        _sleep_until(start + int(seconds * NS))
+        timed = {"latency_ns": latencies, "elapsed_s": (clock() - start) / NS}
+        return {**timed, "served": served, "full_s": full_ns / NS, "full_requests": full_requests}
+
+    return _together(caller, calls, start_at)
+
+
+def _together(caller: Callable[[Calls, int], Record], calls: list[Calls], start_at: float) -> Record:
+    """Run the callers from `start_at`, a wall-clock time that all replicas share, or at once if that is 0."""
+    start = clock() + (int((start_at - time.time()) * NS) if start_at else 0)
+    gc.disable()
+    try:
+        _sleep_until(start)
+        cpu = time.process_time()
+        if len(calls) == 1:
+            callers = [caller(calls[0], start)]
+        else:
+            with ThreadPoolExecutor(len(calls)) as pool:
+                callers = list(pool.map(caller, calls, [start] * len(calls)))
+        return {"cpu_s": time.process_time() - cpu, "callers": callers}
+    finally:
+        gc.enable()
+
+
+def _sleep_until(moment_ns: int) -> None:
+    remaining = moment_ns - clock()
+    if remaining > 0:
+        time.sleep(remaining / NS)

@@ -1,0 +1,1 @@
+"""The built-in execution providers, installed as `bench_providers`."""

@@ -1,0 +1,120 @@
+"""Intel's OpenVINO, on a CPU, an Intel GPU or an NPU."""
+
+import json
+
+from bench.core.config import Config, Option
+from bench.core.machine import Machine
+from bench.core.objective import Objective
+from bench.core.plan import CACHE_DIR, CPU_PROVIDER, Device, ProviderEntry, Session
+from bench.core.provider import Choices, Context, Provider
+
+WHEEL = "onnxruntime-openvino==1.24.1"
+# The Windows wheel leaves OpenVINO itself out, and needs the release that it was built against.
+WINDOWS_LIBRARIES = "openvino==2025.4.1"
+
+
+def _family(config: Config) -> str:
+    """GPU.1 is configured under the key GPU."""
+    return str(config["openvino.device"]).upper().partition(".")[0]
+
+
+class OpenVINO(Provider):
+    name = "openvino"
+    ort_name = "OpenVINOExecutionProvider"
+    computes_on_cpu = True
+    device_query = "get_available_openvino_device_ids"
+    own_options = (
+        Option("openvino.device", "CPU", "CPU, GPU, GPU.1 or NPU."),
+        Option(
+            "openvino.precision",
+            "f32",
+            "The type that it computes in. Left alone, OpenVINO picks bf16 or f16 wherever the hardware has them.",
+            allowed=("f32", "bf16", "f16"),
+            aliases={"fp32": "f32", "fp16": "f16"},
+            lossy=("bf16", "f16"),
+        ),
+        Option(
+            "openvino.hint",
+            "latency",
+            "OpenVINO's performance hint.",
+            allowed=("latency", "throughput"),
+            helps=(Objective.THROUGHPUT,),
+        ),
+        Option(
+            "openvino.streams",
+            1,
+            "Requests that one session runs at a time.",
+            maximum=1024,
+            when=lambda config: _family(config) != "NPU",
+            helps=(Objective.THROUGHPUT,),
+        ),
+        Option("openvino.cache", False, "Keep the compiled model on disk.", helps=(Objective.STARTUP,)),
+    )
+
+    def ruled_out(self, machine: Machine) -> str | None:
+        if machine.os not in ("linux", "windows") or not machine.is_x86:
+            return f"Its wheel is built only for x86-64 Linux and Windows, and this is {machine.arch} {machine.os}."
+        return None
+
+    def requirements(self, machine: Machine) -> tuple[str, ...]:
+        return (WHEEL, WINDOWS_LIBRARIES) if machine.os == "windows" else (WHEEL,)
+
+    def remedy(self, error: str, machine: Machine) -> str:
+        return "Check `openvino.device` and its driver, or make the environment again: `bench runtimes remove openvino`."
+
+    def choices(self, context: Context) -> Choices:
+        clients = context.workload.load.clients or 1
+        has_bf16 = bool({"avx512_bf16", "amx_bf16"} & set(context.machine.instruction_sets))
+        others = [device for device in context.devices if device != "CPU"]
+        return {
+            "openvino.device": others,
+            "openvino.precision": ["bf16"] * has_bf16 + ["f16"] * bool(others),
+            # OpenVINO has its own fusions, and ORT's can hide the patterns that they look for.
+            "graph_optimization": ("disabled",),
+            "openvino.streams": sorted({2, clients}) if clients > 1 else (),
+            "openvino.hint": ("throughput",),
+            "openvino.cache": (True,),
+        }
+
+    def conflict(self, config: Config, context: Context) -> str | None:
+        device, precision = str(config["openvino.device"]).upper(), config["openvino.precision"]
+        if device not in {*context.devices, *(name.partition(".")[0] for name in context.devices), "CPU"}:
+            return f"OpenVINO has no device {device} here, only {', '.join(context.devices)}"
+        if _family(config) == "NPU" and precision != "f16":
+            return "an NPU computes in f16, which needs `accuracy`"
+        if _family(config) == "GPU" and precision == "bf16":
+            return "OpenVINO has no bf16 on a GPU"
+        if _family(config) != "CPU" and context.workload.io == "device":
+            return "ORT's Python API cannot keep tensors on an OpenVINO device, as `io: device` asks"
+        return None
+
+    def session(self, config: Config, context: Context) -> Session:
+        properties = {
+            "INFERENCE_PRECISION_HINT": str(config["openvino.precision"]),
+            "PERFORMANCE_HINT": str(config["openvino.hint"]).upper(),
+        }
+        if "openvino.streams" in config:
+            properties["NUM_STREAMS"] = str(config["openvino.streams"])
+        # OpenVINO has a pool of its own, which ORT's thread count does not size.
+        if config["intra_threads"] and _family(config) == "CPU":
+            properties["INFERENCE_NUM_THREADS"] = str(config["intra_threads"])
+        if config["openvino.cache"]:
+            properties["CACHE_DIR"] = CACHE_DIR
+        entry = ProviderEntry(
+            name=self.ort_name,
+            options={
+                "device_type": str(config["openvino.device"]).upper(),
+                "load_config": json.dumps({_family(config): properties}),
+            },
+        )
+        if _family(config) == "NPU":
+            # Or a model that the NPU cannot compile runs on OpenVINO's CPU, under the same provider name.
+            return Session(providers=(entry,), config_entries={"session.disable_cpu_ep_fallback": "1"})
+        return Session(
+            providers=(entry, ProviderEntry(name=CPU_PROVIDER)),
+            preload_modules=("openvino",) if context.machine.os == "windows" else (),
+        )
+
+    def device(self, config: Config, context: Context) -> Device:
+        name = f"openvino:{config['openvino.device']}"
+        return Device() if _family(config) == "CPU" else Device(kind="accelerator", name=name)

@@ -1,0 +1,95 @@
+"""NVIDIA's TensorRT, with CUDA behind it for the nodes that it does not take."""
+
+from bench.core.config import Config, Option, Value
+from bench.core.machine import Machine
+from bench.core.objective import Objective
+from bench.core.plan import CACHE_DIR, CPU_PROVIDER, ProviderEntry, Session
+from bench.core.provider import Choices, Context
+from bench.core.workload import Workload
+from bench_providers.cuda import FIRST_WITH_TF32, NvidiaProvider
+
+
+class TensorRT(NvidiaProvider):
+    name = "tensorrt"
+    ort_name = "TensorrtExecutionProvider"
+    own_options = (
+        Option("tensorrt.device_id", 0, "The GPU, in PCI order."),
+        Option(
+            "tensorrt.precision",
+            "fp32",
+            "The lowest precision that the builder may use. TensorRT's own default is tf32.",
+            allowed=("fp32", "tf32", "fp16", "bf16"),
+            lossy=("tf32", "fp16", "bf16"),
+        ),
+        Option("tensorrt.cuda_graph", False, "Capture the launches once, and replay them."),
+        Option("tensorrt.builder_level", 3, "How long the builder looks for kernels.", allowed=(0, 1, 2, 3, 4, 5)),
+        Option("tensorrt.workspace_mb", 0, "The builder's scratch memory. 0 is all there is.", helps=(Objective.MEMORY,)),
+        Option("tensorrt.profiles", True, "Build for the scenario's shapes. Off, it builds as it meets them."),
+    )
+
+    def requirements(self, machine: Machine) -> tuple[str, ...]:
+        # ORT's wheels link against libnvinfer.so.10, and TensorRT 11 is out.
+        return (*super().requirements(machine), f"tensorrt-cu{self.cuda_major(machine)}-libs>=10.9,<11")
+
+    def choices(self, context: Context) -> Choices:
+        has_tf32 = any(gpu.compute_capability >= FIRST_WITH_TF32 for gpu in context.machine.nvidia.gpus)
+        return {
+            "tensorrt.device_id": self.device_choices(context),
+            "tensorrt.precision": ("fp16", "tf32") if has_tf32 else ("fp16",),
+            "tensorrt.cuda_graph": (self.can_capture(context),),
+            "tensorrt.builder_level": (5,),
+            "tensorrt.workspace_mb": (1000,),
+            # Where the graph is split, profiles would be needed for inner tensors too, and the build fails.
+            "tensorrt.profiles": (not _profiles(context.workload),),
+        }
+
+    def session(self, config: Config, context: Context) -> Session:
+        device, precision = config["tensorrt.device_id"], config["tensorrt.precision"]
+        # ORT names an engine after the model's file and tensors, not its weights. bench gives each model, set of
+        # options, GPU and runtime a folder of its own.
+        options: dict[str, Value] = {
+            "device_id": device,
+            "trt_builder_optimization_level": config["tensorrt.builder_level"],
+            "trt_engine_cache_enable": True,
+            "trt_engine_cache_path": CACHE_DIR,
+            "trt_timing_cache_enable": True,
+            "trt_timing_cache_path": CACHE_DIR,
+        }
+        if precision in ("fp16", "bf16"):
+            options[f"trt_{precision}_enable"] = True
+        if config["tensorrt.workspace_mb"]:
+            options["trt_max_workspace_size"] = int(config["tensorrt.workspace_mb"]) * 10**6
+        if config["tensorrt.cuda_graph"]:
+            options["trt_cuda_graph_enable"] = True
+        if config["tensorrt.profiles"]:
+            options |= _profiles(context.workload)
+        behind = self.cuda_entry({"device_id": device, "use_tf32": int(precision != "fp32")}, context)
+        return Session(
+            providers=(ProviderEntry(name=self.ort_name, options=options), behind, ProviderEntry(name=CPU_PROVIDER)),
+            preload_cuda=True,
+            preload_modules=("tensorrt_libs",),
+        )
+
+    def environment(self, config: Config, context: Context) -> dict[str, str]:
+        # ORT has no option for TensorRT's TF32, which is on by default.
+        exact = {"NVIDIA_TF32_OVERRIDE": "0"} if config["tensorrt.precision"] == "fp32" else {}
+        return super().environment(config, context) | exact
+
+
+def _profiles(workload: Workload) -> dict[str, Value]:
+    """One profile that spans every shape, tuned for the commonest. Empty where ORT could not parse an input's name."""
+    commonest = max(workload.shapes, key=lambda shape: shape.weight)
+    dynamic = [note for note in commonest.inputs if note.name in workload.bounds]
+    if not dynamic or any(mark in note.name for note in dynamic for mark in ":,"):
+        return {}
+    shapes = {
+        "min": [workload.bounds[note.name][0] for note in dynamic],
+        "opt": [note.shape for note in dynamic],
+        "max": [workload.bounds[note.name][1] for note in dynamic],
+    }
+    return {
+        f"trt_profile_{end}_shapes": ",".join(
+            f"{note.name}:{'x'.join(map(str, shape))}" for note, shape in zip(dynamic, own, strict=True)
+        )
+        for end, own in shapes.items()
+    }
