@@ -13,7 +13,9 @@ class Cpu(Provider):
     ort_name = CPU_PROVIDER
     computes_on_cpu = True
     uses_ort_threads = True
-    own_options = (replace(Provider().options["format"], allowed=("onnx", "ort"), helps=(Objective.STARTUP, Objective.MEMORY)),)
+    own_options = (
+        replace(Provider().options["format"], allowed=("onnx", "ort"), helps=(Objective.STARTUP, Objective.MEMORY)),
+    )
 
     def choices(self, context: Context) -> Choices:
         cpus = len(context.machine.allowed)

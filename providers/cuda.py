@@ -110,7 +110,9 @@ class Cuda(NvidiaProvider):
             allowed=("EXHAUSTIVE", "HEURISTIC", "DEFAULT"),
             helps=(Objective.STARTUP,),
         ),
-        Option("cuda.io_binding", False, "Call through an IOBinding.", when=lambda config: not config["cuda.cuda_graph"]),
+        Option(
+            "cuda.io_binding", False, "Call through an IOBinding.", when=lambda config: not config["cuda.cuda_graph"]
+        ),
         Option(
             "cuda.arena_extend_strategy",
             "kNextPowerOfTwo",
@@ -142,7 +144,9 @@ class Cuda(NvidiaProvider):
             options["prefer_nhwc"] = 1
         if config["cuda.cuda_graph"]:
             options["enable_cuda_graph"] = 1
-        return Session(providers=(self.cuda_entry(options, context), ProviderEntry(name=CPU_PROVIDER)), preload_cuda=True)
+        return Session(
+            providers=(self.cuda_entry(options, context), ProviderEntry(name=CPU_PROVIDER)), preload_cuda=True
+        )
 
     def environment(self, config: Config, context: Context) -> dict[str, str]:
         # This also holds where ORT is too old for `use_tf32`.

@@ -23,7 +23,9 @@ class TensorRT(NvidiaProvider):
         ),
         Option("tensorrt.cuda_graph", False, "Capture the launches once, and replay them."),
         Option("tensorrt.builder_level", 3, "How long the builder looks for kernels.", allowed=(0, 1, 2, 3, 4, 5)),
-        Option("tensorrt.workspace_mb", 0, "The builder's scratch memory. 0 is all there is.", helps=(Objective.MEMORY,)),
+        Option(
+            "tensorrt.workspace_mb", 0, "The builder's scratch memory. 0 is all there is.", helps=(Objective.MEMORY,)
+        ),
         Option("tensorrt.profiles", True, "Build for the scenario's shapes. Off, it builds as it meets them."),
     )
 

@@ -72,7 +72,9 @@ def setting_warnings(machine: Machine, root: Path) -> list[Notice]:
             "Use the one that production uses; `cpupower frequency-set -g performance` is the steadiest."
         )
     if any(int(read(path / "thermal_throttle/core_throttle_count") or 0) for path in folders):
-        found["thermal_throttling"] = "The CPU has slowed down from heat since boot. Long runs may drift; check its cooling."
+        found["thermal_throttling"] = (
+            "The CPU has slowed down from heat since boot. Long runs may drift; check its cooling."
+        )
     if machine.throttled:
         found["cpu_quota"] = (
             f"A quota of {machine.quota:g} CPUs applies, and ORT's default thread count ignores it. "

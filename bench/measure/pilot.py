@@ -46,9 +46,13 @@ def run_pilot(track: Track, entrant: Entrant, input_hint: str) -> Pilot:
 def _cannot_load(failure: WorkerFailure, entrant: Entrant) -> BenchError:
     cause = f"{entrant.plan.launch.runtime.label} cannot load the model: {failure.cause.rstrip('.')}."
     if failure.cause.startswith(("crashed", "timed out", "cannot start")):
-        return BenchError("load_failed", f"{cause} Check the free memory, or try another --runtime.", Exit.COULD_NOT_RUN)
+        return BenchError(
+            "load_failed", f"{cause} Check the free memory, or try another --runtime.", Exit.COULD_NOT_RUN
+        )
     if re.search("opset|IR version", failure.cause, re.IGNORECASE) and "support" in failure.cause:
-        return BenchError("model_too_new", f"{cause} Export it for an older opset and IR version, or pass a newer --runtime.")
+        return BenchError(
+            "model_too_new", f"{cause} Export it for an older opset and IR version, or pass a newer --runtime."
+        )
     if "not a registered function/op" in failure.cause:
         return BenchError("bad_model", f"{cause} Name the library that holds this operator under `custom_ops`.")
     return BenchError("bad_model", f"{cause} Export it again, or try another --runtime.")

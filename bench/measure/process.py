@@ -160,5 +160,7 @@ def gist(message: str) -> str:
     """One line, without the source locations and C++ signatures that ORT puts before its reason."""
     text = " ".join(message.split())
     text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)
-    text = re.sub(r"\S+\.(?:cc|h|cpp):\d+ (?:[^()]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^\]]*\])?|\w+) ", "", text)
+    text = re.sub(
+        r"\S+\.(?:cc|h|cpp):\d+ (?:[^()]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^\]]*\])?|\w+) ", "", text
+    )
     return text if len(text) <= 600 else f"{text[:300]} ... {text[-300:]}"

@@ -51,7 +51,9 @@ class Track:
         self, entrants: Sequence[Entrant], design: Design, keep: Entrant | None = None, hopeless: Hopeless | None = None
     ) -> Heat:
         """Measure fresh processes of the entrants side by side. Those of `keep`, one of them, serve later heats too."""
-        specs = [BlockSpec(n, self.pace.block_s, self.pace.long, self._rng.getrandbits(30)) for n in range(design.rounds)]
+        specs = [
+            BlockSpec(n, self.pace.block_s, self.pace.long, self._rng.getrandbits(30)) for n in range(design.rounds)
+        ]
         extra = None if self.pace.long else BlockSpec(None, design.long_s, True, self._rng.getrandbits(30))
         together = self._fit_together(entrants)
         if not together or (self._kept and self._kept.entrant != keep):
@@ -103,7 +105,9 @@ class Track:
                 crew.start()
 
             samples = {crew.entrant.name: crew.sample for crew in crews}
-            cpus = {cpu for e in entrants for place in e.plan.launch.replicas for cpu in place.cpus or self.machine.allowed}
+            cpus = {
+                cpu for e in entrants for place in e.plan.launch.replicas for cpu in place.cpus or self.machine.allowed
+            }
             meter, own_s = LoadMeter(cpus, self.machine), time.process_time()
             stopped_early = self._rounds(crews, specs, lambda: bool(hopeless and hopeless(samples)))
             for crew in self._shuffled(crews):

@@ -32,7 +32,9 @@ class Availability:
 
 
 class Prober:
-    def __init__(self, machine: Machine, specs: Sequence[str], offline: bool, scratch: Path, progress: Progress) -> None:
+    def __init__(
+        self, machine: Machine, specs: Sequence[str], offline: bool, scratch: Path, progress: Progress
+    ) -> None:
         """With `specs`, only those runtimes are used. Without, bench's own and then one made for the provider."""
         self._machine, self._offline, self._scratch, self._progress = machine, offline, scratch, progress
         self._given = [open_runtime(spec, offline, progress) for spec in specs]

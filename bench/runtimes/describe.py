@@ -22,7 +22,9 @@ def describe(python: str, requirements: tuple[str, ...] = ()) -> Runtime:
     if len(wheels) > 1:
         message = f"{python} has {' and '.join(wheels)}, which overwrite each other. Uninstall all, then install one."
         raise BenchError("runtime_broken", message, Exit.COULD_NOT_RUN)
-    return Runtime(python=python, distribution=wheels[0] if wheels else "onnxruntime", requirements=requirements, **facts)
+    return Runtime(
+        python=python, distribution=wheels[0] if wheels else "onnxruntime", requirements=requirements, **facts
+    )
 
 
 def open_runtime(spec: str, offline: bool, progress: Progress) -> Runtime:

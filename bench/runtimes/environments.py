@@ -80,7 +80,9 @@ def ensure(requirements: Sequence[str], offline: bool, progress: Progress, wheel
     if environment.ready:
         return environment
     if offline and not wheels:
-        message = f"{requirements[0]} is not installed, and --offline forbids fetching it. See `bench runtimes prepare`."
+        message = (
+            f"{requirements[0]} is not installed, and --offline forbids fetching it. See `bench runtimes prepare`."
+        )
         raise BenchError("runtime_missing", message, Exit.COULD_NOT_RUN)
     progress.stage(f"Installing {' '.join(requirements)}")
     with _lock(environment):

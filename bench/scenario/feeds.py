@@ -40,7 +40,9 @@ class Feeds:
         self._check_names()
         samples = []
         if scenario.data:
-            samples = [self._request(MixEntry(), read_sample(p, self._model.inputs)) for p in list_samples(scenario.data)]
+            samples = [
+                self._request(MixEntry(), read_sample(p, self._model.inputs)) for p in list_samples(scenario.data)
+            ]
             groups = _spanning_groups(samples)
         else:
             groups = [([self._request(entry, {})], entry.weight) for entry in scenario.workloads or [MixEntry()]]
@@ -112,7 +114,9 @@ class Feeds:
             arrays = {note.name: array for note, array in zip(shape.inputs, archive.values(), strict=True)}
 
         def stacked(size: int) -> dict[str, Array]:
-            return {name: np.tile(a, [size if dim == batch.dim else 1 for dim in dims[name]]) for name, a in arrays.items()}
+            return {
+                name: np.tile(a, [size if dim == batch.dim else 1 for dim in dims[name]]) for name, a in arrays.items()
+            }
 
         return {size: self._save(stacked(size)) for size in sorted(set(batch.sizes) - {1})}
 

@@ -54,7 +54,9 @@ FilePath = Annotated[Path, AfterValidator(_beside_scenario)]
 Count = Annotated[int, BeforeValidator(_not_boolean), Field(gt=0)]
 Size = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
 Scalar = Annotated[Value, BeforeValidator(_scalar)]
-Scalars = Annotated[list[Scalar], Field(min_length=1), BeforeValidator(_listed, json_schema_input_type=Value | list[Value])]
+Scalars = Annotated[
+    list[Scalar], Field(min_length=1), BeforeValidator(_listed, json_schema_input_type=Value | list[Value])
+]
 Seconds = Annotated[float, *_typed(units.seconds)]
 Milliseconds = Annotated[float, *_typed(units.milliseconds)]
 Megabytes = Annotated[float, *_typed(units.megabytes)]

@@ -26,7 +26,9 @@ def dtype_of(entry: ModelInput) -> np.dtype[Any]:
         if dtype.isbuiltin == 1 and dtype.kind in "biuf":
             return dtype
     kind = onnx.TensorProto.DataType.Name(entry.elem_type).lower() if entry.kind == "tensor" else entry.kind
-    message = f"Input '{entry.name}' is of type {kind}, which bench cannot feed. Export the model with a plain tensor there."
+    message = (
+        f"Input '{entry.name}' is of type {kind}, which bench cannot feed. Export the model with a plain tensor there."
+    )
     raise BenchError("unsupported_input", message)
 
 
@@ -82,11 +84,15 @@ def _constant(entry: ModelInput, shape: tuple[int, ...], values: list[Value]) ->
     try:
         row = np.array([TypeAdapter(kind).validate_python(show(v) if kind is str else v) for v in values], dtype=dtype)
     except (ValidationError, OverflowError):
-        raise BenchError("bad_input", f"Input '{entry.name}' holds {dtype.name}, and {words} is not one. Change it.") from None
+        raise BenchError(
+            "bad_input", f"Input '{entry.name}' holds {dtype.name}, and {words} is not one. Change it."
+        ) from None
     if len(values) == 1:
         return np.full(shape, row[0]), f"all {words}"
     if shape[-1:] != row.shape:
-        message = f"Input '{entry.name}' has shape {list(shape)}, but {len(values)} values. Give one, or fill its last axis."
+        message = (
+            f"Input '{entry.name}' has shape {list(shape)}, but {len(values)} values. Give one, or fill its last axis."
+        )
         raise BenchError("bad_input", message)
     return np.broadcast_to(row, shape).copy(), words
 
@@ -101,6 +107,8 @@ def _uniform(
         else:
             array = rng.integers(math.ceil(low), math.floor(high), shape, dtype=dtype, endpoint=True)
     except (TypeError, ValueError):
-        message = f"Input '{entry.name}' holds {dtype.name}, which has no values from {low:g} to {high:g}. Change the range."
+        message = (
+            f"Input '{entry.name}' holds {dtype.name}, which has no values from {low:g} to {high:g}. Change the range."
+        )
         raise BenchError("bad_input", message) from None
     return np.asarray(array, dtype=dtype), f"random {low:g} to {high:g}"

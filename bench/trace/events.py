@@ -39,7 +39,9 @@ def _timing(provider: str, op_type: str) -> str:
     """ORT does not wait for a device, so what it times there is the launch. A compiled subgraph is one opaque node."""
     if provider == CPU_PROVIDER:
         return "cpu"
-    return "fused" if any(mark in op_type for mark in ("subgraph", "TRTKernel", "DmlFusedNode", "EPContext")) else "launch"
+    return (
+        "fused" if any(mark in op_type for mark in ("subgraph", "TRTKernel", "DmlFusedNode", "EPContext")) else "launch"
+    )
 
 
 def _self_times(nodes: pd.DataFrame) -> list[int]:

@@ -28,4 +28,6 @@ def convert(model: Model, level: str, runtime: Runtime, custom_ops: tuple[str, .
             config_entries={"session.save_model_format": "ORT"},
             custom_ops=custom_ops,
         )
-        worker.ask("load", TIMEOUT_S, plan=Plan(launch=Launch(runtime=runtime), session=session).model_dump(), replica=0)
+        worker.ask(
+            "load", TIMEOUT_S, plan=Plan(launch=Launch(runtime=runtime), session=session).model_dump(), replica=0
+        )

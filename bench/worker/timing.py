@@ -18,7 +18,9 @@ clock = time.perf_counter_ns
 NS = 1_000_000_000
 
 
-def back_to_back(calls: list[Calls], order: list[int], stride: int, seconds: float, warm: int, start_at: float) -> Record:
+def back_to_back(
+    calls: list[Calls], order: list[int], stride: int, seconds: float, warm: int, start_at: float
+) -> Record:
     """Each caller goes round `order` until the time is up, and stops only after a multiple of `stride` calls."""
     for _ in range(warm):
         calls[0][order[0]]()
