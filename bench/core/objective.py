@@ -1,5 +1,6 @@
 """What can be optimized or limited."""
 
+import math
 from enum import StrEnum
 
 
@@ -32,6 +33,14 @@ class Objective(StrEnum):
     @property
     def is_latency(self) -> bool:
         return self in QUANTILES
+
+    def show(self, value: float) -> str:
+        return f"{figure(value)}{'' if self.unit.startswith('/') else ' '}{self.unit}"
+
+
+def figure(value: float) -> str:
+    """Three significant digits, without an exponent."""
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value) or 1)))}f}"
 
 
 _FACTS = {

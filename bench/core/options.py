@@ -65,6 +65,7 @@ COMMON_OPTIONS = (
         helps=(Objective.MEMORY,),
     ),
     Option("format", "onnx", "The model file's format.", allowed=("onnx",)),
+    Option("max_batch", 1, "Waiting requests that one call may serve. Needs `batch` and a rate.", maximum=4096),
 )
 
 # Options that are session config entries, which ORT accepts in silence even where it does not know them.

@@ -74,6 +74,9 @@ class NodePlacement(Record):
     copies: int
     """Memcpy nodes between host and device."""
 
+    def share(self, provider: str) -> float:
+        return self.nodes.get(provider, 0) / max(1, sum(self.nodes.values()))
+
 
 class Trial(Record):
     """One screened Plan. Its figures guide the search and are never the result."""
@@ -87,14 +90,18 @@ class Trial(Record):
     state: TrialState
     cause: str | None = None
     ratio: float | None = None
-    """Its cost over the baseline's: below 1 is better, for any objective."""
+    """Its cost over the baseline's, or over the first that held the rate. Below 1 is better, for any objective."""
     violation: float = 0.0
-    """How far it is from meeting the constraints, as a sum of relative misses."""
+    """Its largest relative miss of a constraint. Below 0 it is headroom."""
     overloaded: bool = False
     metrics: dict[str, float] = Field(default_factory=dict)
     placement: NodePlacement | None = None
     build_s: float | None = None
     """Time to compile an engine into the cache, which start-up time leaves out."""
+    held_per_s: float | None = None
+    """In a search for capacity, the highest rate that it held."""
+    ready_s: float = 0.0
+    """From starting its processes to a warm session."""
     duration_s: float = 0.0
 
 
@@ -145,6 +152,7 @@ class ProviderStatus(Record):
 
 
 class CapacityStep(Record):
+    trial: int
     rate_per_s: float
     latency_ms: float | None
     """Null where the rate was overload."""
@@ -157,6 +165,9 @@ class Capacity(Record):
     """The highest rate confirmed, or null where none was."""
     limit: Objective
     limit_ms: float
+    demand_per_s: float | None = None
+    machines: int | None = None
+    """How many like this one the demand needs."""
     steps: tuple[CapacityStep, ...] = ()
 
 
@@ -172,3 +183,7 @@ class Result(Record):
     over_provider_defaults: Interval | None = None
     settling_budget_s: float | None = None
     capacity: Capacity | None = None
+    race: int = 1
+    """The race that these figures come from."""
+    cautions: tuple[Notice, ...] = Field((), exclude=True)
+    """About that race. They are stored among the run's warnings."""

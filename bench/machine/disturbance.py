@@ -82,7 +82,7 @@ def setting_warnings(machine: Machine, root: Path) -> list[Notice]:
         )
     if machine.restricted:
         found["cpu_mask"] = (
-            f"Only {len(machine.allowed)} of {len(machine.cpus)} CPUs are allowed, and ORT's default threads ignore that. "
-            "`bench run` recommends only what stays inside."
+            f"Only {len(machine.allowed)} of {len(machine.cpus)} CPUs are allowed, and ORT's default threads ignore "
+            "that. `bench run` recommends only what stays inside."
         )
     return [Notice(code=code, message=message) for code, message in found.items()]

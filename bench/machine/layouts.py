@@ -1,9 +1,10 @@
 """The ways to share a machine among threads and replicas that are worth measuring, and what each means in CPUs."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from bench.core.config import Value
 from bench.core.machine import Cpu, Machine, count_cores, group
 from bench.core.plan import MemoryPolicy, Replica
 
@@ -13,6 +14,10 @@ class Layout(NamedTuple):
     intra_threads: int = 0
     affinity: str = "none"
     numa: str = "none"
+
+
+def layout_of(config: Mapping[str, Value]) -> Layout:
+    return Layout(int(config["replicas"]), int(config["intra_threads"]), str(config["affinity"]), str(config["numa"]))
 
 
 DOMAINS: dict[str, Callable[[Cpu], object]] = {

@@ -14,6 +14,7 @@ from bench.core.machine import Machine
 from bench.core.plan import CPU_PROVIDER, Replica
 from bench.core.result import ThreadPlacement
 from bench.machine.nvidia import GpuState, gpu_state
+from bench.measure.nodes import RECORD_ASSIGNMENT, count_nodes
 from bench.measure.outputs import Outputs
 from bench.measure.pace import Pace
 from bench.measure.process import WorkerProcess
@@ -58,6 +59,8 @@ class Crew:
 
     def load(self) -> float:
         plan = self.entrant.plan.model_dump()
+        if self.entrant.plan.provider != CPU_PROVIDER:
+            plan["session"]["config_entries"][RECORD_ASSIGNMENT] = "1"
         requests = [{"plan": plan, "replica": replica} for replica in range(len(self._workers))]
         seconds: float = max(reply["seconds"] for reply in self._ask("load", requests, self._pace.load_timeout_s))
         self.sample.startup_ms = 1e3 * seconds
@@ -113,6 +116,8 @@ class Crew:
         sample.escaped = tuple(sorted(used - set(self._machine.allowed)))
         for asked, reply in zip(self.entrant.plan.launch.replicas, replies, strict=True):
             sample.rejection = sample.rejection or misplacement(asked, reply["masks"], reply["memory_policy"])
+        if replies[0]["assignment"]:
+            sample.placement = count_nodes(replies[0]["assignment"], self.entrant.plan.provider)
         self._read_gpu()
 
     def outputs(self, feed: str) -> Outputs:

@@ -1,4 +1,4 @@
-"""Have the OS end a worker when this process dies, even a suspended worker. On Linux the worker asks for that itself."""
+"""Have the OS end a worker, even a suspended one, when this process dies. On Linux the worker asks for that."""
 
 import ctypes
 import subprocess

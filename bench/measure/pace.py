@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from bench.core.machine import Machine
 from bench.core.objective import Objective
 from bench.core.workload import Workload
-from bench.measure.sample import Entrant
 from bench.measure.schedule import shape_cycle
 
 SHORT_BLOCK_S = 0.03
@@ -25,9 +24,9 @@ class Pace:
     load_timeout_s: float = 600.0
     worker_mb: float = 0.0
 
-    def block_cost_s(self, entrant: Entrant, call_s: float) -> float:
+    def block_cost_s(self, workload: Workload, call_s: float) -> float:
         """A block ends only after a whole turn of the mix."""
-        turn_s = call_s * len(shape_cycle(entrant.workload.weights) if self.long else entrant.workload.shapes)
+        turn_s = call_s * len(shape_cycle(workload.weights) if self.long else workload.shapes)
         return self.idle_s + 0.002 + max(self.block_s + turn_s / 2, turn_s)
 
 

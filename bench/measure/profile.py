@@ -1,11 +1,11 @@
 """Trace a Plan, in a process that is never timed."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench.core.result import NodePlacement
 from bench.core.workload import Load
+from bench.measure.nodes import count_nodes, is_copy
 from bench.measure.sample import Entrant
 from bench.measure.schedule import BlockSpec
 from bench.measure.track import Track
@@ -26,10 +26,9 @@ def take_trace(track: Track, entrant: Entrant, runs: int) -> Trace:
     """Trace at least `runs` inferences after the warm-up. This also fills the Plan's engine cache."""
     plan = entrant.plan
     options = plan.session.options | {"enable_profiling": True, "profile_file_prefix": str(track.scratch / plan.key)}
-    entries = plan.session.config_entries | {"session.record_ep_graph_assignment_info": "1"}
     traced = plan.model_copy(
         update={
-            "session": plan.session.model_copy(update={"options": options, "config_entries": entries}),
+            "session": plan.session.model_copy(update={"options": options}),
             "launch": plan.launch.model_copy(update={"replicas": plan.launch.replicas[:1]}),
             "call": plan.call.model_copy(update={"max_batch": 1}),
         }
@@ -43,18 +42,13 @@ def take_trace(track: Track, entrant: Entrant, runs: int) -> Trace:
         done = 0
         while done < runs:
             done += len(crew.run_block(BlockSpec(None, 0.0, long=True, seed=done)).latency_ms)
-        reply = crew.ask_all("end_profiling")[0]
-    path = Path(reply["path"])
-    return Trace(path, _placement(path, reply["assignment"], plan.provider), startup_s, warm_up_runs)
+        assignment = crew.ask_all("read_back")[0]["assignment"]
+        path = Path(crew.ask_all("end_profiling")[0]["path"])
+    return Trace(path, _placement(path, assignment, plan.provider), startup_s, warm_up_runs)
 
 
 def _placement(trace: Path, assignment: list[list[str]] | None, provider: str) -> NodePlacement:
     """The trace shows a compiled subgraph as one node, so ORT's own record is used where there is one."""
     nodes = read_nodes(trace).drop_duplicates(["node", "provider", "op_type"])
     ran = list(zip(nodes["provider"], nodes["op_type"], strict=True))
-    placed = [(owner, op_type) for owner, op_type in assignment or ran if not op_type.startswith("Memcpy")]
-    return NodePlacement(
-        nodes=Counter(owner for owner, _ in placed),
-        fallback_operators=Counter(op_type for owner, op_type in placed if owner != provider),
-        copies=sum(op_type.startswith("Memcpy") for _, op_type in ran),
-    )
+    return count_nodes(assignment or ran, provider, copies=sum(is_copy(op_type) for _, op_type in ran))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench.core.plan import Plan
-from bench.core.result import ThreadPlacement
+from bench.core.result import NodePlacement, ThreadPlacement
 from bench.core.workload import Workload
 
 Floats = NDArray[np.float64]
@@ -60,6 +60,7 @@ class Sample:
     replicas: tuple[ThreadPlacement, ...] = ()
     escaped: tuple[int, ...] = ()
     """CPUs outside the allowed ones on which a thread may run."""
+    placement: NodePlacement | None = None
     rejection: str | None = None
 
     @property

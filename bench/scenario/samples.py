@@ -78,5 +78,5 @@ def _fit(array: Array, entry: ModelInput, path: Path) -> Array:
             converted = array.astype(dtype, order="C")
         if dtype.kind in "fU" or np.array_equal(converted, array):
             return converted
-    message = f"Input '{entry.name}' holds {dtype.name}, but {path} has {array.dtype.name} values that do not fit. Convert them."
-    raise BenchError("bad_data", message)
+    found = f"{path} has {array.dtype.name} values that do not fit"
+    raise BenchError("bad_data", f"Input '{entry.name}' holds {dtype.name}, but {found}. Convert them.")

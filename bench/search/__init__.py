@@ -1,1 +1,1 @@
-"""The search space, the Optuna loop and confirmation."""
+"""The search space, screening with Optuna, and confirmation."""

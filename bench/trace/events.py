@@ -14,7 +14,7 @@ CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap", "BeamSearch", "GreedySearch
 
 
 def read_nodes(path: Path) -> pd.DataFrame:
-    """`run` counts inferences from 0. `self_ms` leaves out the nodes inside an If or Loop, which have their own rows."""
+    """`run` counts inferences from 0. `self_ms` leaves out the nodes inside an If or Loop, which have rows too."""
     events = json.loads(path.read_bytes())
     run_starts = sorted(event["ts"] for event in events if event["name"] == "model_run")
     rows = [

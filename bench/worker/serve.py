@@ -51,7 +51,8 @@ class Worker:
 
     def read_back(self) -> dict[str, Any]:
         require_provider(self._session, self._plan["session"]["providers"][0]["name"])
-        return readback.process()
+        recorded = "session.record_ep_graph_assignment_info" in self._plan["session"]["config_entries"]
+        return {**readback.process(), "assignment": readback.assignment(self._session) if recorded else None}
 
     def save_outputs(self, feed: str, path: str) -> dict[str, Any]:
         outputs = self._runners[0](self._feeds[feed] if feed in self._feeds else self._read_feed(feed))
@@ -60,7 +61,7 @@ class Worker:
         return {"names": list(arrays)}
 
     def end_profiling(self) -> dict[str, Any]:
-        return {"path": self._session.end_profiling(), "assignment": readback.assignment(self._session)}
+        return {"path": self._session.end_profiling()}
 
     def _read_feed(self, path: str) -> dict[str, Any]:
         with np.load(path) as archive:

@@ -1,0 +1,44 @@
+"""Warnings about how a race went."""
+
+import statistics
+from collections.abc import Sequence
+
+from bench.core.cpulist import format_list
+from bench.core.progress import Notices
+from bench.measure.sample import Heat
+
+# GPU clocks that move this much between processes move the times with them.
+CLOCK_SPREAD = 1.1
+
+
+def warn_of_race(heats: Sequence[Heat], notices: Notices) -> None:
+    disturbed = [heat.foreign_cores for heat in heats if heat.disturbed]
+    if len(disturbed) > len(heats) / 5:
+        notices.add(
+            "busy_machine",
+            f"Other work used about {statistics.median(disturbed):.1f} CPUs in {len(disturbed)} of {len(heats)} heats. "
+            "The result holds only under that load: stop it and run again, unless production has it too.",
+        )
+    for name in heats[0].samples:
+        samples = [heat.samples[name] for heat in heats]
+        if escaped := {cpu for sample in samples for cpu in sample.escaped}:
+            notices.add(
+                "threads_escaped",
+                f"Threads of {name} ran on CPU {format_list(escaped)}, outside the allowed ones: ORT's default pool "
+                "ignores the CPU mask. Its figures use CPUs that are not yours; set `intra_threads`.",
+            )
+        if any(sample.overloaded for sample in samples):
+            notices.add(
+                "overload",
+                f"At {samples[0].entrant.workload.load.rate:.4g} requests/s the queue of {name} keeps growing, so it "
+                "has no latency. `bench capacity` finds the rate that this machine can hold.",
+            )
+        if any(sample.gpu_shared for sample in samples):
+            notices.add("gpu_shared", "Another process was using the GPU. Stop what `nvidia-smi` lists, and run again.")
+        clocks = [clock for sample in samples for clock in sample.gpu_clocks_mhz]
+        if clocks and max(clocks) > CLOCK_SPREAD * min(clocks):
+            notices.add(
+                "gpu_clocks",
+                f"The GPU's clock moved between {min(clocks)} and {max(clocks)} MHz under {name}, from heat or power "
+                "limits. `nvidia-smi --lock-gpu-clocks` steadies it.",
+            )

@@ -1,0 +1,135 @@
+"""Confirmation: the finalists race the baseline in fresh processes. Only these figures are the result."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from bench.core.errors import BenchError, Exit
+from bench.core.progress import Notices, Progress
+from bench.core.result import Interval, Measured, Result, Trial, Verdict
+from bench.measure import metrics
+from bench.measure.process import WorkerFailure
+from bench.measure.sample import Heat
+from bench.measure.stats import classify, effort_to_settle
+from bench.measure.track import Design
+from bench.search import sizing
+from bench.search.cautions import warn_of_race
+from bench.search.finalists import provider_defaults
+from bench.search.judge import assess
+from bench.search.rig import Rig
+from bench.search.screen import BASELINE, Screening, trial_name
+from bench.search.space import Candidate
+from bench.search.standings import ranked
+from bench.search.verdict import NO_CHANGE, decide, unsettled
+
+CONFIRMATION_SHARE = 0.45
+
+
+def race(rig: Rig, entrants: Mapping[str, Candidate], design: Design, number: int) -> list[Heat]:
+    rig.progress.stage(f"Racing {', '.join(entrants)} in {design.heats} fresh processes each")
+    done = []
+
+    def on_heat(heat: Heat) -> None:
+        rig.save_heat(number, heat)
+        done.append(heat)
+        rig.progress.advance(len(done), design.heats)
+
+    return rig.track.race([rig.entrant(name, candidate) for name, candidate in entrants.items()], design, on_heat)
+
+
+def least_cost_s(rig: Rig, trials: Sequence[Trial]) -> float:
+    efforts = [sizing.effort_of(rig, trial) for trial in trials]
+    return sizing.least_cost_s(efforts, rig.track.pace, sizing.calls_needed(rig.wanted))
+
+
+def confirm(rig: Rig, screening: Screening, finalists: Sequence[Trial], exhausted: bool) -> Result:
+    """Where the search ended early, the time that is left is spent only if a first race settles nothing."""
+    seconds = max(rig.budget.left_s, 0.8 * CONFIRMATION_SHARE * rig.budget.seconds)
+    finalists = list(finalists)
+    while len(finalists) > 1 and least_cost_s(rig, [screening.trials[0], *finalists]) > max(seconds, 15.0):
+        finalists.pop()
+    began = rig.budget.spent_s
+    first = Confirmation(rig, screening, finalists)
+    if exhausted:
+        result = first.run(min(seconds, CONFIRMATION_SHARE * rig.budget.seconds), sizing.USUAL_HEATS)
+    else:
+        result = first.run(seconds, sizing.MOST_HEATS)
+    took_s = rig.budget.spent_s - began
+
+    if result.verdict is Verdict.INCONCLUSIVE and rig.budget.left_s > 1.2 * took_s:
+        open_names = {finalist.name for finalist in unsettled(result.finalists, rig.threshold)}
+        again = [trial for trial in finalists if trial_name(trial.number) in open_names]
+        seconds, began = min(rig.budget.left_s, 2 * _settling_effort(result, rig) * took_s), rig.budget.spent_s
+        # A second look is a second chance of a false gain, so it counts as twice the comparisons.
+        result = Confirmation(rig, screening, again, looks=2).run(seconds, sizing.MOST_HEATS)
+        took_s = rig.budget.spent_s - began
+    if result.verdict is not Verdict.INCONCLUSIVE:
+        return result
+    needed_s = max(_settling_effort(result, rig) * took_s / CONFIRMATION_SHARE, 1.5 * rig.budget.seconds)
+    return result.model_copy(update={"settling_budget_s": 30 * math.ceil(needed_s / 30)})
+
+
+def _settling_effort(result: Result, rig: Rig) -> float:
+    gains = [finalist.improvement for finalist in unsettled(result.finalists, rig.threshold)]
+    return max(effort_to_settle(gain, rig.threshold) for gain in gains if gain)
+
+
+class Confirmation:
+    """One race of the baseline and some finalists, and its verdict."""
+
+    def __init__(self, rig: Rig, screening: Screening, finalists: Sequence[Trial], looks: int = 1) -> None:
+        self._rig, self._screening, self._looks = rig, screening, looks
+        self._trials = {trial_name(trial.number): trial for trial in (screening.trials[0], *finalists)}
+        self._heats: list[Heat] = []
+
+    def run(self, seconds: float, most_heats: int) -> Result:
+        rig = self._rig
+        rig.track.close()
+        while not self._heats:
+            efforts = [sizing.effort_of(rig, trial) for trial in self._trials.values()]
+            design = sizing.size_race(efforts, rig.track.pace, sizing.calls_needed(rig.wanted), seconds, most_heats)
+            entrants = {name: self._screening.candidates[trial.number] for name, trial in self._trials.items()}
+            number = next(rig.races)
+            try:
+                self._heats = race(rig, entrants, design, number)
+            except WorkerFailure as failure:
+                self._drop(failure)
+        baseline, *finalists = map(self._assess, self._trials)
+        finalists = [self._compare(finalist, baseline) for finalist in finalists]
+        result = decide(baseline, finalists, self._versus, rig.threshold)
+        cautions = Notices(Progress())
+        warn_of_race(self._heats, cautions)
+        return result.model_copy(update={"race": number, "cautions": tuple(cautions.all), "over_provider_defaults": self._over_defaults(result)})
+
+    def _drop(self, failure: WorkerFailure) -> None:
+        if failure.owner == BASELINE:
+            message = f"The baseline failed in confirmation: {failure.cause}. Check the free memory, and run again."
+            raise BenchError("baseline_failed", message, Exit.COULD_NOT_RUN)
+        self._rig.notices.add("finalist_failed", f"{failure.owner} failed in confirmation and is out: {failure.cause}.")
+        del self._trials[failure.owner]
+
+    def _assess(self, name: str) -> Measured:
+        trial, samples = self._trials[name], [heat.samples[name] for heat in self._heats]
+        measured = assess(name, self._screening.candidates[trial.number], samples, self._rig.limits)
+        unmet = tuple(dict.fromkeys([*measured.unmet, *filter(None, [trial.cause])]))
+        return measured.model_copy(update={"placement": trial.placement, "build_s": trial.build_s, "unmet": unmet})
+
+    def _compare(self, finalist: Measured, baseline: Measured) -> Measured:
+        gain = self._versus(finalist, baseline)
+        return finalist.model_copy(
+            update={"improvement": gain, "difference": gain and classify(gain, self._rig.threshold)}
+        )
+
+    def _versus(self, new: Measured, old: Measured) -> Interval | None:
+        if new.overloaded or old.overloaded:
+            return None
+        comparisons = self._looks * (len(self._trials) - 1)
+        return metrics.improvement(self._heats, new.name, old.name, self._rig.objective, comparisons)
+
+    def _over_defaults(self, result: Result) -> Interval | None:
+        best = result.best
+        if best is None or best.config["provider"] == result.baseline.config["provider"]:
+            return None
+        name = trial_name(provider_defaults(ranked(self._screening.trials), self._trials[best.name]).number)
+        if name == best.name:
+            return NO_CHANGE
+        return next((self._versus(best, other) for other in result.finalists if other.name == name), None)

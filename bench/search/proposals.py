@@ -1,0 +1,86 @@
+"""Which Config to screen next. The choice depends only on the trials so far."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, zip_longest
+
+from bench.core.config import Config
+from bench.core.objective import Objective
+from bench.core.result import Trial
+from bench.search.space import Candidate, Space
+from bench.search.standings import rank, ranked, simplest_near_best
+
+# A provider this far behind the best gets a smaller share of the time.
+CONTENTION, TRAILING_SHARE = 1.15, 0.2
+# TPE knows nothing before a few trials, and then takes every third turn. The others change one option at a time, which
+# is what shows whether an option has earned its place.
+SAMPLER_FROM, SAMPLER_EVERY, SAMPLER_DRAWS = 6, 3, 12
+
+
+class Proposer:
+    def __init__(
+        self, spaces: Sequence[Space], sample: Callable[[Space], Config], wanted: Sequence[Objective], threshold: float
+    ) -> None:
+        """`wanted` are the objective and the constrained figures."""
+        self._open, self._sample, self._wanted, self._threshold = list(spaces), sample, set(wanted), threshold
+
+    def untouched(self, trials: Sequence[Trial]) -> list[Space]:
+        return [space for space in self._open if not _own(space, trials)]
+
+    def next(self, trials: Sequence[Trial]) -> tuple[Space, Candidate] | None:
+        """None once every Plan of every space has been tried."""
+        tried = {trial.plan_key for trial in trials}
+        for space in sorted(self._open, key=lambda space: _time_used(space, trials)):
+            for config in self._configs(space, _own(space, trials)):
+                if (candidate := space.candidate(config)) and candidate.plan.key not in tried:
+                    return space, candidate
+            self._open.remove(space)
+        return None
+
+    def _configs(self, space: Space, trials: Sequence[Trial]) -> Iterator[Config]:
+        starts = space.starts()
+        if not starts:
+            return
+        yield from starts
+        yield from (space.point(layout, starts[0]) for layout in space.suggested[:3])
+        leader = simplest_near_best(trials, self._threshold)
+        if leader:
+            centre = space.moved(leader.config, "replicas", leader.config["replicas"])
+            helpful, others = self._moves(space, centre)
+            yield from space.reversions(centre)
+            yield from helpful
+            yield from (space.point(layout, centre) for layout in space.suggested)
+            draws = (self._sample(space) for _ in range(SAMPLER_DRAWS))
+            sampler_first = len(trials) >= SAMPLER_FROM and len(trials) % SAMPLER_EVERY == 0
+            yield from chain(draws, others) if sampler_first else chain(others, draws)
+        else:
+            # Nothing has worked yet. Where no single change mends that, combinations will not either.
+            yield from chain(*self._moves(space, starts[0]))
+            if trials:
+                return
+        yield from space
+
+    def _moves(self, space: Space, centre: Config) -> tuple[list[Config], list[Config]]:
+        """One change each: of options known to help what is wanted, and of the others in turn with layouts."""
+        by_axis = {name: [space.moved(centre, name, value) for value in axis] for name, axis in space.axes.items()}
+        helps = {name for name in by_axis if self._wanted & set(space.provider.options[name].helps)}
+        helpful = _in_turn([moves for name, moves in by_axis.items() if name in helps], centre)
+        others = _in_turn([moves for name, moves in by_axis.items() if name not in helps], centre)
+        return helpful, _in_turn([others, [space.point(layout, centre) for layout in space.layouts]], centre)
+
+
+def _in_turn(lists: list[list[Config]], skipped: Config) -> list[Config]:
+    without = [[config for config in configs if config != skipped] for configs in lists]
+    return [config for turn in zip_longest(*without) for config in turn if config]
+
+
+def _own(space: Space, trials: Sequence[Trial]) -> list[Trial]:
+    return [trial for trial in trials if trial.config["provider"] == space.provider.name]
+
+
+def _time_used(space: Space, trials: Sequence[Trial]) -> float:
+    own, everyone = _own(space, trials), ranked(trials)
+    contends = False
+    if best := ranked(own):
+        (miss, cost), (least_miss, least_cost) = rank(best[0]), rank(everyone[0])
+        contends = 1 + miss <= CONTENTION * (1 + least_miss) and (miss > 0 or cost <= CONTENTION * least_cost)
+    return sum(trial.duration_s for trial in own) / (1.0 if contends else TRAILING_SHARE)

@@ -1,0 +1,144 @@
+"""Screening: a short heat for each candidate against a reference, so that the machine's drift cancels."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from bench.core.errors import BenchError, Exit
+from bench.core.objective import Objective
+from bench.core.result import Trial, TrialState
+from bench.measure import metrics
+from bench.measure.nodes import idle_provider
+from bench.measure.process import WorkerFailure
+from bench.measure.sample import Entrant, Heat, Sample
+from bench.measure.track import Design
+from bench.search import judge
+from bench.search.rig import Rig
+from bench.search.sizing import calls_needed, effort_of
+from bench.search.space import Candidate
+from bench.search.standings import ranked
+
+BASELINE = "baseline"
+# A candidate that lost each of its first rounds to the best by this much is stopped.
+CLEAR_LOSS = 1.12
+# A slow reference costs time and, where it is oversubscribed, is erratic. So one that is this much better takes over.
+TAKE_OVER = 1.15
+
+
+def trial_name(number: int) -> str:
+    return f"trial {number}" if number else BASELINE
+
+
+@dataclass(frozen=True)
+class Reference:
+    entrant: Entrant
+    ratio: float
+
+
+class Screening:
+    def __init__(self, rig: Rig, on_trial: Callable[[Trial], None]) -> None:
+        self._rig, self._on_trial = rig, on_trial
+        self.trials: list[Trial] = []
+        self.candidates: list[Candidate] = []
+        self._references: dict[str, Reference] = {}
+        """By kind of device, since each kind drifts in its own way."""
+
+    def screen(self, candidate: Candidate) -> Trial:
+        """The first candidate is the baseline."""
+        number, began = len(self.trials), self._rig.budget.spent_s
+        entrant = self._rig.entrant(trial_name(number), candidate)
+        try:
+            build_s = self._rig.preparer.build(candidate, entrant)
+            outcome = self._measure(entrant) | {"build_s": build_s}
+        except WorkerFailure as failure:
+            outcome = {"state": TrialState.FAILED, "cause": failure.cause}
+        trial = self.add(candidate, duration_s=self._rig.budget.spent_s - began, **outcome)
+        self._review_reference(trial, entrant)
+        return trial
+
+    def add(self, candidate: Candidate, **outcome: Any) -> Trial:
+        trial = Trial(
+            number=len(self.trials),
+            config=candidate.config,
+            changes=candidate.changes,
+            plan_key=candidate.plan.key,
+            runtime=candidate.plan.launch.runtime.label,
+            **outcome,
+        )
+        self.trials.append(trial)
+        self.candidates.append(candidate)
+        self._on_trial(trial)
+        if not trial.number and trial.state is TrialState.FAILED:
+            message = f"The baseline does not run: {trial.cause}. Check `baseline`, or try another --runtime."
+            raise BenchError("baseline_failed", message, Exit.COULD_NOT_RUN)
+        return trial
+
+    def _measure(self, entrant: Entrant) -> dict[str, Any]:
+        reference = self._references.get(entrant.plan.launch.device.kind) or next(iter(self._references.values()), None)
+        try:
+            heat = self._heat(entrant, reference)
+        except WorkerFailure as failure:
+            if failure.owner == entrant.name:
+                raise
+            heat = self._heat(entrant, reference)  # It was the reference that failed, which a fresh one may not.
+        self._rig.save_heat(0, heat)
+        sample = heat.samples[entrant.name]
+        ratio = 1.0
+        if reference:
+            against = heat.samples[reference.entrant.name]
+            ratio = reference.ratio * math.exp(metrics.log_ratio(sample, against, self._rig.objective))
+        state = TrialState.PRUNED if heat.stopped_early else TrialState.COMPLETE
+        return findings(self._rig, sample, state) | {"ratio": None if sample.overloaded else ratio}
+
+    def _heat(self, entrant: Entrant, reference: Reference | None) -> Heat:
+        rig, design = self._rig, self._design()
+        if reference is None:
+            return rig.track.heat([entrant], design)
+        # Start-up happens once in a process, so its reference must be fresh too.
+        keep = None if rig.objective is Objective.STARTUP else reference.entrant
+        best = next((trial.ratio for trial in ranked(self.trials) if trial.violation <= 0), None)
+
+        def hopeless(samples: dict[str, Sample]) -> bool:
+            new, old = samples[entrant.name], samples[reference.entrant.name]
+            ratios = metrics.log_ratios(new, old, rig.objective)
+            lost = best is not None and reference.ratio * math.exp(min(ratios)) > CLEAR_LOSS * best
+            return lost and len(ratios) >= 2
+
+        return rig.track.heat([reference.entrant, entrant], design, keep, hopeless)
+
+    def _design(self) -> Design:
+        """A trial takes under a second where calls are fast, and grows with the budget."""
+        rig = self._rig
+        effort, calls = effort_of(rig), calls_needed(rig.wanted)
+        share_s = rig.budget.seconds / 120
+        tail_s = min(calls / effort.per_s, 3 * share_s)
+        if rig.track.pace.long:
+            return Design(1, max(2, min(6, round(share_s / effort.block_s)), round(tail_s / effort.block_s)))
+        rounds = 2 if rig.objective is not Objective.LATENCY_P50 else round(share_s / 2 / effort.block_s)
+        timed_limits = rig.limits.keys() & {Objective.THROUGHPUT, Objective.CPU_TIME}
+        return Design(1, max(2 if effort.block_s > 0.1 else 4, min(15, rounds)), max(0.3 if timed_limits else 0.06, tail_s))
+
+    def _review_reference(self, trial: Trial, entrant: Entrant) -> None:
+        kind = entrant.plan.launch.device.kind
+        current = self._references.get(kind)
+        # The baseline anchors the ratios even where it cannot be recommended.
+        if trial.ratio is None or (trial.number and trial.state is TrialState.REJECTED):
+            return
+        if current is None or trial.ratio * TAKE_OVER < current.ratio:
+            self._references[kind] = Reference(entrant, trial.ratio)
+
+
+def findings(rig: Rig, sample: Sample, state: TrialState) -> dict[str, Any]:
+    """The fields of a Trial that one sample gives."""
+    placement = rig.preparer.placement(sample)
+    fault = (placement and idle_provider(placement, sample.entrant.plan.provider)) or judge.disqualification(sample)
+    return {
+        "state": TrialState.REJECTED if fault else state,
+        "cause": fault,
+        "violation": judge.violation(sample, rig.limits),
+        "overloaded": sample.overloaded,
+        "metrics": metrics.estimates(sample),
+        "placement": placement,
+        "ready_s": sample.ready_s,
+    }

@@ -1,0 +1,75 @@
+"""Fix the size of a race before it starts, from what its entrants cost and the time there is."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bench.core.objective import TAIL_CALLS, Objective
+from bench.core.result import Trial
+from bench.measure.pace import LONG_BLOCK_S, Pace
+from bench.measure.stats import MIN_PAIRS
+from bench.measure.track import Design
+from bench.search.rig import Rig
+
+# Heats and rounds, from the least that counts as evidence. Processes differ more than rounds do, so heats grow first.
+SHORT_LADDER = ((MIN_PAIRS, 3), (5, 6), (6, 8), (8, 8), (8, 11), (8, 15), (10, 15), (12, 15), (12, 22), (12, 30))
+LONG_LADDER = ((MIN_PAIRS, 1), (5, 2), (6, 2), (8, 2), (8, 3), (10, 3), (10, 4), (12, 4), (12, 6))
+USUAL_HEATS, MOST_HEATS = 12, 200
+# A slower entrant than was screened must still reach the calls that a tail needs.
+CALL_MARGIN = 1.25
+# The most of a race that goes to tails which nobody asked for.
+OPTIONAL_TAIL_SHARE = 0.3
+
+
+@dataclass(frozen=True)
+class Effort:
+    """What it costs to measure one entrant."""
+
+    ready_s: float
+    block_s: float
+    per_s: float
+
+
+def effort_of(rig: Rig, trial: Trial | None = None) -> Effort:
+    """From its trial, or else from the pilot."""
+    figures = trial.metrics if trial else {}
+    call_s = figures.get(Objective.LATENCY_P50.metric, 1e3 * rig.pilot.call_s) / 1e3
+    return Effort(
+        # Reading back and checking outputs follow the timing.
+        ready_s=(trial.ready_s if trial else rig.pilot.ready_s) + 0.03 + call_s * len(rig.workload.shapes),
+        block_s=rig.track.pace.block_cost_s(rig.workload, call_s),
+        per_s=rig.workload.load.rate or figures.get(Objective.THROUGHPUT.metric, 1 / call_s),
+    )
+
+
+def calls_needed(wanted: Sequence[Objective]) -> int:
+    return max((TAIL_CALLS.get(objective, 0) for objective in wanted), default=0)
+
+
+def cost_s(design: Design, efforts: Sequence[Effort], pace: Pace) -> float:
+    def one(effort: Effort) -> float:
+        long_s = 0.0 if pace.long else max(design.long_s + pace.idle_s, effort.block_s)
+        return effort.ready_s + design.rounds * effort.block_s + long_s
+
+    return design.heats * sum(map(one, efforts))
+
+
+def size_race(efforts: Sequence[Effort], pace: Pace, calls: int, seconds: float, most_heats: int = USUAL_HEATS) -> Design:
+    """The largest race that fits `seconds` and gives each entrant `calls` in long blocks, or else the smallest."""
+    ladder = LONG_LADDER if pace.long else SHORT_LADDER
+    sizes = [*ladder, *((heats, ladder[-1][1]) for heats in range(USUAL_HEATS + 1, most_heats + 1))]
+    slowest = min(effort.per_s for effort in efforts)
+    affordable = [n for n in TAIL_CALLS.values() if len(efforts) * n / slowest <= OPTIONAL_TAIL_SHARE * seconds]
+    long_total_s = CALL_MARGIN * max([calls, *affordable]) / slowest
+
+    def design(heats: int, rounds: int) -> Design:
+        if pace.long:
+            return Design(heats, max(rounds, math.ceil(long_total_s / heats / pace.block_s)))
+        return Design(heats, rounds, max(LONG_BLOCK_S, long_total_s / heats))
+
+    designs = [design(*size) for size in sizes]
+    return next((d for d in reversed(designs) if cost_s(d, efforts, pace) <= seconds), designs[0])
+
+
+def least_cost_s(efforts: Sequence[Effort], pace: Pace, calls: int) -> float:
+    return cost_s(size_race(efforts, pace, calls, 0.0), efforts, pace)

@@ -1,0 +1,128 @@
+"""One provider's search space on this machine: a list of layouts, and an axis for each other option."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from bench.core.config import Config, Value
+from bench.core.machine import count_cores
+from bench.core.options import CONFIG_ENTRIES
+from bench.core.plan import Plan
+from bench.machine import layouts
+from bench.machine.layouts import Layout, layout_of
+from bench.search.planner import Planner
+from bench.search.wishes import Limits, complete
+
+
+@dataclass(frozen=True)
+class Candidate:
+    config: Config
+    changes: Config
+    """The options that differ from the baseline's."""
+    plan: Plan
+
+
+class Space:
+    def __init__(self, planner: Planner, limits: Limits, baseline: Config, max_replicas: int, lossy: bool) -> None:
+        self.planner, self.provider = planner, planner.provider
+        self._limits, self._baseline = limits, baseline
+        self._own_baseline = baseline if baseline["provider"] == self.provider.name else {}
+        machine = planner.context.machine
+        suggested = layouts.suggested(machine, max_replicas)
+        self.layouts = self._limited([*layouts.sensible(machine, max_replicas), *self._baseline_layout()])
+        if not self.provider.computes_on_cpu:
+            self.layouts = self.layouts[:1]
+        self.suggested = [layout for layout in suggested if layout in self.layouts]
+        self.axes = self._axes(lossy)
+        """The first value of each is the one to start from."""
+        self.conflict = next((f"it cannot take this `{name}`" for name, values in limits.items() if not values), None)
+        """Why the first Config that could not be planned could not."""
+        if not self.layouts:
+            self.conflict = self.conflict or "no layout within `search` fits this machine"
+
+    def __iter__(self) -> Iterator[Config]:
+        for values, layout in product(product(*self.axes.values()), self.layouts):
+            yield self.point(layout, dict(zip(self.axes, values, strict=True)))
+
+    def point(self, layout: Layout, settings: Mapping[str, Value]) -> Config:
+        """The Config of this space with these settings, as far as it has them."""
+        values = {name: settings[name] if settings.get(name) in axis else axis[0] for name, axis in self.axes.items()}
+        return complete(self.provider, values | layout._asdict())
+
+    def starts(self) -> list[Config]:
+        """The provider's defaults, and the baseline, each moved into the space."""
+        if not self.layouts or not all(self.axes.values()):
+            return []
+        points = [self.point(self.layouts[0], {})]
+        if self._own_baseline:
+            points.append(self.point(self._nearest(layout_of(self._baseline), self.layouts), self._baseline))
+        return points
+
+    def moved(self, config: Config, name: str, value: Value) -> Config:
+        """One option changed, and with it as little else as the space allows."""
+        layout = layout_of(config)
+        if name not in Layout._fields:
+            return self.point(layout, config | {name: value})
+        having = [other for other in self.layouts if getattr(other, name) == value]
+        return self.point(self._nearest(layout, having or self.layouts), config)
+
+    def reversions(self, config: Config) -> list[Config]:
+        """The Config without each of its changes in turn."""
+        names = [name for name in self.changes(config) if name != "provider"]
+        return [self.moved(config, name, self._usual(name)) for name in names]
+
+    def changes(self, config: Config) -> Config:
+        return {name: value for name, value in config.items() if value != self._usual(name)}
+
+    def candidate(self, config: Config) -> Candidate | None:
+        """None where the Config cannot be run here."""
+        try:
+            return Candidate(config, self.changes(config), self.planner.plan(config))
+        except ValueError as error:
+            self.conflict = self.conflict or str(error)
+            return None
+
+    def _usual(self, name: str) -> Value:
+        return self._baseline[name] if name in self._baseline else self.provider.options[name].default
+
+    def _baseline_layout(self) -> list[Layout]:
+        return [layout_of(self._baseline)] if self._own_baseline else []
+
+    def _axes(self, lossy: bool) -> dict[str, tuple[Value, ...]]:
+        context = self.planner.context
+        batches = sorted(context.workload.batches, reverse=True) if context.workload.load.rate else []
+        choices = {"max_batch": batches, **self.provider.choices(context)}
+        axes = {}
+        for name, option in self.provider.options.items():
+            if name in Layout._fields:
+                continue
+            values = [option.default, *choices.get(name, ()), self._own_baseline.get(name, option.default)]
+            if name in CONFIG_ENTRIES and CONFIG_ENTRIES[name] not in context.runtime.config_keys:
+                values = [option.default]
+            if name in self._limits:
+                values = sorted(self._limits[name], key=lambda value: value != option.default)
+            axes[name] = tuple(value for value in dict.fromkeys(values) if lossy or value not in option.lossy)
+        return axes
+
+    def _limited(self, sensible: Sequence[Layout]) -> list[Layout]:
+        """Those within the user's limits first, and then the others with the user's values put in."""
+        limits = {name: self._limits[name] for name in Layout._fields if name in self._limits}
+        combinations = [dict(zip(limits, values, strict=True)) for values in product(*limits.values())]
+        within = [layout for layout in sensible if all(getattr(layout, n) in values for n, values in limits.items())]
+        derived = [layout_of(layout._asdict() | values) for layout in sensible for values in combinations]
+        return [layout for layout in dict.fromkeys([*within, *derived]) if self._fits(layout)]
+
+    def _fits(self, layout: Layout) -> bool:
+        machine = self.planner.context.machine
+        try:
+            threads, _ = layouts.place(layout, machine)
+        except ValueError:
+            return False
+        if machine.restricted and not threads:
+            return False  # ORT's default pool would leave the mask.
+        crowded = layout.replicas * (threads or count_cores(machine.cpus)) > len(machine.allowed)
+        return layout.replicas == 1 or not crowded or {"replicas", "intra_threads"} <= self._limits.keys()
+
+    @staticmethod
+    def _nearest(layout: Layout, among: Sequence[Layout]) -> Layout:
+        return min(among, key=lambda other: sum(a != b for a, b in zip(layout, other, strict=True)))

@@ -1,0 +1,29 @@
+"""How screened trials rank."""
+
+import math
+from collections.abc import Iterable
+
+from bench.core.result import Trial, TrialState
+
+# Two screenings of one Plan differ by about this much.
+SCREENING_NOISE = 0.03
+
+
+def rank(trial: Trial) -> tuple[float, float]:
+    """Lower is better: those that meet the constraints by their cost, then the others by how far they miss."""
+    return max(0.0, trial.violation), trial.ratio or math.inf
+
+
+def ranked(trials: Iterable[Trial]) -> list[Trial]:
+    """Those whose figures count, best first."""
+    return sorted((trial for trial in trials if trial.state in (TrialState.COMPLETE, TrialState.PRUNED)), key=rank)
+
+
+def simplest_near_best(trials: Iterable[Trial], threshold: float) -> Trial | None:
+    """Of those that screening cannot tell from the best, the one nearest the baseline."""
+    order = ranked(trials)
+    if not order:
+        return None
+    miss, cost = rank(order[0])
+    tied = [t for t in order if rank(t)[0] <= miss and rank(t)[1] <= cost * (1 + max(threshold, SCREENING_NOISE))]
+    return min(tied, key=lambda trial: len(trial.changes))

@@ -1,0 +1,33 @@
+"""Screen for as long as the budget allows, then confirm."""
+
+from collections.abc import Callable, Sequence
+
+from bench.core.config import Config
+from bench.core.result import Result
+from bench.search.confirm import CONFIRMATION_SHARE, confirm, least_cost_s
+from bench.search.finalists import choose_finalists
+from bench.search.proposals import Proposer
+from bench.search.rig import Rig
+from bench.search.screen import Screening
+from bench.search.space import Candidate, Space
+
+# However small the budget, a search that tried nothing has no answer.
+LEAST_TRIALS = 3
+
+
+def tune(
+    rig: Rig, screening: Screening, baseline: Candidate, spaces: Sequence[Space], sample: Callable[[Space], Config]
+) -> Result:
+    proposer, trials, budget = Proposer(spaces, sample, rig.wanted, rig.threshold), screening.trials, rig.budget
+    screening.screen(baseline)
+    while proposal := proposer.next(trials):
+        space, candidate = proposal
+        finalists = choose_finalists(trials, rig.threshold, bool(rig.limits))
+        reserve_s = max(CONFIRMATION_SHARE * budget.seconds, least_cost_s(rig, [trials[0], *finalists[:1]]))
+        owed = len(trials) < LEAST_TRIALS or space in proposer.untouched(trials)
+        if budget.left_s <= reserve_s and not owed:
+            break
+        rig.progress.stage("Screening")
+        rig.progress.advance(budget.spent_s, max(budget.spent_s, budget.seconds - reserve_s))
+        screening.screen(candidate)
+    return confirm(rig, screening, choose_finalists(trials, rig.threshold, bool(rig.limits)), proposal is None)

@@ -1,0 +1,43 @@
+"""From confirmed figures to the answer."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from bench.core.result import Difference, Interval, Measured, Result, Verdict
+from bench.measure.stats import classify
+
+Versus = Callable[[Measured, Measured], Interval | None]
+"""The improvement of one over another, or None where either was overloaded."""
+
+NO_CHANGE = Interval(value=1.0, low=1.0, high=1.0)
+
+
+def decide(baseline: Measured, finalists: Sequence[Measured], versus: Versus, threshold: float) -> Result:
+    feasible = [finalist for finalist in finalists if not finalist.unmet]
+    winners = feasible if baseline.unmet else [f for f in feasible if f.difference is Difference.FASTER]
+    result = partial(Result, baseline=baseline, finalists=tuple(finalists))
+    if winners:
+        best = _simplest_unbeaten(winners, versus, threshold)
+        verdict = Verdict.MEETS_CONSTRAINTS if baseline.unmet else Verdict.IMPROVED
+        return result(verdict=verdict, best=best, improvement=best.improvement)
+    if baseline.unmet:
+        nearest = min([baseline, *finalists], key=lambda measured: measured.violation)
+        return result(verdict=Verdict.INFEASIBLE, best=None, nearest=nearest, improvement=None)
+    verdict = Verdict.INCONCLUSIVE if unsettled(finalists, threshold) else Verdict.KEEP_BASELINE
+    return result(verdict=verdict, best=baseline, improvement=NO_CHANGE)
+
+
+def unsettled(finalists: Sequence[Measured], threshold: float) -> list[Measured]:
+    """Those that may be better than the baseline by more than the threshold."""
+    return [f for f in finalists if not f.unmet and f.improvement and f.improvement.high > 1 + threshold]
+
+
+def _simplest_unbeaten(winners: Sequence[Measured], versus: Versus, threshold: float) -> Measured:
+    """More options are recommended only where they are shown to be better than fewer."""
+    first, *others = sorted(winners, key=lambda measured: len(measured.changes))
+    for other in others:
+        gain = versus(other, first)
+        as_simple = len(other.changes) == len(first.changes)
+        if gain and (gain.value > 1 if as_simple else classify(gain, threshold) is Difference.FASTER):
+            first = other
+    return first
