@@ -6,7 +6,8 @@ from bench.core.objective import Objective
 from bench.core.plan import CACHE_DIR, CPU_PROVIDER, ProviderEntry, Session
 from bench.core.provider import Choices, Context
 from bench.core.workload import Workload
-from bench_providers.cuda import FIRST_WITH_TF32, NvidiaProvider
+
+from .cuda import FIRST_WITH_TF32, NvidiaProvider
 
 
 class TensorRT(NvidiaProvider):

@@ -1,1 +1,1 @@
-"""Parse arguments, call the library, print. Commands import the library late, so that --help is quick."""
+"""Parse arguments, call the library, print. Each command imports the library late, so that `--help` is quick."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -46,7 +47,7 @@ class Option:
     def _convert(self, word: str) -> Value:
         kind = type(self.default)
         try:
-            value: bool | int | float = TypeAdapter(kind).validate_python(word)
+            value: bool | int | float = TypeAdapter[Any](kind).validate_python(word)
         except ValidationError:
             wanted = {bool: "true or false", int: "a whole number"}.get(kind, "a number")
             raise ValueError(f"expected {wanted}, not '{word}'.") from None

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 from enum import IntEnum
+from pathlib import Path
 
 
 class Exit(IntEnum):
@@ -21,6 +22,14 @@ class BenchError(Exception):
         self.code = code
         self.message = message
         self.exit_code = exit_code
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, after something had been measured."""
+
+    def __init__(self, run_dir: Path) -> None:
+        super().__init__(f"What was measured is kept in {run_dir}.")
+        self.run_dir = run_dir
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """The requests that a Plan is measured on. The workload is given, never searched."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from pydantic import Field
@@ -60,6 +61,15 @@ class Workload(Record):
     def weights(self) -> list[float]:
         total = sum(shape.weight for shape in self.shapes)
         return [shape.weight / total for shape in self.shapes]
+
+    def relocated(self, move: Callable[[str], str]) -> "Workload":
+        """With each file's path passed through `move`."""
+        moved = {
+            "shapes": tuple(shape.model_copy(update={"feeds": tuple(map(move, shape.feeds))}) for shape in self.shapes),
+            "batches": {size: move(file) for size, file in self.batches.items()},
+            "accuracy_feeds": tuple(map(move, self.accuracy_feeds)),
+        }
+        return self.model_copy(update=moved)
 
     def checked_feeds(self, lossy: bool) -> list[str]:
         return [*(self.accuracy_feeds if lossy else ())] or [shape.feeds[0] for shape in self.shapes]

@@ -1,1 +1,1 @@
-"""Generated deployment code."""
+"""Deployment files, generated from the Plan that was measured."""

@@ -1,1 +1,1 @@
-"""One file for each thing that a user asks for, from scenario to answer."""
+"""Whole jobs, as the command line and the Python API start them."""

@@ -38,7 +38,7 @@ class LoadMeter:
 
     def _total(self, *fields: str) -> float:
         times = psutil.cpu_times(percpu=True)
-        return sum(getattr(times[row], name, 0.0) for row in self._rows if row < len(times) for name in fields)
+        return float(sum(getattr(times[row], name, 0) for row in self._rows if row < len(times) for name in fields))
 
 
 def too_busy(foreign_cores: float, cpu_count: int) -> bool:

@@ -1,1 +1,1 @@
-"""Dashboards, and the words and figures that they share with the terminal."""
+"""Results in words and as pages."""

@@ -27,8 +27,12 @@ class Availability:
     devices: tuple[str, ...] = ()
     reason: str | None = None
     """Why it cannot be used, and the step that mends that."""
-    installable: bool = False
-    """Whether all that it lacks is an environment that bench can make."""
+    untried: bool = False
+    """Whether it may well work: all that it lacks is an environment that bench can make, or a try."""
+
+    @property
+    def status(self) -> str:
+        return "usable" if self.runtime else "untried" if self.untried else "unavailable"
 
 
 class Prober:
@@ -56,7 +60,7 @@ class Prober:
             return found
         if not install and not locate(requirements).ready:
             step = f"`bench runtimes prepare {provider.name}` installs it, and so does the first run"
-            return Availability(reason=f"It needs {requirements[0]}: {step}.", installable=True)
+            return Availability(reason=f"It needs {requirements[0]}: {step}.", untried=True)
         try:
             return self._try(provider, config, open_environment(requirements, self._offline, self._progress))
         except BenchError as error:

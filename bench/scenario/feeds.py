@@ -37,7 +37,7 @@ class Feeds:
 
     def workload(self) -> Workload:
         scenario = self._source.scenario
-        self._check_names()
+        check_names(self._source, self._model)
         samples = []
         if scenario.data:
             samples = [
@@ -61,21 +61,6 @@ class Feeds:
             constant_dims=self._constant_dims(),
             accuracy_feeds=tuple(sample.file for sample in samples) if scenario.accuracy else (),
         )
-
-    def _check_names(self) -> None:
-        scenario, error = self._source.scenario, self._source.origin.error
-        dims, inputs = self._model.dim_names, [entry.name for entry in self._model.inputs]
-        sections: list[tuple[tuple[str | int, ...], Mapping[str, int], Mapping[str, Input]]] = [
-            ((), scenario.dims, scenario.inputs),
-            *((("workloads", index), entry.dims, entry.inputs) for index, entry in enumerate(scenario.workloads)),
-        ]
-        for path, named_dims, named_inputs in sections:
-            for name in (name for name in named_dims if name not in dims):
-                raise error((*path, "dims", name), f"the model has no such dimension. {suggest(name, dims)}")
-            for name in (name for name in named_inputs if name not in inputs):
-                raise error((*path, "inputs", name), f"the model has no such input. {suggest(name, inputs)}")
-        if scenario.batch and scenario.batch.dim not in dims:
-            raise error(("batch", "dim"), f"the model has no such dimension. {suggest(scenario.batch.dim, dims)}")
 
     def _request(self, mix: MixEntry, sample: dict[str, Array]) -> Request:
         specs = dict(self._source.scenario.inputs)
@@ -141,6 +126,22 @@ class Feeds:
         self._saved += 1
         np.savez(path, *arrays.values())
         return str(path)
+
+
+def check_names(source: Source, model: Model) -> None:
+    scenario, error = source.scenario, source.origin.error
+    dims, inputs = model.dim_names, [entry.name for entry in model.inputs]
+    sections: list[tuple[tuple[str | int, ...], Mapping[str, int], Mapping[str, Input]]] = [
+        ((), scenario.dims, scenario.inputs),
+        *((("workloads", index), entry.dims, entry.inputs) for index, entry in enumerate(scenario.workloads)),
+    ]
+    for path, named_dims, named_inputs in sections:
+        for name in (name for name in named_dims if name not in dims):
+            raise error((*path, "dims", name), f"the model has no such dimension. {suggest(name, dims)}")
+        for name in (name for name in named_inputs if name not in inputs):
+            raise error((*path, "inputs", name), f"the model has no such input. {suggest(name, inputs)}")
+    if scenario.batch and scenario.batch.dim not in dims:
+        raise error(("batch", "dim"), f"the model has no such dimension. {suggest(scenario.batch.dim, dims)}")
 
 
 def _spanning_groups(samples: list[Request]) -> list[tuple[list[Request], float]]:

@@ -38,7 +38,7 @@ class CapacitySearch:
         self._steps: list[CapacityStep] = []
         self._champion: Champion | None = None
 
-    def run(self, baseline: Candidate, spaces: Sequence[Space], demand: float | None) -> Result:
+    def screen(self, baseline: Candidate, spaces: Sequence[Space]) -> None:
         rig, trials = self._rig, self._screening.trials
         self._challenge(baseline)
         for owed, candidate in _candidates(spaces):
@@ -46,7 +46,10 @@ class CapacitySearch:
                 break
             if candidate.plan.key not in {trial.plan_key for trial in trials}:
                 self._challenge(candidate)
-        result, rate = self._confirm()
+
+    def confirm(self, demand: float | None) -> Result:
+        rig = self._rig
+        result, rate = self._step_down()
         capacity = Capacity(
             rate_per_s=rate,
             limit=rig.objective,
@@ -67,7 +70,9 @@ class CapacitySearch:
             outcome = findings(rig, sample, TrialState.COMPLETE if rate else TrialState.PRUNED) | {"build_s": build_s}
         except WorkerFailure as failure:
             rate, outcome = 0.0, {"state": TrialState.FAILED, "cause": failure.cause}
-        trial = self._screening.add(candidate, duration_s=rig.budget.spent_s - began, held_per_s=rate or None, **outcome)
+        trial = self._screening.add(
+            candidate, duration_s=rig.budget.spent_s - began, held_per_s=rate or None, **outcome
+        )
         if trial.state is TrialState.COMPLETE:
             self._champion = Champion(trial, rate)
 
@@ -109,7 +114,7 @@ class CapacitySearch:
         )
         return sample
 
-    def _confirm(self) -> tuple[Result, float | None]:
+    def _step_down(self) -> tuple[Result, float | None]:
         """A short probe flatters a tail, so the rate steps down until the whole interval is within the limit."""
         champion = self._champion or self._nearest()
         finalists = [champion.trial] if champion.trial.number else []

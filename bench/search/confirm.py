@@ -13,7 +13,7 @@ from bench.measure.stats import classify, effort_to_settle
 from bench.measure.track import Design
 from bench.search import sizing
 from bench.search.cautions import warn_of_race
-from bench.search.finalists import provider_defaults
+from bench.search.finalists import choose_finalists, provider_defaults
 from bench.search.judge import assess
 from bench.search.rig import Rig
 from bench.search.screen import BASELINE, Screening, trial_name
@@ -41,10 +41,10 @@ def least_cost_s(rig: Rig, trials: Sequence[Trial]) -> float:
     return sizing.least_cost_s(efforts, rig.track.pace, sizing.calls_needed(rig.wanted))
 
 
-def confirm(rig: Rig, screening: Screening, finalists: Sequence[Trial], exhausted: bool) -> Result:
+def confirm(rig: Rig, screening: Screening, exhausted: bool) -> Result:
     """Where the search ended early, the time that is left is spent only if a first race settles nothing."""
     seconds = max(rig.budget.left_s, 0.8 * CONFIRMATION_SHARE * rig.budget.seconds)
-    finalists = list(finalists)
+    finalists = choose_finalists(screening.trials, rig.threshold, bool(rig.limits))
     while len(finalists) > 1 and least_cost_s(rig, [screening.trials[0], *finalists]) > max(seconds, 15.0):
         finalists.pop()
     began = rig.budget.spent_s
@@ -98,7 +98,13 @@ class Confirmation:
         result = decide(baseline, finalists, self._versus, rig.threshold)
         cautions = Notices(Progress())
         warn_of_race(self._heats, cautions)
-        return result.model_copy(update={"race": number, "cautions": tuple(cautions.all), "over_provider_defaults": self._over_defaults(result)})
+        return result.model_copy(
+            update={
+                "race": number,
+                "cautions": tuple(cautions.all),
+                "over_provider_defaults": self._over_defaults(result),
+            }
+        )
 
     def _drop(self, failure: WorkerFailure) -> None:
         if failure.owner == BASELINE:

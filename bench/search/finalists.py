@@ -24,13 +24,17 @@ def choose_finalists(trials: Sequence[Trial], threshold: float, constrained: boo
         chosen.append(safe[0] if safe else min(order, key=lambda trial: trial.violation))
     chosen.append(order[0])
     # Where the leaders can only tie with the baseline, the baseline's own provider may still hold a gain.
-    chosen += [trial for trial in order if trial.config["provider"] != simplest.config["provider"] and _gains(trial)][:1]
+    chosen += [trial for trial in order if trial.config["provider"] != simplest.config["provider"] and _gains(trial)][
+        :1
+    ]
     return list({trial.number: trial for trial in chosen}.values())[:MOST]
 
 
 def provider_defaults(order: Sequence[Trial], winner: Trial) -> Trial:
     """A provider's first trial is its defaults, as far as the scenario lets them be."""
-    return min((trial for trial in order if trial.config["provider"] == winner.config["provider"]), key=lambda t: t.number)
+    return min(
+        (trial for trial in order if trial.config["provider"] == winner.config["provider"]), key=lambda t: t.number
+    )
 
 
 def _gains(trial: Trial) -> bool:

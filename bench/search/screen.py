@@ -117,7 +117,9 @@ class Screening:
             return Design(1, max(2, min(6, round(share_s / effort.block_s)), round(tail_s / effort.block_s)))
         rounds = 2 if rig.objective is not Objective.LATENCY_P50 else round(share_s / 2 / effort.block_s)
         timed_limits = rig.limits.keys() & {Objective.THROUGHPUT, Objective.CPU_TIME}
-        return Design(1, max(2 if effort.block_s > 0.1 else 4, min(15, rounds)), max(0.3 if timed_limits else 0.06, tail_s))
+        return Design(
+            1, max(2 if effort.block_s > 0.1 else 4, min(15, rounds)), max(0.3 if timed_limits else 0.06, tail_s)
+        )
 
     def _review_reference(self, trial: Trial, entrant: Entrant) -> None:
         kind = entrant.plan.launch.device.kind

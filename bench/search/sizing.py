@@ -54,7 +54,9 @@ def cost_s(design: Design, efforts: Sequence[Effort], pace: Pace) -> float:
     return design.heats * sum(map(one, efforts))
 
 
-def size_race(efforts: Sequence[Effort], pace: Pace, calls: int, seconds: float, most_heats: int = USUAL_HEATS) -> Design:
+def size_race(
+    efforts: Sequence[Effort], pace: Pace, calls: int, seconds: float, most_heats: int = USUAL_HEATS
+) -> Design:
     """The largest race that fits `seconds` and gives each entrant `calls` in long blocks, or else the smallest."""
     ladder = LONG_LADDER if pace.long else SHORT_LADDER
     sizes = [*ladder, *((heats, ladder[-1][1]) for heats in range(USUAL_HEATS + 1, most_heats + 1))]

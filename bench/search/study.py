@@ -1,5 +1,6 @@
 """The Optuna study: it records every trial, and its TPE sampler proposes combinations of options."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import optuna
@@ -16,27 +17,29 @@ States = optuna.trial.TrialState
 
 
 class Study:
-    """Each provider's parameters have names of their own, and one without effect is absent: the space is conditional."""
+    """Each provider's parameters have names of their own, and one without effect is absent from a trial."""
 
-    def __init__(self, path: Path, name: str, providers: list[str]) -> None:
+    def __init__(self, path: Path, name: str, providers: list[str], spaces: Mapping[str, Space]) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         storage = JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))
         self._sampler = optuna.samplers.TPESampler(n_startup_trials=0, multivariate=False)
         self._study = optuna.create_study(storage=storage, sampler=self._sampler, study_name=name, load_if_exists=True)
-        self._providers = CategoricalDistribution(providers)
+        self._providers, self._spaces = CategoricalDistribution(providers), spaces
 
-    def record(self, trial: Trial, space: Space) -> None:
-        axes, values = _axes(space), {**trial.config, "layout": _label(layout_of(trial.config))}
+    def record(self, trial: Trial) -> None:
+        provider = str(trial.config["provider"])
+        axes = _axes(self._spaces[provider]) if provider in self._spaces else {}
+        values = {**trial.config, "layout": _label(layout_of(trial.config))}
         # A baseline can lie outside the space.
         own = [name for name, axis in axes.items() if values.get(name) in axis.choices]
-        distributions: dict[str, BaseDistribution] = {_parameter(space, name): axes[name] for name in own}
+        distributions: dict[str, BaseDistribution] = {_parameter(provider, name): axes[name] for name in own}
         counts = trial.ratio is not None and trial.state in (TrialState.COMPLETE, TrialState.PRUNED)
         self._study.add_trial(
             optuna.trial.create_trial(
                 # The sampler ignores a failed trial, and learns to avoid a pruned one.
                 state=States.COMPLETE if counts else States.PRUNED,
                 value=trial.ratio if counts else None,
-                params={"provider": space.provider.name} | {_parameter(space, name): values[name] for name in own},
+                params={"provider": provider} | {_parameter(provider, name): values[name] for name in own},
                 distributions={"provider": self._providers} | distributions,
                 constraints={"violation": trial.violation},
                 user_attrs={"state": trial.state.value, "cause": trial.cause, "runtime": trial.runtime},
@@ -47,7 +50,7 @@ class Study:
         # Optuna's own ask() would store a running trial for each draw that repeats a Plan.
         draft = optuna.trial.create_trial(state=States.RUNNING)
         drawn: dict[str, Value] = {
-            name: self._sampler.sample_independent(self._study, draft, _parameter(space, name), axis)
+            name: self._sampler.sample_independent(self._study, draft, _parameter(space.provider.name, name), axis)
             for name, axis in _axes(space).items()
         }
         labels = {_label(layout): layout for layout in space.layouts}
@@ -59,8 +62,8 @@ def _axes(space: Space) -> dict[str, CategoricalDistribution]:
     return {name: CategoricalDistribution(values) for name, values in axes.items() if len(values) > 1}
 
 
-def _parameter(space: Space, name: str) -> str:
-    return name if "." in name else f"{space.provider.name}.{name}"
+def _parameter(provider: str, name: str) -> str:
+    return name if "." in name else f"{provider}.{name}"
 
 
 def _label(layout: Layout) -> str:

@@ -1,10 +1,9 @@
-"""Screen for as long as the budget allows, then confirm."""
+"""Screen for as long as the budget leaves time to confirm."""
 
 from collections.abc import Callable, Sequence
 
 from bench.core.config import Config
-from bench.core.result import Result
-from bench.search.confirm import CONFIRMATION_SHARE, confirm, least_cost_s
+from bench.search.confirm import CONFIRMATION_SHARE, least_cost_s
 from bench.search.finalists import choose_finalists
 from bench.search.proposals import Proposer
 from bench.search.rig import Rig
@@ -15,9 +14,10 @@ from bench.search.space import Candidate, Space
 LEAST_TRIALS = 3
 
 
-def tune(
+def screen_all(
     rig: Rig, screening: Screening, baseline: Candidate, spaces: Sequence[Space], sample: Callable[[Space], Config]
-) -> Result:
+) -> bool:
+    """Returns whether every Plan was tried."""
     proposer, trials, budget = Proposer(spaces, sample, rig.wanted, rig.threshold), screening.trials, rig.budget
     screening.screen(baseline)
     while proposal := proposer.next(trials):
@@ -30,4 +30,4 @@ def tune(
         rig.progress.stage("Screening")
         rig.progress.advance(budget.spent_s, max(budget.spent_s, budget.seconds - reserve_s))
         screening.screen(candidate)
-    return confirm(rig, screening, choose_finalists(trials, rig.threshold, bool(rig.limits)), proposal is None)
+    return proposal is None

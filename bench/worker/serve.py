@@ -38,7 +38,7 @@ class Worker:
         self._feeds = {path: self._read_feed(path) for path in feeds}
         call, lock = self._plan["call"], threading.Lock()
         self._runners = [create_runner(self._session, call, lock) for _ in range(callers)]
-        self._calls = [[partial(run, self._feeds[path]) for path in feeds] for run in self._runners]
+        self._calls: list[timing.Calls] = [[partial(run, self._feeds[path]) for path in feeds] for run in self._runners]
         began = time.perf_counter()
         self._calls[0][0]()
         return {"seconds": time.perf_counter() - began}

@@ -1,0 +1,42 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from bench.cli import flags
+from bench.cli.progress import showing_progress
+from bench.cli.summary import finish
+
+
+def capacity(
+    scenario: flags.Target,
+    demand: Annotated[
+        float | None,
+        Option(metavar="RATE", min=1e-9, max=1e12, help="Requests/s to serve in all. Default: `load.rate`."),
+    ] = None,
+    dim: flags.Dims = None,
+    shape: flags.Shapes = None,
+    value: flags.Values = None,
+    budget: flags.Budget = None,
+    provider: flags.Providers = None,
+    runtime: flags.Runtimes = None,
+    offline: flags.Offline = False,
+    out: flags.Out = Path("results"),
+    as_json: flags.Json = False,
+) -> None:
+    """Find the highest rate that this machine holds within a latency limit, and the layout that holds it."""
+    from bench.jobs import capacity as job
+
+    with showing_progress() as progress:
+        done = job.capacity(
+            scenario,
+            **flags.input_flags(dim, shape, value),
+            demand=demand,
+            budget=flags.seconds(budget),
+            providers=provider or (),
+            runtimes=runtime or (),
+            offline=offline,
+            out=out,
+            progress=progress,
+        )
+    finish(done, as_json)

@@ -1,0 +1,46 @@
+"""The arguments that several commands share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from bench.core.errors import BenchError
+
+Target = Annotated[str, Argument(metavar="SCENARIO", help="A scenario file, or a model: a path, hf:// or https://.")]
+Dims = Annotated[list[str] | None, Option("--dim", metavar="NAME=N", help="The size of a symbolic dimension.")]
+Shapes = Annotated[list[str] | None, Option("--shape", metavar="INPUT=1x3x48x320", help="The shape of an input.")]
+Values = Annotated[list[str] | None, Option("--value", metavar="INPUT=V", help="The value that fills an input.")]
+Revision = Annotated[str | None, Option(metavar="REV", help="The commit, tag or branch of an hf:// model.")]
+Budget = Annotated[str | None, Option(metavar="TIME", help="A soft limit on measuring time, such as 60s or 5min.")]
+Providers = Annotated[list[str] | None, Option("--provider", metavar="NAME", help="Search only this one. Repeatable.")]
+Runtimes = Annotated[
+    list[str] | None,
+    Option("--runtime", metavar="SPEC", help="The ORT to use: DIST==VERSION or an interpreter's path. Repeatable."),
+]
+Offline = Annotated[bool, Option("--offline", help="Download nothing.")]
+Out = Annotated[Path, Option(metavar="DIR", help="Where run folders are made.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+def pairs(flag: str, typed: Sequence[str] | None, split_last: bool = True) -> dict[str, str]:
+    """A model's names can hold `=`, so by default the last one divides."""
+    found: dict[str, str] = {}
+    for item in typed or ():
+        name, sign, value = item.rpartition("=") if split_last else item.partition("=")
+        if not (name and sign):
+            raise BenchError("usage", f"{flag} takes NAME=VALUE, not '{item}'.")
+        if found.setdefault(name.strip(), value.strip()) != value.strip():
+            raise BenchError("usage", f"{flag} gives '{name}' twice. Keep one.")
+    return found
+
+
+def input_flags(dims: Dims, shapes: Shapes, values: Values) -> dict[str, Any]:
+    listed = {name: text.strip("[]").split(",") for name, text in pairs("--value", values).items()}
+    return {"dims": pairs("--dim", dims), "shapes": pairs("--shape", shapes), "values": listed}
+
+
+def seconds(budget: Budget) -> str | None:
+    """A budget is a time whose unit nobody would doubt, so on the command line a bare number is seconds."""
+    return f"{budget}s" if budget and budget.replace(".", "", 1).isdecimal() else budget

@@ -1,0 +1,36 @@
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from bench.cli import flags
+from bench.cli.output import print_json, say
+from bench.cli.progress import showing_progress
+
+
+def init(
+    model: Annotated[str, Argument(metavar="MODEL", help="A path, hf://OWNER/REPO/FILE or an https URL.")],
+    out: Annotated[Path | None, Option("--out", "-o", metavar="FILE", help="Default: the model's name, here.")] = None,
+    dim: flags.Dims = None,
+    shape: flags.Shapes = None,
+    value: flags.Values = None,
+    revision: flags.Revision = None,
+    budget: flags.Budget = None,
+    force: Annotated[bool, Option("--force", help="Overwrite the file.")] = False,
+    offline: flags.Offline = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Write a commented scenario for a model."""
+    from bench.jobs import init as job
+    from bench.jobs.brief import Flags
+
+    asked = Flags(
+        **flags.input_flags(dim, shape, value), revision=revision, budget=flags.seconds(budget), offline=offline
+    )
+    with showing_progress() as progress:
+        path = job.init(model, out, asked, force, progress)
+    if as_json:
+        print_json({"scenario": str(path.absolute()), "warnings": []})
+    else:
+        say(f"Wrote {path}. Check its shapes, and then: bench run {shlex.quote(str(path))}")

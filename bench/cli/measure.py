@@ -1,0 +1,53 @@
+from typing import Annotated
+
+from typer import Option
+
+from bench.cli import flags
+from bench.cli.output import print_json, print_table, say
+from bench.cli.progress import showing_progress
+from bench.cli.summary import print_warnings
+from bench.core.config import describe
+from bench.report import words
+
+
+def measure(
+    scenario: flags.Target,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="OPTION=V", help="An option to change from the baseline. Repeatable.")
+    ] = None,
+    provider: Annotated[str | None, Option(metavar="NAME", help="Short for --set provider=NAME.")] = None,
+    dim: flags.Dims = None,
+    shape: flags.Shapes = None,
+    value: flags.Values = None,
+    revision: flags.Revision = None,
+    budget: flags.Budget = None,
+    runtime: flags.Runtimes = None,
+    offline: flags.Offline = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Measure one configuration: the scenario's baseline, with the options that --set changes."""
+    from bench.jobs import measure as job
+    from bench.jobs.brief import Flags
+
+    changed = flags.pairs(
+        "--set", [*(settings or ()), *([f"provider={provider}"] if provider else ())], split_last=False
+    )
+    asked = Flags(
+        **flags.input_flags(dim, shape, value),
+        revision=revision,
+        budget=flags.seconds(budget),
+        settings=changed,
+        runtimes=runtime or (),
+        offline=offline,
+    )
+    with showing_progress() as progress:
+        measured, warnings = job.measure(scenario, asked, progress)
+    if as_json:
+        content = measured.model_dump(mode="json", exclude={"name", "changes", "improvement", "difference"})
+        print_json(content | {"warnings": [warning.model_dump() for warning in warnings]})
+        return
+    say(f"\n{describe(measured.config)}\n")
+    print_table([f"over {measured.processes} processes", "with 95% intervals"], words.metric_rows([measured]))
+    for line in filter(None, [words.placement(measured), *(f"Not met: {unmet}." for unmet in measured.unmet)]):
+        say(line)
+    print_warnings(warnings)

@@ -1,0 +1,56 @@
+"""Live progress on stderr. It is drawn only between measurements: a refreshing thread would disturb them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from bench.cli.output import STDERR, plain, say
+from bench.core.progress import Progress
+from bench.core.result import Notice, Trial
+from bench.core.workload import Workload
+from bench.report import words
+
+
+class TerminalProgress(Progress):
+    def __init__(self, live: Live) -> None:
+        self._live, self._stage = live, ""
+
+    def stage(self, text: str) -> None:
+        if text != self._stage:
+            self._stage = text
+            if STDERR.is_terminal:
+                self._live.update(plain(f"{text} ...", "dim"), refresh=True)
+            else:
+                say(text, stderr=True)
+
+    def advance(self, done: float, total: float) -> None:
+        if STDERR.is_terminal and total:
+            line = Table.grid(padding=(0, 1))
+            line.add_row(ProgressBar(total, done, width=24), f"{done / total:4.0%}", plain(self._stage, "dim"))
+            self._live.update(line, refresh=True)
+
+    def workload(self, workload: Workload) -> None:
+        lines = words.inputs(workload)
+        for line in lines[:12]:
+            say(f"  input {line}", "dim", stderr=True)
+        if lines[12:]:
+            say(f"  and {len(lines) - 12} more inputs", "dim", stderr=True)
+
+    def trial(self, trial: Trial) -> None:
+        line = f"{words.outcome(trial):<6} {words.changes(trial)}"
+        if trial.cause:
+            line = f"{words.changes(trial)}: {words.outcome(trial)}"
+        say(f"  trial {trial.number:<3} {line}", "yellow" if trial.cause else "", stderr=True)
+
+    def notice(self, notice: Notice) -> None:
+        if notice.code == "guessed_shape":  # The others can wait for the summary.
+            say(f"warning: {notice.message}", "yellow", stderr=True)
+
+
+@contextmanager
+def showing_progress() -> Iterator[Progress]:
+    with Live(console=STDERR, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False) as live:
+        yield TerminalProgress(live)

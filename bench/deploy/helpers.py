@@ -1,0 +1,50 @@
+"""Copy functions out of the worker, so that a deployment runs the very code that was measured."""
+
+import ast
+import re
+from functools import cache
+
+from bench.core.files import WORKER_DIR
+
+MODULES = ("placement.py", "session.py", "binding.py")
+IMPORTS = {
+    "contextlib.": "import contextlib",
+    "ctypes.": "import ctypes",
+    "importlib.": "import importlib.util",
+    "os.": "import os",
+    "platform.": "import platform",
+    "sys.": "import sys",
+    "threading.": "import threading",
+    "warnings.": "import warnings",
+    "partial(": "from functools import partial",
+    "Path(": "from pathlib import Path",
+    "Any": "from typing import Any",
+}
+
+
+@cache
+def _functions() -> dict[str, str]:
+    sources = [(WORKER_DIR / module).read_text(encoding="utf-8") for module in MODULES]
+    return {
+        node.name: ast.get_source_segment(source, node) or ""
+        for source in sources
+        for node in ast.parse(source).body
+        if isinstance(node, ast.FunctionDef)
+    }
+
+
+def helpers_for(code: str) -> list[str]:
+    """The source of each worker function that the code calls, directly or not."""
+    called = _called(code)
+    for name in called:
+        called += [inner for inner in _called(_functions()[name]) if inner not in called]
+    return [_functions()[name] for name in called]
+
+
+def imports_for(code: str) -> list[str]:
+    return [line for mark, line in IMPORTS.items() if re.search(rf"(?<![\w.]){re.escape(mark)}", code)]
+
+
+def _called(code: str) -> list[str]:
+    names = {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
+    return [name for name in _functions() if name in names]

@@ -1,0 +1,80 @@
+"""`bench doctor`: the machine, the providers that work on it, and what will disturb a measurement."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from bench.core.machine import Machine, count_cores, group
+from bench.core.progress import Progress
+from bench.core.result import Notice
+from bench.machine.detect import detect, read_sysroot
+from bench.machine.disturbance import live_warnings, setting_warnings
+from bench.runtimes.availability import Availability, Prober
+from bench.runtimes.registry import Registry
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    machine: Machine
+    providers: dict[str, Availability]
+    warnings: list[Notice]
+
+    def summary(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        machine = self.machine
+
+        def ids(key: Any) -> list[list[int]]:
+            return [[cpu.id for cpu in cpus] for cpus in group(machine.cpus, key)]
+
+        return {
+            **machine.model_dump(mode="json", include={"hostname", "os", "arch", "nvidia", "unknown"}),
+            "cpu": {
+                "model": machine.cpu_model,
+                "logical": len(machine.cpus),
+                "cores": count_cores(machine.cpus),
+                "sockets": len(ids(lambda cpu: cpu.socket)),
+                "allowed": list(machine.allowed),
+                "quota": machine.quota,
+                "numa_nodes": [node.model_dump(mode="json") for node in machine.nodes],
+                "cache_domains": ids(lambda cpu: cpu.cache),
+                "siblings": ids(lambda cpu: cpu.core),
+                "performance": [cpu.id for cpu in machine.cpus if cpu.performance],
+                "efficiency": [cpu.id for cpu in machine.cpus if not cpu.performance],
+                "instruction_sets": list(machine.instruction_sets),
+            },
+            "memory": {
+                "total_mb": machine.memory_mb,
+                "limit_mb": machine.memory_limit_mb,
+                "allowed_nodes": list(machine.allowed_nodes),
+                "policy_problem": machine.memory_policy_problem,
+            },
+            "providers": {
+                name: {
+                    "status": found.status,
+                    "usable": found.runtime is not None,
+                    "reason": found.reason,
+                    "runtime": found.runtime and found.runtime.label,
+                    "devices": list(found.devices),
+                }
+                for name, found in self.providers.items()
+            },
+            "warnings": [warning.model_dump() for warning in self.warnings],
+        }
+
+
+def diagnose(runtimes: Sequence[str], offline: bool, progress: Progress) -> Diagnosis:
+    """Installs nothing but the runtimes that are named."""
+    machine = detect()
+    warnings = [*live_warnings(machine), *setting_warnings(machine, Path("/"))]
+    with TemporaryDirectory(prefix="bench-") as scratch:
+        prober = Prober(machine, runtimes, offline, Path(scratch), progress)
+        found = {name: prober.check(provider, install=False) for name, provider in Registry().providers.items()}
+    return Diagnosis(machine, found, warnings)
+
+
+def diagnose_sysroot(root: Path) -> Diagnosis:
+    machine = read_sysroot(root)
+    untried = Availability(reason="Providers can be tried only on the machine itself.", untried=True)
+    return Diagnosis(machine, dict.fromkeys(Registry().providers, untried), setting_warnings(machine, root))

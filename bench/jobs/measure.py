@@ -1,0 +1,46 @@
+"""`bench measure`: the figures of one Config."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from bench.core.errors import BenchError, Exit
+from bench.core.progress import Progress
+from bench.core.result import Measured, Notice, Result, TrialState
+from bench.jobs.brief import Flags, read_brief, unavailable
+from bench.jobs.subject import open_subject
+from bench.jobs.workshop import Workshop, open_workshop
+from bench.measure.nodes import idle_provider
+from bench.search.confirm import Confirmation
+from bench.search.screen import Screening
+from bench.search.sizing import USUAL_HEATS
+
+# One Config has no rival to be told from, so beyond this it takes only the share of a budget that confirmation would.
+ENOUGH_S = 20.0
+
+
+def measure(scenario: str | Path, flags: Flags, progress: Progress | None = None) -> tuple[Measured, list[Notice]]:
+    """The scenario's baseline, with `flags.settings` laid over it."""
+    brief = read_brief(scenario, flags, progress)
+    provider = brief.wishes.baseline_provider
+    if reason := provider.ruled_out(brief.machine):
+        raise unavailable({provider.name: reason})
+    with TemporaryDirectory(prefix="bench-") as inputs:
+        subject = open_subject(brief.source, Path(inputs), flags.offline, brief.notices, brief.progress)
+        with open_workshop(brief, subject, lambda race, heat: None) as workshop:
+            result = measure_baseline(workshop, Screening(workshop.rig, lambda trial: None))
+    for caution in result.cautions:
+        brief.notices.add(caution.code, caution.message)
+    return result.baseline, brief.notices.all
+
+
+def measure_baseline(workshop: Workshop, screening: Screening) -> Result:
+    rig, baseline = workshop.rig, workshop.baseline()
+    workshop.require_time_for_tails(entrants=1)
+    trial = screening.screen(baseline)
+    if trial.placement and (idle := idle_provider(trial.placement, baseline.plan.provider)):
+        raise BenchError("provider_failed", f"{idle}, so no time would be its own.", Exit.COULD_NOT_RUN)
+    if trial.state is TrialState.REJECTED and str(trial.cause).startswith("output"):
+        message = f"This configuration is wrong: {trial.cause}. If that is acceptable, set `tolerance` or `accuracy`."
+        raise BenchError("outputs_differ", message, Exit.CHECK_FAILED)
+    seconds = min(rig.budget.left_s, max(ENOUGH_S, rig.budget.seconds / 3))
+    return Confirmation(rig, screening, []).run(seconds, USUAL_HEATS)

@@ -1,0 +1,44 @@
+"""`bench runtimes`: environments by the names that users know."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from bench.core.errors import BenchError
+from bench.core.progress import Progress
+from bench.machine.detect import detect
+from bench.runtimes import environments
+from bench.runtimes.environments import Environment
+from bench.runtimes.registry import Registry
+
+
+def prepare(names: Sequence[str], wheels: Path | None, progress: Progress) -> list[Environment]:
+    """A provider that is named is prepared even where this machine lacks its device: an image is built elsewhere."""
+    if wheels and not wheels.is_dir():
+        raise BenchError("usage", f"--from takes a folder of wheels, and {wheels} is none. Check the path.")
+    machine = detect()
+    names = names or [name for name, provider in Registry().providers.items() if not provider.ruled_out(machine)]
+    wanted = filter(None, map(_requirements, names))
+    return [environments.ensure(requirements, False, progress, wheels) for requirements in wanted]
+
+
+def remove(names: Sequence[str], everything: bool) -> list[Environment]:
+    if bool(names) == everything:
+        raise BenchError("usage", "Name the environments to remove, or pass --all.")
+    installed = environments.installed()
+    chosen = installed if everything else [environments.locate(_requirements(name) or (name,)) for name in names]
+    for environment in chosen:
+        if environment not in installed:
+            message = f"No environment holds {environment.requirements[0]}. `bench runtimes list` shows what there is."
+            raise BenchError("no_runtime", message)
+    for environment in chosen:
+        environments.remove(environment)
+    return chosen
+
+
+def _requirements(name: str) -> tuple[str, ...]:
+    if "=" in name:
+        return environments.requirements_for(name)
+    try:
+        return Registry().find(name).requirements(detect())
+    except ValueError as error:
+        raise BenchError("usage", f"{error} A wheel goes by DIST==VERSION.") from None

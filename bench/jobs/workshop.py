@@ -1,0 +1,170 @@
+"""Set up what a job measures with: the pilot, the rig, and a space for each provider that works."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psutil
+
+from bench.core.config import Config
+from bench.core.errors import BenchError
+from bench.core.objective import Objective
+from bench.core.provider import Context, Provider
+from bench.jobs.brief import Brief, unavailable
+from bench.jobs.subject import Subject
+from bench.machine.layouts import suggested
+from bench.measure.outputs import OutputCheck
+from bench.measure.pace import Pace, choose_pace
+from bench.measure.pilot import Pilot, run_pilot
+from bench.measure.sample import Entrant, Heat
+from bench.measure.track import Track
+from bench.runtimes.availability import Availability, Prober
+from bench.search import sizing
+from bench.search.budget import Budget
+from bench.search.planner import Planner
+from bench.search.prepare import Preparer
+from bench.search.rig import Rig
+from bench.search.space import Candidate, Space
+from bench.search.wishes import complete
+
+# A tail that would take this many budgets to measure, and this long, is more likely an oversight than a wish.
+TOO_MANY_BUDGETS, TOO_LONG_S = 3, 180.0
+
+
+class Workshop:
+    def __init__(self, brief: Brief, subject: Subject, scratch: Path, save_heat: Callable[[int, Heat], None]) -> None:
+        self._brief, self._subject = brief, subject
+        scenario, machine, progress = brief.source.scenario, brief.machine, brief.progress
+        self._prober = Prober(machine, brief.flags.runtimes, brief.flags.offline, scratch, progress)
+        self._found: dict[str, Availability] = {}
+        check = OutputCheck(
+            scenario.tolerance.rtol, scenario.tolerance.atol, scenario.accuracy.min_cosine if scenario.accuracy else None
+        )
+        track, original = Track(machine, scratch, check, _pilot_pace(scenario.budget)), self._original()
+        budget = Budget(scenario.budget)
+        progress.stage("Trying the model")
+        pilot = run_pilot(track, original, subject.input_hint)
+        track.pace = choose_pace(
+            scenario.objective, subject.workload, machine, pilot.call_s, pilot.load_s, pilot.memory_mb
+        )
+        self.rig = Rig(
+            objective=scenario.objective,
+            limits=scenario.constraints.limits,
+            threshold=scenario.threshold,
+            workload=subject.workload,
+            track=track,
+            pilot=pilot,
+            preparer=Preparer(track, subject.model, budget, progress),
+            budget=budget,
+            notices=brief.notices,
+            progress=progress,
+            save_heat=save_heat,
+        )
+        self._warn_of_outputs(check)
+
+    def availability(self, provider: Provider) -> Availability:
+        if provider.name not in self._found:
+            wishes = self._brief.wishes
+            settings: Config = {name: own[0] for name, own in wishes.limits.get(provider.name, {}).items() if own}
+            own = wishes.baseline if provider is wishes.baseline_provider else settings
+            # An option that has no default, such as QNN's backend, may be what the provider needs in order to start.
+            needed = {
+                name: own[name] for name, option in provider.options.items() if name in own and option.default == ""
+            }
+            self._found[provider.name] = self._prober.check(provider, needed)
+        return self._found[provider.name]
+
+    def baseline(self) -> Candidate:
+        wishes = self._brief.wishes
+        with self.rig.budget.paused():
+            planner = self._planner(wishes.baseline_provider)
+        try:
+            return Candidate(wishes.baseline, {}, planner.plan(wishes.baseline))
+        except ValueError as error:
+            raise self._brief.source.origin.error(("baseline",), f"{error}. Change it.") from None
+
+    def spaces(self) -> list[Space]:
+        """Of the providers to search that work here."""
+        wishes, lossy = self._brief.wishes, self._brief.source.scenario.accuracy is not None
+        with self.rig.budget.paused():
+            usable = [provider for provider in wishes.providers if self.availability(provider).runtime]
+        if not usable:
+            raise unavailable({provider.name: self.availability(provider).reason for provider in wishes.providers})
+        most = self._most_replicas(self.rig.pilot)
+        spaces = [Space(self._planner(p), wishes.limits[p.name], wishes.baseline, most, lossy) for p in usable]
+        if not any(space.candidate(config) for space in spaces for config in space):
+            raise self._brief.source.origin.error(
+                ("search",), f"nothing in it can run: {spaces[0].conflict}. Widen it."
+            )
+        return spaces
+
+    def require_time_for_tails(self, entrants: int) -> None:
+        rig, effort = self.rig, sizing.effort_of(self.rig)
+        calls = sizing.calls_needed(rig.wanted)
+        needed_s = sizing.least_cost_s([effort] * entrants, rig.track.pace, calls)
+        if calls and needed_s > max(TOO_MANY_BUDGETS * rig.budget.seconds, TOO_LONG_S):
+            minutes = round(1.3 * needed_s / 60)
+            message = (
+                f"This tail needs {calls:,} calls of each configuration, and there are {effort.per_s:.3g} a second. "
+                f"Pass --budget {minutes}min, or use a lower percentile."
+            )
+            raise BenchError("budget_too_small", message)
+
+    def _planner(self, provider: Provider) -> Planner:
+        found, subject = self.availability(provider), self._subject
+        if found.runtime is None:
+            raise unavailable({provider.name: found.reason})
+        model = subject.model
+        context = Context(
+            self._brief.machine,
+            found.runtime,
+            subject.workload,
+            found.devices,
+            model.tensor_outputs,
+            model.control_flow,
+        )
+        return Planner(provider, context, model, subject.custom_ops)
+
+    def _original(self) -> Entrant:
+        """The model as it is, on the CPU, within the allowed CPUs."""
+        provider = self._brief.wishes.registry.default
+        config = complete(provider, suggested(self._brief.machine, 1)[0]._asdict())
+        return Entrant("pilot", self._planner(provider).plan(config), self._subject.workload)
+
+    def _most_replicas(self, pilot: Pilot) -> int:
+        """One caller has no use for a second replica."""
+        machine, load = self._brief.machine, self._subject.workload.load
+        shared = load.rate or Objective.THROUGHPUT in self.rig.wanted
+        free_mb = min(psutil.virtual_memory().available / 1e6, machine.memory_limit_mb or float("inf"))
+        fitting = int(0.6 * free_mb / max(1.0, pilot.memory_mb))
+        return max(1, min(load.clients or (len(machine.allowed) if shared else 1), len(machine.allowed), fitting))
+
+    def _warn_of_outputs(self, check: OutputCheck) -> None:
+        scenario, notices = self._brief.source.scenario, self._brief.notices
+        if check.varying:
+            names = ", ".join(sorted({name.partition("[")[0] for name in check.varying}))
+            notices.add("outputs_vary", f"These outputs differ between two equal calls, so were not checked: {names}.")
+        if blank := check.uninformative():
+            notices.add(
+                "unrealistic_inputs",
+                f"These outputs are NaN or all near zero, so checking them proves little: {', '.join(blank)}. "
+                "The inputs may be unrealistic: give real ones under `data`.",
+            )
+        if scenario.accuracy and not (scenario.data or any(spec.file for spec in scenario.inputs.values())):
+            notices.add("accuracy_unproven", "Accuracy was judged on generated inputs. Give real ones under `data`.")
+        if scenario.batch and not self._subject.workload.load.rate:
+            notices.add("no_effect", "`batch` applies only under `load.rate` or in `bench capacity`, and is left out.")
+
+
+def _pilot_pace(budget_s: float) -> Pace:
+    """Nothing is known of the model yet, but a call that outlasts the budget cannot be tuned within it."""
+    return Pace(call_timeout_s=max(30.0, budget_s))
+
+
+@contextmanager
+def open_workshop(brief: Brief, subject: Subject, save_heat: Callable[[int, Heat], None]) -> Iterator[Workshop]:
+    with TemporaryDirectory(prefix="bench-") as scratch:
+        workshop = Workshop(brief, subject, Path(scratch), save_heat)
+        with closing(workshop.rig.track):
+            yield workshop

@@ -1,0 +1,50 @@
+"""The data behind each chart."""
+
+import numpy as np
+import pandas as pd
+
+from bench.report import words
+from bench.store.run import Run
+
+SHARES = np.concatenate([np.arange(0.01, 0.99, 0.01), [0.99, 0.995, 0.999]])
+TOP_OPERATORS = 12
+
+
+def titles(run: Run) -> dict[str, str]:
+    """What to call each confirmed entrant, in the order in which to show them."""
+    if run.result is None:
+        return {}
+    named = {measured.name: title for title, measured in words.compared(run.result).items()}
+    return named | {finalist.name: finalist.name for finalist in run.result.finalists if finalist.name not in named}
+
+
+def screened(run: Run) -> pd.DataFrame:
+    trials = run.trials[run.trials["ratio"].notna() & run.trials["cause"].isna()]
+    return trials.assign(gain=1 / trials["ratio"].astype(float))
+
+
+def latency_quantiles(run: Run) -> pd.DataFrame:
+    """Of the confirmed calls. An overloaded entrant has no latency, and no share is shown that few calls lie beyond."""
+    result, rows = run.result, []
+    if result:
+        calls = run.samples_of(result.race)
+        held = {measured.name for measured in (result.baseline, *result.finalists) if not measured.overloaded}
+        for name, title in titles(run).items():
+            own = calls.loc[calls["name"] == name, "latency_ms"]
+            shares = SHARES[(1 - SHARES) * len(own) >= 2] if name in held else SHARES[:0]
+            rows += [(title, 100 * share, value) for share, value in zip(shares, own.quantile(shares), strict=True)]
+    return pd.DataFrame(rows, columns=["title", "percent", "latency_ms"])
+
+
+def operator_times(run: Run) -> pd.DataFrame:
+    """The slowest operators of the baseline and the best, and the sum of the others."""
+    shown = dict(list(titles(run).items())[:2])
+    table = run.operators[run.operators["name"].isin(shown)]
+    kinds = {"launch": " (launch only)", "fused": " (compiled subgraph)"}
+    table = table.assign(
+        title=table["name"].map(shown), operator=table["op_type"] + table["timing"].map(kinds).fillna("")
+    )
+    top = table.groupby("operator")["self_ms"].max().nlargest(TOP_OPERATORS).index
+    order = pd.CategoricalDtype([*top, "all others"], ordered=True)
+    table = table.assign(operator=table["operator"].where(table["operator"].isin(top), "all others").astype(order))
+    return table.groupby(["operator", "title"], observed=True)["self_ms"].sum().reset_index()

@@ -1,0 +1,172 @@
+"""The wording that the terminal and the page share."""
+
+from collections import Counter
+
+from bench.core.config import describe
+from bench.core.objective import Objective, figure
+from bench.core.plan import CPU_PROVIDER
+from bench.core.result import Capacity, Difference, Interval, Measured, Metrics, Result, Trial, Verdict
+from bench.core.workload import Workload
+from bench.store.record import RunRecord
+
+METRICS = {objective.metric: (objective.label, objective.unit) for objective in Objective}
+METRICS["peak_device_memory_mb"] = ("peak device memory", "MB")
+
+
+def interval(value: Interval | None) -> str:
+    return f"{figure(value.value)} ({figure(value.low)} to {figure(value.high)})" if value else "-"
+
+
+def ratio(value: Interval) -> str:
+    return f"{value.value:.2f}x (95% interval {value.low:.2f} to {value.high:.2f})"
+
+
+def changes(measured: Measured | Trial) -> str:
+    return describe(measured.changes) or "the baseline"
+
+
+def headline(record: RunRecord) -> str:
+    result = record.result
+    if result is None:
+        return f"The run is {record.status} and has no confirmed result. {record.error or ''}".strip()
+    return _capacity(result.capacity, result) if result.capacity else _verdict(result, record)
+
+
+def _verdict(result: Result, record: RunRecord) -> str:
+    label, threshold = record.objective.label, f"{100 * record.threshold:g}%"
+    if result.verdict is Verdict.INFEASIBLE:
+        nearest = result.nearest or result.baseline
+        return f"Nothing meets the constraints. Nearest is {changes(nearest)}: {'; '.join(nearest.unmet)}."
+    if result.verdict is Verdict.MEETS_CONSTRAINTS:
+        return f"A configuration meets the constraints, and the baseline does not: {'; '.join(result.baseline.unmet)}."
+    if result.verdict is Verdict.IMPROVED and result.improvement:
+        return f"Improved: {label} is better than the baseline's by {ratio(result.improvement)}."
+    if result.verdict is Verdict.INCONCLUSIVE:
+        gains = [(f.improvement, f) for f in result.finalists if f.improvement and not f.unmet]
+        gain, hopeful = max(gains, key=lambda pair: pair[0].high)
+        return (
+            f"Inconclusive: keep the baseline for now. No gain in {label} was confirmed, nor one over {threshold} "
+            f"ruled out: {changes(hopeful)} gave {ratio(gain)}. A budget of {result.settling_budget_s:g}s should settle it."
+        )
+    if not result.finalists:
+        return "Keep the baseline: nothing else could be measured."
+    if all(finalist.unmet for finalist in result.finalists):
+        return "Keep the baseline: it meets the constraints, and none of the finalists does."
+    return f"Keep the baseline: none of the finalists improves {label} by more than {threshold}."
+
+
+def _capacity(capacity: Capacity, result: Result) -> str:
+    limit = f"{capacity.limit.label} within {capacity.limit.show(capacity.limit_ms)}"
+    if capacity.rate_per_s is None:
+        nearest = result.nearest or result.baseline
+        return f"No rate was held with {limit}. Nearest is {changes(nearest)}: {'; '.join(nearest.unmet)}."
+    machines = ""
+    if capacity.machines:
+        machines = f" {capacity.demand_per_s:,g} requests/s need {capacity.machines} of them, with none to spare."
+    return f"This machine holds {figure(capacity.rate_per_s)} requests/s with {limit}.{machines}"
+
+
+def compared(result: Result) -> dict[str, Measured]:
+    """The columns of the summary, by their titles."""
+    if result.best and result.best.name != result.baseline.name:
+        return {"baseline": result.baseline, "best": result.best}
+    if result.nearest and result.nearest.name != result.baseline.name:
+        return {"baseline": result.baseline, "nearest": result.nearest}
+    return {"baseline": result.baseline}
+
+
+def metric_rows(columns: list[Measured]) -> list[list[str]]:
+    """A label and a cell for each column, for every figure that any of them has."""
+    tables = [("", [measured.metrics for measured in columns])]
+    shapes = dict.fromkeys(shape for measured in columns for shape in measured.shapes)
+    tables += [(f", {shape}", [measured.shapes.get(shape, Metrics()) for measured in columns]) for shape in shapes]
+    rows = []
+    for suffix, figures in tables:
+        for key, (label, unit) in METRICS.items():
+            values = [getattr(metrics, key) for metrics in figures]
+            overload = [measured.overloaded and key.startswith("latency") for measured in columns]
+            if any(values) or (any(overload) and key == Objective.LATENCY_P50.metric):
+                cells = ["overload" if over else interval(value) for value, over in zip(values, overload, strict=True)]
+                rows.append([f"{label}{suffix} ({unit})", *cells])
+    if any(measured.build_s for measured in columns):
+        rows.append(["engine build, once (s)", *(figure(m.build_s) if m.build_s else "-" for m in columns)])
+    rows.append(["runtime", *(measured.plan.launch.runtime.label for measured in columns)])
+    return rows
+
+
+def placement(measured: Measured) -> str | None:
+    """Where the nodes ran, unless that can only be the CPU."""
+    nodes, provider = measured.placement, measured.plan.provider
+    if nodes is None or provider == CPU_PROVIDER:
+        return None
+    words = f"{nodes.nodes.get(provider, 0)} of {sum(nodes.nodes.values())} nodes ran on {provider}"
+    if fallen := Counter(nodes.fallback_operators).most_common(6):
+        words += f"; fell back: {', '.join(f'{count} {op_type}' for op_type, count in fallen)}"
+    return words + (f"; {nodes.copies} copies between devices." if nodes.copies else ".")
+
+
+def inputs(workload: Workload) -> list[str]:
+    return [
+        f"{note.name}: {note.dtype} {list(note.shape)}, {note.values}"
+        for shape in workload.shapes
+        for note in shape.inputs
+    ]
+
+
+def outcome(trial: Trial) -> str:
+    if trial.cause:
+        return f"{trial.state}: {trial.cause}"
+    if trial.held_per_s:
+        return f"holds {figure(trial.held_per_s)}/s"
+    if trial.overloaded:
+        return "overload"
+    gain = f"{1 / trial.ratio:.2f}x" if trial.ratio else "holds no more"
+    return gain + (", misses a constraint" if trial.violation > 0 and trial.ratio else "")
+
+
+def details(result: Result) -> list[str]:
+    """What else there is to say of the best."""
+    best, lines = result.best, []
+    if best and result.verdict is Verdict.MEETS_CONSTRAINTS and result.improvement:
+        lines.append(f"Against the baseline, where above 1 is better: {ratio(result.improvement)}.")
+    if best and (gain := result.over_provider_defaults):
+        tuned = f"its options gain {ratio(gain)} over its defaults" if gain.low < gain.high else "it runs as it comes"
+        lines.append(f"The provider is {best.config['provider']}, and {tuned}.")
+    return [*lines, *filter(None, [placement(best) if best else None])]
+
+
+def finalist_rows(result: Result) -> list[list[str]]:
+    said = {Difference.FASTER: "better", Difference.SLOWER: "worse"}
+    return [
+        [
+            finalist.name,
+            changes(finalist),
+            ratio(finalist.improvement) if finalist.improvement else "-",
+            "; ".join(finalist.unmet)
+            or (said.get(finalist.difference, finalist.difference) if finalist.difference else "holds"),
+        ]
+        for finalist in result.finalists
+    ]
+
+
+def provider_rows(record: RunRecord) -> list[list[str]]:
+    return [[name, status.status, status.reason or status.runtime or ""] for name, status in record.providers.items()]
+
+
+def trial_rows(trials: list[Trial]) -> list[list[str]]:
+    return [[str(trial.number), changes(trial), outcome(trial), trial.runtime] for trial in trials]
+
+
+def setting_rows(record: RunRecord) -> list[list[str]]:
+    rows = [["model", record.model.source], ["SHA-256", record.model.sha256]] if record.model else []
+    if record.workload:
+        rows += [["input", line] for line in inputs(record.workload)]
+        load = {name: value for name, value in record.workload.load if value}
+        rows.append(["load", describe(load) or "one caller for each replica, back to back"])
+    rows.append(["objective", record.objective.label])
+    rows += [
+        ["constraint", f"{objective.label}: {objective.show(limit)}"] for objective, limit in record.limits.items()
+    ]
+    rows.append(["measuring time", f"{record.measured_s:.0f} s, of a budget of {record.budget_s:g} s"])
+    rows.append(["libraries", ", ".join(f"{name} {version}" for name, version in record.libraries.items())])
+    return rows

@@ -1,0 +1,131 @@
+"""A run folder, read back. It is all that reports, history and exporters know."""
+
+import json
+from collections import Counter
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from pydantic import ValidationError
+
+from bench.core.config import describe
+from bench.core.errors import BenchError
+from bench.core.result import Interval, Measured, Metrics, Result, Trial, TrialState, Verdict
+from bench.store import record as names
+from bench.store.record import FORMAT, RunRecord
+from bench.trace.tables import NODE_COLUMNS, per_operator
+
+TRIAL_COLUMNS = ["number", "state", "ratio", "changes", "cause", "violation", "overloaded", "pareto", "runtime"]
+SAMPLE_COLUMNS = ["stage", "race", "heat", "name", "round", "long", "shape", "latency_ms"]
+
+
+class Run:
+    """docs/results.md describes the columns of its tables."""
+
+    def __init__(self, folder: Path, record: RunRecord) -> None:
+        self.run_dir, self.record = folder, record
+
+    def __repr__(self) -> str:
+        return f"<Run {self.run_dir.name}: {self.verdict or self.record.status}>"
+
+    @property
+    def result(self) -> Result | None:
+        """None where the run ended before confirmation did."""
+        return self.record.result
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.result.verdict if self.result else None
+
+    @property
+    def improvement(self) -> Interval | None:
+        return self.result.improvement if self.result else None
+
+    @property
+    def best(self) -> Measured | None:
+        return self.result.best if self.result else None
+
+    @property
+    def baseline(self) -> Measured | None:
+        return self.result.baseline if self.result else None
+
+    @cached_property
+    def trial_records(self) -> list[Trial]:
+        return [Trial.model_validate(line) for line in self._lines(names.TRIALS)]
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        rows = [
+            {
+                **trial.model_dump(mode="json"),
+                "changes": describe(trial.changes),
+                "pareto": trial.number in self.record.pareto,
+                **trial.metrics,
+                **trial.config,
+            }
+            for trial in self.trial_records
+        ]
+        options = dict.fromkeys(name for trial in self.trial_records for name in trial.config)
+        return pd.DataFrame(rows, columns=[*TRIAL_COLUMNS, "duration_s", *Metrics.model_fields, *options])
+
+    @cached_property
+    def samples(self) -> pd.DataFrame:
+        return self.samples_of(None)
+
+    def samples_of(self, race: int | None) -> pd.DataFrame:
+        files = sorted(
+            (self.run_dir / names.SAMPLES).glob("[0-9]*.parquet" if race is None else f"{race:02}-*.parquet")
+        )
+        if not files:
+            return pd.DataFrame(columns=SAMPLE_COLUMNS)
+        return self._staged(pd.concat(map(pd.read_parquet, files), ignore_index=True))[SAMPLE_COLUMNS]
+
+    @cached_property
+    def processes(self) -> pd.DataFrame:
+        columns = ["race", "heat", "name", "foreign_cores", "disturbed", *Metrics.model_fields]
+        return self._staged(pd.DataFrame(self._lines(names.PROCESSES), columns=columns))
+
+    @cached_property
+    def profile(self) -> pd.DataFrame:
+        path, columns = self.run_dir / names.PROFILE, ["name", *NODE_COLUMNS]
+        return pd.read_parquet(path)[columns] if path.is_file() else pd.DataFrame(columns=columns)
+
+    @cached_property
+    def operators(self) -> pd.DataFrame:
+        return per_operator(self.profile)
+
+    def summary(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        states = Counter(trial.state for trial in self.trial_records)
+        return {
+            "run_dir": str(self.run_dir),
+            **self.record.model_dump(mode="json", include={"status", "objective", "providers", "pareto", "warnings"}),
+            **(self.result.model_dump(mode="json") if self.result else {}),
+            "trials": {state.value: states[state] for state in TrialState},
+        }
+
+    def _staged(self, table: pd.DataFrame) -> pd.DataFrame:
+        final = self.result.race if self.result else -1
+        return table.assign(stage=table["race"].map({0: "screen", final: "confirm"}).fillna("superseded"))
+
+    def _lines(self, name: str) -> list[Any]:
+        """A run that was killed can leave a last line unfinished."""
+        path = self.run_dir / name
+        return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.is_file() else []
+
+
+def load(run_dir: str | Path) -> Run:
+    """Open a run folder, finished or not."""
+    folder = Path(run_dir).expanduser().absolute()
+    path = folder / names.RUN
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format"] > FORMAT:
+            message = f"{path} has format {stored['format']}, and this bench reads up to {FORMAT}. Upgrade bench."
+            raise BenchError("bad_run", message)
+        return Run(folder, RunRecord.model_validate(stored))
+    except OSError as error:
+        raise BenchError("bad_run", f"Cannot read {path}: {error.strerror}. Name a folder that bench made.") from None
+    except (ValueError, KeyError, TypeError, ValidationError):
+        raise BenchError("bad_run", f"{path} is damaged, or is not bench's. Copy the run folder again.") from None
