@@ -17,13 +17,15 @@ from bench.report import words
 class TerminalProgress(Progress):
     def __init__(self, live: Live) -> None:
         self._live, self._stage = live, ""
+        self._said: set[str] = set()
 
     def stage(self, text: str) -> None:
         if text != self._stage:
             self._stage = text
             if STDERR.is_terminal:
                 self._live.update(plain(f"{text} ...", "dim"), refresh=True)
-            else:
+            elif text not in self._said:
+                self._said.add(text)
                 say(text, stderr=True)
 
     def advance(self, done: float, total: float) -> None:

@@ -91,6 +91,8 @@ class Trial(Record):
     cause: str | None = None
     ratio: float | None = None
     """Its cost over the baseline's, or over the first that held the rate. Below 1 is better, for any objective."""
+    error: float | None = None
+    """The standard error of the log of `ratio`, over its rounds."""
     violation: float = 0.0
     """Its largest relative miss of a constraint. Below 0 it is headroom."""
     overloaded: bool = False

@@ -39,7 +39,9 @@ class Workshop:
         self._prober = Prober(machine, brief.flags.runtimes, brief.flags.offline, scratch, progress)
         self._found: dict[str, Availability] = {}
         check = OutputCheck(
-            scenario.tolerance.rtol, scenario.tolerance.atol, scenario.accuracy.min_cosine if scenario.accuracy else None
+            scenario.tolerance.rtol,
+            scenario.tolerance.atol,
+            scenario.accuracy.min_cosine if scenario.accuracy else None,
         )
         track, original = Track(machine, scratch, check, _pilot_pace(scenario.budget)), self._original()
         budget = Budget(scenario.budget)

@@ -57,7 +57,7 @@ def _hugging_face(model: str, revision: str | None, offline: bool) -> Fetch:
         ) as error:
             hint = "Check the name and `revision`; for a private or gated model, set HF_TOKEN."
             raise BenchError("no_model", f"Hugging Face has no {name} in {repo} ({_gist(error)}). {hint}") from None
-        except (OSError, errors.HTTPError) as error:
+        except Exception as error:  # It passes on the errors of its HTTP client, which differs between its releases.
             raise _not_fetched(f"hf://{repo}/{name}", offline, error.__cause__ or error) from None
 
     return fetch

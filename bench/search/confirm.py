@@ -21,7 +21,8 @@ from bench.search.space import Candidate
 from bench.search.standings import ranked
 from bench.search.verdict import NO_CHANGE, decide, unsettled
 
-CONFIRMATION_SHARE = 0.45
+CONFIRMATION_SHARE = 0.5
+ENOUGH_HEATS = 8
 
 
 def race(rig: Rig, entrants: Mapping[str, Candidate], design: Design, number: int) -> list[Heat]:
@@ -44,9 +45,11 @@ def least_cost_s(rig: Rig, trials: Sequence[Trial]) -> float:
 def confirm(rig: Rig, screening: Screening, exhausted: bool) -> Result:
     """Where the search ended early, the time that is left is spent only if a first race settles nothing."""
     seconds = max(rig.budget.left_s, 0.8 * CONFIRMATION_SHARE * rig.budget.seconds)
-    finalists = choose_finalists(screening.trials, rig.threshold, bool(rig.limits))
-    while len(finalists) > 1 and least_cost_s(rig, [screening.trials[0], *finalists]) > max(seconds, 15.0):
-        finalists.pop()
+    finalists, spare = choose_finalists(screening.trials, rig.threshold, bool(rig.limits))
+    for trial in spare:
+        # A race of many in few processes settles nothing.
+        if _size(rig, [screening.trials[0], *finalists, trial], seconds, sizing.USUAL_HEATS).heats >= ENOUGH_HEATS:
+            finalists.append(trial)
     began = rig.budget.spent_s
     first = Confirmation(rig, screening, finalists)
     if exhausted:
@@ -68,6 +71,11 @@ def confirm(rig: Rig, screening: Screening, exhausted: bool) -> Result:
     return result.model_copy(update={"settling_budget_s": 30 * math.ceil(needed_s / 30)})
 
 
+def _size(rig: Rig, trials: Sequence[Trial], seconds: float, most_heats: int) -> Design:
+    efforts = [sizing.effort_of(rig, trial) for trial in trials]
+    return sizing.size_race(efforts, rig.track.pace, sizing.calls_needed(rig.wanted), seconds, most_heats)
+
+
 def _settling_effort(result: Result, rig: Rig) -> float:
     gains = [finalist.improvement for finalist in unsettled(result.finalists, rig.threshold)]
     return max(effort_to_settle(gain, rig.threshold) for gain in gains if gain)
@@ -85,8 +93,7 @@ class Confirmation:
         rig = self._rig
         rig.track.close()
         while not self._heats:
-            efforts = [sizing.effort_of(rig, trial) for trial in self._trials.values()]
-            design = sizing.size_race(efforts, rig.track.pace, sizing.calls_needed(rig.wanted), seconds, most_heats)
+            design = _size(rig, list(self._trials.values()), seconds, most_heats)
             entrants = {name: self._screening.candidates[trial.number] for name, trial in self._trials.items()}
             number = next(rig.races)
             try:

@@ -1,41 +1,56 @@
 """Which trials go on to confirmation."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from bench.core.result import Trial
 from bench.search.standings import rank, ranked, simplest_near_best
 
 # Each finalist widens every interval and takes time from the others.
 MOST = 3
+# The best of many screenings can be this lucky.
+LUCK = 1.25
 
 
-def choose_finalists(trials: Sequence[Trial], threshold: float, constrained: bool) -> list[Trial]:
-    """Most important first. A fast but complicated trial may only have been lucky, so a simple one leads."""
+class Finalists(NamedTuple):
+    needed: list[Trial]
+    """The leader, and the simpler trials that it must beat for its options to have earned their place."""
+    spare: list[Trial]
+    """Worth racing if there is time, likeliest first."""
+
+
+def choose_finalists(trials: Sequence[Trial], threshold: float, constrained: bool) -> Finalists:
     order = ranked(trials[1:])
-    simplest = simplest_near_best(order, threshold)
-    if simplest is None:
-        return []
-    chosen = [simplest]
-    if simplest.config["provider"] != trials[0].config["provider"]:
-        chosen.append(provider_defaults(order, simplest))
+    leader = simplest_near_best(order, threshold)
+    if leader is None:
+        return Finalists([], [])
+    needed = [leader, _leanest(order, leader)]
+    if leader.config["provider"] != trials[0].config["provider"]:
+        needed.append(provider_defaults(order, leader))
+
+    spare = []
     if constrained:
         # Screening judges by an estimate, and confirmation by the unfavourable end of an interval.
         safe = [trial for trial in order if trial.violation <= -0.2]
-        chosen.append(safe[0] if safe else min(order, key=lambda trial: trial.violation))
-    chosen.append(order[0])
-    # Where the leaders can only tie with the baseline, the baseline's own provider may still hold a gain.
-    chosen += [trial for trial in order if trial.config["provider"] != simplest.config["provider"] and _gains(trial)][
-        :1
-    ]
-    return list({trial.number: trial for trial in chosen}.values())[:MOST]
+        spare.append(safe[0] if safe else min(order, key=lambda trial: trial.violation))
+    spare.append(order[0])
+    needed = _distinct(needed)
+    return Finalists(needed, _distinct([*needed, *spare])[len(needed) : MOST])
 
 
 def provider_defaults(order: Sequence[Trial], winner: Trial) -> Trial:
     """A provider's first trial is its defaults, as far as the scenario lets them be."""
-    return min(
-        (trial for trial in order if trial.config["provider"] == winner.config["provider"]), key=lambda t: t.number
-    )
+    own = [trial for trial in order if trial.config["provider"] == winner.config["provider"]]
+    return min(own, key=lambda trial: trial.number)
 
 
-def _gains(trial: Trial) -> bool:
-    return rank(trial) < (0.0, 0.95)
+def _leanest(order: Sequence[Trial], leader: Trial) -> Trial:
+    """The trial with the fewest of the leader's changes that may have all of its gain."""
+    miss, cost = rank(leader)
+    parts = [trial for trial in order if trial.changes.items() <= leader.changes.items()]
+    near = [trial for trial in parts if rank(trial)[0] <= miss and rank(trial)[1] <= LUCK * cost]
+    return min(near, key=lambda trial: len(trial.changes))
+
+
+def _distinct(trials: list[Trial]) -> list[Trial]:
+    return list({trial.number: trial for trial in trials}.values())

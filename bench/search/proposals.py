@@ -1,11 +1,12 @@
-"""Which Config to screen next. The choice depends only on the trials so far."""
+"""Which Config to screen next. The choice depends only on the trials so far, and on chance."""
 
+import random
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, zip_longest
 
 from bench.core.config import Config
 from bench.core.objective import Objective
-from bench.core.result import Trial
+from bench.core.result import Trial, TrialState
 from bench.search.space import Candidate, Space
 from bench.search.standings import rank, ranked, simplest_near_best
 
@@ -13,7 +14,7 @@ from bench.search.standings import rank, ranked, simplest_near_best
 CONTENTION, TRAILING_SHARE = 1.15, 0.2
 # TPE knows nothing before a few trials, and then takes every third turn. The others change one option at a time, which
 # is what shows whether an option has earned its place.
-SAMPLER_FROM, SAMPLER_EVERY, SAMPLER_DRAWS = 6, 3, 12
+SAMPLER_FROM, SAMPLER_EVERY, SAMPLER_DRAWS, SAMPLER_REACH = 6, 3, 12, 3
 
 
 class Proposer:
@@ -22,6 +23,7 @@ class Proposer:
     ) -> None:
         """`wanted` are the objective and the constrained figures."""
         self._open, self._sample, self._wanted, self._threshold = list(spaces), sample, set(wanted), threshold
+        self._rng = random.Random()
 
     def untouched(self, trials: Sequence[Trial]) -> list[Space]:
         return [space for space in self._open if not _own(space, trials)]
@@ -49,7 +51,7 @@ class Proposer:
             yield from space.reversions(centre)
             yield from helpful
             yield from (space.point(layout, centre) for layout in space.suggested)
-            draws = (self._sample(space) for _ in range(SAMPLER_DRAWS))
+            draws = (self._drawn_near(space, centre, trials) for _ in range(SAMPLER_DRAWS))
             sampler_first = len(trials) >= SAMPLER_FROM and len(trials) % SAMPLER_EVERY == 0
             yield from chain(draws, others) if sampler_first else chain(others, draws)
         else:
@@ -58,6 +60,15 @@ class Proposer:
             if trials:
                 return
         yield from space
+
+    def _drawn_near(self, space: Space, centre: Config, trials: Sequence[Trial]) -> Config:
+        """The sampler's values for a few options. With so few trials, a whole draw of its own is nearly random."""
+        good = {item for trial in trials if trial.state is TrialState.COMPLETE for item in trial.config.items()}
+        losers = {item for trial in trials for item in trial.config.items()} - good
+        drawn = [item for item in self._sample(space).items() if item not in losers and item not in centre.items()]
+        for name, value in self._rng.sample(drawn, min(len(drawn), SAMPLER_REACH)):
+            centre = space.moved(centre, name, value)
+        return centre
 
     def _moves(self, space: Space, centre: Config) -> tuple[list[Config], list[Config]]:
         """One change each: of options known to help what is wanted, and of the others in turn with layouts."""

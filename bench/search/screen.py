@@ -1,6 +1,7 @@
 """Screening: a short heat for each candidate against a reference, so that the machine's drift cancels."""
 
 import math
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -23,7 +24,8 @@ BASELINE = "baseline"
 # A candidate that lost each of its first rounds to the best by this much is stopped.
 CLEAR_LOSS = 1.12
 # A slow reference costs time and, where it is oversubscribed, is erratic. So one that is this much better takes over.
-TAKE_OVER = 1.15
+# Its own error then enters every later ratio, which is why a small lead is not enough.
+TAKE_OVER = 1.5
 
 
 def trial_name(number: int) -> str:
@@ -84,12 +86,14 @@ class Screening:
             heat = self._heat(entrant, reference)  # It was the reference that failed, which a fresh one may not.
         self._rig.save_heat(0, heat)
         sample = heat.samples[entrant.name]
-        ratio = 1.0
+        ratio, error = 1.0, None
         if reference:
             against = heat.samples[reference.entrant.name]
             ratio = reference.ratio * math.exp(metrics.log_ratio(sample, against, self._rig.objective))
+            rounds = metrics.log_ratios(sample, against, self._rig.objective)
+            error = statistics.stdev(rounds) / math.sqrt(len(rounds)) if len(rounds) > 1 else None
         state = TrialState.PRUNED if heat.stopped_early else TrialState.COMPLETE
-        return findings(self._rig, sample, state) | {"ratio": None if sample.overloaded else ratio}
+        return findings(self._rig, sample, state) | {"ratio": None if sample.overloaded else ratio, "error": error}
 
     def _heat(self, entrant: Entrant, reference: Reference | None) -> Heat:
         rig, design = self._rig, self._design()

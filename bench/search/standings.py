@@ -1,12 +1,13 @@
 """How screened trials rank."""
 
 import math
+import statistics
 from collections.abc import Iterable
 
 from bench.core.result import Trial, TrialState
 
-# Two screenings of one Plan differ by about this much.
-SCREENING_NOISE = 0.03
+# Two screenings of one Plan differ by about the first on a quiet machine. Beyond the second, a lead is worth a race.
+LEAST_NOISE, MOST_NOISE = 0.03, 0.12
 
 
 def rank(trial: Trial) -> tuple[float, float]:
@@ -25,5 +26,7 @@ def simplest_near_best(trials: Iterable[Trial], threshold: float) -> Trial | Non
     if not order:
         return None
     miss, cost = rank(order[0])
-    tied = [t for t in order if rank(t)[0] <= miss and rank(t)[1] <= cost * (1 + max(threshold, SCREENING_NOISE))]
+    errors = [trial.error for trial in order if trial.error is not None]
+    noise = min(MOST_NOISE, 3 * statistics.median(errors or [0.0]))
+    tied = [t for t in order if rank(t)[0] <= miss and rank(t)[1] <= cost * (1 + max(threshold, LEAST_NOISE, noise))]
     return min(tied, key=lambda trial: len(trial.changes))

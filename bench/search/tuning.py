@@ -22,8 +22,8 @@ def screen_all(
     screening.screen(baseline)
     while proposal := proposer.next(trials):
         space, candidate = proposal
-        finalists = choose_finalists(trials, rig.threshold, bool(rig.limits))
-        reserve_s = max(CONFIRMATION_SHARE * budget.seconds, least_cost_s(rig, [trials[0], *finalists[:1]]))
+        finalists = choose_finalists(trials, rig.threshold, bool(rig.limits)).needed
+        reserve_s = max(CONFIRMATION_SHARE * budget.seconds, least_cost_s(rig, [trials[0], *finalists]))
         owed = len(trials) < LEAST_TRIALS or space in proposer.untouched(trials)
         if budget.left_s <= reserve_s and not owed:
             break

@@ -1,0 +1,68 @@
+"""Build the two small models that the examples use. Their weights are random: they are for timing only."""
+
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+
+class Builder:
+    def __init__(self) -> None:
+        self._nodes: list[onnx.NodeProto] = []
+        self._weights: list[TensorProto] = []
+        self._rng, self._ids = np.random.default_rng(0), count()
+
+    def weight(self, *shape: int, fan_in: int) -> str:
+        values = self._rng.normal(0, (2 / fan_in) ** 0.5, shape).astype(np.float32)
+        self._weights.append(numpy_helper.from_array(values, f"weight_{next(self._ids)}"))
+        return self._weights[-1].name
+
+    def node(self, op_type: str, *inputs: str, **attributes: int | list[int]) -> str:
+        name = f"{op_type}_{next(self._ids)}"
+        self._nodes.append(helper.make_node(op_type, inputs, [name], name, **attributes))
+        return name
+
+    def dense(self, x: str, inputs: int, outputs: int) -> str:
+        product = self.node("MatMul", x, self.weight(inputs, outputs, fan_in=inputs))
+        return self.node("Add", product, self.weight(outputs, fan_in=100))
+
+    def conv(self, x: str, inputs: int, outputs: int, stride: int = 1) -> str:
+        weights = self.weight(outputs, inputs, 3, 3, fan_in=9 * inputs), self.weight(outputs, fan_in=100)
+        return self.node("Conv", x, *weights, pads=[1] * 4, strides=[stride] * 2)
+
+    def save(self, name: str, source: onnx.ValueInfoProto, logits: str, classes: int) -> None:
+        self._nodes.append(helper.make_node("Softmax", [logits], ["scores"], "Softmax"))
+        scores = helper.make_tensor_value_info("scores", TensorProto.FLOAT, ["batch", classes])
+        graph = helper.make_graph(self._nodes, name, [source], [scores], self._weights)
+        model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+        onnx.checker.check_model(model, full_check=True)
+        onnx.save(model, Path(__file__).with_name(f"{name}.onnx"))
+
+
+def ranker() -> None:
+    """Scores a list of items, in about 0.1 ms."""
+    net = Builder()
+    x = net.node("Relu", net.dense("features", 32, 96))
+    for _ in range(3):
+        x = net.node("Add", x, net.node("Tanh", net.dense(x, 96, 96)))
+    logits = net.dense(net.node("ReduceMean", x, axes=[1], keepdims=0), 96, 8)
+    net.save("ranker", helper.make_tensor_value_info("features", TensorProto.FLOAT, ["batch", "items", 32]), logits, 8)
+
+
+def convnet() -> None:
+    """A residual image classifier, of a few milliseconds."""
+    net = Builder()
+    x = net.node("Relu", net.conv("image", 3, 32, stride=2))
+    for _ in range(3):
+        inner = net.conv(net.node("Relu", net.conv(x, 32, 32)), 32, 32)
+        x = net.node("Relu", net.node("Add", x, inner))
+    logits = net.dense(net.node("Flatten", net.node("GlobalAveragePool", x)), 32, 10)
+    image = helper.make_tensor_value_info("image", TensorProto.FLOAT, ["batch", 3, "height", "width"])
+    net.save("convnet", image, logits, 10)
+
+
+if __name__ == "__main__":
+    ranker()
+    convnet()
