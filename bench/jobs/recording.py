@@ -27,7 +27,7 @@ from bench.trace.events import read_nodes
 from bench.trace.tables import per_node
 
 LIBRARIES = ("ortbench", "onnx", "numpy", "optuna", "pandas")
-TRACED_RUNS, TRACING_S = 10, 0.5
+TRACED_RUNS, TRACING_S = 30, 0.25
 
 Job = Callable[[Workshop, RunWriter], Result]
 

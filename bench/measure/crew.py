@@ -134,8 +134,8 @@ class Crew:
     def _ask(self, op: str, requests: Sequence[dict[str, Any]], timeout_s: float) -> list[dict[str, Any]]:
         workers = self._workers[: len(requests)]
         for worker, request in zip(workers, requests, strict=True):
+            worker.thaw()  # First, or a request that is larger than the pipe would never be read.
             worker.send(op, **request)
-            worker.thaw()
         replies = [worker.receive(timeout_s) for worker in workers]
         for worker in workers:
             worker.freeze()

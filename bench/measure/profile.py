@@ -12,6 +12,7 @@ from bench.measure.track import Track
 from bench.trace.events import read_nodes
 
 BUILD_TIMEOUT_S = 3600.0
+WARM_UP_S = 0.003
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Trace:
 
 
 def take_trace(track: Track, entrant: Entrant, runs: int) -> Trace:
-    """Trace at least `runs` inferences after the warm-up. This also fills the Plan's engine cache."""
+    """Trace about `runs` inferences after the warm-up. This also fills the Plan's engine cache."""
     plan = entrant.plan
     options = plan.session.options | {"enable_profiling": True, "profile_file_prefix": str(track.scratch / plan.key)}
     traced = plan.model_copy(
@@ -38,10 +39,10 @@ def take_trace(track: Track, entrant: Entrant, runs: int) -> Trace:
     with track.crew(Entrant(entrant.name, traced, workload), replace(pace, idle_s=0.0)) as crew:
         crew.await_ready()
         startup_s = crew.load() + crew.first_call()
-        warm_up_runs = 1 + len(crew.run_block(BlockSpec(None, 0.0, long=False)).latency_ms)
-        done = 0
-        while done < runs:
-            done += len(crew.run_block(BlockSpec(None, 0.0, long=True, seed=done)).latency_ms)
+        warm = crew.run_block(BlockSpec(None, WARM_UP_S, long=False)).latency_ms
+        warm_up_runs = 1 + len(warm)
+        if runs:
+            crew.run_block(BlockSpec(None, runs * float(warm.mean()) / 1e3, long=True))
         assignment = crew.ask_all("read_back")[0]["assignment"]
         path = Path(crew.ask_all("end_profiling")[0]["path"])
     return Trace(path, _placement(path, assignment, plan.provider), startup_s, warm_up_runs)

@@ -154,7 +154,7 @@ def provider_rows(record: RunRecord) -> list[list[str]]:
 
 
 def trial_rows(trials: list[Trial]) -> list[list[str]]:
-    return [[str(trial.number), changes(trial), outcome(trial), trial.runtime] for trial in trials]
+    return [[str(trial.number), changes(trial), outcome(trial), trial.runtime.partition("==")[2]] for trial in trials]
 
 
 def setting_rows(record: RunRecord) -> list[list[str]]:

@@ -30,7 +30,7 @@ def warn_of_race(heats: Sequence[Heat], notices: Notices) -> None:
         if any(sample.overloaded for sample in samples):
             notices.add(
                 "overload",
-                f"At {samples[0].entrant.workload.load.rate:.4g} requests/s the queue of {name} keeps growing, so it "
+                f"At {samples[0].entrant.workload.load.rate:,g} requests/s the queue of {name} keeps growing, so it "
                 "has no latency. `bench capacity` finds the rate that this machine can hold.",
             )
         if any(sample.gpu_shared for sample in samples):

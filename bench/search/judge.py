@@ -39,9 +39,7 @@ def assess(name: str, candidate: Candidate, samples: Sequence[Sample], limits: L
     figures, overloaded = metrics.summarize(samples), metrics.overloaded(samples)
     misses = _misses(figures, limits)
     if overloaded:
-        misses = {
-            f"it cannot hold {samples[0].entrant.workload.load.rate:.4g} requests/s": max(map(_overload, samples))
-        }
+        misses = {f"it cannot hold {samples[0].entrant.workload.load.rate:,g} requests/s": max(map(_overload, samples))}
     if fault := next(filter(None, map(disqualification, samples)), None):
         misses[fault] = DISQUALIFIED
     clocks = [clock for sample in samples for clock in sample.gpu_clocks_mhz]
