@@ -5,17 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bench.core.errors import BenchError
+    from bench.jobs.bisect import bisect
     from bench.jobs.capacity import capacity
+    from bench.jobs.compare import compare
     from bench.jobs.tune import run
+    from bench.regression.history import history
     from bench.store.run import Run, load
 
-__all__ = ["BenchError", "Run", "capacity", "load", "run"]
+__all__ = ["BenchError", "Run", "bisect", "capacity", "compare", "history", "load", "run"]
 
 # pandas and Optuna take seconds to import, and neither a provider nor `bench --help` needs them.
 _HOMES = {
     "BenchError": "bench.core.errors",
     "Run": "bench.store.run",
     "capacity": "bench.jobs.capacity",
+    "bisect": "bench.jobs.bisect",
+    "compare": "bench.jobs.compare",
+    "history": "bench.regression.history",
     "load": "bench.store.run",
     "run": "bench.jobs.tune",
 }

@@ -22,6 +22,7 @@ def capacity(
     runtime: flags.Runtimes = None,
     offline: flags.Offline = False,
     out: flags.Out = Path("results"),
+    label: flags.Label = None,
     as_json: flags.Json = False,
 ) -> None:
     """Find the highest rate that this machine holds within a latency limit, and the layout that holds it."""
@@ -37,6 +38,7 @@ def capacity(
             runtimes=runtime or (),
             offline=offline,
             out=out,
+            label=label,
             progress=progress,
         )
     finish(done, as_json)

@@ -1,5 +1,6 @@
 """The arguments that several commands share."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,6 +22,11 @@ Runtimes = Annotated[
 ]
 Offline = Annotated[bool, Option("--offline", help="Download nothing.")]
 Out = Annotated[Path, Option(metavar="DIR", help="Where run folders are made.")]
+Label = Annotated[str | None, Option(metavar="TEXT", help="The name of this release, for `bench history`.")]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="OPTION=V", help="An option to change from the baseline. Repeatable.")
+]
+Threshold = Annotated[str | None, Option(metavar="SHARE", help="The smallest difference that matters, such as 5%.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
@@ -44,3 +50,14 @@ def input_flags(dims: Dims, shapes: Shapes, values: Values) -> dict[str, Any]:
 def seconds(budget: Budget) -> str | None:
     """A budget is a time whose unit nobody would doubt, so on the command line a bare number is seconds."""
     return f"{budget}s" if budget and budget.replace(".", "", 1).isdecimal() else budget
+
+
+def require_writable(*paths: Path | None) -> None:
+    """Before the work, so that its result is not lost to a mistyped path."""
+    for path in filter(None, paths):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise BenchError("bad_out", f"Cannot write {path}: {error.strerror}. Name another file.") from None
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise BenchError("bad_out", f"Cannot write {path}: it is a folder, or read-only. Name another file.")

@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -5,16 +6,14 @@ from typer import Option
 from bench.cli import flags
 from bench.cli.output import print_json, print_table, say
 from bench.cli.progress import showing_progress
-from bench.cli.summary import print_warnings
+from bench.cli.summary import print_warnings, shortened
 from bench.core.config import describe
 from bench.report import words
 
 
 def measure(
     scenario: flags.Target,
-    settings: Annotated[
-        list[str] | None, Option("--set", metavar="OPTION=V", help="An option to change from the baseline. Repeatable.")
-    ] = None,
+    settings: flags.Settings = None,
     provider: Annotated[str | None, Option(metavar="NAME", help="Short for --set provider=NAME.")] = None,
     dim: flags.Dims = None,
     shape: flags.Shapes = None,
@@ -23,6 +22,8 @@ def measure(
     budget: flags.Budget = None,
     runtime: flags.Runtimes = None,
     offline: flags.Offline = False,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Keep a run folder here. With --label: results.")] = None,
+    label: flags.Label = None,
     as_json: flags.Json = False,
 ) -> None:
     """Measure one configuration: the scenario's baseline, with the options that --set changes."""
@@ -39,15 +40,22 @@ def measure(
         settings=changed,
         runtimes=runtime or (),
         offline=offline,
+        label=label,
     )
     with showing_progress() as progress:
-        measured, warnings = job.measure(scenario, asked, progress)
+        measured, warnings, run_dir = job.measure(
+            scenario, asked, out or (Path("results") if label else None), progress
+        )
     if as_json:
         content = measured.model_dump(mode="json", exclude={"name", "changes", "improvement", "difference"})
-        print_json(content | {"warnings": [warning.model_dump() for warning in warnings]})
+        print_json(
+            content | {"run_dir": run_dir and str(run_dir), "warnings": [warning.model_dump() for warning in warnings]}
+        )
         return
     say(f"\n{describe(measured.config)}\n")
     print_table([f"over {measured.processes} processes", "with 95% intervals"], words.metric_rows([measured]))
     for line in filter(None, [words.placement(measured), *(f"Not met: {unmet}." for unmet in measured.unmet)]):
         say(line)
     print_warnings(warnings)
+    if run_dir:
+        say(f"\nKept in {shortened(run_dir)}")

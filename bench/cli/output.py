@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
@@ -36,3 +37,8 @@ def print_table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 def print_json(content: object) -> None:
     print(json.dumps(content, indent=1, allow_nan=False))
+
+
+def write_file(path: Path, text: str) -> None:
+    """In place, since the path may be one that CI or the shell has opened already."""
+    path.write_text(text, encoding="utf-8")

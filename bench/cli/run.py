@@ -21,6 +21,7 @@ def run(
     runtime: flags.Runtimes = None,
     offline: flags.Offline = False,
     out: flags.Out = Path("results"),
+    label: flags.Label = None,
     as_json: flags.Json = False,
 ) -> None:
     """Search for the best configuration, confirm it, and write a report and deployment files."""
@@ -37,6 +38,7 @@ def run(
             runtimes=runtime or (),
             offline=offline,
             out=out,
+            label=label,
             progress=progress,
         )
     finish(done, as_json)

@@ -1,8 +1,9 @@
 """Write `deploy/`: a folder that can be moved, and needs nothing of bench."""
 
 import shutil
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
+from bench.core.errors import BenchError, Exit
 from bench.core.plan import Plan
 from bench.core.result import Measured
 from bench.deploy.python import session_source
@@ -23,6 +24,19 @@ def write_deploy(folder: Path, record: RunRecord, best: Measured) -> None:
     }
     for name, text in files.items():
         (folder / name).write_text(text, encoding="utf-8")
+
+
+def read_plan(folder: Path, measured: Plan) -> Plan:
+    """The Plan that was measured, on the files as they lie in this folder now."""
+    session = measured.session
+    moved = {
+        "model": str(folder / MODEL_DIR / PureWindowsPath(session.model).name),
+        "custom_ops": tuple(str(folder / LIBRARY_DIR / PureWindowsPath(path).name) for path in session.custom_ops),
+        "cache_dir": session.cache_dir and str(folder / CACHE_DIR),
+    }
+    if not Path(str(moved["model"])).is_file():
+        raise BenchError("no_model", f"{moved['model']} is missing.", Exit.COULD_NOT_RUN)
+    return measured.model_copy(update={"session": session.model_copy(update=moved)})
 
 
 def _gather(folder: Path, plan: Plan, model: ModelFacts) -> Plan:

@@ -24,16 +24,19 @@ class Flags:
     budget: str | float | None = None
     """With a unit, or a number of seconds."""
     objective: str | None = None
+    threshold: str | None = None
     providers: Sequence[str] = ()
     settings: Mapping[str, Value] = field(default_factory=dict)
     """Options laid over the scenario's baseline."""
     runtimes: Sequence[str] = ()
     offline: bool = False
+    label: str | None = None
 
     def overrides(self) -> dict[KeyPath, object]:
         simple: dict[KeyPath, object] = {
             ("revision",): self.revision,
             ("budget",): f"{self.budget}s" if isinstance(self.budget, int | float) else self.budget,
+            ("threshold",): self.threshold,
             ("objective",): self.objective,
             ("search", "provider"): _listed(self.providers) or None,
         }

@@ -1,12 +1,15 @@
 """`bench measure`: the figures of one Config."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from bench.core.errors import BenchError, Exit
 from bench.core.progress import Progress
-from bench.core.result import Measured, Notice, Result, TrialState
+from bench.core.result import Measured, Notice, Result, Trial, TrialState
 from bench.jobs.brief import Flags, read_brief, unavailable
+from bench.jobs.recording import record_job
 from bench.jobs.subject import open_subject
 from bench.jobs.workshop import Workshop, open_workshop
 from bench.measure.nodes import idle_provider
@@ -18,24 +21,33 @@ from bench.search.sizing import USUAL_HEATS
 ENOUGH_S = 20.0
 
 
-def measure(scenario: str | Path, flags: Flags, progress: Progress | None = None) -> tuple[Measured, list[Notice]]:
-    """The scenario's baseline, with `flags.settings` laid over it."""
+class Measurement(NamedTuple):
+    measured: Measured
+    warnings: Sequence[Notice]
+    run_dir: Path | None
+
+
+def measure(scenario: str | Path, flags: Flags, out: Path | None, progress: Progress | None = None) -> Measurement:
+    """The scenario's baseline, with `flags.settings` laid over it. With `out`, a run folder is kept."""
     brief = read_brief(scenario, flags, progress)
     provider = brief.wishes.baseline_provider
     if reason := provider.ruled_out(brief.machine):
         raise unavailable({provider.name: reason})
+    if out:
+        run = record_job("measure", brief, out, lambda workshop, writer: _baseline(workshop, writer.add_trial))
+        assert run.baseline
+        return Measurement(run.baseline, run.record.warnings, run.run_dir)
     with TemporaryDirectory(prefix="bench-") as inputs:
         subject = open_subject(brief.source, Path(inputs), flags.offline, brief.notices, brief.progress)
         with open_workshop(brief, subject, lambda race, heat: None) as workshop:
-            result = measure_baseline(workshop, Screening(workshop.rig, lambda trial: None))
-    for caution in result.cautions:
-        brief.notices.add(caution.code, caution.message)
-    return result.baseline, brief.notices.all
+            result = _baseline(workshop, lambda trial: None)
+    return Measurement(result.baseline, [*brief.notices.all, *result.cautions], None)
 
 
-def measure_baseline(workshop: Workshop, screening: Screening) -> Result:
+def _baseline(workshop: Workshop, on_trial: Callable[[Trial], None]) -> Result:
     rig, baseline = workshop.rig, workshop.baseline()
     workshop.require_time_for_tails(entrants=1)
+    screening = Screening(rig, on_trial)
     trial = screening.screen(baseline)
     if trial.placement and (idle := idle_provider(trial.placement, baseline.plan.provider)):
         raise BenchError("provider_failed", f"{idle}, so no time would be its own.", Exit.COULD_NOT_RUN)

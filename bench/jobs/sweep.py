@@ -64,5 +64,7 @@ class Sweep:
             return ProviderStatus(status=ProviderState.SKIPPED, reason="It was not asked for.")
         space: Space | None = self.spaces.get(provider.name)
         if space is None:
-            return ProviderStatus(status=ProviderState.UNAVAILABLE, reason=self._workshop.availability(provider).reason)
+            return ProviderStatus(
+                status=ProviderState.UNAVAILABLE, reason=self._workshop.planners.availability(provider).reason
+            )
         return ProviderStatus(status=ProviderState.SKIPPED, reason=f"No trial was made: {space.conflict or 'not yet'}.")

@@ -7,22 +7,19 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from bench.core.config import Config
 from bench.core.errors import BenchError
 from bench.core.objective import Objective
-from bench.core.provider import Context, Provider
 from bench.jobs.brief import Brief, unavailable
+from bench.jobs.planners import Planners
 from bench.jobs.subject import Subject
 from bench.machine.layouts import suggested
 from bench.measure.outputs import OutputCheck
-from bench.measure.pace import Pace, choose_pace
+from bench.measure.pace import choose_pace, pilot_pace
 from bench.measure.pilot import Pilot, run_pilot
 from bench.measure.sample import Entrant, Heat
 from bench.measure.track import Track
-from bench.runtimes.availability import Availability, Prober
 from bench.search import sizing
 from bench.search.budget import Budget
-from bench.search.planner import Planner
 from bench.search.prepare import Preparer
 from bench.search.rig import Rig
 from bench.search.space import Candidate, Space
@@ -36,14 +33,13 @@ class Workshop:
     def __init__(self, brief: Brief, subject: Subject, scratch: Path, save_heat: Callable[[int, Heat], None]) -> None:
         self._brief, self._subject = brief, subject
         scenario, machine, progress = brief.source.scenario, brief.machine, brief.progress
-        self._prober = Prober(machine, brief.flags.runtimes, brief.flags.offline, scratch, progress)
-        self._found: dict[str, Availability] = {}
+        self.planners = Planners(brief, subject, scratch)
         check = OutputCheck(
             scenario.tolerance.rtol,
             scenario.tolerance.atol,
             scenario.accuracy.min_cosine if scenario.accuracy else None,
         )
-        track, original = Track(machine, scratch, check, _pilot_pace(scenario.budget)), self._original()
+        track, original = Track(machine, scratch, check, pilot_pace(scenario.budget)), self._original()
         budget = Budget(scenario.budget)
         progress.stage("Trying the model")
         pilot = run_pilot(track, original, subject.input_hint)
@@ -65,36 +61,21 @@ class Workshop:
         )
         self._warn_of_outputs(check)
 
-    def availability(self, provider: Provider) -> Availability:
-        if provider.name not in self._found:
-            wishes = self._brief.wishes
-            settings: Config = {name: own[0] for name, own in wishes.limits.get(provider.name, {}).items() if own}
-            own = wishes.baseline if provider is wishes.baseline_provider else settings
-            # An option that has no default, such as QNN's backend, may be what the provider needs in order to start.
-            needed = {
-                name: own[name] for name, option in provider.options.items() if name in own and option.default == ""
-            }
-            self._found[provider.name] = self._prober.check(provider, needed)
-        return self._found[provider.name]
-
     def baseline(self) -> Candidate:
-        wishes = self._brief.wishes
         with self.rig.budget.paused():
-            planner = self._planner(wishes.baseline_provider)
-        try:
-            return Candidate(wishes.baseline, {}, planner.plan(wishes.baseline))
-        except ValueError as error:
-            raise self._brief.source.origin.error(("baseline",), f"{error}. Change it.") from None
+            return self.planners.baseline()
 
     def spaces(self) -> list[Space]:
         """Of the providers to search that work here."""
         wishes, lossy = self._brief.wishes, self._brief.source.scenario.accuracy is not None
         with self.rig.budget.paused():
-            usable = [provider for provider in wishes.providers if self.availability(provider).runtime]
+            usable = [provider for provider in wishes.providers if self.planners.availability(provider).runtime]
         if not usable:
-            raise unavailable({provider.name: self.availability(provider).reason for provider in wishes.providers})
+            raise unavailable(
+                {provider.name: self.planners.availability(provider).reason for provider in wishes.providers}
+            )
         most = self._most_replicas(self.rig.pilot)
-        spaces = [Space(self._planner(p), wishes.limits[p.name], wishes.baseline, most, lossy) for p in usable]
+        spaces = [Space(self.planners.of(p), wishes.limits[p.name], wishes.baseline, most, lossy) for p in usable]
         if not any(space.candidate(config) for space in spaces for config in space):
             raise self._brief.source.origin.error(
                 ("search",), f"nothing in it can run: {spaces[0].conflict}. Widen it."
@@ -113,26 +94,11 @@ class Workshop:
             )
             raise BenchError("budget_too_small", message)
 
-    def _planner(self, provider: Provider) -> Planner:
-        found, subject = self.availability(provider), self._subject
-        if found.runtime is None:
-            raise unavailable({provider.name: found.reason})
-        model = subject.model
-        context = Context(
-            self._brief.machine,
-            found.runtime,
-            subject.workload,
-            found.devices,
-            model.tensor_outputs,
-            model.control_flow,
-        )
-        return Planner(provider, context, model, subject.custom_ops)
-
     def _original(self) -> Entrant:
         """The model as it is, on the CPU, within the allowed CPUs."""
         provider = self._brief.wishes.registry.default
         config = complete(provider, suggested(self._brief.machine, 1)[0]._asdict())
-        return Entrant("pilot", self._planner(provider).plan(config), self._subject.workload)
+        return Entrant("pilot", self.planners.of(provider).plan(config), self._subject.workload)
 
     def _most_replicas(self, pilot: Pilot) -> int:
         """One caller has no use for a second replica."""
@@ -157,11 +123,6 @@ class Workshop:
             notices.add("accuracy_unproven", "Accuracy was judged on generated inputs. Give real ones under `data`.")
         if scenario.batch and not self._subject.workload.load.rate:
             notices.add("no_effect", "`batch` applies only under `load.rate` or in `bench capacity`, and is left out.")
-
-
-def _pilot_pace(budget_s: float) -> Pace:
-    """Nothing is known of the model yet, but a call that outlasts the budget cannot be tuned within it."""
-    return Pace(call_timeout_s=max(30.0, budget_s))
 
 
 @contextmanager

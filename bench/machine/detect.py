@@ -43,6 +43,9 @@ def _linux(root: Path) -> Machine:
     cpus = read_cpus(root, nodes)
     cpuinfo, status = read(root / "proc/cpuinfo"), read(root / "proc/self/status")
     flags = (_field(cpuinfo, "flags") or _field(cpuinfo, "Features")).split()
+    if "asimd" in flags and len(nodes) < 2:
+        # Many Arm kernels number the clusters of one chip as packages. A real second socket is a NUMA node.
+        cpus = tuple(cpu.model_copy(update={"socket": 0}) for cpu in cpus)
     memory_kb = _field(read(root / "proc/meminfo"), "MemTotal").removesuffix(" kB")
     quota, period_s = cgroups.cpu_quota(root) or (None, 0.1)
     with_memory = _among([node.id for node in nodes], read(root / "sys/devices/system/node/has_memory"))

@@ -99,7 +99,8 @@ def _known(samples: Sequence[Sample], objective: Objective) -> bool:
 
 
 def _latencies(blocks: Sequence[Block], shape: int | None = None) -> Floats:
-    return np.concatenate([b.latency_ms if shape is None else b.latency_ms[b.shape == shape] for b in blocks])
+    parts = [block.latency_ms if shape is None else block.latency_ms[block.shape == shape] for block in blocks]
+    return np.concatenate([np.empty(0), *parts])
 
 
 def _over(blocks: Sequence[Block], objective: Objective, sample: Sample) -> float:

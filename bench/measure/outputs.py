@@ -18,7 +18,7 @@ class OutputCheck:
     atol: float | None = None
     min_cosine: float | None = None
     expected: dict[str, Outputs] = field(default_factory=dict)
-    """By feed."""
+    """By feed. While it is empty, nothing is checked."""
     varying: set[str] = field(default_factory=set)
     """Outputs that differ between two calls of the original, and so cannot be checked."""
 
@@ -34,11 +34,15 @@ class OutputCheck:
 
     def mismatch(self, entrant: Entrant, run: Callable[[str], Outputs]) -> str | None:
         lossy = entrant.plan.lossy and self.min_cosine is not None
-        for feed in entrant.workload.checked_feeds(lossy):
-            expected, actual = self.expected[feed], run(feed)
-            for name in (name for name in {**expected, **actual} if not self._varies(name)):
-                if problem := self._difference(expected.get(name), actual.get(name), lossy):
-                    return f"output '{name}' {problem}"
+        for feed in entrant.workload.checked_feeds(lossy) if self.expected else ():
+            if problem := self.difference(self.expected[feed], run(feed), lossy):
+                return problem
+        return None
+
+    def difference(self, expected: Outputs, actual: Outputs, lossy: bool = False) -> str | None:
+        for name in (name for name in {**expected, **actual} if not self._varies(name)):
+            if problem := self._difference(expected.get(name), actual.get(name), lossy):
+                return f"output '{name}' {problem}"
         return None
 
     def _varies(self, name: str) -> bool:

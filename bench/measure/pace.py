@@ -30,6 +30,11 @@ class Pace:
         return self.idle_s + 0.002 + max(self.block_s + turn_s / 2, turn_s)
 
 
+def pilot_pace(budget_s: float) -> Pace:
+    """Nothing is known of the model yet, but a call that outlasts the budget cannot be tuned within it."""
+    return Pace(call_timeout_s=max(30.0, budget_s))
+
+
 def choose_pace(
     objective: Objective, workload: Workload, machine: Machine, call_s: float, load_s: float, worker_mb: float
 ) -> Pace:

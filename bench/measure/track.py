@@ -29,7 +29,7 @@ class Design:
     heats: int
     rounds: int
     long_s: float = LONG_BLOCK_S
-    """One more block after the rounds, where theirs are too short for tails, throughput and CPU time."""
+    """One more block after the rounds, where theirs are too short for tails, throughput and CPU time. 0 is none."""
 
 
 class Track:
@@ -54,8 +54,12 @@ class Track:
         specs = [
             BlockSpec(n, self.pace.block_s, self.pace.long, self._rng.getrandbits(30)) for n in range(design.rounds)
         ]
-        extra = None if self.pace.long else BlockSpec(None, design.long_s, True, self._rng.getrandbits(30))
-        together = self._fit_together(entrants)
+        extra = (
+            None
+            if self.pace.long or not design.long_s
+            else BlockSpec(None, design.long_s, True, self._rng.getrandbits(30))
+        )
+        together = self.fit_together(entrants)
         if not together or (self._kept and self._kept.entrant != keep):
             self.close()
         try:
@@ -131,7 +135,7 @@ class Track:
                 return True
         return False
 
-    def _fit_together(self, entrants: Sequence[Entrant]) -> bool:
+    def fit_together(self, entrants: Sequence[Entrant]) -> bool:
         """An accelerator's clocks drop while its worker is frozen, and two sessions may not fit its memory."""
         if any(entrant.plan.launch.device.kind != "cpu" for entrant in entrants):
             return False

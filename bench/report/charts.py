@@ -14,7 +14,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 GREY = "#7f7f7f"
 
 
-def _figure(x: str, y: str, height: int = 340) -> go.Figure:
+def empty_figure(x: str, y: str, height: int = 340) -> go.Figure:
     axis = {"gridcolor": "rgba(128,128,128,0.2)", "zeroline": False, "automargin": True}
     return go.Figure(
         layout={
@@ -42,7 +42,7 @@ def _hover(trials: pd.DataFrame) -> list[str]:
 
 
 def trial_history(trials: pd.DataFrame) -> go.Figure:
-    figure = _figure("trial", "gain over the baseline (x)")
+    figure = empty_figure("trial", "gain over the baseline (x)")
     for provider, own in trials.groupby("provider", sort=False):
         symbols = ["circle" if state == "complete" else "circle-open" for state in own["state"]]
         figure.add_scatter(
@@ -59,7 +59,7 @@ def trial_history(trials: pd.DataFrame) -> go.Figure:
 
 
 def latency_distribution(quantiles: pd.DataFrame, titles: Sequence[str]) -> go.Figure:
-    figure = _figure("latency (ms)", "calls at or below (%)")
+    figure = empty_figure("latency (ms)", "calls at or below (%)")
     for title, own in quantiles.groupby("title", sort=False):
         figure.add_scatter(
             x=own["latency_ms"].tolist(),
@@ -74,7 +74,7 @@ def latency_distribution(quantiles: pd.DataFrame, titles: Sequence[str]) -> go.F
 
 def operator_bars(times: pd.DataFrame, titles: Sequence[str]) -> go.Figure:
     operators = [escape(name) for name in times["operator"].unique()]
-    figure = _figure("time per inference (ms)", "", height=120 + 36 * len(operators))
+    figure = empty_figure("time per inference (ms)", "", height=120 + 36 * len(operators))
     for title in (title for title in titles if title in set(times["title"])):
         own = times[times["title"] == title]
         figure.add_bar(
@@ -90,7 +90,7 @@ def operator_bars(times: pd.DataFrame, titles: Sequence[str]) -> go.Figure:
 
 def trade_offs(trials: pd.DataFrame) -> go.Figure:
     latency, cpu = Objective.LATENCY_P50, Objective.CPU_TIME
-    figure = _figure(f"{latency.label} (ms)", f"{cpu.label} (ms)")
+    figure = empty_figure(f"{latency.label} (ms)", f"{cpu.label} (ms)")
     for on_front, name, colour in ((False, "beaten", GREY), (True, "on the front", COLOURS[0])):
         own = trials[trials["pareto"] == on_front]
         figure.add_scatter(
@@ -107,7 +107,7 @@ def trade_offs(trials: pd.DataFrame) -> go.Figure:
 
 
 def latency_against_load(capacity: Capacity) -> go.Figure:
-    figure = _figure("offered rate (requests/s)", f"{capacity.limit.label} (ms)")
+    figure = empty_figure("offered rate (requests/s)", f"{capacity.limit.label} (ms)")
     steps = sorted((step for step in capacity.steps if step.latency_ms), key=lambda step: step.rate_per_s)
     groups = {
         f"trial {n}" if n else "baseline": [s for s in steps if s.trial == n and not s.confirmed]

@@ -29,6 +29,8 @@ def headline(record: RunRecord) -> str:
     result = record.result
     if result is None:
         return f"The run is {record.status} and has no confirmed result. {record.error or ''}".strip()
+    if record.command == "measure":
+        return f"One configuration was measured: {describe(result.baseline.config)}."
     return _capacity(result.capacity, result) if result.capacity else _verdict(result, record)
 
 
@@ -46,7 +48,8 @@ def _verdict(result: Result, record: RunRecord) -> str:
         gain, hopeful = max(gains, key=lambda pair: pair[0].high)
         return (
             f"Inconclusive: keep the baseline for now. No gain in {label} was confirmed, nor one over {threshold} "
-            f"ruled out: {changes(hopeful)} gave {ratio(gain)}. A budget of {result.settling_budget_s:g}s should settle it."
+            f"ruled out: {changes(hopeful)} gave {ratio(gain)}. "
+            f"A budget of {result.settling_budget_s:g}s should settle it."
         )
     if not result.finalists:
         return "Keep the baseline: nothing else could be measured."

@@ -1,6 +1,7 @@
 """Ask an interpreter which ORT it holds."""
 
 import shutil
+import sys
 from pathlib import Path
 
 from bench.core.errors import BenchError, Exit
@@ -8,7 +9,7 @@ from bench.core.options import CONFIG_ENTRIES
 from bench.core.plan import Runtime
 from bench.core.progress import Progress
 from bench.measure.process import START_TIMEOUT_S, WorkerFailure, WorkerProcess
-from bench.runtimes.environments import ensure, requirements_for
+from bench.runtimes.environments import ensure, locate, requirements_for
 
 
 def describe(python: str, requirements: tuple[str, ...] = ()) -> Runtime:
@@ -37,3 +38,15 @@ def open_runtime(spec: str, offline: bool, progress: Progress) -> Runtime:
 
 def open_environment(requirements: tuple[str, ...], offline: bool, progress: Progress) -> Runtime:
     return describe(str(ensure(requirements, offline, progress).python), requirements)
+
+
+def open_recorded(recorded: Runtime, offline: bool, progress: Progress) -> Runtime:
+    """The release that a run folder names. Its interpreter is not started: a folder can come from anywhere."""
+    host = describe(sys.executable)
+    if host.label == recorded.label and not recorded.requirements:
+        return host
+    if recorded.requirements and locate(recorded.requirements).ready:
+        return open_environment(recorded.requirements, offline, progress)
+    if not recorded.distribution.startswith("onnxruntime"):
+        raise BenchError("runtime_missing", f"{recorded.label} is no ORT wheel. Pass --runtime.", Exit.COULD_NOT_RUN)
+    return open_environment(requirements_for(recorded.label), offline, progress)

@@ -98,6 +98,19 @@ def ensure(requirements: Sequence[str], offline: bool, progress: Progress, wheel
     return environment
 
 
+def newest(requirement: str, python_version: str) -> Version | None:
+    """The newest release with a wheel here. uv is asked, since it knows which index the user has configured."""
+    command = [find_uv_bin(), "pip", "compile", "-", "--no-deps", "--no-build", "--no-header", "--no-annotate"]
+    command += ["--color", "never", "--python", sys.executable, "--python-version", python_version]
+    done = subprocess.run(command, input=requirement, capture_output=True, encoding="utf-8", check=False)
+    if found := re.search(r"==(\S+)", done.stdout):
+        return Version(found[1])
+    if "No solution found" in done.stderr:
+        return None
+    message = f"Could not list the releases: {' '.join(done.stderr.split())[-300:]} Check the network."
+    raise BenchError("no_releases", message, Exit.COULD_NOT_RUN)
+
+
 def remove(environment: Environment) -> None:
     with _lock(environment):
         _clear(environment)

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from bench.core.objective import TAIL_CALLS, Objective
 from bench.core.result import Trial
+from bench.core.workload import Workload
 from bench.measure.pace import LONG_BLOCK_S, Pace
+from bench.measure.pilot import Pilot
 from bench.measure.stats import MIN_PAIRS
 from bench.measure.track import Design
 from bench.search.rig import Rig
@@ -32,14 +34,20 @@ class Effort:
 
 def effort_of(rig: Rig, trial: Trial | None = None) -> Effort:
     """From its trial, or else from the pilot."""
-    figures = trial.metrics if trial else {}
-    call_s = figures.get(Objective.LATENCY_P50.metric, 1e3 * rig.pilot.call_s) / 1e3
-    return Effort(
-        # Reading back and checking outputs follow the timing.
-        ready_s=(trial.ready_s if trial else rig.pilot.ready_s) + 0.03 + call_s * len(rig.workload.shapes),
-        block_s=rig.track.pace.block_cost_s(rig.workload, call_s),
-        per_s=rig.workload.load.rate or figures.get(Objective.THROUGHPUT.metric, 1 / call_s),
-    )
+    if trial is None:
+        return effort_from(rig.pilot, rig.workload, rig.track.pace)
+    call_s = trial.metrics.get(Objective.LATENCY_P50.metric, 1e3 * rig.pilot.call_s) / 1e3
+    return _effort(trial.ready_s, call_s, trial.metrics.get(Objective.THROUGHPUT.metric), rig.workload, rig.track.pace)
+
+
+def effort_from(pilot: Pilot, workload: Workload, pace: Pace) -> Effort:
+    return _effort(pilot.ready_s, pilot.call_s, None, workload, pace)
+
+
+def _effort(ready_s: float, call_s: float, per_s: float | None, workload: Workload, pace: Pace) -> Effort:
+    # Reading back and checking outputs follow the timing.
+    after_s = 0.03 + call_s * len(workload.shapes)
+    return Effort(ready_s + after_s, pace.block_cost_s(workload, call_s), workload.load.rate or per_s or 1 / call_s)
 
 
 def calls_needed(wanted: Sequence[Objective]) -> int:
@@ -48,26 +56,29 @@ def calls_needed(wanted: Sequence[Objective]) -> int:
 
 def cost_s(design: Design, efforts: Sequence[Effort], pace: Pace) -> float:
     def one(effort: Effort) -> float:
-        long_s = 0.0 if pace.long else max(design.long_s + pace.idle_s, effort.block_s)
+        long_s = 0.0 if pace.long or not design.long_s else max(design.long_s + pace.idle_s, effort.block_s)
         return effort.ready_s + design.rounds * effort.block_s + long_s
 
     return design.heats * sum(map(one, efforts))
 
 
 def size_race(
-    efforts: Sequence[Effort], pace: Pace, calls: int, seconds: float, most_heats: int = USUAL_HEATS
+    efforts: Sequence[Effort], pace: Pace, calls: int | None, seconds: float, most_heats: int = USUAL_HEATS
 ) -> Design:
-    """The largest race that fits `seconds` and gives each entrant `calls` in long blocks, or else the smallest."""
+    """The largest race that fits `seconds` and gives each entrant `calls` in long blocks, or else the smallest.
+
+    With `calls` None it has no long block but its rounds.
+    """
     ladder = LONG_LADDER if pace.long else SHORT_LADDER
     sizes = [*ladder, *((heats, ladder[-1][1]) for heats in range(USUAL_HEATS + 1, most_heats + 1))]
     slowest = min(effort.per_s for effort in efforts)
     affordable = [n for n in TAIL_CALLS.values() if len(efforts) * n / slowest <= OPTIONAL_TAIL_SHARE * seconds]
-    long_total_s = CALL_MARGIN * max([calls, *affordable]) / slowest
+    long_total_s = CALL_MARGIN * max([calls or 0, *affordable]) / slowest
 
     def design(heats: int, rounds: int) -> Design:
         if pace.long:
             return Design(heats, max(rounds, math.ceil(long_total_s / heats / pace.block_s)))
-        return Design(heats, rounds, max(LONG_BLOCK_S, long_total_s / heats))
+        return Design(heats, rounds, 0.0 if calls is None else max(LONG_BLOCK_S, long_total_s / heats))
 
     designs = [design(*size) for size in sizes]
     return next((d for d in reversed(designs) if cost_s(d, efforts, pace) <= seconds), designs[0])

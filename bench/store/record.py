@@ -46,6 +46,9 @@ class RunRecord(Record):
     format: int = FORMAT
     command: str
     name: str
+    label: str | None = None
+    """The user's name for the release that was measured."""
+    commit: str | None = None
     status: Status = Status.RUNNING
     error: str | None = None
     started_at: datetime

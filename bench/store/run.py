@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from bench.core.config import describe
 from bench.core.errors import BenchError
 from bench.core.result import Interval, Measured, Metrics, Result, Trial, TrialState, Verdict
+from bench.core.workload import Workload
 from bench.store import record as names
 from bench.store.record import FORMAT, RunRecord
 from bench.trace.tables import NODE_COLUMNS, per_operator
@@ -33,6 +34,17 @@ class Run:
     def result(self) -> Result | None:
         """None where the run ended before confirmation did."""
         return self.record.result
+
+    def require_result(self) -> Result:
+        if self.result is None:
+            raise BenchError("bad_run", f"{self.run_dir} is {self.record.status}, and has no result. Run it again.")
+        return self.result
+
+    @property
+    def workload(self) -> Workload:
+        """With the paths that its files have now."""
+        assert self.record.workload
+        return self.record.workload.relocated(lambda file: str(self.run_dir / names.INPUTS / Path(file).name))
 
     @property
     def verdict(self) -> Verdict | None:

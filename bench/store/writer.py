@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -14,10 +15,12 @@ import pandas as pd
 from bench.core.errors import BenchError
 from bench.core.files import atomic
 from bench.core.result import Trial
+from bench.core.workload import Workload
 from bench.measure import metrics
+from bench.measure.profile import Trace
 from bench.measure.sample import Heat, Sample
 from bench.store import record as names
-from bench.store.record import RunRecord
+from bench.store.record import ModelFacts, RunRecord
 
 
 class RunWriter:
@@ -35,6 +38,9 @@ class RunWriter:
         with atomic(self.folder / names.RUN) as partial:
             partial.write_text(self.record.model_dump_json(indent=1), encoding="utf-8")
 
+    def describe(self, model: ModelFacts, workload: Workload) -> None:
+        self.update(model=model, workload=workload.relocated(lambda file: f"{names.INPUTS}/{Path(file).name}"))
+
     def add_trial(self, trial: Trial) -> None:
         self._append(names.TRIALS, trial.model_dump_json())
 
@@ -48,12 +54,13 @@ class RunWriter:
             facts = {"name": name, "foreign_cores": heat.foreign_cores, "disturbed": heat.disturbed}
             self._append(names.PROCESSES, json.dumps(keys | facts | metrics.estimates(sample)))
 
-    def add_profiles(self, nodes: dict[str, pd.DataFrame], traces: dict[str, Path]) -> None:
+    def add_traces(self, traces: Mapping[str, Trace]) -> None:
+        with atomic(self.folder / names.PROFILE) as partial:
+            nodes = pd.concat([trace.nodes().assign(name=name) for name, trace in traces.items()])
+            nodes.to_parquet(partial, index=False)
         (self.folder / names.TRACES).mkdir(exist_ok=True)
         for name, trace in traces.items():
-            shutil.move(trace, self.folder / names.TRACES / f"{name.replace(' ', '-')}.json")
-        with atomic(self.folder / names.PROFILE) as partial:
-            pd.concat([table.assign(name=name) for name, table in nodes.items()]).to_parquet(partial, index=False)
+            shutil.move(trace.path, self.folder / names.TRACES / f"{name.replace(' ', '-')}.json")
 
     def _append(self, name: str, line: str) -> None:
         with (self.folder / name).open("a", encoding="utf-8") as file:

@@ -1,0 +1,117 @@
+"""Get a scenario, a model or a run folder ready to race."""
+
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bench.core.config import Config
+from bench.core.errors import BenchError, Exit
+from bench.core.machine import Machine
+from bench.core.plan import CPU_PROVIDER, Plan, Runtime
+from bench.core.progress import Progress
+from bench.core.workload import Workload
+from bench.deploy.folder import read_plan
+from bench.jobs.brief import Brief, Flags
+from bench.jobs.planners import Planners
+from bench.jobs.subject import Subject
+from bench.measure.nodes import idle_provider
+from bench.measure.outputs import OutputCheck
+from bench.measure.pace import pilot_pace
+from bench.measure.pilot import run_pilot
+from bench.measure.process import WorkerFailure
+from bench.measure.profile import take_trace
+from bench.measure.sample import Entrant
+from bench.measure.track import Track
+from bench.regression.contender import Contender
+from bench.regression.stored import recommended, run_label
+from bench.runtimes.describe import open_recorded, open_runtime
+from bench.scenario.schema import Tolerance
+from bench.search.budget import Budget
+from bench.search.prepare import Preparer
+from bench.store.record import DEPLOY
+from bench.store.run import Run
+
+# The codes of errors that say something of a release, and are not the user's mistake.
+CANNOT_RUN = (
+    "load_failed",
+    "model_too_new",
+    "bad_model",
+    "trial_call_failed",
+    "provider_failed",
+    "provider_unavailable",
+)
+
+
+@dataclass(frozen=True)
+class Stable:
+    """Where contenders are made."""
+
+    machine: Machine
+    scratch: Path
+    progress: Progress
+
+    def from_scenario(self, label: str, brief: Brief, subject: Subject) -> Contender:
+        """Its baseline: what is deployed today."""
+        scenario, baseline = brief.source.scenario, Planners(brief, subject, self.scratch).baseline()
+        track = self._track(scenario.tolerance, scenario.budget)
+        try:
+            preparer = Preparer(track, subject.model, Budget(0), self.progress)
+            preparer.build(baseline, Entrant(label, baseline.plan, subject.workload))
+        except WorkerFailure as failure:
+            raise BenchError(
+                "load_failed", f"{label} cannot load the model: {failure.cause}.", Exit.COULD_NOT_RUN
+            ) from None
+        return self._tried(track, label, baseline.config, baseline.plan, subject.workload, subject.input_hint)
+
+    def from_run(self, run: Run, workload: Workload, flags: Flags) -> Contender:
+        """Its recommended Plan, from `deploy/`. Raises BenchError where that cannot be run here."""
+        plan = read_plan(run.run_dir / DEPLOY, recommended(run).plan)
+        self._require_fit(run, plan)
+        runtime = self._runtime(plan.launch.runtime, flags)
+        # A run folder is never written to, and an engine may have to be built again.
+        cache = plan.session.cache_dir and str(self.scratch / f"cache-{plan.key}-{runtime.version}")
+        if cache and runtime.label == plan.launch.runtime.label and Path(str(plan.session.cache_dir)).is_dir():
+            shutil.copytree(str(plan.session.cache_dir), cache, dirs_exist_ok=True)
+        moved = {
+            "launch": plan.launch.model_copy(update={"runtime": runtime}),
+            "session": plan.session.model_copy(update={"cache_dir": cache}),
+        }
+        tolerance = Tolerance.model_validate(run.record.scenario.get("tolerance") or {})
+        track = self._track(tolerance, run.record.budget_s)
+        return self._tried(track, run_label(run), recommended(run).config, plan.model_copy(update=moved), workload, "")
+
+    def _runtime(self, recorded: Runtime, flags: Flags) -> Runtime:
+        if flags.runtimes:
+            return open_runtime(flags.runtimes[0], flags.offline, self.progress)
+        return open_recorded(recorded, flags.offline, self.progress)
+
+    def _require_fit(self, run: Run, plan: Plan) -> None:
+        machine, problem = self.machine, None
+        replicas, gpu = plan.launch.replicas, plan.launch.device.nvml_uuid
+        if {cpu for replica in replicas for cpu in replica.cpus} - set(machine.allowed) or len(replicas) > len(
+            machine.allowed
+        ):
+            problem = "its layout needs CPUs that are not allowed here"
+        elif gpu and gpu not in {own.uuid for own in machine.nvidia.gpus}:
+            problem = f"its GPU, {plan.launch.device.name}, is not here"
+        elif plan.session.model.endswith(".ort") and run.record.machine.instruction_sets != machine.instruction_sets:
+            problem = "its model was optimized for another kind of CPU"
+        if problem:
+            raise BenchError("does_not_fit", f"{run_label(run)} cannot be run: {problem}.", Exit.COULD_NOT_RUN)
+
+    def _track(self, tolerance: Tolerance, budget_s: float) -> Track:
+        return Track(self.machine, self.scratch, OutputCheck(tolerance.rtol, tolerance.atol), pilot_pace(budget_s))
+
+    def _tried(self, track: Track, label: str, config: Config, plan: Plan, workload: Workload, hint: str) -> Contender:
+        self.progress.stage(f"Trying {label}")
+        entrant = Entrant(label, plan, workload)
+        pilot = run_pilot(track, entrant, hint)
+        if plan.provider != CPU_PROVIDER and (
+            idle := idle_provider(take_trace(track, entrant, 0).placement, plan.provider)
+        ):
+            raise BenchError("provider_failed", f"{idle}, so no time would be its own.", Exit.COULD_NOT_RUN)
+        return Contender(label, config, plan, workload, pilot, track.check)
+
+
+def under(brief: Brief, runtime: str) -> Brief:
+    return replace(brief, flags=replace(brief.flags, runtimes=[runtime]))

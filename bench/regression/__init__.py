@@ -1,0 +1,1 @@
+"""Compare, bisect and history."""

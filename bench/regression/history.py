@@ -1,0 +1,107 @@
+"""Follow each scenario over its runs, on each kind of machine. There is no database: run folders are the history."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from packaging.version import InvalidVersion, Version
+
+from bench.core.errors import BenchError
+from bench.core.history import History, Point, Series, Shifted
+from bench.core.objective import Objective
+from bench.core.record import fingerprint
+from bench.core.result import Notice
+from bench.regression.identity import machine_identity, workload_identity
+from bench.regression.trend import find_trend
+from bench.store.record import FORMAT, RUN
+
+
+def history(*folders: str | Path, name: str | None = None, metric: Objective | str | None = None) -> History:
+    """Of the run folders at any depth in `folders`. `metric` is by default each scenario's own objective."""
+    groups: dict[str, tuple[dict[str, Any], dict[str, Point]]] = {}
+    unreadable, wanted = [], Objective(metric) if metric else None
+    for path in _run_files([Path(folder).expanduser() for folder in folders or ["results"]]):
+        try:
+            record = json.loads(path.read_bytes())
+            if record["format"] > FORMAT:
+                raise ValueError("a newer format")
+            if name in (None, record["name"]) and (found := _point(record, path.parent, wanted)):
+                head, point = found
+                # A folder that was copied twice counts once.
+                same_run = f"{record['started_at']} {record['machine']['hostname']} {record['label']}"
+                groups.setdefault(fingerprint(head), (head, {}))[1][same_run] = point
+        except (OSError, ValueError, KeyError, TypeError):
+            unreadable.append(str(path))
+    if not groups:
+        where = ", ".join(map(str, folders or ["results"]))
+        missing = f"There is no finished run{f' of {name}' if name else ''} in {where}."
+        raise BenchError("no_history", f"{missing} Make one with `bench measure SCENARIO --label NAME`.")
+    message = (
+        f"{len(unreadable)} runs are damaged or of a newer format, and were left out: {', '.join(unreadable[:3])}."
+    )
+    series = sorted((_series(head, list(points.values())) for head, points in groups.values()), key=lambda s: s.name)
+    return History(series=tuple(series), warnings=(Notice(code="unreadable_runs", message=message),) * bool(unreadable))
+
+
+def _run_files(folders: Sequence[Path]) -> Iterator[Path]:
+    for folder in folders:
+        if not folder.is_dir():
+            raise BenchError("no_history", f"{folder} is not a folder. Name one that holds run folders.")
+        for parent, inner, files in os.walk(folder):
+            if RUN in files:
+                inner.clear()
+                yield Path(parent, RUN)
+
+
+def _point(record: dict[str, Any], folder: Path, metric: Objective | None) -> tuple[dict[str, Any], Point] | None:
+    """What its series has in common, and its figure: that of the Config which it recommends."""
+    best, objective = (record["result"] or {}).get("best"), metric or Objective(record["objective"])
+    # A capacity run's figures are at a rate of its own.
+    if not best or not best["metrics"][objective.metric] or record["command"] == "capacity":
+        return None
+    head = {
+        **{key: record[key] for key in ("name", "command", "threshold")},
+        "objective": objective,
+        "machine": machine_identity(record["machine"]),
+        "workload": workload_identity(record["workload"]),
+    }
+    point = Point(
+        **{key: record[key] for key in ("label", "commit", "started_at")},
+        run_dir=str(folder),
+        runtime="{distribution}=={version}".format(**best["plan"]["launch"]["runtime"]),
+        model_sha256=record["model"]["sha256"],
+        config=best["config"],
+        figure=best["metrics"][objective.metric],
+    )
+    return head, point
+
+
+def _series(head: dict[str, Any], points: list[Point]) -> Series:
+    points.sort(key=lambda point: point.started_at)
+    # Releases can be measured in any order.
+    with suppress(InvalidVersion):
+        points = sorted(points, key=lambda point: Version(point.label or ""))
+    figures = np.array([(p.figure.value, p.figure.low, p.figure.high) for p in points])
+    trend = find_trend(figures[:, 0], np.log(figures[:, 2] / figures[:, 1]) / 4.5, head["threshold"])
+    higher_is_better = head["objective"].higher_is_better
+    changes = tuple(
+        Shifted(
+            index=shift.index,
+            at=points[shift.index].title,
+            ratio=shift.ratio,
+            worse=(shift.ratio.value > 1) != higher_is_better,
+            provisional=shift.provisional,
+            differences=_differences(points[shift.index - 1], points[shift.index]),
+        )
+        for shift in trend.shifts
+    )
+    return Series(**head, points=tuple(points), changes=changes, creep=trend.creep, level=tuple(trend.level))
+
+
+def _differences(before: Point, after: Point) -> tuple[str, ...]:
+    facts = {"runtime": "runtime", "model": "model_sha256", "options": "config", "commit": "commit"}
+    return tuple(name for name, field in facts.items() if getattr(before, field) != getattr(after, field))

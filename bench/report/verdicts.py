@@ -1,0 +1,102 @@
+"""Comparisons and histories, in the words that the terminal, Markdown and pages share."""
+
+from bench.core.comparison import Comparison, TimeChange
+from bench.core.history import Series
+from bench.core.objective import figure
+from bench.core.result import Difference
+from bench.report import words
+
+CHANGE_HEAD = ["", "old", "new", "new over old", ""]
+TIME_HEAD = ["old (ms)", "new (ms)", "change (ms)", "calls"]
+# A share of a side's whole time, below which a difference between two traces is noise.
+NOTABLE = 0.01
+
+
+def headline(comparison: Comparison) -> str:
+    old, new, ratio = comparison.old, comparison.new, comparison.ratio
+    if ratio is None:
+        failed = " and ".join(side.label for side in (old, new) if side.error)
+        return f"No comparison: {failed} could not be measured." if failed else "No comparison: a figure is missing."
+    cost = "time per request" if comparison.objective.higher_is_better else comparison.objective.label
+    sentence = f"{comparison.verdict.capitalize()}: {new.label} has {words.ratio(ratio)} the {cost} of {old.label}."
+    if comparison.settling_budget_s:
+        return f"{sentence} A budget of {comparison.settling_budget_s:g}s should settle it."
+    return sentence
+
+
+def change_rows(comparison: Comparison) -> list[list[str]]:
+    said = {Difference.FASTER: "better", Difference.SLOWER: "worse"}
+    return [
+        [
+            f"{objective.label} ({objective.unit})",
+            *(words.interval(side.metrics.of(objective)) for side in (comparison.old, comparison.new)),
+            words.interval(change.ratio.inverse() if objective.higher_is_better else change.ratio),
+            said.get(change.verdict, change.verdict),
+        ]
+        for objective, change in comparison.changes.items()
+    ]
+
+
+def culprits(comparison: Comparison, changes: tuple[TimeChange, ...], most: int = 5) -> list[TimeChange]:
+    """Those that moved with the verdict. Without a difference there is nothing to blame."""
+    sign = {Difference.SLOWER: 1, Difference.FASTER: -1}.get(comparison.verdict, 0)
+    least = NOTABLE * sum(change.old_ms for change in comparison.operators)
+    return sorted((c for c in changes if sign * c.delta_ms > least), key=lambda c: -abs(c.delta_ms))[:most]
+
+
+def time_rows(changes: list[TimeChange]) -> list[list[str]]:
+    kinds = {"launch": ", launch only", "fused": ", compiled subgraph"}
+    return [
+        [
+            (f"{change.node} ({change.op_type})" if change.node else change.op_type) + kinds.get(change.timing, ""),
+            figure(change.old_ms),
+            figure(change.new_ms),
+            f"{'+' if change.delta_ms > 0 else ''}{figure(change.delta_ms)}",
+            " to ".join(dict.fromkeys(f"{calls:.3g}" for calls in (change.old_calls, change.new_calls))),
+        ]
+        for change in changes
+    ]
+
+
+def blame_tables(comparison: Comparison) -> list[tuple[list[str], list[list[str]]]]:
+    kinds = {"operator": comparison.operators, "node": comparison.nodes}
+    return [
+        ([kind, *TIME_HEAD], time_rows(found)) for kind, own in kinds.items() if (found := culprits(comparison, own))
+    ]
+
+
+def findings(comparison: Comparison) -> list[str]:
+    lines = [
+        f"Only the {side} side runs {', '.join(f'{count} {op_type}' for op_type, count in only.items())}."
+        for side, only in (("new", comparison.appeared), ("old", comparison.vanished))
+        if only
+    ]
+    if moved := comparison.moved:
+        lines.append(
+            f"{len(moved)} nodes moved between providers, such as {moved[0].node} ({moved[0].op_type}), "
+            f"from {moved[0].old_provider} to {moved[0].new_provider}."
+        )
+    return [*lines, comparison.outputs.detail] if comparison.ratio else lines
+
+
+def series_title(series: Series) -> str:
+    machine = series.machine
+    where = ", ".join([machine["cpu_model"] or machine["arch"], f"{machine['allowed']} CPUs", *machine["gpus"]])
+    shapes = " and ".join(
+        dict.fromkeys("x".join(map(str, s)) for mix in series.workload["inputs"] for s in mix.values() if s)
+    )
+    return f"{series.name}{' (tuned)' if series.command == 'run' else ''} at {shapes}, on {where}"
+
+
+def series_findings(series: Series) -> list[str]:
+    label, lines = series.objective.label, []
+    for change in series.changes:
+        lines.append(
+            f"{'Worse' if change.worse else 'Better'} at {change.at}: "
+            f"{label} is {words.ratio(change.ratio)} what it was."
+            + (f" New there: {', '.join(change.differences)}." if change.differences else "")
+            + (" One run shows it: `bench compare` can confirm it." if change.provisional else "")
+        )
+    if series.creep:
+        lines.append(f"Creep: {label} has moved by {words.ratio(series.creep)} over these runs, in no single step.")
+    return lines or [f"No change in {label} stands out from the noise of {len(series.points)} runs."]

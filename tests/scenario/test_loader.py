@@ -1,0 +1,104 @@
+import json
+
+import jsonschema
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from ruamel.yaml import YAML
+
+from bench.core.errors import BenchError
+from bench.core.progress import Notices, Progress
+from bench.runtimes.registry import Registry
+from bench.scenario import units
+from bench.scenario.json_schema import json_schema
+from bench.scenario.loader import load_scenario
+from bench.search.wishes import read_wishes
+from tests.machines import machine
+from tests.models import SCENARIOS
+
+
+def read(tmp_path, text, encoding="utf-8"):
+    path = tmp_path / "s.yaml"
+    path.write_bytes(text.encode(encoding))
+    source = load_scenario(path)
+    notices = Notices(Progress())
+    return source.scenario, read_wishes(source, machine(), notices), notices.all
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("bugdet: 60s", "bugdet: unknown key. Did you mean 'budget'?"),
+        ("constraints: {latency_p99: 25}", "25 has no unit. Write it like 25ms"),
+        ("objective: latency", "latency_p50"),
+        ("model: again.onnx", "duplicate key"),
+        ("\tbudget: 1s", "tab"),
+        ("dims: {n: -1}", "dims.n"),
+        ("search: {intra_thread: 2}", "Did you mean 'intra_threads'?"),
+        ("search: {provider: [cpu, cudaa]}", "Did you mean 'cuda'?"),
+        ("search: {replicas: 64}", "64 replicas need a CPU each, and 2 are allowed"),
+        ("search: {openvino.precision: bf16}", "Permit that with `accuracy"),
+        ("search: {max_batch: 4}", "batch.sizes"),
+        ("baseline: {cuda.device_id: 1}", "needs `provider: cuda`"),
+        ("baseline: {intra_threads: 8, affinity: cores}", "8 pinned threads need a CPU each"),
+        ("baseline: {numa: local}", "there is one node"),
+    ],
+)
+def test_a_mistake_gets_its_line_and_a_way_out(tmp_path, line, said):
+    with pytest.raises(BenchError) as caught:
+        read(tmp_path, f"# comment\nmodel: m.onnx\n{line}\n")
+    assert "line 3" in caught.value.message
+    assert said in caught.value.message
+    assert caught.value.exit_code == 2
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_as_people_save_it(tmp_path, encoding):
+    lines = [
+        "model: m.onnx",
+        "budget: 2 min",
+        "dims: {n: '4'}",
+        "tolerance: {rtol: 1e-3}",
+        "inputs: {x: {shape: '1,3,8,8'}}",
+        "search: {provider: CUDAExecutionProvider, spinning: off, graph_optimization: [ORT_ENABLE_ALL]}",
+    ]
+    scenario, wishes, _ = read(tmp_path, "\r\n".join(lines), encoding)
+    assert (scenario.budget, scenario.dims, scenario.tolerance.rtol) == (120, {"n": 4}, 0.001)
+    assert scenario.inputs["x"].shape == (1, 3, 8, 8)
+    assert wishes.limits == {"cuda": {"spinning": (False,), "graph_optimization": ("all",)}}
+
+
+def test_numa_on_one_node_is_left_out_with_a_word(tmp_path):
+    _, wishes, notices = read(tmp_path, "model: m.onnx\nsearch: {provider: cpu, numa: [none, local]}")
+    assert wishes.limits["cpu"]["numa"] == ("none",)
+    assert [notice.code for notice in notices] == ["no_numa"]
+
+
+@given(st.floats(1e-3, 1e6), st.sampled_from(sorted(units.SECONDS)), st.sampled_from(["", " "]))
+def test_any_time_is_read(number, unit, gap):
+    assert units.seconds(f"{number!r}{gap}{unit}") == pytest.approx(number * units.SECONDS[unit])
+
+
+@given(st.lists(st.integers(0, 9999), max_size=5), st.sampled_from(["x", ",", ", ", " x ", "X"]))
+def test_any_shape_is_read(sizes, between):
+    assert units.shape(between.join(map(str, sizes))) == units.shape(sizes) == tuple(sizes)
+
+
+@given(st.text(alphabet="model: {}[],-&*!|>'\"#\n\t0s%", max_size=40))
+def test_any_text_is_a_scenario_or_a_clear_error(tmp_path_factory, text):
+    path = tmp_path_factory.getbasetemp() / "any.yaml"
+    path.write_text(f"model: m.onnx\n{text}")
+    try:
+        assert load_scenario(path).scenario.model
+    except BenchError as error:
+        assert "any.yaml" in error.message
+
+
+def test_the_json_schema_is_current_and_strict():
+    schema = json_schema(Registry().providers.values())
+    assert json.loads((SCENARIOS / "scenario.schema.json").read_bytes()) == schema
+    for path in SCENARIOS.glob("*.yaml"):
+        jsonschema.validate(YAML(typ="safe").load(path), schema)
+    for wrong in ({"bugdet": "1s"}, {"search": {"affinity": "core"}}, {"baseline": {"intra_thread": 1}}):
+        with pytest.raises(jsonschema.ValidationError):
+            jsonschema.validate({"model": "m.onnx", **wrong}, schema)

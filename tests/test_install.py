@@ -1,0 +1,47 @@
+"""bench works where there is no checkout."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from uv import find_uv_bin
+
+from tests import models
+
+ROOT = Path(__file__).parent.parent
+pytestmark = pytest.mark.network
+
+
+def call(*command, cwd):
+    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_bench_runs_when_installed_from(source, tmp_path):
+    copy, uv = tmp_path / "source", find_uv_bin()
+    for folder in ("bench", "providers"):
+        shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for file in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / file, copy)
+    if source == "wheel":
+        call(uv, "build", "--python", sys.executable, "--out-dir", tmp_path / "dist", cwd=copy)
+        requirement = next((tmp_path / "dist").glob("*.whl"))
+    else:
+        identity = ("-c", "user.name=test", "-c", "user.email=test@example.org")
+        for arguments in (["init"], ["add", "."], [*identity, "commit", "-m", "test"]):
+            call("git", *arguments, cwd=copy)
+        requirement = f"git+{copy.as_uri()}"
+    call(uv, "venv", "--python", sys.executable, "env", cwd=tmp_path)
+    call(uv, "pip", "install", "--python", "env", "--constraint", ROOT / "constraints.txt", requirement, cwd=tmp_path)
+    copy.rename(tmp_path / "gone")
+
+    command = tmp_path / "env" / ("Scripts" if sys.platform == "win32" else "bin") / "bench"
+    model = models.matmuls(tmp_path / "m.onnx")
+    answer = json.loads(call(command, "run", model, "--provider", "cpu", "--budget", "1s", "--json", cwd=tmp_path))
+    assert len(answer["providers"]) == 5
+    assert {"report.html", "deploy"} <= {path.name for path in Path(answer["run_dir"]).iterdir()}
