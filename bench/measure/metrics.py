@@ -25,14 +25,15 @@ def value(sample: Sample, objective: Objective) -> float:
     return _over(sample.long_blocks, objective, sample)
 
 
+def splits_by_round(objective: Objective, long: bool) -> bool:
+    return objective is Objective.LATENCY_P50 or (long and objective in (Objective.THROUGHPUT, Objective.CPU_TIME))
+
+
 def log_ratios(new: Sample, old: Sample, objective: Objective) -> list[float]:
     """For each round, the log of new cost over old. An objective that rounds cannot split gives one."""
     sign = -1 if objective.higher_is_better else 1
     rounds = [[block for block in sample.blocks if block.round is not None] for sample in (new, old)]
-    by_round = objective is Objective.LATENCY_P50 or (
-        objective in (Objective.THROUGHPUT, Objective.CPU_TIME) and rounds[0][0].long
-    )
-    if not by_round:
+    if not splits_by_round(objective, rounds[0][0].long):
         return [sign * math.log(value(new, objective) / value(old, objective))]
     pairs = zip(*rounds, strict=True)
     return [sign * math.log(_over([a], objective, new) / _over([b], objective, old)) for a, b in pairs]

@@ -23,6 +23,8 @@ class Pace:
     call_timeout_s: float = 60.0
     load_timeout_s: float = 600.0
     worker_mb: float = 0.0
+    timed: bool = True
+    """Whether the objective comes from timing calls. If not, only more processes tell more of it."""
 
     def block_cost_s(self, workload: Workload, call_s: float) -> float:
         """A block ends only after a whole turn of the mix."""
@@ -54,4 +56,5 @@ def choose_pace(
         call_timeout_s=max(10.0, 50 * call_s),
         load_timeout_s=max(60.0, 50 * load_s),
         worker_mb=worker_mb,
+        timed=objective not in (Objective.MEMORY, Objective.STARTUP),
     )

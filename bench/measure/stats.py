@@ -32,7 +32,8 @@ def quantile_interval(processes: Sequence[Floats], quantile: float) -> Interval:
     """A quantile of all the calls, with Woodruff's interval for clustered samples.
 
     The share of calls beyond the estimate differs between processes. Its interval, taken on the logit scale because the
-    share is small, is mapped back through the pooled calls.
+    share is small, is mapped back through the pooled calls. That is too narrow where a few slow processes make the
+    tail, so it is widened to the spread of the processes' own quantiles.
     """
     pooled = np.concatenate(processes)
     value = float(np.quantile(pooled, quantile))
@@ -42,7 +43,12 @@ def quantile_interval(processes: Sequence[Floats], quantile: float) -> Interval:
     variance = max(count / (count - 1) * np.sum(residuals**2) / len(pooled) ** 2, quantile * tail / len(pooled))
     margin = float(stdtrit(count - 1, 1 - ALPHA / 2)) * math.sqrt(variance) / (quantile * tail)
     low, high = (1 / (1 + tail / quantile * math.exp(shift)) for shift in (margin, -margin))
-    return Interval(value=value, low=float(np.quantile(pooled, low)), high=float(np.quantile(pooled, high)))
+    own = log_interval([math.log(np.quantile(calls, quantile)) for calls in processes if len(calls)])
+    return Interval(
+        value=value,
+        low=min(float(np.quantile(pooled, low)), value * own.low / own.value),
+        high=max(float(np.quantile(pooled, high)), value * own.high / own.value),
+    )
 
 
 def classify(improvement: Interval, threshold: float) -> Difference:

@@ -59,7 +59,8 @@ class Registry:
     def find(self, typed: str) -> Provider:
         """By bench's name or ORT's, in any case. Raises ValueError with a suggestion."""
         word = typed.strip().lower().removesuffix(ORT_SUFFIX.lower())
-        for provider in self.providers.values():
+        # Several can share a name in ORT.
+        for provider in sorted(self.providers.values(), key=lambda provider: provider.name.lower() != word):
             if word in (provider.name.lower(), provider.ort_name.removesuffix(ORT_SUFFIX).lower()):
                 return provider
         if not typed.endswith(ORT_SUFFIX):

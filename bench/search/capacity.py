@@ -155,5 +155,6 @@ def _configs(space: Space) -> list[Config]:
     if not starts:
         return []
     suggested = sorted(space.suggested[:2] or space.layouts[:1], key=lambda layout: -layout.replicas)
+    sizes = sorted(space.axes["max_batch"], reverse=True)
     layouts = dict.fromkeys([*suggested, *space.suggested, *space.layouts])
-    return [space.point(layout, starts[-1] | {"max_batch": n}) for layout in layouts for n in space.axes["max_batch"]]
+    return [space.point(layout, starts[-1] | {"max_batch": n}) for layout in layouts for n in sizes]

@@ -13,7 +13,7 @@ CLOCK_SPREAD = 1.1
 
 def warn_of_race(heats: Sequence[Heat], notices: Notices) -> None:
     disturbed = [heat.foreign_cores for heat in heats if heat.disturbed]
-    if len(disturbed) > len(heats) / 5:
+    if len(disturbed) > len(heats) / 3:
         notices.add(
             "busy_machine",
             f"Other work used about {statistics.median(disturbed):.1f} CPUs in {len(disturbed)} of {len(heats)} heats. "

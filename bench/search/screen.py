@@ -109,7 +109,8 @@ class Screening:
             lost = best is not None and reference.ratio * math.exp(min(ratios)) > CLEAR_LOSS * best
             return lost and len(ratios) >= 2
 
-        return rig.track.heat([reference.entrant, entrant], design, keep, hopeless)
+        can_stop = metrics.splits_by_round(rig.objective, rig.track.pace.long)
+        return rig.track.heat([reference.entrant, entrant], design, keep, hopeless if can_stop else None)
 
     def _design(self) -> Design:
         """A trial takes under a second where calls are fast, and grows with the budget."""

@@ -69,7 +69,9 @@ def size_race(
 
     With `calls` None it has no long block but its rounds.
     """
-    ladder = LONG_LADDER if pace.long else SHORT_LADDER
+    ladder: Sequence[tuple[int, int]] = LONG_LADDER if pace.long else SHORT_LADDER
+    if not pace.timed:
+        ladder = tuple((heats, ladder[0][1]) for heats, _ in ladder)
     sizes = [*ladder, *((heats, ladder[-1][1]) for heats in range(USUAL_HEATS + 1, most_heats + 1))]
     slowest = min(effort.per_s for effort in efforts)
     affordable = [n for n in TAIL_CALLS.values() if len(efforts) * n / slowest <= OPTIONAL_TAIL_SHARE * seconds]

@@ -68,7 +68,8 @@ def test_every_option_is_set_as_it_was_measured(deploy):
     folder = deploy(baseline=options | {"graph_optimization": "basic", "memory_arena": False})
     code = """o = create_session().get_session_options()
 print(json.dumps([o.intra_op_num_threads, o.inter_op_num_threads, o.execution_mode.name,
-    o.graph_optimization_level.name, o.enable_cpu_mem_arena, o.get_session_config_entry("session.inter_op.allow_spinning")]))"""
+    o.graph_optimization_level.name, o.enable_cpu_mem_arena,
+    o.get_session_config_entry("session.inter_op.allow_spinning")]))"""
     assert inside(folder, code) == [3, 2, "ORT_PARALLEL", "ORT_ENABLE_BASIC", False, "0"]
 
 
