@@ -72,7 +72,7 @@ class Comparison(Record):
     vanished: dict[str, int] = Field(default_factory=dict)
     """Operator types that only one side runs, with their node counts. This is how a fusion shows."""
     moved: tuple[Move, ...] = ()
-    outputs: OutputChange = OutputChange(detail="They were not compared.")
+    outputs: OutputChange = OutputChange(detail="The outputs were not compared.")
     warnings: tuple[Notice, ...] = ()
 
 

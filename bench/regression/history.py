@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from bench.core.result import Notice
 from bench.regression.identity import machine_identity, workload_identity
 from bench.regression.trend import find_trend
 from bench.store.record import FORMAT, RUN
+
+ONE_RACE, DAILY_ERROR = timedelta(minutes=5), 0.05
 
 
 def history(*folders: str | Path, name: str | None = None, metric: Objective | str | None = None) -> History:
@@ -86,7 +89,11 @@ def _series(head: dict[str, Any], points: list[Point]) -> Series:
     with suppress(InvalidVersion):
         points = sorted(points, key=lambda point: Version(point.label or ""))
     figures = np.array([(p.figure.value, p.figure.low, p.figure.high) for p in points])
-    trend = find_trend(figures[:, 0], np.log(figures[:, 2] / figures[:, 1]) / 4.5, head["threshold"])
+    # An interval spans about 4.5 standard errors, and knows nothing of other days.
+    errors, times = np.log(figures[:, 2] / figures[:, 1]) / 4.5, [point.started_at for point in points]
+    if max(times) - min(times) > ONE_RACE and head["objective"] is not Objective.MEMORY:
+        errors = np.hypot(errors, DAILY_ERROR)
+    trend = find_trend(figures[:, 0], errors, head["threshold"])
     higher_is_better = head["objective"].higher_is_better
     changes = tuple(
         Shifted(

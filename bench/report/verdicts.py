@@ -40,7 +40,8 @@ def change_rows(comparison: Comparison) -> list[list[str]]:
 def culprits(comparison: Comparison, changes: tuple[TimeChange, ...], most: int = 5) -> list[TimeChange]:
     """Those that moved with the verdict. Without a difference there is nothing to blame."""
     sign = {Difference.SLOWER: 1, Difference.FASTER: -1}.get(comparison.verdict, 0)
-    least = NOTABLE * sum(change.old_ms for change in comparison.operators)
+    largest = max((sign * change.delta_ms for change in changes), default=0.0)
+    least = max(NOTABLE * sum(change.old_ms for change in comparison.operators), largest / 10)
     return sorted((c for c in changes if sign * c.delta_ms > least), key=lambda c: -abs(c.delta_ms))[:most]
 
 
