@@ -30,7 +30,7 @@ depmod && modprobe -a virtio_pci 9pnet_virtio 9p
 mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 host /host
 mount -t proc proc /host/proc && mount -t sysfs sys /host/sys && mount -t devtmpfs dev /host/dev
 mkdir /host/dev/shm && mount -t tmpfs scratch /host/dev/shm
-export TMPDIR=/dev/shm BENCH_CACHE_DIR=/dev/shm PYTHONDONTWRITEBYTECODE=1
+export TMPDIR=/dev/shm BENCH_CACHE_DIR=/dev/shm PYTHONDONTWRITEBYTECODE=1 PYTHONPATH="$project"
 chroot /host "$project/.venv/bin/python" "$project/tests/qemu/placement.py"
 poweroff -f
 INIT

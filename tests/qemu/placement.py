@@ -15,9 +15,11 @@ from bench.jobs.subject import open_subject
 from bench.jobs.workshop import Workshop
 from bench.measure.track import Design
 from bench.search.wishes import complete
+from tests.models import matmuls
 
-MODEL = Path(__file__).parents[2] / "scenarios/models/ranker.onnx"
 folder = Path(mkdtemp())
+# The interpreter's own pages were placed before any policy, so what is checked is that the weights' are where asked.
+MODEL, WEIGHT_PAGES = matmuls(folder / "model.onnx", layers=4, width=2048, rows=1), 4 * 2048 * 2048 * 4 // 4096
 brief = read_brief(MODEL, Flags(budget="10min", providers=["cpu"]), Progress())
 subject = open_subject(brief.source, folder, True, brief.notices, brief.progress)
 shop = Workshop(brief, subject, folder, lambda race, heat: None)
@@ -38,11 +40,11 @@ local, replicas = read_back(replicas=2, intra_threads=2, affinity="cores", numa=
 assert [replica.memory_policy for replica in replicas] == ["bind:0", "bind:1"]
 assert [set(replica.masks) for replica in replicas] == [{"0-1", "1"}, {"2-3", "3"}]
 for node, replica in enumerate(replicas):
-    assert replica.pages_by_node[node] > 0.9 * sum(replica.pages_by_node.values())
+    assert replica.pages_by_node[node] > WEIGHT_PAGES > 2 * replica.pages_by_node.get(1 - node, 0)
 
 _, (spread,) = read_back(intra_threads=4, numa="interleave")
 assert spread.memory_policy == "interleave:0-1"
-assert min(spread.pages_by_node[0], spread.pages_by_node[1]) > 0.3 * sum(spread.pages_by_node.values())
+assert min(spread.pages_by_node[0], spread.pages_by_node[1]) > 0.45 * WEIGHT_PAGES
 
 record = first_record("run", brief).model_copy(update={"model": model_facts(brief, subject)})
 write_deploy(folder / "deploy", record, Measured(name="a", config=local.config, plan=local.plan, metrics=Metrics()))
