@@ -1,0 +1,146 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import onnx
+import pandas as pd
+import pytest
+
+import bench
+from bench.core.comparison import Change, Fault
+from bench.regression import gate
+from bench.regression.blame import blame
+from bench.report import ci, markdown
+from tests import models
+from tests.store.test_run import STORED
+
+
+def with_a_slow_sine(path):
+    model = onnx.load(models.matmuls(path, layers=1, rows=256, width=16))
+    for n in range(8):
+        model.graph.node.append(models.node("Sin", [f"h{n}"], [f"h{n + 1}"], f"wave|{n}"))
+    model.graph.output[0].name = "h8"
+    onnx.save(model, path)
+    return path
+
+
+def edited(folder, change):
+    copy = shutil.copytree(STORED, folder)
+    record = json.loads((copy / "run.json").read_bytes())
+    change(record)
+    (copy / "run.json").write_text(json.dumps(record))
+    return copy
+
+
+def scaled(factor):
+    def change(record):
+        latency = record["result"]["best"]["metrics"]["latency_p50_ms"]
+        latency |= {end: factor * value for end, value in latency.items()}
+
+    return change
+
+
+def test_a_slower_model_fails_the_gate_and_its_operator_is_blamed(cli, tmp_path):
+    old, new = models.matmuls(tmp_path / "old.onnx", layers=1, rows=256, width=16), with_a_slow_sine(tmp_path / "new.onnx")
+    files = ["--markdown", "s.md", "--junit", "ci/j.xml", "--action-json", "a.json", "--bencher-json", "b.json"]
+    said = cli("compare", old, new, "--budget", "3s", "--set", "intra_threads=1", *files, "--html", "c.html", "--json")
+    answer = said.json
+    assert (said.code, answer["verdict"], answer["basis"]) == (1, "slower", "race")
+    assert answer["ratio"]["low"] > 1.5
+    assert (answer["operators"][0]["op_type"], answer["appeared"], answer["outputs"]["changed"]) == ("Sin", {"Sin": 8}, True)
+    assert set(answer["changes"]) == {"latency_p50", "memory", "startup"}
+
+    assert re.search(r"\| wave\\\|\d \(Sin\) \|", (tmp_path / "s.md").read_text())
+    assert ElementTree.parse(tmp_path / "ci/j.xml").find("*/testcase/failure").get("message") == "median latency is worse"
+    latency_ms = answer["new"]["metrics"]["latency_p50_ms"]["value"]
+    assert json.loads((tmp_path / "a.json").read_text())[0]["value"] == latency_ms
+    assert json.loads((tmp_path / "b.json").read_text())["new"]["latency"]["value"] == pytest.approx(1e6 * latency_ms)
+    assert "Slower:" in (tmp_path / "c.html").read_text()
+
+
+def test_folders_of_scenarios_are_gated_in_one_call(cli, tmp_path):
+    models.matmuls(tmp_path / "small.onnx", layers=1)
+    models.matmuls(tmp_path / "large.onnx", layers=8)
+    models.matmuls(tmp_path / "broken.onnx", opset=99)
+    for side, chosen in (("old", ("large", "small")), ("new", ("small", "broken"))):
+        (tmp_path / side).mkdir()
+        for name, model in zip("ab", chosen, strict=True):
+            (tmp_path / side / f"{name}.yaml").write_text(f"model: ../{model}.onnx\nbudget: 3s\nbaseline: {{intra_threads: 1}}")
+    said = cli("compare", "old", "new", "--json")
+    first, second = said.json["comparisons"]
+    assert (first["verdict"], first["failures"]) == ("faster", [])
+    assert (second["ratio"], second["failures"], said.code) == (None, ["the new side could not be measured"], 1)
+    assert "cannot load the model" in second["new"]["error"]
+
+
+def test_two_run_folders_are_raced_wherever_they_lie(improved_run, tmp_path):
+    moved = shutil.copytree(improved_run.run_dir, tmp_path / "moved")
+    found = bench.compare(improved_run.run_dir, moved, budget="2s", threshold="30%")
+    assert (found.basis, found.outputs.changed) == ("race", False)
+    assert found.verdict in ("same", "inconclusive")
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1.0, "inconclusive"), (1.1, "inconclusive"), (2.0, "slower")])
+def test_stored_figures_allow_for_drift(tmp_path, factor, verdict):
+    new = edited(tmp_path / "new", scaled(factor))
+    shutil.rmtree(new / "deploy")
+    found = bench.compare(new if factor == 1 else STORED, new, offline=True)
+    assert (found.basis, found.verdict, found.ratio.value) == ("stored", verdict, pytest.approx(factor))
+    assert found.warnings[0].code == "stored"
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (lambda record: record["machine"].update(cpu_model="Another"), "machine.cpu_model is .* and then Another"),
+        (lambda record: record["workload"]["load"].update(rate=5), "workload.load is"),
+    ],
+)
+def test_stored_figures_of_another_machine_or_workload_are_refused(tmp_path, change, said):
+    with pytest.raises(bench.BenchError, match=said):
+        bench.compare(STORED, edited(tmp_path / "new", change), stored_only=True)
+
+
+def test_what_else_fails_the_gate_is_the_users_choice():
+    found = bench.compare(STORED, STORED, stored_only=True)
+    worse = Change(ratio=found.ratio, verdict="slower")
+    found = found.model_copy(update={"changes": found.changes | {bench.core.objective.Objective.MEMORY: worse}})
+    assert gate.failures(found, []) == []
+    assert gate.failures(found, [Fault.MEMORY, Fault.INCONCLUSIVE]) == ["peak memory is worse", "the comparison is inconclusive"]
+
+
+def test_a_name_stays_text_in_markdown_and_xml():
+    found = bench.compare(STORED, STORED, stored_only=True).model_copy(update={"name": "<img>|[a](b)\n# @all\x1b"})
+    assert "### \\<img\\>\\|\\[a\\](b) \\# @\u2060all" in markdown.pull_request_summary([(found, [])])
+    assert ElementTree.fromstring(ci.junit([(found, [])])).find("*/testcase").get("name").startswith("<img>")
+
+
+def test_a_vanished_fusion_and_a_moved_node_are_named():
+    columns = ["node", "op_type", "provider", "timing", "calls", "self_ms"]
+    old = pd.DataFrame([["f", "BiasGelu", "CUDA", "launch", 1, 1.0], ["m", "MatMul", "CUDA", "launch", 1, 1.0]], columns=columns)
+    new = pd.DataFrame([["g", "Erf", "CUDA", "launch", 1, 2.0], ["m", "MatMul", "CPU", "cpu", 1, 9.0]], columns=columns)
+    found = blame(old, new)
+    assert [(c.op_type, c.delta_ms, c.timing) for c in found["operators"]][::2] == [("MatMul", 8, "launch"), ("BiasGelu", -1, "launch")]
+    assert (found["vanished"], found["appeared"], found["moved"][0].new_provider) == ({"BiasGelu": 1}, {"Erf": 1}, "CPU")
+
+
+@pytest.mark.network
+@pytest.mark.skipif(sys.platform != "linux", reason="the slowdown was seen in the Linux wheels")
+def test_a_real_slowdown_is_bisected(cli, tmp_path):
+    lrn = [models.node("LRN", ["x"], ["y"], size=5)]
+    model = models.save(tmp_path / "lrn.onnx", lrn, [models.tensor("x", [1, 96, 55, 55])], [models.tensor("y", None)])
+    answer = cli("bisect", model, "--good", "1.20.0", "--bad", "1.21.0", "--set", "intra_threads=1", "--budget", "2s", "--json").json
+    assert (answer["last_good"], answer["first_bad"]) == ("1.20.1", "1.21.0")
+    assert answer["report"].startswith("## LRN is slower in onnxruntime 1.21.0 than in 1.20.1")
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
+def test_the_workflow_in_the_docs_is_valid():
+    page = (Path(__file__).parents[2] / "docs/ci.md").read_text()
+    workflow = next(block for block in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL) if "jobs:" in block)
+    checked = subprocess.run(["actionlint", "-"], input=workflow, capture_output=True, text=True)
+    assert (checked.returncode, checked.stdout) == (0, "")

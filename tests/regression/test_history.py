@@ -1,0 +1,45 @@
+import shutil
+import subprocess
+import sys
+
+import bench
+from tests.regression.test_compare import edited, scaled
+
+
+def release(folder, number, factor=1.0, cpu=None):
+    def change(record):
+        scaled(factor)(record)
+        # Later releases were measured first.
+        record |= {"label": f"v1.{number}", "started_at": f"2026-01-{28 - number:02}T00:00:00Z"}
+        record["machine"]["cpu_model"] = cpu or record["machine"]["cpu_model"]
+
+    return edited(folder / f"{cpu}-{number}", change)
+
+
+def test_copied_folders_make_a_series_for_each_machine(cli, tmp_path):
+    for number in range(12):
+        release(tmp_path / "artifacts" / f"job{number % 3}", number, 1.5 if number >= 10 else 1.0)
+    shutil.copytree(release(tmp_path / "artifacts", 0, cpu="<b>Other"), tmp_path / "artifacts/twice")
+    (release(tmp_path / "artifacts", 20) / "run.json").write_text('{"format": 1, "na')
+
+    answer = cli("history", "artifacts", "--json").json
+    other, series = sorted(answer["series"], key=lambda series: len(series["points"]))
+    assert [point["label"] for point in series["points"]] == [f"v1.{number}" for number in range(12)]
+    assert [(change["at"], change["worse"]) for change in series["changes"]] == [("v1.10", True)]
+    assert (len(other["points"]), answer["warnings"][0]["code"]) == (1, "unreadable_runs")
+    assert "&lt;b&gt;Other" in (tmp_path / "artifacts/history.html").read_text()
+
+
+def test_labelled_runs_and_filled_releases_join_one_history(cli, scenario, tmp_path):
+    path = scenario()
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for arguments in (["init"], [*identity, "commit", "--allow-empty", "-m", "test"]):
+        subprocess.run(["git", *arguments], cwd=tmp_path, check=True, capture_output=True)
+    assert cli("measure", path, "--label", "first").code == 0
+    said = cli("history", path, "--runtime", sys.executable, "--release", "1.99.0", "--offline", "--budget", "1s")
+    assert "onnxruntime==1.99.0 was left out" in said.out
+
+    (series,) = bench.history(tmp_path / "results").series
+    assert [point.label for point in series.points] == ["first", series.points[1].runtime.partition("==")[2]]
+    assert len(series.points[0].commit) == 40
+    assert not bench.load(series.points[1].run_dir).profile.empty
