@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 READY := .venv/ready
 
-.PHONY: run test lint test-gpu test-numa clean
+.PHONY: run test lint test-gpu test-numa benchmark extras clean
 
 run: $(READY)
 	$(BIN)/bench run scenarios/bert.yaml
@@ -21,6 +21,14 @@ test-gpu: $(READY)
 
 test-numa: $(READY)
 	tests/qemu/boot.sh
+
+benchmark: extras
+	status=0; for name in tuning sweeping serving tracking quantizing; do \
+		$(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+
+# PyTorch is large, so the tests that export a model skip until this is made.
+extras: $(READY)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[torch]"
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -6,6 +6,13 @@ from bench.core.config import Config
 from bench.core.objective import Objective
 from bench.core.plan import CPU_PROVIDER, Session
 from bench.core.provider import Choices, Context, Provider
+from bench.core.variant import FORMATS
+
+# Without one of these, x86 multiplies bytes into 16-bit sums that can overflow.
+VNNI = {"avx512_vnni", "avx_vnni", "amx_int8"}
+HALF_ARITHMETIC = {"asimdhp", "avx512_fp16"}
+# Layer normalization is one operator from this opset, and ORT fuses more around it.
+MODERN_OPSET = 17
 
 
 class Cpu(Provider):
@@ -14,7 +21,7 @@ class Cpu(Provider):
     computes_on_cpu = True
     uses_ort_threads = True
     own_options = (
-        replace(Provider().options["format"], allowed=("onnx", "ort"), helps=(Objective.STARTUP, Objective.MEMORY)),
+        replace(Provider().options["format"], allowed=FORMATS, helps=(Objective.STARTUP, Objective.MEMORY)),
     )
 
     def choices(self, context: Context) -> Choices:
@@ -27,10 +34,26 @@ class Cpu(Provider):
             "denormal_as_zero": (True,),
             "memory_arena": (False,),
             "memory_pattern": (False,),
-            "format": ("ort",),
+            "format": ("ort", "optimized", "ort_runtime"),
+            "load_from": ("bytes",),
+            "rewrite": ("fused", "slim") if context.is_transformer else ("slim",),
+            "fixed_dims": (bool(context.workload.fixed_shapes),),
+            "opset": (MODERN_OPSET,) if context.is_transformer and context.opset < MODERN_OPSET else (),
+            "precision": self._precisions(context),
+            "per_channel": (False,),
+            "reduce_range": (context.machine.is_x86 and not VNNI & set(context.machine.instruction_sets),),
+            "calibration": ("percentile", "entropy") if "Conv" in context.operators else (),
             "execution_mode": ("parallel",) if cpus > 1 else (),
             "inter_threads": (2, 4) if cpus > 4 else (2,) if cpus > 2 else (),
         }
+
+    def _precisions(self, context: Context) -> list[str]:
+        """Static ranges suit convolutions, and dynamic ones suit sequences."""
+        operators, static = context.operators, ["int8_qdq", "int8_qoperator"]
+        found = static if "Conv" in operators else []
+        if context.is_transformer or "LSTM" in operators or ("Conv" not in operators and {"MatMul", "Gemm"} & operators):
+            found = ["int8_dynamic", "int8_weights", "int4_weights", *(found or static[:1])]
+        return found + ["fp16"] * bool(HALF_ARITHMETIC & set(context.machine.instruction_sets))
 
     def session(self, config: Config, context: Context) -> Session:
         return Session()

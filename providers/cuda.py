@@ -127,6 +127,8 @@ class Cuda(NvidiaProvider):
         return {
             "cuda.device_id": self.device_choices(context),
             "cuda.cuda_graph": (self.can_capture(context),),
+            "precision": ("fp16",),
+            "rewrite": ("fused",) if context.is_transformer else (),
             "cuda.use_tf32": (has_tf32,),
             "cuda.prefer_nhwc": (Version(context.runtime.version) >= Version("1.20"),),
             "cuda.cudnn_conv_algo_search": ("HEURISTIC",),

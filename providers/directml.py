@@ -43,6 +43,7 @@ class DirectML(Provider):
     def choices(self, context: Context) -> Choices:
         return {
             "directml.fixed_dims": (bool(context.workload.constant_dims),),
+            "precision": ("fp16",),
             "directml.adapter": ("0", "minimum_power"),
             "graph_optimization": ("basic",),
         }

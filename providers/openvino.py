@@ -71,6 +71,8 @@ class OpenVINO(Provider):
         return {
             "openvino.device": others,
             "openvino.precision": ["bf16"] * has_bf16 + ["f16"] * bool(others),
+            "precision": ("int8_qdq",) if "Conv" in context.operators else (),
+            "fixed_dims": (bool(context.workload.fixed_shapes),),
             # OpenVINO has its own fusions, and ORT's can hide the patterns that they look for.
             "graph_optimization": ("disabled",),
             "openvino.streams": sorted({2, clients}) if clients > 1 else (),

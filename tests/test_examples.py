@@ -4,14 +4,17 @@ import pytest
 
 import bench
 from tests.models import SCENARIOS
+from tests.variants.test_sources import needs_torch
 
 SWEEPS = ("bert", "conv")
+# Exporting or quantizing these takes minutes, so the whole of them runs in benchmarks/.
+HEAVY = ("bert-base", "bert-int8", "resnet")
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(p.stem, marks=[pytest.mark.network] * (p.stem in SWEEPS)) for p in sorted(SCENARIOS.glob("*.yaml"))],
-)
+LIGHT = [path.stem for path in sorted(SCENARIOS.glob("*.yaml")) if path.stem not in HEAVY]
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.network] * (name in SWEEPS)) for name in LIGHT])
 def test_it_gives_a_confirmed_answer(name, tmp_path):
     run = bench.run(SCENARIOS / f"{name}.yaml", budget="1s", out=tmp_path)
     assert run.baseline.processes >= 5
@@ -21,3 +24,17 @@ def test_it_gives_a_confirmed_answer(name, tmp_path):
         assert status.runtime if status.status == "measured" else status.reason
     if name in SWEEPS:
         assert "skipped" not in {status.status for status in run.record.providers.values()}
+
+
+@pytest.mark.network
+def test_the_text_scenario_is_quantized_and_misses_its_gate_as_it_comes(cli):
+    said = cli("convert", SCENARIOS / "bert-int8.yaml", "--set", "precision=int8_dynamic", "--set", "per_channel=false", "-o", "out", "--json")
+    assert (said.code, said.json["accuracy"]["samples"]) == (1, 32)
+    assert "worst cosine" in said.json["problem"]
+
+
+@pytest.mark.network
+@needs_torch
+def test_a_checkpoint_is_exported_with_a_dynamic_batch(cli):
+    answer = cli("convert", SCENARIOS / "resnet.yaml", "--dim", "batch_size=3", "-o", "out", "--json").json
+    assert answer["problem"] is None

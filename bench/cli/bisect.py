@@ -22,6 +22,7 @@ def bisect(
     threshold: flags.Threshold = None,
     report: Annotated[Path | None, Option("--markdown", metavar="FILE", help="Also write the report here.")] = None,
     offline: flags.Offline = False,
+    allow_code: flags.AllowCode = False,
     as_json: flags.Json = False,
 ) -> None:
     """Find the first ORT release that is slower, and print a bug report in Markdown."""
@@ -38,6 +39,7 @@ def bisect(
             budget=flags.seconds(budget),
             threshold=threshold,
             offline=offline,
+            allow_code=allow_code,
             progress=progress,
         )
     if report:

@@ -23,6 +23,7 @@ def capacity(
     offline: flags.Offline = False,
     out: flags.Out = Path("results"),
     label: flags.Label = None,
+    allow_code: flags.AllowCode = False,
     as_json: flags.Json = False,
 ) -> None:
     """Find the highest rate that this machine holds within a latency limit, and the layout that holds it."""
@@ -37,6 +38,7 @@ def capacity(
             providers=provider or (),
             runtimes=runtime or (),
             offline=offline,
+            allow_code=allow_code,
             out=out,
             label=label,
             progress=progress,

@@ -36,6 +36,7 @@ def compare(
     bencher_json: Annotated[Path | None, Option(metavar="FILE", help="JSON for Bencher.")] = None,
     html: Annotated[Path | None, Option(metavar="FILE", help="A page with charts.")] = None,
     offline: flags.Offline = False,
+    allow_code: flags.AllowCode = False,
     as_json: flags.Json = False,
 ) -> None:
     """Race an old and a new model, scenario, run or ORT release. Exits 1 on a regression."""
@@ -50,6 +51,7 @@ def compare(
         threshold=threshold,
         runtimes=runtime or (),
         offline=offline,
+        allow_code=allow_code,
     )
     flags.require_writable(summary, junit, action_json, bencher_json, html)
     with showing_progress() as progress:

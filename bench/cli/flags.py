@@ -27,6 +27,7 @@ Settings = Annotated[
     list[str] | None, Option("--set", metavar="OPTION=V", help="An option to change from the baseline. Repeatable.")
 ]
 Threshold = Annotated[str | None, Option(metavar="SHARE", help="The smallest difference that matters, such as 5%.")]
+AllowCode = Annotated[bool, Option("--allow-code", help="Run the code and load the libraries that a scenario names.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 

@@ -36,6 +36,7 @@ def history(
     out: flags.Out = Path("results"),
     html: Annotated[Path | None, Option(metavar="FILE", help="Default: history.html in the first folder.")] = None,
     offline: flags.Offline = False,
+    allow_code: flags.AllowCode = False,
     as_json: flags.Json = False,
 ) -> None:
     """Follow scenarios over labelled runs: find steps and creep, and draw the trend."""
@@ -63,6 +64,7 @@ def history(
             budget=flags.seconds(budget),
             runtimes=runtime or (),
             offline=offline,
+            allow_code=allow_code,
         )
         releases = [one for listed in release or () for one in listed.split(",") if one.strip()]
         with showing_progress() as progress:

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import typer
 
-from bench.cli import bisect, capacity, compare, doctor, history, init, measure, run, runtimes, schema
+from bench.cli import bisect, capacity, compare, convert, doctor, history, init, measure, run, runtimes, schema
 from bench.cli.output import print_json, say
 from bench.core.errors import BenchError, Exit, Interrupted
 
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-TUNING = (run.run, measure.measure, capacity.capacity)
+TUNING = (run.run, measure.measure, capacity.capacity, convert.convert)
 TRACKING = (compare.compare, bisect.bisect, history.history)
 for command in (*TUNING, *TRACKING, init.init, doctor.doctor, schema.schema):
     app.command()(command)

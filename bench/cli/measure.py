@@ -24,6 +24,7 @@ def measure(
     offline: flags.Offline = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Keep a run folder here. With --label: results.")] = None,
     label: flags.Label = None,
+    allow_code: flags.AllowCode = False,
     as_json: flags.Json = False,
 ) -> None:
     """Measure one configuration: the scenario's baseline, with the options that --set changes."""
@@ -40,6 +41,7 @@ def measure(
         settings=changed,
         runtimes=runtime or (),
         offline=offline,
+        allow_code=allow_code,
         label=label,
     )
     with showing_progress() as progress:
@@ -54,8 +56,8 @@ def measure(
         return
     say(f"\n{describe(measured.config)}\n")
     print_table([f"over {measured.processes} processes", "with 95% intervals"], words.metric_rows([measured]))
-    for line in filter(None, [words.placement(measured), *(f"Not met: {unmet}." for unmet in measured.unmet)]):
-        say(line)
+    for line in filter(None, [words.placement(measured), *measured.notes, measured.accuracy and f"Accuracy: {measured.accuracy}.", *(f"Not met: {unmet}." for unmet in measured.unmet)]):
+        say(str(line))
     print_warnings(warnings)
     if run_dir:
         say(f"\nKept in {shortened(run_dir)}")

@@ -48,7 +48,7 @@ class TerminalProgress(Progress):
         say(f"  trial {trial.number:<3} {line}", "yellow" if trial.cause else "", stderr=True)
 
     def notice(self, notice: Notice) -> None:
-        if notice.code == "guessed_shape":  # The others can wait for the summary.
+        if notice.code in ("guessed_shape", "accuracy_unproven"):  # The others can wait for the summary.
             say(f"warning: {notice.message}", "yellow", stderr=True)
 
 

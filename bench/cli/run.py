@@ -22,6 +22,7 @@ def run(
     offline: flags.Offline = False,
     out: flags.Out = Path("results"),
     label: flags.Label = None,
+    allow_code: flags.AllowCode = False,
     as_json: flags.Json = False,
 ) -> None:
     """Search for the best configuration, confirm it, and write a report and deployment files."""
@@ -37,6 +38,7 @@ def run(
             providers=provider or (),
             runtimes=runtime or (),
             offline=offline,
+            allow_code=allow_code,
             out=out,
             label=label,
             progress=progress,

@@ -42,6 +42,9 @@ def print_summary(run: "Run") -> None:
         say("\nSet:", "bold")
         for name, value in result.best.changes.items():
             say(f"  {name}: {show(value)}")
+    if variants := words.variant_rows(run.trial_records):
+        say()
+        print_table(words.VARIANT_HEAD, variants)
     absent = [row for row in words.provider_rows(record) if row[1] in (ProviderState.UNAVAILABLE, ProviderState.FAILED)]
     if absent:
         say("\nNot measured:", "bold")

@@ -29,6 +29,8 @@ class Option:
     """Whether it has any effect, given the options declared before it."""
     helps: tuple[Objective, ...] = ()
     """Objectives for which it is worth trying early."""
+    mends: bool = False
+    """Whether it is changed only to win back accuracy."""
 
     def parse(self, typed: Value) -> Value:
         """The value that a user meant. Raises ValueError with the reason."""

@@ -2,6 +2,7 @@
 
 from bench.core.config import Config, Option
 from bench.core.objective import Objective
+from bench.core.variant import FORMAT_OPTIONS, GRAPH_OPTIONS, PRECISION_OPTIONS
 
 GRAPH_LEVELS = {
     "disabled": "ORT_DISABLE_ALL",
@@ -64,7 +65,9 @@ COMMON_OPTIONS = (
         when=lambda config: not _is_parallel(config),
         helps=(Objective.MEMORY,),
     ),
-    Option("format", "onnx", "The model file's format.", allowed=("onnx",)),
+    *GRAPH_OPTIONS,
+    *PRECISION_OPTIONS,
+    *FORMAT_OPTIONS,
     Option("max_batch", 1, "Waiting requests that one call may serve. Needs `batch` and a rate.", maximum=4096),
 )
 

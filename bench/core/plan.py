@@ -6,6 +6,7 @@ from pydantic import Field
 
 from bench.core.config import Value
 from bench.core.record import Record, fingerprint
+from bench.core.variant import Stage
 
 CPU_PROVIDER = "CPUExecutionProvider"
 
@@ -66,6 +67,7 @@ class ProviderEntry(Record):
 
 class Session(Record):
     model: str = ""
+    from_bytes: bool = False
     providers: tuple[ProviderEntry, ...] = (ProviderEntry(name=CPU_PROVIDER),)
     options: dict[str, Value] = Field(default_factory=dict)
     """`SessionOptions` attributes that differ from ORT's defaults, with enums by name."""
@@ -97,6 +99,8 @@ class Plan(Record):
     session: Session
     call: Call = Call()
     lossy: bool = False
+    variant: tuple[Stage, ...] = ()
+    """How `session.model` is made from the user's model. Empty where it is the user's."""
 
     @property
     def key(self) -> str:

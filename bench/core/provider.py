@@ -22,6 +22,12 @@ class Context:
     tensor_outputs: bool = True
     """Whether every output is a numeric tensor, as I/O binding needs."""
     control_flow: bool = False
+    operators: frozenset[str] = frozenset()
+    opset: int = 0
+
+    @property
+    def is_transformer(self) -> bool:
+        return {"MatMul", "Softmax"} <= self.operators and bool({"LayerNormalization", "Sqrt"} & self.operators)
 
 
 class Provider:

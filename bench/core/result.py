@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from pydantic import Field
 
+from bench.core.accuracy import Score
 from bench.core.config import Config
 from bench.core.objective import Objective
 from bench.core.plan import Plan
@@ -97,6 +98,10 @@ class Trial(Record):
     """Its largest relative miss of a constraint. Below 0 it is headroom."""
     overloaded: bool = False
     metrics: dict[str, float] = Field(default_factory=dict)
+    accuracy: Score | None = None
+    """Of a lossy Plan, on the tuning samples."""
+    notes: tuple[str, ...] = ()
+    """What was done to its model."""
     placement: NodePlacement | None = None
     build_s: float | None = None
     """Time to compile an engine into the cache, which start-up time leaves out."""
@@ -136,6 +141,9 @@ class Measured(Record):
     processes: int = 0
     replicas: tuple[ThreadPlacement, ...] = ()
     gpu_clock_mhz: int | None = None
+    accuracy: Score | None = None
+    """Of a lossy Plan, on the held-out samples."""
+    notes: tuple[str, ...] = ()
     placement: NodePlacement | None = None
     build_s: float | None = None
 

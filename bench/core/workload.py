@@ -43,7 +43,11 @@ class Workload(Record):
     batches: dict[int, str] = Field(default_factory=dict)
     """Batch size to a feed of that many requests."""
     accuracy_feeds: tuple[str, ...] = ()
-    """Every sample of the user's data, where a lossy Plan must be judged on them."""
+    """Every other sample, from the first: those that calibration, selection and screening see."""
+    held_out_feeds: tuple[str, ...] = ()
+    """The rest, which give the final figure."""
+    sample_names: tuple[str, ...] = ()
+    data_sha256: str = ""
     bounds: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = Field(default_factory=dict)
     """For each input with a dynamic dimension, the smallest and largest shape over all the feeds."""
     constant_dims: dict[str, int] = Field(default_factory=dict)
@@ -68,8 +72,15 @@ class Workload(Record):
             "shapes": tuple(shape.model_copy(update={"feeds": tuple(map(move, shape.feeds))}) for shape in self.shapes),
             "batches": {size: move(file) for size, file in self.batches.items()},
             "accuracy_feeds": tuple(map(move, self.accuracy_feeds)),
+            "held_out_feeds": tuple(map(move, self.held_out_feeds)),
         }
         return self.model_copy(update=moved)
 
-    def checked_feeds(self, lossy: bool) -> list[str]:
-        return [*(self.accuracy_feeds if lossy else ())] or [shape.feeds[0] for shape in self.shapes]
+    @property
+    def checked_feeds(self) -> list[str]:
+        return [shape.feeds[0] for shape in self.shapes]
+
+    @property
+    def fixed_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The dynamic inputs that have one shape in all the feeds."""
+        return {name: smallest for name, (smallest, largest) in self.bounds.items() if smallest == largest}

@@ -9,6 +9,7 @@ from bench.core.result import Measured
 from bench.deploy.python import session_source
 from bench.deploy.readme import readme_text, requirements
 from bench.store.record import ModelFacts, RunRecord
+from bench.variants.files import companions
 
 MODEL_DIR, LIBRARY_DIR, CACHE_DIR = "model", "lib", "cache"
 
@@ -17,7 +18,7 @@ def write_deploy(folder: Path, record: RunRecord, best: Measured) -> None:
     assert record.model
     plan = _gather(folder, best.plan, record.model)
     files = {
-        "session.py": session_source(plan, best.config, record.machine),
+        "session.py": session_source(plan, best.config, record.machine, (folder / plan.session.model).stat().st_size),
         "plan.json": plan.model_dump_json(indent=1, exclude={"launch": {"runtime": {"python"}}}) + "\n",
         "requirements.txt": "".join(f"{requirement}\n" for requirement in requirements(plan)),
         "README.md": readme_text(plan, record, best),
@@ -51,7 +52,7 @@ def _gather(folder: Path, plan: Plan, model: ModelFacts) -> Plan:
         return bring(path, f"{LIBRARY_DIR}/{Path(path).name}")
 
     session, source = plan.session, Path(plan.session.model)
-    for name in model.external if source == Path(model.path) else ():
+    for name in companions(plan, model.external):
         bring(source.parent / name, f"{MODEL_DIR}/{name}")
     if session.cache_dir:
         shutil.copytree(session.cache_dir, folder / CACHE_DIR, dirs_exist_ok=True)

@@ -22,7 +22,7 @@ TEMPLATES = Environment(
 TEMPLATES.filters["literal"] = lambda value: pformat(value, width=100, sort_dicts=False)
 
 
-def session_source(plan: Plan, config: Config, machine: Machine) -> str:
+def session_source(plan: Plan, config: Config, machine: Machine, model_bytes: int) -> str:
     """`plan` has paths relative to the folder of the file."""
     session, replicas = plan.session, plan.launch.replicas
     threads = int(session.options.get("intra_op_num_threads", 1))
@@ -36,7 +36,8 @@ def session_source(plan: Plan, config: Config, machine: Machine) -> str:
         pinned=any(replica.pins for replica in replicas),
         bound=any(replica.memory for replica in replicas),
         cpus_needed=min(len(replicas) * threads, len(machine.allowed)),
-        baked_level=GRAPH_LEVELS[str(config["graph_optimization"])] if config["format"] == "ort" else None,
+        baked_level=GRAPH_LEVELS[str(config["graph_optimization"])] if config["format"] in ("optimized", "ort") else None,
+        model_bytes=model_bytes,
         call=plan.call.model_dump() if needs_runner(plan.call) else None,
     )
     code = "\n\n\n".join([body.rstrip(), *helpers_for(body)])

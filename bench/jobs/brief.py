@@ -31,6 +31,7 @@ class Flags:
     runtimes: Sequence[str] = ()
     offline: bool = False
     label: str | None = None
+    allow_code: bool = False
 
     def overrides(self) -> dict[KeyPath, object]:
         simple: dict[KeyPath, object] = {
@@ -59,9 +60,18 @@ class Brief:
     progress: Progress
 
 
+def read_source(target: str | Path, flags: Flags) -> Source:
+    source = load_scenario(target, flags.overrides())
+    # A module that is typed on the command line is the user's own word.
+    if source.scenario.code and source.origin.file and not flags.allow_code:
+        problem = "this names code, which would run as you. If you trust it, pass --allow-code."
+        raise source.origin.error(source.scenario.code[0], problem)
+    return source
+
+
 def read_brief(target: str | Path, flags: Flags, progress: Progress | None) -> Brief:
     progress = progress or Progress()
-    source, machine, notices = load_scenario(target, flags.overrides()), detect(), Notices(progress)
+    source, machine, notices = read_source(target, flags), detect(), Notices(progress)
     return Brief(source, flags, machine, read_wishes(source, machine, notices), notices, progress)
 
 

@@ -21,7 +21,7 @@ def init(model: str, path: Path | None, flags: Flags, overwrite: bool, progress:
         raise BenchError("exists", f"{path} exists. Name another file with --out, or pass --force.")
     found = fetch_model(source, flags.offline, progress)
     check_names(source, found)
-    location = model if "://" in model else _seen_from(path.absolute().parent, found.path)
+    location = model if "://" in model or source.scenario.is_module else _seen_from(path.absolute().parent, found.path)
     text = scenario_text(source.name, location, source.scenario, found, source.written.get("budget", "60s"))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -78,6 +78,7 @@ def _carry_out(brief: Brief, writer: RunWriter, job: Job) -> None:
         brief.source, writer.folder / names.INPUTS, brief.flags.offline, brief.notices, brief.progress
     )
     writer.describe(model_facts(brief, subject), subject.workload)
+    writer.update(gate=subject.gate)
     with open_workshop(brief, subject, writer.add_heat) as workshop:
         result, budget = job(workshop, writer), workshop.rig.budget
         for caution in result.cautions:
@@ -87,7 +88,7 @@ def _carry_out(brief: Brief, writer: RunWriter, job: Job) -> None:
                 f"Measuring took {budget.spent_s:.0f} s: {budget.seconds:g} s is too short to confirm anything here."
             )
             brief.notices.add("over_budget", f"{message} A larger --budget also searches further.")
-        writer.update(measured_s=budget.spent_s)
+        writer.update(measured_s=budget.spent_s, warnings=tuple(brief.notices.all))
         hand_over(writer, result)
         _profile(workshop.rig, result, writer)
 

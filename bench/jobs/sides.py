@@ -55,8 +55,8 @@ class Stable:
         scenario, baseline = brief.source.scenario, Planners(brief, subject, self.scratch).baseline()
         track = self._track(scenario.tolerance, scenario.budget)
         try:
-            preparer = Preparer(track, subject.model, Budget(0), self.progress)
-            preparer.build(baseline, Entrant(label, baseline.plan, subject.workload))
+            preparer = Preparer(track, subject.model, subject.gate, Budget(0), self.progress)
+            preparer.build(Entrant(label, baseline.plan, subject.workload))
         except WorkerFailure as failure:
             raise BenchError(
                 "load_failed", f"{label} cannot load the model: {failure.cause}.", Exit.COULD_NOT_RUN
@@ -66,6 +66,8 @@ class Stable:
     def from_run(self, run: Run, workload: Workload, flags: Flags) -> Contender:
         """Its recommended Plan, from `deploy/`. Raises BenchError where that cannot be run here."""
         plan = read_plan(run.run_dir / DEPLOY, recommended(run).plan)
+        if (plan.session.custom_ops or plan.session.providers[0].library) and not flags.allow_code:
+            raise BenchError("needs_code", f"{run_label(run)} loads a library, which needs --allow-code.")
         self._require_fit(run, plan)
         runtime = self._runtime(plan.launch.runtime, flags)
         # A run folder is never written to, and an engine may have to be built again.
@@ -94,7 +96,7 @@ class Stable:
             problem = "its layout needs CPUs that are not allowed here"
         elif gpu and gpu not in {own.uuid for own in machine.nvidia.gpus}:
             problem = f"its GPU, {plan.launch.device.name}, is not here"
-        elif plan.session.model.endswith(".ort") and run.record.machine.instruction_sets != machine.instruction_sets:
+        elif plan.session.model.endswith((".ort", ".optimized.onnx")) and run.record.machine.instruction_sets != machine.instruction_sets:
             problem = "its model was optimized for another kind of CPU"
         if problem:
             raise BenchError("does_not_fit", f"{run_label(run)} cannot be run: {problem}.", Exit.COULD_NOT_RUN)

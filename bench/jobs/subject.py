@@ -1,8 +1,13 @@
 """The model and its requests, ready to be measured."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench.core.accuracy import Gate
+from bench.measure.accuracy import user_function
+from bench.scenario.schema import resolve_path
+from bench.variants.exports import produce
 from bench.core.progress import Notices, Progress
 from bench.core.workload import Workload
 from bench.scenario.feeds import Feeds
@@ -17,14 +22,16 @@ class Subject:
     model: Model
     workload: Workload
     custom_ops: tuple[str, ...]
+    gate: Gate | None
     input_hint: str
     """What to tell the user if the model rejects these inputs."""
 
 
 def fetch_model(source: Source, offline: bool, progress: Progress) -> Model:
     scenario = source.scenario
+    location = produce(source, offline, progress)
     progress.stage("Reading the model")
-    return read_model(open_source(scenario.model, scenario.revision, source.origin.folder, offline, progress))
+    return read_model(open_source(location, scenario.revision, source.origin.folder, offline, progress))
 
 
 def open_subject(source: Source, folder: Path, offline: bool, notices: Notices, progress: Progress) -> Subject:
@@ -33,7 +40,9 @@ def open_subject(source: Source, folder: Path, offline: bool, notices: Notices, 
         if not library.is_file():
             raise source.origin.error(("custom_ops", index), f"there is no file {library}. Check the path.")
     model = fetch_model(source, offline, progress)
-    feeds = Feeds(source, model, folder)
+    tokenizer = source.scenario.tokenizer
+    fetch = open_source(tokenizer, None, source.origin.folder, offline, progress) if tokenizer else None
+    feeds = Feeds(source, model, folder, fetch(None) if fetch else None)
     workload = feeds.workload()
     progress.workload(workload)
 
@@ -45,4 +54,18 @@ def open_subject(source: Source, folder: Path, offline: bool, notices: Notices, 
         notices.add(
             "guessed_shape", f"Guessed {guesses}. The result holds only for these sizes: set yours with {flags}."
         )
-    return Subject(model, workload, tuple(map(str, source.scenario.custom_ops)), hint)
+    return Subject(model, workload, tuple(map(str, source.scenario.custom_ops)), _gate(source), hint)
+
+
+def _gate(source: Source) -> Gate | None:
+    accuracy = source.scenario.accuracy
+    if accuracy is None:
+        return None
+    fields = accuracy.model_dump(exclude_none=True)
+    if accuracy.metric:
+        name, _, function = accuracy.metric.rpartition(":")
+        file = resolve_path(name, source.origin.folder)
+        user_function(f"{file}:{function}")  # Now, so that a mistake in it costs no measuring.
+        digest = hashlib.sha256(function.encode() + file.read_bytes()).hexdigest()
+        fields |= {"metric": f"{file}:{function}", "metric_sha256": digest}
+    return Gate(**fields)

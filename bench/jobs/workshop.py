@@ -20,6 +20,7 @@ from bench.measure.sample import Entrant, Heat
 from bench.measure.track import Track
 from bench.search import sizing
 from bench.search.budget import Budget
+from bench.search.examiner import Examiner
 from bench.search.prepare import Preparer
 from bench.search.rig import Rig
 from bench.search.space import Candidate, Space
@@ -27,6 +28,7 @@ from bench.search.wishes import complete
 
 # A tail that would take this many budgets to measure, and this long, is more likely an oversight than a wish.
 TOO_MANY_BUDGETS, TOO_LONG_S = 3, 180.0
+ENOUGH_HELD_OUT = 16
 
 
 class Workshop:
@@ -34,11 +36,7 @@ class Workshop:
         self._brief, self._subject = brief, subject
         scenario, machine, progress = brief.source.scenario, brief.machine, brief.progress
         self.planners = Planners(brief, subject, scratch)
-        check = OutputCheck(
-            scenario.tolerance.rtol,
-            scenario.tolerance.atol,
-            scenario.accuracy.min_cosine if scenario.accuracy else None,
-        )
+        check = OutputCheck(scenario.tolerance.rtol, scenario.tolerance.atol, gated=subject.gate is not None)
         track, original = Track(machine, scratch, check, pilot_pace(scenario.budget)), self._original()
         budget = Budget(scenario.budget)
         progress.stage("Trying the model")
@@ -53,7 +51,8 @@ class Workshop:
             workload=subject.workload,
             track=track,
             pilot=pilot,
-            preparer=Preparer(track, subject.model, budget, progress),
+            preparer=Preparer(track, subject.model, subject.gate, budget, progress),
+            examiner=Examiner(track, subject.gate) if subject.gate else None,
             budget=budget,
             notices=brief.notices,
             progress=progress,
@@ -119,8 +118,15 @@ class Workshop:
                 f"These outputs are NaN or all near zero, so checking them proves little: {', '.join(blank)}. "
                 "The inputs may be unrealistic: give real ones under `data`.",
             )
-        if scenario.accuracy and not (scenario.data or any(spec.file for spec in scenario.inputs.values())):
-            notices.add("accuracy_unproven", "Accuracy was judged on generated inputs. Give real ones under `data`.")
+        held_out = len(self._subject.workload.held_out_feeds)
+        if held_out and not scenario.data:
+            notices.add(
+                "accuracy_unproven",
+                "Accuracy is UNPROVEN: it was judged on generated inputs, which say little of real ones. "
+                "Give real samples under `data` before you deploy a lossy variant.",
+            )
+        elif 0 < held_out < ENOUGH_HELD_OUT:
+            notices.add("few_samples", f"Only {held_out} samples are held out to judge accuracy on. Give 64 or more in all.")
         if scenario.batch and not self._subject.workload.load.rate:
             notices.add("no_effect", "`batch` applies only under `load.rate` or in `bench capacity`, and is left out.")
 

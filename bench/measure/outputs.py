@@ -16,7 +16,8 @@ Outputs = dict[str, NDArray[Any]]
 class OutputCheck:
     rtol: float | None = None
     atol: float | None = None
-    min_cosine: float | None = None
+    gated: bool = False
+    """Whether lossy Plans are judged by an accuracy gate, and not here."""
     expected: dict[str, Outputs] = field(default_factory=dict)
     """By feed. While it is empty, nothing is checked."""
     varying: set[str] = field(default_factory=set)
@@ -25,7 +26,7 @@ class OutputCheck:
     def learn(self, feed: str, first: Outputs, second: Outputs) -> None:
         self.expected[feed] = first
         names = first.keys() | second.keys()
-        self.varying |= {name for name in names if self._difference(first.get(name), second.get(name), lossy=False)}
+        self.varying |= {name for name in names if self._difference(first.get(name), second.get(name))}
 
     def uninformative(self) -> list[str]:
         """Float outputs that hold NaN, or nothing that the tolerance could tell from zero."""
@@ -33,15 +34,16 @@ class OutputCheck:
         return sorted({name for name, a in floats if a.size and not np.abs(a).max() > self._tolerances(a)[1]})
 
     def mismatch(self, entrant: Entrant, run: Callable[[str], Outputs]) -> str | None:
-        lossy = entrant.plan.lossy and self.min_cosine is not None
-        for feed in entrant.workload.checked_feeds(lossy) if self.expected else ():
-            if problem := self.difference(self.expected[feed], run(feed), lossy):
+        if not self.expected or (self.gated and entrant.plan.lossy):
+            return None
+        for feed in entrant.workload.checked_feeds:
+            if problem := self.difference(self.expected[feed], run(feed)):
                 return problem
         return None
 
-    def difference(self, expected: Outputs, actual: Outputs, lossy: bool = False) -> str | None:
+    def difference(self, expected: Outputs, actual: Outputs) -> str | None:
         for name in (name for name in {**expected, **actual} if not self._varies(name)):
-            if problem := self._difference(expected.get(name), actual.get(name), lossy):
+            if problem := self._difference(expected.get(name), actual.get(name)):
                 return f"output '{name}' {problem}"
         return None
 
@@ -55,7 +57,7 @@ class OutputCheck:
         scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=1.0))
         return rtol if self.rtol is None else self.rtol, atol * scale if self.atol is None else self.atol
 
-    def _difference(self, expected: NDArray[Any] | None, actual: NDArray[Any] | None, lossy: bool) -> str | None:
+    def _difference(self, expected: NDArray[Any] | None, actual: NDArray[Any] | None) -> str | None:
         if expected is None or actual is None:
             return "is missing on one side"
         if expected.shape != actual.shape:
@@ -71,8 +73,4 @@ class OutputCheck:
         if not np.isfinite(got[finite]).all() or not np.array_equal(want[~finite], got[~finite], equal_nan=True):
             return "has NaN or infinity in other places than the original"
         want, got = want[finite], got[finite]
-        if lossy and self.min_cosine is not None:
-            # Not numpy's dot or norm, whose BLAS threads would go on spinning into the next measurement.
-            cosine = float(np.sum(want * got) / (np.sqrt(np.sum(want**2) * np.sum(got**2)) or 1.0))
-            return f"has cosine {cosine:.4f}, below {self.min_cosine:g}" if cosine < self.min_cosine else None
         return f"differs by up to {np.abs(got - want).max():.3g} (rtol {rtol:g}, atol {atol:.3g})"

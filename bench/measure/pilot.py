@@ -33,8 +33,10 @@ def run_pilot(track: Track, entrant: Entrant, input_hint: str) -> Pilot:
             first_s = crew.first_call()
             warm = crew.warm_up()
             crew.read_back()
-            for feed in dict.fromkeys([*workload.checked_feeds(lossy=False), *workload.accuracy_feeds]):
+            for feed in workload.checked_feeds:
                 track.check.learn(feed, crew.outputs(feed), crew.outputs(feed))
+            for feed in {*workload.accuracy_feeds, *workload.held_out_feeds} - {*workload.checked_feeds}:
+                track.check.expected[feed] = crew.outputs(feed)
         except WorkerFailure as failure:
             message = f"The trial call failed: {failure.cause.rstrip('.')}.\n{input_hint}"
             raise BenchError("trial_call_failed", message) from None

@@ -6,6 +6,7 @@ import queue
 import re
 import signal
 import subprocess
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -17,13 +18,14 @@ import psutil
 from bench.core.files import WORKER_DIR
 from bench.measure import lifeline
 
-START_TIMEOUT_S = 120.0
+START_TIMEOUT_S, BUILD_TIMEOUT_S = 120.0, 4 * 3600.0
 
 ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
     "OPENVINO_TELEMETRY_OPTOUT": "1",
     # Numpy's own threads would spin beside ORT's, and the worker does no arithmetic.
     "OPENBLAS_NUM_THREADS": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
     "PYTHONUTF8": "1",
 }
 # These would replace "ORT's default" without showing in any Plan.
@@ -41,7 +43,8 @@ class WorkerFailure(Exception):
 class WorkerProcess:
     """Start it from a thread that outlives it: Linux sends the death signal when the starting thread ends."""
 
-    def __init__(self, python: str, environment: Mapping[str, str] | None = None, owner: str = "") -> None:
+    def __init__(self, python: str, environment: Mapping[str, str] | None = None, owner: str = "", serve: str = "") -> None:
+        """`serve` names a module of bench that answers in the worker's place."""
         self._owner = owner
         self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._log: deque[bytes] = deque(maxlen=8)
@@ -50,7 +53,7 @@ class WorkerProcess:
         inherited = {name: value for name, value in os.environ.items() if name not in HIDDEN}
         try:
             self._child = subprocess.Popen(
-                [python, str(WORKER_DIR / "main.py")],
+                [python, str(WORKER_DIR / "main.py"), serve],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -154,6 +157,12 @@ class WorkerProcess:
         with stream:
             while chunk := os.read(stream.fileno(), 4096):
                 self._log.append(chunk)
+
+
+def ask_builder(op: str, **arguments: object) -> dict[str, Any]:
+    """One request to a fresh builder, which runs in bench's own environment since it needs the tools there."""
+    with WorkerProcess(sys.executable, serve="bench.builder.serve") as builder:
+        return builder.ask(op, BUILD_TIMEOUT_S, **arguments)
 
 
 def gist(message: str) -> str:

@@ -12,13 +12,13 @@ from bench.core.result import NodePlacement
 from bench.core.workload import Load
 from bench.measure.crew import Crew
 from bench.measure.nodes import count_nodes, is_copy
+from bench.measure.process import BUILD_TIMEOUT_S
 from bench.measure.sample import Entrant
 from bench.measure.schedule import BlockSpec
 from bench.measure.track import Track
 from bench.trace.events import read_nodes
 from bench.trace.tables import per_node
 
-BUILD_TIMEOUT_S = 3600.0
 WARM_UP_S = 0.003
 TURNS = 8
 

@@ -121,3 +121,21 @@ def latency_against_load(capacity: Capacity) -> go.Figure:
         )
     figure.add_hline(y=capacity.limit_ms, line={"color": GREY, "dash": "dot", "width": 1}, annotation_text="limit")
     return figure.update_yaxes(rangemode="tozero")
+
+
+def speed_against_accuracy(trials: pd.DataFrame, label: str, limit: float | None) -> go.Figure:
+    figure = empty_figure("gain over the baseline (x)", label)
+    for rejected, name, colour, symbol in ((False, "passed", COLOURS[0], "circle"), (True, "rejected", COLOURS[1], "x")):
+        own = trials[trials["rejected"] == rejected]
+        figure.add_scatter(
+            x=own["gain"].tolist(),
+            y=own["accuracy"].tolist(),
+            name=name,
+            mode="markers",
+            marker={"size": 10, "color": colour, "symbol": symbol},
+            text=_hover(own),
+            hovertemplate="%{x:.2f}x, %{y:.4~r}, %{text}<extra></extra>",
+        )
+    line = {"color": GREY, "dash": "dot", "width": 1}
+    figure.add_vline(x=1, line=line)
+    return figure if limit is None else figure.add_hline(y=limit, line=line, annotation_text="gate")

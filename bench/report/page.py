@@ -41,6 +41,8 @@ def write_report(run: Run) -> Path:
     if not (screened := tables.screened(run)).empty:
         figures["trials"] = charts.trial_history(screened)
         figures["trade_offs"] = charts.trade_offs(screened)
+    if not (lossy := tables.speed_and_accuracy(run))[0].empty:
+        figures["accuracy"] = charts.speed_against_accuracy(*lossy)
     if run.result and run.result.capacity:
         figures["load"] = charts.latency_against_load(run.result.capacity)
     content = {"record": run.record, "result": run.result, "trials": run.trial_records, "titles": titles}

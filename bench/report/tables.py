@@ -48,3 +48,23 @@ def operator_times(run: Run) -> pd.DataFrame:
     order = pd.CategoricalDtype([*top, "all others"], ordered=True)
     table = table.assign(operator=table["operator"].where(table["operator"].isin(top), "all others").astype(order))
     return table.groupby(["operator", "title"], observed=True)["self_ms"].sum().reset_index()
+
+
+def speed_and_accuracy(run: Run) -> tuple[pd.DataFrame, str, float | None]:
+    """The lossy trials by the first figure that the gate limits, that figure's label, and its limit."""
+    gate = run.record.gate
+    limits = gate.model_dump() if gate else {}
+    figures = {
+        "min_cosine": ("worst_cosine", "worst cosine"),
+        "max_error": ("max_error", "largest error"),
+        "min_top1": ("top1", "top-1 agreement (share)"),
+        "max_drop": ("metric_drop", "drop in the metric"),
+    }
+    key = next((key for key in figures if limits.get(key) is not None), "min_cosine")
+    field, label = figures[key]
+    rows = [
+        (t.number, words.changes(t), 1 / t.ratio, getattr(t.accuracy, field), bool(t.cause))
+        for t in run.trial_records
+        if t.accuracy and t.ratio and getattr(t.accuracy, field) is not None
+    ]
+    return pd.DataFrame(rows, columns=["number", "changes", "gain", "accuracy", "rejected"]), label, limits.get(key)

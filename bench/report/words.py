@@ -12,6 +12,8 @@ from bench.store.record import RunRecord
 METRICS = {objective.metric: (objective.label, objective.unit) for objective in Objective}
 METRICS["peak_device_memory_mb"] = ("peak device memory", "MB")
 
+VARIANT_HEAD = ["lossy variant, as screened", "speed", "on the tuning samples", ""]
+
 
 def interval(value: Interval | None) -> str:
     return f"{figure(value.value)} ({figure(value.low)} to {figure(value.high)})" if value else "-"
@@ -117,6 +119,8 @@ def inputs(workload: Workload) -> list[str]:
 
 
 def outcome(trial: Trial) -> str:
+    if trial.cause and trial.accuracy and trial.ratio:
+        return f"{1 / trial.ratio:.2f}x, but {trial.state}: {trial.cause}"
     if trial.cause:
         return f"{trial.state}: {trial.cause}"
     if trial.held_per_s:
@@ -135,6 +139,9 @@ def details(result: Result) -> list[str]:
     if best and (gain := result.over_provider_defaults):
         tuned = f"its options gain {ratio(gain)} over its defaults" if gain.low < gain.high else "it runs as it comes"
         lines.append(f"The provider is {best.config['provider']}, and {tuned}.")
+    if best and best.accuracy:
+        lines.append(f"Accuracy on {best.accuracy.samples} held-out samples: {best.accuracy}.")
+    lines += best.notes if best else ()
     return [*lines, *filter(None, [placement(best) if best else None])]
 
 
@@ -149,6 +156,15 @@ def finalist_rows(result: Result) -> list[list[str]]:
             or (said.get(finalist.difference, finalist.difference) if finalist.difference else "holds"),
         ]
         for finalist in result.finalists
+    ]
+
+
+def variant_rows(trials: list[Trial]) -> list[list[str]]:
+    """The first trial of each lossy variant. These are screening figures."""
+    firsts = {str(trial.accuracy): trial for trial in reversed(trials) if trial.accuracy}
+    return [
+        [changes(t), f"{1 / t.ratio:.2f}x" if t.ratio else "-", str(t.accuracy), "rejected" if t.cause else "passed"]
+        for t in sorted(firsts.values(), key=lambda trial: trial.number)
     ]
 
 

@@ -1,8 +1,11 @@
 """Turn a scenario's words about inputs into a Workload, with its requests saved as files."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import cycle, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +16,13 @@ from bench.scenario.model import Model
 from bench.scenario.samples import list_samples, read_sample, read_tensor
 from bench.scenario.schema import Input, MixEntry
 from bench.scenario.shapes import format_shape, size_inputs
+from bench.scenario.texts import read_lines, tokenize
 from bench.scenario.values import Array, generate
 
 # Every block of a race calls each shape, so real data of many lengths is timed on a few that span them.
 TIMED_SHAPES = 5
 TIMED_SAMPLES_PER_SHAPE = 8
+LEAST_SAMPLES, GENERATED_SAMPLES = 4, 8
 
 
 @dataclass(frozen=True)
@@ -28,8 +33,8 @@ class Request:
 
 
 class Feeds:
-    def __init__(self, source: Source, model: Model, folder: Path) -> None:
-        self._source, self._model, self._folder = source, model, folder
+    def __init__(self, source: Source, model: Model, folder: Path, tokenizer: Path | None = None) -> None:
+        self._source, self._model, self._folder, self._tokenizer = source, model, folder, tokenizer
         self._saved = 0
         self._seen: dict[str, set[tuple[int, ...]]] = {}
         self.guesses: dict[str, str] = {}
@@ -38,11 +43,8 @@ class Feeds:
     def workload(self) -> Workload:
         scenario = self._source.scenario
         check_names(self._source, self._model)
-        samples = []
-        if scenario.data:
-            samples = [
-                self._request(MixEntry(), read_sample(p, self._model.inputs)) for p in list_samples(scenario.data)
-            ]
+        names, samples = self._samples()
+        if samples:
             groups = _spanning_groups(samples)
         else:
             groups = [([self._request(entry, {})], entry.weight) for entry in scenario.workloads or [MixEntry()]]
@@ -52,6 +54,7 @@ class Feeds:
             for label, (rs, weight) in zip(labels, groups, strict=True)
         )
         batches = self._batches(shapes[0])
+        judged = self._judged(names, samples) if scenario.accuracy or "precision" in scenario.baseline else {}
         return Workload(
             shapes=shapes,
             load=Load(rate=scenario.load.rate, clients=scenario.load.clients),
@@ -59,8 +62,41 @@ class Feeds:
             batches=batches,
             bounds=self._bounds(),
             constant_dims=self._constant_dims(),
-            accuracy_feeds=tuple(sample.file for sample in samples) if scenario.accuracy else (),
+            **judged,
         )
+
+    def _samples(self) -> tuple[list[str], list[Request]]:
+        """The user's own, and a name for each: its file, or its line of text."""
+        scenario, inputs = self._source.scenario, self._model.inputs
+        if scenario.data is None:
+            return [], []
+        if self._tokenizer:
+            names = read_lines(scenario.data)
+            arrays = iter(tokenize(names, self._tokenizer, inputs, scenario.dims))
+        else:
+            names = [str(path) for path in list_samples(scenario.data)]
+            arrays = (read_sample(Path(name), inputs) for name in names)
+        return names, [self._request(MixEntry(), sample) for sample in arrays]
+
+    def _judged(self, names: list[str], samples: list[Request]) -> dict[str, Any]:
+        """The fields of the Workload that accuracy needs. Samples are dealt in turn, as a folder is often sorted."""
+        scenario = self._source.scenario
+        if not samples:
+            mix = cycle(entry for entry in scenario.workloads or [MixEntry()] for _ in range(2))
+            samples = [self._request(entry, {}) for entry in islice(mix, max(GENERATED_SAMPLES, 2 * len(scenario.workloads)))]
+            names = [f"generated {number}" for number in range(len(samples))]
+        if len(samples) < LEAST_SAMPLES:
+            problem = f"there are {len(samples)} samples, and half are held out to judge accuracy on."
+            raise self._source.origin.error(("data",), f"{problem} Give at least {LEAST_SAMPLES}, and better 64.")
+        tuning, digest = tuple(sample.file for sample in samples[::2]), hashlib.sha256()
+        for file in tuning:
+            digest.update(Path(file).read_bytes())
+        return {
+            "accuracy_feeds": tuning,
+            "held_out_feeds": tuple(sample.file for sample in samples[1::2]),
+            "sample_names": tuple(names),
+            "data_sha256": digest.hexdigest(),
+        }
 
     def _request(self, mix: MixEntry, sample: dict[str, Array]) -> Request:
         specs = dict(self._source.scenario.inputs)

@@ -48,6 +48,13 @@ class Model:
     inputs: tuple[ModelInput, ...]
     tensor_outputs: bool
     control_flow: bool
+    operators: frozenset[str] = frozenset()
+    opset: int = 0
+
+    @property
+    def is_large(self) -> bool:
+        """Whether a variant of it could pass the 2 GB that one file holds."""
+        return self.size_mb > 1800
 
     @property
     def dim_names(self) -> list[str]:
@@ -56,7 +63,8 @@ class Model:
 
 def read_model(fetch: Fetch) -> Model:
     path = fetch(None)
-    graph = _parse(path).graph
+    parsed = _parse(path)
+    graph = parsed.graph
     external = _external_files(graph, path)
     files = [path, *map(fetch, external)]
     for file in files:
@@ -72,6 +80,8 @@ def read_model(fetch: Fetch) -> Model:
         inputs=tuple(_input(entry, limits.get(entry.name)) for entry in graph.input if entry.name not in weights),
         tensor_outputs=all(out.type.tensor_type.elem_type not in (0, onnx.TensorProto.STRING) for out in graph.output),
         control_flow=len(list(all_graphs(graph))) > 1,
+        operators=frozenset(node.op_type for part in all_graphs(graph) for node in part.node),
+        opset=next((entry.version for entry in parsed.opset_import if entry.domain in ("", "ai.onnx")), 0),
     )
 
 

@@ -28,6 +28,7 @@ def list_samples(data: Path) -> list[Path]:
 def read_sample(path: Path, inputs: tuple[ModelInput, ...]) -> dict[str, Array]:
     by_name = {entry.name: entry for entry in inputs}
     arrays = _read_test_data(path, list(by_name)) if path.is_dir() else _read_archive(path)
+    arrays = {name: array for name, array in arrays.items() if name in by_name or name not in ("label", "labels")}
     for name in arrays.keys() - by_name.keys():
         raise BenchError("bad_data", f"{path} holds '{name}', which is no input of the model. {suggest(name, by_name)}")
     return {name: _fit(array, by_name[name], path) for name, array in arrays.items()}

@@ -1,5 +1,7 @@
 """What a scenario may say."""
 
+import re
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -32,6 +34,13 @@ def _beside_scenario(path: Path, info: ValidationInfo) -> Path:
 
 def _listed(value: object) -> object:
     return value if isinstance(value, list) else [value]
+
+
+def _words(value: object) -> object:
+    words = shlex.split(value) if isinstance(value, str) else value
+    if not words:
+        raise ValueError("expected a program and its arguments.")
+    return words
 
 
 def _scalar(value: object) -> object:
@@ -148,8 +157,24 @@ class Tolerance(Section):
 
 
 class Accuracy(Section):
-    min_cosine: float = Field(gt=0, le=1)
+    min_cosine: float | None = Field(None, gt=0, le=1)
     """Holds for the worst sample of every float output."""
+    max_error: float | None = Field(None, ge=0)
+    """The largest difference in any element of a float output."""
+    min_top1: Annotated[float, *_typed(units.fraction, "number", "string"), Field(le=1)] | None = None
+    """How often the first output must pick the original's class, such as 99%."""
+    metric: str | None = Field(None, pattern=r"\.py:\w+$")
+    """FILE.py:FUNCTION. It takes (outputs, samples), and returns a number that is higher for a better model."""
+    max_drop: float | None = Field(None, ge=0)
+    """How far the metric may fall below the original's."""
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if (self.metric is None) != (self.max_drop is None):
+            raise ValueError("`metric` and `max_drop` go together. Give both.")
+        if not self.model_fields_set:
+            raise ValueError("give `min_cosine`, `max_error`, `min_top1` or `metric`.")
+        return self
 
 
 class OtherProvider(Section):
@@ -166,7 +191,9 @@ class Scenario(Section):
     version: Annotated[int, Field(ge=1, le=1)] = 1
     name: str | None = None
     model: str
-    """A path relative to this file, hf://OWNER/REPO/FILE, or an https URL."""
+    """A path, hf://OWNER/REPO/FILE or an https URL. To export from PyTorch: hf://OWNER/REPO or FILE.py:FUNCTION."""
+    command: Annotated[list[str], BeforeValidator(_words, json_schema_input_type=str | list[str])] | None = None
+    """Makes the model, in this file's folder and with no shell."""
     revision: str | None = None
     """The commit, tag or branch of an hf:// model."""
     dims: dict[str, Size] = Field(default_factory=dict)
@@ -175,7 +202,9 @@ class Scenario(Section):
     """A mix of shapes, tuned to one configuration and reported per shape."""
     inputs: dict[str, Input] = Field(default_factory=dict)
     data: FilePath | None = None
-    """A folder of real samples: one .npz each, or ONNX test_data_set_N folders."""
+    """Real samples: a folder of .npz files or of ONNX test_data_set_N folders, or a .txt file with one on each line."""
+    tokenizer: str | None = None
+    """The tokenizer.json for text samples: a path, hf:// or https://."""
     custom_ops: Annotated[list[FilePath], BeforeValidator(_listed)] = Field(default_factory=list)
     objective: Objective = Objective.LATENCY_P50
     constraints: Constraints = Constraints()
@@ -199,8 +228,30 @@ class Scenario(Section):
     budget: Seconds = 60.0
     """A soft limit on measuring time."""
 
+    @property
+    def is_checkpoint(self) -> bool:
+        return bool(re.fullmatch(r"hf://[^/]+/[^/]+/?", self.model))
+
+    @property
+    def is_module(self) -> bool:
+        return bool(re.search(r"\.py:\w+$", self.model)) and "://" not in self.model
+
+    @property
+    def has_text(self) -> bool:
+        return self.data is not None and self.data.suffix.lower() == ".txt"
+
+    @property
+    def code(self) -> list[tuple[str, ...]]:
+        """The keys that name something which would run on this machine."""
+        named = {("model",): self.is_module, ("command",): self.command, ("custom_ops",): self.custom_ops}
+        paths: list[tuple[str, ...]] = [path for path, value in named.items() if value]
+        paths += [("accuracy", "metric")] if self.accuracy and self.accuracy.metric else []
+        return paths + [("providers", name) for name, spec in self.providers.items() if spec.library or spec.runtime]
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.has_text != bool(self.tokenizer):
+            raise ValueError("a .txt file under `data` and a `tokenizer` go together. Give both.")
         if self.revision and not self.model.startswith("hf://"):
             raise ValueError("`revision` applies only to an hf:// model. Remove it.")
         if self.data and self.workloads:

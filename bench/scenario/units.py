@@ -30,6 +30,10 @@ def share(typed: object) -> float:
     return _quantity(typed, {"%": 0.01}, "2%")
 
 
+def fraction(typed: object) -> float:
+    return _quantity(typed, {"%": 0.01, "": 1.0}, "99% or 0.99")
+
+
 def shape(typed: object) -> tuple[int, ...]:
     """`1x3x224x224`, `1,3,224,224` or a list. An empty one is a scalar."""
     text = ",".join(map(str, typed)) if isinstance(typed, list | tuple) else str(typed).strip().strip("[]()").strip()

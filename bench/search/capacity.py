@@ -67,7 +67,7 @@ class CapacitySearch:
         name = trial_name(len(self._screening.trials))
         rig.progress.stage(f"Finding the rate that {name} holds")
         try:
-            build_s = rig.preparer.build(candidate, rig.entrant(name, candidate))
+            build_s = rig.preparer.build(rig.entrant(name, candidate))
             rate, sample = self._highest_rate(name, candidate)
             outcome = findings(rig, sample, TrialState.COMPLETE if rate else TrialState.PRUNED) | {"build_s": build_s}
         except WorkerFailure as failure:

@@ -13,13 +13,14 @@ from bench.measure.stats import classify, effort_to_settle
 from bench.measure.track import Design
 from bench.search import sizing
 from bench.search.cautions import warn_of_race
-from bench.search.finalists import choose_finalists, provider_defaults
+from bench.search.finalists import provider_defaults
 from bench.search.judge import assess
 from bench.search.rig import Rig
 from bench.search.screen import BASELINE, Screening, trial_name
 from bench.search.space import Candidate
 from bench.search.standings import ranked
 from bench.search.verdict import NO_CHANGE, decide, unsettled
+from bench.search.vetting import vetted_finalists
 
 CONFIRMATION_SHARE = 0.5
 ENOUGH_HEATS = 8
@@ -45,7 +46,7 @@ def least_cost_s(rig: Rig, trials: Sequence[Trial]) -> float:
 def confirm(rig: Rig, screening: Screening, exhausted: bool) -> Result:
     """Where the search ended early, the time that is left is spent only if a first race settles nothing."""
     seconds = max(rig.budget.left_s, 0.8 * CONFIRMATION_SHARE * rig.budget.seconds)
-    finalists, spare = choose_finalists(screening.trials, rig.threshold, bool(rig.limits))
+    finalists, spare = vetted_finalists(rig, screening)
     for trial in spare:
         # A race of many in few processes settles nothing.
         if _size(rig, [screening.trials[0], *finalists, trial], seconds, sizing.USUAL_HEATS).heats >= ENOUGH_HEATS:
@@ -123,8 +124,12 @@ class Confirmation:
     def _assess(self, name: str) -> Measured:
         trial, samples = self._trials[name], [heat.samples[name] for heat in self._heats]
         measured = assess(name, self._screening.candidates[trial.number], samples, self._rig.limits)
-        unmet = tuple(dict.fromkeys([*measured.unmet, *filter(None, [trial.cause])]))
-        return measured.model_copy(update={"placement": trial.placement, "build_s": trial.build_s, "unmet": unmet})
+        examiner, unmet, accuracy = self._rig.examiner, [*measured.unmet, trial.cause], None
+        if examiner and trial.accuracy:
+            accuracy = examiner.score(samples[0].entrant, held_out=True)
+            unmet.append(examiner.gate.miss(accuracy))
+        kept = {name: getattr(trial, name) for name in ("placement", "build_s", "notes")}
+        return measured.model_copy(update=kept | {"unmet": tuple(dict.fromkeys(filter(None, unmet))), "accuracy": accuracy})
 
     def _compare(self, finalist: Measured, baseline: Measured) -> Measured:
         gain = self._versus(finalist, baseline)

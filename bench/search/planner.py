@@ -11,7 +11,9 @@ from bench.core.record import fingerprint
 from bench.machine.layouts import layout_of, place
 from bench.scenario.model import Model
 from bench.search.wishes import complete
-from bench.variants.ort_format import converted_path
+from bench.variants.stages import file_of, stages_for
+from bench.core.accuracy import Gate
+from bench.core.variant import Stage
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Planner:
     context: Context
     model: Model
     custom_ops: tuple[str, ...] = ()
+    gate: Gate | None = None
 
     def plan(self, config: Config) -> Plan:
         """Raises ValueError where the Config cannot be run truthfully here."""
@@ -41,9 +44,11 @@ class Planner:
             replicas=replicas,
         )
         max_batch = config["max_batch"] if context.workload.load.rate else 1
+        variant = stages_for(config, self.model.sha256, context, self.gate)
         return Plan(
+            variant=variant,
             launch=launch,
-            session=self._session(config, launch),
+            session=self._session(config, launch, variant),
             call=provider.call(config, context).model_copy(update={"max_batch": max_batch}),
             lossy=any(config.get(name) in option.lossy for name, option in provider.options.items()),
         )
@@ -53,15 +58,14 @@ class Planner:
         unknown = [name for name, key in CONFIG_ENTRIES.items() if config.get(name) and key not in runtime.config_keys]
         return f"{runtime.label} does not have `{unknown[0]}`" if unknown else None
 
-    def _session(self, config: Config, launch: Launch) -> Session:
+    def _session(self, config: Config, launch: Launch, variant: tuple[Stage, ...]) -> Session:
         own, machine = self.provider.session(config, self.context), self.context.machine
-        model, level = self.model.path, str(config["graph_optimization"])
-        if config["format"] == "ort":
-            # The optimizations are baked into the file, and are not run again when it loads.
-            model, level = converted_path(self.model, level, launch.runtime, machine), "disabled"
+        # In these formats the optimizations are baked into the file, and are not run again when it loads.
+        level = "disabled" if config["format"] in ("optimized", "ort") else str(config["graph_optimization"])
         session = own.model_copy(
             update={
-                "model": str(model),
+                "model": str(file_of(variant[-1]) if variant else self.model.path),
+                "from_bytes": config.get("load_from") == "bytes",
                 "options": _session_options(config, level) | own.options,
                 "config_entries": _config_entries(config) | own.config_entries,
                 "custom_ops": self.custom_ops,
@@ -90,6 +94,8 @@ def _session_options(config: Config, level: str) -> dict[str, Value]:
 
 def _config_entries(config: Config) -> dict[str, str]:
     entries = {key: str(int(config[name])) for name, key in CONFIG_ENTRIES.items() if config.get(name)}
+    if config["format"] == "ort_runtime":
+        entries["session.enable_saved_runtime_optimizations"] = "1"
     if config.get("spinning") is False:
         entries["session.intra_op.allow_spinning"] = "0"
         if config["execution_mode"] == "parallel":

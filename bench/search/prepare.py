@@ -15,24 +15,47 @@ from bench.measure.sample import Entrant, Sample
 from bench.measure.track import Track
 from bench.scenario.model import Model
 from bench.search.budget import Budget
-from bench.search.space import Candidate
-from bench.variants import ort_format
+from bench.core.accuracy import Gate
+from bench.core.variant import Recipe, Step
+from bench.variants.building import build_variant, read_recipe
+
+EXACT_BUILD_SHARE, LOSSY_BUILD_SHARE, LEAST_LOSSY_BUILD_S = 0.2, 0.5, 30.0
 
 
 class Preparer:
-    def __init__(self, track: Track, model: Model, budget: Budget, progress: Progress) -> None:
+    def __init__(self, track: Track, model: Model, gate: Gate | None, budget: Budget, progress: Progress) -> None:
         self._track, self._model, self._budget, self._progress = track, model, budget, progress
+        self._gate = gate
+        self._steps: dict[str, Step] = {}
         self._traced: dict[str, NodePlacement] = {}
 
-    def build(self, candidate: Candidate, entrant: Entrant) -> float | None:
+    def build(self, entrant: Entrant) -> float | None:
         """Make what the Plan loads. Returns the time that its engine took to build, if it has one."""
-        plan, session = candidate.plan, candidate.plan.session
+        self.variant(entrant)
+        cache = entrant.plan.session.cache_dir
         with self._budget.paused():
-            if candidate.config["format"] == "ort" and not Path(session.model).is_file():
-                self._progress.stage("Converting the model to ORT format")
-                level = str(candidate.config["graph_optimization"])
-                ort_format.convert(self._model, level, plan.launch.runtime, session.custom_ops, Path(session.model))
-            return self._engine(entrant, Path(session.cache_dir)) if session.cache_dir else None
+            return self._engine(entrant, Path(cache)) if cache else None
+
+    def variant(self, entrant: Entrant) -> Recipe | None:
+        if not entrant.plan.variant:
+            return None
+        try:
+            with self._budget.paused():
+                return build_variant(entrant.plan, self._model, entrant.workload, self._gate, self._progress)
+        finally:
+            recipes = filter(None, map(read_recipe, entrant.plan.variant))
+            self._steps |= {recipe.steps[-1].stage.key: recipe.steps[-1] for recipe in recipes}
+
+    def affordable(self, plan: Plan) -> bool:
+        """Whether a search may still ask for this Plan's variant.
+
+        Building comes on top of the budget, but not without end. What the cache holds counts as if it had been built
+        now, so that a second run makes the same choices and builds nothing more.
+        """
+        if all(stage.key in self._steps for stage in plan.variant):
+            return not any(self._steps[stage.key].useless for stage in plan.variant)
+        allowed_s = self._budget.seconds * (LOSSY_BUILD_SHARE if plan.lossy else EXACT_BUILD_SHARE)
+        return sum(step.seconds for step in self._steps.values()) < max(allowed_s, LEAST_LOSSY_BUILD_S * plan.lossy)
 
     def placement(self, sample: Sample) -> NodePlacement | None:
         """None for the CPU provider, which has nothing to fall back to."""

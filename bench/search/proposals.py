@@ -1,9 +1,12 @@
 """Which Config to screen next. The choice depends only on the trials so far, and on chance."""
 
+import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, zip_longest
 
+from bench.core.accuracy import SAFE_SHARE, Gate
+from bench.core.plan import Plan
 from bench.core.config import Config
 from bench.core.objective import Objective
 from bench.core.result import Trial, TrialState
@@ -16,14 +19,22 @@ CONTENTION, TRAILING_SHARE = 1.15, 0.2
 # is what shows whether an option has earned its place.
 SAMPLER_FROM, SAMPLER_EVERY, SAMPLER_DRAWS, SAMPLER_REACH = 6, 3, 12, 3
 
+WORTH_MENDING = 1.1
+
 
 class Proposer:
     def __init__(
-        self, spaces: Sequence[Space], sample: Callable[[Space], Config], wanted: Sequence[Objective], threshold: float
+        self,
+        spaces: Sequence[Space],
+        sample: Callable[[Space], Config],
+        wanted: Sequence[Objective],
+        threshold: float,
+        affordable: Callable[[Plan], bool] = lambda plan: True,
+        gate: Gate | None = None,
     ) -> None:
         """`wanted` are the objective and the constrained figures."""
         self._open, self._sample, self._wanted, self._threshold = list(spaces), sample, set(wanted), threshold
-        self._rng = random.Random()
+        self._affordable, self._gate, self._rng = affordable, gate, random.Random()
 
     def untouched(self, trials: Sequence[Trial]) -> list[Space]:
         return [space for space in self._open if not _own(space, trials)]
@@ -33,7 +44,10 @@ class Proposer:
         tried = {trial.plan_key for trial in trials}
         for space in sorted(self._open, key=lambda space: _time_used(space, trials)):
             for config in self._configs(space, _own(space, trials)):
-                if (candidate := space.candidate(config)) and candidate.plan.key not in tried:
+                candidate = space.candidate(config)
+                if not candidate or candidate.plan.key in tried:
+                    continue
+                if space.insists_on(config) or self._affordable(candidate.plan):
                     return space, candidate
             self._open.remove(space)
         return None
@@ -43,6 +57,9 @@ class Proposer:
         if not starts:
             return
         yield from starts
+        # Precision can gain more than any option, so it comes early. Mending takes long to build, so it comes after.
+        yield from (space.moved(starts[-1], "precision", precision) for precision in space.axes["precision"])
+        yield from self._mended(space, trials)
         yield from (space.point(layout, starts[0]) for layout in space.suggested[:3])
         leader = simplest_near_best(trials, self._threshold)
         if leader:
@@ -61,11 +78,24 @@ class Proposer:
                 return
         yield from space
 
+    def _mended(self, space: Space, trials: Sequence[Trial]) -> Iterator[Config]:
+        """For trials that beat every safe one but miss the gate, or only just pass it."""
+        used = {t.number: self._gate.used(t.accuracy) for t in trials if t.accuracy and self._gate}
+        safe = min((t.ratio for t in ranked(trials) if t.ratio and used.get(t.number, 0) <= SAFE_SHARE), default=1.0)
+        fast = [t for t in trials if used.get(t.number, 0) > SAFE_SHARE and (t.ratio or math.inf) * WORTH_MENDING < safe]
+        menders = [name for name, option in space.provider.options.items() if option.mends]
+        # Options that change nothing but accuracy go first, and then the least damaged trial needs the fewest floats.
+        for name in sorted(menders, key=lambda name: name == "selective"):
+            for trial in sorted(fast, key=lambda trial: used[trial.number]):
+                if name in trial.config and not trial.config.get("selective"):
+                    yield from (space.moved(trial.config, name, value) for value in space.axes[name])
+
     def _drawn_near(self, space: Space, centre: Config, trials: Sequence[Trial]) -> Config:
         """The sampler's values for a few options. With so few trials, a whole draw of its own is nearly random."""
         good = {item for trial in trials if trial.state is TrialState.COMPLETE for item in trial.config.items()}
         losers = {item for trial in trials for item in trial.config.items()} - good
         drawn = [item for item in self._sample(space).items() if item not in losers and item not in centre.items()]
+        drawn = [(name, value) for name, value in drawn if not space.provider.options[name].mends]
         for name, value in self._rng.sample(drawn, min(len(drawn), SAMPLER_REACH)):
             centre = space.moved(centre, name, value)
         return centre
@@ -73,6 +103,7 @@ class Proposer:
     def _moves(self, space: Space, centre: Config) -> tuple[list[Config], list[Config]]:
         """One change each: of options known to help what is wanted, and of the others in turn with layouts."""
         by_axis = {name: [space.moved(centre, name, value) for value in axis] for name, axis in space.axes.items()}
+        by_axis = {name: moves for name, moves in by_axis.items() if not space.provider.options[name].mends}
         helps = {name for name in by_axis if self._wanted & set(space.provider.options[name].helps)}
         helpful = _in_turn([moves for name, moves in by_axis.items() if name in helps], centre)
         others = _in_turn([moves for name, moves in by_axis.items() if name not in helps], centre)

@@ -12,6 +12,7 @@ from bench.measure.pilot import Pilot
 from bench.measure.sample import Entrant, Heat
 from bench.measure.track import Track
 from bench.search.budget import Budget
+from bench.search.examiner import Examiner
 from bench.search.prepare import Preparer
 from bench.search.space import Candidate
 
@@ -25,6 +26,7 @@ class Rig:
     track: Track
     pilot: Pilot
     preparer: Preparer
+    examiner: Examiner | None
     budget: Budget
     notices: Notices
     progress: Progress

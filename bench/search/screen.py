@@ -51,7 +51,7 @@ class Screening:
         number, began = len(self.trials), self._rig.budget.spent_s
         entrant = self._rig.entrant(trial_name(number), candidate)
         try:
-            build_s = self._rig.preparer.build(candidate, entrant)
+            build_s = self._rig.preparer.build(entrant)
             outcome = self._measure(entrant) | {"build_s": build_s}
         except WorkerFailure as failure:
             outcome = {"state": TrialState.FAILED, "cause": failure.cause}
@@ -140,7 +140,15 @@ def findings(rig: Rig, sample: Sample, state: TrialState) -> dict[str, Any]:
     """The fields of a Trial that one sample gives."""
     placement = rig.preparer.placement(sample)
     fault = (placement and idle_provider(placement, sample.entrant.plan.provider)) or judge.disqualification(sample)
+    accuracy = None
+    if rig.examiner and sample.entrant.plan.lossy:
+        accuracy = rig.examiner.score(sample.entrant, held_out=False)
+        miss = rig.examiner.gate.miss(accuracy)
+        fault = fault or (miss and f"accuracy: {miss}")
+    recipe = rig.preparer.variant(sample.entrant)
     return {
+        "accuracy": accuracy,
+        "notes": tuple(recipe.notes if recipe else ()),
         "state": TrialState.REJECTED if fault else state,
         "cause": fault,
         "violation": judge.violation(sample, rig.limits),

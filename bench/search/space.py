@@ -8,6 +8,7 @@ from bench.core.config import Config, Value
 from bench.core.machine import count_cores
 from bench.core.options import CONFIG_ENTRIES
 from bench.core.plan import Plan
+from bench.core.variant import FORMAT_OPTIONS, GRAPH_OPTIONS, PRECISION_OPTIONS
 from bench.machine import layouts
 from bench.machine.layouts import Layout, layout_of
 from bench.search.planner import Planner
@@ -71,6 +72,11 @@ class Space:
         names = [name for name in self.changes(config) if name != "provider"]
         return [self.moved(config, name, self._usual(name)) for name in names]
 
+    def insists_on(self, config: Config) -> bool:
+        """Whether the user named all that the Config changes in the model."""
+        own = (option for option in (*GRAPH_OPTIONS, *PRECISION_OPTIONS[:1], *FORMAT_OPTIONS[:1]))
+        return all(option.name in self._limits for option in own if config[option.name] != option.default)
+
     def changes(self, config: Config) -> Config:
         return {name: value for name, value in config.items() if value != self._usual(name)}
 
@@ -91,7 +97,7 @@ class Space:
     def _axes(self, lossy: bool) -> dict[str, tuple[Value, ...]]:
         context = self.planner.context
         batches = sorted(context.workload.batches, reverse=True) if context.workload.load.rate else []
-        choices = {"max_batch": batches, **self.provider.choices(context)}
+        choices = {"max_batch": batches, "selective": (lossy,), **self.provider.choices(context)}
         axes = {}
         for name, option in self.provider.options.items():
             if name in Layout._fields:

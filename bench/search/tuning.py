@@ -18,7 +18,8 @@ def screen_all(
     rig: Rig, screening: Screening, baseline: Candidate, spaces: Sequence[Space], sample: Callable[[Space], Config]
 ) -> bool:
     """Returns whether every Plan was tried."""
-    proposer, trials, budget = Proposer(spaces, sample, rig.wanted, rig.threshold), screening.trials, rig.budget
+    gate, trials, budget = rig.examiner.gate if rig.examiner else None, screening.trials, rig.budget
+    proposer = Proposer(spaces, sample, rig.wanted, rig.threshold, rig.preparer.affordable, gate)
     screening.screen(baseline)
     while proposal := proposer.next(trials):
         space, candidate = proposal

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
+from bench.core.accuracy import Gate
 from bench.core.machine import Machine
 from bench.core.objective import Objective
 from bench.core.record import Record
@@ -57,6 +58,7 @@ class RunRecord(Record):
     """As it was written, with the flags applied."""
     objective: Objective
     limits: dict[Objective, float] = Field(default_factory=dict)
+    gate: Gate | None = None
     threshold: float
     budget_s: float
     measured_s: float = 0.0

@@ -18,6 +18,7 @@ from bench.store.record import FORMAT, RunRecord
 from bench.trace.tables import NODE_COLUMNS, per_operator
 
 TRIAL_COLUMNS = ["number", "state", "ratio", "changes", "cause", "violation", "overloaded", "pareto", "runtime"]
+ACCURACY_COLUMNS = ["worst_cosine", "max_error", "top1", "metric_drop"]
 SAMPLE_COLUMNS = ["stage", "race", "heat", "name", "round", "long", "shape", "latency_ms"]
 
 
@@ -73,13 +74,14 @@ class Run:
                 **trial.model_dump(mode="json"),
                 "changes": describe(trial.changes),
                 "pareto": trial.number in self.record.pareto,
+                **(trial.accuracy.model_dump(include={*ACCURACY_COLUMNS}) if trial.accuracy else {}),
                 **trial.metrics,
                 **trial.config,
             }
             for trial in self.trial_records
         ]
         options = dict.fromkeys(name for trial in self.trial_records for name in trial.config)
-        return pd.DataFrame(rows, columns=[*TRIAL_COLUMNS, "duration_s", *Metrics.model_fields, *options])
+        return pd.DataFrame(rows, columns=[*TRIAL_COLUMNS, "duration_s", *ACCURACY_COLUMNS, *Metrics.model_fields, *options])
 
     @cached_property
     def samples(self) -> pd.DataFrame:

@@ -29,7 +29,7 @@ def main() -> None:
     spec = importlib.util.spec_from_file_location("bench_worker", here / "__init__.py")
     assert spec is not None
     sys.modules["bench_worker"] = importlib.util.module_from_spec(spec)
-    importlib.import_module("bench_worker.serve").serve(sys.stdin, channel)
+    importlib.import_module(sys.argv[1] or "bench_worker.serve").serve(sys.stdin, channel)
 
 
 if __name__ == "__main__":

@@ -72,6 +72,10 @@ class Worker:
 
 
 def serve(requests: TextIO, channel: TextIO) -> None:
+    answer(Worker(), requests, channel)
+
+
+def answer(worker: object, requests: TextIO, channel: TextIO) -> None:
     def reply(message: dict[str, Any]) -> None:
         channel.write(json.dumps(message) + "\n")
         channel.flush()
@@ -79,7 +83,6 @@ def serve(requests: TextIO, channel: TextIO) -> None:
     # A site hook may have printed before the channel was set apart, so the greeting starts a line of its own.
     channel.write("\n")
     reply({"bench_worker": os.getpid()})
-    worker = Worker()
     for line in requests:
         request = json.loads(line)
         try:

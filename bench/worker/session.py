@@ -40,13 +40,14 @@ def build_session(plan: dict[str, Any], replica: int) -> Any:
     providers = [(entry["name"], entry["options"]) for entry in spec["providers"]]
     if spec["cache_dir"]:
         providers = with_cache_dir(providers, Path(spec["cache_dir"]))
+    model = Path(spec["model"]).read_bytes() if spec["from_bytes"] else spec["model"]
     if spec["providers"][0]["library"]:
         add_plugin(options, spec["providers"][0]["library"], *providers[0])
-        return open_session(spec["model"], options, None, providers[0][0])
-    return open_session(spec["model"], options, providers, providers[0][0])
+        return open_session(model, options, None, providers[0][0])
+    return open_session(model, options, providers, providers[0][0])
 
 
-def open_session(model: str, options: Any, providers: Any, wanted: str) -> Any:
+def open_session(model: str | bytes, options: Any, providers: Any, wanted: str) -> Any:
     """Create the session, and refuse every one of ORT's silent fallbacks to the CPU."""
     session = ort.InferenceSession(model, options, providers=providers, enable_fallback=False)
     session.disable_fallback()

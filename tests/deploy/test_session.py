@@ -42,7 +42,7 @@ def deploy(workshop, scenario, improved_run, tmp_path):
     def write(change=lambda plan: plan, **keys):
         shop = workshop(scenario(**keys))
         baseline = shop.baseline()
-        shop.rig.preparer.build(baseline, shop.rig.entrant("a", baseline))
+        shop.rig.preparer.build(shop.rig.entrant("a", baseline))
         best = Measured(name="a", config=baseline.config, plan=change(baseline.plan), metrics=Metrics())
         record = improved_run.record.model_copy(update={"model": model_facts(shop._brief, shop._subject)})
         write_deploy(tmp_path / "deploy", record, best)

@@ -32,7 +32,7 @@ def test_outputs_are_held_to_the_tolerance(expected, actual, said):
     assert found is None if said is None else said in found
 
 
-def test_only_a_lossy_plan_is_judged_by_cosine():
-    assert mismatch(VALUES, VALUES + 0.01, lossy=True, min_cosine=0.99) is None
-    assert mismatch(VALUES, VALUES + 0.01, lossy=False, min_cosine=0.99)
-    assert "cosine" in mismatch(VALUES, VALUES + 0.5, lossy=True, min_cosine=0.99)
+def test_only_a_lossy_plan_under_a_gate_is_spared():
+    assert mismatch(VALUES, VALUES + 0.01, lossy=True, gated=True) is None
+    assert mismatch(VALUES, VALUES + 0.01, lossy=False, gated=True)
+    assert mismatch(VALUES, VALUES + 0.01, lossy=True, gated=False)

@@ -1,0 +1,54 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from bench.cli import flags
+from bench.cli.output import print_json, say
+from bench.cli.progress import showing_progress
+from bench.cli.summary import print_warnings
+from bench.core import errors
+
+
+def convert(
+    scenario: flags.Target,
+    out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="A new folder for the model and its recipe.")],
+    settings: flags.Settings = None,
+    dim: flags.Dims = None,
+    shape: flags.Shapes = None,
+    value: flags.Values = None,
+    revision: flags.Revision = None,
+    runtime: flags.Runtimes = None,
+    offline: flags.Offline = False,
+    allow_code: flags.AllowCode = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Make one variant of a model, such as --set precision=int8_dynamic or --set format=ort, and check its outputs."""
+    from bench.jobs import convert as job
+    from bench.jobs.brief import Flags
+
+    asked = Flags(
+        **flags.input_flags(dim, shape, value),
+        revision=revision,
+        settings=flags.pairs("--set", settings, split_last=False),
+        runtimes=runtime or (),
+        offline=offline,
+        allow_code=allow_code,
+    )
+    with showing_progress() as progress:
+        done = job.convert(scenario, asked, out, progress)
+    if as_json:
+        print_json(done.model_dump(mode="json"))
+    else:
+        say(f"\nWrote {', '.join(done.files)} to {out}.", "bold")
+        for note in done.notes:
+            say(note)
+        if done.accuracy:
+            say(f"On {done.accuracy.samples} held-out samples: {done.accuracy}.")
+        if done.problem:
+            say(f"Its outputs fail the check: {done.problem}.", "red")
+        elif not done.accuracy:
+            say("Its outputs equal the original's, within the tolerance.")
+        print_warnings(done.warnings)
+    if done.problem:
+        raise Exit(errors.Exit.CHECK_FAILED)

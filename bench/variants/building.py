@@ -1,0 +1,77 @@
+"""Make a Plan's variant, stage by stage, in child processes. A stage that is in the cache is not made again."""
+
+import shutil
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from bench.core.accuracy import Gate
+from bench.core.config import describe
+from bench.core.plan import Plan
+from bench.core.progress import Progress
+from bench.core.variant import Job, Recipe, Stage, Step
+from bench.core.workload import Workload
+from bench.measure.process import WorkerFailure, ask_builder
+from bench.scenario.model import Model
+from bench.variants import formats
+from bench.variants.stages import RECIPE, file_of, folder_of, tools
+
+
+def read_recipe(stage: Stage) -> Recipe | None:
+    """None where the stage has not been made, or its files are no longer whole."""
+    try:
+        recipe = Recipe.model_validate_json((folder_of(stage) / RECIPE).read_bytes())
+    except (OSError, ValueError):
+        return None
+    return recipe if recipe.steps[-1].useless or file_of(stage).is_file() else None
+
+
+def build_variant(plan: Plan, model: Model, workload: Workload, gate: Gate | None, progress: Progress) -> Recipe:
+    """Raises WorkerFailure where it cannot be made, or is no different from the model."""
+    recipe = Recipe(source_sha256=model.sha256, tools=tools())
+    source, external = model.path, model.external
+    for stage in plan.variant:
+        job = Job(
+            source=source,
+            external=external,
+            target=folder_of(stage).with_suffix(".partial") / file_of(stage).name,
+            settings=stage.settings,
+            large=model.is_large,
+            custom_ops=plan.session.custom_ops,
+            workload=workload,
+            gate=gate,
+        )
+        with FileLock(folder_of(stage).with_suffix(".lock")):
+            recipe = read_recipe(stage) or _carry_out(stage, job, plan, recipe, progress)
+        if useless := recipe.steps[-1].useless:
+            raise WorkerFailure(f"not built: {useless}")
+        source, external = file_of(stage), tuple(path.name for path in folder_of(stage).glob("*.data"))
+    return recipe
+
+
+def _carry_out(stage: Stage, job: Job, plan: Plan, before: Recipe, progress: Progress) -> Recipe:
+    """Under another name until it is whole."""
+    chosen = {name: True if isinstance(value, dict) else value for name, value in stage.settings.items() if value}
+    progress.stage(f"Building {describe(chosen)}")
+    folder, partial, began = folder_of(stage), job.target.parent, time.monotonic()
+    for stale in (folder, partial):
+        shutil.rmtree(stale, ignore_errors=True)
+    partial.mkdir()
+    try:
+        if stage.kind == "format":
+            made = formats.convert(job, plan.launch.runtime)
+        else:
+            made = ask_builder(stage.kind, job=job.model_dump(mode="json"))
+        step = Step(stage=stage, seconds=time.monotonic() - began, **made)
+        recipe = before.model_copy(update={"steps": (*before.steps, step)})
+        (partial / RECIPE).write_text(recipe.model_dump_json(indent=1), encoding="utf-8")
+        partial.rename(folder)
+    except WorkerFailure as failure:
+        raise WorkerFailure(f"not built: {failure.cause}") from None
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    return recipe

@@ -1,0 +1,98 @@
+"""Models that do not start as ONNX files: a Hugging Face checkpoint, a PyTorch module, or the product of a command."""
+
+import hashlib
+import importlib.util
+import shutil
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from filelock import FileLock
+
+from bench.core.errors import BenchError, Exit
+from bench.core.files import cache_dir
+from bench.core.progress import Progress
+from bench.core.record import fingerprint
+from bench.measure.process import WorkerFailure, ask_builder
+from bench.scenario.loader import Source
+from bench.scenario.schema import resolve_path
+from bench.scenario.sources import open_source
+
+EXTRA = ("torch", "onnxscript", "transformers")
+
+
+def produce(source: Source, offline: bool, progress: Progress) -> str:
+    """Where the scenario's ONNX model is, once it has been made."""
+    scenario, folder = source.scenario, source.origin.folder
+    if scenario.command:
+        _run_command(scenario.command, folder, progress)
+    if scenario.is_checkpoint:
+        return str(_from_checkpoint(scenario.model, scenario.revision, offline, progress))
+    if scenario.is_module:
+        file, _, function = scenario.model.rpartition(":")
+        return str(_from_module(f"{resolve_path(file, folder)}:{function}", progress))
+    return scenario.model
+
+
+def _run_command(command: list[str], folder: Path, progress: Progress) -> None:
+    progress.stage(f"Running {command[0]}")
+    try:
+        done = subprocess.run(
+            command, cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False
+        )
+    except OSError as error:
+        raise BenchError("bad_command", f"Cannot start {command[0]}: {error.strerror}. Check `command`.") from None
+    if done.returncode:
+        said = "\n".join(done.stdout.decode(errors="replace").splitlines()[-10:])
+        message = f"`command` ended with code {done.returncode}. Run it by hand to see why. It ended with:\n{said}"
+        raise BenchError("command_failed", message, Exit.COULD_NOT_RUN)
+
+
+def _from_checkpoint(model: str, revision: str | None, offline: bool, progress: Progress) -> Path:
+    _require(EXTRA, model)
+    repo = model.removeprefix("hf://").strip("/")
+    # The cache names a snapshot's folder after its commit.
+    commit = open_source(f"hf://{repo}/config.json", revision, Path(), offline, progress)(None).parent.name
+    folder = cache_dir("exports") / fingerprint(repo, commit, [metadata.version(name) for name in (*EXTRA, "ortbench")])
+    with FileLock(folder.with_suffix(".lock")):
+        if not (folder / "model.onnx").is_file():
+            with TemporaryDirectory(dir=folder.parent) as scratch:
+                made = _export("export_checkpoint", model, Path(scratch), progress, repo=repo, revision=commit, offline=offline)
+                shutil.rmtree(folder, ignore_errors=True)
+                made.parent.rename(folder)
+    return folder / "model.onnx"
+
+
+def _from_module(location: str, progress: Progress) -> Path:
+    """Exported each time, since nobody can tell what the code reads. Equal results share one place in the cache."""
+    _require(EXTRA[:2], location)
+    with TemporaryDirectory(dir=cache_dir("exports")) as scratch:
+        made, digest = _export("export_module", location, Path(scratch), progress, location=location), hashlib.sha256()
+        for path in sorted(made.parent.iterdir()):
+            with path.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+        folder = cache_dir("exports") / digest.hexdigest()[:20]
+        with FileLock(folder.with_suffix(".lock")):
+            if not folder.is_dir():
+                made.parent.rename(folder)
+    return folder / "model.onnx"
+
+
+def _export(op: str, name: str, scratch: Path, progress: Progress, **arguments: object) -> Path:
+    progress.stage(f"Exporting {name} to ONNX")
+    target = scratch / "export" / "model.onnx"
+    target.parent.mkdir()
+    try:
+        ask_builder(op, target=str(target), **arguments)
+    except WorkerFailure as failure:
+        message = f"{name} could not be exported: {failure.cause.rstrip('.')}. You can also export it yourself."
+        raise BenchError("export_failed", message, Exit.COULD_NOT_RUN) from None
+    return target
+
+
+def _require(packages: tuple[str, ...], name: str) -> None:
+    if missing := [package for package in packages if not importlib.util.find_spec(package)]:
+        message = f"{name} is a PyTorch model, and exporting it needs {', '.join(missing)}. Install `ortbench[torch]`."
+        raise BenchError("missing_extra", message, Exit.COULD_NOT_RUN)

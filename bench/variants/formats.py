@@ -1,0 +1,49 @@
+"""Save a model as ORT has optimized it, under the runtime that will load it."""
+
+from pathlib import Path
+from typing import Any
+
+from bench.core.config import Value
+from bench.core.options import GRAPH_LEVELS
+from bench.core.plan import Launch, Plan, Runtime, Session
+from bench.core.variant import Job
+from bench.measure.process import BUILD_TIMEOUT_S, WorkerProcess, ask_builder
+
+MINIMAL_BUILD = "optimization.minimal_build_optimizations"
+OPERATORS = "required_operators.config"
+
+
+def convert(job: Job, runtime: Runtime) -> dict[str, Any]:
+    kind, level = job.settings["format"], job.settings["graph_optimization"]
+    entries = {"session.save_model_format": "ONNX" if kind == "optimized" else "ORT"}
+    if job.large and kind != "optimized":
+        return {"useless": "ORT format is one buffer, which cannot hold a model this large"}
+    if job.large or (job.external and kind == "optimized"):
+        entries["session.optimized_model_external_initializers_file_name"] = f"{job.target.name}.data"
+    if kind == "ort_runtime":
+        entries["optimization.disable_specified_optimizers"] = "NchwcTransformer"
+        # A reduced build needs the kernels of the graph both before and after its saved optimizations are replayed.
+        _save(job, job.target.with_name("replayed.ort"), entries | {MINIMAL_BUILD: "apply"}, runtime)
+        entries[MINIMAL_BUILD] = "save"
+    _save(job, job.target, entries, runtime)
+
+    ties = [f"ONNX Runtime {runtime.version}"] if level in ("extended", "all") or kind != "optimized" else []
+    ties += ["this kind of CPU"] * (level == "all" and kind != "ort_runtime")
+    return {"notes": [f"The model file is tied to {' and '.join(ties)}."] if ties else []}
+
+
+def required_operators(model: Path) -> Path:
+    """The list of kernels that a reduced or mobile build of ORT needs for an ORT-format model in the cache."""
+    path = model.with_name(OPERATORS)
+    if not path.is_file():
+        ask_builder("operators", models=[str(file) for file in model.parent.glob("*.ort")], target=str(path))
+    return path
+
+
+def _save(job: Job, target: Path, entries: dict[str, str], runtime: Runtime) -> None:
+    level = GRAPH_LEVELS[job.settings["graph_optimization"]]
+    options: dict[str, Value] = {"graph_optimization_level": level, "optimized_model_filepath": str(target)}
+    session = Session(model=str(job.source), options=options, config_entries=entries, custom_ops=job.custom_ops)
+    plan = Plan(launch=Launch(runtime=runtime), session=session)
+    with WorkerProcess(runtime.python) as worker:
+        worker.ask("load", BUILD_TIMEOUT_S, plan=plan.model_dump(), replica=0)

@@ -1,0 +1,65 @@
+"""From a Config to the stages that make its model, and to where the cache keeps each."""
+
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from bench.core.accuracy import Gate
+from bench.core.config import Config, Option
+from bench.core.files import cache_dir
+from bench.core.provider import Context
+from bench.core.record import fingerprint
+from bench.core.variant import GRAPH_OPTIONS, PRECISION_OPTIONS, STATIC, Stage
+
+RECIPE = "recipe.json"
+FILES = {"optimized": "model.optimized.onnx", "ort": "model.ort", "ort_runtime": "model.with_runtime_opt.ort"}
+
+
+@cache
+def tools() -> dict[str, str]:
+    """The versions of what builds a variant."""
+    wheels = metadata.packages_distributions().get("onnxruntime", [])
+    return {name: metadata.version(name) for name in ("ortbench", "onnx", "onnxslim", *wheels[:1])}
+
+
+def stages_for(config: Config, source_sha256: str, context: Context, gate: Gate | None) -> tuple[Stage, ...]:
+    """Raises ValueError where the Config asks for a variant that cannot be made."""
+    stages: list[Stage] = []
+    workload, machine = context.workload, context.machine
+
+    def add(kind: Any, settings: dict[str, Any], *also: object) -> None:
+        key = fingerprint(stages[-1].key if stages else source_sha256, kind, settings, tools(), also)
+        stages.append(Stage(kind=kind, settings=settings, key=key))
+
+    if any(config[option.name] != option.default for option in GRAPH_OPTIONS):
+        if config["fixed_dims"] and not workload.fixed_shapes:
+            raise ValueError("`fixed_dims` needs a dynamic input that has one shape in all requests")
+        add("graph", _settings(config, GRAPH_OPTIONS) | {"fixed_dims": workload.fixed_shapes if config["fixed_dims"] else {}})
+    if config["precision"] != "original":
+        settings = _settings(config, PRECISION_OPTIONS)
+        if config["selective"] and gate is None:
+            raise ValueError("`selective` needs `accuracy` to aim at")
+        if config["selective"] and gate:
+            # Which nodes err most depends on the CPU, where sums saturate.
+            aim = gate.model_dump(exclude={"metric"})
+            add("precision", settings, workload.data_sha256, aim, machine.instruction_sets)
+        else:
+            add("precision", settings, workload.data_sha256 if config["precision"] in STATIC else None)
+    if config["format"] != "onnx":
+        # At level `all` the graph is laid out for this CPU's vector width.
+        settings = {"format": config["format"], "graph_optimization": config["graph_optimization"]}
+        add("format", settings, context.runtime.label, machine.cpu_model, machine.instruction_sets)
+    return tuple(stages)
+
+
+def folder_of(stage: Stage) -> Path:
+    return cache_dir("variants") / stage.key
+
+
+def file_of(stage: Stage) -> Path:
+    return folder_of(stage) / FILES.get(stage.settings.get("format", ""), "model.onnx")
+
+
+def _settings(config: Config, options: tuple[Option, ...]) -> dict[str, Any]:
+    return {option.name: config[option.name] for option in options if option.name in config}

@@ -1,0 +1,151 @@
+"""Variants made by the real tools, and run by real ORT."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+import bench
+from bench.core.files import cache_dir
+from bench.measure.process import WorkerFailure
+from bench.measure.track import Design
+from tests import models
+from tests.models import node, tensor
+
+LOOSE = {"min_cosine": 0.9}
+
+
+def operators(path):
+    return {entry.op_type for entry in onnx.load(path).graph.node}
+
+
+@pytest.fixture
+def build(workshop, scenario):
+    def make(baseline, **keys):
+        shop = workshop(scenario(baseline=baseline, **keys))
+        entrant = shop.rig.entrant("a", shop.baseline())
+        return shop.rig, entrant, shop.rig.preparer.variant(entrant)
+
+    return make
+
+
+def with_gelu(path):
+    nodes = [node("MatMul", ["x", "w"], ["h"]), node("Div", ["h", "root"], ["d"]), node("Erf", ["d"], ["e"])]
+    nodes += [node("Add", ["e", "one"], ["a"]), node("Mul", ["h", "a"], ["m"]), node("Mul", ["m", "half"], ["g"])]
+    nodes.append(node("Identity", ["g"], ["y"]))
+    weights = {"w": np.eye(16, dtype="f"), "root": np.float32(2**0.5), "one": np.float32(1), "half": np.float32(0.5)}
+    return models.save(path, nodes, [tensor("x", ["batch", 4, 16])], [tensor("y", ["batch", 4, 16])], weights, opset=13)
+
+
+def one_fragile_layer(path):
+    """Its second layer reads small values beside a huge one that it ignores, which 8 bits cannot hold."""
+    rng, width = np.random.default_rng(0), 512
+    weights = {f"w{n}": rng.normal(0, width**-0.5, (width, width)).astype("f") for n in range(6)}
+    weights["w1"][0] = 0
+    weights["spike"] = np.eye(1, width, dtype="f") * 300
+    nodes = [node("MatMul", ["x", "w0"], ["a"]), node("Add", ["a", "spike"], ["h0"])]
+    nodes += [node("MatMul", [f"h{n - 1}", f"w{n}"], [f"h{n}"], f"layer{n}") for n in range(1, 6)]
+    return models.save(path, nodes, [tensor("x", [64, width])], [tensor("h5", [64, width])], weights)
+
+
+@pytest.mark.parametrize(
+    ("baseline", "said"),
+    [
+        ({"rewrite": "fused"}, "Fusions that took: 1 Gelu. Attention did not fuse."),
+        ({"rewrite": "slim"}, "onnxslim left"),
+        ({"fixed_dims": True, "opset": 18}, "takes only these shapes: x [1, 4, 16]"),
+        ({"format": "optimized"}, "this kind of CPU"),
+        ({"format": "ort_runtime", "load_from": "bytes"}, "tied to ONNX Runtime"),
+    ],
+)
+def test_an_exact_variant_gives_the_same_outputs_and_says_what_it_is(build, tmp_path, baseline, said):
+    (tmp_path / "own").mkdir()
+    rig, entrant, recipe = build(baseline, model=with_gelu(tmp_path / "own/m.onnx"))
+    assert said in " ".join(recipe.notes)
+    assert rig.track.heat([entrant], Design(1, 1, 0)).samples["a"].rejection is None
+    assert [path.name for path in (tmp_path / "own").iterdir()] == ["m.onnx"]
+
+
+@pytest.mark.parametrize(
+    ("baseline", "model", "operator"),
+    [
+        ({"precision": "int8_dynamic"}, models.RANKER, "MatMulInteger"),
+        ({"precision": "int4_weights"}, models.RANKER, "MatMulNBits"),
+        ({"precision": "fp16"}, models.RANKER, "Cast"),
+        ({"precision": "int8_qdq", "reduce_range": True}, models.CONVNET, "DequantizeLinear"),
+        ({"precision": "int8_qoperator", "reduce_range": True, "calibration": "percentile"}, models.CONVNET, "QLinearConv"),
+    ],
+)
+def test_a_lossy_variant_is_close_but_not_equal(build, baseline, model, operator):
+    dims = {"items": 8} if model == models.RANKER else {"height": 16, "width": 16}
+    rig, entrant, _ = build(baseline, model=model, dims=dims, accuracy=LOOSE)
+    found = rig.examiner.score(entrant, held_out=True)
+    assert operator in operators(entrant.plan.session.model)
+    assert found.worst_cosine > 0.9
+    assert found.max_error > 0
+
+
+def test_a_variant_is_built_once_and_so_is_one_that_is_useless(build, tmp_path):
+    model = models.matmuls(tmp_path / "m.onnx", seed=7)
+
+    def stamps():
+        with pytest.raises(WorkerFailure, match="no transformer fusion took"):
+            build({"rewrite": "fused"}, model=model)
+        build({"format": "ort"}, model=model)
+        return {path: path.stat().st_mtime_ns for path in cache_dir("variants").glob("*/*")}
+
+    assert stamps() == stamps()
+
+
+def test_a_search_mends_a_fast_variant_by_keeping_the_fragile_node_in_float(scenario, tmp_path):
+    (tmp_path / "data").mkdir()
+    for n in range(8):
+        np.savez(tmp_path / f"data/{n}.npz", x=np.random.default_rng(n).normal(size=(64, 512)), label=n)
+    slow = {"intra_threads": 1, "precision": "original"}
+    search = slow | {"precision": ["original", "int8_dynamic"], "reduce_range": True, "per_channel": True}
+    path = scenario(model=one_fragile_layer(tmp_path / "m.onnx"), data="data", accuracy={"min_cosine": 0.995}, baseline=slow, search=search, budget="8s")
+    run = bench.run(path, out=tmp_path)
+
+    rejected = run.trial_records[1]
+    assert (rejected.state, rejected.accuracy.worst_cosine < 0.995) == ("rejected", True)
+    if rejected.ratio > 0.7:
+        pytest.skip("int8 gains too little on this CPU to be worth mending")
+    assert (run.verdict, run.best.config["selective"], run.best.accuracy.samples) == ("improved", True, 4)
+    assert run.best.accuracy.worst_cosine >= 0.995
+    recipe = json.loads((run.run_dir / "deploy/model/recipe.json").read_bytes())
+    assert recipe["steps"][0]["details"]["kept_in_float"] == ["layer1"]
+    assert not set(run.record.workload.held_out_feeds) & set(run.record.workload.accuracy_feeds)
+    assert "Speed against accuracy" in (run.run_dir / "report.html").read_text()
+
+
+def test_a_variant_that_fails_on_the_held_out_samples_is_not_the_answer(scenario, tmp_path):
+    """Every other sample has an outlier, which only the held-out half gets."""
+    (tmp_path / "data").mkdir()
+    for n in range(4):
+        x = np.random.default_rng(n).normal(size=(64, 512))
+        x[0, 0] = 1000 * (n % 2)
+        np.savez(tmp_path / f"data/{n}.npz", x=x)
+    model = models.matmuls(tmp_path / "m.onnx", layers=4, width=512, rows=64)
+    search = {"intra_threads": 1, "precision": "int8_dynamic", "reduce_range": True, "per_channel": True, "selective": False}
+    path = scenario(model=model, data="data", accuracy={"max_error": 0.5}, baseline={"intra_threads": 1}, search=search)
+    run = bench.run(path, out=tmp_path)
+    assert run.trial_records[1].cause is None
+    assert (run.verdict, run.best.config["precision"]) == ("keep_baseline", "original")
+    assert {"held_out_failed", "no_lossy_variant"} <= {warning.code for warning in run.record.warnings}
+
+
+def test_convert_hands_over_the_model_its_recipe_and_its_operators(cli, tmp_path):
+    arguments = ["convert", models.RANKER, "--set", "precision=int8_weights", "--set", "format=ort", "-o", "out"]
+    answer = cli(*arguments, "--json").json
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["model.ort", "recipe.json", "required_operators.config"]
+    assert "MatMulNBits" in (tmp_path / "out/required_operators.config").read_text()
+    assert answer["accuracy"]["worst_cosine"] > 0.99
+    assert "accuracy_unproven" in [warning["code"] for warning in answer["warnings"]]
+    assert cli(*arguments).code == 2
+
+
+def test_too_few_samples_get_a_message(cli, scenario, tmp_path):
+    np.savez(tmp_path / "one.npz", x=np.ones((32, 128)))
+    said = cli("run", scenario(data="one.npz", accuracy=LOOSE))
+    assert (said.code, "Give at least 4" in said.err) == (2, True)
