@@ -45,7 +45,9 @@ def _other_texts() -> Feeds:
     tokenizer = Tokenizer.from_file(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json"))
     tokenizer.no_padding()
     ids = [np.array([tokenizer.encode(text).ids]) for text in prose[:: len(prose) // 64][:64]]
-    return [{"input_ids": row, "attention_mask": np.ones_like(row), "token_type_ids": np.zeros_like(row)} for row in ids]
+    return [
+        {"input_ids": row, "attention_mask": np.ones_like(row), "token_type_ids": np.zeros_like(row)} for row in ids
+    ]
 
 
 def _built() -> dict[Path, int]:
@@ -92,8 +94,8 @@ def resnet() -> tuple[bool, str]:
     best, pairs = run.answer["best"], _both_outputs(run.answer, _crops(1))
     agreeing = sum(a.argmax() == b.argmax() for a, b in pairs)
     figures = (
-        f"{gain_words(run.answer['improvement'])} with {best['changes']} in {run.wall_s:.0f} s; {best['accuracy']} held "
-        f"out; on 64 other crops, worst cosine {_worst_cosine(pairs):.4f} and {agreeing} equal classes"
+        f"{gain_words(run.answer['improvement'])} with {best['changes']} in {run.wall_s:.0f} s; "
+        f"{best['accuracy']} held out; on 64 other crops, worst cosine {_worst_cosine(pairs):.4f} and {agreeing} equal classes"
     )
     return best["config"]["precision"].startswith("int8") and _worst_cosine(pairs) >= 0.975, figures
 

@@ -59,7 +59,7 @@ def lrn() -> tuple[bool, str]:
 
 
 def half_gemm() -> tuple[bool, str]:
-    return _bisected(slowdowns.with_half_gemm(), "1.24.1", "1.30.0", ("1.28.0", "1.29.0", "Gemm"))
+    return _bisected(slowdowns.with_half_gemm(), "1.24.1", "1.29.0", ("1.28.0", "1.29.0", "Gemm"))
 
 
 def long_history() -> tuple[bool, str]:

@@ -20,9 +20,7 @@ class Cpu(Provider):
     ort_name = CPU_PROVIDER
     computes_on_cpu = True
     uses_ort_threads = True
-    own_options = (
-        replace(Provider().options["format"], allowed=FORMATS, helps=(Objective.STARTUP, Objective.MEMORY)),
-    )
+    own_options = (replace(Provider().options["format"], allowed=FORMATS, helps=(Objective.STARTUP, Objective.MEMORY)),)
 
     def choices(self, context: Context) -> Choices:
         cpus = len(context.machine.allowed)
@@ -51,7 +49,11 @@ class Cpu(Provider):
         """Static ranges suit convolutions, and dynamic ones suit sequences."""
         operators, static = context.operators, ["int8_qdq", "int8_qoperator"]
         found = static if "Conv" in operators else []
-        if context.is_transformer or "LSTM" in operators or ("Conv" not in operators and {"MatMul", "Gemm"} & operators):
+        if (
+            context.is_transformer
+            or "LSTM" in operators
+            or ("Conv" not in operators and {"MatMul", "Gemm"} & operators)
+        ):
             found = ["int8_dynamic", "int8_weights", "int4_weights", *(found or static[:1])]
         return found + ["fp16"] * bool(HALF_ARITHMETIC & set(context.machine.instruction_sets))
 

@@ -28,7 +28,17 @@ def test_it_gives_a_confirmed_answer(name, tmp_path):
 
 @pytest.mark.network
 def test_the_text_scenario_is_quantized_and_misses_its_gate_as_it_comes(cli):
-    said = cli("convert", SCENARIOS / "bert-int8.yaml", "--set", "precision=int8_dynamic", "--set", "per_channel=false", "-o", "out", "--json")
+    said = cli(
+        "convert",
+        SCENARIOS / "bert-int8.yaml",
+        "--set",
+        "precision=int8_dynamic",
+        "--set",
+        "per_channel=false",
+        "-o",
+        "out",
+        "--json",
+    )
     assert (said.code, said.json["accuracy"]["samples"]) == (1, 32)
     assert "worst cosine" in said.json["problem"]
 

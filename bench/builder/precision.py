@@ -137,7 +137,9 @@ def _folded(model: onnx.ModelProto, large: bool) -> onnx.ModelProto:
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(target)
     if large:
-        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", f"{target.name}.data")
+        options.add_session_config_entry(
+            "session.optimized_model_external_initializers_file_name", f"{target.name}.data"
+        )
     ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     folded = load(target)
     # ORT lists every domain that it knows, in versions that another release may not.

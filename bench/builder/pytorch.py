@@ -41,7 +41,11 @@ def from_checkpoint(repo: str, revision: str, offline: bool) -> tuple[torch.nn.M
     module = kind.from_pretrained(repo, config=config, use_safetensors=True, dtype=torch.float32, **where)
     if module.main_input_name == "pixel_values":
         side = getattr(config, "image_size", 224)
-        return module, {"pixel_values": torch.rand(2, config.num_channels, side, side)}, {"pixel_values": {0: "batch_size"}}
+        return (
+            module,
+            {"pixel_values": torch.rand(2, config.num_channels, side, side)},
+            {"pixel_values": {0: "batch_size"}},
+        )
     if module.main_input_name != "input_ids" or config.is_encoder_decoder:
         raise ValueError(f"bench knows no inputs for {type(module).__name__}. Give a FILE.py:FUNCTION that makes them")
     inputs = {"input_ids": torch.randint(config.vocab_size, (2, 16)), "attention_mask": torch.ones(2, 16).long()}

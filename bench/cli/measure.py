@@ -56,7 +56,15 @@ def measure(
         return
     say(f"\n{describe(measured.config)}\n")
     print_table([f"over {measured.processes} processes", "with 95% intervals"], words.metric_rows([measured]))
-    for line in filter(None, [words.placement(measured), *measured.notes, measured.accuracy and f"Accuracy: {measured.accuracy}.", *(f"Not met: {unmet}." for unmet in measured.unmet)]):
+    for line in filter(
+        None,
+        [
+            words.placement(measured),
+            *measured.notes,
+            measured.accuracy and f"Accuracy: {measured.accuracy}.",
+            *(f"Not met: {unmet}." for unmet in measured.unmet),
+        ],
+    ):
         say(str(line))
     print_warnings(warnings)
     if run_dir:

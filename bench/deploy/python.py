@@ -36,7 +36,9 @@ def session_source(plan: Plan, config: Config, machine: Machine, model_bytes: in
         pinned=any(replica.pins for replica in replicas),
         bound=any(replica.memory for replica in replicas),
         cpus_needed=min(len(replicas) * threads, len(machine.allowed)),
-        baked_level=GRAPH_LEVELS[str(config["graph_optimization"])] if config["format"] in ("optimized", "ort") else None,
+        baked_level=GRAPH_LEVELS[str(config["graph_optimization"])]
+        if config["format"] in ("optimized", "ort")
+        else None,
         model_bytes=model_bytes,
         call=plan.call.model_dump() if needs_runner(plan.call) else None,
     )

@@ -52,7 +52,9 @@ def _baseline(workshop: Workshop, on_trial: Callable[[Trial], None]) -> Result:
     if trial.placement and (idle := idle_provider(trial.placement, baseline.plan.provider)):
         raise BenchError("provider_failed", f"{idle}, so no time would be its own.", Exit.COULD_NOT_RUN)
     if trial.state is TrialState.REJECTED and str(trial.cause).startswith(("output", "accuracy")):
-        message = f"This configuration is wrong: {trial.cause}. If that is acceptable, loosen `tolerance` or `accuracy`."
+        message = (
+            f"This configuration is wrong: {trial.cause}. If that is acceptable, loosen `tolerance` or `accuracy`."
+        )
         raise BenchError("outputs_differ", message, Exit.CHECK_FAILED)
     seconds = min(rig.budget.left_s, max(ENOUGH_S, rig.budget.seconds / 3))
     return Confirmation(rig, screening, []).run(seconds, USUAL_HEATS)

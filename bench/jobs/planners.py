@@ -40,7 +40,9 @@ class Planners:
             subject.workload,
             found.devices,
             model.tensor_outputs,
-            model.control_flow, model.operators, model.opset,
+            model.control_flow,
+            model.operators,
+            model.opset,
         )
         return Planner(provider, context, model, subject.custom_ops, subject.gate)
 

@@ -96,7 +96,10 @@ class Stable:
             problem = "its layout needs CPUs that are not allowed here"
         elif gpu and gpu not in {own.uuid for own in machine.nvidia.gpus}:
             problem = f"its GPU, {plan.launch.device.name}, is not here"
-        elif plan.session.model.endswith((".ort", ".optimized.onnx")) and run.record.machine.instruction_sets != machine.instruction_sets:
+        elif (
+            plan.session.model.endswith((".ort", ".optimized.onnx"))
+            and run.record.machine.instruction_sets != machine.instruction_sets
+        ):
             problem = "its model was optimized for another kind of CPU"
         if problem:
             raise BenchError("does_not_fit", f"{run_label(run)} cannot be run: {problem}.", Exit.COULD_NOT_RUN)

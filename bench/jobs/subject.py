@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.core.accuracy import Gate
-from bench.measure.accuracy import user_function
-from bench.scenario.schema import resolve_path
-from bench.variants.exports import produce
 from bench.core.progress import Notices, Progress
 from bench.core.workload import Workload
+from bench.measure.accuracy import user_function
 from bench.scenario.feeds import Feeds
 from bench.scenario.loader import Source
 from bench.scenario.model import Model, read_model
+from bench.scenario.schema import resolve_path
 from bench.scenario.shapes import format_shape
 from bench.scenario.sources import open_source
+from bench.variants.exports import produce
 
 
 @dataclass(frozen=True)

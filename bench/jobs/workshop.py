@@ -126,7 +126,9 @@ class Workshop:
                 "Give real samples under `data` before you deploy a lossy variant.",
             )
         elif 0 < held_out < ENOUGH_HELD_OUT:
-            notices.add("few_samples", f"Only {held_out} samples are held out to judge accuracy on. Give 64 or more in all.")
+            notices.add(
+                "few_samples", f"Only {held_out} samples are held out to judge accuracy on. Give 64 or more in all."
+            )
         if scenario.batch and not self._subject.workload.load.rate:
             notices.add("no_effect", "`batch` applies only under `load.rate` or in `bench capacity`, and is left out.")
 

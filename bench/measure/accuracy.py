@@ -38,7 +38,9 @@ def score(
         worst_cosine=min(cosines, default=None),
         max_error=max(errors, default=None),
         top1=float(np.concatenate(agreements).mean()) if agreements else None,
-        metric_drop=_metric(gate.metric, expected, samples) - _metric(gate.metric, actual, samples) if gate.metric else None,
+        metric_drop=_metric(gate.metric, expected, samples) - _metric(gate.metric, actual, samples)
+        if gate.metric
+        else None,
         others_differ=others_differ,
     )
 

@@ -43,7 +43,9 @@ class WorkerFailure(Exception):
 class WorkerProcess:
     """Start it from a thread that outlives it: Linux sends the death signal when the starting thread ends."""
 
-    def __init__(self, python: str, environment: Mapping[str, str] | None = None, owner: str = "", serve: str = "") -> None:
+    def __init__(
+        self, python: str, environment: Mapping[str, str] | None = None, owner: str = "", serve: str = ""
+    ) -> None:
         """`serve` names a module of bench that answers in the worker's place."""
         self._owner = owner
         self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()

@@ -125,7 +125,10 @@ def latency_against_load(capacity: Capacity) -> go.Figure:
 
 def speed_against_accuracy(trials: pd.DataFrame, label: str, limit: float | None) -> go.Figure:
     figure = empty_figure("gain over the baseline (x)", label)
-    for rejected, name, colour, symbol in ((False, "passed", COLOURS[0], "circle"), (True, "rejected", COLOURS[1], "x")):
+    for rejected, name, colour, symbol in (
+        (False, "passed", COLOURS[0], "circle"),
+        (True, "rejected", COLOURS[1], "x"),
+    ):
         own = trials[trials["rejected"] == rejected]
         figure.add_scatter(
             x=own["gain"].tolist(),

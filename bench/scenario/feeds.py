@@ -83,7 +83,9 @@ class Feeds:
         scenario = self._source.scenario
         if not samples:
             mix = cycle(entry for entry in scenario.workloads or [MixEntry()] for _ in range(2))
-            samples = [self._request(entry, {}) for entry in islice(mix, max(GENERATED_SAMPLES, 2 * len(scenario.workloads)))]
+            samples = [
+                self._request(entry, {}) for entry in islice(mix, max(GENERATED_SAMPLES, 2 * len(scenario.workloads)))
+            ]
             names = [f"generated {number}" for number in range(len(samples))]
         if len(samples) < LEAST_SAMPLES:
             problem = f"there are {len(samples)} samples, and half are held out to judge accuracy on."

@@ -1,6 +1,5 @@
 """Lines of text as samples."""
 
-
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +42,9 @@ def tokenize(
     fed = [entry for entry in inputs if entry.name in FIELDS and len(entry.dims or ()) == 2]
     if not any(FIELDS[entry.name] == "ids" for entry in fed):
         names = ", ".join(entry.name for entry in inputs)
-        raise BenchError("bad_data", f"Text needs an input `input_ids` of rank 2, and the model has {names}. Use .npz files.")
+        raise BenchError(
+            "bad_data", f"Text needs an input `input_ids` of rank 2, and the model has {names}. Use .npz files."
+        )
     batch, length = (dim if isinstance(dim, int) else dims.get(dim or "") for dim in fed[0].dims or ())
     encodings = _open(tokenizer, length).encode_batch(lines)
     return [
@@ -56,7 +57,9 @@ def _open(path: Path, length: int | None) -> Any:
     try:
         from tokenizers import Tokenizer
     except ImportError:
-        raise BenchError("missing_extra", "Text samples need `ortbench[text]`. Install it.", Exit.COULD_NOT_RUN) from None
+        raise BenchError(
+            "missing_extra", "Text samples need `ortbench[text]`. Install it.", Exit.COULD_NOT_RUN
+        ) from None
     try:
         tokenizer = Tokenizer.from_file(str(path))
     except Exception as error:  # The library raises nothing narrower.

@@ -129,7 +129,9 @@ class Confirmation:
             accuracy = examiner.score(samples[0].entrant, held_out=True)
             unmet.append(examiner.gate.miss(accuracy))
         kept = {name: getattr(trial, name) for name in ("placement", "build_s", "notes")}
-        return measured.model_copy(update=kept | {"unmet": tuple(dict.fromkeys(filter(None, unmet))), "accuracy": accuracy})
+        return measured.model_copy(
+            update=kept | {"unmet": tuple(dict.fromkeys(filter(None, unmet))), "accuracy": accuracy}
+        )
 
     def _compare(self, finalist: Measured, baseline: Measured) -> Measured:
         gain = self._versus(finalist, baseline)

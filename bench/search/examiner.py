@@ -23,7 +23,9 @@ class Examiner:
             feeds = workload.held_out_feeds if held_out else workload.accuracy_feeds
             launch = entrant.plan.launch.model_copy(update={"replicas": entrant.plan.launch.replicas[:1]})
             plan = entrant.plan.model_copy(update={"launch": launch})
-            with self._track.crew(replace(entrant, plan=plan, workload=workload.model_copy(update={"load": Load()}))) as crew:
+            with self._track.crew(
+                replace(entrant, plan=plan, workload=workload.model_copy(update={"load": Load()}))
+            ) as crew:
                 crew.await_ready()
                 crew.load()
                 crew.first_call()

@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 
+from bench.core.accuracy import Gate
 from bench.core.config import Config, Value
 from bench.core.files import cache_dir
 from bench.core.options import CONFIG_ENTRIES, GRAPH_LEVELS
 from bench.core.plan import Launch, Plan, Session
 from bench.core.provider import Context, Provider
 from bench.core.record import fingerprint
+from bench.core.variant import Stage
 from bench.machine.layouts import layout_of, place
 from bench.scenario.model import Model
 from bench.search.wishes import complete
 from bench.variants.stages import file_of, stages_for
-from bench.core.accuracy import Gate
-from bench.core.variant import Stage
 
 
 @dataclass(frozen=True)

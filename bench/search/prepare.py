@@ -5,18 +5,18 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from bench.core.accuracy import Gate
 from bench.core.files import atomic
 from bench.core.plan import CPU_PROVIDER, Plan
 from bench.core.progress import Progress
 from bench.core.record import fingerprint
 from bench.core.result import NodePlacement
+from bench.core.variant import Recipe, Step
 from bench.measure.profile import take_trace
 from bench.measure.sample import Entrant, Sample
 from bench.measure.track import Track
 from bench.scenario.model import Model
 from bench.search.budget import Budget
-from bench.core.accuracy import Gate
-from bench.core.variant import Recipe, Step
 from bench.variants.building import build_variant, read_recipe
 
 EXACT_BUILD_SHARE, LOSSY_BUILD_SHARE, LEAST_LOSSY_BUILD_S = 0.2, 0.5, 30.0

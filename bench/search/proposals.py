@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, zip_longest
 
 from bench.core.accuracy import SAFE_SHARE, Gate
-from bench.core.plan import Plan
 from bench.core.config import Config
 from bench.core.objective import Objective
+from bench.core.plan import Plan
 from bench.core.result import Trial, TrialState
 from bench.search.space import Candidate, Space
 from bench.search.standings import rank, ranked, simplest_near_best
@@ -82,7 +82,9 @@ class Proposer:
         """For trials that beat every safe one but miss the gate, or only just pass it."""
         used = {t.number: self._gate.used(t.accuracy) for t in trials if t.accuracy and self._gate}
         safe = min((t.ratio for t in ranked(trials) if t.ratio and used.get(t.number, 0) <= SAFE_SHARE), default=1.0)
-        fast = [t for t in trials if used.get(t.number, 0) > SAFE_SHARE and (t.ratio or math.inf) * WORTH_MENDING < safe]
+        fast = [
+            t for t in trials if used.get(t.number, 0) > SAFE_SHARE and (t.ratio or math.inf) * WORTH_MENDING < safe
+        ]
         menders = [name for name, option in space.provider.options.items() if option.mends]
         # Options that change nothing but accuracy go first, and then the least damaged trial needs the fewest floats.
         for name in sorted(menders, key=lambda name: name == "selective"):

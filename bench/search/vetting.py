@@ -26,7 +26,9 @@ def vetted_finalists(rig: Rig, screening: Screening) -> Finalists:
     while True:
         trials = list(filter(standing, screening.trials))
         finalists = choose_finalists(trials, rig.threshold, bool(rig.limits))
-        unseen = [t for t in (*finalists.needed, *finalists.spare) if t.accuracy and arithmetic(plans[t.number]) not in passed]
+        unseen = [
+            t for t in (*finalists.needed, *finalists.spare) if t.accuracy and arithmetic(plans[t.number]) not in passed
+        ]
         if not unseen:
             _warn_if_none_passed(rig, screening, trials)
             return finalists
@@ -34,7 +36,9 @@ def vetted_finalists(rig: Rig, screening: Screening) -> Finalists:
         miss = _held_out_miss(rig, screening, trial)
         (failed if miss else passed).add(arithmetic(plans[trial.number]))
         if miss:
-            message = f"{describe(trial.changes)} passed on the tuning samples, but not on the others: {miss}. It is out."
+            message = (
+                f"{describe(trial.changes)} passed on the tuning samples, but not on the others: {miss}. It is out."
+            )
             rig.notices.add("held_out_failed", message)
 
 
@@ -57,4 +61,6 @@ def _warn_if_none_passed(rig: Rig, screening: Screening, standing: list[Trial]) 
         nearest = min(scored, key=lambda pair: pair[0])[1]
         step = f"Nearest was {describe(nearest.changes)}, with {nearest.accuracy}. {step}"
     tried = "passed `accuracy`" if lossy else "was tried"
-    rig.notices.add("no_lossy_variant", f"No lossy variant {tried}, so the answer is the best exact configuration. {step}")
+    rig.notices.add(
+        "no_lossy_variant", f"No lossy variant {tried}, so the answer is the best exact configuration. {step}"
+    )

@@ -81,7 +81,9 @@ class Run:
             for trial in self.trial_records
         ]
         options = dict.fromkeys(name for trial in self.trial_records for name in trial.config)
-        return pd.DataFrame(rows, columns=[*TRIAL_COLUMNS, "duration_s", *ACCURACY_COLUMNS, *Metrics.model_fields, *options])
+        return pd.DataFrame(
+            rows, columns=[*TRIAL_COLUMNS, "duration_s", *ACCURACY_COLUMNS, *Metrics.model_fields, *options]
+        )
 
     @cached_property
     def samples(self) -> pd.DataFrame:

@@ -1,11 +1,7 @@
 """Make a Plan's variant, stage by stage, in child processes. A stage that is in the cache is not made again."""
 
 import shutil
-import sys
 import time
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 

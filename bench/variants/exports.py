@@ -4,7 +4,6 @@ import hashlib
 import importlib.util
 import shutil
 import subprocess
-import sys
 from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -59,7 +58,9 @@ def _from_checkpoint(model: str, revision: str | None, offline: bool, progress: 
     with FileLock(folder.with_suffix(".lock")):
         if not (folder / "model.onnx").is_file():
             with TemporaryDirectory(dir=folder.parent) as scratch:
-                made = _export("export_checkpoint", model, Path(scratch), progress, repo=repo, revision=commit, offline=offline)
+                made = _export(
+                    "export_checkpoint", model, Path(scratch), progress, repo=repo, revision=commit, offline=offline
+                )
                 shutil.rmtree(folder, ignore_errors=True)
                 made.parent.rename(folder)
     return folder / "model.onnx"

@@ -45,17 +45,26 @@ def scaled(factor):
 
 
 def test_a_slower_model_fails_the_gate_and_its_operator_is_blamed(cli, tmp_path):
-    old, new = models.matmuls(tmp_path / "old.onnx", layers=1, rows=256, width=16), with_a_slow_sine(tmp_path / "new.onnx")
+    old, new = (
+        models.matmuls(tmp_path / "old.onnx", layers=1, rows=256, width=16),
+        with_a_slow_sine(tmp_path / "new.onnx"),
+    )
     files = ["--markdown", "s.md", "--junit", "ci/j.xml", "--action-json", "a.json", "--bencher-json", "b.json"]
     said = cli("compare", old, new, "--budget", "3s", "--set", "intra_threads=1", *files, "--html", "c.html", "--json")
     answer = said.json
     assert (said.code, answer["verdict"], answer["basis"]) == (1, "slower", "race")
     assert answer["ratio"]["low"] > 1.5
-    assert (answer["operators"][0]["op_type"], answer["appeared"], answer["outputs"]["changed"]) == ("Sin", {"Sin": 8}, True)
+    assert (answer["operators"][0]["op_type"], answer["appeared"], answer["outputs"]["changed"]) == (
+        "Sin",
+        {"Sin": 8},
+        True,
+    )
     assert set(answer["changes"]) == {"latency_p50", "memory", "startup"}
 
     assert re.search(r"\| wave\\\|\d \(Sin\) \|", (tmp_path / "s.md").read_text())
-    assert ElementTree.parse(tmp_path / "ci/j.xml").find("*/testcase/failure").get("message") == "median latency is worse"
+    assert (
+        ElementTree.parse(tmp_path / "ci/j.xml").find("*/testcase/failure").get("message") == "median latency is worse"
+    )
     latency_ms = answer["new"]["metrics"]["latency_p50_ms"]["value"]
     assert json.loads((tmp_path / "a.json").read_text())[0]["value"] == latency_ms
     assert json.loads((tmp_path / "b.json").read_text())["new"]["latency"]["value"] == pytest.approx(1e6 * latency_ms)
@@ -69,7 +78,9 @@ def test_folders_of_scenarios_are_gated_in_one_call(cli, tmp_path):
     for side, chosen in (("old", ("large", "small")), ("new", ("small", "broken"))):
         (tmp_path / side).mkdir()
         for name, model in zip("ab", chosen, strict=True):
-            (tmp_path / side / f"{name}.yaml").write_text(f"model: ../{model}.onnx\nbudget: 3s\nbaseline: {{intra_threads: 1}}")
+            (tmp_path / side / f"{name}.yaml").write_text(
+                f"model: ../{model}.onnx\nbudget: 3s\nbaseline: {{intra_threads: 1}}"
+            )
     said = cli("compare", "old", "new", "--json")
     first, second = said.json["comparisons"]
     assert (first["verdict"], first["failures"]) == ("faster", [])
@@ -110,7 +121,10 @@ def test_what_else_fails_the_gate_is_the_users_choice():
     worse = Change(ratio=found.ratio, verdict="slower")
     found = found.model_copy(update={"changes": found.changes | {bench.core.objective.Objective.MEMORY: worse}})
     assert gate.failures(found, []) == []
-    assert gate.failures(found, [Fault.MEMORY, Fault.INCONCLUSIVE]) == ["peak memory is worse", "the comparison is inconclusive"]
+    assert gate.failures(found, [Fault.MEMORY, Fault.INCONCLUSIVE]) == [
+        "peak memory is worse",
+        "the comparison is inconclusive",
+    ]
 
 
 def test_a_name_stays_text_in_markdown_and_xml():
@@ -121,11 +135,20 @@ def test_a_name_stays_text_in_markdown_and_xml():
 
 def test_a_vanished_fusion_and_a_moved_node_are_named():
     columns = ["node", "op_type", "provider", "timing", "calls", "self_ms"]
-    old = pd.DataFrame([["f", "BiasGelu", "CUDA", "launch", 1, 1.0], ["m", "MatMul", "CUDA", "launch", 1, 1.0]], columns=columns)
+    old = pd.DataFrame(
+        [["f", "BiasGelu", "CUDA", "launch", 1, 1.0], ["m", "MatMul", "CUDA", "launch", 1, 1.0]], columns=columns
+    )
     new = pd.DataFrame([["g", "Erf", "CUDA", "launch", 1, 2.0], ["m", "MatMul", "CPU", "cpu", 1, 9.0]], columns=columns)
     found = blame(old, new)
-    assert [(c.op_type, c.delta_ms, c.timing) for c in found["operators"]][::2] == [("MatMul", 8, "launch"), ("BiasGelu", -1, "launch")]
-    assert (found["vanished"], found["appeared"], found["moved"][0].new_provider) == ({"BiasGelu": 1}, {"Erf": 1}, "CPU")
+    assert [(c.op_type, c.delta_ms, c.timing) for c in found["operators"]][::2] == [
+        ("MatMul", 8, "launch"),
+        ("BiasGelu", -1, "launch"),
+    ]
+    assert (found["vanished"], found["appeared"], found["moved"][0].new_provider) == (
+        {"BiasGelu": 1},
+        {"Erf": 1},
+        "CPU",
+    )
 
 
 @pytest.mark.network
@@ -133,7 +156,9 @@ def test_a_vanished_fusion_and_a_moved_node_are_named():
 def test_a_real_slowdown_is_bisected(cli, tmp_path):
     lrn = [models.node("LRN", ["x"], ["y"], size=5)]
     model = models.save(tmp_path / "lrn.onnx", lrn, [models.tensor("x", [1, 96, 55, 55])], [models.tensor("y", None)])
-    answer = cli("bisect", model, "--good", "1.20.0", "--bad", "1.21.0", "--set", "intra_threads=1", "--budget", "2s", "--json").json
+    answer = cli(
+        "bisect", model, "--good", "1.20.0", "--bad", "1.21.0", "--set", "intra_threads=1", "--budget", "2s", "--json"
+    ).json
     assert (answer["last_good"], answer["first_bad"]) == ("1.20.1", "1.21.0")
     assert answer["report"].startswith("## LRN is slower in onnxruntime 1.21.0 than in 1.20.1")
 

@@ -22,7 +22,9 @@ def test_a_flat_series_rarely_shows_anything(runs, memory):
 
 @pytest.mark.parametrize(("before", "after"), [(2, 2), (10, 10), (50, 3), (20, 1)])
 def test_a_step_is_found_where_it_is(before, after):
-    found = [[(s.index, s.provisional) for s in t.shifts] for t in trends([1.0] * before + [1.2] * after) if not t.creep]
+    found = [
+        [(s.index, s.provisional) for s in t.shifts] for t in trends([1.0] * before + [1.2] * after) if not t.creep
+    ]
     assert found.count([(before, after == 1)]) >= 90
 
 

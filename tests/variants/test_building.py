@@ -74,7 +74,11 @@ def test_an_exact_variant_gives_the_same_outputs_and_says_what_it_is(build, tmp_
         ({"precision": "int4_weights"}, models.RANKER, "MatMulNBits"),
         ({"precision": "fp16"}, models.RANKER, "Cast"),
         ({"precision": "int8_qdq", "reduce_range": True}, models.CONVNET, "DequantizeLinear"),
-        ({"precision": "int8_qoperator", "reduce_range": True, "calibration": "percentile"}, models.CONVNET, "QLinearConv"),
+        (
+            {"precision": "int8_qoperator", "reduce_range": True, "calibration": "percentile"},
+            models.CONVNET,
+            "QLinearConv",
+        ),
     ],
 )
 def test_a_lossy_variant_is_close_but_not_equal(build, baseline, model, operator):
@@ -104,7 +108,14 @@ def test_a_search_mends_a_fast_variant_by_keeping_the_fragile_node_in_float(scen
         np.savez(tmp_path / f"data/{n}.npz", x=np.random.default_rng(n).normal(size=(64, 512)), label=n)
     slow = {"intra_threads": 1, "precision": "original"}
     search = slow | {"precision": ["original", "int8_dynamic"], "reduce_range": True, "per_channel": True}
-    path = scenario(model=one_fragile_layer(tmp_path / "m.onnx"), data="data", accuracy={"min_cosine": 0.995}, baseline=slow, search=search, budget="8s")
+    path = scenario(
+        model=one_fragile_layer(tmp_path / "m.onnx"),
+        data="data",
+        accuracy={"min_cosine": 0.995},
+        baseline=slow,
+        search=search,
+        budget="8s",
+    )
     run = bench.run(path, out=tmp_path)
 
     rejected = run.trial_records[1]
@@ -127,7 +138,13 @@ def test_a_variant_that_fails_on_the_held_out_samples_is_not_the_answer(scenario
         x[0, 0] = 1000 * (n % 2)
         np.savez(tmp_path / f"data/{n}.npz", x=x)
     model = models.matmuls(tmp_path / "m.onnx", layers=4, width=512, rows=64)
-    search = {"intra_threads": 1, "precision": "int8_dynamic", "reduce_range": True, "per_channel": True, "selective": False}
+    search = {
+        "intra_threads": 1,
+        "precision": "int8_dynamic",
+        "reduce_range": True,
+        "per_channel": True,
+        "selective": False,
+    }
     path = scenario(model=model, data="data", accuracy={"max_error": 0.5}, baseline={"intra_threads": 1}, search=search)
     run = bench.run(path, out=tmp_path)
     assert run.trial_records[1].cause is None
@@ -138,7 +155,11 @@ def test_a_variant_that_fails_on_the_held_out_samples_is_not_the_answer(scenario
 def test_convert_hands_over_the_model_its_recipe_and_its_operators(cli, tmp_path):
     arguments = ["convert", models.RANKER, "--set", "precision=int8_weights", "--set", "format=ort", "-o", "out"]
     answer = cli(*arguments, "--json").json
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["model.ort", "recipe.json", "required_operators.config"]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
+        "model.ort",
+        "recipe.json",
+        "required_operators.config",
+    ]
     assert "MatMulNBits" in (tmp_path / "out/required_operators.config").read_text()
     assert answer["accuracy"]["worst_cosine"] > 0.99
     assert "accuracy_unproven" in [warning["code"] for warning in answer["warnings"]]

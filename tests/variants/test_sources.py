@@ -51,7 +51,13 @@ def test_a_scenario_runs_no_code_without_permission(scenario, tmp_path, keys):
 
 
 def test_a_command_makes_the_model(cli, scenario, tmp_path):
-    copy = [sys.executable, "-c", "import shutil, sys; shutil.copy(*sys.argv[1:])", str(models.RANKER), "made $HOME.onnx"]
+    copy = [
+        sys.executable,
+        "-c",
+        "import shutil, sys; shutil.copy(*sys.argv[1:])",
+        str(models.RANKER),
+        "made $HOME.onnx",
+    ]
     assert cli("convert", scenario(model="made $HOME.onnx", command=copy), "--allow-code", "-o", "out").code == 0
     assert (tmp_path / "out/made $HOME.onnx").read_bytes() == models.RANKER.read_bytes()
     said = cli("convert", scenario(command=[sys.executable, "-c", "exit('no weights')"]), "--allow-code", "-o", "other")
@@ -61,7 +67,10 @@ def test_a_command_makes_the_model(cli, scenario, tmp_path):
 def test_a_real_custom_operator_loads_in_workers_conversions_and_deploy(scenario, tmp_path):
     spec = importlib.util.find_spec("onnxruntime_extensions")
     library = next(models.Path(spec.origin).parent.glob("_extensions_pydll*"))
-    nodes = [models.node("MatMul", ["x", "w"], ["h"]), models.node("NegPos", ["h"], ["low", "high"], domain="ai.onnx.contrib")]
+    nodes = [
+        models.node("MatMul", ["x", "w"], ["h"]),
+        models.node("NegPos", ["h"], ["low", "high"], domain="ai.onnx.contrib"),
+    ]
     ends = [models.tensor(name, [4, 16]) for name in ("x", "low", "high")]
     weight = helper.make_tensor("w", TensorProto.FLOAT, [16, 16], np.eye(16).ravel())
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.contrib", 1)]
@@ -71,10 +80,14 @@ def test_a_real_custom_operator_loads_in_workers_conversions_and_deploy(scenario
     with pytest.raises(BenchError, match="custom_ops"):
         bench.run(scenario(model="m.onnx"), out=tmp_path)
     options = {"precision": "int8_qdq", "reduce_range": True, "format": "ort"}
-    path = scenario(model="m.onnx", custom_ops=str(library), accuracy={"min_cosine": 0.9}, baseline=options, search=options)
+    path = scenario(
+        model="m.onnx", custom_ops=str(library), accuracy={"min_cosine": 0.9}, baseline=options, search=options
+    )
     run = bench.run(path, out=tmp_path, allow_code=True)
     code = PRELUDE + "print(len(create_session().run(None, {'x': np.ones((4, 16), 'f')})))"
-    assert subprocess.run([sys.executable, "-c", code], cwd=run.run_dir / "deploy", capture_output=True).stdout == b"2\n"
+    assert (
+        subprocess.run([sys.executable, "-c", code], cwd=run.run_dir / "deploy", capture_output=True).stdout == b"2\n"
+    )
 
 
 @needs_torch
@@ -94,7 +107,10 @@ def test_an_export_that_differs_from_pytorch_is_refused(cli, tmp_path):
 @pytest.fixture
 def tokenizer(tmp_path):
     vocabulary = {"[UNK]": 0, "[PAD]": 1, "one": 2, "two": 3}
-    content = {"model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": "[UNK]"}, "pre_tokenizer": {"type": "Whitespace"}}
+    content = {
+        "model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": "[UNK]"},
+        "pre_tokenizer": {"type": "Whitespace"},
+    }
     (tmp_path / "tokenizer.json").write_text(json.dumps(content))
     return tmp_path / "tokenizer.json"
 
@@ -102,9 +118,14 @@ def tokenizer(tmp_path):
 def test_text_keeps_its_length_unless_one_is_set(tmp_path, tokenizer):
     (tmp_path / "t.txt").write_bytes("\ufeffone\r\n\r\ntwo one two \r\n".encode())
     lines = read_lines(tmp_path / "t.txt")
-    inputs = tuple(ModelInput(name, "tensor", TensorProto.INT64, ("b", "s"), None) for name in ("input_ids", "attention_mask"))
+    inputs = tuple(
+        ModelInput(name, "tensor", TensorProto.INT64, ("b", "s"), None) for name in ("input_ids", "attention_mask")
+    )
     assert [s["input_ids"].tolist() for s in tokenize(lines, tokenizer, inputs, {})] == [[[2]], [[3, 2, 3]]]
     fixed = tokenize(lines, tokenizer, inputs, {"s": 2})
-    assert [[array.tolist() for array in sample.values()] for sample in fixed] == [[[[2, 1]], [[1, 0]]], [[[3, 2]], [[1, 1]]]]
+    assert [[array.tolist() for array in sample.values()] for sample in fixed] == [
+        [[[2, 1]], [[1, 0]]],
+        [[[3, 2]], [[1, 1]]],
+    ]
     with pytest.raises(BenchError, match="needs an input `input_ids`"):
         tokenize(lines, tokenizer, inputs[1:], {})
