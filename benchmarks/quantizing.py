@@ -95,7 +95,8 @@ def resnet() -> tuple[bool, str]:
     agreeing = sum(a.argmax() == b.argmax() for a, b in pairs)
     figures = (
         f"{gain_words(run.answer['improvement'])} with {best['changes']} in {run.wall_s:.0f} s; "
-        f"{best['accuracy']} held out; on 64 other crops, worst cosine {_worst_cosine(pairs):.4f} and {agreeing} equal classes"
+        f"{best['accuracy']} held out; "
+        f"on 64 other crops, worst cosine {_worst_cosine(pairs):.4f} and {agreeing} equal classes"
     )
     return best["config"]["precision"].startswith("int8") and _worst_cosine(pairs) >= 0.975, figures
 

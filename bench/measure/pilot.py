@@ -55,6 +55,10 @@ def _cannot_load(failure: WorkerFailure, entrant: Entrant) -> BenchError:
         return BenchError(
             "model_too_new", f"{cause} Export it for an older opset and IR version, or pass a newer --runtime."
         )
+    if "Failed to load library" in failure.cause:
+        return BenchError(
+            "bad_library", f"{cause} Check `custom_ops`, and that the library was built for this machine."
+        )
     if "not a registered function/op" in failure.cause:
         return BenchError("bad_model", f"{cause} Name the library that holds this operator under `custom_ops`.")
     return BenchError("bad_model", f"{cause} Export it again, or try another --runtime.")

@@ -66,7 +66,7 @@ def test_a_command_makes_the_model(cli, scenario, tmp_path):
 
 def test_a_real_custom_operator_loads_in_workers_conversions_and_deploy(scenario, tmp_path):
     spec = importlib.util.find_spec("onnxruntime_extensions")
-    library = next(models.Path(spec.origin).parent.glob("_extensions_pydll*"))
+    library = next(models.Path(spec.origin).parent.glob("_extensions_pydll*.so"))
     nodes = [
         models.node("MatMul", ["x", "w"], ["h"]),
         models.node("NegPos", ["h"], ["low", "high"], domain="ai.onnx.contrib"),
