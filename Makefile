@@ -8,7 +8,8 @@ run: $(READY)
 	$(BIN)/bench run scenarios/bert.yaml
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 -m "not race"
+	$(BIN)/pytest -m race
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -23,7 +24,7 @@ test-numa: $(READY)
 	tests/qemu/boot.sh
 
 benchmark: extras
-	status=0; for name in tuning sweeping serving tracking quantizing; do \
+	status=0; for name in tuning sweeping serving tracking quantizing explaining; do \
 		$(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 # PyTorch is large, so the tests that export a model skip until this is made.

@@ -8,11 +8,28 @@ if TYPE_CHECKING:
     from bench.jobs.bisect import bisect
     from bench.jobs.capacity import capacity
     from bench.jobs.compare import compare
+    from bench.jobs.diff import diff
+    from bench.jobs.inspect import inspect
+    from bench.jobs.layers import layers
+    from bench.jobs.trace import read_trace
     from bench.jobs.tune import run
     from bench.regression.history import history
     from bench.store.run import Run, load
 
-__all__ = ["BenchError", "Run", "bisect", "capacity", "compare", "history", "load", "run"]
+__all__ = [
+    "BenchError",
+    "Run",
+    "bisect",
+    "capacity",
+    "compare",
+    "diff",
+    "history",
+    "inspect",
+    "layers",
+    "load",
+    "read_trace",
+    "run",
+]
 
 # pandas and Optuna take seconds to import, and neither a provider nor `bench --help` needs them.
 _HOMES = {
@@ -22,6 +39,10 @@ _HOMES = {
     "bisect": "bench.jobs.bisect",
     "compare": "bench.jobs.compare",
     "history": "bench.regression.history",
+    "diff": "bench.jobs.diff",
+    "inspect": "bench.jobs.inspect",
+    "layers": "bench.jobs.layers",
+    "read_trace": "bench.jobs.trace",
     "load": "bench.store.run",
     "run": "bench.jobs.tune",
 }

@@ -63,7 +63,7 @@ def minilm() -> tuple[bool, str]:
     again = sum(after.get(path) != made for path, made in before.items())
     figures = (
         f"{gain_words(answer['improvement'])} with {answer['best']['changes']} in {first.wall_s:.0f} s; worst cosine "
-        f"{answer['best']['accuracy']} held out, {cosine:.4f} on 64 other texts; a second run took "
+        f"{answer['best']['accuracy']['worst_cosine']:.4f} held out, {cosine:.4f} on 64 other texts; a second run took "
         f"{second.wall_s:.0f} s, built {again} variants again and {len(after) - len(before)} new ones"
     )
     return answer["improvement"]["value"] >= wanted and cosine >= 0.975 and not again, figures

@@ -7,4 +7,4 @@ dims: {batch_size: 1}
 budget: 120s
 # To search static int8 too, save a few dozen preprocessed images with numpy.savez(FILE, pixel_values=...), and add:
 # data: images/
-# accuracy: {min_cosine: 0.98}
+# accuracy: {min_cosine: 0.98, min_top1: 95%}

@@ -9,7 +9,8 @@ from hypothesis import settings
 
 import bench
 from bench.core.progress import Progress
-from bench.jobs.brief import Flags, read_brief
+from bench.jobs.brief import read_brief
+from bench.jobs.flags import Flags
 from bench.jobs.subject import open_subject
 from bench.jobs.workshop import Workshop
 from tests import models

@@ -34,14 +34,14 @@ def compare(
     junit: Annotated[Path | None, Option(metavar="FILE", help="JUnit XML.")] = None,
     action_json: Annotated[Path | None, Option(metavar="FILE", help="JSON for github-action-benchmark.")] = None,
     bencher_json: Annotated[Path | None, Option(metavar="FILE", help="JSON for Bencher.")] = None,
-    html: Annotated[Path | None, Option(metavar="FILE", help="A page with charts.")] = None,
+    html: flags.Html = None,
     offline: flags.Offline = False,
     allow_code: flags.AllowCode = False,
     as_json: flags.Json = False,
 ) -> None:
     """Race an old and a new model, scenario, run or ORT release. Exits 1 on a regression."""
-    from bench.jobs.brief import Flags
     from bench.jobs.compare import compare_all
+    from bench.jobs.flags import Flags
     from bench.regression import gate
 
     asked = Flags(

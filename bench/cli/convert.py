@@ -25,7 +25,7 @@ def convert(
 ) -> None:
     """Make one variant of a model, such as --set precision=int8_dynamic or --set format=ort, and check its outputs."""
     from bench.jobs import convert as job
-    from bench.jobs.brief import Flags
+    from bench.jobs.flags import Flags
 
     asked = Flags(
         **flags.input_flags(dim, shape, value),

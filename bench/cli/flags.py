@@ -28,6 +28,7 @@ Settings = Annotated[
 ]
 Threshold = Annotated[str | None, Option(metavar="SHARE", help="The smallest difference that matters, such as 5%.")]
 AllowCode = Annotated[bool, Option("--allow-code", help="Run the code and load the libraries that a scenario names.")]
+Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a page with charts.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 

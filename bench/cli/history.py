@@ -56,7 +56,7 @@ def history(
         name = load_scenario(scenarios[0]).name
     if filling:
         from bench.jobs.backfill import backfill
-        from bench.jobs.brief import Flags
+        from bench.jobs.flags import Flags
 
         asked = Flags(
             **flags.input_flags(dim, shape, value),

@@ -23,7 +23,7 @@ def init(
 ) -> None:
     """Write a commented scenario for a model."""
     from bench.jobs import init as job
-    from bench.jobs.brief import Flags
+    from bench.jobs.flags import Flags
 
     asked = Flags(
         **flags.input_flags(dim, shape, value), revision=revision, budget=flags.seconds(budget), offline=offline

@@ -8,7 +8,23 @@ from typing import NoReturn
 
 import typer
 
-from bench.cli import bisect, capacity, compare, convert, doctor, history, init, measure, run, runtimes, schema
+from bench.cli import (
+    bisect,
+    capacity,
+    compare,
+    convert,
+    diff,
+    doctor,
+    history,
+    init,
+    inspect,
+    layers,
+    measure,
+    run,
+    runtimes,
+    schema,
+    trace,
+)
 from bench.cli.output import print_json, say
 from bench.core.errors import BenchError, Exit, Interrupted
 
@@ -21,7 +37,8 @@ app = typer.Typer(
 )
 TUNING = (run.run, measure.measure, capacity.capacity, convert.convert)
 TRACKING = (compare.compare, bisect.bisect, history.history)
-for command in (*TUNING, *TRACKING, init.init, doctor.doctor, schema.schema):
+EXPLAINING = (inspect.inspect, diff.diff, layers.layers, trace.trace)
+for command in (*TUNING, *TRACKING, *EXPLAINING, init.init, doctor.doctor, schema.schema):
     app.command()(command)
 app.add_typer(runtimes.app, name="runtimes")
 

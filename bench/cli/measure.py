@@ -29,7 +29,7 @@ def measure(
 ) -> None:
     """Measure one configuration: the scenario's baseline, with the options that --set changes."""
     from bench.jobs import measure as job
-    from bench.jobs.brief import Flags
+    from bench.jobs.flags import Flags
 
     changed = flags.pairs(
         "--set", [*(settings or ()), *([f"provider={provider}"] if provider else ())], split_last=False

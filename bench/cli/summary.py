@@ -41,7 +41,12 @@ def print_summary(run: "Run") -> None:
     if result.best and result.best.changes:
         say("\nSet:", "bold")
         for name, value in result.best.changes.items():
-            say(f"  {name}: {show(value)}")
+            worth = words.worth_of(result, name) if len(result.best.changes) > 1 else ""
+            say(f"  {name}: {show(value)}" + (f"  # {worth}" if worth else ""))
+    if record.findings:
+        say("\nWhere the time goes:", "bold")
+        for finding in record.findings:
+            say(f"  {finding.cause} {finding.remedy}")
     if variants := words.variant_rows(run.trial_records):
         say()
         print_table(words.VARIANT_HEAD, variants)

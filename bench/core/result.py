@@ -181,6 +181,15 @@ class Capacity(Record):
     steps: tuple[CapacityStep, ...] = ()
 
 
+class Worth(Record):
+    option: str
+    gain: Interval | None = None
+    """Of the winner over the winner without this option."""
+    note: str | None = None
+    """Why there is no such figure."""
+    dropped: bool = False
+
+
 class Result(Record):
     verdict: Verdict
     improvement: Interval | None
@@ -193,6 +202,9 @@ class Result(Record):
     over_provider_defaults: Interval | None = None
     settling_budget_s: float | None = None
     capacity: Capacity | None = None
+    worth: tuple[Worth, ...] = ()
+    lead: dict[int, Interval | None] = Field(default_factory=dict, exclude=True)
+    """Of `best` over each other finalist, by its trial's number."""
     race: int = 1
     """The race that these figures come from."""
     cautions: tuple[Notice, ...] = Field((), exclude=True)

@@ -74,6 +74,9 @@ FORMAT_OPTIONS = (
     ),
 )
 
+# The options whose values are other model files.
+BUILT = {option.name for option in (*GRAPH_OPTIONS, *PRECISION_OPTIONS)} | {"format"}
+
 
 class Stage(Record):
     """One step from a model to a model."""

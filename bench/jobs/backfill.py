@@ -8,7 +8,8 @@ from pathlib import Path
 from bench.core.errors import BenchError, Exit
 from bench.core.progress import Notices, Progress
 from bench.core.result import Notice, Result, Verdict
-from bench.jobs.brief import Brief, Flags, read_brief
+from bench.jobs.brief import Brief, read_brief
+from bench.jobs.flags import Flags
 from bench.jobs.recording import close, first_record, hand_over, model_facts
 from bench.jobs.releases import Releases, open_releases
 from bench.measure.process import WorkerFailure

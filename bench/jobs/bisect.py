@@ -8,7 +8,8 @@ from bench.core.comparison import Bisection, Comparison, Side, Step
 from bench.core.errors import BenchError
 from bench.core.progress import Progress
 from bench.core.result import Difference
-from bench.jobs.brief import Flags, read_brief
+from bench.jobs.brief import read_brief
+from bench.jobs.flags import Flags
 from bench.jobs.recording import model_facts
 from bench.jobs.releases import open_releases
 from bench.regression.bisection import narrow, settled

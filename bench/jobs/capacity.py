@@ -6,7 +6,8 @@ from typing import Any
 
 from bench.core.progress import Progress
 from bench.core.result import Result
-from bench.jobs.brief import Brief, Flags, read_brief
+from bench.jobs.brief import Brief, read_brief
+from bench.jobs.flags import Flags
 from bench.jobs.recording import record_job
 from bench.jobs.sweep import Sweep, require_a_provider
 from bench.jobs.workshop import Workshop

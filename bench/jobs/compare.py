@@ -11,7 +11,8 @@ from bench.core.errors import BenchError
 from bench.core.progress import Progress
 from bench.core.result import Notice
 from bench.core.workload import Workload
-from bench.jobs.brief import Flags, read_brief
+from bench.jobs.brief import read_brief
+from bench.jobs.flags import Flags
 from bench.jobs.sides import CANNOT_RUN, Stable
 from bench.jobs.subject import open_subject
 from bench.machine.detect import detect

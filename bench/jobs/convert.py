@@ -10,7 +10,8 @@ from bench.core.files import atomic
 from bench.core.progress import Progress
 from bench.core.record import Record
 from bench.core.result import Notice
-from bench.jobs.brief import Flags, read_brief
+from bench.jobs.brief import read_brief
+from bench.jobs.flags import Flags
 from bench.jobs.subject import open_subject
 from bench.jobs.workshop import Workshop, open_workshop
 from bench.measure.process import WorkerFailure

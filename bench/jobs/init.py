@@ -5,8 +5,8 @@ from pathlib import Path
 
 from bench.core.errors import BenchError
 from bench.core.progress import Progress
-from bench.jobs.brief import Flags
-from bench.jobs.subject import fetch_model
+from bench.jobs.flags import Flags
+from bench.jobs.models import fetch_model
 from bench.scenario.feeds import check_names
 from bench.scenario.loader import load_scenario
 from bench.scenario.template import scenario_text

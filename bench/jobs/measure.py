@@ -8,7 +8,8 @@ from typing import NamedTuple
 from bench.core.errors import BenchError, Exit
 from bench.core.progress import Progress
 from bench.core.result import Measured, Notice, Result, Trial, TrialState
-from bench.jobs.brief import Flags, read_brief, unavailable
+from bench.jobs.brief import read_brief, unavailable
+from bench.jobs.flags import Flags
 from bench.jobs.recording import record_job
 from bench.jobs.subject import open_subject
 from bench.jobs.workshop import Workshop, open_workshop

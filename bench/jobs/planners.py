@@ -12,8 +12,8 @@ from bench.search.space import Candidate
 
 
 class Planners:
-    def __init__(self, brief: Brief, subject: Subject, scratch: Path) -> None:
-        self._brief, self._subject = brief, subject
+    def __init__(self, brief: Brief, subject: Subject, scratch: Path, install: bool = True) -> None:
+        self._brief, self._subject, self._install = brief, subject, install
         self._prober = Prober(brief.machine, brief.flags.runtimes, brief.flags.offline, scratch, brief.progress)
         self._found: dict[str, Availability] = {}
 
@@ -26,7 +26,7 @@ class Planners:
             needed = {
                 name: own[name] for name, option in provider.options.items() if name in own and option.default == ""
             }
-            self._found[provider.name] = self._prober.check(provider, needed)
+            self._found[provider.name] = self._prober.check(provider, needed, self._install)
         return self._found[provider.name]
 
     def of(self, provider: Provider) -> Planner:

@@ -12,14 +12,11 @@ from bench.core.errors import BenchError, Interrupted
 from bench.core.result import Notice, Result
 from bench.deploy.folder import write_deploy
 from bench.jobs.brief import Brief
+from bench.jobs.explain import explain
 from bench.jobs.subject import Subject, open_subject
 from bench.jobs.workshop import Workshop, open_workshop
-from bench.measure.process import WorkerFailure
-from bench.measure.profile import take_traces, traced_runs
-from bench.measure.sample import Entrant
 from bench.report.page import write_report
 from bench.scenario.sources import public_name
-from bench.search.rig import Rig
 from bench.store import record as names
 from bench.store.record import ModelFacts, RunRecord, Status
 from bench.store.run import Run, load
@@ -90,7 +87,7 @@ def _carry_out(brief: Brief, writer: RunWriter, job: Job) -> None:
             brief.notices.add("over_budget", f"{message} A larger --budget also searches further.")
         writer.update(measured_s=budget.spent_s, warnings=tuple(brief.notices.all))
         hand_over(writer, result)
-        _profile(workshop.rig, result, writer)
+        explain(workshop.rig, result, writer)
 
 
 def hand_over(writer: RunWriter, result: Result) -> None:
@@ -104,17 +101,6 @@ def model_facts(brief: Brief, subject: Subject) -> ModelFacts:
     return ModelFacts(
         source=source, path=str(model.path), external=model.external, sha256=model.sha256, size_mb=model.size_mb
     )
-
-
-def _profile(rig: Rig, result: Result, writer: RunWriter) -> None:
-    rig.progress.stage("Profiling")
-    entrants = [Entrant(each.name, each.plan, rig.workload) for each in (result.baseline, *result.finalists)]
-    try:
-        traces = take_traces(rig.track, entrants, traced_runs(rig.pilot.call_s))
-    except WorkerFailure as failure:
-        rig.notices.add("no_profile", f"{failure.owner} could not be profiled: {failure.cause}. The times stand.")
-    else:
-        writer.add_traces(traces)
 
 
 def close(writer: RunWriter, warnings: Sequence[Notice], status: Status, error: str | None = None) -> Run:

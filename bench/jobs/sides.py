@@ -11,7 +11,8 @@ from bench.core.plan import CPU_PROVIDER, Plan, Runtime
 from bench.core.progress import Progress
 from bench.core.workload import Workload
 from bench.deploy.folder import read_plan
-from bench.jobs.brief import Brief, Flags
+from bench.jobs.brief import Brief
+from bench.jobs.flags import Flags
 from bench.jobs.planners import Planners
 from bench.jobs.subject import Subject
 from bench.measure.nodes import idle_provider

@@ -7,14 +7,14 @@ from pathlib import Path
 from bench.core.accuracy import Gate
 from bench.core.progress import Notices, Progress
 from bench.core.workload import Workload
+from bench.jobs.models import fetch_model, warn_of_guesses
 from bench.measure.accuracy import user_function
 from bench.scenario.feeds import Feeds
 from bench.scenario.loader import Source
-from bench.scenario.model import Model, read_model
+from bench.scenario.model import Model
 from bench.scenario.schema import resolve_path
 from bench.scenario.shapes import format_shape
 from bench.scenario.sources import open_source
-from bench.variants.exports import produce
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,6 @@ class Subject:
     gate: Gate | None
     input_hint: str
     """What to tell the user if the model rejects these inputs."""
-
-
-def fetch_model(source: Source, offline: bool, progress: Progress) -> Model:
-    scenario = source.scenario
-    location = produce(source, offline, progress)
-    progress.stage("Reading the model")
-    return read_model(open_source(location, scenario.revision, source.origin.folder, offline, progress))
 
 
 def open_subject(source: Source, folder: Path, offline: bool, notices: Notices, progress: Progress) -> Subject:
@@ -51,9 +44,7 @@ def open_subject(source: Source, folder: Path, offline: bool, notices: Notices, 
     hint = f"The inputs were {given}. Set them with --dim, --shape and --value, or under `inputs` in a scenario."
     if guesses:
         hint = f"These sizes were guessed: {guesses}. Set them with {flags}. The inputs were {given}."
-        notices.add(
-            "guessed_shape", f"Guessed {guesses}. The result holds only for these sizes: set yours with {flags}."
-        )
+    warn_of_guesses(feeds.guesses, notices)
     return Subject(model, workload, tuple(map(str, source.scenario.custom_ops)), _gate(source), hint)
 
 

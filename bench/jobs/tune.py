@@ -5,13 +5,15 @@ from typing import Any
 
 from bench.core.progress import Progress
 from bench.core.result import Result
-from bench.jobs.brief import Flags, read_brief
+from bench.jobs.brief import read_brief
+from bench.jobs.flags import Flags
 from bench.jobs.recording import record_job
 from bench.jobs.sweep import Sweep, require_a_provider
 from bench.jobs.workshop import Workshop
 from bench.search.confirm import confirm
 from bench.search.study import Study
 from bench.search.tuning import screen_all
+from bench.search.worth import weigh
 from bench.store.record import STUDY
 from bench.store.run import Run
 from bench.store.writer import RunWriter
@@ -34,6 +36,6 @@ def run(scenario: str | Path, *, out: str | Path = "results", progress: Progress
         sweep.listeners.append(study.record)
         exhausted = screen_all(workshop.rig, sweep.screening, sweep.baseline, list(sweep.spaces.values()), study.sample)
         sweep.require_a_trial()
-        return confirm(workshop.rig, sweep.screening, exhausted)
+        return weigh(workshop.rig, sweep.screening, confirm(workshop.rig, sweep.screening, exhausted), sweep.spaces)
 
     return record_job("run", brief, out, job)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -23,7 +24,7 @@ from bench.search.budget import Budget
 from bench.search.examiner import Examiner
 from bench.search.prepare import Preparer
 from bench.search.rig import Rig
-from bench.search.space import Candidate, Space
+from bench.search.space import MOST_LISTED, Candidate, Space
 from bench.search.wishes import complete
 
 # A tail that would take this many budgets to measure, and this long, is more likely an oversight than a wish.
@@ -75,7 +76,7 @@ class Workshop:
             )
         most = self._most_replicas(self.rig.pilot)
         spaces = [Space(self.planners.of(p), wishes.limits[p.name], wishes.baseline, most, lossy) for p in usable]
-        if not any(space.candidate(config) for space in spaces for config in space):
+        if not any(space.candidate(config) for space in spaces for config in islice(space, MOST_LISTED)):
             raise self._brief.source.origin.error(
                 ("search",), f"nothing in it can run: {spaces[0].conflict}. Widen it."
             )

@@ -26,7 +26,7 @@ class OutputCheck:
     def learn(self, feed: str, first: Outputs, second: Outputs) -> None:
         self.expected[feed] = first
         names = first.keys() | second.keys()
-        self.varying |= {name for name in names if self._difference(first.get(name), second.get(name))}
+        self.varying |= {name for name in names if self.tensor_difference(first.get(name), second.get(name))}
 
     def uninformative(self) -> list[str]:
         """Float outputs that hold NaN, or nothing that the tolerance could tell from zero."""
@@ -43,7 +43,7 @@ class OutputCheck:
 
     def difference(self, expected: Outputs, actual: Outputs) -> str | None:
         for name in (name for name in {**expected, **actual} if not self._varies(name)):
-            if problem := self._difference(expected.get(name), actual.get(name)):
+            if problem := self.tensor_difference(expected.get(name), actual.get(name)):
                 return f"output '{name}' {problem}"
         return None
 
@@ -57,7 +57,7 @@ class OutputCheck:
         scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=1.0))
         return rtol if self.rtol is None else self.rtol, atol * scale if self.atol is None else self.atol
 
-    def _difference(self, expected: NDArray[Any] | None, actual: NDArray[Any] | None) -> str | None:
+    def tensor_difference(self, expected: NDArray[Any] | None, actual: NDArray[Any] | None) -> str | None:
         if expected is None or actual is None:
             return "is missing on one side"
         if expected.shape != actual.shape:

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
@@ -16,7 +17,7 @@ from bench.measure.process import BUILD_TIMEOUT_S
 from bench.measure.sample import Entrant
 from bench.measure.schedule import BlockSpec
 from bench.measure.track import Track
-from bench.trace.events import read_nodes
+from bench.trace.events import read_profile
 from bench.trace.tables import per_node
 
 WARM_UP_S = 0.003
@@ -26,12 +27,14 @@ TURNS = 8
 @dataclass(frozen=True)
 class Trace:
     path: Path
+    events: pd.DataFrame
     placement: NodePlacement
     startup_s: float
     warm_up_runs: int
 
+    @cached_property
     def nodes(self) -> pd.DataFrame:
-        return per_node(read_nodes(self.path), self.warm_up_runs)
+        return per_node(self.events, self.warm_up_runs)
 
 
 def take_trace(track: Track, entrant: Entrant, runs: int) -> Trace:
@@ -77,16 +80,17 @@ def _traced(entrant: Entrant, scratch: Path) -> Entrant:
 def _end(crew: Crew, warm_up_runs: int) -> Trace:
     assignment = crew.ask_all("read_back")[0]["assignment"]
     path = Path(crew.ask_all("end_profiling")[0]["path"])
-    placement = _placement(path, assignment, crew.entrant.plan.provider)
-    return Trace(path, placement, crew.sample.startup_ms / 1e3, warm_up_runs)
+    events = read_profile(path).events
+    placement = _placement(events, assignment, crew.entrant.plan.provider)
+    return Trace(path, events, placement, crew.sample.startup_ms / 1e3, warm_up_runs)
 
 
 def traced_runs(call_s: float) -> int:
     return max(3, min(32, round(0.4 / call_s)))
 
 
-def _placement(trace: Path, assignment: list[list[str]] | None, provider: str) -> NodePlacement:
+def _placement(events: pd.DataFrame, assignment: list[list[str]] | None, provider: str) -> NodePlacement:
     """The trace shows a compiled subgraph as one node, so ORT's own record is used where there is one."""
-    nodes = read_nodes(trace).drop_duplicates(["node", "provider", "op_type"])
+    nodes = events.drop_duplicates(["node", "provider", "op_type"])
     ran = list(zip(nodes["provider"], nodes["op_type"], strict=True))
     return count_nodes(assignment or ran, provider, copies=sum(is_copy(op_type) for _, op_type in ran))

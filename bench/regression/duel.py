@@ -114,7 +114,7 @@ def duel(
         progress.stage("Profiling")
         try:
             traces = race.trace()
-            more |= blame(traces[OLD].nodes(), traces[NEW].nodes())
+            more |= blame(traces[OLD].nodes, traces[NEW].nodes)
         except WorkerFailure as failure:
             notices.add("no_profile", f"The {failure.owner} side could not be profiled: {failure.cause}.")
     return found.model_copy(update=more | {"warnings": tuple(notices.all)})

@@ -45,5 +45,5 @@ def write_report(run: Run) -> Path:
         figures["accuracy"] = charts.speed_against_accuracy(*lossy)
     if run.result and run.result.capacity:
         figures["load"] = charts.latency_against_load(run.result.capacity)
-    content = {"record": run.record, "result": run.result, "trials": run.trial_records, "titles": titles}
+    content = {"record": run.record, "result": run.result, "trials": run.trial_records, "rates": tables.rate_rows(run)}
     return write_page(run.run_dir / REPORT, "run.html.jinja", figures, **content)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from bench.core.objective import figure
 from bench.report import words
 from bench.store.run import Run
 
@@ -68,3 +69,16 @@ def speed_and_accuracy(run: Run) -> tuple[pd.DataFrame, str, float | None]:
         if t.accuracy and t.ratio and getattr(t.accuracy, field) is not None
     ]
     return pd.DataFrame(rows, columns=["number", "changes", "gain", "accuracy", "rejected"]), label, limits.get(key)
+
+
+def rate_rows(run: Run) -> list[list[str]]:
+    """The slowest nodes whose arithmetic is known, against the machine's measured peak."""
+    shown, peak = run.best or run.baseline, run.record.peak_gflops
+    nodes = run.profile[(run.profile["name"] == (shown and shown.name)) & run.profile["gflops"].notna()].head(
+        TOP_OPERATORS
+    )
+    columns = (nodes[name] for name in ("node", "op_type", "self_ms", "gflops"))
+    return [
+        [node, op_type, figure(ms), figure(rate), f"{rate / peak:.0%}" if peak else "-"]
+        for node, op_type, ms, rate in zip(*columns, strict=True)
+    ]

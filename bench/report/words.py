@@ -142,6 +142,8 @@ def details(result: Result) -> list[str]:
     if best and best.accuracy:
         lines.append(f"Accuracy on {best.accuracy.samples} held-out samples: {best.accuracy}.")
     lines += best.notes if best else ()
+    if dropped := [each.option for each in result.worth if each.dropped]:
+        lines.append(f"Left out, as worth nothing in a race: {', '.join(dropped)}.")
     return [*lines, *filter(None, [placement(best) if best else None])]
 
 
@@ -157,6 +159,11 @@ def finalist_rows(result: Result) -> list[list[str]]:
         ]
         for finalist in result.finalists
     ]
+
+
+def worth_of(result: Result, option: str) -> str:
+    worth = next((each for each in result.worth if each.option == option), None)
+    return "" if worth is None else f"worth {ratio(worth.gain)}" if worth.gain else worth.note or ""
 
 
 def variant_rows(trials: list[Trial]) -> list[list[str]]:

@@ -14,8 +14,8 @@ from bench.core.workload import InputNote, Load, Shape, Workload
 from bench.scenario.loader import Source
 from bench.scenario.model import Model
 from bench.scenario.samples import list_samples, read_sample, read_tensor
-from bench.scenario.schema import Input, MixEntry
-from bench.scenario.shapes import format_shape, size_inputs
+from bench.scenario.schema import Input, MixEntry, Scenario
+from bench.scenario.shapes import Sizes, format_shape, size_inputs
 from bench.scenario.texts import read_lines, tokenize
 from bench.scenario.values import Array, generate
 
@@ -164,6 +164,18 @@ class Feeds:
         self._saved += 1
         np.savez(path, *arrays.values())
         return str(path)
+
+
+def input_sizes(scenario: Scenario, model: Model) -> Sizes:
+    """Those of the scenario's first generated request."""
+    mix = (scenario.workloads or [MixEntry()])[0]
+    given = {
+        name: spec.shape
+        for specs in (scenario.inputs, mix.inputs)
+        for name, spec in specs.items()
+        if spec.shape is not None
+    }
+    return size_inputs([entry for entry in model.inputs if entry.kind == "tensor"], scenario.dims | mix.dims, given)
 
 
 def check_names(source: Source, model: Model) -> None:

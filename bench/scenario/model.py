@@ -63,7 +63,7 @@ class Model:
 
 def read_model(fetch: Fetch) -> Model:
     path = fetch(None)
-    parsed = _parse(path)
+    parsed = parse_model(path)
     graph = parsed.graph
     external = _external_files(graph, path)
     files = [path, *map(fetch, external)]
@@ -85,7 +85,7 @@ def read_model(fetch: Fetch) -> Model:
     )
 
 
-def _parse(path: Path) -> onnx.ModelProto:
+def parse_model(path: Path) -> onnx.ModelProto:
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except OSError as error:

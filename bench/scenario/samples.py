@@ -27,7 +27,7 @@ def list_samples(data: Path) -> list[Path]:
 
 def read_sample(path: Path, inputs: tuple[ModelInput, ...]) -> dict[str, Array]:
     by_name = {entry.name: entry for entry in inputs}
-    arrays = _read_test_data(path, list(by_name)) if path.is_dir() else _read_archive(path)
+    arrays = _read_test_data(path, list(by_name)) if path.is_dir() else read_archive(path)
     arrays = {name: array for name, array in arrays.items() if name in by_name or name not in ("label", "labels")}
     for name in arrays.keys() - by_name.keys():
         raise BenchError("bad_data", f"{path} holds '{name}', which is no input of the model. {suggest(name, by_name)}")
@@ -55,7 +55,7 @@ def _reading(path: Path, wanted: str) -> Iterator[None]:
         raise BenchError("bad_data", message) from None
 
 
-def _read_archive(path: Path) -> dict[str, Array]:
+def read_archive(path: Path) -> dict[str, Array]:
     with _reading(path, "an .npz file"), np.load(path, allow_pickle=False) as archive:
         return dict(archive)
 

@@ -49,7 +49,7 @@ def confirm(rig: Rig, screening: Screening, exhausted: bool) -> Result:
     finalists, spare = vetted_finalists(rig, screening)
     for trial in spare:
         # A race of many in few processes settles nothing.
-        if _size(rig, [screening.trials[0], *finalists, trial], seconds, sizing.USUAL_HEATS).heats >= ENOUGH_HEATS:
+        if size_for(rig, [screening.trials[0], *finalists, trial], seconds, sizing.USUAL_HEATS).heats >= ENOUGH_HEATS:
             finalists.append(trial)
     began = rig.budget.spent_s
     first = Confirmation(rig, screening, finalists)
@@ -72,7 +72,7 @@ def confirm(rig: Rig, screening: Screening, exhausted: bool) -> Result:
     return result.model_copy(update={"settling_budget_s": 30 * math.ceil(needed_s / 30)})
 
 
-def _size(rig: Rig, trials: Sequence[Trial], seconds: float, most_heats: int) -> Design:
+def size_for(rig: Rig, trials: Sequence[Trial], seconds: float, most_heats: int) -> Design:
     efforts = [sizing.effort_of(rig, trial) for trial in trials]
     return sizing.size_race(efforts, rig.track.pace, sizing.calls_needed(rig.wanted), seconds, most_heats)
 
@@ -94,7 +94,7 @@ class Confirmation:
         rig = self._rig
         rig.track.close()
         while not self._heats:
-            design = _size(rig, list(self._trials.values()), seconds, most_heats)
+            design = size_for(rig, list(self._trials.values()), seconds, most_heats)
             entrants = {name: self._screening.candidates[trial.number] for name, trial in self._trials.items()}
             number = next(rig.races)
             try:
@@ -104,11 +104,14 @@ class Confirmation:
         baseline, *finalists = map(self._assess, self._trials)
         finalists = [self._compare(finalist, baseline) for finalist in finalists]
         result = decide(baseline, finalists, self._versus, rig.threshold)
+        others = [finalist for finalist in finalists if result.best and finalist is not result.best]
+        lead = {self._trials[other.name].number: self._versus(result.best or baseline, other) for other in others}
         cautions = Notices(Progress())
         warn_of_race(self._heats, cautions)
         return result.model_copy(
             update={
                 "race": number,
+                "lead": lead,
                 "cautions": tuple(cautions.all),
                 "over_provider_defaults": self._over_defaults(result),
             }

@@ -10,6 +10,7 @@ from bench.core.config import Config
 from bench.core.objective import Objective
 from bench.core.plan import Plan
 from bench.core.result import Trial, TrialState
+from bench.core.variant import BUILT
 from bench.search.space import Candidate, Space
 from bench.search.standings import rank, ranked, simplest_near_best
 
@@ -76,7 +77,7 @@ class Proposer:
             yield from chain(*self._moves(space, starts[0]))
             if trials:
                 return
-        yield from space
+        yield from space.remainder(self._rng)
 
     def _mended(self, space: Space, trials: Sequence[Trial]) -> Iterator[Config]:
         """For trials that beat every safe one but miss the gate, or only just pass it."""
@@ -97,7 +98,8 @@ class Proposer:
         good = {item for trial in trials if trial.state is TrialState.COMPLETE for item in trial.config.items()}
         losers = {item for trial in trials for item in trial.config.items()} - good
         drawn = [item for item in self._sample(space).items() if item not in losers and item not in centre.items()]
-        drawn = [(name, value) for name, value in drawn if not space.provider.options[name].mends]
+        # A variant takes long to build, so it is made only for a change that is tried on its own.
+        drawn = [(name, value) for name, value in drawn if name not in BUILT and not space.provider.options[name].mends]
         for name, value in self._rng.sample(drawn, min(len(drawn), SAMPLER_REACH)):
             centre = space.moved(centre, name, value)
         return centre

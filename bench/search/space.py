@@ -1,5 +1,7 @@
 """One provider's search space on this machine: a list of layouts, and an axis for each other option."""
 
+import math
+import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -13,6 +15,8 @@ from bench.machine import layouts
 from bench.machine.layouts import Layout, layout_of
 from bench.search.planner import Planner
 from bench.search.wishes import Limits, complete
+
+MOST_LISTED = 5000
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,14 @@ class Space:
         for values, layout in product(product(*self.axes.values()), self.layouts):
             yield self.point(layout, dict(zip(self.axes, values, strict=True)))
 
+    def remainder(self, rng: random.Random) -> Iterator[Config]:
+        """Every Config, or random ones where there are too many to go through for each trial."""
+        if math.prod(map(len, self.axes.values())) * len(self.layouts) <= MOST_LISTED:
+            yield from self
+            return
+        for _ in range(MOST_LISTED // 10):
+            yield self.point(rng.choice(self.layouts), {name: rng.choice(axis) for name, axis in self.axes.items()})
+
     def point(self, layout: Layout, settings: Mapping[str, Value]) -> Config:
         """The Config of this space with these settings, as far as it has them."""
         values = {name: settings[name] if settings.get(name) in axis else axis[0] for name, axis in self.axes.items()}
@@ -70,7 +82,10 @@ class Space:
     def reversions(self, config: Config) -> list[Config]:
         """The Config without each of its changes in turn."""
         names = [name for name in self.changes(config) if name != "provider"]
-        return [self.moved(config, name, self._usual(name)) for name in names]
+        return [self.reverted(config, name) for name in names]
+
+    def reverted(self, config: Config, name: str) -> Config:
+        return self.moved(config, name, self._usual(name))
 
     def insists_on(self, config: Config) -> bool:
         """Whether the user named all that the Config changes in the model."""

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from bench.core.accuracy import Gate
+from bench.core.finding import Finding
 from bench.core.machine import Machine
 from bench.core.objective import Objective
 from bench.core.record import Record
@@ -70,5 +71,8 @@ class RunRecord(Record):
     providers: dict[str, ProviderStatus] = Field(default_factory=dict)
     warnings: tuple[Notice, ...] = ()
     result: Result | None = None
+    findings: tuple[Finding, ...] = ()
+    peak_gflops: float | None = None
+    """Of a large float MatMul, on the threads of the best."""
     pareto: tuple[int, ...] = ()
     """The numbers of the trials on the front of latency, throughput, CPU time and memory."""

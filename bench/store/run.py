@@ -105,7 +105,7 @@ class Run:
     @cached_property
     def profile(self) -> pd.DataFrame:
         path, columns = self.run_dir / names.PROFILE, ["name", *NODE_COLUMNS]
-        return pd.read_parquet(path)[columns] if path.is_file() else pd.DataFrame(columns=columns)
+        return pd.read_parquet(path).reindex(columns=columns) if path.is_file() else pd.DataFrame(columns=columns)
 
     @cached_property
     def operators(self) -> pd.DataFrame:
@@ -116,14 +116,17 @@ class Run:
         states = Counter(trial.state for trial in self.trial_records)
         return {
             "run_dir": str(self.run_dir),
-            **self.record.model_dump(mode="json", include={"status", "objective", "providers", "pareto", "warnings"}),
+            **self.record.model_dump(
+                mode="json",
+                include={"status", "objective", "providers", "pareto", "findings", "peak_gflops", "warnings"},
+            ),
             **(self.result.model_dump(mode="json") if self.result else {}),
             "trials": {state.value: states[state] for state in TrialState},
         }
 
     def _staged(self, table: pd.DataFrame) -> pd.DataFrame:
         final = self.result.race if self.result else -1
-        return table.assign(stage=table["race"].map({0: "screen", final: "confirm"}).fillna("superseded"))
+        return table.assign(stage=table["race"].map({0: "screen", final: "confirm"}).fillna("other"))
 
     def _lines(self, name: str) -> list[Any]:
         """A run that was killed can leave a last line unfinished."""

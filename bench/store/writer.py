@@ -56,7 +56,7 @@ class RunWriter:
 
     def add_traces(self, traces: Mapping[str, Trace]) -> None:
         with atomic(self.folder / names.PROFILE) as partial:
-            nodes = pd.concat([trace.nodes().assign(name=name) for name, trace in traces.items()])
+            nodes = pd.concat([trace.nodes.assign(name=name) for name, trace in traces.items()])
             nodes.to_parquet(partial, index=False)
         (self.folder / names.TRACES).mkdir(exist_ok=True)
         for name, trace in traces.items():

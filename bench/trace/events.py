@@ -1,53 +1,139 @@
 """Read an ORT profile into one row for each execution of a node."""
 
 import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from bench.core.macs import COUNTED, count_macs
 from bench.core.plan import CPU_PROVIDER
+from bench.core.result import Notice
+from bench.trace.reader import Event, read_events
 
 SUFFIX = "_kernel_time"
-COLUMNS = ["run", "node", "op_type", "provider", "timing", "thread", "start_ms", "total_ms", "self_ms"]
+COLUMNS = ["run", "node", "op_type", "provider", "timing", "thread", "start_ms", "total_ms", "self_ms", "macs"]
 CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap", "BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch")
+COMPILED = ("subgraph", "TRTKernel", "DmlFusedNode", "EPContext")
+# ORT stops recording here, and before 1.32 does not say so in the file.
+EVENT_CAP = 1_000_000
 
 
-def read_nodes(path: Path) -> pd.DataFrame:
+@dataclass(frozen=True)
+class Profile:
+    events: pd.DataFrame
     """`run` counts inferences from 0. `self_ms` leaves out the nodes inside an If or Loop, which have rows too."""
-    events = json.loads(path.read_bytes())
-    run_starts = sorted(event["ts"] for event in events if event["name"] == "model_run")
-    rows = [
-        (e["name"].removesuffix(SUFFIX), e["args"]["op_name"], e["args"]["provider"], e["tid"], e["ts"], e["dur"])
-        for e in events
-        if e["cat"] == "Node" and e["name"].endswith(SUFFIX)
-    ]
-    # ORT writes a node when it ends, so of two that start and end in the same microsecond the later row is the parent.
-    nodes = pd.DataFrame(rows[::-1], columns=["node", "op_type", "provider", "thread", "ts", "dur"])
-    nodes = nodes.sort_values(["thread", "ts", "dur"], ascending=[True, True, False], kind="stable")
-    nodes = nodes.assign(
-        run=np.searchsorted(run_starts, nodes["ts"], side="right") - 1,
-        timing=[_timing(*pair) for pair in zip(nodes["provider"], nodes["op_type"], strict=True)],
-        start_ms=nodes["ts"] / 1e3,
-        total_ms=nodes["dur"] / 1e3,
-        self_ms=np.array(_self_times(nodes)) / 1e3,
+    inferences: pd.DataFrame
+    warnings: list[Notice]
+
+
+def read_profile(path: Path) -> Profile:
+    raw, whole = read_events(path)
+    runs = sorted((event.ts, event.dur, str(event.tid)) for event in raw if event.name == "model_run")
+    nodes, orphans = _nodes(raw)
+    capped = len(raw) >= EVENT_CAP or any(event.name == "profile_truncated" for event in raw[-3:])
+    del raw
+    nodes["run"] = _runs_of(nodes, runs) if runs else 0
+    outside = int((nodes["run"] < 0).sum())
+    nodes = nodes[nodes["run"] >= 0]
+    flags = {
+        "trace_cut": not whole and "The file does not end as JSON should. It was read as far as it is whole.",
+        "trace_capped": capped and "ORT stopped recording at its limit of a million events. Trace fewer inferences.",
+        "outside_inferences": outside and f"{outside} node events lie in no finished inference, and were left out.",
+        "no_inferences": not runs and "No inference in it has finished, so all its nodes count as one.",
+        "orphan_kernels": orphans and f"{orphans} GPU kernels belong to no node or to start-up, and were left out.",
+        "launch_times": (nodes["timing"] == "launch").any()
+        and "ORT does not wait for a GPU, so times marked `launch` are not the device's. Use Nsight for those.",
+    }
+    return Profile(
+        events=nodes.sort_values("start_ms", kind="stable")[COLUMNS].reset_index(drop=True),
+        inferences=pd.DataFrame(
+            [(n, ts / 1e3, dur / 1e3) for n, (ts, dur, _) in enumerate(runs)], columns=["run", "start_ms", "total_ms"]
+        ),
+        warnings=[Notice(code=code, message=str(message)) for code, message in flags.items() if message],
     )
-    return nodes[nodes["run"] >= 0].sort_values("ts", kind="stable")[COLUMNS].reset_index(drop=True)
 
 
+def _nodes(raw: Sequence[Event]) -> tuple[pd.DataFrame, int]:
+    """And the number of GPU kernels without a node. A kernel is listed after the node that launched it."""
+    own: list[Event] = []
+    device_us: dict[int, float] = {}
+    latest: dict[str, int] = {}
+    orphans = 0
+    for event in raw:
+        if event.cat == "Node" and event.name.endswith(SUFFIX):
+            latest[event.name] = len(own)
+            own.append(event)
+        elif event.cat == "Kernel" and (row := latest.get(event.args.parent_name)) is not None:
+            device_us[row] = device_us.get(row, 0.0) + event.dur
+        elif event.cat == "Kernel":
+            orphans += 1
+    nodes = pd.DataFrame(
+        {
+            "node": [e.name.removesuffix(SUFFIX) or f"{e.args.op_name}_{e.args.node_index}" for e in own],
+            "op_type": [e.args.op_name for e in own],
+            "provider": [e.args.provider for e in own],
+            "timing": [
+                "device" if n in device_us else _timing(e.args.provider, e.args.op_name) for n, e in enumerate(own)
+            ],
+            "thread": [str(e.tid) for e in own],
+            "ts": np.array([e.ts for e in own]),
+            "dur": np.array([e.dur for e in own]),
+            "macs": np.array([_macs(e) if e.args.op_name in COUNTED else 0 for e in own], dtype=float),
+        }
+    )
+    # ORT writes a node when it ends, so of two that start and end in the same microsecond the later row is the parent.
+    nodes = nodes[::-1].sort_values(["thread", "ts", "dur"], ascending=[True, True, False], kind="stable")
+    self_us = pd.Series(_self_times(nodes), index=nodes.index, dtype=float)
+    self_us.update(pd.Series(device_us, dtype=float))
+    return nodes.assign(start_ms=nodes["ts"] / 1e3, total_ms=nodes["dur"] / 1e3, self_ms=self_us / 1e3), orphans
+
+
+def _runs_of(nodes: pd.DataFrame, runs: list[tuple[float, float, str]]) -> np.ndarray:
+    """The inference that each node lies in, or -1. Callers can overlap, so that of the node's own thread goes first."""
+    starts, durations, threads = (np.array(column) for column in zip(*runs, strict=True))
+    ts, found = nodes["ts"].to_numpy(), np.full(len(nodes), -1)
+    for thread, rows in nodes.groupby("thread").indices.items():
+        among = np.flatnonzero(threads == thread) if thread in threads else np.arange(len(runs))
+        latest = np.searchsorted(starts[among], ts[rows], side="right") - 1
+        inside = (latest >= 0) & (ts[rows] <= (starts + durations)[among[latest]])
+        found[rows] = np.where(inside, among[latest], -1)
+    return found
+
+
+@lru_cache(maxsize=4096)
 def _timing(provider: str, op_type: str) -> str:
     """ORT does not wait for a device, so what it times there is the launch. A compiled subgraph is one opaque node."""
-    if provider == CPU_PROVIDER:
+    if provider in (CPU_PROVIDER, "", "XnnpackExecutionProvider", "DnnlExecutionProvider", "ACLExecutionProvider"):
         return "cpu"
-    return (
-        "fused" if any(mark in op_type for mark in ("subgraph", "TRTKernel", "DmlFusedNode", "EPContext")) else "launch"
-    )
+    return "fused" if any(mark in op_type for mark in COMPILED) else "launch"
 
 
-def _self_times(nodes: pd.DataFrame) -> list[int]:
+def _macs(event: Event) -> int | None:
+    args = event.args
+    return _macs_of(args.op_name, bytes(args.input_type_shape), bytes(args.output_type_shape))
+
+
+@lru_cache(maxsize=4096)
+def _macs_of(op_type: str, inputs: bytes, outputs: bytes) -> int | None:
+    try:
+        before, after = (
+            [[*map(int, dims)] for entry in json.loads(side) for dims in entry.values()] for side in (inputs, outputs)
+        )
+    except (ValueError, TypeError, AttributeError):  # Old releases give no shapes, or give them as text.
+        return None
+    return count_macs(op_type, before, after[0] if after else None)
+
+
+def _self_times(nodes: pd.DataFrame) -> list[float]:
     """The trace names no parents, so they are found by nesting the intervals of each thread."""
-    own: list[int] = nodes["dur"].tolist()
-    parents: list[tuple[int, int, int]] = []
+    own: list[float] = nodes["dur"].tolist()
+    if not nodes["op_type"].isin(CONTROL_FLOW).any():
+        return own
+    parents: list[tuple[int, str, float]] = []
     columns = (nodes[name].tolist() for name in ("thread", "ts", "dur", "op_type"))
     for row, (thread, start, duration, op_type) in enumerate(zip(*columns, strict=True)):
         while parents and (parents[-1][1] != thread or start >= parents[-1][2]):

@@ -1,20 +1,30 @@
-"""Time per inference, by node and by operator."""
+"""Time per inference, by node, operator and provider."""
 
 import pandas as pd
 
-NODE_COLUMNS = ["node", "op_type", "provider", "timing", "calls", "self_ms"]
+NODE_KEYS = ["node", "op_type", "provider", "timing"]
+NODE_COLUMNS = [*NODE_KEYS, "calls", "self_ms", "macs", "gflops"]
 
 
 def per_node(events: pd.DataFrame, warm_up_runs: int) -> pd.DataFrame:
     """Means over the inferences after the warm-up. A replayed GPU graph has events only in the warm-up."""
-    steady = events[events["run"] >= warm_up_runs]
-    runs = max(1, steady["run"].nunique())
-    totals = steady.groupby(NODE_COLUMNS[:4], sort=False)["self_ms"].agg(calls="size", self_ms="sum") / runs
-    return totals.reset_index().sort_values("self_ms", ascending=False, ignore_index=True)
+    steady = events[events["run"] >= warm_up_runs].assign(calls=1.0)
+    return _totals(steady, NODE_KEYS, max(1, steady["run"].nunique()))
 
 
 def per_operator(nodes: pd.DataFrame) -> pd.DataFrame:
-    """`nodes` is `per_node` tables with a `name` column that tells them apart."""
-    keys = ["name", "op_type", "provider", "timing"]
-    totals = nodes.groupby(keys, sort=False)[["calls", "self_ms"]].sum().reset_index()
-    return totals.sort_values(["name", "self_ms"], ascending=[True, False], ignore_index=True)
+    """`nodes` is a `per_node` table, or several with a `name` column that tells them apart."""
+    return _totals(nodes, [key for key in ("name", "op_type", "provider", "timing") if key in nodes])
+
+
+def per_provider(nodes: pd.DataFrame) -> pd.DataFrame:
+    return _totals(nodes, ["provider", "timing"])
+
+
+def _totals(table: pd.DataFrame, keys: list[str], runs: int = 1) -> pd.DataFrame:
+    """Slowest first. A rate is given only where the time is the work's own, and all of its MACs are known."""
+    groups = table.astype({"macs": float, "self_ms": float}).groupby(keys, sort=False)
+    totals = (groups[["calls", "self_ms", "macs"]].sum(skipna=False) / runs).reset_index()
+    rated = totals["timing"].isin(["cpu", "device"]) & (totals["macs"] > 0) & (totals["self_ms"] > 0)
+    totals["gflops"] = (2e-6 * totals["macs"] / totals["self_ms"]).where(rated)
+    return totals.sort_values("self_ms", ascending=False, ignore_index=True)

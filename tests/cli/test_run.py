@@ -45,7 +45,11 @@ def test_the_summary_whole(capsys, monkeypatch):
 def test_a_space_of_one_keeps_the_baseline_long_before_the_budget(cli, scenario):
     fixed = {name: option.default for name, option in bench.core.provider.Provider().options.items()}
     said = cli(
-        "run", scenario(search=fixed | {"intra_threads": 1}, baseline={"intra_threads": 1}, budget="10min"), "--json"
+        "run",
+        scenario(
+            search=fixed | {"intra_threads": 1}, baseline={"intra_threads": 1}, objective="memory", budget="10min"
+        ),
+        "--json",
     )
     assert (said.code, said.json["verdict"], sum(said.json["trials"].values())) == (0, "keep_baseline", 1)
     assert said.json["best"]["config"] == said.json["baseline"]["config"]
@@ -67,6 +71,7 @@ def test_under_a_mask_no_recommended_thread_runs_elsewhere(cli, scenario):
     assert escaped == ("threads_escaped" in [warning["code"] for warning in answer["warnings"]])
 
 
+@pytest.mark.race
 def test_measure_gives_every_figure_for_each_shape_and_warns(cli, scenario, tmp_path):
     mix = [{"dims": {"items": 8}, "weight": 3}, {"dims": {"items": 512}}]
     path = scenario(model=models.RANKER, workloads=mix, load={"clients": 2}, budget="4s")
@@ -84,6 +89,7 @@ def test_a_model_whose_outputs_vary_is_still_measured(cli, tmp_path):
     assert "were not checked: noise." in said.out
 
 
+@pytest.mark.race
 def test_capacity_names_a_rate_and_the_machines_for_a_demand(cli, scenario):
     path = scenario(
         model=models.RANKER,

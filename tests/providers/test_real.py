@@ -122,6 +122,7 @@ def test_a_provider_that_is_compiled_in_but_cannot_start_is_unavailable(cli, sce
 @pytest.mark.network
 @pytest.mark.parametrize("io", ["host", "device"])
 @pytest.mark.parametrize("name", [pytest.param(name, marks=needs(name)) for name in ("cuda", "tensorrt", "directml")])
+@pytest.mark.race
 def test_an_accelerator_really_computes(name, io, scenario, tmp_path):
     run = bench.run(scenario(model=models.CONVNET, io=io, budget="60s", search={"provider": name}), out=tmp_path)
     assert run.record.providers[name].status == "measured"

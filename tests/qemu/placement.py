@@ -9,7 +9,8 @@ from tempfile import mkdtemp
 from bench.core.progress import Progress
 from bench.core.result import Measured, Metrics
 from bench.deploy.folder import write_deploy
-from bench.jobs.brief import Flags, read_brief
+from bench.jobs.brief import read_brief
+from bench.jobs.flags import Flags
 from bench.jobs.recording import first_record, model_facts
 from bench.jobs.subject import open_subject
 from bench.jobs.workshop import Workshop

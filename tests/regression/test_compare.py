@@ -44,6 +44,7 @@ def scaled(factor):
     return change
 
 
+@pytest.mark.race
 def test_a_slower_model_fails_the_gate_and_its_operator_is_blamed(cli, tmp_path):
     old, new = (
         models.matmuls(tmp_path / "old.onnx", layers=1, rows=256, width=16),
@@ -71,6 +72,7 @@ def test_a_slower_model_fails_the_gate_and_its_operator_is_blamed(cli, tmp_path)
     assert "Slower:" in (tmp_path / "c.html").read_text()
 
 
+@pytest.mark.race
 def test_folders_of_scenarios_are_gated_in_one_call(cli, tmp_path):
     models.matmuls(tmp_path / "small.onnx", layers=1)
     models.matmuls(tmp_path / "large.onnx", layers=8)
@@ -88,6 +90,7 @@ def test_folders_of_scenarios_are_gated_in_one_call(cli, tmp_path):
     assert "cannot load the model" in second["new"]["error"]
 
 
+@pytest.mark.race
 def test_two_run_folders_are_raced_wherever_they_lie(improved_run, tmp_path):
     moved = shutil.copytree(improved_run.run_dir, tmp_path / "moved")
     found = bench.compare(improved_run.run_dir, moved, budget="2s", threshold="30%")
@@ -153,6 +156,7 @@ def test_a_vanished_fusion_and_a_moved_node_are_named():
 
 @pytest.mark.network
 @pytest.mark.skipif(sys.platform != "linux", reason="the slowdown was seen in the Linux wheels")
+@pytest.mark.race
 def test_a_real_slowdown_is_bisected(cli, tmp_path):
     lrn = [models.node("LRN", ["x"], ["y"], size=5)]
     model = models.save(tmp_path / "lrn.onnx", lrn, [models.tensor("x", [1, 96, 55, 55])], [models.tensor("y", None)])

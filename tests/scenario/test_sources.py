@@ -36,6 +36,21 @@ def test_a_url_is_fetched_once_with_its_weights(tmp_path, server):
     assert model_at(f"{server}/m.onnx", tmp_path, offline=True).external == ("weights.bin",)
 
 
+def test_weights_behind_the_links_of_the_hugging_face_cache_are_run_converted_and_copied(cli, tmp_path):
+    repo = tmp_path / "hub/models--owner--repo"
+    snapshot = repo / "snapshots" / ("a" * 40) / "onnx"
+    for folder in (snapshot, repo / "blobs"):
+        folder.mkdir(parents=True)
+    models.matmuls(tmp_path / "m.onnx", **EXTERNAL)
+    for name, blob in (("m.onnx", "1"), ("weights.bin", "2")):
+        (tmp_path / name).rename(repo / "blobs" / blob)
+        (snapshot / name).symlink_to(f"../../../blobs/{blob}")
+    common = ["convert", "hf://owner/repo/onnx/m.onnx", "--revision", "a" * 40, "--offline", "--json"]
+    for out, settings in (("plain", []), ("newer", ["--set", "opset=18"])):
+        assert cli(*common, *settings, "-o", out, env={"HF_HUB_CACHE": str(tmp_path / "hub")}).json["problem"] is None
+    assert (tmp_path / "plain/weights.bin").read_bytes() == (repo / "blobs/2").read_bytes()
+
+
 def test_a_wrong_address_is_bad_input(tmp_path, server):
     with pytest.raises(BenchError, match="404") as caught:
         model_at(f"{server}/absent.onnx", tmp_path)

@@ -4,6 +4,7 @@ import threading
 from dataclasses import replace
 
 import psutil
+import pytest
 
 from bench.search.screen import Screening
 from tests import models
@@ -15,6 +16,7 @@ def variant(candidate, **session):
     )
 
 
+@pytest.mark.race
 def test_a_crash_a_hang_and_a_wrong_answer_are_recorded_and_the_search_goes_on(workshop, scenario, tmp_path):
     shop = workshop(scenario(model=models.looping(tmp_path / "m.onnx", 2)))
     shop.rig.track.pace = replace(shop.rig.track.pace, call_timeout_s=2)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from bench.measure.profile import take_trace
-from bench.trace.events import read_nodes
+from bench.trace.events import read_profile
 from bench.trace.tables import per_node
 from tests import models
 
@@ -18,7 +18,7 @@ def test_time_inside_a_loop_counts_once_and_a_gpu_node_is_a_launch(tmp_path):
     events = [event("step", 110, 30, "Sin"), event("step", 150, 30, "Sin"), event("loop", 100, 100, "Loop")]
     events += [event("conv", 200, 5, "Conv", "CUDAExecutionProvider"), event("model_run", 90, 200)]
     (tmp_path / "t.json").write_text(json.dumps(events))
-    table = per_node(read_nodes(tmp_path / "t.json"), 0)
+    table = per_node(read_profile(tmp_path / "t.json").events, 0)
     assert table[["op_type", "timing", "calls"]].values.tolist() == [
         ["Sin", "cpu", 2],
         ["Loop", "cpu", 1],
@@ -30,5 +30,5 @@ def test_time_inside_a_loop_counts_once_and_a_gpu_node_is_a_launch(tmp_path):
 def test_a_real_trace_gives_calls_per_inference(workshop, scenario, tmp_path):
     shop = workshop(scenario(model=models.looping(tmp_path / "m.onnx", 20)))
     trace = take_trace(shop.rig.track, shop.rig.entrant("a", shop.baseline()), runs=3)
-    calls = per_node(read_nodes(trace.path), trace.warm_up_runs).set_index("node")["calls"]
+    calls = trace.nodes.set_index("node")["calls"]
     assert (calls["step"], calls["loop"]) == (20, 1)

@@ -102,6 +102,7 @@ def test_a_variant_is_built_once_and_so_is_one_that_is_useless(build, tmp_path):
     assert stamps() == stamps()
 
 
+@pytest.mark.race
 def test_a_search_mends_a_fast_variant_by_keeping_the_fragile_node_in_float(scenario, tmp_path):
     (tmp_path / "data").mkdir()
     for n in range(8):

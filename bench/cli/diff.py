@@ -1,0 +1,34 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from bench.cli import flags
+from bench.cli.explaining import show
+from bench.cli.progress import showing_progress
+from bench.report import sections
+
+
+def diff(
+    old: Annotated[str, Argument(metavar="OLD", help="A model or a scenario.")],
+    new: Annotated[str, Argument(metavar="NEW", help="Another.")],
+    dim: flags.Dims = None,
+    shape: flags.Shapes = None,
+    html: flags.Html = None,
+    offline: flags.Offline = False,
+    allow_code: flags.AllowCode = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Show what changed between two models. Renaming nodes is no change."""
+    from bench.jobs import diff as job
+
+    flags.require_writable(html)
+    with showing_progress() as progress:
+        asked = flags.input_flags(dim, shape, None)
+        summary = job.diff(old, new, progress=progress, offline=offline, allow_code=allow_code, **asked).summary()
+    shown = sections.of_diff(summary)
+    if html:
+        from bench.report.explaining import write_sections
+
+        write_sections(html, f"{Path(old).name} against {Path(new).name}", shown, summary["warnings"])
+    show(summary, shown, as_json)

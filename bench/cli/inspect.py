@@ -1,0 +1,80 @@
+import sys
+import threading
+from contextlib import suppress
+from enum import StrEnum
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+from typer import Option
+
+from bench.cli import flags
+from bench.cli.explaining import show
+from bench.cli.output import say
+from bench.cli.progress import showing_progress
+from bench.core.errors import BenchError, Exit
+from bench.report import sections
+
+
+class Form(StrEnum):
+    ORIGINAL = "original"
+    OPTIMIZED = "optimized"
+
+
+def inspect(
+    model: flags.Target,
+    dim: flags.Dims = None,
+    shape: flags.Shapes = None,
+    value: flags.Values = None,
+    revision: flags.Revision = None,
+    static: Annotated[bool, Option("--static", help="Read the file only, and ask no runtime.")] = False,
+    runtime: flags.Runtimes = None,
+    netron: Annotated[Form | None, Option(help="Then open this form in Netron, on loopback.")] = None,
+    html: flags.Html = None,
+    offline: flags.Offline = False,
+    allow_code: flags.AllowCode = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Show what a model is made of, what ails it, and where it runs."""
+    from bench.jobs import inspect as job
+    from bench.jobs.flags import Flags
+
+    asked = flags.input_flags(dim, shape, value)
+    asked |= {"revision": revision, "runtimes": runtime or (), "offline": offline, "allow_code": allow_code}
+    flags.require_writable(html)
+    with showing_progress() as progress:
+        found = job.inspect(model, static=static, progress=progress, **asked)
+    summary = found.summary()
+    shown = sections.of_inspection(summary)
+    if html:
+        from bench.report import explaining
+
+        figures = {"costs": explaining.costs(summary["nodes"])} if summary["nodes"] else {}
+        explaining.write_sections(html, summary["name"], shown, summary["warnings"], figures)
+    show(summary, shown, as_json)
+    if netron is Form.ORIGINAL:
+        _serve(found.path)
+    elif netron:
+        from bench.jobs.compatibility import save_optimized
+
+        with TemporaryDirectory(prefix="bench-") as folder:
+            with showing_progress() as progress:
+                path = save_optimized(model, Flags(**asked), Path(folder), progress)
+            _serve(path)
+
+
+def _serve(path: Path) -> None:
+    try:
+        import netron
+    except ImportError:
+        raise BenchError(
+            "missing_extra", "--netron needs `ortbench[netron]`. Install it.", Exit.COULD_NOT_RUN
+        ) from None
+    host, port = netron.start(str(path), address=("127.0.0.1", 0), browse=sys.stdout.isatty())
+    sys.stdout.flush()
+    say(f"Netron is at http://{host}:{port} until Ctrl-C.", stderr=True)
+    try:
+        with suppress(KeyboardInterrupt):
+            threading.Event().wait()
+    finally:
+        netron.stop()

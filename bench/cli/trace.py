@@ -1,0 +1,54 @@
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from bench.cli import flags
+from bench.cli.explaining import show
+from bench.report import sections, verdicts
+from bench.report.sections import Section
+
+
+def trace(
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="ORT profiles. Two are also compared.")],
+    warm_up: Annotated[int | None, Option(metavar="N", min=0, help="Inferences to keep apart. Default: 1.")] = None,
+    csv: Annotated[Path | None, Option(metavar="DIR", help="Write each table as CSV.")] = None,
+    parquet: Annotated[Path | None, Option(metavar="DIR", help="Write each table as Parquet.")] = None,
+    html: flags.Html = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Read ORT profiles into time per node, operator, provider and inference."""
+    from bench.jobs.trace import read_trace
+    from bench.regression.blame import blame
+
+    flags.require_writable(html)
+    traces = [read_trace(file, warm_up) for file in files]
+    for number, found in enumerate(traces):
+        for folder, kind in ((csv, "csv"), (parquet, "parquet")):
+            if folder:
+                found.export(folder / str(number + 1) if traces[1:] else folder, kind)
+    summaries = [found.summary() for found in traces]
+    shown = [
+        replace(section, chart=section.chart and f"{section.chart}{number}")
+        for number, own in enumerate(summaries)
+        for section in sections.of_trace(own)
+    ]
+    summary: dict[str, Any] = summaries[0]
+    if traces[1:]:
+        summary = {"traces": summaries, "warnings": [warning for own in summaries for warning in own["warnings"]]}
+    if len(traces) == 2 and (changes := blame(traces[0].nodes, traces[1].nodes)):
+        summary["comparison"] = {
+            key: [*map(dict, own)] if isinstance(own, tuple) else own for key, own in changes.items()
+        }
+        note = "Two traces cannot tell a change from drift. `bench compare` can."
+        rows = verdicts.time_rows(sorted(changes["operators"], key=lambda change: -abs(change.delta_ms)))
+        shown.append(Section("The second against the first", ["operator", *verdicts.TIME_HEAD], rows, [note]))
+    if html:
+        from bench.report import explaining
+
+        figures = {
+            f"timeline{n}": explaining.timeline(own.events) for n, own in enumerate(traces) if not own.events.empty
+        }
+        explaining.write_sections(html, "Trace", shown, summary["warnings"], figures)
+    show(summary, shown, as_json)

@@ -1,0 +1,1 @@
+"""Static analysis, diffs and per-layer tensors."""

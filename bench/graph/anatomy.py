@@ -1,0 +1,91 @@
+"""Each node with its inferred shapes and its cost."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import onnx
+import onnx.inliner
+import onnx_ir as ir
+from onnx_shape_inference import infer_symbolic_shapes
+
+from bench.core.macs import count_macs
+
+Dims = tuple[int, ...] | None
+
+
+@dataclass(frozen=True)
+class Node:
+    node: str
+    op_type: str
+    domain: str
+    scope: str
+    """The nodes and attributes whose subgraphs hold it. Empty at the top."""
+    outputs: tuple[str, ...]
+    input_shapes: tuple[Dims, ...]
+    output_shapes: tuple[Dims, ...]
+    macs: int | None
+    activation_bytes: int | None
+    """Of its outputs. Both are None where they are not known."""
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    nodes: list[Node]
+    macs: int
+    """With the dearer branch of each If, and one turn of each loop."""
+    failure: str | None
+    """Why shape inference stopped."""
+
+
+def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    return onnx.inliner.inline_local_functions(model) if model.functions else model
+
+
+def dissect(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> Anatomy:
+    """`shapes` are those of the inputs."""
+    logging.getLogger("onnx_ir").setLevel(logging.CRITICAL)
+    logging.getLogger("onnx_shape_inference").setLevel(logging.CRITICAL)
+    built, failure = ir.from_proto(model), None
+    for value in built.graph.inputs:
+        if value.name and value.name in shapes:
+            value.shape = ir.Shape(shapes[value.name])
+    # What the file declares may be symbolic, or be for other sizes.
+    for node in built.graph.all_nodes():
+        for value in node.outputs:
+            value.shape = None
+    try:
+        infer_symbolic_shapes(built, warn_on_missing=False)
+    except Exception as error:  # It raises many kinds. What it had inferred until then stands.
+        failure = " ".join(str(error).split())[:300]
+    nodes: list[Node] = []
+    return Anatomy(nodes, _walk(built.graph, "", nodes), failure)
+
+
+def _walk(graph: Any, scope: str, nodes: list[Node]) -> int:
+    total = 0
+    for node in graph:
+        inputs, outputs = tuple(map(_dims, node.inputs)), tuple(map(_dims, node.outputs))
+        macs = count_macs(node.op_type, inputs, outputs[0] if outputs else None)
+        sizes = [_bytes(value) for value in node.outputs if value.name]
+        name = node.name or f"{node.op_type}_{len(nodes)}"
+        known = None if None in sizes else sum(filter(None, sizes)) * (node.op_type != "Constant")
+        names = tuple(value.name or "" for value in node.outputs)
+        nodes.append(Node(name, node.op_type, node.domain, scope, names, inputs, outputs, macs, known))
+        graphs = [attribute for attribute in node.attributes.values() if attribute.type == ir.AttributeType.GRAPH]
+        inner = [_walk(attribute.value, f"{scope}{name}.{attribute.name}/", nodes) for attribute in graphs]
+        total += (macs or 0) + max(inner, default=0)
+    return total
+
+
+def _dims(value: Any) -> Dims:
+    return tuple(value.shape) if value is not None and value.shape is not None and value.shape.is_static() else None
+
+
+def _bytes(value: Any) -> int | None:
+    dims = _dims(value)
+    if dims is None or value.dtype in (None, ir.DataType.STRING, ir.DataType.UNDEFINED):
+        return None
+    return int(prod(dims) * value.dtype.itemsize)

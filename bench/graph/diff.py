@@ -1,0 +1,205 @@
+"""What changed between two models. Nodes are matched by their place in the graph, never by name."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import zip_longest
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from bench.core.record import Record, fingerprint
+from bench.graph.anatomy import Anatomy
+from bench.graph.edges import reads, type_of
+from bench.graph.weights import constants, values
+from bench.scenario.index_limits import all_graphs
+
+STRUCTURAL = ("interface", "node", "wiring", "attribute")
+
+
+class Change(Record):
+    kind: str
+    """version, interface, operator, node, wiring, attribute, shape or weight."""
+    where: str
+    old: str | None
+    new: str | None
+
+
+class Compared:
+    """One of the two models."""
+
+    def __init__(self, model: onnx.ModelProto, folder: Path, anatomy: Anatomy) -> None:
+        self.model, self.folder, self.tensors = model, folder, constants(model.graph)
+        self.shapes = {name: dims for n in anatomy.nodes for name, dims in zip(n.outputs, n.output_shapes, strict=True)}
+        self.inputs = [entry for entry in model.graph.input if entry.name not in self.tensors]
+        self.digests = {name: _digest(values(tensor, folder)) for name, tensor in self.tensors.items()}
+
+    def content(self, node: onnx.NodeProto) -> Hashable:
+        return node.domain, node.op_type, tuple(_attributes(node).items()), tuple(map(self.digests.get, node.input))
+
+
+@dataclass(frozen=True)
+class GraphDiff:
+    changes: list[Change]
+    renamed: int
+
+    @property
+    def same_structure(self) -> bool:
+        return not any(change.kind in STRUCTURAL for change in self.changes)
+
+
+def diff_models(old: Compared, new: Compared) -> GraphDiff:
+    matcher = _Matcher(old, new)
+    nodes = list(matcher.graphs(old.model.graph, new.model.graph))
+    changes = [
+        *_differing("version", _versions(old.model), _versions(new.model)),
+        *_differing("interface", _interface(old), _interface(new)),
+        *_differing("operator", _counts(old.model), _counts(new.model)),
+        *nodes,
+    ]
+    return GraphDiff(changes, matcher.renamed)
+
+
+class _Matcher:
+    def __init__(self, old: Compared, new: Compared) -> None:
+        self._old, self._new, self.renamed = old, new, 0
+        self._twins: dict[str, str] = {}
+        """Each old tensor to the new one in its place."""
+
+    def graphs(self, old: onnx.GraphProto, new: onnx.GraphProto) -> Iterator[Change]:
+        fed = [
+            [e.name for e in g.input if e.name not in side.tensors] for g, side in ((old, self._old), (new, self._new))
+        ]
+        self._twins |= {name: name for name in fed[0]} if {*fed[0]} == {*fed[1]} else dict(zip(*fed, strict=False))
+        before, after = _canonical(old), _canonical(new)
+        pairs = _align(before, after, [(self._old.content, self._new.content), (_kind, _kind)])
+        for a, b in pairs:
+            if a and b:
+                self._twins |= dict(zip(a.output, b.output, strict=False))
+        for a, b in pairs:
+            if a and b:
+                yield from self._nodes(a, b)
+            elif node := a or b:
+                yield Change(kind="node", where=_title(node), old=a and a.op_type, new=b and b.op_type)
+        for a, b in zip(old.output, new.output, strict=False):
+            yield from self._wire(f"output {b.name}", a.name, b.name)
+
+    def _nodes(self, a: onnx.NodeProto, b: onnx.NodeProto) -> Iterator[Change]:
+        title = _title(b)
+        self.renamed += a.name != b.name
+        yield from _differing("attribute", _attributes(a), _attributes(b), f"{title}: ")
+        for position, (first, second) in enumerate(zip_longest(a.input, b.input, fillvalue="")):
+            if first in self._old.tensors and second in self._new.tensors:
+                yield from self._weight(f"{title}: {second}", first, second)
+            else:
+                yield from self._wire(f"{title}: input {position}", first, second)
+        shapes = self._old.shapes.get(a.output[0]), self._new.shapes.get(b.output[0])
+        if shapes[0] is not None and shapes[1] is not None and shapes[0] != shapes[1]:
+            yield Change(kind="shape", where=title, old=str(list(shapes[0])), new=str(list(shapes[1])))
+        inner = {attribute.name: attribute.g for attribute in b.attribute if attribute.HasField("g")}
+        for attribute in (attribute for attribute in a.attribute if attribute.name in inner):
+            yield from self.graphs(attribute.g, inner[attribute.name])
+
+    def _wire(self, where: str, first: str, second: str) -> Iterator[Change]:
+        """A tensor of a node that came or went has been reported with that node."""
+        both_known = first in self._twins and second in self._twins.values()
+        became_constant = (first in self._old.tensors) != (second in self._new.tensors)
+        if (both_known and self._twins[first] != second) or became_constant or bool(first) != bool(second):
+            yield Change(kind="wiring", where=where, old=first or None, new=second or None)
+
+    def _weight(self, where: str, first: str, second: str) -> Iterator[Change]:
+        if self._old.digests[first] == self._new.digests[second]:
+            return
+        a, b = values(self._old.tensors[first], self._old.folder), values(self._new.tensors[second], self._new.folder)
+        old, new = (
+            f"{array.dtype.name} {array.tolist() if array.size <= 4 else list(array.shape)}" for array in (a, b)
+        )
+        if a.shape == b.shape and a.size > 4 and a.dtype.kind not in "OUS" and b.dtype.kind not in "OUS":
+            new += f", which differs by up to {np.abs(a.astype(np.float64) - b.astype(np.float64)).max():.3g}"
+        yield Change(kind="weight", where=where, old=old, new=new)
+
+
+Token = Callable[[onnx.NodeProto], Hashable]
+Pairs = list[tuple[onnx.NodeProto | None, onnx.NodeProto | None]]
+
+
+def _align(old: Sequence[onnx.NodeProto], new: Sequence[onnx.NodeProto], tokens: list[tuple[Token, Token]]) -> Pairs:
+    """By the first kind of token, and then what is left between the matches by the next."""
+    if not (tokens and old and new):
+        return [*((node, None) for node in old), *((None, node) for node in new)]
+    before, after = list(map(tokens[0][0], old)), list(map(tokens[0][1], new))
+    if before == after:
+        return list(zip(old, new, strict=True))
+    pairs: Pairs = []
+    for tag, a, b, c, d in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
+        pairs += (
+            list(zip(old[a:b], new[c:d], strict=True)) if tag == "equal" else _align(old[a:b], new[c:d], tokens[1:])
+        )
+    return pairs
+
+
+def _canonical(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """Depth first from the outputs, so that the order in the file does not matter. Constants count as weights."""
+    nodes = [node for node in graph.node if not (node.op_type == "Constant" and node.attribute[0].HasField("t"))]
+    maker = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    roots = [*(maker[entry.name] for entry in graph.output if entry.name in maker), *range(len(nodes))]
+    order, seen, stack = [], set(), [(index, False) for index in reversed(roots)]
+    while stack:
+        index, expanded = stack.pop()
+        if expanded:
+            order.append(nodes[index])
+        elif index not in seen:
+            seen.add(index)
+            stack += [(index, True), *((maker[name], False) for name in reversed(reads(nodes[index])) if name in maker)]
+    return order
+
+
+def _kind(node: onnx.NodeProto) -> Hashable:
+    return node.domain, node.op_type
+
+
+def _title(node: onnx.NodeProto) -> str:
+    return f"{node.name or node.output[0]} ({node.op_type})"
+
+
+def _digest(array: np.ndarray) -> str:
+    content = repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
+    return f"{array.dtype} {array.shape} {hashlib.sha1(content, usedforsecurity=False).hexdigest()}"
+
+
+def _attributes(node: onnx.NodeProto) -> dict[str, str]:
+    found = {}
+    for attribute in sorted(node.attribute, key=lambda attribute: attribute.name):
+        value = onnx.helper.get_attribute_value(attribute)
+        if isinstance(value, onnx.TensorProto):
+            value = onnx.numpy_helper.to_array(value).tolist()
+        if not isinstance(value, onnx.GraphProto):
+            text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+            found[attribute.name] = text if len(text) < 80 else f"{text[:40]}... ({fingerprint(text)[:8]})"
+    return found
+
+
+def _versions(model: onnx.ModelProto) -> dict[str, str]:
+    return {
+        "IR version": str(model.ir_version),
+        "producer": f"{model.producer_name} {model.producer_version}".strip(),
+        **{f"opset {entry.domain or 'ai.onnx'}": str(entry.version) for entry in model.opset_import},
+    }
+
+
+def _interface(side: Compared) -> dict[str, str]:
+    ends = [*(("input", entry) for entry in side.inputs), *(("output", entry) for entry in side.model.graph.output)]
+    return {f"{role} {entry.name}": type_of(entry) for role, entry in ends}
+
+
+def _counts(model: onnx.ModelProto) -> dict[str, str]:
+    counts = Counter(node.op_type for graph in all_graphs(model.graph) for node in graph.node)
+    return {op_type: str(count) for op_type, count in counts.items()}
+
+
+def _differing(kind: str, old: dict[str, str], new: dict[str, str], prefix: str = "") -> Iterator[Change]:
+    for key in (key for key in {**old, **new} if old.get(key) != new.get(key)):
+        yield Change(kind=kind, where=prefix + key, old=old.get(key), new=new.get(key))

@@ -1,0 +1,51 @@
+"""A model's constant tensors, wherever it keeps them."""
+
+from collections.abc import Iterator
+from math import prod
+from pathlib import Path
+
+import onnx
+from onnx import TensorProto, numpy_helper
+
+from bench.scenario.index_limits import all_graphs
+from bench.scenario.values import Array
+
+FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
+QUANTIZED = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT4, TensorProto.UINT4)
+
+
+def constant_nodes(graph: onnx.GraphProto) -> Iterator[tuple[str, TensorProto]]:
+    for node in graph.node:
+        if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
+            yield node.output[0], node.attribute[0].t
+
+
+def constants(graph: onnx.GraphProto) -> dict[str, TensorProto]:
+    """Of the graph and its subgraphs, by the name under which nodes read them."""
+    found: dict[str, TensorProto] = {}
+    for part in all_graphs(graph):
+        found |= {tensor.name: tensor for tensor in part.initializer} | dict(constant_nodes(part))
+    return found
+
+
+def count_parameters(graph: onnx.GraphProto) -> int:
+    """Every initializer, and the weights among the Constant nodes.
+
+    Integers there are shapes and axes. A single number is a literal of the code, unless the exporter uses no
+    initializers at all, in which case learned scalars are Constant nodes too.
+    """
+    initializers = [prod(tensor.dims) for part in all_graphs(graph) for tensor in part.initializer]
+    tensors = [tensor for part in all_graphs(graph) for _, tensor in constant_nodes(part)]
+    sizes = [prod(tensor.dims) for tensor in tensors if tensor.data_type in (*FLOATS, *QUANTIZED)]
+    return sum(initializers) + sum(size for size in sizes if size > 1 or not initializers)
+
+
+def values(tensor: TensorProto, folder: Path) -> Array:
+    """External data is read here, one tensor at a time, since onnx refuses the links of the Hugging Face cache."""
+    if tensor.data_location != TensorProto.EXTERNAL:
+        return numpy_helper.to_array(tensor)
+    where = {item.key: item.value for item in tensor.external_data}
+    with (folder / where["location"]).open("rb") as file:
+        file.seek(int(where.get("offset", 0)))
+        raw = file.read(int(where.get("length", -1)))
+    return numpy_helper.to_array(TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=raw))

@@ -1,0 +1,44 @@
+"""`bench diff`: what changed between two models."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bench.core.progress import Notices, Progress
+from bench.core.result import Notice
+from bench.graph.anatomy import dissect
+from bench.graph.diff import Change, Compared, GraphDiff, diff_models
+from bench.jobs.flags import Flags, read_source
+from bench.jobs.inspect import open_graph
+
+
+@dataclass(frozen=True)
+class ModelDiff:
+    found: GraphDiff
+    warnings: Sequence[Notice]
+
+    @property
+    def changes(self) -> pd.DataFrame:
+        return pd.DataFrame([change.model_dump() for change in self.found.changes], columns=list(Change.model_fields))
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "same_structure": self.found.same_structure,
+            "same_weights": not any(change.kind == "weight" for change in self.found.changes),
+            "renamed": self.found.renamed,
+            "changes": [change.model_dump() for change in self.found.changes],
+            "warnings": [warning.model_dump() for warning in self.warnings],
+        }
+
+
+def diff(old: str | Path, new: str | Path, *, progress: Progress | None = None, **flags: Any) -> ModelDiff:
+    """Of two models or scenarios. `flags` are those of `run`."""
+    asked, progress = Flags(**flags), progress or Progress()
+    notices, sides = Notices(progress), []
+    for target in (old, new):
+        model, proto, shapes = open_graph(read_source(target, asked), asked, notices, progress)
+        sides.append(Compared(proto, model.path.parent, dissect(proto, shapes)))
+    return ModelDiff(diff_models(*sides), notices.all)

@@ -1,0 +1,56 @@
+"""What may be said beside a scenario, and the scenario with that applied."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bench.core.config import Value
+from bench.scenario.loader import KeyPath, Source, load_scenario
+
+
+@dataclass(frozen=True)
+class Flags:
+    dims: Mapping[str, int | str] = field(default_factory=dict)
+    shapes: Mapping[str, Sequence[int] | str] = field(default_factory=dict)
+    values: Mapping[str, Value | Sequence[Value]] = field(default_factory=dict)
+    revision: str | None = None
+    budget: str | float | None = None
+    """With a unit, or a number of seconds."""
+    objective: str | None = None
+    threshold: str | None = None
+    providers: Sequence[str] = ()
+    settings: Mapping[str, Value] = field(default_factory=dict)
+    """Options laid over the scenario's baseline."""
+    runtimes: Sequence[str] = ()
+    offline: bool = False
+    label: str | None = None
+    allow_code: bool = False
+
+    def overrides(self) -> dict[KeyPath, object]:
+        simple: dict[KeyPath, object] = {
+            ("revision",): self.revision,
+            ("budget",): f"{self.budget}s" if isinstance(self.budget, int | float) else self.budget,
+            ("threshold",): self.threshold,
+            ("objective",): self.objective,
+            ("search", "provider"): _listed(self.providers) or None,
+        }
+        return {
+            **{path: value for path, value in simple.items() if value is not None},
+            **{("dims", name): size for name, size in self.dims.items()},
+            **{("inputs", name, "shape"): shape for name, shape in self.shapes.items()},
+            **{("inputs", name, "value"): _listed(value) for name, value in self.values.items()},
+            **{("baseline", name): value for name, value in self.settings.items()},
+        }
+
+
+def read_source(target: str | Path, flags: Flags) -> Source:
+    source = load_scenario(target, flags.overrides())
+    # A module that is typed on the command line is the user's own word.
+    if source.scenario.code and source.origin.file and not flags.allow_code:
+        problem = "this names code, which would run as you. If you trust it, pass --allow-code."
+        raise source.origin.error(source.scenario.code[0], problem)
+    return source
+
+
+def _listed(value: Value | Sequence[Value]) -> list[Value]:
+    return [value] if isinstance(value, bool | int | float | str) else list(value)

@@ -1,0 +1,106 @@
+"""`bench inspect`: what a model is made of, what ails it, and where it runs."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import onnx
+
+from bench.core.errors import BenchError
+from bench.core.finding import Finding
+from bench.core.progress import Notices, Progress
+from bench.core.result import Notice
+from bench.graph.anatomy import Anatomy, dissect, inlined
+from bench.graph.edges import type_of
+from bench.graph.health import check_health
+from bench.graph.releases import oldest_release
+from bench.graph.weights import count_parameters
+from bench.jobs.flags import Flags, read_source
+from bench.jobs.models import fetch_model, warn_of_guesses
+from bench.scenario.feeds import check_names, input_sizes
+from bench.scenario.loader import Source
+from bench.scenario.model import Model, parse_model
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Inspection:
+    facts: dict[str, Any]
+    """What `--json` prints, but for the nodes, findings and warnings."""
+    anatomy: Anatomy
+    findings: list[Finding]
+    warnings: Sequence[Notice]
+    path: Path
+
+    @property
+    def nodes(self) -> "pd.DataFrame":
+        import pandas as pd  # The summary does without it, and is a second quicker.
+
+        return pd.DataFrame(map(asdict, self.anatomy.nodes))
+
+    @property
+    def operators(self) -> "pd.DataFrame":
+        totals = self.nodes.assign(count=1).groupby("op_type")[["count", "macs", "activation_bytes"]].sum()
+        return totals.sort_values(["macs", "count"], ascending=False).reset_index()
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            **self.facts,
+            "nodes": [vars(node) for node in self.anatomy.nodes],
+            "findings": [finding.model_dump() for finding in self.findings],
+            "warnings": [warning.model_dump() for warning in self.warnings],
+        }
+
+
+def inspect(model: str | Path, *, static: bool = False, progress: Progress | None = None, **flags: Any) -> Inspection:
+    """Of a model or a scenario. With `static`, no runtime is asked. `flags` are those of `run`."""
+    asked, progress = Flags(**flags), progress or Progress()
+    notices, source = Notices(progress), read_source(model, asked)
+    found, proto, shapes = open_graph(source, asked, notices, progress)
+    anatomy = dissect(proto, shapes)
+    uncounted = Counter(node.op_type for node in anatomy.nodes if node.macs is None)
+    loops = any(node.macs and ".body/" in node.scope for node in anatomy.nodes)
+    fed = {entry.name for entry in found.inputs}
+    facts = {
+        "name": source.name,
+        "size_mb": found.size_mb,
+        "ir_version": proto.ir_version,
+        "opsets": {entry.domain or "ai.onnx": entry.version for entry in proto.opset_import},
+        "producer": f"{proto.producer_name} {proto.producer_version}".strip(),
+        "inputs": {entry.name: type_of(entry) for entry in proto.graph.input if entry.name in fed},
+        "outputs": {entry.name: type_of(entry) for entry in proto.graph.output},
+        "shapes": shapes,
+        "operators": dict(Counter(node.op_type for node in anatomy.nodes).most_common()),
+        "parameters": count_parameters(proto.graph),
+        "macs": anatomy.macs,
+        "macs_not_counted": dict(uncounted) | ({"turns of a loop beyond the first": 1} if loops else {}),
+        "activation_bytes": sum(node.activation_bytes or 0 for node in anatomy.nodes),
+        "oldest_release": oldest_release(proto.ir_version, found.opset),
+    }
+    if not static:
+        from bench.jobs.compatibility import ask_runtimes
+
+        facts |= ask_runtimes(model, asked, notices, progress)
+    return Inspection(facts, anatomy, check_health(proto, found.path.parent, anatomy), notices.all, found.path)
+
+
+def open_graph(
+    source: Source, flags: Flags, notices: Notices, progress: Progress
+) -> tuple[Model, onnx.ModelProto, dict[str, tuple[int, ...]]]:
+    """The model with its functions inlined, and the shapes of its inputs as a run would have them."""
+    model = fetch_model(source, flags.offline, progress)
+    check_names(source, model)
+    shapes = {}
+    try:
+        sizes = input_sizes(source.scenario, model)
+        shapes = sizes.shapes
+        warn_of_guesses(sizes.guesses, notices)
+    except BenchError as error:
+        if error.code != "unknown_shape":
+            raise
+        notices.add(error.code, error.message)
+    return model, inlined(parse_model(model.path)), shapes

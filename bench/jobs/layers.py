@@ -1,0 +1,172 @@
+"""`bench layers`: every intermediate tensor, and the first at which two sides part."""
+
+import shutil
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bench.core.errors import BenchError
+from bench.core.files import atomic
+from bench.core.progress import Progress
+from bench.core.result import Notice
+from bench.graph import tensors
+from bench.graph.anatomy import dissect
+from bench.jobs.brief import Brief, read_brief
+from bench.jobs.exposure import Exposure
+from bench.jobs.flags import Flags
+from bench.jobs.subject import Subject, open_subject
+from bench.measure.outputs import OutputCheck, Outputs
+from bench.scenario.samples import read_archive
+
+Fetch = Callable[[Sequence[str]], Outputs]
+COLUMNS = ["name", "node", "op_type", "shape", "dtype", "min", "max", "mean", "std", "zeros", "nan", "inf"]
+COMPARED = ["max_error", "relative_error", "cosine", "difference", "varies"]
+
+
+@dataclass
+class Layers:
+    name: str
+    compared: bool
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    sketches: dict[str, dict[str, Any]] = field(default_factory=dict)
+    first_divergence: str | None = None
+    only_when_fused: bool = False
+    """Whether it shows only with ORT's fusions in place, which exposing every tensor turns off."""
+    warnings: Sequence[Notice] = ()
+
+    @property
+    def tensors(self) -> pd.DataFrame:
+        return pd.DataFrame(self.rows, columns=COLUMNS + COMPARED * self.compared)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "tensors": [{key: row.get(key) for key in COLUMNS + COMPARED * self.compared} for row in self.rows],
+            "first_divergence": self.first_divergence,
+            "only_when_fused": self.only_when_fused,
+            "warnings": [warning.model_dump() for warning in self.warnings],
+        }
+
+
+def layers(
+    model: str | Path,
+    *,
+    against: str | Path | None = None,
+    save: Path | None = None,
+    progress: Progress | None = None,
+    **flags: Any,
+) -> Layers:
+    """`against` is a model, an .npz that `save` wrote, OPTION=VALUE pairs, a provider, or a runtime."""
+    brief = read_brief(model, Flags(**flags), progress)
+    found = Layers(brief.source.name, compared=against is not None)
+    with TemporaryDirectory(prefix="bench-") as folder, ExitStack() as stack:
+        scratch = Path(folder)
+        subject = open_subject(brief.source, scratch / "inputs", brief.flags.offline, brief.notices, brief.progress)
+        own = Exposure(brief, subject, scratch / "own")
+        other = _other(str(against), model, brief, subject, scratch) if against else None
+        check = OutputCheck(brief.source.scenario.tolerance.rtol, brief.source.scenario.tolerance.atol)
+        keep = stack.enter_context(_saving(Path(save))) if save else None
+        for first, again, second in _walk(own, other, subject, brief.progress):
+            for name, array in first.items():
+                found.rows.append(_row(own, name, array, again, second, check))
+                if drawn := tensors.sketch(array):
+                    found.sketches[name] = drawn
+                if keep:
+                    keep(name, array)
+        if other:
+            _find_divergence(found, own, other, check, brief)
+    found.warnings = brief.notices.all
+    return found
+
+
+def _other(against: str, model: str | Path, brief: Brief, subject: Subject, scratch: Path) -> "Exposure | Outputs":
+    flags, path = brief.flags, Path(against).expanduser()
+    if path.suffix == ".npz":
+        return read_archive(path)
+    is_file = path.is_file() and not shutil.which(path)
+    if "==" in against or (path.suffix not in (".onnx", ".yaml", ".yml", ".json") and shutil.which(path)):
+        flags = replace(flags, runtimes=[against])
+    elif not is_file and "://" not in against and not against.endswith(".onnx"):
+        pairs = (item.partition("=") if "=" in item else ("provider", "", item) for item in against.split(","))
+        flags = replace(flags, settings={**flags.settings, **{name.strip(): value for name, _, value in pairs}})
+    else:
+        model = against
+    theirs = read_brief(model, flags, brief.progress)
+    opened = open_subject(theirs.source, scratch / "other-inputs", flags.offline, brief.notices, Progress())
+    if opened.workload.input_names != subject.workload.input_names:
+        names = ", ".join(opened.workload.input_names)
+        raise BenchError("bad_input", f"{against} takes other inputs ({names}), so its tensors cannot be compared.")
+    # It gets the very same request, but keeps its own samples to calibrate on.
+    workload = opened.workload.model_copy(update={"shapes": subject.workload.shapes})
+    return Exposure(theirs, replace(opened, workload=workload), scratch / "other")
+
+
+def _walk(
+    own: Exposure, other: "Exposure | Outputs | None", subject: Subject, progress: Progress
+) -> Iterator[tuple[Outputs, Outputs, Outputs]]:
+    """For each batch: its tensors, the same from a second call, and the other side's."""
+    shapes = {note.name: note.shape for note in subject.workload.shapes[0].inputs}
+    sizes = {node.outputs[0]: node.activation_bytes for node in dissect(own.model, shapes).nodes if node.outputs}
+    groups = list(tensors.batches(list(own.makers), sizes))
+    for number, names in enumerate(groups):
+        progress.stage("Reading the tensors")
+        progress.advance(number, len(groups))
+        first, *again = own.run(names, calls=1 if other is None else 2)
+        second = other.run(names)[0] if isinstance(other, Exposure) else other or {}
+        yield first, again[0] if again else {}, second
+
+
+def _row(own: Exposure, name: str, array: Any, again: Outputs, second: Outputs, check: OutputCheck) -> dict[str, Any]:
+    maker = own.makers.get(name) or own.makers[name.partition("[")[0]]
+    row = {"name": name, "node": maker.name, "op_type": maker.op_type, **tensors.statistics(array)}
+    if name in second:
+        row["varies"] = check.tensor_difference(array, again.get(name)) is not None
+        if not row["varies"]:
+            row |= tensors.errors(array, second[name]) | {"difference": check.tensor_difference(array, second[name])}
+    return row
+
+
+def _find_divergence(
+    found: Layers, own: Exposure, other: "Exposure | Outputs", check: OutputCheck, brief: Brief
+) -> None:
+    shared = [row for row in found.rows if "varies" in row]
+    if not shared:
+        raise BenchError(
+            "nothing_shared", "The two sides have no tensor of the same name. `bench compare` compares outputs."
+        )
+    if varying := [row["name"] for row in shared if row["varies"]]:
+        message = f"{len(varying)} tensors differ between equal calls, from {varying[0]} on, and were not compared."
+        brief.notices.add("outputs_vary", message)
+    found.first_divergence = next((row["name"] for row in shared if row.get("difference")), None)
+    if found.first_divergence or not isinstance(other, Exposure):
+        return
+
+    def diverging(names: Sequence[str]) -> list[str]:
+        first, second = own.run(names)[0], other.run(names)[0]
+        return [name for name in names if check.tensor_difference(first.get(name), second.get(name))]
+
+    brief.progress.stage("Comparing with the fusions in place")
+    steady = [row["name"] for row in shared if not row["varies"] and row["name"] in own.makers]
+    if outputs := diverging([entry.name for entry in own.model.graph.output if entry.name in steady]):
+        found.first_divergence = tensors.first_alone(
+            own.model.graph, steady, outputs[0], lambda name: bool(diverging([name]))
+        )
+        found.only_when_fused = True
+
+
+@contextmanager
+def _saving(path: Path) -> Iterator[Callable[[str, Any], None]]:
+    """One array at a time, as numpy's own savez needs them all at once."""
+    with atomic(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+
+        def keep(name: str, array: Any) -> None:
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.lib.format.write_array(file, array, allow_pickle=False)
+
+        yield keep
