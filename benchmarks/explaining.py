@@ -47,8 +47,10 @@ def awkward_models() -> tuple[bool, str]:
         found, layers = bench("inspect", target).answer, bench("layers", target, "--against", target)
         parameters.append(found["parameters"])
         lines.append(
-            f"{name}: {found['parameters']:,} parameters, {found['macs']:,} MACs, not counted {found['macs_not_counted']}, "
-            f"{len(layers.answer['tensors'])} tensors in {layers.wall_s:.0f} s, diverging from itself at {layers.answer['first_divergence']}"
+            f"{name}: {found['parameters']:,} parameters, {found['macs']:,} MACs, "
+            f"not counted {found['macs_not_counted']}, "
+            f"{len(layers.answer['tensors'])} tensors in {layers.wall_s:.0f} s, "
+            f"diverging from itself at {layers.answer['first_divergence']}"
         )
     return parameters[0] == 2_690_352 and all(line.endswith("None") for line in lines), "; ".join(lines)
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
@@ -38,6 +38,15 @@ class Anatomy:
     """With the dearer branch of each If, and one turn of each loop."""
     failure: str | None
     """Why shape inference stopped."""
+
+    def completed(self, observed: Mapping[str, Mapping[str, Any]]) -> "Anatomy":
+        """With what a real call showed of the nodes that inference could not size."""
+        nodes = [
+            replace(node, **observed.get(node.node, {})) if None in (node.macs, node.activation_bytes) else node
+            for node in self.nodes
+        ]
+        gained = sum(new.macs or 0 for old, new in zip(self.nodes, nodes, strict=True) if old.macs is None)
+        return Anatomy(nodes, self.macs + gained, self.failure)
 
 
 def inlined(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -73,7 +73,7 @@ def _validity(model: onnx.ModelProto, anatomy: Anatomy) -> Found:
             "Set yours with --dim or --shape.",
         )
     elif unknown:
-        cause = f"{len(unknown)} nodes have shapes that depend on data or on an unknown operator, from {unknown[0]} on."
+        cause = f"The shapes of {len(unknown)} nodes cannot be inferred without a call, from {unknown[0]} on."
         yield "unknown_shapes", cause, "`bench layers` shows them. Providers that compile a graph may rebuild for each."
 
 

@@ -61,10 +61,10 @@ def errors(expected: Array, actual: Array) -> dict[str, float]:
 def sketch(array: Array) -> dict[str, Any] | None:
     """A histogram and, where it has two axes or more, a small picture of the last two, averaged over the others."""
     finite = array[np.isfinite(array)].astype(np.float64) if array.dtype.kind == "f" else np.empty(0)
-    if finite.size < BINS:
+    if finite.size < BINS or finite.min() == finite.max():
         return None
     low, high = float(finite.min()), float(finite.max())
-    counts = np.bincount(np.minimum((finite - low) / (high - low or 1) * BINS, BINS - 1).astype(int), minlength=BINS)
+    counts = np.bincount(np.minimum((finite - low) / (high - low) * BINS, BINS - 1).astype(int), minlength=BINS)
     found: dict[str, Any] = {"low": low, "high": high, "counts": counts.tolist()}
     plane = np.nan_to_num(array.squeeze().astype(np.float64), posinf=high, neginf=low)
     if plane.ndim > 1:

@@ -1,12 +1,12 @@
 """Ask the runtimes about a model: who loads it, who takes which nodes, and what each level makes of it."""
 
 from collections import Counter
-from dataclasses import replace
 from itertools import islice, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from bench.core.config import Value
 from bench.core.errors import BenchError
 from bench.core.options import GRAPH_LEVELS
 from bench.core.plan import Launch, Plan, Runtime, Session
@@ -17,7 +17,7 @@ from bench.jobs.flags import Flags
 from bench.jobs.planners import Planners
 from bench.jobs.subject import Subject, open_subject
 from bench.measure.outputs import OutputCheck
-from bench.measure.pace import Pace
+from bench.measure.pace import pilot_pace
 from bench.measure.process import BUILD_TIMEOUT_S, WorkerFailure, WorkerProcess
 from bench.measure.profile import take_trace
 from bench.measure.sample import Entrant
@@ -26,9 +26,13 @@ from bench.runtimes.describe import open_runtime
 from bench.scenario.index_limits import all_graphs
 from bench.scenario.model import parse_model
 from bench.search.wishes import complete
+from bench.trace.events import observed_nodes
 
 
-def ask_runtimes(target: str | Path, flags: Flags, notices: Notices, progress: Progress) -> dict[str, Any]:
+def ask_runtimes(
+    target: str | Path, flags: Flags, notices: Notices, progress: Progress, observe: bool
+) -> dict[str, Any]:
+    """With `observe`, `observed` has each node's shapes from a real call."""
     brief = read_brief(target, flags, progress)
     with TemporaryDirectory(prefix="bench-") as folder:
         scratch = Path(folder)
@@ -46,6 +50,7 @@ def ask_runtimes(target: str | Path, flags: Flags, notices: Notices, progress: P
             "runtimes": {label: {"loads": reason is None, "reason": reason} for label, reason in loads.items()},
             "providers": {p.name: _placement(brief, subject, planners, p, scratch) for p in brief.wishes.providers},
             "levels": _levels(subject, able, scratch, progress) if able else {},
+            "observed": _observed(brief, subject, able, scratch) if able and observe else {},
         }
 
 
@@ -59,11 +64,7 @@ def save_optimized(target: str | Path, flags: Flags, folder: Path, progress: Pro
 
 
 def _refusal(subject: Subject, runtime: Runtime, level: str = "disabled", saved: Path | None = None) -> str | None:
-    session = Session(
-        model=str(subject.model.path),
-        options={"graph_optimization_level": GRAPH_LEVELS[level]},
-        custom_ops=subject.custom_ops,
-    )
+    session = _session(subject, level)
     if saved:
         session.options["optimized_model_filepath"] = str(saved)
         session.config_entries["session.optimized_model_external_initializers_file_name"] = f"{saved.name}.data"
@@ -87,12 +88,28 @@ def _placement(brief: Brief, subject: Subject, planners: Planners, provider: Pro
     brief.progress.stage(f"Asking {provider.name}")
     try:
         plan = planners.of(provider).plan(complete(provider, {}))
-        track = Track(brief.machine, scratch, OutputCheck(), replace(Pace(), call_timeout_s=30.0))
-        placement = take_trace(track, Entrant(provider.name, plan, subject.workload), runs=0).placement
+        placement = take_trace(_track(brief, scratch), Entrant(provider.name, plan, subject.workload), runs=0).placement
     except (WorkerFailure, ValueError) as failure:
         return {"status": "failed", "runtime": found.runtime.label, "reason": str(failure)}
     taken = placement.nodes.get(provider.ort_name, 0)
     return {"status": "usable", "runtime": found.runtime.label, "taken": taken, **placement.model_dump()}
+
+
+def _observed(brief: Brief, subject: Subject, runtime: Runtime, scratch: Path) -> dict[str, Any]:
+    plan = Plan(launch=Launch(runtime=runtime), session=_session(subject, "disabled"))
+    try:
+        return observed_nodes(take_trace(_track(brief, scratch), Entrant("shapes", plan, subject.workload), 0).path)
+    except WorkerFailure:  # The CPU provider's own entry gives the cause.
+        return {}
+
+
+def _track(brief: Brief, scratch: Path) -> Track:
+    return Track(brief.machine, scratch, OutputCheck(), pilot_pace(0.0))
+
+
+def _session(subject: Subject, level: str) -> Session:
+    options: dict[str, Value] = {"graph_optimization_level": GRAPH_LEVELS[level]}
+    return Session(model=str(subject.model.path), options=options, custom_ops=subject.custom_ops)
 
 
 def _levels(subject: Subject, runtime: Runtime, scratch: Path, progress: Progress) -> dict[str, Any]:

@@ -61,7 +61,14 @@ def inspect(model: str | Path, *, static: bool = False, progress: Progress | Non
     asked, progress = Flags(**flags), progress or Progress()
     notices, source = Notices(progress), read_source(model, asked)
     found, proto, shapes = open_graph(source, asked, notices, progress)
-    anatomy = dissect(proto, shapes)
+    anatomy, asked_of_runtimes = dissect(proto, shapes), {}
+    findings = check_health(proto, found.path.parent, anatomy)
+    if not static:
+        from bench.jobs.compatibility import ask_runtimes
+
+        unknown = any(node.macs is None or node.activation_bytes is None for node in anatomy.nodes)
+        asked_of_runtimes = ask_runtimes(model, asked, notices, progress, observe=unknown)
+        anatomy = anatomy.completed(asked_of_runtimes.pop("observed", {}))
     uncounted = Counter(node.op_type for node in anatomy.nodes if node.macs is None)
     loops = any(node.macs and ".body/" in node.scope for node in anatomy.nodes)
     fed = {entry.name for entry in found.inputs}
@@ -81,11 +88,7 @@ def inspect(model: str | Path, *, static: bool = False, progress: Progress | Non
         "activation_bytes": sum(node.activation_bytes or 0 for node in anatomy.nodes),
         "oldest_release": oldest_release(proto.ir_version, found.opset),
     }
-    if not static:
-        from bench.jobs.compatibility import ask_runtimes
-
-        facts |= ask_runtimes(model, asked, notices, progress)
-    return Inspection(facts, anatomy, check_health(proto, found.path.parent, anatomy), notices.all, found.path)
+    return Inspection(facts | asked_of_runtimes, anatomy, findings, notices.all, found.path)
 
 
 def open_graph(

@@ -52,7 +52,7 @@ def along_the_graph(rows: Sequence[Summary], compared: bool) -> go.Figure:
         marker={"size": 5},
         hovertemplate="%{text}: %{y:.3g}<extra></extra>",
     )
-    return figure.update_layout(showlegend=False).update_yaxes(type="log", exponentformat="e")
+    return figure.update_layout(showlegend=False).update_yaxes(type="log", exponentformat="e", dtick=1)
 
 
 def timeline(events: pd.DataFrame) -> go.Figure:

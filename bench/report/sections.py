@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import mean
 from typing import Any
 
 from bench.core.objective import figure
@@ -124,9 +125,7 @@ def of_layers(found: Summary, compared: bool) -> list[Section]:
             lines.append(f"None of the {len(rows)} that were compared diverges.")
         else:
             how = "only with ORT's fusions in place" if found["only_when_fused"] else first["difference"]
-            lines.append(
-                f"The first to diverge is {first['name']}, from {first['node'] or 'a node'} ({first['op_type']}): {how}."
-            )
+            lines.append(f"The first to diverge is {first['name']} ({first['op_type']}): {how}.")
             rows = rows[rows.index(first) :] + rows[: rows.index(first)]
     cells = [
         [row["name"], row["op_type"], f"{row['dtype']} {_shapes([row['shape']])}", *(_number(row[key]) for key in keys)]
@@ -140,13 +139,8 @@ def of_trace(found: Summary) -> list[Section]:
     times = [[row["total_ms"] for row in found["inferences"] if row["warm_up"] == warm] for warm in (True, False)]
     lines = [f"{found['runs']} inferences."]
     lines += [f"Warm-up, left out of the tables: {', '.join(map(figure, times[0][:5]))} ms."] if times[0] else []
-    lines += (
-        [
-            f"The others: {figure(min(times[1]))} to {figure(max(times[1]))} ms, with a mean of {figure(sum(times[1]) / len(times[1]))}."
-        ]
-        if times[1]
-        else []
-    )
+    if steady := times[1]:
+        lines.append(f"Counted: {figure(min(steady))} to {figure(max(steady))} ms, mean {figure(mean(steady))}.")
     whole = sum(row["self_ms"] for row in found["nodes"]) or 1.0
 
     def table(title: str, name: str, keys: list[str], brief: int, chart: str | None = None) -> Section:

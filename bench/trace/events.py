@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -119,13 +120,28 @@ def _macs(event: Event) -> int | None:
 
 @lru_cache(maxsize=4096)
 def _macs_of(op_type: str, inputs: bytes, outputs: bytes) -> int | None:
+    after = _shapes(outputs)
+    return count_macs(op_type, _shapes(inputs), after[0] if after else None)
+
+
+def _shapes(typed: bytes) -> tuple[tuple[int, ...], ...]:
     try:
-        before, after = (
-            [[*map(int, dims)] for entry in json.loads(side) for dims in entry.values()] for side in (inputs, outputs)
-        )
+        return tuple(tuple(map(int, dims)) for entry in json.loads(typed) for dims in entry.values())
     except (ValueError, TypeError, AttributeError):  # Old releases give no shapes, or give them as text.
-        return None
-    return count_macs(op_type, before, after[0] if after else None)
+        return ()
+
+
+def observed_nodes(path: Path) -> dict[str, dict[str, Any]]:
+    """The shapes and costs that each node had when it last ran."""
+    last = {e.name.removesuffix(SUFFIX): e for e in read_events(path)[0] if e.cat == "Node" and e.name.endswith(SUFFIX)}
+    return {
+        name: {
+            "output_shapes": _shapes(bytes(event.args.output_type_shape)),
+            "macs": _macs(event),
+            "activation_bytes": int(event.args.output_size),
+        }
+        for name, event in last.items()
+    }
 
 
 def _self_times(nodes: pd.DataFrame) -> list[float]:

@@ -54,12 +54,13 @@ def _dominant(nodes: pd.DataFrame, times: pd.Series, peak_gflops: float | None) 
 
 
 def _scaling(times: pd.Series, one_thread: pd.DataFrame | None, threads: int) -> Iterator[Finding]:
-    if one_thread is None:
+    if one_thread is None or threads < 2:
         return
     gains = (one_thread.groupby("op_type")["self_ms"].sum() / times[times >= NOTABLE * times.sum()]).dropna()
     if not (flat := gains[gains < 1 + 0.25 * (threads - 1)]).empty:
         listed = ", ".join(f"{name} {gain:.1f}x" for name, gain in flat.items())
-        cause = f"These gain little from {threads} threads over one: {listed}. They take {times[flat.index].sum() / times.sum():.0%} of the time."
+        share = times[flat.index].sum() / times.sum()
+        cause = f"These gain little from {threads} threads over one: {listed}. They take {share:.0%} of the time."
         yield Finding(code="poor_scaling", cause=cause, remedy="Under load, several narrow replicas will serve more.")
 
 
@@ -79,7 +80,8 @@ def _copies(nodes: pd.DataFrame, times: pd.Series) -> Iterator[Finding]:
         fallen = nodes.loc[nodes["timing"] == "cpu", "op_type"].unique()
         cause = (
             f"Each inference makes {copies['calls'].sum():g} copies between devices, in "
-            f"{copies['self_ms'].sum() / times.sum():.0%} of the traced time, because {', '.join(fallen[:5])} run on the CPU."
+            f"{copies['self_ms'].sum() / times.sum():.0%} of the traced time, "
+            f"because {', '.join(fallen[:5])} run on the CPU."
         )
         yield Finding(
             code="device_copies", cause=cause, remedy="Replace those operators, or fix the shapes that they compute."

@@ -17,6 +17,7 @@ class Args(msgspec.Struct, gc=False):
     provider: str = ""
     node_index: str | int = ""
     parent_name: str = ""
+    output_size: str | int = 0
     # Decoded only once for each node, and otherwise skipped.
     input_type_shape: msgspec.Raw = msgspec.Raw(b"[]")
     output_type_shape: msgspec.Raw = msgspec.Raw(b"[]")

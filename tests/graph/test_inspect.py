@@ -107,6 +107,15 @@ def test_the_runtime_is_asked_what_it_takes_and_fuses(cli, tmp_path):
     assert "Optimization levels" in (tmp_path / "i.html").read_text()
 
 
+def test_a_shape_that_depends_on_data_is_taken_from_a_call(tmp_path):
+    nodes = [node("Compress", ["x", "keep"], ["rows"], "pick", axis=0), node("MatMul", ["rows", "w"], ["y"], "dense")]
+    inputs = [tensor("x", [5, 4]), tensor("keep", [5], models.BOOL)]
+    model = models.save(tmp_path / "m.onnx", nodes, inputs, [tensor("y", ["n", 4])], {"w": np.ones((4, 4), "f")})
+    asked = {"values": {"keep": [1, 0, 1, 0, 1]}, "providers": "cpu"}
+    assert bench.inspect(model, static=True, **asked).facts["macs_not_counted"] == {"MatMul": 1}
+    assert bench.inspect(model, **asked).facts["macs"] == 3 * 4 * 4
+
+
 def test_a_model_too_new_for_the_runtime_is_still_described(cli, tmp_path):
     answer = cli("inspect", models.matmuls(tmp_path / "m.onnx", opset=99), "--json").json
     assert (answer["oldest_release"], answer["levels"], answer["parameters"]) == (None, {}, 2 * 128 * 128)
