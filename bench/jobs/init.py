@@ -6,9 +6,10 @@ from pathlib import Path
 from bench.core.errors import BenchError
 from bench.core.progress import Progress
 from bench.jobs.flags import Flags
-from bench.jobs.models import fetch_model
+from bench.jobs.models import locate_model
 from bench.scenario.feeds import check_names
 from bench.scenario.loader import load_scenario
+from bench.scenario.model import read_model
 from bench.scenario.template import scenario_text
 
 
@@ -19,7 +20,7 @@ def init(model: str, path: Path | None, flags: Flags, overwrite: bool, progress:
     path = path or Path(f"{source.name}.yaml")
     if path.exists() and not overwrite:
         raise BenchError("exists", f"{path} exists. Name another file with --out, or pass --force.")
-    found = fetch_model(source, flags.offline, progress)
+    found = read_model(locate_model(source, flags.offline, progress))
     check_names(source, found)
     location = model if "://" in model or source.scenario.is_module else _seen_from(path.absolute().parent, found.path)
     text = scenario_text(source.name, location, source.scenario, found, source.written.get("budget", "60s"))

@@ -18,10 +18,10 @@ from bench.graph.health import check_health
 from bench.graph.releases import oldest_release
 from bench.graph.weights import count_parameters
 from bench.jobs.flags import Flags, read_source
-from bench.jobs.models import fetch_model, warn_of_guesses
+from bench.jobs.models import locate_model, warn_of_guesses
 from bench.scenario.feeds import check_names, input_sizes
 from bench.scenario.loader import Source
-from bench.scenario.model import Model, parse_model
+from bench.scenario.model import Model, read_with_graph
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -95,7 +95,7 @@ def open_graph(
     source: Source, flags: Flags, notices: Notices, progress: Progress
 ) -> tuple[Model, onnx.ModelProto, dict[str, tuple[int, ...]]]:
     """The model with its functions inlined, and the shapes of its inputs as a run would have them."""
-    model = fetch_model(source, flags.offline, progress)
+    model, proto = read_with_graph(locate_model(source, flags.offline, progress))
     check_names(source, model)
     shapes = {}
     try:
@@ -106,4 +106,4 @@ def open_graph(
         if error.code != "unknown_shape":
             raise
         notices.add(error.code, error.message)
-    return model, inlined(parse_model(model.path)), shapes
+    return model, inlined(proto), shapes

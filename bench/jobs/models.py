@@ -4,16 +4,15 @@ from collections.abc import Mapping
 
 from bench.core.progress import Notices, Progress
 from bench.scenario.loader import Source
-from bench.scenario.model import Model, read_model
-from bench.scenario.sources import open_source
+from bench.scenario.sources import Fetch, open_source
 from bench.variants.exports import produce
 
 
-def fetch_model(source: Source, offline: bool, progress: Progress) -> Model:
+def locate_model(source: Source, offline: bool, progress: Progress) -> Fetch:
     scenario = source.scenario
     location = produce(source, offline, progress)
     progress.stage("Reading the model")
-    return read_model(open_source(location, scenario.revision, source.origin.folder, offline, progress))
+    return open_source(location, scenario.revision, source.origin.folder, offline, progress)
 
 
 def warn_of_guesses(guesses: Mapping[str, str], notices: Notices) -> None:

@@ -7,11 +7,11 @@ from pathlib import Path
 from bench.core.accuracy import Gate
 from bench.core.progress import Notices, Progress
 from bench.core.workload import Workload
-from bench.jobs.models import fetch_model, warn_of_guesses
+from bench.jobs.models import locate_model, warn_of_guesses
 from bench.measure.accuracy import user_function
 from bench.scenario.feeds import Feeds
 from bench.scenario.loader import Source
-from bench.scenario.model import Model
+from bench.scenario.model import Model, read_model
 from bench.scenario.schema import resolve_path
 from bench.scenario.shapes import format_shape
 from bench.scenario.sources import open_source
@@ -32,7 +32,7 @@ def open_subject(source: Source, folder: Path, offline: bool, notices: Notices, 
     for index, library in enumerate(source.scenario.custom_ops):
         if not library.is_file():
             raise source.origin.error(("custom_ops", index), f"there is no file {library}. Check the path.")
-    model = fetch_model(source, offline, progress)
+    model = read_model(locate_model(source, offline, progress))
     tokenizer = source.scenario.tokenizer
     fetch = open_source(tokenizer, None, source.origin.folder, offline, progress) if tokenizer else None
     feeds = Feeds(source, model, folder, fetch(None) if fetch else None)

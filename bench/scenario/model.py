@@ -62,6 +62,10 @@ class Model:
 
 
 def read_model(fetch: Fetch) -> Model:
+    return read_with_graph(fetch)[0]
+
+
+def read_with_graph(fetch: Fetch) -> tuple[Model, onnx.ModelProto]:
     path = fetch(None)
     parsed = parse_model(path)
     graph = parsed.graph
@@ -72,7 +76,7 @@ def read_model(fetch: Fetch) -> Model:
             raise BenchError("no_model", f"{path} keeps its weights in {file}, which is missing. Put that file there.")
     weights = {tensor.name for tensor in graph.initializer}
     limits = index_limits(graph)
-    return Model(
+    model = Model(
         path=path,
         external=external,
         sha256=_hash(files),
@@ -83,6 +87,7 @@ def read_model(fetch: Fetch) -> Model:
         operators=frozenset(node.op_type for part in all_graphs(graph) for node in part.node),
         opset=next((entry.version for entry in parsed.opset_import if entry.domain in ("", "ai.onnx")), 0),
     )
+    return model, parsed
 
 
 def parse_model(path: Path) -> onnx.ModelProto:

@@ -45,7 +45,7 @@ def least_cost_s(rig: Rig, trials: Sequence[Trial]) -> float:
 
 def confirm(rig: Rig, screening: Screening, exhausted: bool) -> Result:
     """Where the search ended early, the time that is left is spent only if a first race settles nothing."""
-    seconds = max(rig.budget.left_s, 0.8 * CONFIRMATION_SHARE * rig.budget.seconds)
+    seconds = max(rig.budget.left_s, CONFIRMATION_SHARE * rig.budget.seconds)
     finalists, spare = vetted_finalists(rig, screening)
     for trial in spare:
         # A race of many in few processes settles nothing.

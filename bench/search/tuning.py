@@ -12,6 +12,8 @@ from bench.search.space import Candidate, Space
 
 # However small the budget, a search that tried nothing has no answer.
 LEAST_TRIALS = 3
+# A race is sized from an estimate that errs long, since its processes start up side by side.
+OVERRUN = 0.1
 
 
 def screen_all(
@@ -25,6 +27,7 @@ def screen_all(
         space, candidate = proposal
         finalists = choose_finalists(trials, rig.threshold, bool(rig.limits)).needed
         reserve_s = max(CONFIRMATION_SHARE * budget.seconds, least_cost_s(rig, [trials[0], *finalists]))
+        reserve_s -= OVERRUN * budget.seconds
         owed = len(trials) < LEAST_TRIALS or space in proposer.untouched(trials)
         if budget.left_s <= reserve_s and not owed:
             break

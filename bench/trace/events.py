@@ -1,10 +1,10 @@
 """Read an ORT profile into one row for each execution of a node."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from sys import intern
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import pandas as pd
 from bench.core.macs import COUNTED, count_macs
 from bench.core.plan import CPU_PROVIDER
 from bench.core.result import Notice
-from bench.trace.reader import Event, read_events
+from bench.trace.reader import Event, Events
 
 SUFFIX = "_kernel_time"
 COLUMNS = ["run", "node", "op_type", "provider", "timing", "thread", "start_ms", "total_ms", "self_ms", "macs"]
@@ -32,11 +32,9 @@ class Profile:
 
 
 def read_profile(path: Path) -> Profile:
-    raw, whole = read_events(path)
-    runs = sorted((event.ts, event.dur, str(event.tid)) for event in raw if event.name == "model_run")
-    nodes, orphans = _nodes(raw)
-    capped = len(raw) >= EVENT_CAP or any(event.name == "profile_truncated" for event in raw[-3:])
-    del raw
+    source = Events(path)
+    nodes, runs, orphans, capped = _gather(source)
+    whole = source.whole
     nodes["run"] = _runs_of(nodes, runs) if runs else 0
     outside = int((nodes["run"] < 0).sum())
     nodes = nodes[nodes["run"] >= 0]
@@ -58,39 +56,40 @@ def read_profile(path: Path) -> Profile:
     )
 
 
-def _nodes(raw: Sequence[Event]) -> tuple[pd.DataFrame, int]:
-    """And the number of GPU kernels without a node. A kernel is listed after the node that launched it."""
-    own: list[Event] = []
+def _gather(source: Events) -> tuple[pd.DataFrame, list[tuple[float, float, str]], int, bool]:
+    """The nodes, the inferences, the number of GPU kernels without a node, and whether ORT stopped recording."""
+    rows: list[tuple[object, ...]] = []
+    runs, orphans, capped = [], 0, False
     device_us: dict[int, float] = {}
     latest: dict[str, int] = {}
-    orphans = 0
-    for event in raw:
+    for count, event in enumerate(source, 1):
+        args = event.args
         if event.cat == "Node" and event.name.endswith(SUFFIX):
-            latest[event.name] = len(own)
-            own.append(event)
-        elif event.cat == "Kernel" and (row := latest.get(event.args.parent_name)) is not None:
+            latest[event.name] = len(rows)
+            name = event.name.removesuffix(SUFFIX) or f"{args.op_name}_{args.node_index}"
+            words = (name, args.op_name, args.provider, _timing(args.provider, args.op_name), str(event.tid))
+            rows.append((*map(intern, words), event.ts, event.dur, _macs(event) if args.op_name in COUNTED else 0))
+        elif event.name == "model_run":
+            runs.append((event.ts, event.dur, str(event.tid)))
+        elif event.cat == "Kernel" and args.parent_name in latest:
+            # A kernel is listed after the node that launched it.
+            row = latest[args.parent_name]
             device_us[row] = device_us.get(row, 0.0) + event.dur
-        elif event.cat == "Kernel":
-            orphans += 1
-    nodes = pd.DataFrame(
-        {
-            "node": [e.name.removesuffix(SUFFIX) or f"{e.args.op_name}_{e.args.node_index}" for e in own],
-            "op_type": [e.args.op_name for e in own],
-            "provider": [e.args.provider for e in own],
-            "timing": [
-                "device" if n in device_us else _timing(e.args.provider, e.args.op_name) for n, e in enumerate(own)
-            ],
-            "thread": [str(e.tid) for e in own],
-            "ts": np.array([e.ts for e in own]),
-            "dur": np.array([e.dur for e in own]),
-            "macs": np.array([_macs(e) if e.args.op_name in COUNTED else 0 for e in own], dtype=float),
-        }
-    )
+        else:
+            orphans += event.cat == "Kernel"
+            capped |= event.name == "profile_truncated"
+        capped |= count >= EVENT_CAP
+    nodes = pd.DataFrame(rows, columns=["node", "op_type", "provider", "timing", "thread", "ts", "dur", "macs"])
+    nodes.loc[list(device_us), "timing"] = "device"
+    return _timed(nodes.astype({"ts": float, "dur": float, "macs": float}), device_us), sorted(runs), orphans, capped
+
+
+def _timed(nodes: pd.DataFrame, device_us: dict[int, float]) -> pd.DataFrame:
     # ORT writes a node when it ends, so of two that start and end in the same microsecond the later row is the parent.
     nodes = nodes[::-1].sort_values(["thread", "ts", "dur"], ascending=[True, True, False], kind="stable")
     self_us = pd.Series(_self_times(nodes), index=nodes.index, dtype=float)
     self_us.update(pd.Series(device_us, dtype=float))
-    return nodes.assign(start_ms=nodes["ts"] / 1e3, total_ms=nodes["dur"] / 1e3, self_ms=self_us / 1e3), orphans
+    return nodes.assign(start_ms=nodes["ts"] / 1e3, total_ms=nodes["dur"] / 1e3, self_ms=self_us / 1e3)
 
 
 def _runs_of(nodes: pd.DataFrame, runs: list[tuple[float, float, str]]) -> np.ndarray:
@@ -133,7 +132,7 @@ def _shapes(typed: bytes) -> tuple[tuple[int, ...], ...]:
 
 def observed_nodes(path: Path) -> dict[str, dict[str, Any]]:
     """The shapes and costs that each node had when it last ran."""
-    last = {e.name.removesuffix(SUFFIX): e for e in read_events(path)[0] if e.cat == "Node" and e.name.endswith(SUFFIX)}
+    last = {e.name.removesuffix(SUFFIX): e for e in Events(path) if e.cat == "Node" and e.name.endswith(SUFFIX)}
     return {
         name: {
             "output_shapes": _shapes(bytes(event.args.output_type_shape)),

@@ -1,15 +1,18 @@
 """Decode an ORT profile, of any release or language, as far as it is whole."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
 from bench.core.errors import BenchError
 
-# Where an event ends and another begins, or the file does.
-BOUNDARY = re.compile(rb"\}(?=\s*,\s*(?:\{\s*\"|\]|$)|\s*$)")
-REPAIR_BYTES, REPAIR_TRIES = 1 << 20, 20
+# Where an event may end: another begins, or the file ends.
+BOUNDARY = re.compile(rb"\}(?=\s*,\s*(?:\{\s*\"|\]|$)|\s*\]?\s*$)")
+# A trace of a million events is a gigabyte, so it is decoded a piece at a time.
+PIECE_BYTES, TAIL_BYTES, TRIES = 1 << 22, 1 << 18, 40
 
 
 class Args(msgspec.Struct, gc=False):
@@ -36,21 +39,49 @@ class Wrapped(msgspec.Struct):
     events: list[Event] = msgspec.field(name="traceEvents")
 
 
-def read_events(path: Path) -> tuple[list[Event], bool]:
-    """The events, and whether the file ended as it should."""
-    try:
-        content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
-    except OSError as error:
-        raise BenchError("no_trace", f"Cannot read the trace {path}: {error.strerror}. Check the path.") from None
-    events, whole = _decode(content), True
-    if events is None and content[:64].lstrip().startswith(b"["):
-        ends = [found.end() for found in BOUNDARY.finditer(content, max(0, len(content) - REPAIR_BYTES))]
-        repaired = (_decode(b"".join([memoryview(content)[:end], b"]"])) for end in reversed(ends[-REPAIR_TRIES:]))
-        events, whole = next(filter(None, repaired), None), False
-    if not events or not any(event.cat in ("Session", "Node") for event in events):
-        step = "Make one with `SessionOptions.enable_profiling`."
-        raise BenchError("bad_trace", f"{path} is not an ORT profile. It appears to be {_appearance(content)}. {step}")
-    return events, whole
+class Events:
+    """The events of a file. Once they have been read, `whole` says whether it ended as it should."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self.whole = path, True
+
+    def __iter__(self) -> Iterator[Event]:
+        found = False
+        try:
+            with self._path.open("rb") as file:
+                head = file.read(PIECE_BYTES).removeprefix(b"\xef\xbb\xbf").lstrip()
+                events = self._array(head, file) if head.startswith(b"[") else _wrapped(head, file)
+                for event in events:
+                    found = found or event.cat in ("Session", "Node")
+                    yield event
+        except OSError as error:
+            raise BenchError(
+                "no_trace", f"Cannot read the trace {self._path}: {error.strerror}. Check the path."
+            ) from None
+        if not found:
+            step = "Make one with `SessionOptions.enable_profiling`."
+            raise BenchError(
+                "bad_trace", f"{self._path} is not an ORT profile. It appears to be {_appearance(head)}. {step}"
+            )
+
+    def _array(self, head: bytes, file: BinaryIO) -> Iterator[Event]:
+        rest = head[1:]
+        while True:
+            ends = [found.end() for found in BOUNDARY.finditer(rest, max(0, len(rest) - TAIL_BYTES))]
+            # The shapes inside an event have such ends too, and a piece that is cut there does not decode.
+            pieces = ((end, _decode(b"[" + rest[:end].lstrip(b", \t\r\n") + b"]")) for end in reversed(ends[-TRIES:]))
+            end, events = next((piece for piece in pieces if piece[1]), (0, None))
+            yield from events or ()
+            more = file.read(PIECE_BYTES)
+            rest = rest[end:] + more
+            if not more or not events:
+                self.whole = rest.strip() == b"]"
+                return
+
+
+def _wrapped(head: bytes, file: BinaryIO) -> list[Event]:
+    """As trace viewers save it."""
+    return (_decode(head + file.read()) or []) if b'"traceEvents"' in head else []
 
 
 def _decode(content: bytes) -> list[Event] | None:

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bench
+from bench.trace import reader
 from bench.trace.insights import insights
 from tests import models
 from tests.trace.test_events import event
@@ -56,6 +57,13 @@ def test_a_trace_cut_anywhere_is_read_as_far_as_it_is_whole(tmp_path_factory, sh
     found = read(tmp_path_factory.getbasetemp(), kept)
     assert len(found.inferences) == sum(line in kept for line in lines if "model_run" in line)
     assert found.warnings[0].code == "trace_cut"
+
+
+def test_a_trace_is_the_same_in_pieces(tmp_path, monkeypatch):
+    whole = read(tmp_path, inferences(50))
+    monkeypatch.setattr(reader, "PIECE_BYTES", 700)
+    pieces = read(tmp_path, inferences(50))
+    assert (pieces.events.equals(whole.events), pieces.warnings) == (True, [])
 
 
 def test_unnamed_nodes_stay_apart(tmp_path):
