@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from bench.core.errors import BenchError
+from bench.core.stacks import Stack
 
 Target = Annotated[str, Argument(metavar="SCENARIO", help="A scenario file, or a model: a path, hf:// or https://.")]
 Dims = Annotated[list[str] | None, Option("--dim", metavar="NAME=N", help="The size of a symbolic dimension.")]
@@ -29,6 +30,7 @@ Settings = Annotated[
 Threshold = Annotated[str | None, Option(metavar="SHARE", help="The smallest difference that matters, such as 5%.")]
 AllowCode = Annotated[bool, Option("--allow-code", help="Run the code and load the libraries that a scenario names.")]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a page with charts.")]
+For = Annotated[Stack | None, Option("--for", help="Search only what `bench export` can write for this stack.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 

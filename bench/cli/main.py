@@ -15,15 +15,18 @@ from bench.cli import (
     convert,
     diff,
     doctor,
+    export,
     history,
     init,
     inspect,
     layers,
     measure,
+    report,
     run,
     runtimes,
     schema,
     trace,
+    verify,
 )
 from bench.cli.output import print_json, say
 from bench.core.errors import BenchError, Exit, Interrupted
@@ -38,7 +41,8 @@ app = typer.Typer(
 TUNING = (run.run, measure.measure, capacity.capacity, convert.convert)
 TRACKING = (compare.compare, bisect.bisect, history.history)
 EXPLAINING = (inspect.inspect, diff.diff, layers.layers, trace.trace)
-for command in (*TUNING, *TRACKING, *EXPLAINING, init.init, doctor.doctor, schema.schema):
+SHIPPING = (report.report, export.export, verify.verify)
+for command in (*TUNING, *SHIPPING, *TRACKING, *EXPLAINING, init.init, doctor.doctor, schema.schema):
     app.command()(command)
 app.add_typer(runtimes.app, name="runtimes")
 

@@ -4,8 +4,12 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from platformdirs import user_cache_path
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 WORKER_DIR = Path(__file__).parent.parent / "worker"
 
@@ -26,3 +30,12 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def spreadsheet_text(table: "pd.DataFrame") -> str:
+    """CSV in which no text starts as a spreadsheet's formula would."""
+
+    def text(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+    return table.map(text).rename(columns=text).to_csv(index=False, lineterminator="\n")

@@ -1,6 +1,7 @@
 """Write `deploy/`: a folder that can be moved, and needs nothing of bench."""
 
 import shutil
+from collections.abc import Callable, Sequence
 from pathlib import Path, PureWindowsPath
 
 from bench.core.errors import BenchError, Exit
@@ -8,10 +9,11 @@ from bench.core.plan import Plan
 from bench.core.result import Measured
 from bench.deploy.python import session_source
 from bench.deploy.readme import readme_text, requirements
-from bench.store.record import ModelFacts, RunRecord
+from bench.store.record import INPUTS, RUN, ModelFacts, RunRecord
 from bench.variants.files import companions
 
 MODEL_DIR, LIBRARY_DIR, CACHE_DIR = "model", "lib", "cache"
+VERIFY_DIR, ORIGINAL_DIR, BASELINE_DIR = "verify", "original", "baseline"
 
 
 def write_deploy(folder: Path, record: RunRecord, best: Measured) -> None:
@@ -27,39 +29,60 @@ def write_deploy(folder: Path, record: RunRecord, best: Measured) -> None:
         (folder / name).write_text(text, encoding="utf-8")
 
 
+def write_for_verifying(folder: Path, record: RunRecord, inputs: Path) -> None:
+    """What `bench verify` needs: the record, the requests, and the original and baseline models where they differ."""
+    assert record.model and record.result and record.result.best
+    home, best, baseline = folder / VERIFY_DIR, record.result.best.plan, record.result.baseline.plan
+    shutil.copytree(inputs, home / INPUTS)
+    (home / RUN).write_text(record.model_dump_json(indent=1), encoding="utf-8")
+    if best.variant:
+        _copy_model(home / ORIGINAL_DIR, Path(record.model.path), record.model.external)
+    if baseline.variant:
+        _copy_model(home / BASELINE_DIR, Path(baseline.session.model), companions(baseline, ()))
+
+
+def relative_plan(measured: Plan) -> Plan:
+    """With its files as they lie in a deploy folder.
+
+    A plug-in provider stays where it is installed, since it needs the libraries beside it.
+    """
+    return _relocated(measured, lambda relative: relative)
+
+
 def read_plan(folder: Path, measured: Plan) -> Plan:
-    """The Plan that was measured, on the files as they lie in this folder now."""
-    session = measured.session
+    plan = _relocated(measured, lambda relative: str(folder.absolute() / relative))
+    if not Path(plan.session.model).is_file():
+        raise BenchError("no_model", f"{plan.session.model} is missing.", Exit.COULD_NOT_RUN)
+    return plan
+
+
+def _relocated(plan: Plan, place: Callable[[str], str]) -> Plan:
+    session = plan.session
     moved = {
-        "model": str(folder / MODEL_DIR / PureWindowsPath(session.model).name),
-        "custom_ops": tuple(str(folder / LIBRARY_DIR / PureWindowsPath(path).name) for path in session.custom_ops),
-        "cache_dir": session.cache_dir and str(folder / CACHE_DIR),
+        # Windows' rules know both separators.
+        "model": place(f"{MODEL_DIR}/{PureWindowsPath(session.model).name}"),
+        "custom_ops": tuple(place(f"{LIBRARY_DIR}/{PureWindowsPath(path).name}") for path in session.custom_ops),
+        "cache_dir": session.cache_dir and place(CACHE_DIR),
     }
-    if not Path(str(moved["model"])).is_file():
-        raise BenchError("no_model", f"{moved['model']} is missing.", Exit.COULD_NOT_RUN)
-    return measured.model_copy(update={"session": session.model_copy(update=moved)})
+    return plan.model_copy(update={"session": session.model_copy(update=moved)})
 
 
 def _gather(folder: Path, plan: Plan, model: ModelFacts) -> Plan:
     """Copy the files that the Plan loads, and return it with paths relative to the folder."""
-
-    def bring(source: str | Path, relative: str) -> str:
-        (folder / relative).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, folder / relative)
-        return relative
-
-    def library(path: str) -> str:
-        return bring(path, f"{LIBRARY_DIR}/{Path(path).name}")
-
-    session, source = plan.session, Path(plan.session.model)
-    for name in companions(plan, model.external):
-        bring(source.parent / name, f"{MODEL_DIR}/{name}")
+    session, relative = plan.session, relative_plan(plan)
+    _copy_model(folder, Path(session.model), companions(plan, model.external))
+    for source, name in zip(session.custom_ops, relative.session.custom_ops, strict=True):
+        _copy(Path(source), folder / name)
     if session.cache_dir:
         shutil.copytree(session.cache_dir, folder / CACHE_DIR, dirs_exist_ok=True)
-    moved = {
-        "model": bring(source, f"{MODEL_DIR}/{source.name}"),
-        "custom_ops": tuple(map(library, session.custom_ops)),
-        "cache_dir": session.cache_dir and CACHE_DIR,
-    }
-    # A plug-in provider stays where it is installed, since it needs the libraries beside it.
-    return plan.model_copy(update={"session": session.model_copy(update=moved)})
+    return relative
+
+
+def _copy_model(folder: Path, model: Path, beside: Sequence[str]) -> None:
+    for name in (model.name, *beside):
+        _copy(model.parent / name, folder / MODEL_DIR / name)
+
+
+def _copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, target)

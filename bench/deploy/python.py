@@ -13,7 +13,7 @@ from bench.deploy.helpers import helpers_for, imports_for
 ENUMS = {"execution_mode": "ort.ExecutionMode", "graph_optimization_level": "ort.GraphOptimizationLevel"}
 
 TEMPLATES = Environment(
-    loader=PackageLoader("bench.deploy", "."),
+    loader=PackageLoader("bench.deploy", "templates"),
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,

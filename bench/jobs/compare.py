@@ -117,11 +117,10 @@ def _entry(target: str, flags: Flags, stable: Stable, folder: Path) -> Entry:
         if flags.dims or flags.shapes or flags.values or flags.settings:
             raise BenchError("usage", "A run folder has its own inputs and options. Compare scenarios to change them.")
         try:
-            budget_s = units.seconds(flags.overrides()["budget",]) if flags.budget else USUAL_BUDGET_S
             threshold = units.share(flags.threshold) if flags.threshold else record.threshold
         except ValueError as error:
             raise BenchError("usage", str(error)) from None
-        terms = Terms(record.name, record.objective, threshold, budget_s)
+        terms = Terms(record.name, record.objective, threshold, flags.budget_s(USUAL_BUDGET_S))
         return Entry(label, terms, run.workload, lambda workload: stable.from_run(run, workload, flags), run=run)
 
     brief = read_brief(target, flags, stable.progress)

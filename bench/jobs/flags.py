@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bench.core.config import Value
+from bench.core.errors import BenchError
+from bench.scenario import units
 from bench.scenario.loader import KeyPath, Source, load_scenario
 
 
@@ -25,6 +27,15 @@ class Flags:
     offline: bool = False
     label: str | None = None
     allow_code: bool = False
+    stack: str | None = None
+    """Search only what can be exported to this."""
+
+    def budget_s(self, usual: float) -> float:
+        """For a job that has no scenario to lay it over."""
+        try:
+            return units.seconds(self.overrides()["budget",]) if self.budget else usual
+        except ValueError as error:
+            raise BenchError("usage", f"--budget: {error}") from None
 
     def overrides(self) -> dict[KeyPath, object]:
         simple: dict[KeyPath, object] = {

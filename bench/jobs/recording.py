@@ -10,12 +10,12 @@ from pathlib import Path
 
 from bench.core.errors import BenchError, Interrupted
 from bench.core.result import Notice, Result
-from bench.deploy.folder import write_deploy
+from bench.deploy.folder import write_deploy, write_for_verifying
 from bench.jobs.brief import Brief
 from bench.jobs.explain import explain
 from bench.jobs.subject import Subject, open_subject
 from bench.jobs.workshop import Workshop, open_workshop
-from bench.report.page import write_report
+from bench.report.dashboard import write_report
 from bench.scenario.sources import public_name
 from bench.store import record as names
 from bench.store.record import ModelFacts, RunRecord, Status
@@ -94,6 +94,7 @@ def hand_over(writer: RunWriter, result: Result) -> None:
     writer.update(result=result)
     if result.best:
         write_deploy(writer.folder / names.DEPLOY, writer.record, result.best)
+        write_for_verifying(writer.folder / names.DEPLOY, writer.record, writer.folder / names.INPUTS)
 
 
 def model_facts(brief: Brief, subject: Subject) -> ModelFacts:

@@ -7,7 +7,7 @@ from pathlib import Path
 from bench.core.config import Config
 from bench.core.errors import BenchError, Exit
 from bench.core.machine import Machine
-from bench.core.plan import CPU_PROVIDER, Plan, Runtime
+from bench.core.plan import CPU_PROVIDER, Device, Plan, Runtime
 from bench.core.progress import Progress
 from bench.core.workload import Workload
 from bench.deploy.folder import read_plan
@@ -66,36 +66,56 @@ class Stable:
 
     def from_run(self, run: Run, workload: Workload, flags: Flags) -> Contender:
         """Its recommended Plan, from `deploy/`. Raises BenchError where that cannot be run here."""
-        plan = read_plan(run.run_dir / DEPLOY, recommended(run).plan)
-        if (plan.session.custom_ops or plan.session.providers[0].library) and not flags.allow_code:
-            raise BenchError("needs_code", f"{run_label(run)} loads a library, which needs --allow-code.")
-        self._require_fit(run, plan)
+        shown = recommended(run)
+        plan = read_plan(run.run_dir / DEPLOY, shown.plan)
+        self._require_fit(run, run_label(run), plan)
         runtime = self._runtime(plan.launch.runtime, flags)
+        return self.from_plan(run, run_label(run), shown.config, plan, runtime, flags, workload)
+
+    def from_plan(
+        self,
+        run: Run,
+        label: str,
+        config: Config,
+        plan: Plan,
+        runtime: Runtime,
+        flags: Flags,
+        workload: Workload | None = None,
+    ) -> Contender:
+        """A Plan of the run, on files that lie here, under this runtime."""
+        if (plan.session.custom_ops or plan.session.providers[0].library) and not flags.allow_code:
+            raise BenchError("needs_code", f"{label} loads a library, which needs --allow-code.")
+        self._require_fit(run, label, plan)
         # A run folder is never written to, and an engine may have to be built again.
         cache = plan.session.cache_dir and str(self.scratch / f"cache-{plan.key}-{runtime.version}")
         if cache and runtime.label == plan.launch.runtime.label and Path(str(plan.session.cache_dir)).is_dir():
             shutil.copytree(str(plan.session.cache_dir), cache, dirs_exist_ok=True)
         moved = {
-            "launch": plan.launch.model_copy(update={"runtime": runtime}),
+            "launch": plan.launch.model_copy(update={"runtime": runtime, "device": self._device(plan.launch.device)}),
             "session": plan.session.model_copy(update={"cache_dir": cache}),
         }
         tolerance = Tolerance.model_validate(run.record.scenario.get("tolerance") or {})
         track = self._track(tolerance, run.record.budget_s)
-        return self._tried(track, run_label(run), recommended(run).config, plan.model_copy(update=moved), workload, "")
+        return self._tried(track, label, config, plan.model_copy(update=moved), workload or run.workload, "")
+
+    def _device(self, recorded: Device) -> Device:
+        """A GPU of the same model and number, on this machine."""
+        twins = (own.uuid for own in self.machine.nvidia.gpus if f"{own.name} ({own.index})" == recorded.name)
+        return recorded.model_copy(update={"nvml_uuid": next(twins, None)})
 
     def _runtime(self, recorded: Runtime, flags: Flags) -> Runtime:
         if flags.runtimes:
             return open_runtime(flags.runtimes[0], flags.offline, self.progress)
         return open_recorded(recorded, flags.offline, self.progress)
 
-    def _require_fit(self, run: Run, plan: Plan) -> None:
+    def _require_fit(self, run: Run, label: str, plan: Plan) -> None:
         machine, problem = self.machine, None
         replicas, gpu = plan.launch.replicas, plan.launch.device.nvml_uuid
         if {cpu for replica in replicas for cpu in replica.cpus} - set(machine.allowed) or len(replicas) > len(
             machine.allowed
         ):
             problem = "its layout needs CPUs that are not allowed here"
-        elif gpu and gpu not in {own.uuid for own in machine.nvidia.gpus}:
+        elif gpu and plan.launch.device.name not in {f"{own.name} ({own.index})" for own in machine.nvidia.gpus}:
             problem = f"its GPU, {plan.launch.device.name}, is not here"
         elif (
             plan.session.model.endswith((".ort", ".optimized.onnx"))
@@ -103,7 +123,7 @@ class Stable:
         ):
             problem = "its model was optimized for another kind of CPU"
         if problem:
-            raise BenchError("does_not_fit", f"{run_label(run)} cannot be run: {problem}.", Exit.COULD_NOT_RUN)
+            raise BenchError("does_not_fit", f"{label} cannot be run: {problem}.", Exit.COULD_NOT_RUN)
 
     def _track(self, tolerance: Tolerance, budget_s: float) -> Track:
         return Track(self.machine, self.scratch, OutputCheck(tolerance.rtol, tolerance.atol), pilot_pace(budget_s))

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from bench.core.errors import BenchError
-from bench.core.files import atomic
+from bench.core.files import atomic, spreadsheet_text
 from bench.core.finding import Finding
 from bench.core.result import Notice
 from bench.trace import tables
@@ -48,8 +48,7 @@ class TraceTables:
                 if kind == "parquet":
                     table.to_parquet(partial, index=False)
                 else:
-                    # A spreadsheet would take a name that starts like this for a formula.
-                    table.replace(r"^([=+\-@\t\r])", r"'\1", regex=True).to_csv(partial, index=False)
+                    partial.write_text(spreadsheet_text(table), encoding="utf-8")
 
 
 def read_trace(path: str | Path, warm_up: int | None = None) -> TraceTables:

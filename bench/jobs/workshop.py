@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,6 +11,7 @@ import psutil
 
 from bench.core.errors import BenchError
 from bench.core.objective import Objective
+from bench.core.stacks import Stack
 from bench.jobs.brief import Brief, unavailable
 from bench.jobs.planners import Planners
 from bench.jobs.subject import Subject
@@ -74,8 +76,11 @@ class Workshop:
             raise unavailable(
                 {provider.name: self.planners.availability(provider).reason for provider in wishes.providers}
             )
-        most = self._most_replicas(self.rig.pilot)
-        spaces = [Space(self.planners.of(p), wishes.limits[p.name], wishes.baseline, most, lossy) for p in usable]
+        most, stack = self._most_replicas(self.rig.pilot), Stack(self._brief.flags.stack or Stack.PYTHON)
+        spaces = [
+            Space(replace(self.planners.of(p), stack=stack), wishes.limits[p.name], wishes.baseline, most, lossy)
+            for p in usable
+        ]
         if not any(space.candidate(config) for space in spaces for config in islice(space, MOST_LISTED)):
             raise self._brief.source.origin.error(
                 ("search",), f"nothing in it can run: {spaces[0].conflict}. Widen it."

@@ -36,6 +36,8 @@ class Terms:
     budget_s: float
     comparisons: int = 1
     """How many verdicts share the 5% chance of a false one."""
+    limited: tuple[Objective, ...] = ()
+    """Figures that must be measured too."""
 
     @property
     def timed(self) -> Objective:
@@ -59,7 +61,7 @@ class Race:
         """Without `tails`, all the time goes to the figure that the verdict is about."""
         pace, terms, done = self.track.pace, self._terms, []
         efforts = [sizing.effort_from(each.pilot, each.workload, pace) for each in self._contenders.values()]
-        calls = sizing.calls_needed([terms.timed]) if tails or pace.long else None
+        calls = sizing.calls_needed([terms.timed, *terms.limited]) if tails or pace.long or terms.limited else None
         design = sizing.size_race(efforts, pace, calls, terms.budget_s, sizing.MOST_HEATS)
         labels = ", ".join(each.label for each in self._contenders.values())
         progress.stage(f"Racing {labels} in {design.heats} fresh processes each")

@@ -1,7 +1,6 @@
 """Follow each scenario over its runs, on each kind of machine. There is no database: run folders are the history."""
 
 import json
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -18,7 +17,7 @@ from bench.core.record import fingerprint
 from bench.core.result import Notice
 from bench.regression.identity import machine_identity, workload_identity
 from bench.regression.trend import find_trend
-from bench.store.record import FORMAT, RUN
+from bench.store.record import FORMAT, run_files
 
 ONE_RACE, DAILY_ERROR = timedelta(minutes=5), 0.05
 
@@ -54,10 +53,7 @@ def _run_files(folders: Sequence[Path]) -> Iterator[Path]:
     for folder in folders:
         if not folder.is_dir():
             raise BenchError("no_history", f"{folder} is not a folder. Name one that holds run folders.")
-        for parent, inner, files in os.walk(folder):
-            if RUN in files:
-                inner.clear()
-                yield Path(parent, RUN)
+        yield from run_files(folder)
 
 
 def _point(record: dict[str, Any], folder: Path, metric: Objective | None) -> tuple[dict[str, Any], Point] | None:

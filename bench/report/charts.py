@@ -54,6 +54,9 @@ def trial_history(trials: pd.DataFrame) -> go.Figure:
             text=_hover(own),
             hovertemplate="%{y:.2f}x, %{text}<extra></extra>",
         )
+    leading = trials["gain"].where(trials["violation"] <= 0).cummax().ffill()
+    line = {"color": GREY, "shape": "hv", "width": 1}
+    figure.add_scatter(x=trials["number"].tolist(), y=leading.tolist(), name="best so far", mode="lines", line=line)
     figure.add_hline(y=1, line={"color": GREY, "dash": "dot", "width": 1})
     return figure.update_yaxes(rangemode="tozero")
 

@@ -161,6 +161,13 @@ def finalist_rows(result: Result) -> list[list[str]]:
     ]
 
 
+def layout(measured: Measured) -> str:
+    replicas, threads = measured.plan.launch.replicas, measured.plan.session.options.get("intra_op_num_threads")
+    count = f"{len(replicas)} replicas, each with" if replicas[1:] else "One session with"
+    where = "on the CPUs marked" if any(replica.cpus for replica in replicas) else "which bench does not pin"
+    return f"{count} {threads or 'the default number of'} thread{'' if threads == 1 else 's'}, {where}."
+
+
 def worth_of(result: Result, option: str) -> str:
     worth = next((each for each in result.worth if each.option == option), None)
     return "" if worth is None else f"worth {ratio(worth.gain)}" if worth.gain else worth.note or ""
@@ -186,7 +193,11 @@ def trial_rows(trials: list[Trial]) -> list[list[str]]:
 def setting_rows(record: RunRecord) -> list[list[str]]:
     rows = [["model", record.model.source], ["SHA-256", record.model.sha256]] if record.model else []
     if record.workload:
-        rows += [["input", line] for line in inputs(record.workload)]
+        shapes, lines = record.workload.shapes, inputs(record.workload)
+        rows += [["input", line] for line in lines[: len(shapes[0].inputs)]]
+        rows += [["shapes", "; ".join(f"{shape.label} (weight {shape.weight:g})" for shape in shapes)]] * (
+            len(shapes) > 1
+        )
         load = {name: value for name, value in record.workload.load if value}
         rows.append(["load", describe(load) or "one caller for each replica, back to back"])
     rows.append(["objective", record.objective.label])

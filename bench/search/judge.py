@@ -37,11 +37,11 @@ def disqualification(sample: Sample) -> str | None:
 
 def assess(name: str, candidate: Candidate, samples: Sequence[Sample], limits: Limits) -> Measured:
     figures, overloaded = metrics.summarize(samples), metrics.overloaded(samples)
-    misses = _misses(figures, limits)
+    missed = misses(figures, limits)
     if overloaded:
-        misses = {f"it cannot hold {samples[0].entrant.workload.load.rate:,g} requests/s": max(map(_overload, samples))}
+        missed = {f"it cannot hold {samples[0].entrant.workload.load.rate:,g} requests/s": max(map(_overload, samples))}
     if fault := next(filter(None, map(disqualification, samples)), None):
-        misses[fault] = DISQUALIFIED
+        missed[fault] = DISQUALIFIED
     clocks = [clock for sample in samples for clock in sample.gpu_clocks_mhz]
     return Measured(
         name=name,
@@ -51,8 +51,8 @@ def assess(name: str, candidate: Candidate, samples: Sequence[Sample], limits: L
         metrics=figures,
         shapes=metrics.per_shape(samples),
         overloaded=overloaded,
-        unmet=tuple(words for words, share in misses.items() if share > 0),
-        violation=max(misses.values(), default=0.0),
+        unmet=tuple(words for words, share in missed.items() if share > 0),
+        violation=max(missed.values(), default=0.0),
         processes=len(samples),
         replicas=samples[-1].replicas,
         gpu_clock_mhz=statistics.median_low(clocks) if clocks else None,
@@ -63,17 +63,17 @@ def _overload(sample: Sample) -> float:
     return OVERLOADED + sample.utilization / MAX_UTILIZATION
 
 
-def _misses(figures: Metrics, limits: Limits) -> dict[str, float]:
+def misses(figures: Metrics, limits: Limits) -> dict[str, float]:
     """Each constraint in the words that say it is unmet, with its miss at the unfavourable end of the interval."""
-    misses = {}
+    missed = {}
     for objective, limit in limits.items():
         interval, bound = figures.of(objective), objective.show(limit)
         if interval is None:
-            misses[f"{objective.label} needs {TAIL_CALLS.get(objective, 1):,} calls, and had too few"] = 1.0
+            missed[f"{objective.label} needs {TAIL_CALLS.get(objective, 1):,} calls, and had too few"] = 1.0
         elif objective.higher_is_better:
             words = f"{objective.label} may be as low as {objective.show(interval.low)}, under the floor of {bound}"
-            misses[words] = miss(objective, interval.low, limit)
+            missed[words] = miss(objective, interval.low, limit)
         else:
             words = f"{objective.label} may be as high as {objective.show(interval.high)}, over the limit of {bound}"
-            misses[words] = miss(objective, interval.high, limit)
-    return misses
+            missed[words] = miss(objective, interval.high, limit)
+    return missed

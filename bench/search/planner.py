@@ -9,6 +9,7 @@ from bench.core.options import CONFIG_ENTRIES, GRAPH_LEVELS
 from bench.core.plan import Launch, Plan, Session
 from bench.core.provider import Context, Provider
 from bench.core.record import fingerprint
+from bench.core.stacks import Stack
 from bench.core.variant import Stage
 from bench.machine.layouts import layout_of, place
 from bench.scenario.model import Model
@@ -23,6 +24,7 @@ class Planner:
     model: Model
     custom_ops: tuple[str, ...] = ()
     gate: Gate | None = None
+    stack: Stack = Stack.PYTHON
 
     def plan(self, config: Config) -> Plan:
         """Raises ValueError where the Config cannot be run truthfully here."""
@@ -45,13 +47,16 @@ class Planner:
         )
         max_batch = config["max_batch"] if context.workload.load.rate else 1
         variant = stages_for(config, self.model.sha256, context, self.gate)
-        return Plan(
+        plan = Plan(
             variant=variant,
             launch=launch,
             session=self._session(config, launch, variant),
             call=provider.call(config, context).model_copy(update={"max_batch": max_batch}),
             lossy=any(config.get(name) in option.lossy for name, option in provider.options.items()),
         )
+        if lacking := self.stack.lacks(plan):
+            raise ValueError(f"{self.stack} cannot express {lacking[0]}")
+        return plan
 
     def _unknown_entry(self, config: Config) -> str | None:
         runtime = self.context.runtime

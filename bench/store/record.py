@@ -1,7 +1,10 @@
 """`run.json`, and the names of the other files in a run folder."""
 
+import os
+from collections.abc import Iterator
 from datetime import datetime
 from enum import StrEnum
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field
@@ -76,3 +79,15 @@ class RunRecord(Record):
     """Of a large float MatMul, on the threads of the best."""
     pareto: tuple[int, ...] = ()
     """The numbers of the trials on the front of latency, throughput, CPU time and memory."""
+
+
+def trace_file(name: str) -> str:
+    return f"{TRACES}/{name.replace(' ', '-')}.json"
+
+
+def run_files(folder: Path) -> Iterator[Path]:
+    """Each run.json at any depth, but none inside another run."""
+    for parent, inner, files in os.walk(folder):
+        if RUN in files:
+            inner.clear()
+            yield Path(parent, RUN)

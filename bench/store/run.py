@@ -2,21 +2,24 @@
 
 import json
 from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 from pydantic import ValidationError
 
 from bench.core.config import describe
 from bench.core.errors import BenchError
-from bench.core.result import Interval, Measured, Metrics, Result, Trial, TrialState, Verdict
+from bench.core.result import Interval, Measured, Metrics, Notice, Result, Trial, TrialState, Verdict
 from bench.core.workload import Workload
 from bench.store import record as names
 from bench.store.record import FORMAT, RunRecord
 from bench.trace.tables import NODE_COLUMNS, per_operator
 
+T = TypeVar("T")
 TRIAL_COLUMNS = ["number", "state", "ratio", "changes", "cause", "violation", "overloaded", "pareto", "runtime"]
 ACCURACY_COLUMNS = ["worst_cosine", "max_error", "top1", "metric_drop"]
 SAMPLE_COLUMNS = ["stage", "race", "heat", "name", "round", "long", "shape", "latency_ms"]
@@ -27,6 +30,8 @@ class Run:
 
     def __init__(self, folder: Path, record: RunRecord) -> None:
         self.run_dir, self.record = folder, record
+        self.damage: list[Notice] = []
+        """The files that were found unreadable so far, and left out."""
 
     def __repr__(self) -> str:
         return f"<Run {self.run_dir.name}: {self.verdict or self.record.status}>"
@@ -65,7 +70,7 @@ class Run:
 
     @cached_property
     def trial_records(self) -> list[Trial]:
-        return [Trial.model_validate(line) for line in self._lines(names.TRIALS)]
+        return self._lines(names.TRIALS, Trial.model_validate_json)
 
     @cached_property
     def trials(self) -> pd.DataFrame:
@@ -93,23 +98,29 @@ class Run:
         files = sorted(
             (self.run_dir / names.SAMPLES).glob("[0-9]*.parquet" if race is None else f"{race:02}-*.parquet")
         )
-        if not files:
+        parts = self._tables(files)
+        if not parts:
             return pd.DataFrame(columns=SAMPLE_COLUMNS)
-        return self._staged(pd.concat(map(pd.read_parquet, files), ignore_index=True))[SAMPLE_COLUMNS]
+        return self._staged(pd.concat(parts, ignore_index=True))[SAMPLE_COLUMNS]
 
     @cached_property
     def processes(self) -> pd.DataFrame:
         columns = ["race", "heat", "name", "foreign_cores", "disturbed", *Metrics.model_fields]
-        return self._staged(pd.DataFrame(self._lines(names.PROCESSES), columns=columns))
+        return self._staged(
+            pd.DataFrame(self._lines(names.PROCESSES, lambda line: dict(json.loads(line))), columns=columns)
+        )
 
     @cached_property
     def profile(self) -> pd.DataFrame:
         path, columns = self.run_dir / names.PROFILE, ["name", *NODE_COLUMNS]
-        return pd.read_parquet(path).reindex(columns=columns) if path.is_file() else pd.DataFrame(columns=columns)
+        return next(iter(self._tables([path] * path.is_file())), pd.DataFrame()).reindex(columns=columns)
 
     @cached_property
     def operators(self) -> pd.DataFrame:
         return per_operator(self.profile)
+
+    def trace_of(self, name: str) -> Path:
+        return self.run_dir / names.trace_file(name)
 
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -128,10 +139,31 @@ class Run:
         final = self.result.race if self.result else -1
         return table.assign(stage=table["race"].map({0: "screen", final: "confirm"}).fillna("other"))
 
-    def _lines(self, name: str) -> list[Any]:
-        """A run that was killed can leave a last line unfinished."""
-        path = self.run_dir / name
-        return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.is_file() else []
+    def _lines(self, name: str, parse: Callable[[bytes], T]) -> list[T]:
+        """A run that was killed can leave a last line unfinished, which is no damage."""
+        path, parsed = self.run_dir / name, []
+        for line in path.read_bytes().split(b"\n")[:-1] if path.is_file() else ():
+            with self._noting_damage(path):
+                parsed.append(parse(line))
+        return parsed
+
+    def _tables(self, paths: list[Path]) -> list[pd.DataFrame]:
+        tables = []
+        for path in paths:
+            with self._noting_damage(path):
+                tables.append(pd.read_parquet(path))
+        return tables
+
+    @contextmanager
+    def _noting_damage(self, path: Path) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, TypeError):
+            message = (
+                f"{path.relative_to(self.run_dir)} is damaged, and what could not be read is left out. Copy it again."
+            )
+            if (notice := Notice(code="damaged_run", message=message)) not in self.damage:
+                self.damage.append(notice)
 
 
 def load(run_dir: str | Path) -> Run:

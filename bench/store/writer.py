@@ -60,7 +60,7 @@ class RunWriter:
             nodes.to_parquet(partial, index=False)
         (self.folder / names.TRACES).mkdir(exist_ok=True)
         for name, trace in traces.items():
-            shutil.move(trace.path, self.folder / names.TRACES / f"{name.replace(' ', '-')}.json")
+            shutil.move(trace.path, self.folder / names.trace_file(name))
 
     def _append(self, name: str, line: str) -> None:
         with (self.folder / name).open("a", encoding="utf-8") as file:

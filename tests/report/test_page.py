@@ -21,10 +21,10 @@ class Page(HTMLParser):
 def test_the_page_needs_nothing_else_and_keeps_names_as_text(improved_run):
     page = Page(improved_run.run_dir / "report.html")
     assert [value for _, own in page.tags for key, value in own.items() if key in ("src", "href")] == ["data:,"]
-    assert sum(tag == "script" for tag, _ in page.tags) == 3
+    assert sum(tag == "script" for tag, _ in page.tags) == 5
     assert "<script>alert(1)</script>" in page.texts
     assert any(re.match(r"Improved: median latency is better .* by [\d.]+x", text) for text in page.texts)
-    figures = json.loads(next(text for text in page.texts if text.startswith('{"latency"')))
+    figures = json.loads(next(text for text in page.texts if '"layout": {' in text[:200_000] and text.startswith("{")))
     charts = {own["id"].removeprefix("chart-") for _, own in page.tags if own.get("class") == "chart"}
     assert charts == set(figures) >= {"latency", "operators", "trials"}
 

@@ -64,7 +64,7 @@ def test_verdicts(baseline, finalists, verdict, best):
 
 def test_a_constraint_is_held_at_the_unfavourable_end():
     figures = Metrics(latency_p50_ms=around(9, 2), throughput_per_s=around(110, 5))
-    misses = judge._misses(figures, {Objective.LATENCY_P50: 10, Objective.THROUGHPUT: 100, Objective.LATENCY_P99: 1e6})
+    misses = judge.misses(figures, {Objective.LATENCY_P50: 10, Objective.THROUGHPUT: 100, Objective.LATENCY_P99: 1e6})
     assert [share > 0 for share in misses.values()] == [True, False, True]
 
 

@@ -7,7 +7,7 @@ import pytest
 from optuna.storages.journal import JournalFileBackend
 
 import bench
-from bench.report.page import write_report
+from bench.report.dashboard import write_report
 
 STORED = Path(__file__).parent / "format-1"
 

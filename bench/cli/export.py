@@ -1,0 +1,26 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from bench.cli import flags
+from bench.cli.output import print_json, say
+from bench.core.stacks import Stack
+
+
+def export(
+    run: Annotated[Path, Argument(metavar="RUN", help="A run folder.")],
+    to: Annotated[Stack, Option(help="The stack that will serve the model.")],
+    out: Annotated[Path | None, Option("--out", "-o", metavar="DIR", help="Default: export/STACK in the run.")] = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Write a run's recommendation, with its model, for another language or server."""
+    from bench.deploy import stacks
+    from bench.store.run import load
+
+    out = out or run / "export" / to.value
+    files = stacks.export(load(run), to, out)
+    if as_json:
+        print_json({"folder": str(out.absolute()), "files": files, "warnings": []})
+    else:
+        say(f"Wrote {', '.join(files)} to {out}.")

@@ -1,0 +1,117 @@
+"""Print a Plan for another stack. Every value goes through that language's quoting, so a user's text stays text."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+from bench.core.config import Value, show
+from bench.core.errors import BenchError, Exit
+from bench.core.plan import CACHE_DIR, CPU_PROVIDER, Plan
+from bench.core.stacks import Stack
+from bench.deploy.folder import CACHE_DIR as CACHE_FOLDER
+from bench.deploy.folder import LIBRARY_DIR, MODEL_DIR, relative_plan
+from bench.deploy.python import TEMPLATES, needs_runner
+from bench.deploy.readme import launch_lines, requirements
+from bench.store.record import DEPLOY
+from bench.store.run import Run
+
+# The files of each stack, each from the template of the same name.
+FILES = {
+    Stack.CPP: ["session.hpp"],
+    Stack.CSHARP: ["TunedSession.cs"],
+    Stack.JAVA: ["TunedSession.java"],
+    Stack.NODE: ["session.js", "package.json"],
+    Stack.TRITON: ["config.pbtxt"],
+    Stack.AZUREML: ["score.py", "conda.yaml", "deployment.yaml"],
+}
+# ORT's name for each level, to those of C#, Java, Node and Triton.
+LEVELS = {
+    "ORT_DISABLE_ALL": {"java": "NO_OPT", "node": "disabled", "triton": 2},
+    "ORT_ENABLE_BASIC": {"java": "BASIC_OPT", "node": "basic", "triton": -1},
+    "ORT_ENABLE_EXTENDED": {"java": "EXTENDED_OPT", "node": "extended", "triton": 1},
+    "ORT_ENABLE_ALL": {"java": "ALL_OPT", "node": "all", "triton": 0},
+}
+# All are written out, since the defaults of Triton and Node are not Python's.
+DEFAULTS: dict[str, Value] = {
+    "intra_op_num_threads": 0,
+    "inter_op_num_threads": 0,
+    "execution_mode": "ORT_SEQUENTIAL",
+    "graph_optimization_level": "ORT_ENABLE_ALL",
+    "enable_cpu_mem_arena": True,
+    "enable_mem_pattern": True,
+}
+
+
+def c_string(text: str) -> str:
+    """For C++ and protobuf: UTF-8, with octal escapes."""
+    plain = re.compile(rb"[ !#->@-\[\]-~]")
+    return '"' + "".join(chr(b) if plain.match(bytes([b])) else f"\\{b:03o}" for b in text.encode()) + '"'
+
+
+TEMPLATES.filters |= {"c": c_string, "quoted": json.dumps, "show": show}
+
+
+def export(run: Run, stack: Stack, out: Path) -> list[str]:
+    """Returns the names of what it wrote."""
+    best, source = run.require_result().best, run.run_dir / DEPLOY
+    if best is None:
+        raise BenchError("nothing_to_export", f"{run.run_dir} found nothing that meets its constraints. Loosen them.")
+    plan = relative_plan(best.plan)
+    if lacking := stack.lacks(plan) + [
+        f"the option {name}" for name in plan.session.options.keys() - DEFAULTS.keys() if stack in FILES
+    ]:
+        message = (
+            f"{stack} cannot express {', or '.join(lacking)}. `bench run --for {stack}` searches only what it can."
+        )
+        raise BenchError("not_expressible", message, Exit.COULD_NOT_RUN)
+    if not (source / plan.session.model).is_file():
+        raise BenchError("bad_run", f"{source / plan.session.model} is missing. Copy the run folder again.")
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise BenchError("exists", f"{out} exists. Name a new or empty folder with --out.")
+
+    name = re.sub(r"[^a-z0-9]+", "-", run.record.name.lower()).strip("-")[:24].strip("-")
+    name = name if name[:1].isalpha() and name[2:] else "model"
+    # Triton wants a repository: a folder for the model, and in it one for each version.
+    home = out / name if stack is Stack.TRITON else out
+    shutil.copytree(source / MODEL_DIR, home / ("1" if stack is Stack.TRITON else MODEL_DIR))
+    for folder in (folder for folder in (LIBRARY_DIR, CACHE_FOLDER) if (source / folder).is_dir()):
+        shutil.copytree(source / folder, out / folder)
+    own = {Stack.PYTHON: ["session.py", "requirements.txt", "README.md"], Stack.AZUREML: ["session.py"]}
+    for file in ("plan.json", *own.get(stack, ())):
+        shutil.copyfile(source / file, out / file)
+    content = _content(plan, stack, name) | {"best": best, "record": run.record}
+    for file in FILES.get(stack, ()):
+        (home / file).write_text(TEMPLATES.get_template(f"{file}.jinja").render(content), encoding="utf-8")
+    if stack in FILES:
+        (out / "README.md").write_text(TEMPLATES.get_template("stack.md.jinja").render(content), encoding="utf-8")
+    return sorted(path.relative_to(out).as_posix() for path in out.rglob("*") if path.is_file())
+
+
+def _content(plan: Plan, stack: Stack, name: str) -> dict[str, object]:
+    session, options = plan.session, DEFAULTS | plan.session.options
+
+    def filled(value: Value) -> str:
+        """As Python's binding would hand it to ORT, but for booleans: the C API takes these as 1 and 0."""
+        return str(int(value) if isinstance(value, bool) else value).replace(CACHE_DIR, CACHE_FOLDER)
+
+    return {
+        "stack": stack,
+        "name": name,
+        "plan": plan,
+        "session": session,
+        "file": Path(session.model).name,
+        "options": options,
+        "level": LEVELS[str(options["graph_optimization_level"])],
+        "parallel": options["execution_mode"] == "ORT_PARALLEL",
+        "providers": [
+            (entry.name.removesuffix("ExecutionProvider"), {key: filled(value) for key, value in entry.options.items()})
+            for entry in session.providers
+            if entry.name != CPU_PROVIDER
+        ],
+        "replicas": len(plan.launch.replicas),
+        "pins": [";".join(str(cpu + 1) for cpu in replica.pins) for replica in plan.launch.replicas if replica.pins],
+        "lines": launch_lines(plan),
+        "requirements": requirements(plan),
+        "runner": needs_runner(plan.call),
+    }

@@ -1,0 +1,83 @@
+"""`report.html`. A chart appears only where the run has its data."""
+
+from pathlib import Path
+
+import plotly.graph_objects as go
+
+from bench.core.errors import BenchError
+from bench.core.files import spreadsheet_text
+from bench.core.result import Measured
+from bench.report import charts, explaining, result_views, search_views, tables, words
+from bench.report.page import write_page
+from bench.store.record import REPORT
+from bench.store.run import Run
+from bench.trace.events import read_profile
+
+# Fewer trials say nothing of which option matters.
+ENOUGH_TRIALS = 6
+
+
+def write_report(run: Run) -> Path:
+    columns = words.compared(run.result) if run.result else {}
+    figures = _confirmed(run, columns) | _traced(run, columns) | _screened(run)
+    return write_page(
+        run.run_dir / REPORT,
+        "run.html.jinja",
+        figures,
+        record=run.record,
+        result=run.result,
+        columns=columns,
+        trials=run.trial_records,
+        providers=result_views.provider_rows(run),
+        nodes=result_views.node_rows(run, columns) if "operators" in figures else [],
+        rates=tables.rate_rows(run),
+        topology=result_views.topology(run.record.machine, run.best.plan if run.best else None),
+        downloads={
+            "trials.csv": spreadsheet_text(run.trials),
+            "profile.csv": spreadsheet_text(run.profile),
+            "processes.csv": spreadsheet_text(run.processes[run.processes["stage"] == "confirm"]),
+        },
+        damage=run.damage,
+    )
+
+
+def _confirmed(run: Run, columns: dict[str, Measured]) -> dict[str, go.Figure]:
+    result, figures = run.result, {}
+    if not (quantiles := tables.latency_quantiles(run)).empty:
+        figures["latency"] = charts.latency_distribution(quantiles, list(tables.titles(run).values()))
+    if any(len(own) > 1 for own in result_views.tails(columns).values()):
+        figures["tails"] = result_views.draw_intervals(result_views.tails(columns), "latency (ms)")
+    if any(result_views.shapes(columns).values()):
+        figures["shapes"] = result_views.draw_intervals(result_views.shapes(columns), "median latency (ms)")
+    if result and (worth := {each.option: each.gain for each in result.worth if each.gain}):
+        figures["worth"] = result_views.draw_intervals({"worth": worth}, "gain from this option alone (x)", 1.0)
+    if result and result.capacity:
+        figures["load"] = charts.latency_against_load(result.capacity)
+    return figures
+
+
+def _traced(run: Run, columns: dict[str, Measured]) -> dict[str, go.Figure]:
+    figures = {}
+    if columns and not run.profile.empty and not (times := tables.operator_times(run)).empty:
+        figures["operators"] = charts.operator_bars(times, list(tables.titles(run).values()))
+        try:
+            figures["timeline"] = explaining.timeline(read_profile(run.trace_of([*columns.values()][-1].name)).events)
+        except BenchError:  # Traces are large, and are the first thing that people delete.
+            return figures
+    return figures
+
+
+def _screened(run: Run) -> dict[str, go.Figure]:
+    figures, trials = {}, tables.screened(run)
+    if not (lossy := tables.speed_and_accuracy(run))[0].empty:
+        figures["accuracy"] = charts.speed_against_accuracy(*lossy)
+    if len(trials) < 2:
+        return figures
+    figures |= {"trials": charts.trial_history(trials), "trade_offs": charts.trade_offs(trials)}
+    if not (scaling := search_views.thread_scaling(trials)).empty:
+        figures["scaling"] = search_views.draw_scaling(scaling)
+    if len(trials) >= ENOUGH_TRIALS and not (values := search_views.option_values(run, trials)).empty:
+        shares = search_views.importance(values, trials["gain"])
+        figures["importance"] = search_views.draw_importance(shares)
+        figures["parallel"] = search_views.draw_parallel(values[shares.index], trials["gain"])
+    return figures
