@@ -90,6 +90,8 @@ def _parse(file: Path) -> Any:
             problem = f"{str(error.problem).partition(' with value')[0]}. Keep one of the two."
         elif "'\\t'" in str(error.problem):
             problem = "YAML does not allow a tab here. Use spaces."
+        elif "\N{NO-BREAK SPACE}".encode() in file.read_bytes():
+            problem = f"{error.problem}. The file has a no-break space, as pasted text can. Type a plain one."
         elif "double-quoted" in str(error.context):
             problem = f"{error.problem}. Put a Windows path in single quotes, or use forward slashes."
         raise BenchError("bad_scenario", f"{file}, line {error.problem_mark.line + 1}: {problem}") from None

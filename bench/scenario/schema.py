@@ -206,7 +206,7 @@ class Scenario(Section):
     tokenizer: str | None = None
     """The tokenizer.json for text samples: a path, hf:// or https://."""
     custom_ops: Annotated[list[FilePath], BeforeValidator(_listed)] = Field(default_factory=list)
-    objective: Objective = Objective.LATENCY_P50
+    objective: Annotated[Objective, BeforeValidator(lambda typed: str(typed).strip().lower())] = Objective.LATENCY_P50
     constraints: Constraints = Constraints()
     """Each must hold at the unfavourable end of its interval."""
     load: LoadSpec = LoadSpec()

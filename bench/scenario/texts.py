@@ -29,7 +29,7 @@ def read_lines(path: Path) -> list[str]:
         text = "\0"
     if "\0" in text:
         raise BenchError("bad_data", f"{path} is not UTF-8 text. Save it as UTF-8.")
-    lines = [line.strip() for line in text.split("\n") if line.strip()]
+    lines = [" ".join(line.split()) for line in text.split("\n") if line.strip()]
     if not lines:
         raise BenchError("bad_data", f"{path} is empty. Write one sample on each line.")
     return lines

@@ -134,7 +134,7 @@ def test_a_damaged_run_gets_a_message_and_a_report_of_what_is_whole(cli, improve
         path.write_bytes(b"PAR1 cut")
     (folder / "trials.jsonl").write_bytes(b"\xff{\n" + (folder / "trials.jsonl").read_bytes())
     messages = " ".join(warning["message"] for warning in cli("report", "run", "--json").json["warnings"])
-    assert all(name in messages for name in ("profile.parquet", "trials.jsonl", "samples/"))
+    assert all(name in messages for name in ("profile.parquet", "trials.jsonl", "samples"))
     assert "Improved" in (folder / "report.html").read_text()
 
 

@@ -33,6 +33,7 @@ def read(tmp_path, text, encoding="utf-8"):
         ("objective: latency", "latency_p50"),
         ("model: again.onnx", "duplicate key"),
         ("\tbudget: 1s", "tab"),
+        ("name:\xa0x: y\xa0z: 1", "no-break space"),
         ("dims: {n: -1}", "dims.n"),
         ("search: {intra_thread: 2}", "Did you mean 'intra_threads'?"),
         ("search: {provider: [cpu, cudaa]}", "Did you mean 'cuda'?"),
@@ -57,6 +58,7 @@ def test_a_file_as_people_save_it(tmp_path, encoding):
     lines = [
         "model: m.onnx",
         "budget: 2 min",
+        "objective: Memory",
         "dims: {n: '4'}",
         "tolerance: {rtol: 1e-3}",
         "inputs: {x: {shape: '1,3,8,8'}}",
