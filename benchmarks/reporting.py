@@ -22,6 +22,7 @@ def _measured(folder: Path) -> tuple[float, float, float, float]:
     built = bench("report", folder)
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        time.sleep(1)  # The browser goes on starting up after it has answered.
         began = time.monotonic()
         page.goto((folder / "report.html").as_uri())
         page.wait_for_selector("body[data-drawn]")

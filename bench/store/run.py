@@ -159,7 +159,8 @@ class Run:
         try:
             yield
         except (OSError, ValueError, TypeError):
-            message = f"{path.relative_to(self.run_dir).parts[0]} is damaged, and what could not be read is left out. Copy it again."
+            part = path.relative_to(self.run_dir).parts[0]
+            message = f"{part} is damaged, and what could not be read is left out. Copy it again."
             if (notice := Notice(code="damaged_run", message=message)) not in self.damage:
                 self.damage.append(notice)
 
