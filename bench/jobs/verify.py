@@ -9,7 +9,7 @@ from bench.core.errors import BenchError, Exit
 from bench.core.plan import Launch, Plan, Replica, Runtime, Session
 from bench.core.progress import Progress
 from bench.core.record import Record
-from bench.core.result import Difference, Measured, Notice, Verdict
+from bench.core.result import Difference, Measured, Metrics, Notice, Verdict
 from bench.deploy.folder import BASELINE_DIR, ORIGINAL_DIR, VERIFY_DIR, read_plan
 from bench.jobs.flags import Flags
 from bench.jobs.sides import CANNOT_RUN, Stable
@@ -20,6 +20,8 @@ from bench.regression.contender import Contender, output_change
 from bench.regression.duel import Terms, duel
 from bench.regression.identity import machine_identity
 from bench.runtimes.describe import describe, open_recorded, open_runtime
+from bench.scenario.model import read_model
+from bench.scenario.sources import open_source
 from bench.search.judge import misses
 from bench.store.run import Run, load
 
@@ -62,13 +64,16 @@ def verify(deploy: Path, flags: Flags, progress: Progress) -> Verification:
         wrong, outputs = _check_outputs(run, deploy, new, stable, flags)
         comparison = _race(run, deploy, result.baseline, new, stable, flags)
 
-    problems = [outputs] * wrong + [each.error for each in (comparison.new,) if each.error]
-    if not comparison.new.error:
+    problems = [outputs] * wrong + [*filter(None, [comparison.new.error])]
+    measured = comparison.new.metrics != Metrics()
+    if measured and not comparison.new.error:
         problems += [words for words, share in misses(comparison.new.metrics, run.record.limits).items() if share > 0]
-    change = comparison.changes.get(run.record.objective) if result.verdict is Verdict.IMPROVED else None
-    if change and change.verdict in (Difference.SLOWER, Difference.SAME):
-        problems.append(f"Its {run.record.objective.label} is no longer better than the baseline's.")
-    unsettled = change is not None and change.verdict is Difference.INCONCLUSIVE
+    unsettled = not measured
+    if result.verdict is Verdict.IMPROVED:
+        change = comparison.changes.get(run.record.objective)
+        unsettled |= change is None or change.verdict is Difference.INCONCLUSIVE
+        if change and change.verdict in (Difference.SLOWER, Difference.SAME):
+            problems.append(f"Its {run.record.objective.label} is no longer better than the baseline's.")
     return Verification(
         holds=False if problems else None if unsettled else True,
         problems=tuple(problems),
@@ -109,6 +114,11 @@ def _check_outputs(run: Run, deploy: Path, new: Contender, stable: Stable, flags
     plan = plan.model_copy(
         update={"session": plan.session.model_copy(update={"custom_ops": new.plan.session.custom_ops})}
     )
+    if (
+        read_model(open_source(plan.session.model, None, Path(), True, stable.progress)).sha256
+        != run.record.model.sha256
+    ):
+        return True, f"{plan.session.model} is not the model that was tuned: its hash differs."
     original = stable.from_plan(run, "the original", {}, plan, new.plan.launch.runtime, flags)
     gate, workload = run.record.gate, new.workload
     if not (new.plan.lossy and gate):

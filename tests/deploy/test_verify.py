@@ -44,6 +44,8 @@ def test_a_model_that_answers_otherwise_than_the_original_is_found(deploy):
     model.graph.node[0].op_type = "Cos"
     onnx.save(model, folder / "model/m.onnx")
     assert "output 'y' differs" in verify(folder, Flags(budget=1), Progress()).problems[0]
+    shutil.rmtree(folder / "verify/original")
+    assert "its hash differs" in verify(folder, Flags(budget=1), Progress()).problems[0]
 
 
 def test_a_layout_that_does_not_fit_is_a_failed_check(deploy):
