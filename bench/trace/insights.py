@@ -1,5 +1,6 @@
 """A few plain findings from node tables, each with its evidence."""
 
+import re
 from collections.abc import Iterator
 
 import pandas as pd
@@ -46,7 +47,7 @@ def _dominant(nodes: pd.DataFrame, times: pd.Series, peak_gflops: float | None) 
         rate = 2e-6 * rated["macs"].sum() / rated["self_ms"].sum()
         against = f", where a large float MatMul reaches {figure(peak_gflops)} here" if peak_gflops else ""
         cause += f" {top.index[0]} runs at {figure(rate)} GFLOP/s{against}."
-        if peak_gflops and rate > 1.2 * peak_gflops:
+        if peak_gflops and rate > peak_gflops and re.search("Quant|Integer|^Q|NBits", top.index[0]):
             remedy = "That is beyond what floats can do here, so only a smaller model will help much more."
         elif peak_gflops and rate > 0.6 * peak_gflops:
             remedy = "That is near the machine's limit, so only less work helps: a smaller model, or lower precision."

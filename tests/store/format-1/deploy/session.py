@@ -34,7 +34,7 @@ def create_session(model_path: str | os.PathLike[str] | None = None, replica: in
     return open_session(model, options, providers, PROVIDERS[0][0])
 
 
-def open_session(model: str, options: Any, providers: Any, wanted: str) -> Any:
+def open_session(model: str | bytes, options: Any, providers: Any, wanted: str) -> Any:
     """Create the session, and refuse every one of ORT's silent fallbacks to the CPU."""
     session = ort.InferenceSession(model, options, providers=providers, enable_fallback=False)
     session.disable_fallback()
