@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from bench.jobs.diff import diff
     from bench.jobs.inspect import inspect
     from bench.jobs.layers import layers
+    from bench.jobs.resume import resume
     from bench.jobs.trace import read_trace
     from bench.jobs.tune import run
     from bench.regression.history import history
@@ -28,6 +29,7 @@ __all__ = [
     "layers",
     "load",
     "read_trace",
+    "resume",
     "run",
 ]
 
@@ -44,6 +46,7 @@ _HOMES = {
     "layers": "bench.jobs.layers",
     "read_trace": "bench.jobs.trace",
     "load": "bench.store.run",
+    "resume": "bench.jobs.resume",
     "run": "bench.jobs.tune",
 }
 

@@ -13,8 +13,10 @@ from typing import Any
 
 import psutil
 from ruamel.yaml import YAML
+from uv import find_uv_bin
 
 from bench.core.files import cache_dir
+from bench.core.record import fingerprint
 
 SCENARIOS = Path(__file__).parent.parent / "scenarios"
 OUT = Path(__file__).parent.parent / "results" / "benchmarks"
@@ -48,6 +50,16 @@ def wheel_files(wheel: str, *names: str) -> list[Path]:
     with zipfile.ZipFile(next(folder.glob("*.whl"))) as archive:
         inside = {Path(name).name: name for name in archive.namelist()}
         return [Path(archive.extract(inside[name], folder)) for name in names]
+
+
+def environment(*requirements: str) -> Path:
+    """The interpreter of an environment that holds another tool, apart from bench's own."""
+    folder = cache_dir("benchmarks") / f"env-{fingerprint(*requirements)[:8]}"
+    if not (folder / "ready").exists():
+        subprocess.run([find_uv_bin(), "venv", "--quiet", "--clear", "--python", sys.executable, folder], check=True)
+        subprocess.run([find_uv_bin(), "pip", "install", "--quiet", "--python", folder, *requirements], check=True)
+        (folder / "ready").touch()
+    return folder / "bin" / "python"
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,8 @@ needs_two_cpus = pytest.mark.skipif(
 def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("BENCH_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        # Tests that run side by side must not wait for each other.
+        patch.setenv("BENCH_LOCK_DIR", str(tmp_path_factory.mktemp("turns")))
         patch.delenv("BENCH_DEBUG", raising=False)
         yield
 

@@ -1,7 +1,8 @@
 """The arguments that several commands share."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -65,3 +66,18 @@ def require_writable(*paths: Path | None) -> None:
             raise BenchError("bad_out", f"Cannot write {path}: {error.strerror}. Name another file.") from None
         if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
             raise BenchError("bad_out", f"Cannot write {path}: it is a folder, or read-only. Name another file.")
+
+
+def with_homes(command: Callable[..., None]) -> Callable[..., None]:
+    """Expand `~` in its paths, which a shell does not do in `--out=~/runs`, nor in quotes, nor on Windows."""
+
+    def expanded(value: object) -> object:
+        if isinstance(value, list):
+            return [*map(expanded, value)]
+        return Path(os.path.expanduser(value)) if isinstance(value, Path) else value  # noqa: PTH111
+
+    @wraps(command)
+    def run(**arguments: object) -> None:
+        command(**{name: expanded(value) for name, value in arguments.items()})
+
+    return run

@@ -10,6 +10,7 @@ import typer
 
 from bench.cli import (
     bisect,
+    cache,
     capacity,
     compare,
     convert,
@@ -28,8 +29,9 @@ from bench.cli import (
     trace,
     verify,
 )
+from bench.cli.flags import with_homes
 from bench.cli.output import print_json, say
-from bench.core.errors import BenchError, Exit, Interrupted
+from bench.core.errors import BenchError, Exit, Interrupted, from_os_error
 
 app = typer.Typer(
     help="Find, confirm and deploy the best ONNX Runtime configuration for a model on this machine.",
@@ -43,8 +45,9 @@ TRACKING = (compare.compare, bisect.bisect, history.history)
 EXPLAINING = (inspect.inspect, diff.diff, layers.layers, trace.trace)
 SHIPPING = (report.report, export.export, verify.verify)
 for command in (*TUNING, *SHIPPING, *TRACKING, *EXPLAINING, init.init, doctor.doctor, schema.schema):
-    app.command()(command)
+    app.command()(with_homes(command))
 app.add_typer(runtimes.app, name="runtimes")
+app.add_typer(cache.app, name="cache")
 
 
 @app.callback(invoke_without_command=True)
@@ -81,7 +84,11 @@ def main() -> NoReturn:
         kept = {"run_dir": str(stop.run_dir)} if isinstance(stop, Interrupted) else {}
         _fail(BenchError("interrupted", f"Interrupted. {stop}".strip(), Exit.INTERRUPTED), **kept)
     except OSError as error:
-        _fail(BenchError("os_error", f"{error}. Check the disk's free space and permissions.", Exit.COULD_NOT_RUN))
+        _fail(from_os_error(error))
+    except MemoryError:
+        _fail(
+            BenchError("no_memory", "Memory ran out. Check the sizes of the inputs, or free some.", Exit.COULD_NOT_RUN)
+        )
     except Exception as error:  # Python's own exit code, 1, would read as a failed check.
         if os.environ.get("BENCH_DEBUG"):
             traceback.print_exc()

@@ -1,16 +1,20 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from bench.cli import flags
 from bench.cli.progress import showing_progress
 from bench.cli.summary import finish
+from bench.core.errors import BenchError
 from bench.core.objective import Objective
 
 
 def run(
-    scenario: flags.Target,
+    scenario: Annotated[
+        str | None, Argument(metavar="SCENARIO", help="A scenario file, or a model: a path, hf:// or https://.")
+    ] = None,
+    resume: Annotated[Path | None, Option(metavar="RUN", help="Go on with a run that was stopped.")] = None,
     dim: flags.Dims = None,
     shape: flags.Shapes = None,
     value: flags.Values = None,
@@ -27,22 +31,25 @@ def run(
     as_json: flags.Json = False,
 ) -> None:
     """Search for the best configuration, confirm it, and write a report and deployment files."""
+    from bench.jobs import resume as resuming
     from bench.jobs import tune
 
+    asked: dict[str, Any] = flags.input_flags(dim, shape, value) | {
+        "revision": revision,
+        "budget": flags.seconds(budget),
+        "objective": objective,
+        "providers": provider or (),
+        "runtimes": runtime or (),
+        "offline": offline,
+        "allow_code": allow_code,
+        "stack": stack,
+        "label": label,
+    }
+    if bool(scenario) == bool(resume):
+        raise BenchError("usage", "Name a scenario, or a run with --resume. See `bench run --help`.")
     with showing_progress() as progress:
-        done = tune.run(
-            scenario,
-            **flags.input_flags(dim, shape, value),
-            revision=revision,
-            budget=flags.seconds(budget),
-            objective=objective,
-            providers=provider or (),
-            runtimes=runtime or (),
-            offline=offline,
-            allow_code=allow_code,
-            stack=stack,
-            out=out,
-            label=label,
-            progress=progress,
-        )
+        if resume:
+            done = resuming.resume(resume, progress=progress, **asked)
+        else:
+            done = tune.run(str(scenario), out=out, progress=progress, **asked)
     finish(done, as_json)

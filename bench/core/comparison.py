@@ -65,6 +65,8 @@ class Comparison(Record):
     changes: dict[Objective, Change] = Field(default_factory=dict)
     pairs: int = 0
     settling_budget_s: float | None = None
+    disturbed: bool = False
+    """Whether other load or throttling disturbed the race."""
     operators: tuple[TimeChange, ...] = ()
     """Largest slowdown first."""
     nodes: tuple[TimeChange, ...] = ()

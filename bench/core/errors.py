@@ -1,5 +1,6 @@
 """The one error class, and the exit codes that it carries to the command line."""
 
+import shlex
 from collections.abc import Iterable
 from difflib import get_close_matches
 from enum import IntEnum
@@ -27,9 +28,20 @@ class BenchError(Exception):
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C, after something had been measured."""
 
-    def __init__(self, run_dir: Path) -> None:
-        super().__init__(f"What was measured is kept in {run_dir}.")
+    def __init__(self, run_dir: Path, resumable: bool = False) -> None:
+        super().__init__(kept_in(run_dir, resumable))
         self.run_dir = run_dir
+
+
+def kept_in(folder: Path, resumable: bool) -> str:
+    if resumable:
+        return f"What was measured is kept. Go on with: bench run --resume {shlex.quote(str(folder))}"
+    return f"What was measured is kept in {folder}."
+
+
+def from_os_error(error: OSError) -> BenchError:
+    cause = f"{error.filename}: {error.strerror}" if error.filename and error.strerror else error.strerror or error
+    return BenchError("os_error", f"{cause}. Check the disk's free space and permissions.", Exit.COULD_NOT_RUN)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -10,6 +10,7 @@ GRAPH_LEVELS = {
     "extended": "ORT_ENABLE_EXTENDED",
     "all": "ORT_ENABLE_ALL",
 }
+OFF = dict.fromkeys(("off", "no", "false"), "none")
 
 
 def _has_intra_pool(config: Config) -> bool:
@@ -23,8 +24,14 @@ def _is_parallel(config: Config) -> bool:
 COMMON_OPTIONS = (
     Option("replicas", 1, "Processes that share the machine, each with a session.", maximum=4096),
     Option("intra_threads", 0, "Threads that work on one operator. 0 is the runtime's default.", maximum=4096),
-    Option("affinity", "none", "Where threads may run.", allowed=("none", "cores", "cache", "node", "performance")),
-    Option("numa", "none", "Where memory is placed.", allowed=("none", "local", "interleave")),
+    Option(
+        "affinity",
+        "none",
+        "Where threads may run.",
+        allowed=("none", "cores", "cache", "node", "performance"),
+        aliases=OFF,
+    ),
+    Option("numa", "none", "Where memory is placed.", allowed=("none", "local", "interleave"), aliases=OFF),
     Option(
         "execution_mode",
         "sequential",
@@ -54,7 +61,8 @@ COMMON_OPTIONS = (
         "all",
         "How far ORT rewrites the graph.",
         allowed=tuple(GRAPH_LEVELS),
-        aliases={name.lower(): level for level, name in GRAPH_LEVELS.items()} | {"off": "disabled"},
+        aliases={name.lower(): level for level, name in GRAPH_LEVELS.items()}
+        | dict.fromkeys(["none", *OFF], "disabled"),
         helps=(Objective.STARTUP,),
     ),
     Option("memory_arena", True, "Keep freed CPU memory for reuse.", helps=(Objective.MEMORY,)),

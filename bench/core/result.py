@@ -134,6 +134,8 @@ class Measured(Record):
     improvement: Interval | None = None
     """Over the baseline: above 1 is better."""
     difference: Difference | None = None
+    swayed: bool = False
+    """Whether other load may have made or hidden that difference."""
     overloaded: bool = False
     unmet: tuple[str, ...] = ()
     """The constraints that it misses, in words."""
@@ -201,6 +203,8 @@ class Result(Record):
     finalists: tuple[Measured, ...] = ()
     over_provider_defaults: Interval | None = None
     settling_budget_s: float | None = None
+    disturbed: bool = False
+    """Whether other load or throttling disturbed the race."""
     capacity: Capacity | None = None
     worth: tuple[Worth, ...] = ()
     lead: dict[int, Interval | None] = Field(default_factory=dict, exclude=True)

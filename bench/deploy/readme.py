@@ -22,6 +22,11 @@ def launch_lines(plan: Plan) -> list[str]:
     return [shlex.join([*prefix, "./your-server"]) for prefix in prefixes] if any(prefixes) else []
 
 
+def affinity_strings(plan: Plan) -> list[str]:
+    """For each replica that pins its threads. ORT counts CPUs from 1."""
+    return [";".join(str(cpu + 1) for cpu in replica.pins) for replica in plan.launch.replicas if replica.pins]
+
+
 def readme_text(plan: Plan, record: RunRecord, best: Measured) -> str:
     return TEMPLATES.get_template("README.md.jinja").render(
         plan=plan,
@@ -29,7 +34,7 @@ def readme_text(plan: Plan, record: RunRecord, best: Measured) -> str:
         best=best,
         lines=launch_lines(plan),
         runner=needs_runner(plan.call),
-        pins=[";".join(str(cpu + 1) for cpu in replica.pins) for replica in plan.launch.replicas if replica.pins],
+        pins=affinity_strings(plan),
     )
 
 

@@ -4,15 +4,18 @@ import json
 import re
 import shutil
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from bench.core.config import Value, show
 from bench.core.errors import BenchError, Exit
+from bench.core.files import files_in
 from bench.core.plan import CACHE_DIR, CPU_PROVIDER, Plan
+from bench.core.result import Measured
 from bench.core.stacks import Stack
 from bench.deploy.folder import CACHE_DIR as CACHE_FOLDER
 from bench.deploy.folder import LIBRARY_DIR, MODEL_DIR, relative_plan
 from bench.deploy.python import TEMPLATES, needs_runner
-from bench.deploy.readme import launch_lines, requirements
+from bench.deploy.readme import affinity_strings, launch_lines, requirements
 from bench.store.record import DEPLOY
 from bench.store.run import Run
 
@@ -70,6 +73,20 @@ def export(run: Run, stack: Stack, out: Path) -> list[str]:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise BenchError("exists", f"{out} exists. Name a new or empty folder with --out.")
 
+    if link := next((path for path in (source, *source.rglob("*")) if path.is_symlink()), None):
+        raise BenchError("bad_run", f"{link} is a link, and bench writes none. Copy the run folder again.")
+
+    # Whole or not at all. An empty folder that exists may be somebody's working folder, so it is kept.
+    out.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".", dir=out) as scratch:
+        _write(run, best, plan, stack, Path(scratch))
+        for path in list(Path(scratch).iterdir()):
+            path.rename(out / path.name)
+    return sorted(path.relative_to(out).as_posix() for path in files_in(out))
+
+
+def _write(run: Run, best: Measured, plan: Plan, stack: Stack, out: Path) -> None:
+    source = run.run_dir / DEPLOY
     name = re.sub(r"[^a-z0-9]+", "-", run.record.name.lower()).strip("-")[:24].strip("-")
     name = name if name[:1].isalpha() and name[2:] else "model"
     # Triton wants a repository: a folder for the model, and in it one for each version.
@@ -85,7 +102,6 @@ def export(run: Run, stack: Stack, out: Path) -> list[str]:
         (home / file).write_text(TEMPLATES.get_template(f"{file}.jinja").render(content), encoding="utf-8")
     if stack in FILES:
         (out / "README.md").write_text(TEMPLATES.get_template("stack.md.jinja").render(content), encoding="utf-8")
-    return sorted(path.relative_to(out).as_posix() for path in out.rglob("*") if path.is_file())
 
 
 def _content(plan: Plan, stack: Stack, name: str) -> dict[str, object]:
@@ -110,7 +126,7 @@ def _content(plan: Plan, stack: Stack, name: str) -> dict[str, object]:
             if entry.name != CPU_PROVIDER
         ],
         "replicas": len(plan.launch.replicas),
-        "pins": [";".join(str(cpu + 1) for cpu in replica.pins) for replica in plan.launch.replicas if replica.pins],
+        "pins": affinity_strings(plan),
         "lines": launch_lines(plan),
         "requirements": requirements(plan),
         "runner": needs_runner(plan.call),

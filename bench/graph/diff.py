@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import zip_longest
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ import onnx
 from bench.core.record import Record, fingerprint
 from bench.graph.anatomy import Anatomy
 from bench.graph.edges import reads, type_of
-from bench.graph.weights import constants, values
+from bench.graph.weights import constants, pieces, values
 from bench.scenario.index_limits import all_graphs
 
 STRUCTURAL = ("interface", "node", "wiring", "attribute")
@@ -35,7 +36,7 @@ class Compared:
         self.model, self.folder, self.tensors = model, folder, constants(model.graph)
         self.shapes = {name: dims for n in anatomy.nodes for name, dims in zip(n.outputs, n.output_shapes, strict=True)}
         self.inputs = [entry for entry in model.graph.input if entry.name not in self.tensors]
-        self.digests = {name: _digest(values(tensor, folder)) for name, tensor in self.tensors.items()}
+        self.digests = {name: _digest(tensor, folder) for name, tensor in self.tensors.items()}
 
     def content(self, node: onnx.NodeProto) -> Hashable:
         return node.domain, node.op_type, tuple(_attributes(node).items()), tuple(map(self.digests.get, node.input))
@@ -113,12 +114,13 @@ class _Matcher:
     def _weight(self, where: str, first: str, second: str) -> Iterator[Change]:
         if self._old.digests[first] == self._new.digests[second]:
             return
-        a, b = values(self._old.tensors[first], self._old.folder), values(self._new.tensors[second], self._new.folder)
-        old, new = (
-            f"{array.dtype.name} {array.tolist() if array.size <= 4 else list(array.shape)}" for array in (a, b)
-        )
-        if a.shape == b.shape and a.size > 4 and a.dtype.kind not in "OUS" and b.dtype.kind not in "OUS":
-            new += f", which differs by up to {np.abs(a.astype(np.float64) - b.astype(np.float64)).max():.3g}"
+        a, b = (self._old.tensors[first], self._old.folder), (self._new.tensors[second], self._new.folder)
+        old, new = _described(*a), _described(*b)
+        numeric = onnx.TensorProto.STRING not in (a[0].data_type, b[0].data_type)
+        if a[0].dims == b[0].dims and prod(a[0].dims) > 4 and numeric:
+            pairs = zip(pieces(*a), pieces(*b), strict=True)
+            largest = np.max([np.abs(x.astype(np.float64) - y.astype(np.float64)).max() for x, y in pairs])
+            new += f", which differs by up to {largest:.3g}"
         yield Change(kind="weight", where=where, old=old, new=new)
 
 
@@ -165,9 +167,16 @@ def _title(node: onnx.NodeProto) -> str:
     return f"{node.name or node.output[0]} ({node.op_type})"
 
 
-def _digest(array: np.ndarray) -> str:
-    content = repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
-    return f"{array.dtype} {array.shape} {hashlib.sha1(content, usedforsecurity=False).hexdigest()}"
+def _described(tensor: onnx.TensorProto, folder: Path) -> str:
+    content = values(tensor, folder).tolist() if prod(tensor.dims) <= 4 else list(tensor.dims)
+    return f"{onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).name} {content}"
+
+
+def _digest(tensor: onnx.TensorProto, folder: Path) -> str:
+    digest = hashlib.sha1(usedforsecurity=False)
+    for piece in pieces(tensor, folder):
+        digest.update(repr(piece.tolist()).encode() if piece.dtype == object else piece.tobytes())
+    return f"{onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)} {tuple(tensor.dims)} {digest.hexdigest()}"
 
 
 def _attributes(node: onnx.NodeProto) -> dict[str, str]:

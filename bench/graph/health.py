@@ -11,7 +11,7 @@ from onnx import TensorProto
 
 from bench.core.finding import Finding
 from bench.graph.anatomy import Anatomy
-from bench.graph.weights import FLOATS, constants, values
+from bench.graph.weights import FLOATS, constants, pieces, values
 from bench.scenario.index_limits import all_graphs
 
 STANDARD = ("", "ai.onnx", "ai.onnx.ml", "ai.onnx.training", "ai.onnx.preview.training")
@@ -118,7 +118,9 @@ def _weights(
         cause = f"Nothing reads {_some(t.name for t in unused)}: {sum(prod(t.dims) for t in unused):,} parameters."
         yield "unused_weights", cause, "`bench convert --set rewrite=slim` removes them."
     floats = {name: tensor for name, tensor in tensors.items() if tensor.data_type in FLOATS}
-    if broken := [name for name, tensor in floats.items() if np.isnan(values(tensor, folder)).any()]:
+    if broken := [
+        name for name, tensor in floats.items() if any(np.isnan(piece).any() for piece in pieces(tensor, folder))
+    ]:
         yield (
             "nan_weights",
             f"These weights hold NaN: {_some(broken)}.",

@@ -4,14 +4,17 @@ from collections.abc import Iterator
 from math import prod
 from pathlib import Path
 
+import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
+from onnx_ir import DataType
 
 from bench.scenario.index_limits import all_graphs
 from bench.scenario.values import Array
 
 FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 QUANTIZED = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT4, TensorProto.UINT4)
+PIECE = 1 << 22
 
 
 def constant_nodes(graph: onnx.GraphProto) -> Iterator[tuple[str, TensorProto]]:
@@ -41,11 +44,23 @@ def count_parameters(graph: onnx.GraphProto) -> int:
 
 
 def values(tensor: TensorProto, folder: Path) -> Array:
-    """External data is read here, one tensor at a time, since onnx refuses the links of the Hugging Face cache."""
+    """Of a tensor that is known to be small."""
+    return np.concatenate(list(pieces(tensor, folder))).reshape(tensor.dims)
+
+
+def pieces(tensor: TensorProto, folder: Path) -> Iterator[Array]:
+    """Its elements in order, so that a weight of any size takes little memory.
+
+    External data is read here, since onnx refuses the links of the Hugging Face cache.
+    """
     if tensor.data_location != TensorProto.EXTERNAL:
-        return numpy_helper.to_array(tensor)
-    where = {item.key: item.value for item in tensor.external_data}
+        whole = numpy_helper.to_array(tensor).ravel()
+        yield from (whole[start : start + PIECE] for start in range(0, max(1, whole.size), PIECE))
+        return
+    where, size = {item.key: item.value for item in tensor.external_data}, prod(tensor.dims)
     with (folder / where["location"]).open("rb") as file:
         file.seek(int(where.get("offset", 0)))
-        raw = file.read(int(where.get("length", -1)))
-    return numpy_helper.to_array(TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=raw))
+        for start in range(0, max(1, size), PIECE):
+            count = min(PIECE, size - start)
+            raw = file.read(-(-count * DataType(tensor.data_type).bitwidth // 8))
+            yield numpy_helper.to_array(TensorProto(dims=[count], data_type=tensor.data_type, raw_data=raw))

@@ -23,7 +23,7 @@ class Brief:
     progress: Progress
 
 
-def read_brief(target: str | Path, flags: Flags, progress: Progress | None) -> Brief:
+def read_brief(target: str | Path | Source, flags: Flags, progress: Progress | None) -> Brief:
     progress = progress or Progress()
     source, machine, notices = read_source(target, flags), detect(), Notices(progress)
     return Brief(source, flags, machine, read_wishes(source, machine, notices), notices, progress)

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from bench.core.comparison import Comparison, Fault, Side
 from bench.core.errors import BenchError
 from bench.core.progress import Progress
 from bench.core.result import Notice
+from bench.core.secrets import public_name
 from bench.core.workload import Workload
 from bench.jobs.brief import read_brief
 from bench.jobs.flags import Flags
-from bench.jobs.sides import CANNOT_RUN, Stable
+from bench.jobs.sides import CANNOT_RUN, Stable, open_stable
 from bench.jobs.subject import open_subject
 from bench.machine.detect import detect
 from bench.regression import identity, stored
@@ -21,7 +21,7 @@ from bench.regression.contender import Contender
 from bench.regression.duel import Terms, duel, side_of, unmeasured
 from bench.regression.gate import GATED
 from bench.scenario import units
-from bench.scenario.loader import SCENARIO_SUFFIXES
+from bench.scenario.loader import scenarios_in
 from bench.store.record import RUN
 from bench.store.run import Run, load
 
@@ -60,8 +60,8 @@ def compare_all(
     """Every pair is read before any is raced, so that a mistake in the last does not cost the others."""
     pairs = _pairs([str(target) for target in targets], list(flags.runtimes))
     comparisons = len(pairs) * (1 + len(GATED.keys() & set(faults)))
-    with TemporaryDirectory(prefix="bench-") as scratch:
-        stable, entries = Stable(detect(), Path(scratch), progress), []
+    with open_stable(detect(), "a comparison", progress) as stable:
+        entries = []
         for number, pair in enumerate(pairs):
             sides = [
                 _entry(target, replace(flags, runtimes=runtimes), stable, stable.scratch / f"{number}-{side}")
@@ -97,7 +97,7 @@ def _scenarios(target: str) -> dict[str, str]:
     path = Path(target)
     if not path.is_dir() or (path / RUN).is_file():
         return {"": target}
-    files = [f for f in sorted(path.iterdir()) if f.suffix in SCENARIO_SUFFIXES and not f.name.endswith(".schema.json")]
+    files = scenarios_in(path)
     if not files:
         raise BenchError("usage", f"{target} is neither a run folder nor a folder of scenarios. Check the path.")
     return {file.name: str(file) for file in files}
@@ -105,7 +105,11 @@ def _scenarios(target: str) -> dict[str, str]:
 
 def _labels(sides: Sequence[Entry], pair: Pair) -> list[str]:
     """The first of these that tells the sides apart."""
-    choices = [[" ".join(runtimes) for _, runtimes in pair], [side.label for side in sides], [t for t, _ in pair]]
+    choices = [
+        [" ".join(runtimes) for _, runtimes in pair],
+        [side.label for side in sides],
+        [public_name(t) for t, _ in pair],
+    ]
     return next((labels for labels in choices if labels[0] != labels[1]), ["old", "new"])
 
 
@@ -127,7 +131,7 @@ def _entry(target: str, flags: Flags, stable: Stable, folder: Path) -> Entry:
     source, scenario = brief.source, brief.source.scenario
     subject = open_subject(source, folder, flags.offline, brief.notices, stable.progress)
     budget_s = scenario.budget if "budget" in source.written else USUAL_BUDGET_S
-    label = Path(target).name
+    label = Path(public_name(target)).name
 
     def enter(workload: Workload) -> Contender:
         return stable.from_scenario(label, brief, replace(subject, workload=workload))

@@ -24,20 +24,22 @@ from bench.measure.sample import Entrant
 from bench.measure.track import Track
 from bench.runtimes.describe import open_runtime
 from bench.scenario.index_limits import all_graphs
-from bench.scenario.model import parse_model
+from bench.scenario.model import Model, parse_model
 from bench.search.wishes import complete
 from bench.trace.events import observed_nodes
 
 
 def ask_runtimes(
-    target: str | Path, flags: Flags, notices: Notices, progress: Progress, observe: bool
+    target: str | Path, flags: Flags, notices: Notices, progress: Progress, observe: bool, model: Model | None = None
 ) -> dict[str, Any]:
     """With `observe`, `observed` has each node's shapes from a real call."""
     brief = read_brief(target, flags, progress)
     with TemporaryDirectory(prefix="bench-") as folder:
         scratch = Path(folder)
         try:
-            subject = open_subject(brief.source, scratch / "inputs", flags.offline, Notices(Progress()), Progress())
+            subject = open_subject(
+                brief.source, scratch / "inputs", flags.offline, Notices(Progress()), Progress(), model
+            )
         except BenchError as error:
             notices.add("runtimes_not_asked", f"No runtime was asked. {error.message}")
             return {}

@@ -43,7 +43,8 @@ class Flags:
             ("budget",): f"{self.budget}s" if isinstance(self.budget, int | float) else self.budget,
             ("threshold",): self.threshold,
             ("objective",): self.objective,
-            ("search", "provider"): _listed(self.providers) or None,
+            ("search", "provider"): [name for typed in _listed(self.providers) for name in str(typed).split(",")]
+            or None,
         }
         return {
             **{path: value for path, value in simple.items() if value is not None},
@@ -54,7 +55,10 @@ class Flags:
         }
 
 
-def read_source(target: str | Path, flags: Flags) -> Source:
+def read_source(target: str | Path | Source, flags: Flags) -> Source:
+    """A Source has been read and permitted already."""
+    if isinstance(target, Source):
+        return target
     source = load_scenario(target, flags.overrides())
     # A module that is typed on the command line is the user's own word.
     if source.scenario.code and source.origin.file and not flags.allow_code:

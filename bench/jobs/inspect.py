@@ -67,7 +67,7 @@ def inspect(model: str | Path, *, static: bool = False, progress: Progress | Non
         from bench.jobs.compatibility import ask_runtimes
 
         unknown = any(node.macs is None or node.activation_bytes is None for node in anatomy.nodes)
-        asked_of_runtimes = ask_runtimes(model, asked, notices, progress, observe=unknown)
+        asked_of_runtimes = ask_runtimes(model, asked, notices, progress, unknown, found)
         anatomy = anatomy.completed(asked_of_runtimes.pop("observed", {}))
     uncounted = Counter(node.op_type for node in anatomy.nodes if node.macs is None)
     loops = any(node.macs and ".body/" in node.scope for node in anatomy.nodes)

@@ -4,21 +4,24 @@ import platform
 import shutil
 import subprocess
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 
-from bench.core.errors import BenchError, Interrupted
+from bench.core.errors import BenchError, Exit, Interrupted, from_os_error, kept_in
+from bench.core.files import atomic, remove
 from bench.core.result import Notice, Result
+from bench.core.secrets import public_name, public_scenario
 from bench.deploy.folder import write_deploy, write_for_verifying
 from bench.jobs.brief import Brief
 from bench.jobs.explain import explain
 from bench.jobs.subject import Subject, open_subject
 from bench.jobs.workshop import Workshop, open_workshop
 from bench.report.dashboard import write_report
-from bench.scenario.sources import public_name
 from bench.store import record as names
-from bench.store.record import ModelFacts, RunRecord, Status
+from bench.store.folders import sole_writer
+from bench.store.record import ModelFacts, Request, RunRecord, Status
 from bench.store.run import Run, load
 from bench.store.writer import RunWriter
 
@@ -30,29 +33,51 @@ Job = Callable[[Workshop, RunWriter], Result]
 def record_job(command: str, brief: Brief, out: str | Path, job: Job) -> Run:
     writer = RunWriter(Path(out).expanduser(), first_record(command, brief))
     try:
-        _carry_out(brief, writer, job)
-    except BaseException as error:
-        interrupted = isinstance(error, KeyboardInterrupt)
+        with sole_writer(writer.folder):
+            return see_through(brief, writer, job)
+    except BaseException:
         if not writer.has_measurements:
             shutil.rmtree(writer.folder, ignore_errors=True)
-            raise
-        cause = error.message if isinstance(error, BenchError) else None if interrupted else repr(error)
-        close(writer, brief.notices.all, Status.INTERRUPTED if interrupted else Status.FAILED, cause)
-        if interrupted:
-            raise Interrupted(writer.folder) from None
         raise
-    return close(writer, brief.notices.all, Status.FINISHED)
+
+
+def see_through(brief: Brief, writer: RunWriter, job: Job, subject: Subject | None = None) -> Run:
+    """`subject` is given where the folder holds the requests already."""
+    try:
+        _carry_out(brief, writer, job, subject or _new_subject(brief, writer))
+        return close(writer, brief.notices.all, Status.FINISHED)
+    except BaseException as error:
+        if not writer.has_measurements:
+            raise
+        interrupted, resumable = isinstance(error, KeyboardInterrupt), writer.record.command == "run"
+        failure = from_os_error(error) if isinstance(error, OSError) else error
+        cause = failure.message if isinstance(failure, BenchError) else None if interrupted else repr(error)
+        with suppress(OSError):  # The disk may be full, and the folder can be read as it is.
+            close(writer, brief.notices.all, Status.INTERRUPTED if interrupted else Status.FAILED, cause)
+        if interrupted:
+            raise Interrupted(writer.folder, resumable) from None
+        if isinstance(error, OSError):
+            raise BenchError("os_error", f"{cause} {kept_in(writer.folder, resumable)}", Exit.COULD_NOT_RUN) from None
+        raise
 
 
 def first_record(command: str, brief: Brief) -> RunRecord:
-    source, scenario = brief.source, brief.source.scenario
+    source, scenario, flags = brief.source, brief.source.scenario, brief.flags
     return RunRecord(
         command=command,
         name=source.name,
         label=brief.flags.label,
-        commit=_commit(source.origin.folder),
+        commit=source.commit or commit_of(source.origin.folder),
         started_at=datetime.now(UTC),
-        scenario=source.written | {"model": public_name(scenario.model)},
+        scenario=public_scenario(source.written),
+        request=Request.model_validate(
+            {
+                "folder": str(source.origin.folder.absolute()),
+                "runtimes": flags.runtimes,
+                "stack": flags.stack,
+                "offline": flags.offline,
+            }
+        ),
         objective=scenario.objective,
         limits=scenario.constraints.limits,
         threshold=scenario.threshold,
@@ -62,7 +87,7 @@ def first_record(command: str, brief: Brief) -> RunRecord:
     )
 
 
-def _commit(folder: Path) -> str | None:
+def commit_of(folder: Path) -> str | None:
     """Of the repository that holds the scenario."""
     if not shutil.which("git"):
         return None
@@ -70,12 +95,14 @@ def _commit(folder: Path) -> str | None:
     return asked.stdout.decode().strip() or None
 
 
-def _carry_out(brief: Brief, writer: RunWriter, job: Job) -> None:
-    subject = open_subject(
-        brief.source, writer.folder / names.INPUTS, brief.flags.offline, brief.notices, brief.progress
-    )
-    writer.describe(model_facts(brief, subject), subject.workload)
-    writer.update(gate=subject.gate)
+def _new_subject(brief: Brief, writer: RunWriter) -> Subject:
+    inputs = writer.folder / names.INPUTS
+    subject = open_subject(brief.source, inputs, brief.flags.offline, brief.notices, brief.progress)
+    writer.describe(model_facts(brief, subject), subject.workload, gate=subject.gate, warnings=tuple(brief.notices.all))
+    return subject
+
+
+def _carry_out(brief: Brief, writer: RunWriter, job: Job, subject: Subject) -> None:
     with open_workshop(brief, subject, writer.add_heat) as workshop:
         result, budget = job(workshop, writer), workshop.rig.budget
         for caution in result.cautions:
@@ -93,12 +120,14 @@ def _carry_out(brief: Brief, writer: RunWriter, job: Job) -> None:
 def hand_over(writer: RunWriter, result: Result) -> None:
     writer.update(result=result)
     if result.best:
-        write_deploy(writer.folder / names.DEPLOY, writer.record, result.best)
-        write_for_verifying(writer.folder / names.DEPLOY, writer.record, writer.folder / names.INPUTS)
+        remove(writer.folder / names.DEPLOY)
+        with atomic(writer.folder / names.DEPLOY) as partial:
+            write_deploy(partial, writer.record, result.best)
+            write_for_verifying(partial, writer.record, writer.folder / names.INPUTS)
 
 
 def model_facts(brief: Brief, subject: Subject) -> ModelFacts:
-    model, source = subject.model, public_name(brief.source.scenario.model)
+    model, source = subject.model, public_name(str(brief.source.written["model"]))
     return ModelFacts(
         source=source, path=str(model.path), external=model.external, sha256=model.sha256, size_mb=model.size_mb
     )
@@ -106,6 +135,8 @@ def model_facts(brief: Brief, subject: Subject) -> ModelFacts:
 
 def close(writer: RunWriter, warnings: Sequence[Notice], status: Status, error: str | None = None) -> Run:
     writer.update(status=status, error=error, finished_at=datetime.now(UTC), warnings=tuple(warnings))
+    if status is Status.FINISHED:
+        remove(writer.folder / names.JOURNAL)
     run = load(writer.folder)
     write_report(run)
     return run

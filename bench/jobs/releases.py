@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from bench.core.errors import BenchError
 from bench.jobs.brief import Brief
-from bench.jobs.sides import CANNOT_RUN, Stable, under
+from bench.jobs.sides import CANNOT_RUN, Stable, open_stable, under
 from bench.jobs.subject import open_subject
+from bench.machine.turns import Turn
 from bench.regression.contender import Contender
 
 # A release that lacks an option of the baseline raises bad_scenario.
@@ -16,8 +16,8 @@ SKIPPABLE = (*CANNOT_RUN, "runtime_install_failed", "runtime_missing", "runtime_
 
 
 class Releases:
-    def __init__(self, brief: Brief, scratch: Path) -> None:
-        self._brief, self.stable = brief, Stable(brief.machine, scratch, brief.progress)
+    def __init__(self, brief: Brief, scratch: Path, turn: Turn | None = None) -> None:
+        self._brief, self.stable = brief, Stable(brief.machine, scratch, brief.progress, turn)
         self.subject = open_subject(
             brief.source, scratch / "inputs", brief.flags.offline, brief.notices, brief.progress
         )
@@ -37,5 +37,5 @@ class Releases:
 
 @contextmanager
 def open_releases(brief: Brief) -> Iterator[Releases]:
-    with TemporaryDirectory(prefix="bench-") as scratch:
-        yield Releases(brief, Path(scratch))
+    with open_stable(brief.machine, brief.source.name, brief.progress) as stable:
+        yield Releases(brief, stable.scratch, stable.turn)

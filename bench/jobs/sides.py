@@ -1,8 +1,11 @@
 """Get a scenario, a model or a run folder ready to race."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from bench.core.config import Config
 from bench.core.errors import BenchError, Exit
@@ -15,6 +18,8 @@ from bench.jobs.brief import Brief
 from bench.jobs.flags import Flags
 from bench.jobs.planners import Planners
 from bench.jobs.subject import Subject
+from bench.jobs.trust import beyond_tuning
+from bench.machine.turns import Turn
 from bench.measure.nodes import idle_provider
 from bench.measure.outputs import OutputCheck
 from bench.measure.pace import pilot_pace
@@ -50,11 +55,12 @@ class Stable:
     machine: Machine
     scratch: Path
     progress: Progress
+    turn: Turn | None = None
 
     def from_scenario(self, label: str, brief: Brief, subject: Subject) -> Contender:
         """Its baseline: what is deployed today."""
         scenario, baseline = brief.source.scenario, Planners(brief, subject, self.scratch).baseline()
-        track = self._track(scenario.tolerance, scenario.budget)
+        track = self._track(baseline.plan, scenario.tolerance, scenario.budget)
         try:
             preparer = Preparer(track, subject.model, subject.gate, Budget(0), self.progress)
             preparer.build(Entrant(label, baseline.plan, subject.workload))
@@ -83,20 +89,30 @@ class Stable:
         workload: Workload | None = None,
     ) -> Contender:
         """A Plan of the run, on files that lie here, under this runtime."""
-        if (plan.session.custom_ops or plan.session.providers[0].library) and not flags.allow_code:
-            raise BenchError("needs_code", f"{label} loads a library, which needs --allow-code.")
+        if not flags.allow_code and (reach := beyond_tuning(plan, config, run)):
+            raise BenchError("needs_code", f"{label} {reach}, which needs --allow-code.")
         self._require_fit(run, label, plan)
         # A run folder is never written to, and an engine may have to be built again.
         cache = plan.session.cache_dir and str(self.scratch / f"cache-{plan.key}-{runtime.version}")
-        if cache and runtime.label == plan.launch.runtime.label and Path(str(plan.session.cache_dir)).is_dir():
+        # An engine is compiled code.
+        if (
+            cache
+            and flags.allow_code
+            and runtime.label == plan.launch.runtime.label
+            and Path(str(plan.session.cache_dir)).is_dir()
+        ):
             shutil.copytree(str(plan.session.cache_dir), cache, dirs_exist_ok=True)
         moved = {
             "launch": plan.launch.model_copy(update={"runtime": runtime, "device": self._device(plan.launch.device)}),
             "session": plan.session.model_copy(update={"cache_dir": cache}),
         }
-        tolerance = Tolerance.model_validate(run.record.scenario.get("tolerance") or {})
-        track = self._track(tolerance, run.record.budget_s)
-        return self._tried(track, label, config, plan.model_copy(update=moved), workload or run.workload, "")
+        plan = plan.model_copy(update=moved)
+        try:
+            tolerance = Tolerance.model_validate(run.record.scenario.get("tolerance") or {})
+        except ValueError:
+            raise BenchError("bad_run", f"{run.run_dir} is damaged. Copy the run folder again.") from None
+        track = self._track(plan, tolerance, run.record.budget_s)
+        return self._tried(track, label, config, plan, workload or run.workload, "")
 
     def _device(self, recorded: Device) -> Device:
         """A GPU of the same model and number, on this machine."""
@@ -125,7 +141,9 @@ class Stable:
         if problem:
             raise BenchError("does_not_fit", f"{label} cannot be run: {problem}.", Exit.COULD_NOT_RUN)
 
-    def _track(self, tolerance: Tolerance, budget_s: float) -> Track:
+    def _track(self, plan: Plan, tolerance: Tolerance, budget_s: float) -> Track:
+        if self.turn:
+            self.turn.take([plan.launch.device])
         return Track(self.machine, self.scratch, OutputCheck(tolerance.rtol, tolerance.atol), pilot_pace(budget_s))
 
     def _tried(self, track: Track, label: str, config: Config, plan: Plan, workload: Workload, hint: str) -> Contender:
@@ -137,6 +155,12 @@ class Stable:
         ):
             raise BenchError("provider_failed", f"{idle}, so no time would be its own.", Exit.COULD_NOT_RUN)
         return Contender(label, config, plan, workload, pilot, track.check)
+
+
+@contextmanager
+def open_stable(machine: Machine, job: str, progress: Progress) -> Iterator[Stable]:
+    with TemporaryDirectory(prefix="bench-") as scratch, Turn(machine, job, progress) as turn:
+        yield Stable(machine, Path(scratch), progress, turn)
 
 
 def under(brief: Brief, runtime: str) -> Brief:

@@ -27,12 +27,12 @@ class Subject:
     """What to tell the user if the model rejects these inputs."""
 
 
-def open_subject(source: Source, folder: Path, offline: bool, notices: Notices, progress: Progress) -> Subject:
-    """The requests are saved in `folder`."""
-    for index, library in enumerate(source.scenario.custom_ops):
-        if not library.is_file():
-            raise source.origin.error(("custom_ops", index), f"there is no file {library}. Check the path.")
-    model = read_model(locate_model(source, offline, progress))
+def open_subject(
+    source: Source, folder: Path, offline: bool, notices: Notices, progress: Progress, model: Model | None = None
+) -> Subject:
+    """The requests are saved in `folder`. `model` is the scenario's, where it has been read already."""
+    custom_ops = libraries_of(source)
+    model = model or read_model(locate_model(source, offline, progress))
     tokenizer = source.scenario.tokenizer
     fetch = open_source(tokenizer, None, source.origin.folder, offline, progress) if tokenizer else None
     feeds = Feeds(source, model, folder, fetch(None) if fetch else None)
@@ -45,10 +45,17 @@ def open_subject(source: Source, folder: Path, offline: bool, notices: Notices, 
     if guesses:
         hint = f"These sizes were guessed: {guesses}. Set them with {flags}. The inputs were {given}."
     warn_of_guesses(feeds.guesses, notices)
-    return Subject(model, workload, tuple(map(str, source.scenario.custom_ops)), _gate(source), hint)
+    return Subject(model, workload, custom_ops, gate_of(source), hint)
 
 
-def _gate(source: Source) -> Gate | None:
+def libraries_of(source: Source) -> tuple[str, ...]:
+    for index, library in enumerate(source.scenario.custom_ops):
+        if not library.is_file():
+            raise source.origin.error(("custom_ops", index), f"there is no file {library}. Check the path.")
+    return tuple(map(str, source.scenario.custom_ops))
+
+
+def gate_of(source: Source) -> Gate | None:
     accuracy = source.scenario.accuracy
     if accuracy is None:
         return None

@@ -1,6 +1,6 @@
 """What every search over providers shares: which of them take part, and what became of each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from bench.core.errors import BenchError, Exit
 from bench.core.provider import Provider
@@ -9,8 +9,9 @@ from bench.jobs.brief import Brief, unavailable
 from bench.jobs.workshop import Workshop
 from bench.search.pareto import pareto_front
 from bench.search.screen import Screening
-from bench.search.space import Space
+from bench.search.space import Candidate, Space
 from bench.search.standings import ranked
+from bench.search.wishes import complete
 from bench.store.writer import RunWriter
 
 
@@ -29,7 +30,34 @@ class Sweep:
         self.spaces = {space.provider.name: space for space in workshop.spaces()}
         self.screening = Screening(workshop.rig, self._record)
         self.listeners: list[Callable[[Trial], None]] = []
+        self._front: list[Trial] = []
         self._update()
+
+    def restore(self, trials: Sequence[Trial]) -> None:
+        """Take up the trials of an interrupted run. The listeners hear of them, and the folder has them already."""
+        for trial in trials:
+            candidate = self._candidate(trial)
+            if candidate is None or candidate.plan.launch.runtime.label != trial.runtime:
+                now = f"it would run in {candidate.plan.launch.runtime.label}" if candidate else "it cannot run here"
+                message = (
+                    f"Trial {trial.number} ran on {trial.config.get('provider')} in {trial.runtime}, and now {now}."
+                )
+                raise BenchError("runtime_changed", f"{message} Pass that --runtime, or start a new run.")
+            self.screening.restore(trial, candidate)
+            self._tell(trial)
+        self._update()
+
+    def _candidate(self, trial: Trial) -> Candidate | None:
+        if not trial.number:
+            return self.baseline
+        if (space := self.spaces.get(str(trial.config.get("provider")))) is None:
+            return None
+        options = space.provider.options
+        try:
+            settings = {name: options[name].parse(value) for name, value in trial.config.items() if name != "provider"}
+        except (KeyError, ValueError):
+            return None
+        return space.candidate(complete(space.provider, settings))
 
     def require_a_trial(self) -> None:
         """The baseline alone is no answer to a question about other providers."""
@@ -40,16 +68,22 @@ class Sweep:
 
     def _record(self, trial: Trial) -> None:
         self._writer.add_trial(trial)
-        for listener in self.listeners:
-            listener(trial)
+        self._tell(trial)
         self._update()
         self._brief.progress.trial(trial)
+
+    def _tell(self, trial: Trial) -> None:
+        for listener in self.listeners:
+            listener(trial)
+        # What is beaten stays beaten.
+        front = pareto_front([*self._front, trial], paced=bool(self._workshop.rig.workload.load.rate))
+        self._front = [self.screening.trials[number] for number in front]
 
     def _update(self) -> None:
         rig, wishes = self._workshop.rig, self._brief.wishes
         self._writer.update(
             providers={name: self._status(provider) for name, provider in wishes.registry.providers.items()},
-            pareto=tuple(pareto_front(self.screening.trials, paced=bool(rig.workload.load.rate))),
+            pareto=tuple(trial.number for trial in self._front),
             warnings=tuple(self._brief.notices.all),
             measured_s=rig.budget.spent_s,
         )

@@ -2,17 +2,17 @@
 
 import sys
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from bench.core.comparison import Comparison
 from bench.core.errors import BenchError, Exit
+from bench.core.objective import Objective
 from bench.core.plan import Launch, Plan, Replica, Runtime, Session
 from bench.core.progress import Progress
 from bench.core.record import Record
 from bench.core.result import Difference, Measured, Metrics, Notice, Verdict
 from bench.deploy.folder import BASELINE_DIR, ORIGINAL_DIR, VERIFY_DIR, read_plan
 from bench.jobs.flags import Flags
-from bench.jobs.sides import CANNOT_RUN, Stable
+from bench.jobs.sides import CANNOT_RUN, Stable, open_stable
 from bench.machine.detect import detect
 from bench.machine.layouts import suggested
 from bench.measure.accuracy import score
@@ -53,8 +53,7 @@ def verify(deploy: Path, flags: Flags, progress: Progress) -> Verification:
     then["runtime"], now["runtime"] = best.plan.launch.runtime.label, runtime.label
     differences = tuple(f"{name} was {then[name]}, and is {now[name]}" for name in then if then[name] != now[name])
 
-    with TemporaryDirectory(prefix="bench-") as scratch:
-        stable = Stable(machine, Path(scratch), progress)
+    with open_stable(machine, run.record.name, progress) as stable:
         try:
             new = stable.from_plan(run, "the recommendation", best.config, read_plan(deploy, best.plan), runtime, flags)
         except BenchError as error:
@@ -66,9 +65,14 @@ def verify(deploy: Path, flags: Flags, progress: Progress) -> Verification:
 
     problems = [outputs] * wrong + [*filter(None, [comparison.new.error])]
     measured = comparison.new.metrics != Metrics()
-    if measured and not comparison.new.error:
-        problems += [words for words, share in misses(comparison.new.metrics, run.record.limits).items() if share > 0]
     unsettled = not measured
+    if measured and not comparison.new.error:
+        for objective, limit in run.record.limits.items():
+            missed = [words for words, share in misses(comparison.new.metrics, {objective: limit}).items() if share > 0]
+            if missed and comparison.disturbed and objective is not Objective.MEMORY:
+                unsettled = True
+            else:
+                problems += missed
     if result.verdict is Verdict.IMPROVED:
         change = comparison.changes.get(run.record.objective)
         unsettled |= change is None or change.verdict is Difference.INCONCLUSIVE

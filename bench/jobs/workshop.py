@@ -1,13 +1,11 @@
 """Set up what a job measures with: the pilot, the rig, and a space for each provider that works."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-
-import psutil
 
 from bench.core.errors import BenchError
 from bench.core.objective import Objective
@@ -15,7 +13,9 @@ from bench.core.stacks import Stack
 from bench.jobs.brief import Brief, unavailable
 from bench.jobs.planners import Planners
 from bench.jobs.subject import Subject
+from bench.machine.detect import room_for_workers_mb
 from bench.machine.layouts import suggested
+from bench.machine.turns import Turn
 from bench.measure.outputs import OutputCheck
 from bench.measure.pace import choose_pace, pilot_pace
 from bench.measure.pilot import Pilot, run_pilot
@@ -35,8 +35,15 @@ ENOUGH_HELD_OUT = 16
 
 
 class Workshop:
-    def __init__(self, brief: Brief, subject: Subject, scratch: Path, save_heat: Callable[[int, Heat], None]) -> None:
-        self._brief, self._subject = brief, subject
+    def __init__(
+        self,
+        brief: Brief,
+        subject: Subject,
+        scratch: Path,
+        save_heat: Callable[[int, Heat], None],
+        turn: Turn | None = None,
+    ) -> None:
+        self._brief, self._subject, self._turn = brief, subject, turn
         scenario, machine, progress = brief.source.scenario, brief.machine, brief.progress
         self.planners = Planners(brief, subject, scratch)
         check = OutputCheck(scenario.tolerance.rtol, scenario.tolerance.atol, gated=subject.gate is not None)
@@ -65,7 +72,9 @@ class Workshop:
 
     def baseline(self) -> Candidate:
         with self.rig.budget.paused():
-            return self.planners.baseline()
+            baseline = self.planners.baseline()
+        self._wait_for([baseline])
+        return baseline
 
     def spaces(self) -> list[Space]:
         """Of the providers to search that work here."""
@@ -85,7 +94,20 @@ class Workshop:
             raise self._brief.source.origin.error(
                 ("search",), f"nothing in it can run: {spaces[0].conflict}. Widen it."
             )
+        moves = [
+            space.candidate(space.moved(start, name, value))
+            for space in spaces
+            for start in space.starts()[:1]
+            for name in (option.name for option in space.provider.own_options)
+            for value in space.axes.get(name, ())
+        ]
+        self._wait_for(filter(None, [*moves, *(space.candidate(c) for space in spaces for c in space.starts())]))
         return spaces
+
+    def _wait_for(self, candidates: Iterable[Candidate]) -> None:
+        if self._turn:
+            with self.rig.budget.paused():
+                self._turn.take(candidate.plan.launch.device for candidate in candidates)
 
     def require_time_for_tails(self, entrants: int) -> None:
         rig, effort = self.rig, sizing.effort_of(self.rig)
@@ -109,8 +131,7 @@ class Workshop:
         """One caller has no use for a second replica."""
         machine, load = self._brief.machine, self._subject.workload.load
         shared = load.rate or Objective.THROUGHPUT in self.rig.wanted
-        free_mb = min(psutil.virtual_memory().available / 1e6, machine.memory_limit_mb or float("inf"))
-        fitting = int(0.6 * free_mb / max(1.0, pilot.memory_mb))
+        fitting = int(room_for_workers_mb(machine) / max(1.0, pilot.memory_mb))
         return max(1, min(load.clients or (len(machine.allowed) if shared else 1), len(machine.allowed), fitting))
 
     def _warn_of_outputs(self, check: OutputCheck) -> None:
@@ -141,7 +162,8 @@ class Workshop:
 
 @contextmanager
 def open_workshop(brief: Brief, subject: Subject, save_heat: Callable[[int, Heat], None]) -> Iterator[Workshop]:
-    with TemporaryDirectory(prefix="bench-") as scratch:
-        workshop = Workshop(brief, subject, Path(scratch), save_heat)
+    with TemporaryDirectory(prefix="bench-") as scratch, Turn(brief.machine, brief.source.name, brief.progress) as turn:
+        turn.take()
+        workshop = Workshop(brief, subject, Path(scratch), save_heat, turn)
         with closing(workshop.rig.track):
             yield workshop

@@ -1,5 +1,6 @@
 """CPU and memory limits of this process's control groups, v1 and v2. The tightest of a group and its parents holds."""
 
+import re
 from pathlib import Path, PurePosixPath
 
 from bench.machine.topology import read
@@ -10,13 +11,7 @@ NO_LIMIT = 2**60
 
 def cpu_quota(root: Path) -> tuple[float, float] | None:
     """The quota in CPUs, and its period in seconds."""
-    quotas = []
-    for folder in _groups(root, "cpu"):
-        v1 = f"{read(folder / 'cpu.cfs_quota_us')} {read(folder / 'cpu.cfs_period_us')}"
-        quota, _, period = (read(folder / "cpu.max") or v1).partition(" ")
-        if quota.isdigit() and period.isdigit():
-            quotas.append((int(quota) / int(period), int(period) / 1e6))
-    return min(quotas, default=None)
+    return min(filter(None, map(_quota, _groups(root, "cpu"))), default=None)
 
 
 def memory_limit_mb(root: Path) -> float | None:
@@ -29,6 +24,24 @@ def throttled_periods(root: Path) -> int:
     """How often the quota has run out so far."""
     lines = [line for folder in _groups(root, "cpu") for line in (read(folder / "cpu.stat") or "").splitlines()]
     return sum(int(line.split()[1]) for line in lines if line.startswith("nr_throttled "))
+
+
+def used_s(root: Path) -> float | None:
+    """The CPU time of all the processes that share the tightest quota."""
+    quotas = [(quota, depth) for depth, folder in enumerate(_groups(root, "cpu")) if (quota := _quota(folder))]
+    if not quotas:
+        return None
+    depth = min(quotas)[1]
+    if v2 := re.search(r"^usage_usec (\d+)", read(_groups(root, "cpu")[depth] / "cpu.stat") or "", re.MULTILINE):
+        return int(v2[1]) / 1e6
+    v1 = [read(folder / "cpuacct.usage") for folder in _groups(root, "cpuacct")[depth : depth + 1]]
+    return int(v1[0]) / 1e9 if v1 and v1[0] else None
+
+
+def _quota(folder: Path) -> tuple[float, float] | None:
+    v1 = f"{read(folder / 'cpu.cfs_quota_us')} {read(folder / 'cpu.cfs_period_us')}"
+    quota, _, period = (read(folder / "cpu.max") or v1).partition(" ")
+    return (int(quota) / int(period), int(period) / 1e6) if quota.isdigit() and period.isdigit() else None
 
 
 def _groups(root: Path, controller: str) -> list[Path]:

@@ -120,3 +120,8 @@ def _among(ids: list[int], listed: str | None) -> tuple[int, ...]:
 def _arm_parts(cpuinfo: str | None) -> str:
     parts = sorted(set(re.findall(r"^CPU part\s*:\s*(\S+)", cpuinfo or "", re.MULTILINE)))
     return f"Arm part {', '.join(parts)}" if parts else ""
+
+
+def room_for_workers_mb(machine: Machine) -> float:
+    """A share of the memory that is free now."""
+    return 0.6 * min(psutil.virtual_memory().available / 1e6, machine.memory_limit_mb or float("inf"))

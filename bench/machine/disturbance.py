@@ -12,7 +12,7 @@ from bench.machine import cgroups
 from bench.machine.nvidia import gpu_state
 from bench.machine.topology import numbered, read
 
-STEAL_SHARE = 0.02
+STEAL_SHARE, QUOTA_SHARE = 0.02, 0.1
 
 
 class LoadMeter:
@@ -39,6 +39,29 @@ class LoadMeter:
     def _total(self, *fields: str) -> float:
         times = psutil.cpu_times(percpu=True)
         return float(sum(getattr(times[row], name, 0) for row in self._rows if row < len(times) for name in fields))
+
+
+class ThrottleMeter:
+    """What has held some CPUs back since the meter was made. A quota that the workers use up alone is their cost."""
+
+    def __init__(self, cpus: Iterable[int], machine: Machine, root: Path = Path("/")) -> None:
+        self._cpus, self._root, self._quota = list(cpus), root, machine.quota if machine.throttled else None
+        self._began, self._hot, self._used_s = time.monotonic(), self._hot_count(), self._group_s()
+
+    def cause(self, own_s: float) -> str | None:
+        if self._hot_count() > self._hot:
+            return "The CPU slowed down from heat"
+        others = (self._group_s() - self._used_s - own_s) / (time.monotonic() - self._began)
+        return "Other work used the CPU quota" if self._quota and others > QUOTA_SHARE * self._quota else None
+
+    def _group_s(self) -> float:
+        return (self._quota and cgroups.used_s(self._root)) or 0.0
+
+    def _hot_count(self) -> int:
+        folders = [self._root / f"sys/devices/system/cpu/cpu{cpu}/thermal_throttle" for cpu in self._cpus]
+        return sum(
+            int(read(folder / f"{part}_throttle_count") or 0) for folder in folders for part in ("core", "package")
+        )
 
 
 def too_busy(foreign_cores: float, cpu_count: int) -> bool:

@@ -15,11 +15,12 @@ from typing import IO, Any, Self
 
 import psutil
 
-from bench.core.files import WORKER_DIR
+from bench.core.files import NO_ROOM, WORKER_DIR
 from bench.measure import lifeline
 
 START_TIMEOUT_S, BUILD_TIMEOUT_S = 120.0, 4 * 3600.0
 
+KILLED = "crashed: killed by SIGKILL, most likely for lack of memory"
 ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
     "OPENVINO_TELEMETRY_OPTOUT": "1",
@@ -38,6 +39,11 @@ class WorkerFailure(Exception):
     def __init__(self, cause: str, owner: str = "", log: str = "") -> None:
         super().__init__(cause)
         self.cause, self.owner, self.log = cause, owner, log
+
+    @property
+    def killed(self) -> bool:
+        """Whether it was ended from outside, which says little of its Plan."""
+        return self.cause == KILLED
 
 
 class WorkerProcess:
@@ -83,9 +89,7 @@ class WorkerProcess:
     def process(self) -> psutil.Process:
         """Waits until the worker is ready. It names its own id, since a Windows venv's python.exe is a launcher."""
         if self._process is None:
-            while not (line := self._next_line(START_TIMEOUT_S)).startswith(b'{"bench_worker"'):
-                self._log.append(line)
-            self._process = psutil.Process(json.loads(line)["bench_worker"])
+            self._process = psutil.Process(json.loads(self._next_line(START_TIMEOUT_S))["bench_worker"])
             self._untie = lifeline.tie(self._process.pid)
         return self._process
 
@@ -103,6 +107,9 @@ class WorkerProcess:
     def receive(self, timeout_s: float) -> dict[str, Any]:
         reply: dict[str, Any] = json.loads(self._next_line(timeout_s))
         if "error" in reply:
+            # A full disk is no fault of the Plan, and must not be recorded as one.
+            if full := next((code for code in NO_ROOM if os.strerror(code) in reply["error"]), None):
+                raise OSError(full, f"{os.strerror(full)}, in the cache or in the folder for temporary files")
             raise WorkerFailure(gist(reply["error"]), self._owner, self.log)
         return reply
 
@@ -123,6 +130,9 @@ class WorkerProcess:
         if self._process:
             with suppress(psutil.NoSuchProcess):
                 self._process.kill()
+        if sys.platform != "win32" and self._child.returncode is None:
+            with suppress(OSError):
+                os.killpg(self._child.pid, signal.SIGKILL)
         self._child.kill()
         self._untie()
         self._untie = lambda: None
@@ -142,15 +152,22 @@ class WorkerProcess:
         return line
 
     def _death(self) -> str:
-        code = self._child.wait()
+        try:
+            code = self._child.wait(5)
+        except subprocess.TimeoutExpired:
+            return "crashed: it closed its channel"
         if code == -9:
-            return "crashed: killed by SIGKILL, most likely for lack of memory"
+            return KILLED
         how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
         last = gist(self.log.strip().rpartition("\n")[2])
         return f"crashed: {how}" + (f" ({last})" if last else "")
 
     def _read_replies(self, stream: IO[bytes]) -> None:
         with stream:
+            # What a site hook prints before the greeting belongs to the log, and can be endless.
+            while (line := stream.readline(4096)) and not line.startswith(b'{"bench_worker"'):
+                self._log.append(line)
+            self._replies.put(line)
             for line in stream:
                 self._replies.put(line)
         self._replies.put(None)

@@ -88,3 +88,5 @@ class Heat:
     foreign_cores: float
     disturbed: bool
     stopped_early: bool = False
+    throttled: str | None = None
+    """What held the CPUs back, which disturbs a heat too."""

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-import psutil
-
 from bench.core.machine import Machine
-from bench.machine.disturbance import LoadMeter, too_busy
+from bench.machine.detect import room_for_workers_mb
+from bench.machine.disturbance import LoadMeter, ThrottleMeter, too_busy
 from bench.measure.crew import Crew
 from bench.measure.outputs import OutputCheck
 from bench.measure.pace import LONG_BLOCK_S, Pace
+from bench.measure.process import WorkerFailure
 from bench.measure.sample import Entrant, Heat, Sample
 from bench.measure.schedule import BlockSpec
 
@@ -70,14 +70,22 @@ class Track:
             self.close()
             raise
         samples = {name: sample for part in parts for name, sample in part.samples.items()}
-        return Heat(samples, max(part.foreign_cores for part in parts), any(part.disturbed for part in parts))
+        return replace(max(parts, key=lambda part: (part.disturbed, part.foreign_cores)), samples=samples)
 
-    def race(self, entrants: Sequence[Entrant], design: Design, on_heat: Callable[[Heat], object]) -> list[Heat]:
+    def race(
+        self, entrants: Sequence[Entrant], design: Design, on_heat: Callable[[Heat], object], done: Sequence[Heat] = ()
+    ) -> list[Heat]:
         """A disturbed heat is run again, a few times at most. That choice never looks at who won it."""
-        heats: list[Heat] = []
-        repeats = design.heats // 3
+        heats, repeats, pardoned = list(done), design.heats // 3, set()
         while len(heats) < design.heats:
-            heat = self.heat(entrants, design)
+            try:
+                heat = self.heat(entrants, design)
+            except WorkerFailure as failure:
+                # Each entrant has run before, so one death can be the machine's doing.
+                if failure.owner in pardoned or not failure.killed:
+                    raise
+                pardoned.add(failure.owner)
+                continue
             if heat.disturbed and repeats:
                 repeats -= 1
                 continue
@@ -112,7 +120,11 @@ class Track:
             cpus = {
                 cpu for e in entrants for place in e.plan.launch.replicas for cpu in place.cpus or self.machine.allowed
             }
-            meter, own_s = LoadMeter(cpus, self.machine), time.process_time()
+            throttle, meter, own_s = (
+                ThrottleMeter(cpus, self.machine),
+                LoadMeter(cpus, self.machine),
+                time.process_time(),
+            )
             stopped_early = self._rounds(crews, specs, lambda: bool(hopeless and hopeless(samples)))
             for crew in self._shuffled(crews):
                 if extra and crew is not self._kept:
@@ -120,12 +132,13 @@ class Track:
             own_s = time.process_time() - own_s + sum(b.cpu_s for sample in samples.values() for b in sample.blocks)
             # Less one clock tick for each CPU, which is as far as the kernel's counters can be off.
             foreign = max(0.0, meter.busy_s() - own_s - 0.01 * len(cpus)) / meter.elapsed_s
+            throttled = throttle.cause(own_s)
 
             for crew in fresh:
                 crew.read_back()
                 # After the timing, when a stale buffer or a captured graph would show.
                 crew.sample.rejection = crew.sample.rejection or self.check.mismatch(crew.entrant, crew.outputs)
-            return Heat(samples, foreign, too_busy(foreign, len(cpus)), stopped_early)
+            return Heat(samples, foreign, too_busy(foreign, len(cpus)) or bool(throttled), stopped_early, throttled)
 
     def _rounds(self, crews: list[Crew], specs: list[BlockSpec], give_up: Callable[[], bool]) -> bool:
         for spec in specs:
@@ -139,8 +152,8 @@ class Track:
         """An accelerator's clocks drop while its worker is frozen, and two sessions may not fit its memory."""
         if any(entrant.plan.launch.device.kind != "cpu" for entrant in entrants):
             return False
-        free_mb = min(psutil.virtual_memory().available / 1e6, self.machine.memory_limit_mb or float("inf"))
-        return self.pace.worker_mb * sum(len(entrant.plan.launch.replicas) for entrant in entrants) < 0.6 * free_mb
+        workers = sum(len(entrant.plan.launch.replicas) for entrant in entrants)
+        return self.pace.worker_mb * workers < room_for_workers_mb(self.machine)
 
     def _shuffled(self, items: Sequence[T]) -> list[T]:
         return self._rng.sample(items, len(items))

@@ -23,6 +23,7 @@ from bench.regression.blame import blame
 from bench.regression.contender import Contender, output_change
 from bench.search import sizing
 from bench.search.cautions import warn_of_race
+from bench.search.doubt import can_sway, is_disturbed
 
 OLD, NEW = "old", "new"
 ALWAYS_REPORTED = (Objective.LATENCY_P50, Objective.MEMORY, Objective.STARTUP)
@@ -108,8 +109,11 @@ def duel(
         objective: terms.change(metrics.improvement(heats, NEW, OLD, objective, terms.comparisons).inverse())
         for objective in dict.fromkeys([terms.timed, *ALWAYS_REPORTED])
     }
+    disturbed = is_disturbed(heats)
+    for objective in (objective for objective in changes if disturbed and can_sway(objective, old.plan, new.plan)):
+        changes[objective] = Change(ratio=changes[objective].ratio, verdict=Difference.INCONCLUSIVE)
     found = concluded(terms, "race", sides[OLD], sides[NEW], changes)
-    more: dict[str, object] = {"pairs": len(heats), "outputs": output_change(old, new)}
+    more: dict[str, object] = {"pairs": len(heats), "outputs": output_change(old, new), "disturbed": disturbed}
     if found.verdict is Difference.INCONCLUSIVE:
         more["settling_budget_s"] = _settling_budget_s(changes[terms.timed].ratio, terms)
     if explain:

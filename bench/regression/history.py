@@ -1,6 +1,5 @@
 """Follow each scenario over its runs, on each kind of machine. There is no database: run folders are the history."""
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -17,6 +16,7 @@ from bench.core.record import fingerprint
 from bench.core.result import Notice
 from bench.regression.identity import machine_identity, workload_identity
 from bench.regression.trend import find_trend
+from bench.store.folders import read_record
 from bench.store.record import FORMAT, run_files
 
 ONE_RACE, DAILY_ERROR = timedelta(minutes=5), 0.05
@@ -28,7 +28,7 @@ def history(*folders: str | Path, name: str | None = None, metric: Objective | s
     unreadable, wanted = [], Objective(metric) if metric else None
     for path in _run_files([Path(folder).expanduser() for folder in folders or ["results"]]):
         try:
-            record = json.loads(path.read_bytes())
+            record = read_record(path)
             if record["format"] > FORMAT:
                 raise ValueError("a newer format")
             if name in (None, record["name"]) and (found := _point(record, path.parent, wanted)):
@@ -36,7 +36,7 @@ def history(*folders: str | Path, name: str | None = None, metric: Objective | s
                 # A folder that was copied twice counts once.
                 same_run = f"{record['started_at']} {record['machine']['hostname']} {record['label']}"
                 groups.setdefault(fingerprint(head), (head, {}))[1][same_run] = point
-        except (OSError, ValueError, KeyError, TypeError):
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
             unreadable.append(str(path))
     if not groups:
         where = ", ".join(map(str, folders or ["results"]))

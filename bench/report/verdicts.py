@@ -19,6 +19,8 @@ def headline(comparison: Comparison) -> str:
         return f"No comparison: {failed} could not be measured." if failed else "No comparison: a figure is missing."
     cost = "time per request" if comparison.objective.higher_is_better else comparison.objective.label
     sentence = f"{comparison.verdict.capitalize()}: {new.label} has {words.ratio(ratio)} the {cost} of {old.label}."
+    if comparison.disturbed and comparison.verdict is Difference.INCONCLUSIVE:
+        return f"{sentence} Other load or throttling disturbed the race: run again when the machine is quiet."
     if comparison.settling_budget_s:
         return f"{sentence} A budget of {comparison.settling_budget_s:g}s should settle it."
     return sentence

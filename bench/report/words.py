@@ -45,6 +45,11 @@ def _verdict(result: Result, record: RunRecord) -> str:
         return f"A configuration meets the constraints, and the baseline does not: {'; '.join(result.baseline.unmet)}."
     if result.verdict is Verdict.IMPROVED and result.improvement:
         return f"Improved: {label} is better than the baseline's by {ratio(result.improvement)}."
+    if result.verdict is Verdict.INCONCLUSIVE and result.disturbed:
+        return (
+            "Inconclusive: other load or throttling disturbed the race, and can reverse which side wins. "
+            "Keep the baseline for now, and run again when the machine is quiet."
+        )
     if result.verdict is Verdict.INCONCLUSIVE:
         gains = [(f.improvement, f) for f in result.finalists if f.improvement and not f.unmet]
         gain, hopeful = max(gains, key=lambda pair: pair[0].high)

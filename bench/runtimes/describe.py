@@ -1,5 +1,6 @@
 """Ask an interpreter which ORT it holds."""
 
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -17,7 +18,10 @@ def describe(python: str, requirements: tuple[str, ...] = ()) -> Runtime:
         with WorkerProcess(python) as worker:
             facts = worker.ask("describe", START_TIMEOUT_S, config_keys=list(CONFIG_ENTRIES.values()))
     except WorkerFailure as failure:
-        message = f"{python} cannot run ONNX Runtime: {failure.cause}. It needs Python 3.9+, numpy and an ORT wheel."
+        step = "It needs Python 3.9+, numpy and an ORT wheel."
+        if requirements:
+            step = f"It may be damaged: after `bench runtimes remove {requirements[0]}` the next run makes it anew."
+        message = f"{python} cannot run ONNX Runtime: {failure.cause}. {step}"
         raise BenchError("runtime_broken", message, Exit.COULD_NOT_RUN) from None
     wheels = facts.pop("distributions")
     if len(wheels) > 1:
@@ -40,6 +44,11 @@ def open_environment(requirements: tuple[str, ...], offline: bool, progress: Pro
     return describe(str(ensure(requirements, offline, progress).python), requirements)
 
 
+def is_official(spec: str) -> bool:
+    """Anybody can publish a wheel whose name starts like these."""
+    return bool(re.fullmatch(r"onnxruntime(-(gpu|openvino|directml|qnn|training))?==[\w.]+", spec))
+
+
 def open_recorded(recorded: Runtime, offline: bool, progress: Progress) -> Runtime:
     """The release that a run folder names. Its interpreter is not started: a folder can come from anywhere."""
     host = describe(sys.executable)
@@ -47,6 +56,7 @@ def open_recorded(recorded: Runtime, offline: bool, progress: Progress) -> Runti
         return host
     if recorded.requirements and locate(recorded.requirements).ready:
         return open_environment(recorded.requirements, offline, progress)
-    if not recorded.distribution.startswith("onnxruntime"):
-        raise BenchError("runtime_missing", f"{recorded.label} is no ORT wheel. Pass --runtime.", Exit.COULD_NOT_RUN)
+    if not is_official(recorded.label):
+        message = f"{recorded.label} is not one of ORT's own wheels. If you trust it, pass it as --runtime."
+        raise BenchError("runtime_missing", message, Exit.COULD_NOT_RUN)
     return open_environment(requirements_for(recorded.label), offline, progress)

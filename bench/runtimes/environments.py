@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
 from uv import find_uv_bin
 
+from bench.core import cache
 from bench.core.errors import BenchError, Exit
 from bench.core.files import cache_dir
 from bench.core.progress import Progress
@@ -71,13 +73,17 @@ def locate(requirements: Sequence[str]) -> Environment:
 
 def installed() -> list[Environment]:
     manifests = sorted(cache_dir("runtimes").glob(f"[!.]*/{MANIFEST}"))
-    return [Environment(path.parent, tuple(json.loads(path.read_bytes()))) for path in manifests]
+    found = []
+    for path in manifests:
+        with suppress(ValueError, TypeError):  # `bench cache prune` removes it.
+            found.append(Environment(path.parent, tuple(json.loads(path.read_bytes()))))
+    return found
 
 
 def ensure(requirements: Sequence[str], offline: bool, progress: Progress, wheels: Path | None = None) -> Environment:
     """It is built under another name and renamed when whole, so an install that was killed is never taken for one."""
     environment = locate(requirements)
-    if environment.ready:
+    if environment.ready and cache.use(environment.folder):
         return environment
     if offline and not wheels:
         message = (

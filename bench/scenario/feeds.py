@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from bench.core import limits
 from bench.core.errors import suggest
 from bench.core.workload import InputNote, Load, Shape, Workload
 from bench.scenario.loader import Source
@@ -17,7 +18,7 @@ from bench.scenario.samples import list_samples, read_sample, read_tensor
 from bench.scenario.schema import Input, MixEntry, Scenario
 from bench.scenario.shapes import Sizes, format_shape, size_inputs
 from bench.scenario.texts import read_lines, tokenize
-from bench.scenario.values import Array, generate
+from bench.scenario.values import Array, count_elements, generate
 
 # Every block of a race calls each shape, so real data of many lengths is timed on a few that span them.
 TIMED_SHAPES = 5
@@ -115,6 +116,7 @@ class Feeds:
         given |= {name: array.shape for name, (array, _) in filled.items()}
         sizes = size_inputs(inputs, self._source.scenario.dims | mix.dims, given)
         self.guesses |= sizes.guesses
+        self._require_room({name: shape for name, shape in sizes.shapes.items() if name not in filled}, bool(sample))
 
         rng = np.random.default_rng(self._saved)
         length = next((shape[1] for shape in sizes.shapes.values() if len(shape) > 1), 1)
@@ -126,6 +128,14 @@ class Feeds:
             for name, (a, words) in ordered.items()
         )
         return Request(self._save({name: array for name, (array, _) in ordered.items()}), notes, sizes.dims)
+
+    def _require_room(self, shapes: Mapping[str, tuple[int, ...]], is_sample: bool) -> None:
+        """Before anything is generated, as if every request of the workload were like this one."""
+        scenario, counts = self._source.scenario, [count_elements(name, shape) for name, shape in shapes.items()]
+        requests = 1 if is_sample else max(1, len(scenario.workloads)) + GENERATED_SAMPLES * bool(scenario.accuracy)
+        requests += sum(set(scenario.batch.sizes) - {1}) if scenario.batch else 0
+        step = "Check the dimensions, `workloads` and `batch.sizes`."
+        limits.require_within(limits.GENERATED_ELEMENTS, requests * sum(counts), "The workload", "elements", step)
 
     def _batches(self, shape: Shape) -> dict[int, str]:
         """The one request, stacked along every axis that bears the batch dimension's name."""

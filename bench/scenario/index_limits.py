@@ -1,4 +1,4 @@
-"""Find the inputs whose values index a table, so that generated values stay inside it."""
+"""What a graph asks of its inputs: values that stay inside a table, and sizes that fit a weight."""
 
 from collections.abc import Iterator
 
@@ -39,7 +39,7 @@ def index_limits(graph: onnx.GraphProto) -> dict[str, int]:
     for node in reversed(nodes):
         axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), 0)
         for indices, table in LOOKUPS.get(node.op_type, ()):
-            shape = shapes.get(node.input[table], ()) if table < len(node.input) else ()
+            shape = shapes.get(node.input[table], ()) if max(indices, table) < len(node.input) else ()
             if -len(shape) <= axis < len(shape) and shape[axis] > 0:
                 limit(node.input[indices], shape[axis])
         sources = node.input if node.op_type == "Concat" else node.input[:1] if node.op_type in CARRIERS else []
@@ -49,6 +49,27 @@ def index_limits(graph: onnx.GraphProto) -> dict[str, int]:
     return limits
 
 
+def implied_sizes(graph: onnx.GraphProto) -> dict[str, dict[int, int]]:
+    """For each tensor that meets a weight, the axis whose size that fixes, and the size."""
+    nodes = [node for part in all_graphs(graph) for node in part.node]
+    shapes = _known_shapes(graph, nodes)
+    sizes: dict[str, dict[int, int]] = {}
+    for node in reversed(nodes):
+        weight = shapes.get(node.input[1], ()) if node.input[1:] else ()
+        flags = {attribute.name: attribute.i for attribute in node.attribute}
+        if node.op_type in SAME_SHAPE and node.input and node.output and node.output[0] in sizes:
+            sizes[node.input[0]] = sizes[node.output[0]]
+        elif len(weight) < 2 or not all(weight):
+            continue
+        elif node.op_type == "Conv":
+            sizes[node.input[0]] = {1: weight[1] * flags.get("group", 1)}
+        elif node.op_type in ("MatMul", "Gemm") and not flags.get("transA"):
+            sizes[node.input[0]] = {-1: weight[-1 if flags.get("transB") else -2]}
+        elif node.op_type in ("LSTM", "GRU", "RNN"):
+            sizes[node.input[0]] = {-1: weight[-1]}
+    return sizes
+
+
 def _known_shapes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> dict[str, tuple[int, ...]]:
     shapes = {
         entry.name: tuple(dim.dim_value for dim in entry.type.tensor_type.shape.dim)
@@ -56,8 +77,8 @@ def _known_shapes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> dict[s
     }
     shapes |= {tensor.name: tuple(tensor.dims) for part in all_graphs(graph) for tensor in part.initializer}
     for node in nodes:
-        if node.op_type == "Constant" and node.attribute:
+        if node.op_type == "Constant" and node.attribute and node.output:
             shapes[node.output[0]] = tuple(node.attribute[0].t.dims)
-        elif node.op_type in SAME_SHAPE and node.input[0] in shapes:
+        elif node.op_type in SAME_SHAPE and node.input and node.output and node.input[0] in shapes:
             shapes[node.output[0]] = shapes[node.input[0]]
     return shapes

@@ -1,15 +1,17 @@
 """A model's files, their hash, and what must be known of its graph to feed it."""
 
-import hashlib
-from collections.abc import Iterator
+import stat
 from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
 
+from bench.core import cache
 from bench.core.errors import BenchError
-from bench.scenario.index_limits import all_graphs, index_limits
+from bench.core.files import hash_files
+from bench.scenario.external import external_files
+from bench.scenario.index_limits import all_graphs, implied_sizes, index_limits
 from bench.scenario.sources import Fetch
 
 Dim = int | str | None
@@ -21,6 +23,8 @@ SIGNATURES = {
     b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint. Export it to ONNX first",
     b"\x80": "a Python pickle, such as an old PyTorch checkpoint. Export it to ONNX first",
     b"\x1f\x8b": "a gzip archive. Unpack it first",
+    b"GGUF": "a GGUF model. Give an ONNX export of it",
+    b"\x89HDF": "a Keras model. Export it to ONNX first",
     b"model:": "a scenario. Give it a name that ends in .yaml",
 }
 
@@ -35,6 +39,8 @@ class ModelInput:
     """None where even the rank is unknown."""
     index_limit: int | None
     """The size of the smallest table that its values index."""
+    implied: tuple[tuple[int, int], ...] = ()
+    """Axes whose sizes the weights fix, with those sizes."""
 
 
 @dataclass(frozen=True)
@@ -67,21 +73,26 @@ def read_model(fetch: Fetch) -> Model:
 
 def read_with_graph(fetch: Fetch) -> tuple[Model, onnx.ModelProto]:
     path = fetch(None)
-    parsed = parse_model(path)
-    graph = parsed.graph
-    external = _external_files(graph, path)
-    files = [path, *map(fetch, external)]
-    for file in files:
-        if not file.is_file():
-            raise BenchError("no_model", f"{path} keeps its weights in {file}, which is missing. Put that file there.")
-    weights = {tensor.name for tensor in graph.initializer}
-    limits = index_limits(graph)
+    try:
+        parsed = parse_model(path)
+        external = external_files(parsed, path, fetch)
+    except BenchError as error:
+        if error.code == "bad_model":
+            cache.forget_download(path)
+        raise
+    graph, files = parsed.graph, [path, *(path.parent / name for name in external)]
+    weights = {tensor.name for tensor in (*graph.initializer, *(each.values for each in graph.sparse_initializer))}
+    limits, implied = index_limits(graph), implied_sizes(graph)
     model = Model(
         path=path,
         external=external,
-        sha256=_hash(files),
+        sha256=hash_files(files),
         size_mb=sum(file.stat().st_size for file in files) / 1e6,
-        inputs=tuple(_input(entry, limits.get(entry.name)) for entry in graph.input if entry.name not in weights),
+        inputs=tuple(
+            _input(entry, limits.get(entry.name), implied.get(entry.name, {}))
+            for entry in graph.input
+            if entry.name not in weights
+        ),
         tensor_outputs=all(out.type.tensor_type.elem_type not in (0, onnx.TensorProto.STRING) for out in graph.output),
         control_flow=len(list(all_graphs(graph))) > 1,
         operators=frozenset(node.op_type for part in all_graphs(graph) for node in part.node),
@@ -92,7 +103,10 @@ def read_with_graph(fetch: Fetch) -> tuple[Model, onnx.ModelProto]:
 
 def parse_model(path: Path) -> onnx.ModelProto:
     try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
+        facts = path.stat()
+        # A device or a pipe would never end, and protobuf holds 2 GiB at most.
+        readable = stat.S_ISDIR(facts.st_mode) or (stat.S_ISREG(facts.st_mode) and facts.st_size < 2**31)
+        model = onnx.load(path, format="protobuf", load_external_data=False) if readable else onnx.ModelProto()
     except OSError as error:
         raise BenchError("no_model", f"Cannot read the model {path}: {error.strerror}. Check the path.") from None
     except DecodeError:
@@ -103,45 +117,26 @@ def parse_model(path: Path) -> onnx.ModelProto:
 
 
 def _appearance(path: Path) -> str:
+    if not path.is_file():
+        return "a device or a pipe. Save the model as a file"
     with path.open("rb") as file:
         head = file.read(64)
     if not head:
         return "empty. Copy or download it again"
     if head[4:8] == b"ORTM":
         return "in ORT format. Give the .onnx file that it was made from; bench tries ORT format itself"
+    if head[8:10] == b'{"':
+        return "a safetensors checkpoint. Export it to ONNX first"
     known = (kind for magic, kind in SIGNATURES.items() if head.lstrip().startswith(magic))
     return next(known, "cut short, or a file of another kind. Copy or export it again")
 
 
-def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    for part in all_graphs(graph):
-        yield from part.initializer
-        yield from (attribute.t for node in part.node for attribute in node.attribute if attribute.HasField("t"))
-
-
-def _external_files(graph: onnx.GraphProto, path: Path) -> tuple[str, ...]:
-    stored_apart = [tensor for tensor in _tensors(graph) if tensor.data_location == onnx.TensorProto.EXTERNAL]
-    names = sorted({item.value for tensor in stored_apart for item in tensor.external_data if item.key == "location"})
-    for name in names:
-        # Windows' rules know both separators, and drives too.
-        if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
-            raise BenchError("bad_model", f"{path} names weights outside its folder ({name}). Export it again.")
-    return tuple(names)
-
-
-def _hash(files: list[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in files:
-        with path.open("rb") as file:
-            hashlib.file_digest(file, lambda: digest)
-    return digest.hexdigest()
-
-
-def _input(entry: onnx.ValueInfoProto, index_limit: int | None) -> ModelInput:
+def _input(entry: onnx.ValueInfoProto, index_limit: int | None, implied: dict[int, int]) -> ModelInput:
     kind = (entry.type.WhichOneof("value") or "untyped").removesuffix("_type")
     tensor = entry.type.optional_type.elem_type.tensor_type if kind == "optional" else entry.type.tensor_type
     dims = tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
-    return ModelInput(entry.name, kind, tensor.elem_type, dims, index_limit)
+    axes = tuple((axis % len(dims), size) for axis, size in implied.items() if dims and axis < len(dims))
+    return ModelInput(entry.name, kind, tensor.elem_type, dims, index_limit, axes)
 
 
 def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:

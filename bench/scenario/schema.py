@@ -1,5 +1,6 @@
 """What a scenario may say."""
 
+import os
 import re
 import shlex
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 
+from bench.core import limits
 from bench.core.config import Value
 from bench.core.errors import suggest
 from bench.core.objective import Objective
@@ -25,7 +27,15 @@ from bench.scenario import units
 
 def resolve_path(typed: str | Path, folder: Path) -> Path:
     """Links are not followed: a model's external weights lie beside its link in the Hugging Face cache."""
-    return (folder / Path(str(typed).replace("\\", "/")).expanduser()).absolute()
+    # Not Path's own, which raises for a name that only starts with a tilde.
+    return (folder / os.path.expanduser(str(typed).replace("\\", "/"))).absolute()  # noqa: PTH111
+
+
+def _unescaped(typed: object) -> object:
+    if isinstance(typed, str) and re.search(r"[\x00-\x1f\x85]", typed):
+        step = "Put a Windows path in single quotes, or use forward slashes."
+        raise ValueError(f"{typed!r} holds a control code, as a backslash in double quotes makes one. {step}")
+    return typed
 
 
 def _beside_scenario(path: Path, info: ValidationInfo) -> Path:
@@ -37,7 +47,12 @@ def _listed(value: object) -> object:
 
 
 def _words(value: object) -> object:
-    words = shlex.split(value) if isinstance(value, str) else value
+    # A backslash is part of a Windows path, unless it is there for a space or a quote.
+    words = (
+        shlex.split(re.sub(r"('[^']*')|\\(?=[\w.])", lambda m: m[1] or "\\\\", value))
+        if isinstance(value, str)
+        else value
+    )
     if not words:
         raise ValueError("expected a program and its arguments.")
     return words
@@ -59,7 +74,10 @@ def _typed(parse: Callable[[object], object], *json_types: str) -> tuple[BeforeV
     return BeforeValidator(parse), WithJsonSchema({"type": list(json_types or ["string"])})
 
 
-FilePath = Annotated[Path, AfterValidator(_beside_scenario)]
+FilePath = Annotated[Path, BeforeValidator(_unescaped), AfterValidator(_beside_scenario)]
+Location = Annotated[str, BeforeValidator(_unescaped)]
+Number = Annotated[float, BeforeValidator(_not_boolean)]
+Word = BeforeValidator(lambda typed: str(typed).strip().lower().replace("-", "_"))
 Count = Annotated[int, BeforeValidator(_not_boolean), Field(gt=0)]
 Size = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
 Scalar = Annotated[Value, BeforeValidator(_scalar)]
@@ -101,7 +119,7 @@ class Input(Section):
     shape: TensorShape | None = None
     value: Scalars | None = None
     """One value for every element, or a list that fills the last axis."""
-    range: tuple[float, float] | None = None
+    range: tuple[Number, Number] | None = None
     """Uniform random values between these two, both included."""
     file: FilePath | None = None
     """A .npy file or an ONNX TensorProto (.pb)."""
@@ -119,7 +137,7 @@ class Input(Section):
 class MixEntry(Section):
     dims: dict[str, Size] = Field(default_factory=dict)
     inputs: dict[str, Input] = Field(default_factory=dict)
-    weight: float = Field(1.0, gt=0)
+    weight: Number = Field(1.0, gt=0)
     """Its share of the requests, relative to the other entries."""
 
 
@@ -148,24 +166,26 @@ class LoadSpec(Section):
 class Batch(Section):
     dim: str
     """The symbolic dimension along which requests can be stacked."""
-    sizes: list[Annotated[Count, Field(le=4096)]] = Field(default=[1, 2, 4, 8], min_length=1)
+    sizes: Annotated[list[Annotated[Count, Field(le=4096)]], Field(min_length=1), BeforeValidator(_listed)] = Field(
+        default=[1, 2, 4, 8]
+    )
 
 
 class Tolerance(Section):
-    rtol: float | None = Field(None, ge=0)
-    atol: float | None = Field(None, ge=0)
+    rtol: Number | None = Field(None, ge=0)
+    atol: Number | None = Field(None, ge=0)
 
 
 class Accuracy(Section):
-    min_cosine: float | None = Field(None, gt=0, le=1)
+    min_cosine: Number | None = Field(None, gt=0, le=1)
     """Holds for the worst sample of every float output."""
-    max_error: float | None = Field(None, ge=0)
+    max_error: Number | None = Field(None, ge=0)
     """The largest difference in any element of a float output."""
     min_top1: Annotated[float, *_typed(units.fraction, "number", "string"), Field(le=1)] | None = None
     """How often the first output must pick the original's class, such as 99%."""
     metric: str | None = Field(None, pattern=r"\.py:\w+$")
     """FILE.py:FUNCTION. It takes (outputs, samples), and returns a number that is higher for a better model."""
-    max_drop: float | None = Field(None, ge=0)
+    max_drop: Number | None = Field(None, ge=0)
     """How far the metric may fall below the original's."""
 
     @model_validator(mode="after")
@@ -184,13 +204,13 @@ class OtherProvider(Section):
     """The plug-in library that holds it."""
     runtime: str | None = None
     """DIST==VERSION of the ORT wheel that holds it."""
-    device: Literal["cpu", "accelerator"] = "accelerator"
+    device: Annotated[Literal["cpu", "accelerator"], Word] = "accelerator"
 
 
 class Scenario(Section):
     version: Annotated[int, Field(ge=1, le=1)] = 1
     name: str | None = None
-    model: str
+    model: Location
     """A path, hf://OWNER/REPO/FILE or an https URL. To export from PyTorch: hf://OWNER/REPO or FILE.py:FUNCTION."""
     command: Annotated[list[str], BeforeValidator(_words, json_schema_input_type=str | list[str])] | None = None
     """Makes the model, in this file's folder and with no shell."""
@@ -198,21 +218,23 @@ class Scenario(Section):
     """The commit, tag or branch of an hf:// model."""
     dims: dict[str, Size] = Field(default_factory=dict)
     """Sizes of symbolic dimensions."""
-    workloads: list[MixEntry] = Field(default_factory=list)
+    workloads: Annotated[list[MixEntry], Field(max_length=limits.MIX_ENTRIES), BeforeValidator(_listed)] = Field(
+        default_factory=list
+    )
     """A mix of shapes, tuned to one configuration and reported per shape."""
     inputs: dict[str, Input] = Field(default_factory=dict)
     data: FilePath | None = None
     """Real samples: a folder of .npz files or of ONNX test_data_set_N folders, or a .txt file with one on each line."""
-    tokenizer: str | None = None
+    tokenizer: Location | None = None
     """The tokenizer.json for text samples: a path, hf:// or https://."""
     custom_ops: Annotated[list[FilePath], BeforeValidator(_listed)] = Field(default_factory=list)
-    objective: Annotated[Objective, BeforeValidator(lambda typed: str(typed).strip().lower())] = Objective.LATENCY_P50
+    objective: Annotated[Objective, Word] = Objective.LATENCY_P50
     constraints: Constraints = Constraints()
     """Each must hold at the unfavourable end of its interval."""
     load: LoadSpec = LoadSpec()
     batch: Batch | None = None
     """Lets waiting requests be served together, under a rate."""
-    io: Literal["host", "device"] = "host"
+    io: Annotated[Literal["host", "device"], Word] = "host"
     """With `device`, inputs and outputs stay on the accelerator."""
     tolerance: Tolerance = Tolerance()
     accuracy: Accuracy | None = None

@@ -7,6 +7,10 @@ from dataclasses import dataclass, field
 from bench.core.errors import BenchError
 from bench.scenario.model import Dim, ModelInput
 
+NEW_TOKENS = r"(decoder_)?seq(uence)?(_len(gth)?)?"
+# Whisper and its kin take 30 s of audio, and nothing else.
+WHISPER_FRAMES = 3000
+
 
 @dataclass
 class Sizes:
@@ -40,22 +44,46 @@ def size_inputs(inputs: list[ModelInput], dims: Mapping[str, int], given: Mappin
                 raise BenchError("bad_input", message)
             if isinstance(dim, str):
                 sizes.dims.setdefault(dim, size)
+    names = [dim for entry in inputs for dim in entry.dims or () if isinstance(dim, str)]
     for entry in inputs:
-        sizes.shapes[entry.name] = given[entry.name] if entry.name in given else _size(entry, sizes)
+        for axis, size in entry.implied:
+            if isinstance(dim := (entry.dims or ())[axis], str):
+                sizes.dims.setdefault(dim, size)
+    # A sum is sized after its terms, wherever they stand.
+    sums = {name: terms for name in names if name not in sizes.dims and (terms := _terms(name, names))}
+    for entry in sorted(inputs, key=lambda entry: bool(sums.keys() & set(entry.dims or ()))):
+        sizes.shapes[entry.name] = given[entry.name] if entry.name in given else _size(entry, sizes, names, sums)
+    sizes.shapes = {entry.name: sizes.shapes[entry.name] for entry in inputs}
     return sizes
 
 
-def _size(entry: ModelInput, sizes: Sizes) -> tuple[int, ...]:
+def _terms(name: str, names: list[str]) -> list[str]:
+    """A decoder's mask spans its past and its new tokens. Exporters write that sum out, or call it the total."""
+    terms = [term.strip() for term in name.split("+")]
+    if terms[1:] and all(term.isdecimal() or term in names for term in terms):
+        return terms
+    past, new = _past(names), next((each for each in names if re.fullmatch(NEW_TOKENS, each)), "1")
+    return [past, new] if past and re.search("total.*(seq|len)", name) else []
+
+
+def _past(names: list[str]) -> str | None:
+    return next((name for name in names if re.fullmatch(r"past\w*(seq|len)\w*", name)), None)
+
+
+def _size(entry: ModelInput, sizes: Sizes, names: list[str], sums: Mapping[str, list[str]]) -> tuple[int, ...]:
     if entry.dims is None:
         flag = f"--shape {entry.name}=1x3x224x224"
         raise BenchError("unknown_shape", f"The model gives no shape for input '{entry.name}'. Set one, as in {flag}.")
     shape, guessed = [], False
-    for axis, dim in enumerate(entry.dims):
+    for axis, declared in enumerate(entry.dims):
+        dim = dict(entry.implied).get(axis) if declared is None else declared
+        if isinstance(dim, str) and dim in sums and all(t.isdecimal() or t in sizes.dims for t in sums[dim]):
+            sizes.dims[dim] = sum(int(term) if term.isdecimal() else sizes.dims[term] for term in sums[dim])
         if isinstance(dim, int) or dim in sizes.dims:
             shape.append(dim if isinstance(dim, int) else sizes.dims[dim])
             continue
         is_batch = bool(re.search("batch", dim or "", re.IGNORECASE)) or (axis == 0 and len(entry.dims) > 1)
-        shape.append(1 if is_batch else _guess(entry.dims, axis))
+        shape.append(1 if is_batch else _guess(entry.name, entry.dims, axis, names))
         if dim is not None:
             sizes.dims[dim] = shape[-1]
             if not is_batch:
@@ -66,7 +94,11 @@ def _size(entry: ModelInput, sizes: Sizes) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def _guess(dims: tuple[Dim, ...], axis: int) -> int:
+def _guess(name: str, dims: tuple[Dim, ...], axis: int, names: list[str]) -> int:
+    if _past(names) and re.fullmatch(NEW_TOKENS, str(dims[axis])):
+        return 1
+    if name == "input_features" and len(dims) == 3 and axis == 2:
+        return WHISPER_FRAMES
     if re.search("seq|len|token|past", str(dims[axis]), re.IGNORECASE):
         return 128
     if len(dims) == 4:

@@ -1,16 +1,23 @@
 """Find a model's files on disk, fetching them into a cache first if they are remote."""
 
+import base64
+import errno
 import http.client
 import os
+import re
 import urllib.request
 from collections.abc import Callable
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
+from filelock import FileLock
+
+from bench.core import cache
 from bench.core.errors import BenchError, Exit
-from bench.core.files import atomic, cache_dir
+from bench.core.files import NO_ROOM, atomic, cache_dir
 from bench.core.progress import Progress
 from bench.core.record import fingerprint
+from bench.core.secrets import public_name as public_name
 from bench.scenario.schema import resolve_path
 
 Fetch = Callable[[str | None], Path]
@@ -26,14 +33,6 @@ def open_source(model: str, revision: str | None, folder: Path, offline: bool, p
         raise BenchError("bad_model", f"Cannot fetch {public_name(model)}. Use a path, hf:// or https://.")
     path = resolve_path(model, folder)
     return lambda beside: path.parent / beside if beside else path
-
-
-def public_name(model: str) -> str:
-    """Without the parts of a URL that hold passwords and signatures."""
-    if "://" not in model:
-        return model
-    url = urlsplit(model)
-    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
 
 
 def _hugging_face(model: str, revision: str | None, offline: bool) -> Fetch:
@@ -58,6 +57,8 @@ def _hugging_face(model: str, revision: str | None, offline: bool) -> Fetch:
             hint = "Check the name and `revision`; for a private or gated model, set HF_TOKEN."
             raise BenchError("no_model", f"Hugging Face has no {name} in {repo} ({_gist(error)}). {hint}") from None
         except Exception as error:  # It passes on the errors of its HTTP client, which differs between its releases.
+            if getattr(error, "errno", None) in NO_ROOM:
+                raise
             raise _not_fetched(f"hf://{repo}/{name}", offline, error.__cause__ or error) from None
 
     return fetch
@@ -68,41 +69,67 @@ def _web(model: str, offline: bool, progress: Progress) -> Fetch:
 
     def fetch(beside: str | None) -> Path:
         url = urljoin(model, quote(beside)) if beside else model
-        path = folder / (beside or PurePosixPath(unquote(urlsplit(model).path)).name or "model.onnx")
-        if not path.is_file():
-            if offline:
-                raise _not_fetched(public_name(url), offline, None)
-            _download(url, path, progress)
+        path = folder / (beside or PureWindowsPath(unquote(urlsplit(model).path)).name.strip(".") or "model.onnx")
+        if cache.use(folder) and path.is_file():
+            return path
+        if offline:
+            raise _not_fetched(public_name(url), offline, None)
+        with FileLock(cache.beside(folder, ".lock")):
+            if not cache.is_intact(folder):
+                cache.discard(folder)
+            if not path.is_file():
+                _download(url, path, progress)
+                cache.seal(folder)
         return path
 
     return fetch
 
 
 def _download(url: str, path: Path, progress: Progress) -> None:
-    progress.stage(f"Downloading {public_name(url)}")
+    name = public_name(url)
+    progress.stage(f"Downloading {name}")
     try:
-        with urllib.request.urlopen(url, timeout=60) as response, atomic(path) as partial, partial.open("wb") as file:
+        with (
+            urllib.request.urlopen(_request(url), timeout=60) as response,
+            atomic(path) as partial,
+            partial.open("wb") as file,
+        ):
             if response.headers.get_content_type() == "text/html":
-                raise BenchError("bad_model", f"{public_name(url)} is an HTML page. Use the link to the raw file.")
+                raise BenchError("bad_model", f"{name} is an HTML page. Use the link to the raw file.")
             size = int(response.headers.get("Content-Length", 0))
             while chunk := response.read(1 << 20):
                 file.write(chunk)
                 progress.advance(file.tell(), size)
             if file.tell() < size:
                 raise OSError(f"the connection closed after {file.tell():,} of {size:,} bytes")
-    except (OSError, ValueError, http.client.HTTPException) as error:
+    except (ValueError, http.client.InvalidURL):  # Their messages repeat the whole address.
+        raise BenchError("no_model", f"{name} is not a valid address. Check it.") from None
+    except (OSError, http.client.HTTPException) as error:
+        if getattr(error, "errno", None) in (*NO_ROOM, errno.EROFS, errno.EACCES):
+            raise
         if getattr(error, "code", None) in (401, 403, 404, 410):
-            raise BenchError("no_model", f"{public_name(url)} answered '{error}'. Check the address.") from None
-        raise _not_fetched(public_name(url), False, error) from None
+            raise BenchError("no_model", f"{name} answered '{error}'. Check the address.") from None
+        raise _not_fetched(name, False, error) from None
+
+
+def _request(url: str) -> urllib.request.Request:
+    """urllib takes no password in an address. It goes in a header, which does not follow a redirect."""
+    parts = urlsplit(url)
+    user, _, host = parts.netloc.rpartition("@")
+    request = urllib.request.Request(quote(parts._replace(netloc=host).geturl(), safe="%/:=&?~#+!$,;'@()*[]"))
+    if user:
+        request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(unquote(user).encode()).decode()}")
+    return request
 
 
 def _not_fetched(name: str, offline: bool, error: BaseException | None) -> BenchError:
     if offline:
-        message = f"{name} is not in the cache, and --offline forbids fetching it. Run once without --offline."
+        message = f"{name} is not whole in the cache, and --offline forbids fetching it. Run once without --offline."
     else:
         message = f"Could not download {name} ({_gist(error)}). Check the network, or give the path of a local copy."
     return BenchError("download_failed", message, Exit.COULD_NOT_RUN)
 
 
 def _gist(error: BaseException | None) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(".")
+    """Its first line. An address in it can be a signed one."""
+    return re.sub(r"\w+://\S+", lambda url: public_name(url[0]), str(error).strip().partition("\n")[0].rstrip("."))

@@ -11,11 +11,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from bench.core.config import Value, show
 from bench.core.errors import BenchError
+from bench.core.limits import TENSOR_ELEMENTS
 from bench.scenario.model import ModelInput
 from bench.scenario.schema import Input
 
 Array = NDArray[Any]
-MAX_TENSOR_BYTES = 4 * 10**9
 
 
 def dtype_of(entry: ModelInput) -> np.dtype[Any]:
@@ -32,14 +32,20 @@ def dtype_of(entry: ModelInput) -> np.dtype[Any]:
     raise BenchError("unsupported_input", message)
 
 
+def count_elements(name: str, shape: tuple[int, ...]) -> int:
+    """Raises where they are too many. An empty axis counts as 1, since numpy refuses vast sizes beside it too."""
+    if (elements := math.prod(max(1, size) for size in shape)) > TENSOR_ELEMENTS:
+        message = f"Input '{name}' would have {elements:,} elements, and the limit is {TENSOR_ELEMENTS:,}."
+        raise BenchError("bad_input", f"{message} Check its dimensions.")
+    return elements
+
+
 def generate(
     entry: ModelInput, shape: tuple[int, ...], spec: Input, length: int, rng: np.random.Generator
 ) -> tuple[Array, str]:
     """An array, and its content in words. `length` is that of the sequence which the model's inputs hold."""
     dtype = dtype_of(entry)
-    if math.prod(shape) * 8 > MAX_TENSOR_BYTES:
-        message = f"Input '{entry.name}' would have {math.prod(shape):,} elements. Check its dimensions."
-        raise BenchError("bad_input", message)
+    count_elements(entry.name, shape)
     if spec.value is not None:
         return _constant(entry, shape, spec.value)
     if spec.range is not None:
@@ -68,7 +74,7 @@ def _meaningful(entry: ModelInput, kind: str, length: int) -> Value | None:
     if "mask" in name:
         return 1
     if kind == "b":
-        return False
+        return name == "use_cache_branch"  # A merged decoder, which is given a past.
     if re.search(r"(^|_)(sr|sampl(e|ing)_?rate)$", name):
         return 16000
     if kind == "f":
@@ -106,7 +112,7 @@ def _uniform(
             array = rng.uniform(low, high, shape)
         else:
             array = rng.integers(math.ceil(low), math.floor(high), shape, dtype=dtype, endpoint=True)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         message = (
             f"Input '{entry.name}' holds {dtype.name}, which has no values from {low:g} to {high:g}. Change the range."
         )

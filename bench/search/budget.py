@@ -18,6 +18,10 @@ class Budget:
     def left_s(self) -> float:
         return self.seconds - self.spent_s
 
+    def spend(self, seconds: float) -> None:
+        """For work that was done before the run was interrupted."""
+        self._began -= seconds
+
     @contextmanager
     def paused(self) -> Iterator[None]:
         spent_s = self.spent_s

@@ -125,7 +125,7 @@ class CapacitySearch:
             rate = float(f"{rate:.3g}")
             rig = self._rig.at_rate(rate)
             seconds = (1 - SEARCH_SHARE) * rig.budget.seconds / 2
-            result = Confirmation(rig, self._screening, finalists).run(seconds, sizing.USUAL_HEATS)
+            result = Confirmation(rig, self._screening, finalists, doubts=False).run(seconds, sizing.USUAL_HEATS)
             shown = result.best or result.nearest or result.baseline
             latency = shown.metrics.of(rig.objective)
             step = {"rate_per_s": rate, "latency_ms": latency and latency.value, "held": result.best is not None}

@@ -6,19 +6,22 @@ from collections.abc import Sequence
 from bench.core.cpulist import format_list
 from bench.core.progress import Notices
 from bench.measure.sample import Heat
+from bench.search.doubt import is_disturbed
 
 # GPU clocks that move this much between processes move the times with them.
 CLOCK_SPREAD = 1.1
 
 
 def warn_of_race(heats: Sequence[Heat], notices: Notices) -> None:
-    disturbed = [heat.foreign_cores for heat in heats if heat.disturbed]
-    if len(disturbed) > len(heats) / 3:
-        notices.add(
-            "busy_machine",
-            f"Other work used about {statistics.median(disturbed):.1f} CPUs in {len(disturbed)} of {len(heats)} heats. "
-            "The result holds only under that load: stop it and run again, unless production has it too.",
-        )
+    if is_disturbed(heats):
+        disturbed = [heat for heat in heats if heat.disturbed]
+        when = f"in {len(disturbed)} of {len(heats)} heats. The figures hold only for that"
+        if cause := next((heat.throttled for heat in disturbed if heat.throttled), None):
+            notices.add("throttled", f"{cause} {when}: end it, and run again.")
+        else:
+            cores = statistics.median(heat.foreign_cores for heat in disturbed)
+            step = "stop it, or keep bench to idle CPUs with `taskset`, and run again"
+            notices.add("busy_machine", f"Other work used about {cores:.1f} CPUs {when} load: {step}.")
     for name in heats[0].samples:
         samples = [heat.samples[name] for heat in heats]
         if escaped := {cpu for sample in samples for cpu in sample.escaped}:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from bench.core.errors import BenchError, Exit
 from bench.core.progress import Notices, Progress
-from bench.core.result import Interval, Measured, Result, Trial, Verdict
+from bench.core.result import Difference, Interval, Measured, Result, Trial, Verdict
 from bench.measure import metrics
 from bench.measure.process import WorkerFailure
 from bench.measure.sample import Heat
@@ -13,29 +13,34 @@ from bench.measure.stats import classify, effort_to_settle
 from bench.measure.track import Design
 from bench.search import sizing
 from bench.search.cautions import warn_of_race
+from bench.search.doubt import can_sway, is_disturbed
 from bench.search.finalists import provider_defaults
-from bench.search.judge import assess
+from bench.search.judge import assess, only_slow
 from bench.search.rig import Rig
 from bench.search.screen import BASELINE, Screening, trial_name
 from bench.search.space import Candidate
 from bench.search.standings import ranked
-from bench.search.verdict import NO_CHANGE, decide, unsettled
+from bench.search.verdict import NO_CHANGE, decide, doubted, unsettled
 from bench.search.vetting import vetted_finalists
 
 CONFIRMATION_SHARE = 0.5
 ENOUGH_HEATS = 8
 
 
-def race(rig: Rig, entrants: Mapping[str, Candidate], design: Design, number: int) -> list[Heat]:
-    rig.progress.stage(f"Racing {', '.join(entrants)} in {design.heats} fresh processes each")
-    done = []
+def race(rig: Rig, entrants: Mapping[str, Candidate], design: Design) -> tuple[int, list[Heat]]:
+    """Its number, and its heats. One that an interrupted run had begun goes on, at the size that it had then."""
+    running = [rig.entrant(name, candidate) for name, candidate in entrants.items()]
+    begun = rig.journal.recall(running) or rig.journal.begin(next(rig.races), running, design)
+    rig.budget.spend(begun.seconds)
+    rig.progress.stage(f"Racing {', '.join(entrants)} in {begun.design.heats} fresh processes each")
+    began = rig.budget.spent_s - begun.seconds
 
     def on_heat(heat: Heat) -> None:
-        rig.save_heat(number, heat)
-        done.append(heat)
-        rig.progress.advance(len(done), design.heats)
+        rig.save_heat(begun.number, heat)
+        rig.journal.add(begun, heat, rig.budget.spent_s - began)
+        rig.progress.advance(len(begun.heats), begun.design.heats)
 
-    return rig.track.race([rig.entrant(name, candidate) for name, candidate in entrants.items()], design, on_heat)
+    return begun.number, rig.track.race(running, begun.design, on_heat, tuple(begun.heats))
 
 
 def least_cost_s(rig: Rig, trials: Sequence[Trial]) -> float:
@@ -61,7 +66,7 @@ def confirm(rig: Rig, screening: Screening, exhausted: bool) -> Result:
 
     if result.verdict is Verdict.INCONCLUSIVE and rig.budget.left_s > 1.2 * took_s:
         open_names = {finalist.name for finalist in unsettled(result.finalists, rig.threshold)}
-        again = [trial for trial in finalists if trial_name(trial.number) in open_names]
+        again = [trial for trial in finalists if result.disturbed or trial_name(trial.number) in open_names]
         seconds, began = min(rig.budget.left_s, 2 * _settling_effort(result, rig) * took_s), rig.budget.spent_s
         # A second look is a second chance of a false gain, so it counts as twice the comparisons.
         result = Confirmation(rig, screening, again, looks=2).run(seconds, sizing.MOST_HEATS)
@@ -79,14 +84,17 @@ def size_for(rig: Rig, trials: Sequence[Trial], seconds: float, most_heats: int)
 
 def _settling_effort(result: Result, rig: Rig) -> float:
     gains = [finalist.improvement for finalist in unsettled(result.finalists, rig.threshold)]
-    return max(effort_to_settle(gain, rig.threshold) for gain in gains if gain)
+    return 1.0 if result.disturbed else max(effort_to_settle(gain, rig.threshold) for gain in gains if gain)
 
 
 class Confirmation:
     """One race of the baseline and some finalists, and its verdict."""
 
-    def __init__(self, rig: Rig, screening: Screening, finalists: Sequence[Trial], looks: int = 1) -> None:
-        self._rig, self._screening, self._looks = rig, screening, looks
+    def __init__(
+        self, rig: Rig, screening: Screening, finalists: Sequence[Trial], looks: int = 1, doubts: bool = True
+    ) -> None:
+        """Without `doubts`, a constraint that is missed under other load counts as missed."""
+        self._rig, self._screening, self._looks, self._doubts = rig, screening, looks, doubts
         self._trials = {trial_name(trial.number): trial for trial in (screening.trials[0], *finalists)}
         self._heats: list[Heat] = []
 
@@ -96,14 +104,15 @@ class Confirmation:
         while not self._heats:
             design = size_for(rig, list(self._trials.values()), seconds, most_heats)
             entrants = {name: self._screening.candidates[trial.number] for name, trial in self._trials.items()}
-            number = next(rig.races)
             try:
-                self._heats = race(rig, entrants, design, number)
+                number, self._heats = race(rig, entrants, design)
             except WorkerFailure as failure:
                 self._drop(failure)
         baseline, *finalists = map(self._assess, self._trials)
         finalists = [self._compare(finalist, baseline) for finalist in finalists]
         result = decide(baseline, finalists, self._versus, rig.threshold)
+        if is_disturbed(self._heats) and self._doubts:
+            result = doubted(result, lambda measured: only_slow(measured, rig.limits))
         others = [finalist for finalist in finalists if result.best and finalist is not result.best]
         lead = {self._trials[other.name].number: self._versus(result.best or baseline, other) for other in others}
         cautions = Notices(Progress())
@@ -111,6 +120,7 @@ class Confirmation:
         return result.model_copy(
             update={
                 "race": number,
+                "disturbed": is_disturbed(self._heats),
                 "lead": lead,
                 "cautions": tuple(cautions.all),
                 "over_provider_defaults": self._over_defaults(result),
@@ -138,9 +148,9 @@ class Confirmation:
 
     def _compare(self, finalist: Measured, baseline: Measured) -> Measured:
         gain = self._versus(finalist, baseline)
-        return finalist.model_copy(
-            update={"improvement": gain, "difference": gain and classify(gain, self._rig.threshold)}
-        )
+        swayed = is_disturbed(self._heats) and can_sway(self._rig.objective, finalist.plan, baseline.plan)
+        difference = gain and (Difference.INCONCLUSIVE if swayed else classify(gain, self._rig.threshold))
+        return finalist.model_copy(update={"improvement": gain, "difference": difference, "swayed": swayed})
 
     def _versus(self, new: Measured, old: Measured) -> Interval | None:
         if new.overloaded or old.overloaded:

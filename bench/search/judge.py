@@ -14,6 +14,7 @@ Limits = Mapping[Objective, float]
 
 # These rank behind any miss of a limit.
 OVERLOADED, DISQUALIFIED = 1e6, 1e9
+CANNOT_HOLD = "it cannot hold"
 
 
 def miss(objective: Objective, value: float, limit: float) -> float:
@@ -39,7 +40,7 @@ def assess(name: str, candidate: Candidate, samples: Sequence[Sample], limits: L
     figures, overloaded = metrics.summarize(samples), metrics.overloaded(samples)
     missed = misses(figures, limits)
     if overloaded:
-        missed = {f"it cannot hold {samples[0].entrant.workload.load.rate:,g} requests/s": max(map(_overload, samples))}
+        missed = {f"{CANNOT_HOLD} {samples[0].entrant.workload.load.rate:,g} requests/s": max(map(_overload, samples))}
     if fault := next(filter(None, map(disqualification, samples)), None):
         missed[fault] = DISQUALIFIED
     clocks = [clock for sample in samples for clock in sample.gpu_clocks_mhz]
@@ -77,3 +78,9 @@ def misses(figures: Metrics, limits: Limits) -> dict[str, float]:
             words = f"{objective.label} may be as high as {objective.show(interval.high)}, over the limit of {bound}"
             missed[words] = miss(objective, interval.high, limit)
     return missed
+
+
+def only_slow(measured: Measured, limits: Limits) -> bool:
+    """Whether all that it misses are limits on time, or the rate."""
+    timed = misses(measured.metrics, {o: limit for o, limit in limits.items() if o is not Objective.MEMORY})
+    return all(words in timed or words.startswith(CANNOT_HOLD) for words in measured.unmet)

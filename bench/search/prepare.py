@@ -1,10 +1,11 @@
 """Get a Plan ready to be timed: convert its model, build its engine, and learn where its nodes run."""
 
-import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
 
+from bench.core import cache
 from bench.core.accuracy import Gate
 from bench.core.files import atomic
 from bench.core.plan import CPU_PROVIDER, Plan
@@ -32,9 +33,9 @@ class Preparer:
     def build(self, entrant: Entrant) -> float | None:
         """Make what the Plan loads. Returns the time that its engine took to build, if it has one."""
         self.variant(entrant)
-        cache = entrant.plan.session.cache_dir
+        engines = entrant.plan.session.cache_dir
         with self._budget.paused():
-            return self._engine(entrant, Path(cache)) if cache else None
+            return self._engine(entrant, Path(engines)) if engines else None
 
     def variant(self, entrant: Entrant) -> Recipe | None:
         if not entrant.plan.variant:
@@ -73,15 +74,18 @@ class Preparer:
         """The record of the build time also marks the cache as whole: what a killed build left is thrown away."""
         record = folder.with_suffix(".seconds")
         with FileLock(folder.with_suffix(".lock")):
-            if not (record.is_file() and folder.is_dir()):
-                self._progress.stage(f"Building an engine for {entrant.plan.provider}")
-                record.unlink(missing_ok=True)
-                shutil.rmtree(folder, ignore_errors=True)
-                trace = take_trace(self._track, entrant, runs=0)
-                self._traced[_graph(entrant.plan)] = trace.placement
-                with atomic(record) as partial:
-                    partial.write_text(str(trace.startup_s))
-            return float(record.read_text())
+            with suppress(OSError, ValueError):
+                if cache.use(folder):
+                    return float(record.read_text())
+            self._progress.stage(f"Building an engine for {entrant.plan.provider}")
+            record.unlink(missing_ok=True)
+            cache.discard(folder)
+            trace = take_trace(self._track, entrant, runs=0)
+            self._traced[_graph(entrant.plan)] = trace.placement
+            cache.seal(folder)
+            with atomic(record) as partial:
+                partial.write_text(str(trace.startup_s))
+            return trace.startup_s
 
 
 def _graph(plan: Plan) -> str:

@@ -15,6 +15,7 @@ from bench.search.budget import Budget
 from bench.search.examiner import Examiner
 from bench.search.prepare import Preparer
 from bench.search.space import Candidate
+from bench.store.journal import Journal
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Rig:
     save_heat: Callable[[int, Heat], None]
     """Takes the number of the race that it belongs to. Screening is race 0."""
     races: Iterator[int] = field(default_factory=lambda: count(1))
+    journal: Journal = field(default_factory=Journal)
 
     @property
     def wanted(self) -> list[Objective]:

@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,6 +60,17 @@ class Screening:
         self._review_reference(trial, entrant)
         return trial
 
+    def restore(self, trial: Trial, candidate: Candidate) -> None:
+        """Take up a trial that an interrupted run had finished."""
+        entrant = self._rig.entrant(trial_name(trial.number), candidate)
+        if trial.state is not TrialState.FAILED:
+            with suppress(WorkerFailure):  # The cache may have been pruned since. A race then shows the failure.
+                self._rig.preparer.build(entrant)
+        # A Plan holds paths, and its key changes with them.
+        self.trials.append(trial.model_copy(update={"plan_key": candidate.plan.key}))
+        self.candidates.append(candidate)
+        self._review_reference(trial, entrant)
+
     def add(self, candidate: Candidate, **outcome: Any) -> Trial:
         trial = Trial(
             number=len(self.trials),
@@ -81,9 +93,10 @@ class Screening:
         try:
             heat = self._heat(entrant, reference)
         except WorkerFailure as failure:
-            if failure.owner == entrant.name:
+            # A fresh reference may not fail. The baseline gets a second chance too, since all depends on it.
+            if failure.owner == entrant.name and (self.trials or not failure.killed):
                 raise
-            heat = self._heat(entrant, reference)  # It was the reference that failed, which a fresh one may not.
+            heat = self._heat(entrant, reference)
         self._rig.save_heat(0, heat)
         sample = heat.samples[entrant.name]
         ratio, error = 1.0, None

@@ -22,7 +22,8 @@ def screen_all(
     """Returns whether every Plan was tried."""
     gate, trials, budget = rig.examiner.gate if rig.examiner else None, screening.trials, rig.budget
     proposer = Proposer(spaces, sample, rig.wanted, rig.threshold, rig.preparer.affordable, gate)
-    screening.screen(baseline)
+    if not trials:
+        screening.screen(baseline)
     while proposal := proposer.next(trials):
         space, candidate = proposal
         finalists = choose_finalists(trials, rig.threshold, bool(rig.limits)).needed

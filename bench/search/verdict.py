@@ -27,9 +27,22 @@ def decide(baseline: Measured, finalists: Sequence[Measured], versus: Versus, th
     return result(verdict=verdict, best=baseline, improvement=NO_CHANGE)
 
 
+def doubted(result: Result, only_slow: Callable[[Measured], bool]) -> Result:
+    """Of a disturbed race. `only_slow` tells those whose every miss is one of time, which load can cause."""
+    blamed = {
+        Verdict.INFEASIBLE: [result.baseline, *result.finalists],
+        Verdict.MEETS_CONSTRAINTS: [result.baseline],
+        Verdict.KEEP_BASELINE: [f for f in result.finalists if f.swayed or f.difference is Difference.FASTER],
+    }
+    if not any(measured.unmet and only_slow(measured) for measured in blamed.get(result.verdict, ())):
+        return result
+    unsure = {"verdict": Verdict.INCONCLUSIVE, "best": result.baseline, "nearest": None, "improvement": NO_CHANGE}
+    return result.model_copy(update=unsure)
+
+
 def unsettled(finalists: Sequence[Measured], threshold: float) -> list[Measured]:
     """Those that may be better than the baseline by more than the threshold."""
-    return [f for f in finalists if not f.unmet and f.improvement and f.improvement.high > 1 + threshold]
+    return [f for f in finalists if not f.unmet and f.improvement and (f.swayed or f.improvement.high > 1 + threshold)]
 
 
 def _simplest_unbeaten(winners: Sequence[Measured], versus: Versus, threshold: float) -> Measured:

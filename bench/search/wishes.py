@@ -1,14 +1,16 @@
 """What a scenario's `search` and `baseline` ask for, checked against the providers before anything is measured."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bench.core.config import Config, Value, show
 from bench.core.errors import suggest
+from bench.core.limits import SEARCH_COMBINATIONS, SEARCH_LAYOUTS
 from bench.core.machine import Machine
 from bench.core.progress import Notices
 from bench.core.provider import Provider
-from bench.machine.layouts import layout_of, place
+from bench.machine.layouts import Layout, layout_of, place
 from bench.runtimes.registry import Registry
 from bench.scenario.loader import KeyPath, Source
 
@@ -40,12 +42,25 @@ def complete(provider: Provider, settings: Mapping[str, Value]) -> Config:
 
 def read_wishes(source: Source, machine: Machine, notices: Notices) -> Wishes:
     scenario = source.scenario
+    _require_searchable(source)
     registry = Registry(scenario.providers, [*scenario.search, *scenario.baseline])
     reader = _Reader(source, machine, registry, notices)
     named = [reader.provider(("search", "provider"), typed) for typed in scenario.search.get("provider", ())]
     providers = tuple(dict.fromkeys(named or registry.providers.values()))
     baseline = reader.baseline()
     return Wishes(registry, providers, reader.limits(providers), baseline)
+
+
+def _require_searchable(source: Source) -> None:
+    counts = {name: len(set(map(show, values))) for name, values in source.scenario.search.items()}
+    sizes = {
+        "layouts": (math.prod(counts.get(name, 1) for name in Layout._fields), SEARCH_LAYOUTS),
+        "combinations": (math.prod(counts.values()), SEARCH_COMBINATIONS),
+    }
+    for unit, (size, limit) in sizes.items():
+        if size > limit:
+            problem = f"its lists make more {unit} than the limit of {limit:,}. Leave some options to bench."
+            raise source.origin.error(("search",), problem)
 
 
 @dataclass(frozen=True)

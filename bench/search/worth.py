@@ -33,7 +33,13 @@ def weigh(rig: Rig, screening: Screening, result: Result, spaces: Mapping[str, S
         except WorkerFailure as failure:
             rig.notices.add("not_weighed", f"The options could not be weighed: {failure.cause}. The result stands.")
             return result
-    if leaner and leaner.best and leaner.verdict is Verdict.IMPROVED and leaner.best.name != best.name:
+    if (
+        leaner
+        and leaner.best
+        and leaner.verdict is Verdict.IMPROVED
+        and leaner.best.name != best.name
+        and not leaner.disturbed
+    ):
         result = leaner
     kept = result.best.changes if result.best else {}
     return result.model_copy(
@@ -54,9 +60,7 @@ def _worth(rig: Rig, screening: Screening, result: Result, best: Measured, space
         entrants = [winner, *unraced.values()]
         design = size_for(rig, entrants, SHARE * rig.budget.seconds, sizing.USUAL_HEATS)
         rig.track.close()
-        heats = race(
-            rig, {trial_name(t.number): screening.candidates[t.number] for t in entrants}, design, next(rig.races)
-        )
+        _, heats = race(rig, {trial_name(t.number): screening.candidates[t.number] for t in entrants}, design)
         for number in unraced:
             gains[number] = metrics.improvement(heats, best.name, trial_name(number), rig.objective, len(unraced))
 

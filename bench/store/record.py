@@ -1,13 +1,14 @@
 """`run.json`, and the names of the other files in a run folder."""
 
 import os
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from bench.core.accuracy import Gate
 from bench.core.finding import Finding
@@ -15,6 +16,7 @@ from bench.core.machine import Machine
 from bench.core.objective import Objective
 from bench.core.record import Record
 from bench.core.result import Notice, ProviderStatus, Result
+from bench.core.stacks import Stack
 from bench.core.workload import Workload
 
 FORMAT = 1
@@ -29,6 +31,9 @@ PROFILE = "profile.parquet"
 STUDY = "study.log"
 REPORT = "report.html"
 DEPLOY = "deploy"
+JOURNAL = "unfinished"
+# The start of the name of a run folder that is not yet whole.
+PARTIAL = ".partial-"
 
 
 class Status(StrEnum):
@@ -47,6 +52,16 @@ class ModelFacts(Record):
     size_mb: float
 
 
+class Request(Record):
+    """What it takes, beside the scenario, to go on with a run."""
+
+    folder: str
+    """Where the scenario's relative paths start."""
+    runtimes: tuple[str, ...] = ()
+    stack: Stack | None = None
+    offline: bool = False
+
+
 class RunRecord(Record):
     format: int = FORMAT
     command: str
@@ -60,6 +75,7 @@ class RunRecord(Record):
     finished_at: datetime | None = None
     scenario: dict[str, Any]
     """As it was written, with the flags applied."""
+    request: Request | None = None
     objective: Objective
     limits: dict[Objective, float] = Field(default_factory=dict)
     gate: Gate | None = None
@@ -80,14 +96,31 @@ class RunRecord(Record):
     pareto: tuple[int, ...] = ()
     """The numbers of the trials on the front of latency, throughput, CPU time and memory."""
 
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        if (self.model is None) != (self.workload is None) or (self.result and not self.model):
+            raise ValueError("its model or its workload is missing")
+        return self
+
 
 def trace_file(name: str) -> str:
     return f"{TRACES}/{name.replace(' ', '-')}.json"
 
 
+def heat_file(race: int, heat: int) -> str:
+    return f"{SAMPLES}/{race:02}-{heat:04}.parquet"
+
+
+def stored_heats(folder: Path) -> list[tuple[int, int]]:
+    """The race and the number of each."""
+    names = (re.fullmatch(r"(\d+)-(\d+)", path.stem) for path in (folder / SAMPLES).glob("*.parquet"))
+    return sorted((int(name[1]), int(name[2])) for name in names if name)
+
+
 def run_files(folder: Path) -> Iterator[Path]:
     """Each run.json at any depth, but none inside another run."""
     for parent, inner, files in os.walk(folder):
+        inner[:] = [name for name in inner if not name.startswith(PARTIAL)]
         if RUN in files:
             inner.clear()
             yield Path(parent, RUN)

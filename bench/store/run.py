@@ -16,6 +16,7 @@ from bench.core.errors import BenchError
 from bench.core.result import Interval, Measured, Metrics, Notice, Result, Trial, TrialState, Verdict
 from bench.core.workload import Workload
 from bench.store import record as names
+from bench.store.folders import read_record, whole_lines
 from bench.store.record import FORMAT, RunRecord
 from bench.trace.tables import NODE_COLUMNS, per_operator
 
@@ -43,7 +44,8 @@ class Run:
 
     def require_result(self) -> Result:
         if self.result is None:
-            raise BenchError("bad_run", f"{self.run_dir} is {self.record.status}, and has no result. Run it again.")
+            step = "Finish it with `bench run --resume`." if self.record.command == "run" else "Run it again."
+            raise BenchError("bad_run", f"{self.run_dir} is {self.record.status}, and has no result. {step}")
         return self.result
 
     @property
@@ -140,9 +142,8 @@ class Run:
         return table.assign(stage=table["race"].map({0: "screen", final: "confirm"}).fillna("other"))
 
     def _lines(self, name: str, parse: Callable[[bytes], T]) -> list[T]:
-        """A run that was killed can leave a last line unfinished, which is no damage."""
         path, parsed = self.run_dir / name, []
-        for line in path.read_bytes().split(b"\n")[:-1] if path.is_file() else ():
+        for line in whole_lines(path):
             with self._noting_damage(path):
                 parsed.append(parse(line))
         return parsed
@@ -170,7 +171,7 @@ def load(run_dir: str | Path) -> Run:
     folder = Path(run_dir).expanduser().absolute()
     path = folder / names.RUN
     try:
-        stored = json.loads(path.read_bytes())
+        stored = read_record(path)
         if stored["format"] > FORMAT:
             message = f"{path} has format {stored['format']}, and this bench reads up to {FORMAT}. Upgrade bench."
             raise BenchError("bad_run", message)

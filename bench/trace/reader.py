@@ -1,16 +1,20 @@
 """Decode an ORT profile, of any release or language, as far as it is whole."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
 
+from bench.core import limits
 from bench.core.errors import BenchError
 
 # Where an event may end: another begins, or the file ends.
 BOUNDARY = re.compile(rb"\}(?=\s*,\s*(?:\{\s*\"|\]|$)|\s*\]?\s*$)")
+# Trace viewers save the events under a key, and other keys can follow.
+WRAPPER = re.compile(rb'"traceEvents"\s*:\s*\[')
+WRAPPED_BOUNDARY = re.compile(BOUNDARY.pattern + rb"|\}(?=\s*\]\s*[,}])")
 # A trace of a million events is a gigabyte, so it is decoded a piece at a time.
 PIECE_BYTES, TAIL_BYTES, TRIES = 1 << 22, 1 << 18, 40
 
@@ -35,10 +39,6 @@ class Event(msgspec.Struct, gc=False):
     args: Args = msgspec.field(default_factory=Args)
 
 
-class Wrapped(msgspec.Struct):
-    events: list[Event] = msgspec.field(name="traceEvents")
-
-
 class Events:
     """The events of a file. Once they have been read, `whole` says whether it ended as it should."""
 
@@ -48,10 +48,14 @@ class Events:
     def __iter__(self) -> Iterator[Event]:
         found = False
         try:
+            step = "Trace fewer inferences."
+            limits.require_within(limits.TRACE_BYTES, self._path.stat().st_size, str(self._path), "bytes", step)
             with self._path.open("rb") as file:
                 head = file.read(PIECE_BYTES).removeprefix(b"\xef\xbb\xbf").lstrip()
-                events = self._array(head, file) if head.startswith(b"[") else _wrapped(head, file)
-                for event in events:
+                for count, event in enumerate(self._events(head, file), 1):
+                    if count > limits.TRACE_EVENTS:
+                        message = f"{self._path} has more events than the limit of {limits.TRACE_EVENTS:,}. {step}"
+                        raise BenchError("too_large", message)
                     found = found or event.cat in ("Session", "Node")
                     yield event
         except OSError as error:
@@ -64,10 +68,18 @@ class Events:
                 "bad_trace", f"{self._path} is not an ORT profile. It appears to be {_appearance(head)}. {step}"
             )
 
-    def _array(self, head: bytes, file: BinaryIO) -> Iterator[Event]:
-        rest = head[1:]
+    def _events(self, head: bytes, file: BinaryIO) -> Iterator[Event]:
+        if head.startswith(b"["):
+            rest = yield from self._array(head[1:], file, BOUNDARY)
+            self.whole = rest == b"]"
+        elif wrapper := WRAPPER.search(head):
+            rest = yield from self._array(head[wrapper.end() :], file, WRAPPED_BOUNDARY)
+            self.whole = rest.startswith(b"]")
+
+    def _array(self, rest: bytes, file: BinaryIO, boundary: re.Pattern[bytes]) -> Generator[Event, None, bytes]:
+        """Returns what follows the last whole event."""
         while True:
-            ends = [found.end() for found in BOUNDARY.finditer(rest, max(0, len(rest) - TAIL_BYTES))]
+            ends = [found.end() for found in boundary.finditer(rest, max(0, len(rest) - TAIL_BYTES))]
             # The shapes inside an event have such ends too, and a piece that is cut there does not decode.
             pieces = ((end, _decode(b"[" + rest[:end].lstrip(b", \t\r\n") + b"]")) for end in reversed(ends[-TRIES:]))
             end, events = next((piece for piece in pieces if piece[1]), (0, None))
@@ -75,21 +87,14 @@ class Events:
             more = file.read(PIECE_BYTES)
             rest = rest[end:] + more
             if not more or not events:
-                self.whole = rest.strip() == b"]"
-                return
-
-
-def _wrapped(head: bytes, file: BinaryIO) -> list[Event]:
-    """As trace viewers save it."""
-    return (_decode(head + file.read()) or []) if b'"traceEvents"' in head else []
+                return rest.strip()
 
 
 def _decode(content: bytes) -> list[Event] | None:
     try:
-        found = msgspec.json.decode(content, type=list[Event] | Wrapped)
+        return msgspec.json.decode(content, type=list[Event])
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
-    return list(found.events if isinstance(found, Wrapped) else found)
 
 
 def _appearance(content: bytes) -> str:

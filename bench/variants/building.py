@@ -1,10 +1,13 @@
 """Make a Plan's variant, stage by stage, in child processes. A stage that is in the cache is not made again."""
 
+import errno
+import os
 import shutil
 import time
 
 from filelock import FileLock
 
+from bench.core import cache
 from bench.core.accuracy import Gate
 from bench.core.config import describe
 from bench.core.plan import Plan
@@ -23,7 +26,7 @@ def read_recipe(stage: Stage) -> Recipe | None:
         recipe = Recipe.model_validate_json((folder_of(stage) / RECIPE).read_bytes())
     except (OSError, ValueError):
         return None
-    return recipe if recipe.steps[-1].useless or file_of(stage).is_file() else None
+    return recipe if cache.use(folder_of(stage)) and (recipe.steps[-1].useless or file_of(stage).is_file()) else None
 
 
 def build_variant(plan: Plan, model: Model, workload: Workload, gate: Gate | None, progress: Progress) -> Recipe:
@@ -54,8 +57,8 @@ def _carry_out(stage: Stage, job: Job, plan: Plan, before: Recipe, progress: Pro
     chosen = {name: True if isinstance(value, dict) else value for name, value in stage.settings.items() if value}
     progress.stage(f"Building {describe(chosen)}")
     folder, partial, began = folder_of(stage), job.target.parent, time.monotonic()
-    for stale in (folder, partial):
-        shutil.rmtree(stale, ignore_errors=True)
+    cache.discard(folder)
+    shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()
     try:
         if stage.kind == "format":
@@ -65,8 +68,12 @@ def _carry_out(stage: Stage, job: Job, plan: Plan, before: Recipe, progress: Pro
         step = Step(stage=stage, seconds=time.monotonic() - began, **made)
         recipe = before.model_copy(update={"steps": (*before.steps, step)})
         (partial / RECIPE).write_text(recipe.model_dump_json(indent=1), encoding="utf-8")
+        cache.seal(folder, partial)
         partial.rename(folder)
     except WorkerFailure as failure:
+        # ORT's own writers do not say why they failed.
+        if shutil.disk_usage(partial).free < 1 << 16:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder)) from None
         raise WorkerFailure(f"not built: {failure.cause}") from None
     finally:
         shutil.rmtree(partial, ignore_errors=True)

@@ -1,8 +1,6 @@
 """Models that do not start as ONNX files: a Hugging Face checkpoint, a PyTorch module, or the product of a command."""
 
-import hashlib
 import importlib.util
-import shutil
 import subprocess
 from importlib import metadata
 from pathlib import Path
@@ -10,8 +8,9 @@ from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
+from bench.core import cache
 from bench.core.errors import BenchError, Exit
-from bench.core.files import cache_dir
+from bench.core.files import cache_dir, files_in, hash_files
 from bench.core.progress import Progress
 from bench.core.record import fingerprint
 from bench.measure.process import WorkerFailure, ask_builder
@@ -56,29 +55,31 @@ def _from_checkpoint(model: str, revision: str | None, offline: bool, progress: 
     commit = open_source(f"hf://{repo}/config.json", revision, Path(), offline, progress)(None).parent.name
     folder = cache_dir("exports") / fingerprint(repo, commit, [metadata.version(name) for name in (*EXTRA, "ortbench")])
     with FileLock(folder.with_suffix(".lock")):
-        if not (folder / "model.onnx").is_file():
-            with TemporaryDirectory(dir=folder.parent) as scratch:
+        if not (cache.use(folder) and (folder / "model.onnx").is_file()):
+            with TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
                 made = _export(
                     "export_checkpoint", model, Path(scratch), progress, repo=repo, revision=commit, offline=offline
                 )
-                shutil.rmtree(folder, ignore_errors=True)
-                made.parent.rename(folder)
+                _keep(made.parent, folder)
     return folder / "model.onnx"
 
 
 def _from_module(location: str, progress: Progress) -> Path:
     """Exported each time, since nobody can tell what the code reads. Equal results share one place in the cache."""
     _require(EXTRA[:2], location)
-    with TemporaryDirectory(dir=cache_dir("exports")) as scratch:
-        made, digest = _export("export_module", location, Path(scratch), progress, location=location), hashlib.sha256()
-        for path in sorted(made.parent.iterdir()):
-            with path.open("rb") as file:
-                hashlib.file_digest(file, lambda: digest)
-        folder = cache_dir("exports") / digest.hexdigest()[:20]
+    with TemporaryDirectory(prefix=".", dir=cache_dir("exports")) as scratch:
+        made = _export("export_module", location, Path(scratch), progress, location=location)
+        folder = cache_dir("exports") / hash_files(files_in(made.parent))[:20]
         with FileLock(folder.with_suffix(".lock")):
-            if not folder.is_dir():
-                made.parent.rename(folder)
+            if not cache.use(folder):
+                _keep(made.parent, folder)
     return folder / "model.onnx"
+
+
+def _keep(made: Path, entry: Path) -> None:
+    cache.discard(entry)
+    cache.seal(entry, made)
+    made.rename(entry)
 
 
 def _export(op: str, name: str, scratch: Path, progress: Progress, **arguments: object) -> Path:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import importlib
 import importlib.util
@@ -19,6 +20,9 @@ def main() -> None:
         # SIGKILL, since a suspended process ignores anything else. If the parent is dead already, this process has
         # never been suspended, and ends at its first use of the channel.
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        # When memory runs out, the kernel should end this process, and not bench or the user's other work.
+        with contextlib.suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")
 
     # The channel gets a descriptor of its own, and whatever ORT prints goes to the log.
     channel = os.fdopen(os.dup(1), "w", encoding="utf-8")

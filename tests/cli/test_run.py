@@ -2,10 +2,7 @@
 
 import os
 import re
-import signal
-import subprocess
 import sys
-import time
 
 import psutil
 import pytest
@@ -149,23 +146,6 @@ def test_control_codes_in_a_name_do_not_reach_the_terminal(cli):
     assert "[bold]\\x1b[2J.onnx" in cli("run", "[bold]\x1b[2J.onnx").err
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
-@pytest.mark.parametrize(
-    ("name", "status"), [("SIGINT", "interrupted"), ("SIGTERM", "interrupted"), ("SIGKILL", "running")]
-)
-def test_a_run_that_is_stopped_keeps_its_trials_and_leaves_no_process(scenario, tmp_path, name, status):
-    command = [sys.executable, "-m", "bench", "run", scenario(budget="10min"), "--out", tmp_path / "out"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
-        next(line for line in process.stderr if "trial 1 " in line)
-        time.sleep(0.5)
-        workers = psutil.Process(process.pid).children(recursive=True)
-        process.send_signal(getattr(signal, name))
-        said = process.stderr.read()
-    assert workers
-    assert all(worker.status() == psutil.STATUS_ZOMBIE for worker in psutil.wait_procs(workers, timeout=3)[1])
-    run = bench.load(next((tmp_path / "out").iterdir()))
-    assert (run.record.status, run.verdict) == (status, None)
-    assert len(run.trials) >= 2
-    if status == "interrupted":
-        assert (process.returncode, "Traceback" in said, str(run.run_dir) in said) == (130, False, True)
-        assert (run.run_dir / "report.html").is_file()
+def test_a_tilde_that_the_shell_left_is_the_home(cli, tmp_path):
+    cli("init", models.RANKER, "--out=~/s.yaml", env={"HOME": str(tmp_path / "home")})
+    assert (tmp_path / "home/s.yaml").is_file()

@@ -71,9 +71,19 @@ def test_the_users_samples_are_fed_as_they_are(tmp_path, scenario):
         ({"idz": np.ones((1, 2), int)}, "Did you mean 'ids'"),
         ({"ids": np.ones(3, int)}, r"takes \[batch, length\]"),
         ({"ids": np.array([[0.5]])}, "do not fit"),
+        ({"ids": np.array([[1 + 0j]])}, "do not fit"),
     ],
 )
 def test_bad_samples_say_why(tmp_path, scenario, arrays, said):
     np.savez(tmp_path / "a.npz", **arrays)
     with pytest.raises(BenchError, match=said):
         subject_of(scenario(model=models.lookup(tmp_path / "m.onnx"), data="a.npz"))
+
+
+def test_a_value_that_overflows_and_a_tensor_that_names_another_file_are_refused(tmp_path, scenario):
+    model = identities(tmp_path / "m.onnx", tensor("x", [1]))
+    np.save(tmp_path / "x.npy", np.array([1e300]))
+    (tmp_path / "x.pb").write_bytes(TensorProto(dims=[1], data_type=1, data_location=1).SerializeToString())
+    for file, said in (("x.npy", "do not fit"), ("x.pb", "in another file")):
+        with pytest.raises(BenchError, match=said):
+            subject_of(scenario(model=model, inputs={"x": {"file": file}}))

@@ -1,4 +1,7 @@
 import json
+import math
+from contextlib import suppress
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -35,6 +38,14 @@ def read(tmp_path, text, encoding="utf-8"):
         ("\tbudget: 1s", "tab"),
         ("name:\xa0x: y\xa0z: 1", "no-break space"),
         ("dims: {n: -1}", "dims.n"),
+        ("dims: {n: 1,000}", "a comma starts a new key"),
+        ("inputs: {x: {shape: 1,3,224,224}}", "a comma starts a new key"),
+        ('data: "new\\table"', "single quotes"),
+        ('data: "C:\\Users"', "single quotes"),
+        ("tolerance: {rtol: true}", "expected a number"),
+        ("name: !!python/object/apply:os.system [x]", "the tag"),
+        ("--- {model: b.onnx}", "a second document"),
+        ("budget: 60", "no unit"),
         ("search: {intra_thread: 2}", "Did you mean 'intra_threads'?"),
         ("search: {provider: [cpu, cudaa]}", "Did you mean 'cuda'?"),
         ("search: {replicas: 64}", "64 replicas need a CPU each, and 2 are allowed"),
@@ -70,6 +81,39 @@ def test_a_file_as_people_save_it(tmp_path, encoding):
     assert wishes.limits == {"cuda": {"spinning": (False,), "graph_optimization": ("all",)}}
 
 
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        ("budget: 90 s", "budget: 1.5min"),
+        ("data: sub\\samples", "data: sub/samples"),
+        ("data: ~/samples", f"data: '{Path.home() / 'samples'}'"),
+        ("name: 1.10", "name: '1.10'"),
+        ("dims: {007: 1e3}", "dims: {'007': 1000}"),
+        ("inputs:\n  x:\n    shape: 0x3", "inputs: {x: {shape: [0, 3]}}"),
+        ("inputs:\n  x:\n    shape: 1,3,224,224", "inputs: {x: {shape: [1, 3, 224, 224]}}"),
+        ("workloads: {dims: {n: 2}}", "workloads: [{dims: {n: 2}}]"),
+        ("batch: {dim: n, sizes: '4'}", "batch: {dim: n, sizes: [4]}"),
+        ("objective: Latency-P99\nio: Device", "objective: latency_p99\nio: device"),
+        ("command: tools\\make.exe 'a\\b' c\\ d", "command: ['tools\\make.exe', 'a\\b', c d]"),
+        ("inputs: {a: &one {value: 1}, b: {<<: *one, shape: 2}}", "inputs: {a: {value: 1}, b: {value: 1, shape: 2}}"),
+    ],
+)
+def test_what_is_typed_means_what_was_meant(tmp_path, typed, clean):
+    assert read(tmp_path, f"model: m.onnx\n{typed}")[0] == read(tmp_path, f"model: m.onnx\n{clean}")[0]
+
+
+def test_words_for_on_and_off(tmp_path):
+    text = "model: m.onnx\nsearch: {provider: CPU, spinning: [yes, Off], affinity: off, graph_optimization: no}"
+    limits = {"spinning": (True, False), "affinity": ("none",), "graph_optimization": ("disabled",)}
+    assert read(tmp_path, text)[1].limits == {"cpu": limits}
+
+
+def test_json_with_tabs_and_escapes(tmp_path):
+    written = {"model": "a\\b.onnx", "name": "模型 \N{ROCKET}", "tolerance": {"rtol": 1e-7}}
+    scenario = read(tmp_path, json.dumps(written, indent="\t"))[0]
+    assert (scenario.model, scenario.name, scenario.tolerance.rtol) == ("a\\b.onnx", written["name"], 1e-7)
+
+
 def test_numa_on_one_node_is_left_out_with_a_word(tmp_path):
     _, wishes, notices = read(tmp_path, "model: m.onnx\nsearch: {provider: cpu, numa: [none, local]}")
     assert wishes.limits["cpu"]["numa"] == ("none",)
@@ -94,6 +138,17 @@ def test_any_text_is_a_scenario_or_a_clear_error(tmp_path_factory, text):
         assert load_scenario(path).scenario.model
     except BenchError as error:
         assert "any.yaml" in error.message
+
+
+@given(st.text("0123456789.,e-+_ x%/msMBGi[]٣²", max_size=12) | st.text(max_size=8))
+def test_any_text_is_a_quantity_or_a_shape_or_is_refused(text):
+    for parse in (units.seconds, units.megabytes, units.per_second, units.share):
+        with suppress(ValueError):
+            assert 0 < parse(text) < math.inf
+            assert "," not in text
+    with suppress(ValueError):
+        assert all(size >= 0 for size in units.shape(text))
+        assert "." not in text and "-" not in text
 
 
 def test_the_json_schema_is_current_and_strict():

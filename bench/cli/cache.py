@@ -1,0 +1,67 @@
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Context, Option, Typer
+
+from bench.cli import flags
+from bench.cli.output import print_json, print_table, say
+from bench.core.cache import Kind
+from bench.core.errors import BenchError
+from bench.core.files import cache_root
+from bench.scenario import units
+
+if TYPE_CHECKING:
+    from bench.jobs.cache import Entry
+
+app = Typer(help="List and prune the downloads, variants, engines and environments that bench keeps.")
+Kinds = Annotated[list[Kind] | None, Option("--kind", help="Only these. Repeatable.")]
+
+
+@app.callback(invoke_without_command=True)
+def _alone(context: Context, as_json: flags.Json = False) -> None:
+    if context.invoked_subcommand is None:
+        list_(as_json=as_json)
+
+
+@app.command("list")
+def list_(
+    kinds: Kinds = None,
+    check: Annotated[bool, Option("--check", help="Hash every file, to find damage.")] = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Show what the cache holds, largest first."""
+    from bench.jobs.cache import entries
+
+    _show("entries", entries(kinds or (), check), f"in {cache_root()}", as_json)
+
+
+@app.command()
+def prune(
+    older_than: Annotated[str, Option(metavar="TIME", help="Remove what has not been used for this long.")] = "30d",
+    everything: Annotated[bool, Option("--all", help="Remove it however new it is.")] = False,
+    kinds: Kinds = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would go.")] = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Remove what is old, damaged or half made. A later run makes again what it needs."""
+    from bench.jobs import cache as job
+
+    try:
+        unused_s = 0.0 if everything else units.seconds(older_than)
+    except ValueError as error:
+        raise BenchError("usage", f"--older-than: {error}") from None
+    _show("removed", job.prune(kinds or (), unused_s, dry_run), "would go" if dry_run else "removed", as_json)
+
+
+def _show(key: str, entries: list["Entry"], ending: str, as_json: bool) -> None:
+    size_mb = sum(entry.size_mb for entry in entries)
+    if as_json:
+        listed = [entry.model_dump(mode="json") for entry in entries]
+        print_json({"folder": str(cache_root()), key: listed, "size_mb": size_mb, "warnings": []})
+        return
+    rows = [
+        [e.kind, f"{e.size_mb:,.1f} MB", f"{e.used_at.astimezone():%Y-%m-%d}", e.holds, e.state * (e.state != "whole")]
+        for e in entries
+    ]
+    if rows:
+        print_table(["kind", "size", "last used", "holds", ""], rows)
+    say(f"{len(rows)} {'entry' if len(rows) == 1 else 'entries'}, {size_mb:,.0f} MB, {ending}.")

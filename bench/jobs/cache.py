@@ -1,0 +1,90 @@
+"""`bench cache`: what the cache holds, and what can go."""
+
+import json
+import time
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from bench.core import cache
+from bench.core.config import describe
+from bench.core.errors import BenchError, Exit
+from bench.core.files import cache_root, remove
+from bench.core.record import Record
+from bench.core.variant import Recipe
+from bench.machine.turns import holders
+from bench.runtimes.environments import MANIFEST
+from bench.variants.stages import RECIPE
+
+# A download or a build that has not moved for this long has been killed.
+ABANDONED_S = 3600.0
+
+
+class Entry(Record):
+    kind: cache.Kind
+    holds: str
+    path: Path
+    size_mb: float
+    used_at: datetime
+    state: str
+    """`whole`, `damaged` or `partial`."""
+
+
+def entries(kinds: Collection[cache.Kind] = (), check: bool = False) -> list[Entry]:
+    """Largest first. With `check`, every file is hashed to find damage."""
+    found = [_entry(kind, path, check) for kind in kinds or cache.Kind for path in _paths(cache_root() / kind)]
+    return sorted(found, key=lambda entry: -entry.size_mb)
+
+
+def prune(kinds: Collection[cache.Kind], unused_s: float, dry_run: bool) -> list[Entry]:
+    """Remove what is damaged, what was left half made, and what has not been used for this long."""
+    if not dry_run and (user := next((each for each in holders() if each.cache == str(cache_root())), None)):
+        raise BenchError("cache_in_use", f"The cache is in use by {user}. Prune it afterwards.", Exit.COULD_NOT_RUN)
+    patience = {"whole": unused_s, "damaged": 0.0, "partial": min(unused_s, ABANDONED_S)}
+    going = [e for e in entries(kinds, check=unused_s > 0) if time.time() - e.used_at.timestamp() >= patience[e.state]]
+    for entry in going if not dry_run else ():
+        cache.discard(entry.path)
+        for suffix in (".lock", ".seconds"):
+            remove(cache.beside(entry.path, suffix))
+    return going
+
+
+def _paths(folder: Path) -> Iterator[Path]:
+    """An entry's seal, lock and build time lie beside it."""
+    for path in folder.iterdir() if folder.is_dir() else ():
+        if path.suffix not in (cache.SEAL, ".lock", ".seconds"):
+            yield path
+
+
+def _entry(kind: cache.Kind, path: Path, check: bool) -> Entry:
+    parts = [path, *path.rglob("*")]
+    facts = [part.lstat() for part in (*parts, cache.beside(path, cache.SEAL)) if part.exists()]
+    holds = _holds(kind, path)
+    partial = path.name.startswith(".") or path.suffix == ".partial" or holds == ""
+    return Entry(
+        kind=kind,
+        holds=holds or path.name,
+        path=path,
+        size_mb=sum(each.st_size for each in facts) / 1e6,
+        used_at=datetime.fromtimestamp(max((each.st_mtime for each in facts), default=0), UTC),
+        state="partial"
+        if partial
+        else "damaged"
+        if holds is None or (check and not cache.is_intact(path))
+        else "whole",
+    )
+
+
+def _holds(kind: cache.Kind, path: Path) -> str | None:
+    """None where its record cannot be read, and empty where it has no file yet."""
+    with suppress(OSError, ValueError, TypeError):
+        if kind is cache.Kind.RUNTIMES:
+            return " ".join(json.loads((path / MANIFEST).read_bytes()))
+        if kind is cache.Kind.VARIANTS:
+            recipe = Recipe.model_validate_json((path / RECIPE).read_bytes())
+            settings = [item for step in recipe.steps for item in step.stage.settings.items() if item[1]]
+            chosen = {name: True if isinstance(value, dict) else value for name, value in settings}
+            return f"{describe(chosen)}, of {recipe.source_sha256[:8]}"
+        return ", ".join(sorted(file.name for file in path.iterdir() if not file.name.startswith("."))[:3])
+    return None

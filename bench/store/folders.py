@@ -1,0 +1,90 @@
+"""Write a folder of results so that it can be read whenever the writer is killed."""
+
+import json
+import re
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from bench.core import limits
+from bench.core.errors import BenchError, Exit
+from bench.core.files import NO_ROOM, atomic, remove
+from bench.core.record import Record
+from bench.store.record import PARTIAL
+
+
+def slug(name: str) -> str:
+    return re.sub(r"[^\w.]+", "-", name).strip("-.")[:40] or "run"
+
+
+def new_folder(out: Path, name: str, started_at: datetime, file: str, record: Record) -> Path:
+    """It holds its record from the moment that it has its name."""
+    stem, partial = f"{slug(name)}-{started_at.astimezone():%Y%m%d-%H%M%S}", out / f"{PARTIAL}{uuid.uuid4().hex}"
+    try:
+        write_record(partial / file, record)
+        for attempt in count(1):
+            folder = out / (stem if attempt == 1 else f"{stem}-{attempt}")
+            try:
+                partial.rename(folder)
+                break
+            except OSError:
+                if not folder.exists():
+                    raise
+    except OSError as error:
+        with suppress(OSError):
+            remove(partial)
+        message = f"Cannot make a run folder in {out}: {error.strerror}. Pass --out DIR."
+        raise BenchError("bad_out", message, Exit.COULD_NOT_RUN if error.errno in NO_ROOM else Exit.BAD_INPUT) from None
+    return folder.absolute()
+
+
+def write_record(path: Path, record: Record) -> None:
+    with atomic(path) as partial:
+        partial.write_text(record.model_dump_json(indent=1), encoding="utf-8")
+
+
+def read_record(path: Path) -> Any:
+    """As plain JSON. Raises OSError or ValueError."""
+    with path.open("rb") as file:
+        if (size := path.stat().st_size) > limits.RECORD_BYTES:
+            raise ValueError("too large")
+        try:
+            return json.loads(file.read(size))
+        except RecursionError:
+            raise ValueError("too deep") from None
+
+
+def append_lines(path: Path, lines: Iterable[str]) -> None:
+    with path.open("ab") as file:
+        file.write("".join(f"{line}\n" for line in lines).encode())
+
+
+def whole_lines(path: Path) -> list[bytes]:
+    """A writer that was killed can leave a last line unfinished, which is no damage."""
+    return path.read_bytes().split(b"\n")[:-1] if path.is_file() else []
+
+
+def replace_lines(path: Path, lines: Iterable[bytes]) -> None:
+    with atomic(path) as partial:
+        partial.write_bytes(b"".join(line + b"\n" for line in lines))
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise BenchError("still_running", f"{folder} is still running. Wait for it, or stop it first.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+        with suppress(OSError):
+            Path(lock.lock_file).unlink()
