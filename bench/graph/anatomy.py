@@ -1,7 +1,8 @@
 """Each node with its inferred shapes and its cost."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
@@ -12,6 +13,7 @@ import onnx_ir as ir
 from onnx_shape_inference import infer_symbolic_shapes
 
 from bench.core.macs import count_macs
+from bench.scenario.index_limits import all_graphs
 
 Dims = tuple[int, ...] | None
 
@@ -57,7 +59,8 @@ def dissect(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> Anat
     """`shapes` are those of the inputs."""
     logging.getLogger("onnx_ir").setLevel(logging.CRITICAL)
     logging.getLogger("onnx_shape_inference").setLevel(logging.CRITICAL)
-    built, failure = ir.from_proto(model), None
+    with _plainly_typed(model):
+        built, failure = ir.from_proto(model), None
     for value in built.graph.inputs:
         if value.name and value.name in shapes:
             value.shape = ir.Shape(shapes[value.name])
@@ -71,6 +74,27 @@ def dissect(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> Anat
         failure = " ".join(str(error).split())[:300]
     nodes: list[Node] = []
     return Anatomy(nodes, _walk(built.graph, "", nodes), failure)
+
+
+@contextmanager
+def _plainly_typed(model: onnx.ModelProto) -> Iterator[None]:
+    """Without the types that onnx-ir refuses, such as the maps of a ZipMap. A copy would hold the weights twice."""
+    entries = [entry for g in all_graphs(model.graph) for entry in (*g.input, *g.output, *g.value_info)]
+    hidden = [(entry, entry.type.SerializeToString()) for entry in entries if not _is_plain(entry.type)]
+    for entry, _ in hidden:
+        entry.ClearField("type")
+    try:
+        yield
+    finally:
+        for entry, stored in hidden:
+            entry.type.ParseFromString(stored)
+
+
+def _is_plain(kind: onnx.TypeProto) -> bool:
+    name = kind.WhichOneof("value")
+    if name in ("sequence_type", "optional_type"):
+        return _is_plain(getattr(kind, name).elem_type)
+    return name in (None, "tensor_type")
 
 
 def _walk(graph: Any, scope: str, nodes: list[Node]) -> int:

@@ -14,6 +14,7 @@ from bench.jobs.planners import Planners
 from bench.jobs.subject import Subject
 from bench.measure.outputs import OutputCheck, Outputs
 from bench.measure.pace import pilot_pace
+from bench.measure.pilot import cannot_call, cannot_load
 from bench.measure.process import WorkerFailure
 from bench.measure.sample import Entrant
 from bench.measure.track import Track
@@ -64,16 +65,17 @@ class Exposure:
         self._path.write_bytes(self.model.SerializeToString())
         del outputs[len(own) :]
         shutil.rmtree(self._cache, ignore_errors=True)
-        try:
-            with self._track.crew(self._entrant) as crew:
+        with self._track.crew(self._entrant) as crew:
+            try:
                 crew.await_ready()
                 crew.load()
+            except WorkerFailure as failure:
+                raise cannot_load(failure, self._entrant) from None
+            try:
                 crew.first_call()
                 found = [crew.outputs(self._entrant.workload.feeds[0]) for _ in range(calls)]
-        except WorkerFailure as failure:
-            raise BenchError(
-                "trial_call_failed", f"The model did not run: {failure.cause.rstrip('.')}.\n{self._hint}"
-            ) from None
+            except WorkerFailure as failure:
+                raise cannot_call(failure, self._hint) from None
         order = {name: number for number, name in enumerate(wanted)}
 
         def place(name: str) -> int | None:

@@ -28,7 +28,7 @@ def run_pilot(track: Track, entrant: Entrant, input_hint: str) -> Pilot:
             crew.await_ready()
             load_s = crew.load()
         except WorkerFailure as failure:
-            raise _cannot_load(failure, entrant) from None
+            raise cannot_load(failure, entrant) from None
         try:
             first_s = crew.first_call()
             warm = crew.warm_up()
@@ -38,14 +38,19 @@ def run_pilot(track: Track, entrant: Entrant, input_hint: str) -> Pilot:
             for feed in {*workload.accuracy_feeds, *workload.held_out_feeds} - {*workload.checked_feeds}:
                 track.check.expected[feed] = crew.outputs(feed)
         except WorkerFailure as failure:
-            message = f"The trial call failed: {failure.cause.rstrip('.')}.\n{input_hint}"
-            raise BenchError("trial_call_failed", message) from None
+            raise cannot_call(failure, input_hint) from None
     medians = [np.median(warm.latency_ms[warm.shape == shape]) for shape in range(len(workload.shapes))]
     call_s = float(np.average(medians, weights=workload.weights)) / 1e3
     return Pilot(load_s, call_s, crew.sample.ready_s + load_s + first_s + warm.wall_s, crew.sample.peak_memory_mb)
 
 
-def _cannot_load(failure: WorkerFailure, entrant: Entrant) -> BenchError:
+def cannot_call(failure: WorkerFailure, input_hint: str) -> BenchError:
+    if odd := re.search(r"No corresponding Numpy type for Tensor Type\. (\w+)", failure.cause):
+        input_hint = f"An output is of type {odd[1].lower()}, which ORT cannot hand to Python. Cast it in the model."
+    return BenchError("trial_call_failed", f"The trial call failed: {failure.cause.rstrip('.')}.\n{input_hint}")
+
+
+def cannot_load(failure: WorkerFailure, entrant: Entrant) -> BenchError:
     cause = f"{entrant.plan.launch.runtime.label} cannot load the model: {failure.cause.rstrip('.')}."
     if failure.cause.startswith(("crashed", "timed out", "cannot start")):
         return BenchError(

@@ -76,7 +76,11 @@ def _point(record: dict[str, Any], folder: Path, metric: Objective | None) -> tu
         config=best["config"],
         figure=best["metrics"][objective.metric],
     )
-    return head, point
+    # Only what is used is checked, since checking whole records would take most of the time.
+    checked = Series(**head, points=(), changes=(), creep=None, level=())
+    if not (point.figure.is_plausible and point.started_at.tzinfo and 0 < checked.threshold < 1):
+        raise ValueError("not as bench writes it")
+    return head | {"threshold": checked.threshold}, point
 
 
 def _series(head: dict[str, Any], points: list[Point]) -> Series:

@@ -18,7 +18,7 @@ from bench.scenario.samples import list_samples, read_sample, read_tensor
 from bench.scenario.schema import Input, MixEntry, Scenario
 from bench.scenario.shapes import Sizes, format_shape, size_inputs
 from bench.scenario.texts import read_lines, tokenize
-from bench.scenario.values import Array, count_elements, generate
+from bench.scenario.values import Array, count_elements, dtype_of, generate, length_for
 
 # Every block of a race calls each shape, so real data of many lengths is timed on a few that span them.
 TIMED_SHAPES = 5
@@ -108,6 +108,8 @@ class Feeds:
             specs[name] = specs[name].model_copy(update={"shape": spec.shape}) if keeps_values else spec
         inputs = [entry for entry in self._model.inputs if entry.kind != "optional" or entry.name in {*specs, *sample}]
 
+        for entry in inputs:
+            dtype_of(entry)  # What cannot be fed is named as that, and not as something without a shape.
         filled = {name: (array, "from data") for name, array in sample.items()}
         for entry in inputs:
             if entry.name not in filled and (file := specs.get(entry.name, Input()).file):
@@ -119,8 +121,8 @@ class Feeds:
         self._require_room({name: shape for name, shape in sizes.shapes.items() if name not in filled}, bool(sample))
 
         rng = np.random.default_rng(self._saved)
-        length = next((shape[1] for shape in sizes.shapes.values() if len(shape) > 1), 1)
         for entry in (entry for entry in inputs if entry.name not in filled):
+            length = length_for(entry, sizes.shapes)
             filled[entry.name] = generate(entry, sizes.shapes[entry.name], specs.get(entry.name, Input()), length, rng)
         ordered = {entry.name: filled[entry.name] for entry in inputs}
         notes = tuple(

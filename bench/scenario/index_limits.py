@@ -9,6 +9,7 @@ CARRIERS = {"Cast", "CastLike", "Expand", "Flatten", "Gather", "Identity", "Resh
 CARRIERS |= {"Tile", "Transpose", "Unsqueeze"}
 # Operators whose output has the shape of their first input.
 SAME_SHAPE = {"Cast", "DequantizeLinear", "Identity"}
+RECURRENT = ("LSTM", "GRU", "RNN")
 # Operator to pairs of (position of the indices, position of the table).
 LOOKUPS = {
     "Gather": [(1, 0)],
@@ -65,7 +66,7 @@ def implied_sizes(graph: onnx.GraphProto) -> dict[str, dict[int, int]]:
             sizes[node.input[0]] = {1: weight[1] * flags.get("group", 1)}
         elif node.op_type in ("MatMul", "Gemm") and not flags.get("transA"):
             sizes[node.input[0]] = {-1: weight[-1 if flags.get("transB") else -2]}
-        elif node.op_type in ("LSTM", "GRU", "RNN"):
+        elif node.op_type in RECURRENT:
             sizes[node.input[0]] = {-1: weight[-1]}
     return sizes
 

@@ -1,6 +1,7 @@
 """A model's files, their hash, and what must be known of its graph to feed it."""
 
 import stat
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from bench.core import cache
 from bench.core.errors import BenchError
 from bench.core.files import hash_files
 from bench.scenario.external import external_files
-from bench.scenario.index_limits import all_graphs, implied_sizes, index_limits
+from bench.scenario.index_limits import RECURRENT, all_graphs, implied_sizes, index_limits
 from bench.scenario.sources import Fetch
 
 Dim = int | str | None
@@ -41,6 +42,9 @@ class ModelInput:
     """The size of the smallest table that its values index."""
     implied: tuple[tuple[int, int], ...] = ()
     """Axes whose sizes the weights fix, with those sizes."""
+    divides: bool = False
+    length_of: str | None = None
+    """The input of a recurrent operator whose steps it counts."""
 
 
 @dataclass(frozen=True)
@@ -82,17 +86,12 @@ def read_with_graph(fetch: Fetch) -> tuple[Model, onnx.ModelProto]:
         raise
     graph, files = parsed.graph, [path, *(path.parent / name for name in external)]
     weights = {tensor.name for tensor in (*graph.initializer, *(each.values for each in graph.sparse_initializer))}
-    limits, implied = index_limits(graph), implied_sizes(graph)
     model = Model(
         path=path,
         external=external,
         sha256=hash_files(files),
         size_mb=sum(file.stat().st_size for file in files) / 1e6,
-        inputs=tuple(
-            _input(entry, limits.get(entry.name), implied.get(entry.name, {}))
-            for entry in graph.input
-            if entry.name not in weights
-        ),
+        inputs=tuple(entry for entry in _inputs(graph) if entry.name not in weights),
         tensor_outputs=all(out.type.tensor_type.elem_type not in (0, onnx.TensorProto.STRING) for out in graph.output),
         control_flow=len(list(all_graphs(graph))) > 1,
         operators=frozenset(node.op_type for part in all_graphs(graph) for node in part.node),
@@ -131,12 +130,19 @@ def _appearance(path: Path) -> str:
     return next(known, "cut short, or a file of another kind. Copy or export it again")
 
 
-def _input(entry: onnx.ValueInfoProto, index_limit: int | None, implied: dict[int, int]) -> ModelInput:
-    kind = (entry.type.WhichOneof("value") or "untyped").removesuffix("_type")
-    tensor = entry.type.optional_type.elem_type.tensor_type if kind == "optional" else entry.type.tensor_type
-    dims = tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
-    axes = tuple((axis % len(dims), size) for axis, size in implied.items() if dims and axis < len(dims))
-    return ModelInput(entry.name, kind, tensor.elem_type, dims, index_limit, axes)
+def _inputs(graph: onnx.GraphProto) -> Iterator[ModelInput]:
+    limits, implied = index_limits(graph), implied_sizes(graph)
+    nodes = [node for part in all_graphs(graph) for node in part.node]
+    divisors = {name for node in nodes if node.op_type in ("Div", "Mod") for name in node.input[1:]}
+    lengths = {name: node.input[0] for node in nodes if node.op_type in RECURRENT for name in node.input[4:5]}
+    for entry in graph.input:
+        name, kind = entry.name, (entry.type.WhichOneof("value") or "untyped").removesuffix("_type")
+        tensor = entry.type.optional_type.elem_type.tensor_type if kind == "optional" else entry.type.tensor_type
+        dims = tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
+        axes = tuple((axis % len(dims), n) for axis, n in implied.get(name, {}).items() if dims and axis < len(dims))
+        yield ModelInput(
+            name, kind, tensor.elem_type, dims, limits.get(name), axes, name in divisors, lengths.get(name)
+        )
 
 
 def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:

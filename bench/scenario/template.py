@@ -8,7 +8,7 @@ import numpy as np
 from bench.scenario.model import Model
 from bench.scenario.schema import Input, Scenario
 from bench.scenario.shapes import size_inputs
-from bench.scenario.values import generate
+from bench.scenario.values import generate, length_for
 
 CHOICES = """
 # data: samples/              # real samples in place of generated ones: one .npz each
@@ -40,10 +40,9 @@ def scenario_text(name: str, location: str, scenario: Scenario, model: Model, bu
             lines.append(f"  {_quoted(dim)}: {size}{guessed if f'--dim {dim}=N' in sizes.guesses else ''}")
 
     lines += ["", "inputs:  # each takes shape, and one of value, range and file"]
-    length = next((shape[1] for shape in sizes.shapes.values() if len(shape) > 1), 1)
     for entry in inputs:
         spec, shape = scenario.inputs.get(entry.name, Input()), sizes.shapes[entry.name]
-        array, words = generate(entry, shape, spec, length, np.random.default_rng(0))
+        array, words = generate(entry, shape, spec, length_for(entry, sizes.shapes), np.random.default_rng(0))
         fields = [f"shape: {list(shape)}"] if entry.name in given or None in (entry.dims or ()) else []
         fields += [f"value: {json.dumps(spec.value if spec.value[1:] else spec.value[0])}"] if spec.value else []
         note = f"{array.dtype.name} {list(shape)}, {' '.join(words.split())}"

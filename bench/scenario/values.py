@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,13 @@ def count_elements(name: str, shape: tuple[int, ...]) -> int:
     return elements
 
 
+def length_for(entry: ModelInput, shapes: Mapping[str, tuple[int, ...]]) -> int:
+    """Of the sequence that the inputs hold. ONNX's recurrent operators put time first, and exporters the batch."""
+    if shapes.get(entry.length_of or ""):
+        return shapes[entry.length_of or ""][0]
+    return next((shape[1] for shape in shapes.values() if len(shape) > 1), 1)
+
+
 def generate(
     entry: ModelInput, shape: tuple[int, ...], spec: Input, length: int, rng: np.random.Generator
 ) -> tuple[Array, str]:
@@ -61,7 +69,7 @@ def generate(
     if dtype.kind == "f":
         return _uniform(entry, shape, (0, 1), rng)
     # Bytes are pixels. A wider integer could be a divisor, a count or an index, and 1 is safe as any of them.
-    if dtype.itemsize == 1:
+    if dtype.itemsize == 1 and not entry.divides:
         return _uniform(entry, shape, (np.iinfo(dtype).min, np.iinfo(dtype).max), rng)
     return _constant(entry, shape, [1])
 
@@ -81,7 +89,8 @@ def _meaningful(entry: ModelInput, kind: str, length: int) -> Value | None:
         return 1 if re.search("scale|speed|temperature", name) else None
     if re.search("token_type|segment", name):
         return 0
-    return length if re.search(r"len(gth)?s?($|_)", name) and len(entry.dims or ()) <= 1 else None
+    is_length = entry.length_of or re.search(r"len(gth)?s?($|_)", name)
+    return length if is_length and len(entry.dims or ()) <= 1 else None
 
 
 def _constant(entry: ModelInput, shape: tuple[int, ...], values: list[Value]) -> tuple[Array, str]:

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from filelock import FileLock, Timeout
 
@@ -55,9 +55,13 @@ def read_record(path: Path) -> Any:
         if (size := path.stat().st_size) > limits.RECORD_BYTES:
             raise ValueError("too large")
         try:
-            return json.loads(file.read(size))
+            return json.loads(file.read(size), parse_constant=_refuse)
         except RecursionError:
             raise ValueError("too deep") from None
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"bench writes no {constant}")
 
 
 def append_lines(path: Path, lines: Iterable[str]) -> None:

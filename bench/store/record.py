@@ -100,6 +100,11 @@ class RunRecord(Record):
     def _whole(self) -> Self:
         if (self.model is None) != (self.workload is None) or (self.result and not self.model):
             raise ValueError("its model or its workload is missing")
+        result = self.result
+        shown = [result.baseline, result.best, result.nearest, *result.finalists] if result else []
+        figures = [figure for each in filter(None, shown) for _, figure in (*each.metrics, ("", each.improvement))]
+        if not all(figure.is_plausible for figure in figures if figure):
+            raise ValueError("a figure cannot have been measured")
         return self
 
 

@@ -64,7 +64,7 @@ def _gather(source: Events) -> tuple[pd.DataFrame, list[tuple[float, float, str]
     latest: dict[str, int] = {}
     for count, event in enumerate(source, 1):
         args = event.args
-        if event.cat == "Node" and event.name.endswith(SUFFIX):
+        if event.cat == "Node" and event.name.endswith(SUFFIX) and event.dur >= 0:
             latest[event.name] = len(rows)
             name = event.name.removesuffix(SUFFIX) or f"{args.op_name}_{args.node_index}"
             words = (name, args.op_name, args.provider, _timing(args.provider, args.op_name), str(event.tid))
@@ -120,7 +120,8 @@ def _macs(event: Event) -> int | None:
 @lru_cache(maxsize=4096)
 def _macs_of(op_type: str, inputs: bytes, outputs: bytes) -> int | None:
     after = _shapes(outputs)
-    return count_macs(op_type, _shapes(inputs), after[0] if after else None)
+    macs = count_macs(op_type, _shapes(inputs), after[0] if after else None)
+    return macs if macs is not None and 0 <= macs < 2**63 else None
 
 
 def _shapes(typed: bytes) -> tuple[tuple[int, ...], ...]:

@@ -56,15 +56,22 @@ def test_every_command_that_calls_a_model_names_the_way_out(tmp_path, command):
 
 def test_a_sequence_is_refused_by_name(tmp_path):
     listed = helper.make_tensor_sequence_value_info("items", TensorProto.FLOAT, None)
-    path = models.save(tmp_path / "m.onnx", [node("SequenceLength", ["items"], ["n"])], [listed], [tensor("n", [], INT64)])
+    path = models.save(
+        tmp_path / "m.onnx", [node("SequenceLength", ["items"], ["n"])], [listed], [tensor("n", [], INT64)]
+    )
     with pytest.raises(bench.BenchError, match="'items' is of type sequence"):
         subject_of(path)
     assert bench.inspect(path).facts["operators"] == {"SequenceLength": 1}
 
 
-@pytest.mark.parametrize("total", ["past_sequence_length + sequence_length", "past_sequence_length + 1", "total_seq_len"])
+@pytest.mark.parametrize(
+    "total", ["past_sequence_length + sequence_length", "past_sequence_length + 1", "total_seq_len"]
+)
 def test_a_decoders_mask_spans_its_past_and_one_new_token(tmp_path, total):
-    inputs = [tensor("attention_mask", ["batch", total], INT64), tensor("input_ids", ["batch", "sequence_length"], INT64)]
+    inputs = [
+        tensor("attention_mask", ["batch", total], INT64),
+        tensor("input_ids", ["batch", "sequence_length"], INT64),
+    ]
     inputs.append(tensor("past_key_values.0.key", ["batch", 2, "past_sequence_length", 4]))
     shapes = shapes_of(identities(tmp_path / "m.onnx", *inputs))
     assert list(shapes.values()) == [(1, 129), (1, 1), (1, 2, 128, 4)]
@@ -81,10 +88,14 @@ def test_a_size_that_a_weight_fixes_is_no_guess(tmp_path):
 
 def stored_apart(path, location, rows=10, in_function=False):
     """A table of zeros that takes no room on disk."""
-    table = TensorProto(name="table", dims=[rows, 1024], data_type=TensorProto.FLOAT, data_location=TensorProto.EXTERNAL)
+    table = TensorProto(
+        name="table", dims=[rows, 1024], data_type=TensorProto.FLOAT, data_location=TensorProto.EXTERNAL
+    )
     table.external_data.add(key="location", value=location)
     table.external_data.add(key="length", value=str(rows * 4096))
-    model = onnx.load(models.save(path, [node("Gather", ["table", "i"], ["y"])], [tensor("i", [4], INT64)], [tensor("y", None)]))
+    model = onnx.load(
+        models.save(path, [node("Gather", ["table", "i"], ["y"])], [tensor("i", [4], INT64)], [tensor("y", None)])
+    )
     if in_function:
         model.functions.add(name="f", node=[node("Constant", [], ["table"], value=table)])
     else:
@@ -127,3 +138,18 @@ print(json.dumps([counted, processes, int(open("/proc/self/status").read().split
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, check=True)
     parameters, processes, peak_mb = json.loads(done.stdout)
     assert (4 * parameters > 2**31, processes, peak_mb < 1000) == (True, 5, True)
+
+
+def test_a_divisor_is_never_zero_and_a_length_counts_the_steps_of_its_recurrent_input(tmp_path):
+    nodes = [node("Div", ["a", "b"], ["q"]), node("RNN", ["x", "w", "w", "", "n"], ["y"], hidden_size=2)]
+    inputs = [tensor(name, [1000], TensorProto.UINT8) for name in "ab"]
+    inputs += [tensor("x", [3, 5, 2]), tensor("n", [5], TensorProto.INT32)]
+    path = models.save(tmp_path / "m.onnx", nodes, inputs, [tensor("y", None)], {"w": np.ones((1, 2, 2), np.float32)})
+    feed = first_feed(subject_of(path)[0])
+    assert (feed["a"].min(), feed["b"].min(), set(feed["n"])) == (0, 1, {3})
+
+
+def test_an_output_that_python_cannot_hold_is_named(tmp_path):
+    nodes, half = [node("Cast", ["x"], ["y"], to=TensorProto.BFLOAT16)], tensor("y", [1], TensorProto.BFLOAT16)
+    with pytest.raises(bench.BenchError, match="output is of type bfloat16"):
+        COMMANDS["run"](models.save(tmp_path / "m.onnx", nodes, [tensor("x", [1])], [half]))

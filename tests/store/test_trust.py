@@ -18,27 +18,11 @@ from bench.report.index import write_any
 from bench.runtimes.describe import is_official
 from bench.runtimes.registry import Registry
 from bench.search.wishes import complete
+from tests.fuzzing import ODD, changed, places
 from tests.machines import NVIDIA, context, machine
 from tests.store.test_run import STORED
 
 RECORD = json.loads((STORED / "run.json").read_bytes())
-ODD = st.sampled_from([None, 0, -1, 1e308, float("nan"), "", "../x", [], {}, [0], True, "DELETE"])
-
-
-def places(node, path=()):
-    items = node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
-    return [place for key, value in items for place in [(*path, key), *places(value, (*path, key))]]
-
-
-def changed(content, path, value):
-    parent = content = json.loads(json.dumps(content))
-    for key in path[:-1]:
-        parent = parent[key]
-    if value == "DELETE":
-        del parent[path[-1]]
-    else:
-        parent[path[-1]] = value
-    return json.dumps(content)
 
 
 def copy(factory):

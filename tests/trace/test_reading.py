@@ -1,4 +1,5 @@
 import json
+from contextlib import suppress
 
 import pandas as pd
 import pytest
@@ -9,6 +10,7 @@ import bench
 from bench.trace import reader
 from bench.trace.insights import insights
 from tests import models
+from tests.fuzzing import ODD, changed, places
 from tests.trace.test_events import event
 
 CUDA = "CUDAExecutionProvider"
@@ -106,3 +108,19 @@ def test_findings_carry_their_evidence():
     assert "GELU" in found["not_fused"]
     assert "10% of" in found["device_copies"]
     assert insights(own.assign(timing="launch")[:2], None, 1, None) == []
+
+
+@given(st.data())
+def test_any_value_in_a_trace_is_read_or_refused(tmp_path_factory, data):
+    events = inferences(2)
+    text = changed(events, data.draw(st.sampled_from(places(events))), data.draw(ODD))
+    with suppress(bench.BenchError):
+        found = read(tmp_path_factory.getbasetemp(), text)
+        json.dumps(found.summary(), allow_nan=False)
+        assert (found.events["self_ms"] >= 0).all()
+
+
+def test_a_viewers_copy_is_read_in_pieces_whatever_follows_the_events(tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "PIECE_BYTES", 700)
+    found = read(tmp_path, {"traceEvents": inferences(50), "metadata": {"tracks": [{"id": 1}]}})
+    assert (len(found.inferences), found.warnings) == (50, [])
