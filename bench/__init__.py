@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bench.core.errors import BenchError
+    from bench.fleet.suites import run_suite
     from bench.jobs.bisect import bisect
     from bench.jobs.capacity import capacity
     from bench.jobs.compare import compare
@@ -31,6 +32,7 @@ __all__ = [
     "read_trace",
     "resume",
     "run",
+    "run_suite",
 ]
 
 # pandas and Optuna take seconds to import, and neither a provider nor `bench --help` needs them.
@@ -47,6 +49,7 @@ _HOMES = {
     "read_trace": "bench.jobs.trace",
     "load": "bench.store.run",
     "resume": "bench.jobs.resume",
+    "run_suite": "bench.fleet.suites",
     "run": "bench.jobs.tune",
 }
 

@@ -9,6 +9,7 @@ from hypothesis import settings
 
 import bench
 from bench.core.progress import Progress
+from bench.core.provider import Provider
 from bench.jobs.brief import read_brief
 from bench.jobs.flags import Flags
 from bench.jobs.subject import open_subject
@@ -18,6 +19,10 @@ from tests import models
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+
+DEFAULTS = {name: option.default for name, option in Provider().options.items()}
+# The keys of a scenario whose space is its baseline.
+SMALL = {"search": DEFAULTS | {"provider": "cpu", "intra_threads": 1}, "baseline": {"intra_threads": 1}, "budget": "1s"}
 
 needs_two_cpus = pytest.mark.skipif(
     not hasattr(os, "sched_getaffinity") or len(os.sched_getaffinity(0)) < 2, reason="needs Linux and two CPUs"

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from bench.cli import flags
+from bench.cli import flags, suite
 from bench.cli.output import print_json, print_table, say, write_file
 from bench.cli.progress import showing_progress
 from bench.cli.summary import print_warnings
@@ -17,8 +17,9 @@ STYLES = {Difference.SLOWER: "red", Difference.FASTER: "green", Difference.INCON
 
 def compare(
     targets: Annotated[
-        list[str], Argument(metavar="OLD NEW...", help="Models, scenarios, run folders, or folders of scenarios.")
-    ],
+        list[str] | None,
+        Argument(metavar="OLD NEW...", help="Models, scenarios, run folders, or folders of scenarios."),
+    ] = None,
     runtime: Annotated[
         list[str] | None, Option(metavar="SPEC", help="Given twice, the old and the new ORT for every target.")
     ] = None,
@@ -37,6 +38,13 @@ def compare(
     html: flags.Html = None,
     offline: flags.Offline = False,
     allow_code: flags.AllowCode = False,
+    cluster: flags.Cluster = None,
+    each_host: flags.EachHost = False,
+    out: Annotated[Path, Option(metavar="DIR", help="Where a cluster's results are kept.")] = Path("results"),
+    resume: flags.Resume = None,
+    tls_ca_file: flags.TlsCaFile = None,
+    tls_cert: flags.TlsCert = None,
+    tls_key: flags.TlsKey = None,
     as_json: flags.Json = False,
 ) -> None:
     """Race an old and a new model, scenario, run or ORT release. Exits 1 on a regression."""
@@ -54,9 +62,23 @@ def compare(
         allow_code=allow_code,
     )
     flags.require_writable(summary, junit, action_json, bencher_json, html)
+    overview, faults = None, fail_on or []
     with showing_progress() as progress:
-        comparisons = compare_all(targets, asked, fail_on or (), stored, progress)
-    gated = [(comparison, gate.failures(comparison, fail_on or ())) for comparison in comparisons]
+        if cluster or each_host or resume:
+            from bench.fleet import suites
+            from bench.fleet.overview import comparisons_of
+
+            where = suite.where(cluster, each_host, None, tls_ca_file, tls_cert, tls_key)
+            if stored or (resume and (targets or faults)):
+                raise errors.BenchError("usage", "A cluster takes no --stored, and --resume no targets or --fail-on.")
+            if resume:
+                overview = suites.resume_suite(resume, "compare", asked, where, progress)
+            else:
+                overview = suites.compare_suite(targets or [], asked, faults, where, out, progress)
+            comparisons, faults = comparisons_of(overview), list(overview.fail_on)
+        else:
+            comparisons = compare_all(targets or [], asked, faults, stored, progress)
+    gated = [(comparison, gate.failures(comparison, faults)) for comparison in comparisons]
 
     writers = (markdown.pull_request_summary, ci.junit, ci.action_benchmark, ci.bencher)
     for path, writer in zip((summary, junit, action_json, bencher_json), writers, strict=True):
@@ -69,12 +91,17 @@ def compare(
     if as_json:
         each = [comparison.model_dump(mode="json") | {"failures": reasons} for comparison, reasons in gated]
         warnings = [warning for one in each for warning in one["warnings"]]
-        print_json(
-            {"verdict": gate.overall(comparisons), "comparisons": each, "warnings": warnings} if each[1:] else each[0]
-        )
+        fleet = overview.model_dump(mode="json", exclude={"jobs": {"__all__": {"comparison"}}}) if overview else {}
+        warnings += fleet.get("warnings", [])
+        several = fleet | {"verdict": gate.overall(comparisons), "comparisons": each, "warnings": warnings}
+        print_json(several if each[1:] or overview else each[0])
     else:
         for comparison, reasons in gated:
-            _print(comparison, reasons, named=len(gated) > 1)
+            _print(comparison, reasons, named=len(gated) > 1 or bool(overview))
+        if overview:
+            suite.print_overview(overview)
+    if overview:
+        raise Exit(overview.exit_code)
     if any(reasons for _, reasons in gated):
         raise Exit(errors.Exit.CHECK_FAILED)
 

@@ -32,6 +32,17 @@ Threshold = Annotated[str | None, Option(metavar="SHARE", help="The smallest dif
 AllowCode = Annotated[bool, Option("--allow-code", help="Run the code and load the libraries that a scenario names.")]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a page with charts.")]
 For = Annotated[Stack | None, Option("--for", help="Search only what `bench export` can write for this stack.")]
+Resume = Annotated[Path | None, Option(metavar="RUN", help="Go on with a run or a suite that was stopped.")]
+Cluster = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Measure on each kind of machine of this Dask scheduler.")
+]
+EachHost = Annotated[bool, Option("--each-host", help="On every host of the cluster, and not on one of each kind.")]
+TlsCaFile = Annotated[Path | None, Option(metavar="FILE", help="The cluster's certificate authority.")]
+TlsCert = Annotated[Path | None, Option(metavar="FILE", help="Your certificate for the cluster.")]
+TlsKey = Annotated[Path | None, Option(metavar="FILE", help="Its key.")]
+Prices = Annotated[
+    list[str] | None, Option("--price", metavar="KIND=N", help="What an hour of a kind or a host costs. Repeatable.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 

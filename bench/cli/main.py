@@ -1,9 +1,7 @@
 """The `bench` command. Every failure is caught here, once."""
 
-import os
 import signal
 import sys
-import traceback
 from typing import NoReturn
 
 import typer
@@ -31,7 +29,7 @@ from bench.cli import (
 )
 from bench.cli.flags import with_homes
 from bench.cli.output import print_json, say
-from bench.core.errors import BenchError, Exit, Interrupted, from_os_error
+from bench.core.errors import BenchError, Exit, Interrupted, as_failure
 
 app = typer.Typer(
     help="Find, confirm and deploy the best ONNX Runtime configuration for a model on this machine.",
@@ -78,22 +76,11 @@ def main() -> NoReturn:
         sys.exit(done.exit_code)
     except typer.TyperException as error:
         _fail(BenchError("usage", f"{error.format_message()} See `bench --help`."))
-    except BenchError as error:
-        _fail(error)
     except KeyboardInterrupt as stop:
         kept = {"run_dir": str(stop.run_dir)} if isinstance(stop, Interrupted) else {}
         _fail(BenchError("interrupted", f"Interrupted. {stop}".strip(), Exit.INTERRUPTED), **kept)
-    except OSError as error:
-        _fail(from_os_error(error))
-    except MemoryError:
-        _fail(
-            BenchError("no_memory", "Memory ran out. Check the sizes of the inputs, or free some.", Exit.COULD_NOT_RUN)
-        )
-    except Exception as error:  # Python's own exit code, 1, would read as a failed check.
-        if os.environ.get("BENCH_DEBUG"):
-            traceback.print_exc()
-        message = f"This is a bug in bench: {error!r}. Please report it, with the traceback that BENCH_DEBUG=1 prints."
-        _fail(BenchError("internal", message, Exit.COULD_NOT_RUN))
+    except Exception as error:
+        _fail(as_failure(error))
     sys.exit(Exit.DONE)
 
 

@@ -13,11 +13,14 @@ from bench.core.result import Notice, Trial
 from bench.core.workload import Workload
 from bench.report import words
 
+MOST_HOSTS = 20
+
 
 class TerminalProgress(Progress):
     def __init__(self, live: Live) -> None:
         self._live, self._stage = live, ""
         self._said: set[str] = set()
+        self._hosts: dict[str, str] = {}
 
     def stage(self, text: str) -> None:
         if text != self._stage:
@@ -50,6 +53,22 @@ class TerminalProgress(Progress):
     def notice(self, notice: Notice) -> None:
         if notice.code in ("guessed_shape", "accuracy_unproven"):  # The others can wait for the summary.
             say(f"warning: {notice.message}", "yellow", stderr=True)
+
+    def scenario(self, name: str, number: int, count: int) -> None:
+        self._said.clear()
+        say(f"{name}, {number} of {count}", "bold", stderr=True)
+
+    def host(self, name: str, text: str) -> None:
+        """In a terminal, trials only replace the host's line."""
+        if not (STDERR.is_terminal and ": trial " in text):
+            say(f"[{name}] {text}", stderr=True)
+        if STDERR.is_terminal:
+            self._hosts.pop(name, None)
+            self._hosts[name] = text
+            lines = Table.grid(padding=(0, 2))
+            for host in sorted(list(self._hosts)[-MOST_HOSTS:]):
+                lines.add_row(plain(host, "bold"), plain(self._hosts[host][: max(20, STDERR.width - 30)], "dim"))
+            self._live.update(lines, refresh=True)
 
 
 @contextmanager

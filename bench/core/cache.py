@@ -17,6 +17,8 @@ class Kind(StrEnum):
     VARIANTS = "variants"
     ENGINES = "engines"
     RUNTIMES = "runtimes"
+    RECEIVED = "received"
+    JOBS = "jobs"
 
 
 def beside(entry: Path, suffix: str) -> Path:
@@ -28,14 +30,14 @@ def seal(entry: Path, made_in: Path | None = None) -> None:
     folder = made_in or entry
     files = [file for file in files_in(folder) if not file.name.startswith(".")]
     with atomic(beside(entry, SEAL)) as partial:
-        partial.write_text(json.dumps({file.relative_to(folder).as_posix(): _hash(file) for file in files}))
+        partial.write_text(json.dumps({file.relative_to(folder).as_posix(): hash_of(file) for file in files}))
 
 
 def is_intact(entry: Path) -> bool:
     """Whether its files are as they were sealed. An entry from bench 0.1 has no seal, and passes."""
     try:
         hashes = json.loads(beside(entry, SEAL).read_bytes()) if beside(entry, SEAL).exists() else {}
-        return entry.is_dir() and all(_hash(entry / name) == digest for name, digest in hashes.items())
+        return entry.is_dir() and all(hash_of(entry / name) == digest for name, digest in hashes.items())
     except (OSError, ValueError, AttributeError):
         return False
 
@@ -63,7 +65,8 @@ def forget_download(file: Path) -> None:
         discard(file.parent)
 
 
-def _hash(file: Path) -> str:
+def hash_of(file: Path) -> str:
+    """It is read again only once it has changed."""
     facts = file.stat()
     return _hash_once(file, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
 

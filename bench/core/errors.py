@@ -1,6 +1,8 @@
 """The one error class, and the exit codes that it carries to the command line."""
 
+import os
 import shlex
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
 from enum import IntEnum
@@ -28,20 +30,32 @@ class BenchError(Exception):
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C, after something had been measured."""
 
-    def __init__(self, run_dir: Path, resumable: bool = False) -> None:
-        super().__init__(kept_in(run_dir, resumable))
+    def __init__(self, run_dir: Path, resume_with: str | None = None) -> None:
+        super().__init__(kept_in(run_dir, resume_with))
         self.run_dir = run_dir
 
 
-def kept_in(folder: Path, resumable: bool) -> str:
-    if resumable:
-        return f"What was measured is kept. Go on with: bench run --resume {shlex.quote(str(folder))}"
+def kept_in(folder: Path, resume_with: str | None) -> str:
+    """`resume_with` is the command that can go on with it."""
+    if resume_with:
+        return f"What was measured is kept. Go on with: {resume_with} --resume {shlex.quote(str(folder))}"
     return f"What was measured is kept in {folder}."
 
 
-def from_os_error(error: OSError) -> BenchError:
-    cause = f"{error.filename}: {error.strerror}" if error.filename and error.strerror else error.strerror or error
-    return BenchError("os_error", f"{cause}. Check the disk's free space and permissions.", Exit.COULD_NOT_RUN)
+def as_failure(error: Exception) -> BenchError:
+    """What to tell the user of any exception."""
+    if isinstance(error, BenchError):
+        return error
+    if isinstance(error, OSError):
+        cause = f"{error.filename}: {error.strerror}" if error.filename and error.strerror else error.strerror or error
+        return BenchError("os_error", f"{cause}. Check the disk's free space and permissions.", Exit.COULD_NOT_RUN)
+    if isinstance(error, MemoryError):
+        return BenchError("no_memory", "Memory ran out. Check the inputs' sizes, or free some.", Exit.COULD_NOT_RUN)
+    if os.environ.get("BENCH_DEBUG"):
+        traceback.print_exception(error)
+    message = f"This is a bug in bench: {error!r}. Please report it, with the traceback that BENCH_DEBUG=1 prints."
+    # Python's own exit code, 1, would read as a failed check.
+    return BenchError("internal", message, Exit.COULD_NOT_RUN)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

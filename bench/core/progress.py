@@ -20,6 +20,12 @@ class Progress:
     def notice(self, notice: Notice) -> None:
         """A warning was raised."""
 
+    def scenario(self, name: str, number: int, count: int) -> None:
+        """A suite went on to its next scenario."""
+
+    def host(self, name: str, text: str) -> None:
+        """Something happened on a host of a fleet."""
+
 
 class Notices:
     """The warnings of one job, each kept once and passed on as it arises."""

@@ -19,14 +19,17 @@ from bench.machine.detect import detect
 from bench.regression import identity, stored
 from bench.regression.contender import Contender
 from bench.regression.duel import Terms, duel, side_of, unmeasured
-from bench.regression.gate import GATED
+from bench.regression.gate import verdicts_in
 from bench.scenario import units
-from bench.scenario.loader import scenarios_in
+from bench.scenario.loader import Source, scenarios_in
 from bench.store.record import RUN
 from bench.store.run import Run, load
 
 # Enough for a dozen pairs of processes, and short enough for every pull request.
 USUAL_BUDGET_S = 30.0
+
+Pair = tuple[tuple[str | Source, list[str]], tuple[str | Source, list[str]]]
+"""Each side's target and runtimes."""
 
 
 @dataclass(frozen=True)
@@ -57,9 +60,14 @@ def compare(
 def compare_all(
     targets: Sequence[str | Path], flags: Flags, faults: Collection[Fault], stored_only: bool, progress: Progress
 ) -> list[Comparison]:
+    pairs = pair_up([str(target) for target in targets], list(flags.runtimes))
+    return compare_pairs(pairs, flags, len(pairs) * verdicts_in(faults), stored_only, progress)
+
+
+def compare_pairs(
+    pairs: Sequence[Pair], flags: Flags, comparisons: int, stored_only: bool, progress: Progress
+) -> list[Comparison]:
     """Every pair is read before any is raced, so that a mistake in the last does not cost the others."""
-    pairs = _pairs([str(target) for target in targets], list(flags.runtimes))
-    comparisons = len(pairs) * (1 + len(GATED.keys() & set(faults)))
     with open_stable(detect(), "a comparison", progress) as stable:
         entries = []
         for number, pair in enumerate(pairs):
@@ -74,10 +82,7 @@ def compare_all(
         ]
 
 
-Pair = tuple[tuple[str, list[str]], tuple[str, list[str]]]
-
-
-def _pairs(targets: list[str], runtimes: list[str]) -> list[Pair]:
+def pair_up(targets: list[str], runtimes: list[str]) -> list[Pair]:
     if len(runtimes) == 2 and targets:
         files = [file for target in targets for file in _scenarios(target).values()]
         return [((file, runtimes[:1]), (file, runtimes[1:])) for file in files]
@@ -108,13 +113,17 @@ def _labels(sides: Sequence[Entry], pair: Pair) -> list[str]:
     choices = [
         [" ".join(runtimes) for _, runtimes in pair],
         [side.label for side in sides],
-        [public_name(t) for t, _ in pair],
+        [_shown(t) for t, _ in pair],
     ]
     return next((labels for labels in choices if labels[0] != labels[1]), ["old", "new"])
 
 
-def _entry(target: str, flags: Flags, stable: Stable, folder: Path) -> Entry:
-    if Path(target).is_dir():
+def _shown(target: str | Source) -> str:
+    return public_name(target if isinstance(target, str) else str(target.origin.file))
+
+
+def _entry(target: str | Source, flags: Flags, stable: Stable, folder: Path) -> Entry:
+    if isinstance(target, str) and Path(target).is_dir():
         run = load(target)
         record, label = run.record, stored.run_label(run)
         run.require_result()
@@ -131,7 +140,7 @@ def _entry(target: str, flags: Flags, stable: Stable, folder: Path) -> Entry:
     source, scenario = brief.source, brief.source.scenario
     subject = open_subject(source, folder, flags.offline, brief.notices, stable.progress)
     budget_s = scenario.budget if "budget" in source.written else USUAL_BUDGET_S
-    label = Path(public_name(target)).name
+    label = Path(_shown(target)).name
 
     def enter(workload: Workload) -> Contender:
         return stable.from_scenario(label, brief, replace(subject, workload=workload))

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 
-from bench.core.errors import BenchError, Exit, Interrupted, from_os_error, kept_in
+from bench.core.errors import BenchError, Exit, Interrupted, as_failure, kept_in
 from bench.core.files import atomic, remove
 from bench.core.result import Notice, Result
 from bench.core.secrets import public_name, public_scenario
@@ -49,15 +49,21 @@ def see_through(brief: Brief, writer: RunWriter, job: Job, subject: Subject | No
     except BaseException as error:
         if not writer.has_measurements:
             raise
-        interrupted, resumable = isinstance(error, KeyboardInterrupt), writer.record.command == "run"
-        failure = from_os_error(error) if isinstance(error, OSError) else error
-        cause = failure.message if isinstance(failure, BenchError) else None if interrupted else repr(error)
+        interrupted = isinstance(error, KeyboardInterrupt)
+        resume_with = "bench run" if writer.record.command == "run" else None
+        cause = (
+            as_failure(error).message
+            if isinstance(error, BenchError | OSError)
+            else None
+            if interrupted
+            else repr(error)
+        )
         with suppress(OSError):  # The disk may be full, and the folder can be read as it is.
             close(writer, brief.notices.all, Status.INTERRUPTED if interrupted else Status.FAILED, cause)
         if interrupted:
-            raise Interrupted(writer.folder, resumable) from None
+            raise Interrupted(writer.folder, resume_with) from None
         if isinstance(error, OSError):
-            raise BenchError("os_error", f"{cause} {kept_in(writer.folder, resumable)}", Exit.COULD_NOT_RUN) from None
+            raise BenchError("os_error", f"{cause} {kept_in(writer.folder, resume_with)}", Exit.COULD_NOT_RUN) from None
         raise
 
 

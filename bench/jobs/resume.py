@@ -1,6 +1,7 @@
 """`bench run --resume`: go on where a run stopped, with the scenario and the requests that its folder holds."""
 
-from dataclasses import replace
+from collections.abc import Collection
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -38,8 +39,7 @@ def resume(run_dir: str | Path, *, progress: Progress | None = None, source: Sou
     `flags` are `budget`, which is the new total, `runtimes`, `offline` and `allow_code`.
     Raises BenchError where the model or the machine has changed.
     """
-    if fixed := [name for name, value in flags.items() if value and name not in CAN_CHANGE]:
-        raise BenchError("usage", f"A run keeps its {fixed[0]} when it is resumed. Start a new run to change that.")
+    require_unchanged(Flags(**flags), CAN_CHANGE)
     run = load(run_dir)
     if run.record.status is Status.FINISHED:
         if not (run.run_dir / REPORT).is_file():
@@ -49,6 +49,11 @@ def resume(run_dir: str | Path, *, progress: Progress | None = None, source: Sou
         raise BenchError("usage", f"`bench {run.record.command}` made {run_dir}, and cannot be resumed. Run it again.")
     with sole_writer(run.run_dir):
         return _go_on(load(run_dir), Flags(**flags), source, progress or Progress())
+
+
+def require_unchanged(flags: Flags, free: Collection[str]) -> None:
+    if fixed := [name for name, value in asdict(flags).items() if value and name not in free]:
+        raise BenchError("usage", f"A run keeps its {fixed[0]} when it is resumed. Start a new run to change that.")
 
 
 def _go_on(run: Run, flags: Flags, source: Source | None, progress: Progress) -> Run:

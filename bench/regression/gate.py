@@ -24,5 +24,10 @@ def failures(comparison: Comparison, faults: Collection[Fault]) -> list[str]:
     return found
 
 
+def verdicts_in(faults: Collection[Fault]) -> int:
+    """How many of one comparison's can fail the gate by chance."""
+    return 1 + len(GATED.keys() & set(faults))
+
+
 def overall(comparisons: Collection[Comparison]) -> Difference:
     return min((comparison.verdict for comparison in comparisons), key=WORST_FIRST.index)

@@ -36,7 +36,7 @@ def compare_stored(old: Run, new: Run, terms: Terms, why: str) -> Comparison:
     for objective in dict.fromkeys([terms.timed, *ALWAYS_REPORTED]):
         first, second = before.metrics.of(objective), after.metrics.of(objective)
         if first and second:
-            changes[objective] = terms.change(_ratio(first, second, objective))
+            changes[objective] = terms.change(stored_ratio(first, second, objective))
     sides = [
         Side(label=run_label(run), runtime=each.plan.launch.runtime.label, config=each.config, metrics=each.metrics)
         for run, each in ((old, before), (new, after))
@@ -50,7 +50,7 @@ def compare_stored(old: Run, new: Run, terms: Terms, why: str) -> Comparison:
     return concluded(terms, "stored", sides[0], sides[1], changes).model_copy(update=more)
 
 
-def _ratio(old: Interval, new: Interval, objective: Objective) -> Interval:
+def stored_ratio(old: Interval, new: Interval, objective: Objective) -> Interval:
     drift = math.log1p(MEMORY_DRIFT if objective is Objective.MEMORY else TIME_DRIFT)
     margin = math.hypot(drift, *(math.log(side.high / side.low) / 2 for side in (old, new)))
     value = old.value / new.value if objective.higher_is_better else new.value / old.value

@@ -10,7 +10,7 @@ import pytest
 import bench
 from bench.cli.summary import print_summary
 from tests import models
-from tests.conftest import needs_two_cpus
+from tests.conftest import DEFAULTS, needs_two_cpus
 from tests.store.test_run import STORED
 
 METRICS = {
@@ -40,11 +40,10 @@ def test_the_summary_whole(capsys, monkeypatch):
 
 
 def test_a_space_of_one_keeps_the_baseline_long_before_the_budget(cli, scenario):
-    fixed = {name: option.default for name, option in bench.core.provider.Provider().options.items()}
     said = cli(
         "run",
         scenario(
-            search=fixed | {"intra_threads": 1}, baseline={"intra_threads": 1}, objective="memory", budget="10min"
+            search=DEFAULTS | {"intra_threads": 1}, baseline={"intra_threads": 1}, objective="memory", budget="10min"
         ),
         "--json",
     )

@@ -15,7 +15,7 @@ from bench.search.doubt import can_sway
 from bench.search.judge import misses, only_slow
 from bench.search.verdict import decide, doubted
 from tests import models
-from tests.conftest import needs_two_cpus
+from tests.conftest import DEFAULTS, needs_two_cpus
 from tests.machines import RUNTIME, machine
 
 
@@ -28,11 +28,10 @@ def plan(model="a", entries=None, **options):
 @needs_two_cpus
 @pytest.mark.race
 def test_under_load_a_race_of_thread_counts_is_inconclusive_and_says_why(scenario, tmp_path):
-    fixed = {name: option.default for name, option in bench.core.provider.Provider().options.items()}
     path = scenario(
         model=models.matmuls(tmp_path / "m.onnx", width=256, rows=256),
         baseline={"intra_threads": 4 * os.cpu_count()},
-        search=fixed | {"intra_threads": 1},
+        search=DEFAULTS | {"intra_threads": 1},
     )
     burners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in os.sched_getaffinity(0)]
     try:

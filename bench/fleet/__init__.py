@@ -1,0 +1,1 @@
+"""Suites of scenarios, on this machine or over Dask."""

@@ -1,0 +1,191 @@
+"""The coordinator's end of Dask: who is there, and calls on one worker that fail when it is lost."""
+
+import logging
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from importlib import metadata
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from distributed import Client, KilledWorker, Security
+
+from bench.core.cpulist import format_list
+from bench.core.errors import BenchError, Exit
+from bench.core.machine import Machine
+from bench.core.progress import Notices
+from bench.fleet import host
+from bench.fleet.access import Access
+from bench.fleet.kinds import host_of
+from bench.store.suite import Host
+
+T = TypeVar("T")
+
+CONNECT_S, FIRST_WORKER_S, ANSWER_S, LOOK_S = 5, 3, 30, 0.5
+
+
+def own_version() -> str:
+    return metadata.version("ortbench")
+
+
+class Lost(Exception):
+    """The worker, or the whole cluster, is gone."""
+
+
+class Cluster:
+    def __init__(self, client: Client, address: str) -> None:
+        self._client, self.address = client, address
+        self.hosts: dict[str, Host] = {}
+        """By the address of its worker."""
+        self._seats: dict[str, object] = {}
+        self._refused: set[str] = set()
+        self.closed = False
+
+    def survey(self, known: Sequence[Host], on_refusal: Callable[[BenchError], None] | None = None) -> list[str]:
+        """Forget the workers that have left, and return those that are new. `known` kinds keep their names."""
+        present = set(self._ask(self._client.nthreads))
+        for address in self.hosts.keys() - present:
+            del self.hosts[address], self._seats[address]
+            self._refused.clear()  # One that shared its CPUs can take its place.
+        joined = []
+        for address, facts in self._facts(sorted(present - self.hosts.keys() - self._refused)).items():
+            if isinstance(facts, BenchError):
+                if on_refusal is None:
+                    raise facts
+                on_refusal(facts)
+            if isinstance(facts, BenchError) or not self._admit(address, facts, known):
+                self._refused.add(address)
+            else:
+                joined.append(address)
+        self._hush(joined, quiet=True)
+        return joined
+
+    def _facts(self, addresses: list[str]) -> dict[str, dict[str, Any] | BenchError]:
+        """The version first, through the standard library: another bench may have nothing else that this one calls."""
+        own, versions = own_version(), self._on_each(addresses, metadata.version, "ortbench")
+        found = self._on_each([address for address in versions if versions[address] == own], host.describe)
+        checked: dict[str, dict[str, Any] | BenchError] = {}
+        for address, version in versions.items():
+            facts = found.get(address)
+            if isinstance(version, OSError) or isinstance(facts, OSError):
+                continue  # It left in between.
+            if isinstance(facts, dict) and facts["code"] == host.code_digest():
+                checked[address] = facts
+                continue
+            has = f"bench {version}" if isinstance(version, str) else "no bench"
+            has += f", which fails ({facts!r})" if isinstance(facts, Exception) else " from other code" * bool(facts)
+            message = f"The worker {address} has {has}, and this is bench {own}. Install the same one, and restart it."
+            checked[address] = BenchError("version_differs", message, Exit.COULD_NOT_RUN)
+        return checked
+
+    def _admit(self, address: str, facts: dict[str, Any], known: Sequence[Host]) -> bool:
+        """Workers that have the same CPUs of one machine are one host."""
+        machine, ip = Machine.model_validate(facts["machine"]), urlsplit(address).hostname
+        seat = (ip, machine.hostname, machine.allowed)
+        if seat in self._seats.values():
+            return False
+        name = facts["name"] or machine.hostname + f":{format_list(machine.allowed)}" * machine.restricted
+        if any(other.name == name for other in self.hosts.values()):
+            name = f"{name}@{ip}"
+        self.hosts[address] = host_of(name, machine, facts["kind"], [*known, *self.hosts.values()])
+        self._seats[address] = seat
+        return True
+
+    def call(self, address: str, function: Callable[..., T], *arguments: object) -> T:
+        """Dask would keep a task waiting for a worker that never comes back."""
+        try:
+            future = self._client.submit(function, *arguments, workers=[address], pure=False)
+            while not self.closed and address in self.hosts:
+                with suppress(TimeoutError):
+                    failure = future.exception(timeout=LOOK_S)
+                    if failure is None or isinstance(failure, KilledWorker):
+                        return future.result(timeout=ANSWER_S)  # type: ignore[no-any-return]
+                    break
+            else:
+                raise Lost
+        except (OSError, CancelledError, KilledWorker, RuntimeError):
+            raise Lost from None
+        raise failure
+
+    def listen(self, topic: str, handler: Callable[[str, str], None]) -> None:
+        """`handler` takes a worker's address and its words, on Dask's own thread."""
+        self._client.subscribe_topic(topic, lambda event: handler(event[1]["address"], event[1]["said"]))
+
+    def stop_jobs(self, topic: str) -> None:
+        self.closed = True
+        with suppress(BenchError):
+            self._on_each(list(self.hosts), host.stop, topic)
+
+    def release(self) -> None:
+        self.closed = True
+        with suppress(BenchError):
+            self._hush(list(self.hosts), quiet=False)
+
+    def _hush(self, addresses: list[str], quiet: bool) -> None:
+        self._on_each(addresses, host.hush, quiet=quiet)
+        workers = self._ask(self._client.scheduler.identity, n_workers=-1)["workers"] if addresses else {}
+        nannied = [address for address in addresses if workers.get(address, {}).get("nanny")]
+        self._on_each(nannied, host.hush, quiet=quiet, nanny=True)
+
+    def _on_each(
+        self, addresses: list[str], function: Callable[..., object], *arguments: object, **more: Any
+    ) -> dict[str, Any]:
+        """At once, even on a worker that is busy. An exception is returned."""
+        if not addresses:
+            return {}
+        return dict(self._ask(self._client.run, function, *arguments, workers=addresses, on_error="return", **more))
+
+    def _ask(self, method: Callable[..., Any], *arguments: object, **more: object) -> Any:
+        async def ask() -> Any:
+            return await method(*arguments, **more)
+
+        try:
+            if self._client.status != "running":
+                raise OSError
+            return self._client.sync(ask, callback_timeout=ANSWER_S)
+        except (OSError, CancelledError, RuntimeError, AttributeError):
+            message = f"The cluster at {self.address} no longer answers. Check its scheduler and workers."
+            raise BenchError("cluster_lost", message, Exit.COULD_NOT_RUN) from None
+
+
+@contextmanager
+def connect(access: Access, known: Sequence[Host], notices: Notices) -> Iterator[Cluster]:
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    client = _client(access)
+    if not access.is_protected:
+        step = "Whoever reaches it can run code on its workers: use TLS, or loopback and a tunnel."
+        notices.add("cluster_unprotected", f"The scheduler at {access.address} has no TLS. {step}")
+    cluster = Cluster(client, access.address)
+    try:
+        deadline = time.monotonic() + FIRST_WORKER_S
+        while not cluster.survey(known):
+            if time.monotonic() > deadline:
+                step = f"On each machine to be measured, start `dask worker {access.address}`."
+                raise BenchError("cluster_empty", f"The cluster has no worker. {step}", Exit.COULD_NOT_RUN)
+            time.sleep(LOOK_S)
+        yield cluster
+    finally:
+        cluster.release()
+        with suppress(OSError):
+            client.close(timeout=CONNECT_S)
+
+
+def _client(access: Access) -> Client:
+    files = {"tls_ca_file": access.ca_file, "tls_client_cert": access.cert, "tls_client_key": access.key}
+    given = {name: str(file) for name, file in files.items() if file}
+    try:
+        security = Security(require_encryption=True, **given) if given else None
+        with warnings.catch_warnings(action="ignore"):
+            return Client(
+                access.address, timeout=CONNECT_S, security=security, set_as_default=False, direct_to_workers=False
+            )
+    except (ValueError, TypeError, RuntimeError) as error:
+        step = "Write tcp://HOST:8786, or tls://HOST:8786 with --tls-ca-file, --tls-cert and --tls-key."
+        raise BenchError("usage", f"Cannot use the cluster {access.address}: {error}. {step}") from None
+    except OSError as error:
+        cause = str(error.__cause__ or error).rstrip(".").rpartition(">: ")[2]
+        step = "Check that `dask scheduler` runs there, and the port and the certificates."
+        message = f"Cannot reach the scheduler at {access.address} ({cause}). {step}"
+        raise BenchError("cluster_unreachable", message, Exit.COULD_NOT_RUN) from None

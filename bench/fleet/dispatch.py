@@ -1,0 +1,135 @@
+"""Keep every host of a fleet busy with one job.
+
+A job is handed to Dask only once a host is free for it. Dask's own queues would move files to a worker while it
+measures, and would hold them in its memory.
+"""
+
+import queue
+import threading
+import time
+from collections import Counter
+from dataclasses import asdict
+
+from bench.core.errors import as_failure
+from bench.core.overview import JobState
+from bench.core.progress import Notices, Progress
+from bench.core.result import Notice
+from bench.fleet.cluster import LOOK_S, Cluster, Lost
+from bench.fleet.errands import Errands
+from bench.fleet.parcels import Packer
+from bench.jobs.flags import Flags
+from bench.regression.gate import verdicts_in
+from bench.store.suite import Job, Suite
+
+# A job that takes three workers with it is the cause.
+MOST_LOSSES = 3
+# A nanny restarts a worker within this time.
+COMEBACK_S = 10.0
+
+
+def run_on(cluster: Cluster, suite: Suite, flags: Flags, notices: Notices, progress: Progress) -> None:
+    packer, record, orders = Packer(flags, progress), suite.record, {}
+    comparisons = len(suite.jobs) * verdicts_in(record.faults)
+    for task in dict.fromkeys(job.task for job in suite.unfinished):
+        try:
+            parcels = [packer.pack(target).model_dump(mode="json") for target in record.tasks[task].targets]
+        except Exception as error:  # Whatever it is, the other scenarios still get their turn.
+            for job in (job for job in suite.unfinished if job.task == task):
+                suite.fail(job, as_failure(error))
+        else:
+            orders[task] = {"parcels": parcels, "flags": asdict(flags), "comparisons": comparisons}
+    errands = Errands(suite, cluster, packer, orders)
+    Dispatch(cluster, suite, errands, [job for job in suite.unfinished if job.task in orders]).run(notices, progress)
+
+
+class Dispatch:
+    def __init__(self, cluster: Cluster, suite: Suite, errands: Errands, jobs: list[Job]) -> None:
+        self._cluster, self._suite, self._errands = cluster, suite, errands
+        self._waiting: dict[str, list[Job]] = {place: [] for place in suite.places}
+        for job in jobs:
+            self._waiting[job.place].append(job)
+        self._busy: dict[str, Job] = {}
+        self._losses: Counter[Job] = Counter()
+        self._seen_at = dict.fromkeys(suite.places, time.monotonic())
+        self._events: queue.SimpleQueue[tuple[str, str | Exception | None]] = queue.SimpleQueue()
+        """A worker's address with its words, or with what ended its job."""
+        self._names: dict[str, str] = {}
+
+    def run(self, notices: Notices, progress: Progress) -> None:
+        self._cluster.listen(self._errands.topic, lambda address, said: self._events.put((address, said)))
+        try:
+            while self._busy or any(self._waiting.values()):
+                self._cluster.survey(self._suite.record.hosts, lambda error: notices.add(error.code, error.message))
+                self._give_up_on_the_absent()
+                self._work_for(LOOK_S, notices, progress)
+        except BaseException:
+            self._cluster.stop_jobs(self._errands.topic)
+            raise
+
+    def _work_for(self, seconds: float, notices: Notices, progress: Progress) -> None:
+        deadline = time.monotonic() + seconds
+        self._hand_out()
+        while (self._busy or any(self._waiting.values())) and (left_s := deadline - time.monotonic()) > 0:
+            try:
+                address, event = self._events.get(timeout=left_s)
+            except queue.Empty:
+                return
+            if isinstance(event, str):
+                if job := self._busy.get(address):
+                    progress.host(self._names[address], f"{self._suite.record.tasks[job.task].name}: {event}")
+                continue
+            self._end(self._busy.pop(address), self._names[address], event, notices, progress)
+            if isinstance(event, Lost):
+                return  # The survey must see that it is gone before it gets another job.
+            self._hand_out()
+
+    def _hand_out(self) -> None:
+        for address, host in self._cluster.hosts.items():
+            waiting = self._waiting.get(self._suite.record.place_of(host), [])
+            if waiting and address not in self._busy and (job := self._next_for(host.name, waiting)):
+                waiting.remove(job)
+                self._busy[address], self._names[address] = job, host.name
+                self._suite.note(job, host=host.name)
+                threading.Thread(target=self._errand, args=(job, address, host.name), daemon=True).start()
+
+    def _next_for(self, name: str, waiting: list[Job]) -> Job | None:
+        """A job that a host has begun waits for that host, which holds its trials or even its result."""
+        begun_on = {job: self._suite.outcomes[job].host for job in waiting}
+        if own := next((job for job in waiting if begun_on[job] == name), None):
+            return own
+        present = {host.name for host in self._cluster.hosts.values()} if any(begun_on.values()) else set()
+        return next((job for job in waiting if begun_on[job] not in present), None)
+
+    def _errand(self, job: Job, address: str, name: str) -> None:
+        try:
+            self._errands.run(job, address, name, lambda said: self._events.put((address, said)))
+        except Exception as error:  # The main thread decides what it means.
+            self._events.put((address, error))
+        else:
+            self._events.put((address, None))
+
+    def _end(self, job: Job, name: str, error: Exception | None, notices: Notices, progress: Progress) -> None:
+        task = self._suite.record.tasks[job.task].name
+        if error is None or self._suite.outcomes[job].state is JobState.DONE:
+            return
+        if not isinstance(error, Lost):
+            self._suite.fail(job, as_failure(error), name)
+            progress.host(name, f"{task} failed: {as_failure(error).message}")
+            return
+        notices.add("worker_lost", f"{name} was lost while it ran {task}.")
+        progress.host(name, f"{task}: the worker was lost")
+        self._losses[job] += 1
+        if self._losses[job] < MOST_LOSSES:
+            self._waiting[job.place].insert(0, job)
+        else:
+            self._not_done(job, f"{MOST_LOSSES} workers were lost while they ran it. Check their memory, and resume.")
+
+    def _give_up_on_the_absent(self) -> None:
+        now = time.monotonic()
+        self._seen_at |= dict.fromkeys(map(self._suite.record.place_of, self._cluster.hosts.values()), now)
+        for place, waiting in self._waiting.items():
+            while waiting and now - self._seen_at[place] > COMEBACK_S:
+                self._not_done(waiting.pop(), f"No worker is left for {place}. Start one, and resume.")
+
+    def _not_done(self, job: Job, why: str) -> None:
+        self._suite.note(job, host=self._suite.outcomes[job].host, error=Notice(code="no_host", message=why))

@@ -1,0 +1,48 @@
+"""Name hosts, and group equal machines into kinds."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+from bench.core.errors import BenchError, suggest
+from bench.core.machine import Machine
+from bench.core.record import fingerprint
+from bench.regression.identity import machine_identity
+from bench.store.suite import Host
+
+NOISE = r"\((r|tm)\)|\d+-core|\b(amd|intel|cpu|processor|nvidia|geforce|platinum|gold|silver)\b"
+
+
+def host_of(name: str, machine: Machine, given_kind: str | None, known: Sequence[Host]) -> Host:
+    """A kind that is among the `known` keeps its name. `given_kind` is the user's, and keeps equal machines apart."""
+    memory_gib = min(filter(None, [machine.memory_mb, machine.memory_limit_mb]), default=1) * 1e6 / 2**30
+    # Twins report sizes that differ a little, and the sizes on sale lie half again apart.
+    key = fingerprint(machine_identity(machine.model_dump(mode="json")), round(2 * math.log2(memory_gib)), given_kind)
+    cpus, gpus = machine.quota if machine.throttled else len(machine.allowed), [gpu.name for gpu in machine.nvidia.gpus]
+    kind = given_kind or _short([machine.cpu_model or machine.arch, f"{cpus:g}cpu", f"{memory_gib:.0f}gb", *gpus[:1]])
+    if any(host.kind == kind for host in known):
+        kind = f"{kind}-{key[:4]}"
+    parts = [machine.cpu_model or machine.arch, f"{cpus:g} CPU{'s' * (cpus != 1)}", f"{memory_gib:.0f} GiB", *gpus]
+    kind = next((host.kind for host in known if host.kind_key == key), kind)
+    return Host(name=name, kind=kind, kind_key=key, description=", ".join(parts))
+
+
+def prices_by_kind(typed: Mapping[str, float | str], hosts: Sequence[Host]) -> dict[str, float]:
+    """A host's name stands for its kind."""
+    kinds = {host.name: host.kind for host in hosts} | {host.kind: host.kind for host in hosts}
+    prices: dict[str, float] = {}
+    for name, text in typed.items():
+        if name not in kinds:
+            raise BenchError("usage", f"--price names '{name}', which is no kind or host here. {suggest(name, kinds)}")
+        number = re.fullmatch(r"[$€£]?\s*(\d+\.?\d*|\.\d+)\s*(/h)?", str(text).strip())
+        if not number or not float(number[1]):
+            raise BenchError("usage", f"--price takes the price of an hour, such as {name}=0.34, not '{text}'.")
+        if prices.setdefault(kinds[name], float(number[1])) != float(number[1]):
+            raise BenchError("usage", f"--price gives two prices for {kinds[name]}. Keep one.")
+    return prices
+
+
+def _short(parts: Sequence[str]) -> str:
+    return re.sub(r"[^a-z0-9.]+", "-", re.sub(NOISE, "", " , ".join(p.partition("@")[0] for p in parts).lower())).strip(
+        "-"
+    )

@@ -1,0 +1,37 @@
+"""Tune scenarios on the machine that this process runs on."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from bench.core.errors import Exit, as_failure
+from bench.core.overview import JobState
+from bench.core.progress import Progress
+from bench.jobs import tune
+from bench.jobs.flags import Flags
+from bench.jobs.resume import resume
+from bench.scenario.loader import Source
+from bench.store.record import run_files
+from bench.store.run import Run
+from bench.store.suite import Suite
+
+
+def run_or_resume(target: str | Source, flags: Flags, home: Path, progress: Progress) -> Run:
+    """`home` holds one run at most."""
+    for record in run_files(home):
+        again: dict[str, Any] = {"runtimes": flags.runtimes, "offline": flags.offline, "allow_code": flags.allow_code}
+        return resume(record.parent, progress=progress, source=target if isinstance(target, Source) else None, **again)
+    return tune.run(target, out=home, progress=progress, **asdict(flags))
+
+
+def run_here(suite: Suite, flags: Flags, progress: Progress) -> None:
+    tasks, host = suite.record.tasks, suite.record.hosts[0].name
+    for job in suite.unfinished:
+        progress.scenario(tasks[job.task].name, job.task + 1, len(tasks))
+        try:
+            run_or_resume(tasks[job.task].targets[0].path, flags, suite.home(job), progress)
+        except Exception as error:  # Whatever it is, the other scenarios still get their turn.
+            suite.fail(job, as_failure(error), host)
+            progress.stage(f"Failed: {as_failure(error).message}")
+        else:
+            suite.note(job, state=JobState.DONE, host=host, exit_code=Exit.DONE)

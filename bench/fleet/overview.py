@@ -1,0 +1,216 @@
+"""From a suite's folder to its matrix, its costs, its slow hosts and its regressions."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from bench.core.comparison import Comparison, Side
+from bench.core.errors import BenchError, Exit
+from bench.core.history import Point
+from bench.core.objective import Objective
+from bench.core.overview import Cell, Cheapest, JobState, Kind, Overview, Regression, Twin
+from bench.core.record import fingerprint
+from bench.core.result import Interval, Notice, Verdict
+from bench.fleet.kinds import prices_by_kind
+from bench.measure.stats import classify
+from bench.regression import gate
+from bench.regression.duel import Terms, unmeasured
+from bench.regression.history import history
+from bench.regression.identity import machine_identity, workload_identity
+from bench.regression.stored import stored_ratio
+from bench.report.fleet import write_overview
+from bench.store.record import RUN, run_files
+from bench.store.run import Run, load
+from bench.store.suite import INDEX, Job, Suite, is_suite, load_suite
+
+# Two hosts are not raced, so beyond their intervals they must differ by this much.
+TWIN_MARGIN = 1.05
+
+Matrix = dict[str, dict[str, int]]
+
+
+def sum_up(suite: Suite, warnings: Sequence[Notice] = ()) -> Overview:
+    """And write its page."""
+    kind_of = {suite.record.place_of(host): host.kind for host in suite.record.hosts}
+    cells = tuple(_cell(suite, job, kind_of[job.place]) for job in suite.jobs)
+    matrix = _matrix(cells)
+    shown = [cells[index] for row in matrix.values() for index in row.values()]
+    overview = Overview(
+        suite_dir=str(suite.folder),
+        page=str(suite.folder / INDEX),
+        command=suite.record.command,
+        name=suite.record.name,
+        kinds=tuple(_kinds(suite)),
+        jobs=cells,
+        fail_on=suite.record.faults,
+        matrix=matrix,
+        cheapest=tuple(
+            _cheapest(name, [cells[n] for n in row.values()]) for name, row in matrix.items() if suite.record.prices
+        ),
+        twins=tuple(_twins(cells)),
+        regressions=tuple(_raced(shown) if suite.record.command == "compare" else _since_last(suite, shown)),
+        warnings=tuple(warnings),
+    )
+    write_overview(overview)
+    return overview
+
+
+def sum_up_again(folder: Path, prices: Mapping[str, float | str]) -> Overview:
+    """The prices are kept with the others."""
+    suite = load_suite(folder)
+    if prices:
+        suite.update(prices=suite.record.prices | prices_by_kind(prices, suite.record.hosts))
+    return sum_up(suite)
+
+
+def _kinds(suite: Suite) -> Iterator[Kind]:
+    record = suite.record
+    for name, description in {host.kind: host.description for host in record.hosts}.items():
+        hosts = tuple(host.name for host in record.hosts if host.kind == name)
+        yield Kind(name=name, description=description, hosts=hosts, price_per_hour=record.prices.get(name))
+
+
+def _cell(suite: Suite, job: Job, kind: str) -> Cell:
+    outcome = suite.outcomes[job]
+    cell = Cell(
+        scenario=suite.record.tasks[job.task].name,
+        kind=kind,
+        host=outcome.host or (job.place if suite.record.each_host else None),
+        **{name: getattr(outcome, name) for name in ("state", "error", "exit_code", "comparison")},
+    )
+    if outcome.comparison:
+        fails = gate.failures(outcome.comparison, suite.record.faults)
+        return cell.model_copy(update={"exit_code": Exit.CHECK_FAILED if fails else Exit.DONE})
+    folder = next((file.parent for file in run_files(suite.home(job))), None)
+    if outcome.state is not JobState.DONE:
+        return cell.model_copy(update={"run_dir": folder and str(folder)})
+    try:
+        return cell.model_copy(update=_figures(load(folder or suite.home(job)), suite.record.prices.get(kind)))
+    except BenchError as error:
+        cause = Notice(code=error.code, message=error.message)
+        return cell.model_copy(update={"state": JobState.FAILED, "error": cause, "exit_code": error.exit_code})
+
+
+def _figures(run: Run, price: float | None) -> dict[str, object]:
+    result, objective = run.require_result(), run.record.objective
+    best = result.best
+    per_s = best.metrics.throughput_per_s if best else None
+    cost = None
+    if price and per_s:
+        cost = Interval(**{end: price * 1e6 / 3600 * seconds for end, seconds in per_s.inverse()})
+    return {
+        "run_dir": str(run.run_dir),
+        "exit_code": Exit.CHECK_FAILED if result.verdict is Verdict.INFEASIBLE else Exit.DONE,
+        "verdict": result.verdict,
+        "improvement": result.improvement,
+        "changes": best.changes if best else None,
+        "objective": objective,
+        "figure": best.metrics.of(objective) if best else None,
+        "baseline_latency_ms": result.baseline.metrics.latency_p50_ms,
+        "meets_constraints": bool(best and not best.unmet),
+        "cost_per_million": cost,
+        "warnings": tuple(dict.fromkeys(warning.code for warning in run.record.warnings)),
+    }
+
+
+def _groups(cells: Sequence[Cell]) -> dict[tuple[str, str], list[int]]:
+    groups = defaultdict(list)
+    for index, cell in enumerate(cells):
+        groups[cell.scenario, cell.kind].append(index)
+    return groups
+
+
+def _matrix(cells: Sequence[Cell]) -> Matrix:
+    def cost(index: int) -> float:
+        cell = cells[index]
+        if cell.comparison:
+            return cell.comparison.ratio.value if cell.comparison.ratio else float("inf")
+        if not (cell.figure and cell.objective):
+            return float("inf")
+        return 1 / cell.figure.value if cell.objective.higher_is_better else cell.figure.value
+
+    matrix: Matrix = defaultdict(dict)
+    for (scenario, kind), indices in _groups(cells).items():
+        done = sorted((index for index in indices if cells[index].state is JobState.DONE), key=cost) or indices
+        matrix[scenario][kind] = done[len(done) // 2]
+    return dict(matrix)
+
+
+def _cheapest(scenario: str, cells: Sequence[Cell]) -> Cheapest:
+    costs = {cell.kind: cell.cost_per_million for cell in cells if cell.cost_per_million and cell.meets_constraints}
+    if not costs:
+        return Cheapest(scenario=scenario, kind=None)
+    kind = min(costs, key=lambda name: costs[name].value)
+    tied = tuple(name for name, cost in costs.items() if name != kind and cost.low <= costs[kind].high)
+    return Cheapest(scenario=scenario, kind=kind, cost_per_million=costs[kind], tied=tied)
+
+
+def _twins(cells: Sequence[Cell]) -> Iterator[Twin]:
+    """A host is slower where it is clearly so in most of its scenarios."""
+    found: dict[tuple[str, str], list[tuple[float, bool]]] = defaultdict(list)
+    for (_, kind), indices in _groups(cells).items():
+        timed = [(cells[n].host or "", latency) for n in indices if (latency := cells[n].baseline_latency_ms)]
+        timed.sort(key=lambda pair: pair[1].value)
+        for position, (host, own) in enumerate(timed if timed[1:] else ()):
+            middle = (len(timed) - 2) // 2
+            usual = timed[middle + (position <= middle)][1]
+            found[host, kind].append((own.value / usual.value, own.low > TWIN_MARGIN * usual.high))
+    for (host, kind), results in found.items():
+        ratio = statistics.geometric_mean(ratio for ratio, _ in results)
+        yield Twin(host=host, kind=kind, ratio=ratio, slower=2 * sum(slower for _, slower in results) > len(results))
+
+
+def _raced(cells: Sequence[Cell]) -> Iterator[Regression]:
+    for cell in cells:
+        if (found := cell.comparison) and found.ratio:
+            facts = {"verdict": found.verdict, "ratio": found.ratio, "basis": found.basis, "against": found.old.label}
+            yield Regression.model_validate({"scenario": cell.scenario, "kind": cell.kind, **facts})
+
+
+def _since_last(suite: Suite, cells: Sequence[Cell]) -> Iterator[Regression]:
+    """Against the last earlier run beside the suite that has the same name, workload and kind of machine."""
+    latest = _earlier(suite)
+    for cell in (cell for cell in cells if latest and cell.figure):
+        record = load(str(cell.run_dir)).record
+        stored = record.model_dump(mode="json", include={"machine", "workload"})
+        identity = machine_identity(stored["machine"]), workload_identity(stored["workload"])
+        if cell.figure and (before := latest.get(fingerprint(record.name, record.objective, *identity))):
+            ratio = stored_ratio(before.figure, cell.figure, record.objective)
+            verdict = classify(ratio.inverse(), record.threshold)
+            yield Regression(
+                scenario=cell.scenario,
+                kind=cell.kind,
+                verdict=verdict,
+                ratio=ratio,
+                basis="stored",
+                against=before.title,
+            )
+
+
+def _earlier(suite: Suite) -> dict[str, Point]:
+    beside = [path for path in suite.folder.parent.iterdir() if path != suite.folder and _holds_runs(path)]
+    latest = {}
+    with suppress(BenchError):  # There are none.
+        for series in history(*beside).series if beside else ():
+            points = [point for point in series.points if point.started_at < suite.record.started_at]
+            if series.command == "run" and points:
+                key = fingerprint(series.name, series.objective, series.machine, series.workload)
+                latest[key] = max(points, key=lambda point: point.started_at)
+    return latest
+
+
+def _holds_runs(path: Path) -> bool:
+    return (path / RUN).is_file() or is_suite(path)
+
+
+def comparisons_of(overview: Overview) -> list[Comparison]:
+    """One for each job, named for its machine. A job without a result is one whose new side could not be measured."""
+    found, by_host = [], len(overview.jobs) > len(overview.matrix) * len(overview.kinds)
+    for cell in overview.jobs:
+        name = f"{cell.scenario} on {cell.host if by_host else cell.kind}"
+        lacking = Side(label="new", error=cell.error.message if cell.error else "It was not done.")
+        comparison = cell.comparison or unmeasured(Terms(name, Objective.LATENCY_P50, 0, 0), Side(label="old"), lacking)
+        found.append(comparison.model_copy(update={"name": name}))
+    return found

@@ -1,0 +1,71 @@
+"""The process in which a host carries out one job. It is apart from the Dask worker, and dies with it."""
+
+import json
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TextIO
+from zipfile import ZipFile
+
+from bench.core.errors import as_failure
+from bench.core.files import atomic, files_in
+from bench.core.progress import Progress
+from bench.core.result import Trial
+from bench.fleet.local import run_or_resume
+from bench.fleet.parcels import Parcel
+from bench.fleet.shelves import ARCHIVE, CONTENT, received
+from bench.jobs.compare import compare_pairs
+from bench.jobs.flags import Flags
+from bench.report import words
+from bench.scenario.loader import Source
+
+
+class Relay(Progress):
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say, self._said = say, set[str]()
+
+    def stage(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._say(text)
+
+    def trial(self, trial: Trial) -> None:
+        self._say(f"trial {trial.number}: {words.outcome(trial)}, {words.changes(trial)}")
+
+
+def serve(requests: TextIO, channel: TextIO) -> None:
+    def reply(**message: object) -> None:
+        print(json.dumps(message), file=channel, flush=True)
+
+    print(file=channel)  # A site hook may have left a line unfinished.
+    reply(bench_worker=os.getpid())
+    request = json.loads(requests.readline())
+    for name in request["unset"]:
+        os.environ.pop(name, None)
+    try:
+        reply(done=_carry_out(Path(request["folder"]), request["order"], Relay(lambda text: reply(said=text))))
+    except Exception as error:  # The coordinator tells the user.
+        failure = as_failure(error)
+        reply(failed=[failure.code, failure.message, failure.exit_code])
+
+
+def _carry_out(folder: Path, order: dict[str, Any], progress: Progress) -> dict[str, Any]:
+    parcels, flags = [Parcel.model_validate(parcel) for parcel in order["parcels"]], Flags(**order["flags"])
+    targets = [_unpacked(parcel, folder / f"side-{number}") for number, parcel in enumerate(parcels)]
+    if targets[1:]:
+        pair = (targets[0], list(parcels[0].runtimes)), (targets[1], list(parcels[1].runtimes))
+        (found,) = compare_pairs([pair], flags, order["comparisons"], False, progress)
+        return {"comparison": found.model_dump(mode="json")}
+    run = run_or_resume(targets[0], flags, folder / "out", progress)
+    with atomic(folder / ARCHIVE) as partial, ZipFile(partial, "w") as archive:
+        for file in files_in(run.run_dir):
+            archive.write(file, file.relative_to(run.run_dir.parent))
+    return {"said": words.headline(run.record)}
+
+
+def _unpacked(parcel: Parcel, folder: Path) -> str | Source:
+    for name, digest in parcel.files.items():
+        with atomic(folder / name) as partial:
+            shutil.copyfile(received(digest) / CONTENT, partial)
+    return parcel.opened(folder)

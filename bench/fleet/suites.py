@@ -1,0 +1,203 @@
+"""Run or compare many scenarios, go on past those that fail, and sum them up."""
+
+import importlib.util
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from bench.core.comparison import Fault
+from bench.core.errors import BenchError, Exit, Interrupted, kept_in
+from bench.core.overview import Command, Overview
+from bench.core.progress import Notices, Progress
+from bench.core.secrets import public_name
+from bench.fleet.access import Access
+from bench.fleet.kinds import host_of, prices_by_kind
+from bench.fleet.local import run_here
+from bench.fleet.overview import sum_up
+from bench.jobs.compare import pair_up
+from bench.jobs.flags import Flags
+from bench.jobs.resume import require_unchanged
+from bench.machine.detect import detect
+from bench.runtimes.describe import is_official
+from bench.scenario.loader import scenarios_in
+from bench.scenario.schema import resolve_path
+from bench.store.folders import sole_writer
+from bench.store.record import RUN
+from bench.store.suite import Host, Suite, SuiteRecord, Target, Task, is_suite, load_suite, new_suite
+
+Runner = Callable[[Suite, Flags], None]
+
+
+@dataclass(frozen=True)
+class Where:
+    """This machine, unless there is a cluster."""
+
+    cluster: Access | None = None
+    each_host: bool = False
+    prices: Mapping[str, float | str] = field(default_factory=dict)
+    """Of an hour, by kind or by host."""
+
+
+def run_suite(
+    *targets: str | Path,
+    out: str | Path = "results",
+    cluster: str | Access | None = None,
+    each_host: bool = False,
+    prices: Mapping[str, float | str] | None = None,
+    progress: Progress | None = None,
+    **flags: Any,
+) -> Overview:
+    """Tune scenarios, and folders of them: here, or on each kind of machine that a Dask scheduler has.
+
+    `flags` are those of `run`. A scenario that fails is a job with an `error`, and raises nothing.
+    """
+    files = [file for target in map(str, targets) for file in _scenarios(target)]
+    where = Where(Access(cluster) if isinstance(cluster, str) else cluster, each_host, prices or {})
+    name = Path(targets[0]).absolute().stem if len(targets) == 1 and "://" not in str(targets[0]) else "suite"
+    return _begin("run", name, [[Target(path=file)] for file in files], Flags(**flags), (), where, Path(out), progress)
+
+
+def compare_suite(
+    targets: Sequence[str], flags: Flags, faults: Sequence[Fault], where: Where, out: Path, progress: Progress
+) -> Overview:
+    pairs = [
+        [Target(path=str(path), runtimes=tuple(on)) for path, on in pair]
+        for pair in pair_up(list(targets), list(flags.runtimes))
+    ]
+    return _begin("compare", "compare", pairs, flags, faults, where, out, progress)
+
+
+def resume_suite(folder: Path, command: Command, flags: Flags, where: Where, progress: Progress) -> Overview:
+    """Jobs that failed or were not done are tried again. The cluster is never taken from the folder."""
+    suite = load_suite(folder)
+    record, notices = suite.record, Notices(progress)
+    require_unchanged(flags, ("offline", "allow_code"))
+    if record.command != command or record.on_cluster != bool(where.cluster):
+        step = f"bench {record.command}{' --cluster ADDRESS' * record.on_cluster} --resume {folder}"
+        raise BenchError("usage", f"This suite is resumed with: {step}")
+    try:
+        stored = Flags(**record.flags)
+    except TypeError:
+        raise BenchError("bad_run", f"{folder} is damaged. Copy it again.") from None
+    runtimes = {*stored.runtimes, *(spec for task in record.tasks for each in task.targets for spec in each.runtimes)}
+    named = [spec for spec in runtimes if not is_official(spec)]
+    named += [each.path for task in record.tasks for each in task.targets if ".py:" in each.path]
+    if named and not flags.allow_code:
+        raise BenchError("needs_code", f"The suite uses {named[0]}, which would run as you. Pass --allow-code again.")
+    flags = replace(stored, offline=stored.offline or flags.offline, allow_code=flags.allow_code)
+    with sole_writer(suite.folder), _hosts(where, record.hosts, notices, progress) as (hosts, runner):
+        if not record.on_cluster and hosts[0].kind_key != record.hosts[0].kind_key:
+            raise BenchError("machine_changed", f"This suite began on {record.hosts[0].description}. Resume it there.")
+        suite.mend()
+        suite.update(prices=record.prices | prices_by_kind(where.prices, record.hosts))
+        return _see_through(suite, flags, where, runner, notices)
+
+
+def _begin(
+    command: Command,
+    name: str,
+    targets: list[list[Target]],
+    flags: Flags,
+    faults: Sequence[Fault],
+    where: Where,
+    out: Path,
+    progress: Progress | None,
+) -> Overview:
+    progress = progress or Progress()
+    notices, tasks = Notices(progress), _tasks(targets)
+    if where.each_host and not where.cluster:
+        raise BenchError("usage", "--each-host needs --cluster.")
+    with _hosts(where, (), notices, progress) as (hosts, runner):
+        record = SuiteRecord(
+            id=uuid.uuid4().hex,
+            command=command,
+            name=name,
+            started_at=datetime.now(UTC),
+            tasks=tuple(_public(task) for task in tasks),
+            flags=asdict(replace(flags, allow_code=False)),
+            faults=tuple(faults),
+            hosts=tuple(hosts),
+            on_cluster=bool(where.cluster),
+            each_host=where.each_host,
+            prices=prices_by_kind(where.prices, hosts),
+        )
+        suite = new_suite(out.expanduser(), record)
+        # A signed address is used, and never stored.
+        suite.record = record.model_copy(update={"tasks": tasks})
+        with sole_writer(suite.folder):
+            return _see_through(suite, flags, where, runner, notices)
+
+
+def _see_through(suite: Suite, flags: Flags, where: Where, runner: Runner, notices: Notices) -> Overview:
+    resume_with = f"bench {suite.record.command} {where.cluster.flags if where.cluster else ''}".strip()
+    try:
+        runner(suite, flags)
+    except (KeyboardInterrupt, BenchError) as error:
+        with suppress(OSError):
+            sum_up(suite, notices.all)
+        if isinstance(error, BenchError):
+            raise BenchError(
+                error.code, f"{error.message} {kept_in(suite.folder, resume_with)}", error.exit_code
+            ) from None
+        raise Interrupted(suite.folder, resume_with) from None
+    if suite.unfinished:
+        count = f"{len(suite.unfinished)} of {len(suite.jobs)} jobs have no result."
+        notices.add("jobs_unfinished", f"{count} {kept_in(suite.folder, resume_with)}")
+    return sum_up(suite, notices.all)
+
+
+@contextmanager
+def _hosts(
+    where: Where, known: Sequence[Host], notices: Notices, progress: Progress
+) -> Iterator[tuple[list[Host], Runner]]:
+    if where.cluster is None:
+        machine = detect()
+        yield [host_of(machine.hostname, machine, None, known)], partial(run_here, progress=progress)
+        return
+    if not importlib.util.find_spec("distributed"):
+        raise BenchError("missing_extra", "--cluster needs `ortbench[fleet]`. Install it.", Exit.COULD_NOT_RUN)
+    from bench.fleet.cluster import connect
+    from bench.fleet.dispatch import run_on
+
+    progress.stage(f"Connecting to {where.cluster.address}")
+    with connect(where.cluster, known, notices) as cluster:
+        hosts = sorted(cluster.hosts.values(), key=lambda host: (host.kind, host.name))
+        for host in hosts:
+            progress.host(host.name, f"is of kind {host.kind}: {host.description}")
+        yield hosts, partial(run_on, cluster, notices=notices, progress=progress)
+
+
+def _scenarios(target: str) -> list[str]:
+    path = Path(target)
+    if not path.is_dir():
+        return [target]
+    if (path / RUN).exists() or is_suite(path):
+        raise BenchError("usage", f"{target} holds results. To go on with it, pass --resume {target}.")
+    if not (files := scenarios_in(path)):
+        raise BenchError("usage", f"{target} holds no .yaml or .json scenario. Write one with `bench init MODEL`.")
+    return [*map(str, files)]
+
+
+def _tasks(targets: list[list[Target]]) -> tuple[Task, ...]:
+    if not targets:
+        raise BenchError("usage", "Name at least one scenario.")
+    seen, tasks = Counter[str](), []
+    for sides in targets:
+        name = Path(public_name(sides[-1].path)).stem
+        seen[name] += 1
+        absolute = [
+            s if "://" in s.path else s.model_copy(update={"path": str(resolve_path(s.path, Path()))}) for s in sides
+        ]
+        tasks.append(Task(name=name if seen[name] == 1 else f"{name} ({seen[name]})", targets=tuple(absolute)))
+    return tuple(tasks)
+
+
+def _public(task: Task) -> Task:
+    targets = tuple(target.model_copy(update={"path": public_name(target.path)}) for target in task.targets)
+    return task.model_copy(update={"targets": targets})

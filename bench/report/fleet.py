@@ -1,0 +1,141 @@
+"""A suite in the words that the terminal and its page share, and that page."""
+
+from html import escape
+from pathlib import Path
+from urllib.parse import quote
+
+import plotly.graph_objects as go
+
+from bench.core.config import describe
+from bench.core.overview import Cell, JobState, Overview
+from bench.core.result import Difference
+from bench.report import words
+from bench.report.charts import COLOURS, empty_figure
+from bench.report.page import write_page
+from bench.store.record import REPORT
+
+# Warnings of a run that its place in a table must not hide.
+DOUBTS = {"busy_machine": "busy machine", "throttled": "throttled", "guessed_shape": "guessed shape"}
+DOUBTS["accuracy_unproven"] = "accuracy unproven"
+MOST_BARS = 60
+
+
+def verdict_of(cell: Cell) -> str:
+    return str(cell.verdict or (cell.comparison.verdict if cell.comparison else cell.state))
+
+
+def outcome(cell: Cell) -> str:
+    codes = cell.warnings or [warning.code for warning in (cell.comparison.warnings if cell.comparison else ())]
+    doubts = ", ".join(DOUBTS[code] for code in codes if code in DOUBTS)
+    return verdict_of(cell).replace("_", " ") + f" ({doubts})" * bool(doubts)
+
+
+def gain(cell: Cell) -> str:
+    ratio = cell.comparison.ratio if cell.comparison else cell.improvement if cell.changes else None
+    return f"{ratio.value:.2f}x ({ratio.low:.2f} to {ratio.high:.2f})" if ratio else ""
+
+
+def figure(cell: Cell) -> str:
+    return f"{cell.objective.label} {cell.objective.show(cell.figure.value)}" if cell.objective and cell.figure else ""
+
+
+def options(cell: Cell) -> str:
+    return "" if cell.changes is None else describe(cell.changes) or "the baseline"
+
+
+def table(overview: Overview) -> tuple[list[str], list[list[str]]]:
+    """A row for each scenario and kind, without the columns that are empty."""
+    shown = [overview.jobs[index] for row in overview.matrix.values() for index in row.values()]
+    columns = {
+        "scenario": [cell.scenario for cell in shown],
+        "kind": [cell.kind * (len(overview.kinds) > 1) for cell in shown],
+        "verdict": [*map(outcome, shown)],
+        "new over old" if overview.command == "compare" else "gain": [*map(gain, shown)],
+        "best": [*map(figure, shown)],
+        "cost per million": [words.interval(c.cost_per_million) if c.cost_per_million else "" for c in shown],
+        "options": [*map(options, shown)],
+    }
+    kept = {head: cells for head, cells in columns.items() if any(cells)}
+    return list(kept), [list(row) for row in zip(*kept.values(), strict=True)]
+
+
+def purchases(overview: Overview) -> list[str]:
+    lines = []
+    for each in overview.cheapest:
+        tie = f" It cannot be told from {', '.join(each.tied)}." * bool(each.tied)
+        cost = f"{each.kind}, at {words.interval(each.cost_per_million)} for a million.{tie}"
+        lines.append(f"{each.scenario}: {cost if each.kind else 'no kind that has a price meets the constraints.'}")
+    return lines
+
+
+def alarms(overview: Overview) -> list[str]:
+    lines = [
+        f"{each.scenario} is worse on {each.kind} than {each.against}: {words.ratio(each.ratio)}."
+        for each in overview.regressions
+        if each.verdict is Difference.SLOWER
+    ]
+    return lines + [
+        f"{twin.host} takes {twin.ratio:.2f}x the time of the other hosts of {twin.kind}."
+        for twin in overview.twins
+        if twin.slower
+    ]
+
+
+def failures(overview: Overview) -> list[str]:
+    """Jobs that share a cause share a line."""
+    hosts: dict[tuple[str, str], list[str]] = {}
+    for cell in (cell for cell in overview.jobs if cell.state is not JobState.DONE):
+        cause = cell.error.message if cell.error else "The suite was stopped first."
+        hosts.setdefault((cell.scenario, cause), []).append(cell.host or cell.kind)
+    several = sum(len(kind.hosts) for kind in overview.kinds) > 1
+    return [f"{scenario}{f' on {_some(names)}' * several}: {cause}" for (scenario, cause), names in hosts.items()]
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:4]) + f" and {len(names) - 4} more" * bool(names[4:])
+
+
+def write_overview(overview: Overview) -> Path:
+    def link(cell: Cell) -> str | None:
+        page = Path(cell.run_dir or "", REPORT)
+        return quote(page.relative_to(overview.suite_dir).as_posix()) if cell.run_dir and page.is_file() else None
+
+    said = {"verdict_of": verdict_of, "outcome": outcome, "gain": gain, "figure": figure, "options": options}
+    priced = sum(bool(overview.jobs[n].cost_per_million) for row in overview.matrix.values() for n in row.values())
+    return write_page(
+        Path(overview.page),
+        "fleet.html.jinja",
+        {"costs": _costs(overview)} if 1 < priced <= MOST_BARS else {},
+        overview=overview,
+        said=said,
+        link=link,
+        purchases=purchases(overview),
+        alarms=alarms(overview),
+        failures=failures(overview),
+    )
+
+
+def _costs(overview: Overview) -> go.Figure:
+    """Dots, since scenarios can lie orders of magnitude apart."""
+    rows = len(overview.matrix) * max(2, len(overview.kinds))
+    drawing = empty_figure("cost per million inferences, with 95% intervals", "", height=130 + 22 * rows)
+    for number, kind in enumerate(overview.kinds):
+        cells = [overview.jobs[row[kind.name]] for row in overview.matrix.values()]
+        costs = [(cell, cell.cost_per_million) for cell in cells if cell.cost_per_million]
+        drawing.add_scatter(
+            x=[cost.value for _, cost in costs],
+            y=[escape(cell.scenario) for cell, _ in costs],
+            error_x={
+                "array": [cost.high - cost.value for _, cost in costs],
+                "arrayminus": [cost.value - cost.low for _, cost in costs],
+                "width": 0,
+            },
+            name=escape(kind.name),
+            mode="markers",
+            orientation="h",
+            marker={"size": 9, "color": COLOURS[number % len(COLOURS)]},
+        )
+    drawing.update_layout(scattermode="group", scattergap=0.5).update_xaxes(
+        type="log", exponentformat="none", dtick="D2"
+    )
+    return drawing.update_yaxes(type="category", autorange="reversed")
