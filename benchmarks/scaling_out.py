@@ -36,7 +36,7 @@ def _one_config(folder: Path, count: int) -> Path:
 
 
 def same_latency() -> tuple[bool, str]:
-    """In turns on one CPU, with the scheduler and the coordinator on the other. The worker is frozen for a direct run."""
+    """In turns on one CPU, with the scheduler and the coordinator on the other. A direct run freezes the worker."""
     own, other = (["taskset", "-c", str(cpu)] for cpu in CPUS)
     with TemporaryDirectory() as scratch, loopback(Path(scratch)) as cluster:
         scenario, out = _one_config(Path(scratch), 1) / "s0.json", ["--out", scratch]

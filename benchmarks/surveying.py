@@ -118,9 +118,10 @@ def _pipelines() -> dict[str, str]:
 
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"age": rng.uniform(18, 80, 200).astype("float32"), "visits": rng.integers(0, 9, 200)})
-    table["city"] = pd.Series(rng.choice(["north", "south", "east"], 200), dtype=object)
+    for name, values in {"city": ["north", "south", "east"], "plan": ["free", "paid"]}.items():
+        table[name] = pd.Series(rng.choice(values, 200), dtype=object)
     columns = compose.make_column_transformer(
-        (preprocessing.StandardScaler(), ["age", "visits"]), (preprocessing.OneHotEncoder(), ["city"])
+        (preprocessing.StandardScaler(), ["age", "visits"]), (preprocessing.OneHotEncoder(), ["city", "plan"])
     )
     words = np.array([" ".join(rng.choice(["good", "bad", "fine", "poor"], 5)) for _ in range(200)])
     made: dict[str, tuple[Any, Any, Any]] = {

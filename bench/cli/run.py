@@ -56,6 +56,7 @@ def run(
     if bool(scenarios) == bool(resume):
         raise BenchError("usage", "Name a scenario, or a run with --resume. See `bench run --help`.")
     with showing_progress() as progress:
+        progress.stage("Starting")  # The imports take a second or two.
         from bench.fleet import suites
         from bench.jobs import tune
         from bench.jobs.flags import Flags

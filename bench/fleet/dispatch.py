@@ -8,7 +8,6 @@ import queue
 import threading
 import time
 from collections import Counter
-from dataclasses import asdict
 
 from bench.core.errors import as_failure
 from bench.core.overview import JobState
@@ -37,7 +36,7 @@ def run_on(cluster: Cluster, suite: Suite, flags: Flags, notices: Notices, progr
             for job in (job for job in suite.unfinished if job.task == task):
                 suite.fail(job, as_failure(error))
         else:
-            orders[task] = {"parcels": parcels, "flags": asdict(flags), "comparisons": comparisons}
+            orders[task] = {"parcels": parcels, "flags": flags.as_json(), "comparisons": comparisons}
     errands = Errands(suite, cluster, packer, orders)
     Dispatch(cluster, suite, errands, [job for job in suite.unfinished if job.task in orders]).run(notices, progress)
 

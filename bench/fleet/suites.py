@@ -5,7 +5,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -120,7 +120,7 @@ def _begin(
             name=name,
             started_at=datetime.now(UTC),
             tasks=tuple(_public(task) for task in tasks),
-            flags=asdict(replace(flags, allow_code=False)),
+            flags=replace(flags, allow_code=False).as_json(),
             faults=tuple(faults),
             hosts=tuple(hosts),
             on_cluster=bool(where.cluster),

@@ -1,8 +1,10 @@
 """What may be said beside a scenario, and the scenario with that applied."""
 
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from bench.core.config import Value
 from bench.core.errors import BenchError
@@ -29,6 +31,9 @@ class Flags:
     allow_code: bool = False
     stack: str | None = None
     """Search only what can be exported to this."""
+
+    def as_json(self) -> dict[str, Any]:
+        return dict(json.loads(json.dumps(asdict(self), default=str)))
 
     def budget_s(self, usual: float) -> float:
         """For a job that has no scenario to lay it over."""

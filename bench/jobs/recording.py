@@ -79,7 +79,7 @@ def first_record(command: str, brief: Brief) -> RunRecord:
         request=Request.model_validate(
             {
                 "folder": str(source.origin.folder.absolute()),
-                "runtimes": flags.runtimes,
+                "runtimes": [*map(str, flags.runtimes)],
                 "stack": flags.stack,
                 "offline": flags.offline,
             }

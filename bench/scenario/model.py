@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 from bench.core import cache
 from bench.core.errors import BenchError
 from bench.core.files import hash_files
+from bench.scenario.categories import Category, known_categories
 from bench.scenario.external import external_files
 from bench.scenario.index_limits import RECURRENT, all_graphs, implied_sizes, index_limits
 from bench.scenario.sources import Fetch
@@ -45,6 +46,8 @@ class ModelInput:
     divides: bool = False
     length_of: str | None = None
     """The input of a recurrent operator whose steps it counts."""
+    categories: tuple[tuple[int | None, Category], ...] = ()
+    """One that the model knows, for each column that it encodes. None is every column."""
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,7 @@ def _appearance(path: Path) -> str:
 
 
 def _inputs(graph: onnx.GraphProto) -> Iterator[ModelInput]:
-    limits, implied = index_limits(graph), implied_sizes(graph)
+    limits, implied, categories = index_limits(graph), implied_sizes(graph), known_categories(graph)
     nodes = [node for part in all_graphs(graph) for node in part.node]
     divisors = {name for node in nodes if node.op_type in ("Div", "Mod") for name in node.input[1:]}
     lengths = {name: node.input[0] for node in nodes if node.op_type in RECURRENT for name in node.input[4:5]}
@@ -140,9 +143,8 @@ def _inputs(graph: onnx.GraphProto) -> Iterator[ModelInput]:
         tensor = entry.type.optional_type.elem_type.tensor_type if kind == "optional" else entry.type.tensor_type
         dims = tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
         axes = tuple((axis % len(dims), n) for axis, n in implied.get(name, {}).items() if dims and axis < len(dims))
-        yield ModelInput(
-            name, kind, tensor.elem_type, dims, limits.get(name), axes, name in divisors, lengths.get(name)
-        )
+        uses = axes, name in divisors, lengths.get(name), tuple(categories.get(name, {}).items())
+        yield ModelInput(name, kind, tensor.elem_type, dims, limits.get(name), *uses)
 
 
 def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:

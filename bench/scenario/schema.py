@@ -49,7 +49,7 @@ def _listed(value: object) -> object:
 def _words(value: object) -> object:
     # A backslash is part of a Windows path, unless it is there for a space or a quote.
     words = (
-        shlex.split(re.sub(r"('[^']*')|\\(?=[\w.])", lambda m: m[1] or "\\\\", value))
+        shlex.split(re.sub(r"('[^']*'|\\\\)|\\(?=[\w.])", lambda m: m[1] or "\\\\", value))
         if isinstance(value, str)
         else value
     )

@@ -58,6 +58,10 @@ def generate(
         return _constant(entry, shape, spec.value)
     if spec.range is not None:
         return _uniform(entry, shape, spec.range, rng)
+    if known := dict(entry.categories):
+        other = known.get(None, "text" if dtype.kind == "U" else 1)
+        row: list[Value] = [known.get(column, other) for column in range(shape[-1] if shape else 1)]
+        return _constant(entry, shape, row if len(set(row)) > 1 else row[:1] or [other])
     if (constant := _meaningful(entry, dtype.kind, length)) is not None:
         return _constant(entry, shape, [constant])
     if dtype.kind in "iu" and "position" in entry.name.lower() and shape:

@@ -18,7 +18,7 @@ from bench.search.standings import rank, ranked, simplest_near_best
 CONTENTION, TRAILING_SHARE = 1.15, 0.2
 # TPE knows nothing before a few trials, and then takes every third turn. The others change one option at a time, which
 # is what shows whether an option has earned its place.
-SAMPLER_FROM, SAMPLER_EVERY, SAMPLER_DRAWS, SAMPLER_REACH = 6, 3, 12, 3
+SAMPLER_FROM, SAMPLER_EVERY, SAMPLER_DRAWS, SAMPLER_REACH = 6, 3, 4, 3
 
 WORTH_MENDING = 1.1
 

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import onnx
+import pandas as pd
 import pytest
 from onnx import TensorProto, helper
 
@@ -153,3 +154,16 @@ def test_an_output_that_python_cannot_hold_is_named(tmp_path):
     nodes, half = [node("Cast", ["x"], ["y"], to=TensorProto.BFLOAT16)], tensor("y", [1], TensorProto.BFLOAT16)
     with pytest.raises(bench.BenchError, match="output is of type bfloat16"):
         COMMANDS["run"](models.save(tmp_path / "m.onnx", nodes, [tensor("x", [1])], [half]))
+
+
+def test_each_column_of_a_scikit_learn_pipeline_gets_a_category_that_it_knows(tmp_path):
+    from skl2onnx import to_onnx
+    from sklearn import compose, linear_model, pipeline, preprocessing
+
+    table = pd.DataFrame({"city": ["north", "south"], "plan": ["paid", "free"]}, dtype=object).assign(floor=[7, 9])
+    columns = [(preprocessing.OneHotEncoder(), names) for names in (["city", "plan"], ["floor"])]
+    steps = pipeline.make_pipeline(compose.make_column_transformer(*columns), linear_model.LogisticRegression())
+    onnx.save(to_onnx(steps.fit(table, [0, 1]), table[:1], target_opset=17), tmp_path / "m.onnx")
+    feed = first_feed(subject_of(tmp_path / "m.onnx")[0])
+    assert {name: array.item() for name, array in feed.items()} == {"city": "north", "plan": "free", "floor": 7}
+    assert "output_label" in set(bench.layers(tmp_path / "m.onnx").tensors["name"])

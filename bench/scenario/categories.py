@@ -1,0 +1,45 @@
+"""Find a category that a model knows for each column that it encodes. OneHotEncoder can refuse any other."""
+
+from collections import defaultdict
+
+import onnx
+from onnx import numpy_helper
+
+from bench.scenario.index_limits import CARRIERS
+
+Category = int | str
+PICKERS = ("Gather", "ArrayFeatureExtractor")
+
+
+def known_categories(graph: onnx.GraphProto) -> dict[str, dict[int | None, Category]]:
+    """For each tensor, by its column. None stands for every column."""
+    found: dict[str, dict[int | None, Category]] = defaultdict(dict)
+    if not any(node.op_type == "OneHotEncoder" for node in graph.node):
+        return {}
+    indices = {t.name: t for t in graph.initializer if t.data_type == t.INT64 and t.data_location != t.EXTERNAL}
+    widths = {entry.name: dims[-1].dim_value for entry in graph.input if (dims := entry.type.tensor_type.shape.dim)}
+    for node in (node for node in reversed(graph.node) if node.input and node.output):
+        wanted = found[node.output[0]]
+        if node.op_type == "OneHotEncoder" and (category := _first_category(node)) is not None:
+            found[node.input[0]][None] = category
+        elif wanted and node.op_type in PICKERS and node.input[-1] in indices:
+            for place, column in enumerate(numpy_helper.to_array(indices[node.input[-1]]).ravel().tolist()):
+                _pass_on(wanted, place, found[node.input[0]], column)
+        elif wanted and node.op_type == "Concat":
+            columns = [(name, column) for name in node.input for column in range(widths.get(name) or 1)]
+            for place, (name, column) in enumerate(columns):
+                _pass_on(wanted, place, found[name], column)
+        elif node.op_type in CARRIERS:
+            found[node.input[0]] |= wanted
+    return found
+
+
+def _pass_on(wanted: dict[int | None, Category], place: int, source: dict[int | None, Category], column: int) -> None:
+    if (category := wanted.get(place, wanted.get(None))) is not None:
+        source[column] = category
+
+
+def _first_category(node: onnx.NodeProto) -> Category | None:
+    listed = [[*each.strings, *each.ints] for each in node.attribute if each.name.startswith("cats_")]
+    first = next((values[0] for values in listed if values), None)
+    return first.decode(errors="replace") if isinstance(first, bytes) else first
