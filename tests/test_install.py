@@ -10,6 +10,7 @@ import pytest
 from uv import find_uv_bin
 
 from tests import models
+from tests.conftest import SMALL
 
 ROOT = Path(__file__).parent.parent
 pytestmark = pytest.mark.network
@@ -41,7 +42,13 @@ def test_bench_runs_when_installed_from(source, tmp_path):
     copy.rename(tmp_path / "gone")
 
     command = tmp_path / "env" / ("Scripts" if sys.platform == "win32" else "bin") / "bench"
-    model = models.matmuls(tmp_path / "m.onnx")
-    answer = json.loads(call(command, "run", model, "--provider", "cpu", "--budget", "1s", "--json", cwd=tmp_path))
-    assert len(answer["providers"]) == 5
-    assert {"report.html", "deploy"} <= {path.name for path in Path(answer["run_dir"]).iterdir()}
+    (tmp_path / "s.json").write_text(json.dumps({"model": str(models.matmuls(tmp_path / "m.onnx")), **SMALL}))
+    if source == "git":  # It is built into the same wheel.
+        assert json.loads(call(command, "measure", "s.json", "--json", cwd=tmp_path))["processes"] == 5
+        return
+    answer = json.loads(call(command, "run", ".", "--json", cwd=tmp_path))
+    run_dir = Path(answer["jobs"][0]["run_dir"])
+    assert len(json.loads((run_dir / "run.json").read_bytes())["providers"]) == 5
+    assert {"report.html", "deploy"} <= {path.name for path in run_dir.iterdir()}
+    refused = subprocess.run([command, "run", ".", "--cluster", "tcp://127.0.0.1:1"], cwd=tmp_path, capture_output=True)
+    assert b"needs `ortbench[fleet]`" in refused.stderr

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import TypeVar
 
@@ -36,6 +37,7 @@ class Track:
     def __init__(self, machine: Machine, scratch: Path, check: OutputCheck, pace: Pace) -> None:
         self.machine, self.scratch, self.check, self.pace = machine, scratch, check, pace
         self._rng = random.Random()
+        self._births = count(self._rng.randrange(120))
         self._kept: Crew | None = None
 
     def close(self) -> None:
@@ -102,7 +104,10 @@ class Track:
         hopeless: Hopeless | None = None,
     ) -> Heat:
         with ExitStack() as stack:
-            fresh = [stack.enter_context(self.crew(entrant)) for entrant in entrants if entrant != keep]
+            # A process tends to stay on the CPU where it was born, and CPUs can differ. So the order of birth rotates.
+            first = next(self._births) % len(entrants)
+            born = [*entrants[first:], *entrants[:first]]
+            fresh = [stack.enter_context(self.crew(entrant)) for entrant in born if entrant != keep]
             crews = list(fresh)
             if keep and not self._kept:
                 self._kept = self.crew(keep).__enter__()
@@ -116,6 +121,7 @@ class Track:
             for crew in self._shuffled(fresh):
                 crew.start()
 
+            crews.sort(key=lambda crew: entrants.index(crew.entrant))
             samples = {crew.entrant.name: crew.sample for crew in crews}
             cpus = {
                 cpu for e in entrants for place in e.plan.launch.replicas for cpu in place.cpus or self.machine.allowed

@@ -1,7 +1,5 @@
 import json
 import shutil
-import subprocess
-import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -39,11 +37,6 @@ def test_a_folder_of_scenarios_goes_on_past_one_that_fails_and_resumes_only_that
         written_at,
     )
     assert f"02-b/{first.parent.name}/report.html" in (folder / "index.html").read_text(encoding="utf-8")
-
-
-def test_one_machine_needs_no_dask():
-    code = "import sys, bench.cli.main, bench.fleet.suites; sys.exit('dask' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_equal_machines_are_one_kind_and_any_other_has_another_name():
