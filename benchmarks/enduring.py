@@ -123,6 +123,34 @@ def ten_times() -> tuple[bool, str]:
     return max(map(max, ratios.values())) <= LINEAR, figures
 
 
+def over_two_gb() -> tuple[bool, str]:
+    """Nine dense layers of 8,192 by 8,192, through every command that reads a model."""
+    side, layers = 8192, 9
+    with TemporaryDirectory() as scratch:
+        model, weights = Path(scratch, "large.onnx"), []
+        with Path(scratch, "large.data").open("wb") as file:
+            for number in range(layers):
+                weights.append(TensorProto(name=f"w{number}", dims=[side, side], data_type=TensorProto.FLOAT))
+                weights[-1].data_location = TensorProto.EXTERNAL
+                for key, value in {"location": "large.data", "offset": file.tell(), "length": 4 * side**2}.items():
+                    weights[-1].external_data.add(key=key, value=str(value))
+                (np.random.default_rng(number).random((side, side), np.float32) * 2 / side).tofile(file)
+        nodes = [helper.make_node("MatMul", [f"t{n}", f"w{n}"], [f"t{n + 1}"], f"n{n}") for n in range(layers)]
+        ends = ([helper.make_tensor_value_info(f"t{n}", TensorProto.FLOAT, [1, side])] for n in (0, layers))
+        graph = helper.make_graph(nodes, "large", next(ends), next(ends), weights)
+        onnx.save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), model)
+        own_cache = ["env", f"BENCH_CACHE_DIR={scratch}/cache"]
+        commands: dict[str, list[str | Path]] = {
+            "inspect": [],
+            "diff": [model],
+            "layers": [],
+            "convert": ["--set", "precision=int8_dynamic", "-o", f"{scratch}/int8"],
+            "run": ["--provider", "cpu", "--budget", "1s", "--out", scratch],
+        }
+        peaks = {name: round(bench(name, model, *more, prefix=own_cache).peak_mb) for name, more in commands.items()}
+    return max(peaks.values()) < 600, f"{4 * layers * side**2 / 1e9:.1f} GB; MB in bench's own process: {peaks}"
+
+
 def half_an_hour() -> tuple[bool, str]:
     """BERT on every provider. Its hundreds of trials also show what bench's own work for one costs as they pile up."""
     bench("runtimes", "prepare")
@@ -152,4 +180,4 @@ def half_an_hour() -> tuple[bool, str]:
 
 
 if __name__ == "__main__":
-    run_targets(fifty_kills, ten_times, half_an_hour)
+    run_targets(fifty_kills, ten_times, over_two_gb, half_an_hour)

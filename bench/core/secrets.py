@@ -24,3 +24,8 @@ def _public(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_public(item) for item in value]
     return public_name(value) if isinstance(value, str) else value
+
+
+def public_text(text: str) -> str:
+    """With each address in it made public."""
+    return re.sub(r"\w+://\S+", lambda url: public_name(url[0]), text)

@@ -43,6 +43,16 @@ class Cluster:
         self._refused: set[str] = set()
         self.closed = False
 
+    def require_bench_on_scheduler(self) -> None:
+        """It opens each task that it passes on."""
+        try:
+            self._ask(self._client.run_on_scheduler, metadata.version, "ortbench")
+        except ImportError:
+            message = (
+                f"The scheduler at {self.address} has no bench. Install it as on the workers, and restart it."
+            )
+            raise BenchError("version_differs", message, Exit.COULD_NOT_RUN) from None
+
     def survey(self, known: Sequence[Host], on_refusal: Callable[[BenchError], None] | None = None) -> list[str]:
         """Forget the workers that have left, and return those that are new. `known` kinds keep their names."""
         present = set(self._ask(self._client.nthreads))
@@ -100,7 +110,7 @@ class Cluster:
             while not self.closed and address in self.hosts:
                 with suppress(TimeoutError):
                     failure = future.exception(timeout=LOOK_S)
-                    if failure is None or isinstance(failure, KilledWorker):
+                    if failure is None or isinstance(failure, KilledWorker | CancelledError):
                         return future.result(timeout=ANSWER_S)  # type: ignore[no-any-return]
                     break
             else:
@@ -159,6 +169,7 @@ def connect(access: Access, known: Sequence[Host], notices: Notices) -> Iterator
         notices.add("cluster_unprotected", f"The scheduler at {access.address} has no TLS. {step}")
     cluster = Cluster(client, access.address)
     try:
+        cluster.require_bench_on_scheduler()
         deadline = time.monotonic() + FIRST_WORKER_S
         while not cluster.survey(known):
             if time.monotonic() > deadline:

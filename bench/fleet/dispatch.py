@@ -33,8 +33,10 @@ def run_on(cluster: Cluster, suite: Suite, flags: Flags, notices: Notices, progr
         try:
             parcels = [packer.pack(target).model_dump(mode="json") for target in record.tasks[task].targets]
         except Exception as error:  # Whatever it is, the other scenarios still get their turn.
+            failure = as_failure(error)
+            progress.stage(f"{record.tasks[task].name} failed: {failure.message}")
             for job in (job for job in suite.unfinished if job.task == task):
-                suite.fail(job, as_failure(error))
+                suite.fail(job, failure)
         else:
             orders[task] = {"parcels": parcels, "flags": flags.as_json(), "comparisons": comparisons}
     errands = Errands(suite, cluster, packer, orders)

@@ -18,7 +18,7 @@ from bench.jobs.planners import Planners
 from bench.jobs.subject import Subject, open_subject
 from bench.measure.outputs import OutputCheck
 from bench.measure.pace import pilot_pace
-from bench.measure.process import BUILD_TIMEOUT_S, WorkerFailure, WorkerProcess
+from bench.measure.process import WorkerFailure, load_once
 from bench.measure.profile import take_trace
 from bench.measure.sample import Entrant
 from bench.measure.track import Track
@@ -71,13 +71,7 @@ def _refusal(subject: Subject, runtime: Runtime, level: str = "disabled", saved:
         session.options["optimized_model_filepath"] = str(saved)
         session.config_entries["session.optimized_model_external_initializers_file_name"] = f"{saved.name}.data"
     try:
-        with WorkerProcess(runtime.python) as worker:
-            worker.ask(
-                "load",
-                BUILD_TIMEOUT_S,
-                plan=Plan(launch=Launch(runtime=runtime), session=session).model_dump(),
-                replica=0,
-            )
+        load_once(runtime, session)
     except WorkerFailure as failure:
         return failure.cause
     return None

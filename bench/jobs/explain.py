@@ -1,12 +1,9 @@
 """Why a run's result is what it is: traces of the finalists, and what they say of the best."""
 
-import numpy as np
-from onnx import TensorProto, helper, numpy_helper, save
-
 from bench.core.machine import count_cores
 from bench.core.plan import CPU_PROVIDER, Plan, Replica, Session
 from bench.core.result import Result
-from bench.core.workload import InputNote, Shape, Workload
+from bench.measure.one_node import one_node
 from bench.measure.process import WorkerFailure
 from bench.measure.profile import take_traces, traced_runs
 from bench.measure.sample import Entrant
@@ -49,16 +46,7 @@ def _on_one_thread(plan: Plan) -> Plan:
 
 def _peak_gflops(track: Track, plan: Plan) -> float:
     """What ORT's own float MatMul reaches on large matrices, with the threads of one replica."""
-    shape, model, feed = (PEAK_SIDE, PEAK_SIDE), track.scratch / "peak.onnx", track.scratch / "peak.npz"
-    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name in "xy")
-    ones = np.ones(shape, np.float32)
-    graph = helper.make_graph(
-        [helper.make_node("MatMul", ["x", "w"], ["y"])], "peak", [x], [y], [numpy_helper.from_array(ones, "w")]
-    )
-    save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)]), model)
-    np.savez(feed, ones)
-    note = InputNote(name="x", dtype="float32", shape=shape, values="all 1")
-    workload = Workload(shapes=(Shape(label="peak", inputs=(note,), feeds=(str(feed),)),))
+    model, workload = one_node(track.scratch, "MatMul", (PEAK_SIDE, PEAK_SIDE), (PEAK_SIDE, PEAK_SIDE))
     launch = plan.launch.model_copy(update={"replicas": plan.launch.replicas[:1]})
     threads = {name: value for name, value in plan.session.options.items() if name == "intra_op_num_threads"}
     with track.crew(

@@ -16,6 +16,7 @@ from typing import IO, Any, Self
 import psutil
 
 from bench.core.files import NO_ROOM, WORKER_DIR
+from bench.core.plan import Launch, Plan, Runtime, Session
 from bench.measure import lifeline
 
 START_TIMEOUT_S, BUILD_TIMEOUT_S = 120.0, 4 * 3600.0
@@ -182,6 +183,13 @@ def ask_builder(op: str, **arguments: object) -> dict[str, Any]:
     """One request to a fresh builder, which runs in bench's own environment since it needs the tools there."""
     with WorkerProcess(sys.executable, serve="bench.builder.serve") as builder:
         return builder.ask(op, BUILD_TIMEOUT_S, **arguments)
+
+
+def load_once(runtime: Runtime, session: Session) -> None:
+    """To see that it loads, or for the file that its options have ORT save."""
+    with WorkerProcess(runtime.python) as worker:
+        plan = Plan(launch=Launch(runtime=runtime), session=session)
+        worker.ask("load", BUILD_TIMEOUT_S, plan=plan.model_dump(), replica=0)
 
 
 def gist(message: str) -> str:

@@ -6,16 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-from onnx import TensorProto, helper, save
-
 from bench.core.config import Config
 from bench.core.errors import BenchError
 from bench.core.machine import Machine
 from bench.core.plan import CPU_PROVIDER, Launch, Plan, Runtime
 from bench.core.progress import Progress
 from bench.core.provider import Context, Provider
-from bench.core.workload import InputNote, Shape, Workload
+from bench.core.workload import Workload
+from bench.measure.one_node import one_node
 from bench.measure.process import START_TIMEOUT_S, WorkerFailure, WorkerProcess, gist
 from bench.runtimes.describe import describe, open_environment, open_runtime
 from bench.runtimes.environments import locate
@@ -96,11 +94,4 @@ class Prober:
     @cached_property
     def _tiny(self) -> tuple[Path, Workload]:
         """A convolution, since cuDNN is loaded only when one runs."""
-        shape, model, feed = (1, 1, 4, 4), self._scratch / "probe.onnx", self._scratch / "probe.npz"
-        x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name in "xy")
-        weight = helper.make_tensor("w", TensorProto.FLOAT, (1, 1, 1, 1), [2.0])
-        graph = helper.make_graph([helper.make_node("Conv", ["x", "w"], ["y"])], "probe", [x], [y], [weight])
-        save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)]), model)
-        np.savez(feed, np.ones(shape, np.float32))
-        note = InputNote(name="x", dtype="float32", shape=shape, values="all 1")
-        return model, Workload(shapes=(Shape(label="probe", inputs=(note,), feeds=(str(feed),)),))
+        return one_node(self._scratch, "Conv", (1, 1, 4, 4), (1, 1, 1, 1))

@@ -4,7 +4,6 @@ import base64
 import errno
 import http.client
 import os
-import re
 import urllib.request
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -18,6 +17,7 @@ from bench.core.files import NO_ROOM, atomic, cache_dir
 from bench.core.progress import Progress
 from bench.core.record import fingerprint
 from bench.core.secrets import public_name as public_name
+from bench.core.secrets import public_text
 from bench.scenario.schema import resolve_path
 
 Fetch = Callable[[str | None], Path]
@@ -132,4 +132,4 @@ def _not_fetched(name: str, offline: bool, error: BaseException | None) -> Bench
 
 def _gist(error: BaseException | None) -> str:
     """Its first line. An address in it can be a signed one."""
-    return re.sub(r"\w+://\S+", lambda url: public_name(url[0]), str(error).strip().partition("\n")[0].rstrip("."))
+    return public_text(str(error).strip().partition("\n")[0].rstrip("."))

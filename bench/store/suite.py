@@ -12,6 +12,7 @@ from bench.core.errors import BenchError, Exit
 from bench.core.overview import Command, JobState
 from bench.core.record import Record
 from bench.core.result import Notice
+from bench.core.secrets import public_text
 from bench.store.folders import append_lines, new_folder, read_record, replace_lines, slug, whole_lines, write_record
 
 SUITE_FORMAT = 1
@@ -96,7 +97,9 @@ class Suite:
             self.outcomes[job] = noted
 
     def fail(self, job: Job, error: BenchError, host: str | None = None) -> None:
-        cause = Notice(code=error.code, message=error.message)
+        # What a scenario's `command` printed can hold a token.
+        message = error.message.partition("\n")[0] if error.code == "command_failed" else error.message
+        cause = Notice(code=error.code, message=public_text(message))
         self.note(job, state=JobState.FAILED, host=host, error=cause, exit_code=error.exit_code)
 
     def update(self, **fields: object) -> None:

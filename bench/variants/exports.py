@@ -44,7 +44,7 @@ def _run_command(command: list[str], folder: Path, progress: Progress) -> None:
         raise BenchError("bad_command", f"Cannot start {command[0]}: {error.strerror}. Check `command`.") from None
     if done.returncode:
         said = "\n".join(done.stdout.decode(errors="replace").splitlines()[-10:])
-        message = f"`command` ended with code {done.returncode}. Run it by hand to see why. It ended with:\n{said}"
+        message = f"`command` ended with code {done.returncode}. Run it by hand to see why.\nIt ended with:\n{said}"
         raise BenchError("command_failed", message, Exit.COULD_NOT_RUN)
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from bench.core.config import Value
 from bench.core.options import GRAPH_LEVELS
-from bench.core.plan import Launch, Plan, Runtime, Session
+from bench.core.plan import Runtime, Session
 from bench.core.variant import Job
-from bench.measure.process import BUILD_TIMEOUT_S, WorkerProcess, ask_builder
+from bench.measure.process import ask_builder, load_once
 
 MINIMAL_BUILD = "optimization.minimal_build_optimizations"
 OPERATORS = "required_operators.config"
@@ -44,6 +44,4 @@ def _save(job: Job, target: Path, entries: dict[str, str], runtime: Runtime) -> 
     level = GRAPH_LEVELS[job.settings["graph_optimization"]]
     options: dict[str, Value] = {"graph_optimization_level": level, "optimized_model_filepath": str(target)}
     session = Session(model=str(job.source), options=options, config_entries=entries, custom_ops=job.custom_ops)
-    plan = Plan(launch=Launch(runtime=runtime), session=session)
-    with WorkerProcess(runtime.python) as worker:
-        worker.ask("load", BUILD_TIMEOUT_S, plan=plan.model_dump(), replica=0)
+    load_once(runtime, session)

@@ -17,8 +17,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as native
 def runtime(config_keys: list[str]) -> dict[str, Any]:
     from importlib import metadata  # Slow to import, and a timed worker has no use for it.
 
-    beside = Path(ort.__file__).parent.parent.glob("[Oo]nnxruntime*-info")
-    installed = {str(d.metadata["Name"]).lower().replace("_", "-"): d for d in map(metadata.PathDistribution, beside)}
+    installed = {str(dist.metadata["Name"]).lower().replace("_", "-"): dist for dist in metadata.distributions()}
     wheels = [
         name
         for name, dist in installed.items()

@@ -170,3 +170,12 @@ def test_a_comparison_is_raced_on_the_host_and_gates_there(cluster, cli, tmp_pat
     assert (regression["kind"], regression["basis"], regression["ratio"]["low"] > 2) == (kind["name"], "race", True)
     assert f"new on {kind['name']}" in (tmp_path / "j.xml").read_text()
     assert "new is worse on" in Path(said.json["page"]).read_text(encoding="utf-8")
+
+
+def test_a_scheduler_that_dies_is_named_with_the_way_to_go_on(cluster, suite, tmp_path):
+    with_workers(cluster, "a")
+    with started("run", suite, *cluster.flags, "--out", tmp_path / "out", "--json") as process:
+        await_line(process, "Trying the model")
+        cluster.kill("scheduler")
+        error = json.loads(process.communicate(timeout=90)[0])["error"]
+    assert (process.returncode, error["code"], "--resume" in error["message"]) == (3, "cluster_lost", True)

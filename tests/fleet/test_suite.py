@@ -1,9 +1,12 @@
 import json
+import re
 import shutil
+import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from ruamel.yaml import YAML
 
 import bench
 from bench.cli.suite import print_overview
@@ -37,6 +40,26 @@ def test_a_folder_of_scenarios_goes_on_past_one_that_fails_and_resumes_only_that
         written_at,
     )
     assert f"02-b/{first.parent.name}/report.html" in (folder / "index.html").read_text(encoding="utf-8")
+
+
+def test_no_token_reaches_the_folder_of_a_suite(tmp_path):
+    command = [sys.executable, "-c", "raise SystemExit('bad token hunter2')"]
+    (tmp_path / "a.json").write_text(json.dumps({"model": "m.onnx", "command": command}))
+    signed = "http://me:hunter2@127.0.0.1:1/m.onnx?signature=hunter2"
+    found = bench.run_suite(tmp_path / "a.json", signed, out=tmp_path / "out", allow_code=True, offline=True)
+    assert [job.error.code for job in found.jobs] == ["command_failed", "download_failed"]
+    assert not [file for file in (tmp_path / "out").rglob("*.*") if b"hunter2" in file.read_bytes()]
+
+
+def test_suite_format_1_opens_whole(tmp_path):
+    folder = shutil.copytree(STORED.with_name("suite-format-1"), tmp_path / "suite")
+    shutil.copytree(STORED, folder / "01-ranker/1-small/run")
+    found = sum_up_again(folder, {})
+    assert [(job.kind, job.state, job.verdict) for job in found.jobs] == [
+        ("small", "done", "improved"),
+        ("large", "not_done", None),
+    ]
+    assert ([kind.price_per_hour for kind in found.kinds], found.cheapest[0].kind) == ([0.04, None], "small")
 
 
 def test_equal_machines_are_one_kind_and_any_other_has_another_name():
@@ -126,3 +149,11 @@ def test_costs_the_cheapest_kind_the_slow_twin_and_regressions(fleet, capsys):
 def test_a_run_folder_that_is_gone_is_a_failed_job(fleet):
     shutil.rmtree(fleet.home(Job(0, "tiny")))
     assert [job.state for job in sum_up(fleet).jobs] == ["done"] * 4 + ["failed"]
+
+
+def test_the_docs_give_dask_only_tls_or_loopback():
+    text = (Path(__file__).parents[2] / "docs/fleet.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"tcp://([\w.-]+)", text)) == {"127.0.0.1"}
+    pods = [each["spec"] for each in YAML(typ="safe").load_all(re.search(r"(?s)```yaml(.*?)```", text)[1])]
+    commands = [spec.get("template", {"spec": spec})["spec"]["containers"][0]["command"] for spec in pods[::2]]
+    assert all("--protocol=tls" in command for command in commands)
