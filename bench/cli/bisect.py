@@ -17,6 +17,7 @@ def bisect(
     dim: flags.Dims = None,
     shape: flags.Shapes = None,
     value: flags.Values = None,
+    revision: flags.Revision = None,
     settings: flags.Settings = None,
     budget: Annotated[str | None, Option(metavar="TIME", help="For one step. Default: 15s.")] = None,
     threshold: flags.Threshold = None,
@@ -25,7 +26,6 @@ def bisect(
     allow_code: flags.AllowCode = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Find the first ORT release that is slower, and print a bug report in Markdown."""
     from bench.jobs import bisect as job
 
     flags.require_writable(report)
@@ -35,6 +35,7 @@ def bisect(
             good=good,
             bad=bad,
             **flags.input_flags(dim, shape, value),
+            revision=revision,
             settings=flags.pairs("--set", settings, split_last=False),
             budget=flags.seconds(budget),
             threshold=threshold,

@@ -12,7 +12,7 @@ from bench.scenario import units
 if TYPE_CHECKING:
     from bench.jobs.cache import Entry
 
-app = Typer(help="List and prune the downloads, variants, engines and environments that bench keeps.")
+app = Typer()
 Kinds = Annotated[list[Kind] | None, Option("--kind", help="Only these. Repeatable.")]
 
 

@@ -17,6 +17,7 @@ def capacity(
     dim: flags.Dims = None,
     shape: flags.Shapes = None,
     value: flags.Values = None,
+    revision: flags.Revision = None,
     budget: flags.Budget = None,
     provider: flags.Providers = None,
     stack: flags.For = None,
@@ -27,13 +28,13 @@ def capacity(
     allow_code: flags.AllowCode = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Find the highest rate that this machine holds within a latency limit, and the layout that holds it."""
     from bench.jobs import capacity as job
 
     with showing_progress() as progress:
         done = job.capacity(
             scenario,
             **flags.input_flags(dim, shape, value),
+            revision=revision,
             demand=demand,
             budget=flags.seconds(budget),
             providers=provider or (),

@@ -40,14 +40,15 @@ def compare(
     allow_code: flags.AllowCode = False,
     cluster: flags.Cluster = None,
     each_host: flags.EachHost = False,
-    out: Annotated[Path, Option(metavar="DIR", help="Where a cluster's results are kept.")] = Path("results"),
+    out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="Where a cluster's results are kept.")] = Path(
+        "results"
+    ),
     resume: flags.Resume = None,
     tls_ca_file: flags.TlsCaFile = None,
     tls_cert: flags.TlsCert = None,
     tls_key: flags.TlsKey = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Race an old and a new model, scenario, run or ORT release. Exits 1 on a regression."""
     from bench.jobs.compare import compare_all
     from bench.jobs.flags import Flags
     from bench.regression import gate

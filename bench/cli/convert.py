@@ -23,7 +23,6 @@ def convert(
     allow_code: flags.AllowCode = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Make one variant of a model, such as --set precision=int8_dynamic or --set format=ort, and check its outputs."""
     from bench.jobs import convert as job
     from bench.jobs.flags import Flags
 

@@ -19,7 +19,6 @@ def diff(
     allow_code: flags.AllowCode = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Show what changed between two models. Renaming nodes is no change."""
     from bench.jobs import diff as job
 
     flags.require_writable(html)

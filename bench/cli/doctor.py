@@ -16,7 +16,6 @@ def doctor(
     offline: flags.Offline = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Show the machine, the providers that work on it, and what will disturb a measurement."""
     from bench.jobs.doctor import diagnose, diagnose_sysroot
 
     with showing_progress() as progress:

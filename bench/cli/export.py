@@ -14,7 +14,6 @@ def export(
     out: Annotated[Path | None, Option("--out", "-o", metavar="DIR", help="Default: export/STACK in the run.")] = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Write a run's recommendation, with its model, for another language or server."""
     from bench.deploy import stacks
     from bench.store.run import load
 

@@ -23,7 +23,7 @@ Runtimes = Annotated[
     Option("--runtime", metavar="SPEC", help="The ORT to use: DIST==VERSION or an interpreter's path. Repeatable."),
 ]
 Offline = Annotated[bool, Option("--offline", help="Download nothing.")]
-Out = Annotated[Path, Option(metavar="DIR", help="Where run folders are made.")]
+Out = Annotated[Path, Option("--out", "-o", metavar="DIR", help="Where run folders are made.")]
 Label = Annotated[str | None, Option(metavar="TEXT", help="The name of this release, for `bench history`.")]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="OPTION=V", help="An option to change from the baseline. Repeatable.")

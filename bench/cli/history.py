@@ -31,6 +31,7 @@ def history(
     dim: flags.Dims = None,
     shape: flags.Shapes = None,
     value: flags.Values = None,
+    revision: flags.Revision = None,
     settings: flags.Settings = None,
     budget: Annotated[str | None, Option(metavar="TIME", help="For all the releases. Default: 10s each.")] = None,
     out: flags.Out = Path("results"),
@@ -39,7 +40,6 @@ def history(
     allow_code: flags.AllowCode = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Follow scenarios over labelled runs: find steps and creep, and draw the trend."""
     from bench.regression import history as job
     from bench.report.tracking import write_history
 
@@ -60,6 +60,7 @@ def history(
 
         asked = Flags(
             **flags.input_flags(dim, shape, value),
+            revision=revision,
             settings=flags.pairs("--set", settings, split_last=False),
             budget=flags.seconds(budget),
             runtimes=runtime or (),

@@ -21,7 +21,6 @@ def init(
     offline: flags.Offline = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Write a commented scenario for a model."""
     from bench.jobs import init as job
     from bench.jobs.flags import Flags
 

@@ -35,7 +35,6 @@ def inspect(
     allow_code: flags.AllowCode = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Show what a model is made of, what ails it, and where it runs."""
     from bench.jobs import inspect as job
     from bench.jobs.flags import Flags
 

@@ -26,7 +26,6 @@ def layers(
     allow_code: flags.AllowCode = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Show each intermediate tensor, and the first at which another model, provider or release diverges."""
     from bench.jobs import layers as job
 
     flags.require_writable(save, html)

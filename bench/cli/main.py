@@ -6,58 +6,9 @@ from typing import NoReturn
 
 import typer
 
-from bench.cli import (
-    bisect,
-    cache,
-    capacity,
-    compare,
-    convert,
-    diff,
-    doctor,
-    export,
-    history,
-    init,
-    inspect,
-    layers,
-    measure,
-    report,
-    run,
-    runtimes,
-    schema,
-    trace,
-    verify,
-)
-from bench.cli.flags import with_homes
+from bench.cli.commands import application
 from bench.cli.output import print_json, say
 from bench.core.errors import BenchError, Exit, Interrupted, as_failure
-
-app = typer.Typer(
-    help="Find, confirm and deploy the best ONNX Runtime configuration for a model on this machine.",
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-TUNING = (run.run, measure.measure, capacity.capacity, convert.convert)
-TRACKING = (compare.compare, bisect.bisect, history.history)
-EXPLAINING = (inspect.inspect, diff.diff, layers.layers, trace.trace)
-SHIPPING = (report.report, export.export, verify.verify)
-for command in (*TUNING, *SHIPPING, *TRACKING, *EXPLAINING, init.init, doctor.doctor, schema.schema):
-    app.command()(with_homes(command))
-app.add_typer(runtimes.app, name="runtimes")
-app.add_typer(cache.app, name="cache")
-
-
-@app.callback(invoke_without_command=True)
-def _top(context: typer.Context, version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
-    if version:
-        from importlib import metadata
-
-        print(f"bench {metadata.version('ortbench')}")
-        raise typer.Exit
-    if context.invoked_subcommand is None:
-        print(context.get_help())
-        raise typer.Exit(Exit.BAD_INPUT)
 
 
 def main() -> NoReturn:
@@ -69,7 +20,7 @@ def main() -> NoReturn:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         # Not app(), which would print usage errors and swallow Ctrl-C itself.
-        command = typer.main.get_command(app)
+        command = typer.main.get_command(application(sys.argv[1:]))
         with command.make_context("bench", sys.argv[1:]) as context:
             command.invoke(context)
     except typer.Exit as done:

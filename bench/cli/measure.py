@@ -22,12 +22,13 @@ def measure(
     budget: flags.Budget = None,
     runtime: flags.Runtimes = None,
     offline: flags.Offline = False,
-    out: Annotated[Path | None, Option(metavar="DIR", help="Keep a run folder here. With --label: results.")] = None,
+    out: Annotated[
+        Path | None, Option("--out", "-o", metavar="DIR", help="Keep a run folder here. With --label: results.")
+    ] = None,
     label: flags.Label = None,
     allow_code: flags.AllowCode = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Measure one configuration: the scenario's baseline, with the options that --set changes."""
     from bench.jobs import measure as job
     from bench.jobs.flags import Flags
 

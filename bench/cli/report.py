@@ -15,7 +15,6 @@ def report(
     price: flags.Prices = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Build the page of a run or a suite again, or an index.html over many runs."""
     from bench.report.index import write_any
     from bench.store.suite import is_suite
 

@@ -26,6 +26,7 @@ def run(
     revision: flags.Revision = None,
     budget: flags.Budget = None,
     objective: Annotated[str | None, Option(metavar="NAME", help=f"One of {', '.join(Objective)}.")] = None,
+    threshold: flags.Threshold = None,
     provider: flags.Providers = None,
     stack: flags.For = None,
     runtime: flags.Runtimes = None,
@@ -41,11 +42,11 @@ def run(
     tls_key: flags.TlsKey = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Search for the best configuration, confirm it, and write a report and deployment files."""
     asked: dict[str, Any] = flags.input_flags(dim, shape, value) | {
         "revision": revision,
         "budget": flags.seconds(budget),
         "objective": objective,
+        "threshold": threshold,
         "providers": provider or (),
         "runtimes": runtime or (),
         "offline": offline,

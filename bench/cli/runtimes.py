@@ -10,7 +10,7 @@ from bench.cli.progress import showing_progress
 if TYPE_CHECKING:
     from bench.runtimes.environments import Environment
 
-app = Typer(help="List, prepare and remove the environments that hold other ORT wheels.")
+app = Typer()
 
 Names = Annotated[list[str] | None, Argument(metavar="NAME...", help="Providers, or DIST==VERSION.")]
 

@@ -18,7 +18,6 @@ def trace(
     html: flags.Html = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Read ORT profiles into time per node, operator, provider and inference."""
     from bench.jobs.trace import read_trace
     from bench.regression.blame import blame
 

@@ -25,7 +25,6 @@ def verify(
     allow_code: flags.AllowCode = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Check a deployment on this machine: its outputs, its constraints and its gain. Exits 1 if they do not hold."""
     from bench.jobs import verify as job
     from bench.jobs.flags import Flags
 

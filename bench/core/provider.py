@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from bench.core.config import Config, Option, Value
 from bench.core.machine import Machine
@@ -45,7 +46,7 @@ class Provider:
     device_query: str | None = None
     """A function of ORT's Python binding that lists the provider's devices."""
 
-    @property
+    @cached_property
     def options(self) -> dict[str, Option]:
         return {option.name: option for option in (*COMMON_OPTIONS, *self.own_options)}
 

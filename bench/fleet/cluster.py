@@ -48,9 +48,7 @@ class Cluster:
         try:
             self._ask(self._client.run_on_scheduler, metadata.version, "ortbench")
         except ImportError:
-            message = (
-                f"The scheduler at {self.address} has no bench. Install it as on the workers, and restart it."
-            )
+            message = f"The scheduler at {self.address} has no bench. Install it as on the workers, and restart it."
             raise BenchError("version_differs", message, Exit.COULD_NOT_RUN) from None
 
     def survey(self, known: Sequence[Host], on_refusal: Callable[[BenchError], None] | None = None) -> list[str]:

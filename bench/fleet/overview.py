@@ -47,7 +47,9 @@ def sum_up(suite: Suite, warnings: Sequence[Notice] = ()) -> Overview:
         fail_on=suite.record.faults,
         matrix=matrix,
         cheapest=tuple(
-            _cheapest(name, [cells[n] for n in row.values()]) for name, row in matrix.items() if suite.record.prices
+            _cheapest(name, [cells[n] for n in row.values()])
+            for name, row in matrix.items()
+            if suite.record.prices and any(cells[n].state is JobState.DONE for n in row.values())
         ),
         twins=tuple(_twins(cells)),
         regressions=tuple(_raced(shown) if suite.record.command == "compare" else _since_last(suite, shown)),

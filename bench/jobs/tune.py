@@ -30,8 +30,8 @@ def run(
 ) -> Run:
     """Tune a scenario file or a bare model, and return the run folder that holds the answer.
 
-    `flags` are those of the command line: `dims`, `shapes`, `values`, `revision`, `budget`, `objective`, `providers`,
-    `runtimes`, `offline`, `label`, `allow_code` and `stack`.
+    `flags` are those of the command line: `dims`, `shapes`, `values`, `revision`, `budget`, `objective`, `threshold`,
+    `providers`, `runtimes`, `offline`, `label`, `allow_code` and `stack`.
     Raises BenchError where the input is bad or the work cannot be done.
     """
     brief = read_brief(scenario, Flags(**flags), progress)

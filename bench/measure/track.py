@@ -31,6 +31,8 @@ class Design:
     rounds: int
     long_s: float = LONG_BLOCK_S
     """One more block after the rounds, where theirs are too short for tails, throughput and CPU time. 0 is none."""
+    block_s: float | None = None
+    """Of the rounds, in place of the pace's."""
 
 
 class Track:
@@ -53,9 +55,8 @@ class Track:
         self, entrants: Sequence[Entrant], design: Design, keep: Entrant | None = None, hopeless: Hopeless | None = None
     ) -> Heat:
         """Measure fresh processes of the entrants side by side. Those of `keep`, one of them, serve later heats too."""
-        specs = [
-            BlockSpec(n, self.pace.block_s, self.pace.long, self._rng.getrandbits(30)) for n in range(design.rounds)
-        ]
+        block_s = design.block_s or self.pace.block_s
+        specs = [BlockSpec(n, block_s, self.pace.long, self._rng.getrandbits(30)) for n in range(design.rounds)]
         extra = (
             None
             if self.pace.long or not design.long_s

@@ -135,7 +135,5 @@ def _costs(overview: Overview) -> go.Figure:
             orientation="h",
             marker={"size": 9, "color": COLOURS[number % len(COLOURS)]},
         )
-    drawing.update_layout(scattermode="group", scattergap=0.5).update_xaxes(
-        type="log", exponentformat="none", dtick="D2"
-    )
+    drawing.update_layout(scattermode="group", scattergap=0.5).update_xaxes(type="log", tickformat="~g", dtick="D2")
     return drawing.update_yaxes(type="category", autorange="reversed")

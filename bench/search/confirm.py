@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from bench.core.errors import BenchError, Exit
 from bench.core.progress import Notices, Progress
@@ -20,10 +21,10 @@ from bench.search.rig import Rig
 from bench.search.screen import BASELINE, Screening, trial_name
 from bench.search.space import Candidate
 from bench.search.standings import ranked
-from bench.search.verdict import NO_CHANGE, decide, doubted, unsettled
+from bench.search.verdict import NO_CHANGE, decide, doubted, may_be_beaten, unsettled
 from bench.search.vetting import vetted_finalists
 
-CONFIRMATION_SHARE = 0.5
+CONFIRMATION_SHARE, FIRST_RACE_SHARE = 0.5, 0.2
 ENOUGH_HEATS = 8
 
 
@@ -49,7 +50,7 @@ def least_cost_s(rig: Rig, trials: Sequence[Trial]) -> float:
 
 
 def confirm(rig: Rig, screening: Screening, exhausted: bool) -> Result:
-    """Where the search ended early, the time that is left is spent only if a first race settles nothing."""
+    """Where the search ended early, a short race comes first, and the rest is spent only on what that leaves open."""
     seconds = max(rig.budget.left_s, CONFIRMATION_SHARE * rig.budget.seconds)
     finalists, spare = vetted_finalists(rig, screening)
     for trial in spare:
@@ -59,15 +60,17 @@ def confirm(rig: Rig, screening: Screening, exhausted: bool) -> Result:
     began = rig.budget.spent_s
     first = Confirmation(rig, screening, finalists)
     if exhausted:
-        result = first.run(min(seconds, CONFIRMATION_SHARE * rig.budget.seconds), sizing.USUAL_HEATS)
+        result = first.run(min(seconds, FIRST_RACE_SHARE * rig.budget.seconds), sizing.USUAL_HEATS)
     else:
         result = first.run(seconds, sizing.MOST_HEATS)
     took_s = rig.budget.spent_s - began
 
-    if result.verdict is Verdict.INCONCLUSIVE and rig.budget.left_s > 1.2 * took_s:
+    undecided = result.verdict is Verdict.INCONCLUSIVE
+    if (undecided or may_be_beaten(result, rig.threshold)) and rig.budget.left_s > 1.2 * took_s:
         open_names = {finalist.name for finalist in unsettled(result.finalists, rig.threshold)}
         again = [trial for trial in finalists if result.disturbed or trial_name(trial.number) in open_names]
-        seconds, began = min(rig.budget.left_s, 2 * _settling_effort(result, rig) * took_s), rig.budget.spent_s
+        effort = _settling_effort(result, rig) if undecided else 2.0
+        seconds, began = min(rig.budget.left_s, 2 * effort * took_s), rig.budget.spent_s
         # A second look is a second chance of a false gain, so it counts as twice the comparisons.
         result = Confirmation(rig, screening, again, looks=2).run(seconds, sizing.MOST_HEATS)
         took_s = rig.budget.spent_s - began
@@ -110,7 +113,7 @@ class Confirmation:
                 self._drop(failure)
         baseline, *finalists = map(self._assess, self._trials)
         finalists = [self._compare(finalist, baseline) for finalist in finalists]
-        result = decide(baseline, finalists, self._versus, rig.threshold)
+        result = decide(baseline, finalists, partial(self._versus, corrected=False), rig.threshold)
         if is_disturbed(self._heats) and self._doubts:
             result = doubted(result, lambda measured: only_slow(measured, rig.limits))
         others = [finalist for finalist in finalists if result.best and finalist is not result.best]
@@ -152,10 +155,11 @@ class Confirmation:
         difference = gain and (Difference.INCONCLUSIVE if swayed else classify(gain, self._rig.threshold))
         return finalist.model_copy(update={"improvement": gain, "difference": difference, "swayed": swayed})
 
-    def _versus(self, new: Measured, old: Measured) -> Interval | None:
+    def _versus(self, new: Measured, old: Measured, corrected: bool = True) -> Interval | None:
+        """Choosing between two that have both beaten the baseline claims nothing, and needs no correction."""
         if new.overloaded or old.overloaded:
             return None
-        comparisons = self._looks * (len(self._trials) - 1)
+        comparisons = self._looks * (len(self._trials) - 1) if corrected else 1
         return metrics.improvement(self._heats, new.name, old.name, self._rig.objective, comparisons)
 
     def _over_defaults(self, result: Result) -> Interval | None:

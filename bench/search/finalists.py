@@ -9,7 +9,7 @@ from bench.search.standings import rank, ranked, simplest_near_best
 # Each finalist widens every interval and takes time from the others.
 MOST = 3
 # The best of many screenings can be this lucky.
-LUCK = 1.25
+LUCK = 1.2
 
 
 class Finalists(NamedTuple):

@@ -3,22 +3,26 @@
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, zip_longest
+from itertools import takewhile, zip_longest
 
 from bench.core.accuracy import SAFE_SHARE, Gate
-from bench.core.config import Config
+from bench.core.config import Config, Value
+from bench.core.machine import count_cores
 from bench.core.objective import Objective
 from bench.core.plan import Plan
 from bench.core.result import Trial, TrialState
 from bench.core.variant import BUILT
+from bench.machine.layouts import layout_of
+from bench.search.prospects import Prospects
 from bench.search.space import Candidate, Space
 from bench.search.standings import rank, ranked, simplest_near_best
 
 # A provider this far behind the best gets a smaller share of the time.
 CONTENTION, TRAILING_SHARE = 1.15, 0.2
-# TPE knows nothing before a few trials, and then takes every third turn. The others change one option at a time, which
-# is what shows whether an option has earned its place.
-SAMPLER_FROM, SAMPLER_EVERY, SAMPLER_DRAWS, SAMPLER_REACH = 6, 3, 4, 3
+# Single changes come first, since they show whether an option has earned its place. Once none of them promises to come
+# this near the leader, TPE combines options.
+WORTH_TRYING = 0.02
+SAMPLER_DRAWS, SAMPLER_REACH = 4, 3
 
 WORTH_MENDING = 1.1
 
@@ -36,6 +40,8 @@ class Proposer:
         """`wanted` are the objective and the constrained figures."""
         self._open, self._sample, self._wanted, self._threshold = list(spaces), sample, set(wanted), threshold
         self._affordable, self._gate, self._rng = affordable, gate, random.Random()
+        self._spent: set[tuple[tuple[str, Value], ...]] = set()
+        """Configs that were tried or cannot run, which need not be planned again for each proposal."""
 
     def untouched(self, trials: Sequence[Trial]) -> list[Space]:
         return [space for space in self._open if not _own(space, trials)]
@@ -45,8 +51,11 @@ class Proposer:
         tried = {trial.plan_key for trial in trials}
         for space in sorted(self._open, key=lambda space: _time_used(space, trials)):
             for config in self._configs(space, _own(space, trials)):
+                if (items := tuple(config.items())) in self._spent:
+                    continue
                 candidate = space.candidate(config)
                 if not candidate or candidate.plan.key in tried:
+                    self._spent.add(items)
                     continue
                 if space.insists_on(config) or self._affordable(candidate.plan):
                     return space, candidate
@@ -65,16 +74,15 @@ class Proposer:
         leader = simplest_near_best(trials, self._threshold)
         if leader:
             centre = space.moved(leader.config, "replicas", leader.config["replicas"])
-            helpful, others = self._moves(space, centre)
-            yield from space.reversions(centre)
-            yield from helpful
-            yield from (space.point(layout, centre) for layout in space.suggested)
-            draws = (self._drawn_near(space, centre, trials) for _ in range(SAMPLER_DRAWS))
-            sampler_first = len(trials) >= SAMPLER_FROM and len(trials) % SAMPLER_EVERY == 0
-            yield from chain(draws, others) if sampler_first else chain(others, draws)
+            prospects = Prospects(trials, leader, self._helpful(space), count_cores(space.planner.context.machine.cpus))
+            moves = sorted(self._moves(space, centre), key=prospects.hope)
+            yield from (config for config in space.reversions(centre) if layout_of(config) == layout_of(centre))
+            yield from takewhile(lambda config: prospects.hope(config) < WORTH_TRYING, moves)
+            yield from (self._drawn_near(space, centre, trials) for _ in range(SAMPLER_DRAWS))
+            yield from moves
         else:
             # Nothing has worked yet. Where no single change mends that, combinations will not either.
-            yield from chain(*self._moves(space, starts[0]))
+            yield from self._moves(space, starts[0])
             if trials:
                 return
         yield from space.remainder(self._rng)
@@ -104,14 +112,14 @@ class Proposer:
             centre = space.moved(centre, name, value)
         return centre
 
-    def _moves(self, space: Space, centre: Config) -> tuple[list[Config], list[Config]]:
-        """One change each: of options known to help what is wanted, and of the others in turn with layouts."""
-        by_axis = {name: [space.moved(centre, name, value) for value in axis] for name, axis in space.axes.items()}
-        by_axis = {name: moves for name, moves in by_axis.items() if not space.provider.options[name].mends}
-        helps = {name for name in by_axis if self._wanted & set(space.provider.options[name].helps)}
-        helpful = _in_turn([moves for name, moves in by_axis.items() if name in helps], centre)
-        others = _in_turn([moves for name, moves in by_axis.items() if name not in helps], centre)
-        return helpful, _in_turn([others, [space.point(layout, centre) for layout in space.layouts]], centre)
+    def _moves(self, space: Space, centre: Config) -> list[Config]:
+        """One change each: of an option, or of the layout."""
+        names = [name for name in space.axes if not space.provider.options[name].mends]
+        by_axis = [[space.moved(centre, name, value) for value in space.axes[name]] for name in names]
+        return _in_turn([_in_turn(by_axis, centre), [space.point(layout, centre) for layout in space.layouts]], centre)
+
+    def _helpful(self, space: Space) -> set[str]:
+        return {name for name, option in space.provider.options.items() if self._wanted & set(option.helps)}
 
 
 def _in_turn(lists: list[list[Config]], skipped: Config) -> list[Config]:

@@ -14,10 +14,10 @@ from bench.measure import metrics
 from bench.measure.nodes import idle_provider
 from bench.measure.process import WorkerFailure
 from bench.measure.sample import Entrant, Heat, Sample
-from bench.measure.track import Design
 from bench.search import judge
+from bench.search.finalists import LUCK
 from bench.search.rig import Rig
-from bench.search.sizing import calls_needed, effort_of
+from bench.search.sizing import size_trial
 from bench.search.space import Candidate
 from bench.search.standings import ranked
 
@@ -27,6 +27,8 @@ CLEAR_LOSS = 1.12
 # A slow reference costs time and, where it is oversubscribed, is erratic. So one that is this much better takes over.
 # Its own error then enters every later ratio, which is why a small lead is not enough.
 TAKE_OVER = 1.5
+# Of many equal candidates one is always lucky. So a lead that luck can explain is screened again, in fresh processes.
+MOST_LOOKS = 3
 
 
 def trial_name(number: int) -> str:
@@ -90,6 +92,28 @@ class Screening:
 
     def _measure(self, entrant: Entrant) -> dict[str, Any]:
         reference = self._references.get(entrant.plan.launch.device.kind) or next(iter(self._references.values()), None)
+        heats = [self._look(entrant, reference)]
+        ratio, error = 1.0, None
+        while reference:
+            objective, best = self._rig.objective, self._best_ratio()
+            pairs = [(heat.samples[entrant.name], heat.samples[reference.entrant.name]) for heat in heats]
+            ratio = reference.ratio * math.exp(statistics.mean(metrics.log_ratio(*pair, objective) for pair in pairs))
+            rounds = [each for pair in pairs for each in metrics.log_ratios(*pair, objective)]
+            error = statistics.stdev(rounds) / math.sqrt(len(rounds)) if len(rounds) > 1 else None
+            if len(heats) == MOST_LOOKS or not (best and best / LUCK < ratio < best) or self._is_out(pairs[-1][0]):
+                break
+            heats.append(self._look(entrant, reference))
+        sample = heats[-1].samples[entrant.name]
+        state = TrialState.PRUNED if heats[0].stopped_early else TrialState.COMPLETE
+        return findings(self._rig, sample, state) | {"ratio": None if sample.overloaded else ratio, "error": error}
+
+    def _is_out(self, sample: Sample) -> bool:
+        return bool(judge.disqualification(sample)) or judge.violation(sample, self._rig.limits) > 0
+
+    def _best_ratio(self) -> float | None:
+        return next((trial.ratio for trial in ranked(self.trials) if trial.violation <= 0), None)
+
+    def _look(self, entrant: Entrant, reference: Reference | None) -> Heat:
         try:
             heat = self._heat(entrant, reference)
         except WorkerFailure as failure:
@@ -98,23 +122,15 @@ class Screening:
                 raise
             heat = self._heat(entrant, reference)
         self._rig.save_heat(0, heat)
-        sample = heat.samples[entrant.name]
-        ratio, error = 1.0, None
-        if reference:
-            against = heat.samples[reference.entrant.name]
-            ratio = reference.ratio * math.exp(metrics.log_ratio(sample, against, self._rig.objective))
-            rounds = metrics.log_ratios(sample, against, self._rig.objective)
-            error = statistics.stdev(rounds) / math.sqrt(len(rounds)) if len(rounds) > 1 else None
-        state = TrialState.PRUNED if heat.stopped_early else TrialState.COMPLETE
-        return findings(self._rig, sample, state) | {"ratio": None if sample.overloaded else ratio, "error": error}
+        return heat
 
     def _heat(self, entrant: Entrant, reference: Reference | None) -> Heat:
-        rig, design = self._rig, self._design()
+        rig, design = self._rig, size_trial(self._rig)
         if reference is None:
             return rig.track.heat([entrant], design)
         # Start-up happens once in a process, so its reference must be fresh too.
         keep = None if rig.objective is Objective.STARTUP else reference.entrant
-        best = next((trial.ratio for trial in ranked(self.trials) if trial.violation <= 0), None)
+        best = self._best_ratio()
 
         def hopeless(samples: dict[str, Sample]) -> bool:
             new, old = samples[entrant.name], samples[reference.entrant.name]
@@ -124,20 +140,6 @@ class Screening:
 
         can_stop = metrics.splits_by_round(rig.objective, rig.track.pace.long)
         return rig.track.heat([reference.entrant, entrant], design, keep, hopeless if can_stop else None)
-
-    def _design(self) -> Design:
-        """A trial takes under a second where calls are fast, and grows with the budget."""
-        rig = self._rig
-        effort, calls = effort_of(rig), calls_needed(rig.wanted)
-        share_s = rig.budget.seconds / 120
-        tail_s = min(calls / effort.per_s, 3 * share_s)
-        if rig.track.pace.long:
-            return Design(1, max(2, min(6, round(share_s / effort.block_s)), round(tail_s / effort.block_s)))
-        rounds = 2 if rig.objective is not Objective.LATENCY_P50 else round(share_s / 2 / effort.block_s)
-        timed_limits = rig.limits.keys() & {Objective.THROUGHPUT, Objective.CPU_TIME}
-        return Design(
-            1, max(2 if effort.block_s > 0.1 else 4, min(15, rounds)), max(0.3 if timed_limits else 0.06, tail_s)
-        )
 
     def _review_reference(self, trial: Trial, entrant: Entrant) -> None:
         kind = entrant.plan.launch.device.kind

@@ -1,4 +1,4 @@
-"""Fix the size of a race before it starts, from what its entrants cost and the time there is."""
+"""Fix the size of a trial or a race before it starts, from what its entrants cost and the time there is."""
 
 import math
 from collections.abc import Sequence
@@ -60,6 +60,22 @@ def cost_s(design: Design, efforts: Sequence[Effort], pace: Pace) -> float:
         return effort.ready_s + design.rounds * effort.block_s + long_s
 
     return design.heats * sum(map(one, efforts))
+
+
+def size_trial(rig: Rig) -> Design:
+    """A trial takes under a second where calls are fast, and grows with the budget."""
+    effort, calls = effort_of(rig), calls_needed(rig.wanted)
+    share_s = rig.budget.seconds / 120
+    tail_s = min(calls / effort.per_s, 3 * share_s)
+    rate = rig.workload.load.rate
+    if rate and rig.wanted == [Objective.CPU_TIME] and not rig.track.machine.throttled:
+        # Paced blocks are long so that a queue can form, which CPU time does not depend on.
+        return Design(1, 2, block_s=min(rig.track.pace.block_s, max(share_s, LONG_BLOCK_S, 5 / rate)))
+    if rig.track.pace.long:
+        return Design(1, max(2, min(6, round(share_s / effort.block_s)), round(tail_s / effort.block_s)))
+    rounds = 2 if rig.objective is not Objective.LATENCY_P50 else round(share_s / 2 / effort.block_s)
+    timed_limits = rig.limits.keys() & {Objective.THROUGHPUT, Objective.CPU_TIME}
+    return Design(1, max(2 if effort.block_s > 0.1 else 4, min(15, rounds)), max(0.3 if timed_limits else 0.06, tail_s))
 
 
 def size_race(

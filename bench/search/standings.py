@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from bench.core.result import Trial, TrialState
 
 # Two screenings of one Plan differ by about the first on a quiet machine. Beyond the second, a lead is worth a race.
-LEAST_NOISE, MOST_NOISE = 0.03, 0.12
+LEAST_NOISE, MOST_NOISE = 0.02, 0.12
 
 
 def rank(trial: Trial) -> tuple[float, float]:
@@ -27,6 +27,6 @@ def simplest_near_best(trials: Iterable[Trial], threshold: float) -> Trial | Non
         return None
     miss, cost = rank(order[0])
     errors = [trial.error for trial in order if trial.error is not None]
-    noise = min(MOST_NOISE, 3 * statistics.median(errors or [0.0]))
+    noise = min(MOST_NOISE, statistics.median(errors or [0.0]))
     tied = [t for t in order if rank(t)[0] <= miss and rank(t)[1] <= cost * (1 + max(threshold, LEAST_NOISE, noise))]
     return min(tied, key=lambda trial: len(trial.changes))

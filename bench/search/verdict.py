@@ -1,5 +1,6 @@
 """From confirmed figures to the answer."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -43,6 +44,12 @@ def doubted(result: Result, only_slow: Callable[[Measured], bool]) -> Result:
 def unsettled(finalists: Sequence[Measured], threshold: float) -> list[Measured]:
     """Those that may be better than the baseline by more than the threshold."""
     return [f for f in finalists if not f.unmet and f.improvement and (f.swayed or f.improvement.high > 1 + threshold)]
+
+
+def may_be_beaten(result: Result, threshold: float) -> bool:
+    """Whether a finalist seems better than the winner by more than the threshold, which the race could not show."""
+    won = result.improvement.value if result.improvement and result.verdict is Verdict.IMPROVED else math.inf
+    return any(f.improvement and f.improvement.value > won * (1 + threshold) for f in result.finalists if not f.unmet)
 
 
 def _simplest_unbeaten(winners: Sequence[Measured], versus: Versus, threshold: float) -> Measured:

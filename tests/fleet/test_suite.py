@@ -151,6 +151,11 @@ def test_a_run_folder_that_is_gone_is_a_failed_job(fleet):
     assert [job.state for job in sum_up(fleet).jobs] == ["done"] * 4 + ["failed"]
 
 
+def test_a_scenario_without_a_result_is_not_said_to_miss_its_constraints(tmp_path):
+    folder = shutil.copytree(STORED.with_name("suite-format-1"), tmp_path / "suite")
+    assert sum_up_again(folder, {}).cheapest == ()
+
+
 def test_the_docs_give_dask_only_tls_or_loopback():
     text = (Path(__file__).parents[2] / "docs/fleet.md").read_text(encoding="utf-8")
     assert set(re.findall(r"tcp://([\w.-]+)", text)) == {"127.0.0.1"}

@@ -9,7 +9,7 @@ from bench.search import judge
 from bench.search.finalists import choose_finalists
 from bench.search.pareto import pareto_front
 from bench.search.sizing import Effort, cost_s, size_race
-from bench.search.verdict import decide
+from bench.search.verdict import decide, may_be_beaten
 from tests.machines import RUNTIME
 
 PLAN = Plan(launch=Launch(runtime=RUNTIME), session=Session())
@@ -81,6 +81,12 @@ def trials_of(*rows):
         )
         for n, (ratio, changes) in enumerate([(1.0, {}), *rows])
     ]
+
+
+@pytest.mark.parametrize(("gain", "raced_again"), [(1.11, False), (1.13, True), (1.3, False)])
+def test_a_lead_over_the_winner_that_was_not_shown_is_worth_a_second_race(gain, raced_again):
+    finalists = [measured("simple", around(1.1)), measured("rich", around(gain), options=2)]
+    assert may_be_beaten(decide(measured("baseline", options=0), finalists, versus, 0.02), 0.02) is raced_again
 
 
 def test_a_lucky_leader_must_beat_its_simpler_self():

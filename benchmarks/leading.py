@@ -1,0 +1,108 @@
+"""bench against Olive, a plain Optuna loop and a plain grid, and what bench itself costs.
+
+CONTEST_PASSES=N repeats the whole contest N times.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from bench.measure.one_node import one_node
+from bench.measure.process import ENVIRONMENT
+from benchmarks.harness import SCENARIOS, run_targets, scenario_for
+from benchmarks.peers.contest import Bout, bouts
+from benchmarks.peers.scores import Score, score, words
+from benchmarks.peers.task import AXES, LOADS
+from benchmarks.peers.tools import new_task, run_bench, run_olive
+
+TOOLS = ("bench", "olive", "optuna", "grid")
+
+
+@cache
+def _bouts() -> list[Bout]:
+    return list(bouts(int(os.environ.get("CONTEST_PASSES", "1"))))
+
+
+def _scores(tool: str, objective: str | None = None) -> list[Score]:
+    chosen = [bout for bout in _bouts() if objective in (None, bout.objective)]
+    return [score(answer, bout.truth) for bout in chosen for answer in bout.answers if answer.tool == tool]
+
+
+def ahead_of_the_peers() -> tuple[bool, str]:
+    lines = [f"{o or 'all'}, {tool}: {words(_scores(tool, o))}" for o in (*LOADS, None) for tool in TOOLS]
+    lines += [f"the best for {bout.objective} of {bout.model}: {tuple(bout.truth.best)}" for bout in _bouts()]
+    own, *others = (statistics.mean(each.regret for each in _scores(tool)) for tool in TOOLS)
+    return own <= min(others), "".join(f"\n  {line}" for line in lines)
+
+
+def regret() -> tuple[bool, str]:
+    found = _scores("bench")
+    median, worst = statistics.median(s.regret for s in found), max(found, key=lambda s: s.regret)
+    over = [s for s in found if s.regret > 0.03]
+    figures = (
+        f"{median:.1%} median, {worst.regret:.1%} worst (the judge: ±{worst.doubt:.1%}); {len(over)} of {len(found)} "
+        f"over 3%, and {sum(s.regret - s.doubt > 0.03 for s in over)} of them by more than the judge's error"
+    )
+    return median <= 0.01 and not over, figures
+
+
+def true_claims() -> tuple[bool, str]:
+    found = _scores("bench")
+    false = sum(s.kept is not None and s.kept <= 0 for s in found)
+    return len(found) >= 50 and not false and sum(bool(s.agrees) for s in found) >= 0.9 * len(found), words(found)
+
+
+def inside_ort() -> tuple[bool, str]:
+    """Under a rate a worker idles between requests by design, so those runs are left out."""
+    shares = [s.answer.notes["inside_ort"] for objective in list(LOADS)[:2] for s in _scores("bench", objective)]
+    return min(shares) >= 0.7, f"{statistics.median(shares):.0%} median, {min(shares):.0%} least, of {len(shares)} runs"
+
+
+def olives_twelve() -> tuple[bool, str]:
+    """MiniLM, with the default budget. The tools take turns."""
+    task = replace(new_task(scenario_for("bert"), "latency_p50", 60.0), axes=(*AXES[:3], (True,)))
+    pairs = [(run_bench(task, "defaults"), run_olive(task)) for _ in range(3)]
+    assert {answer.notes["tried"] for pair in pairs for answer in pair} == {12}
+    screening = statistics.median(own.notes["trials_s"] / olive.wall_s for own, olive in pairs)
+    whole = statistics.median(own.wall_s / olive.wall_s for own, olive in pairs)
+    each = "; ".join(
+        f"{own.notes['trials_s']:.1f} s, {own.notes['verdict']} after {own.wall_s:.0f} s, Olive {olive.wall_s:.0f} s"
+        for own, olive in pairs
+    )
+    return (
+        screening <= 1 / 3 and whole < 1,
+        f"screening takes {screening:.2f} of Olive's time, and all {whole:.2f}: {each}",
+    )
+
+
+def per_call() -> tuple[bool, str]:
+    with TemporaryDirectory() as scratch:
+        model, workload = one_node(Path(scratch), "Add", (1,), (1,))
+        command = [sys.executable, "-m", "benchmarks.per_call", str(model), workload.feeds[0]]
+        said = subprocess.run(command, check=True, capture_output=True, env=os.environ | ENVIRONMENT).stdout
+    bare, timed, whole = map(float, said.split())
+    return timed < 1, f"a call of {bare:.2f} µs reads {timed:.2f} µs longer, and the loop takes {whole:.2f} µs more"
+
+
+def first_words() -> tuple[bool, str]:
+    def until_a_line(*arguments: str) -> float:
+        began, command = time.monotonic(), [str(Path(sys.executable).with_name("bench")), *arguments]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+            assert process.stdout and process.stdout.readline()
+            took_s = time.monotonic() - began
+            process.kill()
+        return took_s
+
+    asked = (["--help"], ["run", str(SCENARIOS / "quick.yaml")])
+    help_s, run_s = (statistics.median(until_a_line(*arguments) for _ in range(11)) for arguments in asked)
+    return help_s < 0.3 and run_s < 1, f"--help in {help_s:.2f} s, the first progress in {run_s:.2f} s"
+
+
+if __name__ == "__main__":
+    run_targets(first_words, per_call, olives_twelve, ahead_of_the_peers, regret, true_claims, inside_ort)

@@ -1,0 +1,1 @@
+"""Other tuners, and a judge of them all."""

@@ -1,0 +1,62 @@
+"""Every tool on every model and objective, with the judge's race around their runs."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+import bench
+from benchmarks.harness import OUT, scenario_for
+from benchmarks.peers.judge import Truth, race
+from benchmarks.peers.task import BASELINES, LOADS, Answer, Point
+from benchmarks.peers.tools import new_task, run_bench, run_olive, run_plain
+
+MODELS = ("vad", "magika", "ocr-rec", "bert", "ocr-det")
+BUDGET_S, JUDGING_S = 30.0, 40.0
+# At the size that takes over 100 ms, 20 requests a second are no light load.
+SMALL_PICTURE = {"inputs": {"x": {"shape": [1, 3, 320, 320]}}}
+
+
+@dataclass(frozen=True)
+class Bout:
+    model: str
+    objective: str
+    answers: list[Answer]
+    heats: list[list[tuple[Point, list[float]]]]
+
+    @property
+    def truth(self) -> Truth:
+        return Truth(map(dict, self.heats))
+
+
+def bouts(passes: int) -> Iterator[Bout]:
+    """Each is kept when it ends, so that a contest of the same bench goes on where it was stopped."""
+    sources = sorted(Path(bench.__file__).parent.rglob("*.py"))
+    folder = OUT / f"contest-{hashlib.sha256(b''.join(map(Path.read_bytes, sources))).hexdigest()[:8]}"
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in range(passes):
+        olives: dict[str, list[Answer]] = {}
+        for objective in LOADS:
+            for model in MODELS:
+                kept = folder / f"{number}-{objective}-{model}.json"
+                if not kept.exists():
+                    kept.write_bytes(msgspec.json.encode(_bout(model, objective, olives.get(model))))
+                bout = msgspec.json.decode(kept.read_bytes(), type=Bout)
+                olives.setdefault(model, [answer for answer in bout.answers if answer.tool == "olive"])
+                yield bout
+
+
+def _bout(model: str, objective: str, olives: list[Answer] | None) -> Bout:
+    """Olive has one objective, so its picks for latency stand for the others too, without their claims."""
+    small = SMALL_PICTURE if (model, objective) == ("ocr-det", "cpu_time") else {}
+    task, truth = new_task(scenario_for(model) | small, objective, BUDGET_S), Truth()
+    answers = [replace(answer, claimed=None) for answer in olives or ()]
+    for peer in ("optuna", "grid"):
+        answers += [run_bench(task, baseline) for baseline in BASELINES]
+        answers += run_plain(task, peer)
+        answers += [] if olives else [run_olive(task)]
+        named = {point for answer in answers for point in (answer.pick, *(answer.stated or ())[:1])}
+        race(task, truth, JUDGING_S, named)
+    return Bout(model, objective, answers, [list(heat.items()) for heat in truth.heats])

@@ -1,0 +1,63 @@
+"""Hold each tool's answers against the judge's figures."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from benchmarks.peers.judge import Truth
+from benchmarks.peers.task import BASELINES, Answer
+
+NEAR = 0.02
+
+
+@dataclass(frozen=True)
+class Score:
+    answer: Answer
+    regret: float
+    doubt: float
+    """The half width of the judge's interval for the regret."""
+    near_after_s: float
+    """From when on its leader was within 2% of the best. Infinite where its pick is not."""
+    kept: float | None
+    """The share of the claimed gain, as a logarithm, that the judge finds."""
+    holds: bool | None
+    """Whether the stated interval holds the judge's estimate."""
+    agrees: bool | None
+    """Whether it does once it is widened by the judge's own error."""
+
+
+def score(answer: Answer, truth: Truth) -> Score:
+    baseline, near_after_s = BASELINES[answer.baseline], math.inf
+    for seconds, leader in reversed([*answer.leaders, (answer.wall_s, answer.pick)]):
+        if truth.regret(leader) > NEAR:
+            break
+        near_after_s = seconds
+    kept = truth.gain(answer.pick, baseline)[0] / math.log(answer.claimed) if answer.claimed else None
+    holds = agrees = None
+    if answer.stated:
+        point, low, value, high = answer.stated
+        found, margin = truth.gain(point, baseline)
+        holds = low <= math.exp(found) <= high
+        agrees = abs(found - math.log(value)) <= math.hypot(math.log(high / low) / 2, margin)
+    doubt = truth.gain(truth.best, answer.pick)[1]
+    return Score(answer, truth.regret(answer.pick), doubt, near_after_s, kept, holds, agrees)
+
+
+def words(scores: Sequence[Score]) -> str:
+    regrets, kept = [s.regret for s in scores], [s.kept for s in scores if s.kept is not None]
+    stated = [s for s in scores if s.holds is not None]
+    wall_s = statistics.median(s.answer.wall_s for s in scores)
+    near_s = statistics.median(s.near_after_s for s in scores)
+    false, halved = sum(share <= 0 for share in kept), sum(share < 0.5 for share in kept)
+    holding, agreeing = sum(bool(s.holds) for s in stated), sum(bool(s.agrees) for s in stated)
+    return (
+        f"{len(scores)} answers in {wall_s:.0f} s; {regret_words(regrets)}, after a median {near_s:.0f} s; "
+        f"{len(kept)} claims, {false} false, {halved} under half; "
+        f"{len(stated)} intervals, {holding} hold, {agreeing} agree"
+    )
+
+
+def regret_words(regrets: Sequence[float]) -> str:
+    spread = f"{statistics.median(regrets):.1%} median, {statistics.mean(regrets):.1%} mean, {max(regrets):.1%} worst"
+    return f"regret {spread}; {sum(regret <= NEAR for regret in regrets)} of {len(regrets)} within 2%"

@@ -1,0 +1,35 @@
+"""Prints what the worker's timed loop adds to a call, in µs: `per_call.py MODEL FEED`, for a model with the input x."""
+
+import statistics
+import sys
+import time
+
+import numpy as np
+
+from bench.core.plan import Launch, Plan, Runtime, Session
+from bench.worker.serve import Worker
+
+ROUNDS, SECONDS = 300, 0.01
+
+
+def main(model: str, file: str) -> None:
+    runtime = Runtime(python=sys.executable, distribution="", version="")
+    plan = Plan(launch=Launch(runtime=runtime), session=Session(model=model, options={"intra_op_num_threads": 1}))
+    worker = Worker()
+    worker.load(plan.model_dump(), 0)
+    worker.first_call(["x"], [file], 1)
+    session, feed, added = worker._session, {"x": np.load(file)["arr_0"]}, []
+    for _ in range(ROUNDS):
+        timed = worker.back_to_back(order=[0], stride=1, seconds=SECONDS, warm=0, start_at=0.0)["callers"][0]
+        calls, began = len(timed["latency_ns"]), time.perf_counter()
+        for _ in range(calls):
+            session.run(None, feed)
+        bare_us = 1e6 * (time.perf_counter() - began) / calls
+        added.append(
+            (bare_us, sum(timed["latency_ns"]) / calls / 1e3 - bare_us, 1e6 * timed["elapsed_s"] / calls - bare_us)
+        )
+    print(*map(statistics.median, zip(*added, strict=True)))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,1 @@
+"""A large machine that exists only as formulas."""
