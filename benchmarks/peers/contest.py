@@ -14,7 +14,9 @@ from benchmarks.peers.task import BASELINES, LOADS, Answer, Point
 from benchmarks.peers.tools import new_task, run_bench, run_olive, run_plain
 
 MODELS = ("vad", "magika", "ocr-rec", "bert", "ocr-det")
-BUDGET_S, JUDGING_S = 30.0, 40.0
+BUDGET_S, JUDGING_S = 30.0, 35.0
+# From each baseline, for each model. That makes 50 runs.
+BENCH_RUNS = {"latency_p50": 2, "throughput": 2, "cpu_time": 1}
 # At the size that takes over 100 ms, 20 requests a second are no light load.
 SMALL_PICTURE = {"inputs": {"x": {"shape": [1, 3, 320, 320]}}}
 
@@ -53,8 +55,8 @@ def _bout(model: str, objective: str, olives: list[Answer] | None) -> Bout:
     small = SMALL_PICTURE if (model, objective) == ("ocr-det", "cpu_time") else {}
     task, truth = new_task(scenario_for(model) | small, objective, BUDGET_S), Truth()
     answers = [replace(answer, claimed=None) for answer in olives or ()]
-    for peer in ("optuna", "grid"):
-        answers += [run_bench(task, baseline) for baseline in BASELINES]
+    for turn, peer in enumerate(("optuna", "grid")):
+        answers += [run_bench(task, baseline) for baseline in BASELINES if turn < BENCH_RUNS[objective]]
         answers += run_plain(task, peer)
         answers += [] if olives else [run_olive(task)]
         named = {point for answer in answers for point in (answer.pick, *(answer.stated or ())[:1])}
