@@ -25,7 +25,7 @@ test-numa: $(READY)
 
 benchmark: extras
 	status=0; for name in tuning sweeping serving tracking quantizing explaining reporting surveying enduring scaling_out \
-		replaying leading; do \
+		spending replaying leading; do \
 		$(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 # PyTorch is large, so the tests that export a model skip until this is made.

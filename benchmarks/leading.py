@@ -1,21 +1,14 @@
-"""bench against Olive, a plain Optuna loop and a plain grid, and what bench itself costs.
+"""bench against Olive, a plain Optuna loop and a plain grid.
 
 CONTEST_PASSES=N repeats the whole contest N times.
 """
 
 import os
 import statistics
-import subprocess
-import sys
-import time
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from bench.measure.one_node import one_node
-from bench.measure.process import ENVIRONMENT
-from benchmarks.harness import SCENARIOS, run_targets, scenario_for
+from benchmarks.harness import run_targets, scenario_for
 from benchmarks.peers.contest import Bout, bouts
 from benchmarks.peers.scores import Score, score, words
 from benchmarks.peers.task import AXES, LOADS
@@ -58,12 +51,6 @@ def true_claims() -> tuple[bool, str]:
     return len(found) >= 50 and not false and sum(bool(s.agrees) for s in found) >= 0.9 * len(found), words(found)
 
 
-def inside_ort() -> tuple[bool, str]:
-    """Under a rate a worker idles between requests by design, so those runs are left out."""
-    shares = [s.answer.notes["inside_ort"] for objective in list(LOADS)[:2] for s in _scores("bench", objective)]
-    return min(shares) >= 0.7, f"{statistics.median(shares):.0%} median, {min(shares):.0%} least, of {len(shares)} runs"
-
-
 def olives_twelve() -> tuple[bool, str]:
     """MiniLM, with the default budget. The tools take turns."""
     task = replace(new_task(scenario_for("bert"), "latency_p50", 60.0), axes=(*AXES[:3], (True,)))
@@ -81,28 +68,5 @@ def olives_twelve() -> tuple[bool, str]:
     )
 
 
-def per_call() -> tuple[bool, str]:
-    with TemporaryDirectory() as scratch:
-        model, workload = one_node(Path(scratch), "Add", (1,), (1,))
-        command = [sys.executable, "-m", "benchmarks.per_call", str(model), workload.feeds[0]]
-        said = subprocess.run(command, check=True, capture_output=True, env=os.environ | ENVIRONMENT).stdout
-    bare, timed, whole = map(float, said.split())
-    return timed < 1, f"a call of {bare:.2f} µs reads {timed:.2f} µs longer, and the loop takes {whole:.2f} µs more"
-
-
-def first_words() -> tuple[bool, str]:
-    def until_a_line(*arguments: str) -> float:
-        began, command = time.monotonic(), [str(Path(sys.executable).with_name("bench")), *arguments]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
-            assert process.stdout and process.stdout.readline()
-            took_s = time.monotonic() - began
-            process.kill()
-        return took_s
-
-    asked = (["--help"], ["run", str(SCENARIOS / "quick.yaml")])
-    help_s, run_s = (statistics.median(until_a_line(*arguments) for _ in range(11)) for arguments in asked)
-    return help_s < 0.3 and run_s < 1, f"--help in {help_s:.2f} s, the first progress in {run_s:.2f} s"
-
-
 if __name__ == "__main__":
-    run_targets(first_words, per_call, olives_twelve, ahead_of_the_peers, regret, true_claims, inside_ort)
+    run_targets(olives_twelve, ahead_of_the_peers, regret, true_claims)

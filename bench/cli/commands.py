@@ -1,6 +1,6 @@
 """The commands, each in the module of its name. Only the one that is called is imported, so that bench starts fast."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from importlib import import_module
 
 import typer
@@ -30,7 +30,8 @@ COMMANDS = {
 }
 
 
-def application(arguments: Sequence[str]) -> typer.Typer:
+def application(loaded: Collection[str]) -> typer.Typer:
+    """The commands that are not `loaded` are only listed."""
     app = typer.Typer(
         help="Find, confirm and deploy the best ONNX Runtime configuration for a model on this machine.",
         add_completion=False,
@@ -39,9 +40,8 @@ def application(arguments: Sequence[str]) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback(invoke_without_command=True)(_top)
-    called = next((word for word in arguments if not word.startswith("-")), None)
     for name, purpose in COMMANDS.items():
-        if name == called:
+        if name in loaded:
             _add(app, name, purpose)
         else:
             app.command(name, help=purpose)(lambda: None)

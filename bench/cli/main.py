@@ -6,9 +6,16 @@ from typing import NoReturn
 
 import typer
 
-from bench.cli.commands import application
+from bench.cli.commands import COMMANDS, application
 from bench.cli.output import print_json, say
 from bench.core.errors import BenchError, Exit, Interrupted, as_failure
+
+
+def __getattr__(name: str) -> typer.Typer:
+    """`app` has every command, for a program that embeds them."""
+    if name != "app":
+        raise AttributeError(name)
+    return application(COMMANDS)
 
 
 def main() -> NoReturn:
@@ -20,7 +27,8 @@ def main() -> NoReturn:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         # Not app(), which would print usage errors and swallow Ctrl-C itself.
-        command = typer.main.get_command(application(sys.argv[1:]))
+        words = [word for word in sys.argv[1:] if not word.startswith("-")]
+        command = typer.main.get_command(application(words[:1]))
         with command.make_context("bench", sys.argv[1:]) as context:
             command.invoke(context)
     except typer.Exit as done:

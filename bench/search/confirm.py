@@ -68,6 +68,8 @@ def confirm(rig: Rig, screening: Screening, exhausted: bool) -> Result:
     undecided = result.verdict is Verdict.INCONCLUSIVE
     if (undecided or may_be_beaten(result, rig.threshold)) and rig.budget.left_s > 1.2 * took_s:
         open_names = {finalist.name for finalist in unsettled(result.finalists, rig.threshold)}
+        # Another provider's defaults stay in, to show what its options add.
+        open_names |= {finalist.name for finalist in result.finalists if finalist.changes.keys() == {"provider"}}
         again = [trial for trial in finalists if result.disturbed or trial_name(trial.number) in open_names]
         effort = _settling_effort(result, rig) if undecided else 2.0
         seconds, began = min(rig.budget.left_s, 2 * effort * took_s), rig.budget.spent_s

@@ -19,7 +19,7 @@ from bench.core.provider import Provider
 from bench.search.screen import trial_name
 from bench.search.standings import simplest_near_best
 from bench.store.record import heat_file
-from bench.store.run import Run, load
+from bench.store.run import load
 from benchmarks.harness import OUT, bench, environment, saved, tune
 from benchmarks.peers.task import BASELINES, LOADS, Answer, Point, Task
 
@@ -57,7 +57,7 @@ def run_bench(task: Task, baseline: str) -> Answer:
     last_heats = run.processes.query("race == 0").drop_duplicates(["name", "startup_ms"]).groupby("name")["heat"].max()
     ends = [(run.run_dir / heat_file(0, last_heats[trial_name(t.number)])).stat().st_mtime - began for t in trials]
     leaders = [(end, simplest_near_best(trials[: n + 1], THRESHOLD)) for n, end in enumerate(ends)]
-    notes = {"verdict": answer["verdict"], "inside_ort": _inside_ort(run), "tried": len(trials), "screened_s": ends[-1]}
+    notes = {"verdict": answer["verdict"], "tried": len(trials), "trials_s": sum(t.duration_s for t in trials)}
     return Answer(
         "bench",
         baseline,
@@ -66,19 +66,8 @@ def run_bench(task: Task, baseline: str) -> Answer:
         claimed=gain["value"] if improved else None,
         stated=(_point(shown["config"]), gain["low"], gain["value"], gain["high"]),
         leaders=[(end, _point(leader.config)) for end, leader in leaders if leader],
-        notes=notes | {"trials_s": sum(trial.duration_s for trial in trials)},
+        notes=notes,
     )
-
-
-def _inside_ort(run: Run) -> float:
-    """Of the budget that was used: loading sessions, and the blocks of calls that were kept. Warming up is left out."""
-    processes, calls = run.processes, run.samples
-    # The reference of screening is loaded once, and the options of a winner are weighed on top of the budget.
-    counted = processes[processes["race"] <= run.record.result.race] if run.record.result else processes
-    loading_s = counted.drop_duplicates(["name", "startup_ms"])["startup_ms"].sum() / 1e3
-    clients = run.record.workload.load.clients if run.record.workload else None
-    running_s = calls[calls["race"].isin(counted["race"])]["latency_ms"].sum() / 1e3 / (clients or 1)
-    return float(loading_s + running_s) / run.record.measured_s
 
 
 def _point(config: Mapping[str, Any]) -> Point:

@@ -1,13 +1,14 @@
 import pytest
 import typer
 
-from bench.cli.commands import COMMANDS, application
+from bench.cli.commands import COMMANDS
+from bench.cli.main import app
 
 OF_ONE_MODEL = ("run", "measure", "capacity", "convert", "bisect", "history", "inspect", "layers", "init")
 
 
 def flags_of(name):
-    command = typer.main.get_command(application([name])).commands[name]
+    command = typer.main.get_command(app).commands[name]
     return {flag for parameter in command.params for flag in parameter.opts}
 
 
