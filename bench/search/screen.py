@@ -28,7 +28,7 @@ CLEAR_LOSS = 1.12
 # Its own error then enters every later ratio, which is why a small lead is not enough.
 TAKE_OVER = 1.5
 # Of many equal candidates one is always lucky. So a lead that luck can explain is screened again, in fresh processes.
-MOST_LOOKS = 3
+MOST_LOOKS = 2
 
 
 def trial_name(number: int) -> str:
@@ -100,7 +100,8 @@ class Screening:
             ratio = reference.ratio * math.exp(statistics.mean(metrics.log_ratio(*pair, objective) for pair in pairs))
             rounds = [each for pair in pairs for each in metrics.log_ratios(*pair, objective)]
             error = statistics.stdev(rounds) / math.sqrt(len(rounds)) if len(rounds) > 1 else None
-            if len(heats) == MOST_LOOKS or not (best and best / LUCK < ratio < best) or self._is_out(pairs[-1][0]):
+            narrow = best and 1 + self._rig.threshold < best / ratio < LUCK
+            if len(heats) == MOST_LOOKS or not narrow or self._is_out(pairs[-1][0]):
                 break
             heats.append(self._look(entrant, reference))
         sample = heats[-1].samples[entrant.name]

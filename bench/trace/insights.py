@@ -18,7 +18,7 @@ UNFUSED = {
         {"BatchNormalization", "Conv"},
         "Export it in eval mode, so that it folds into the convolution.",
     ),
-    "Attention": ({"Softmax", "Transpose", "MatMul"}, "`--set rewrite=fused` tries ORT's transformer fusions."),
+    "Attention": ({"Softmax", "Transpose", "MatMul"}, "The option `rewrite: fused` tries ORT's own fusions."),
 }
 
 
