@@ -91,7 +91,9 @@ def test_the_controls_work(visit, hostile):
     page = visit(hostile)
     page.get_by_role("button", name="Copy").click()
     page.get_by_role("button", name="Copied").wait_for()
-    assert page.evaluate("navigator.clipboard.readText()").startswith("graph_optimization: ")
+    copied = page.evaluate("navigator.clipboard.readText()")
+    assert "graph_optimization: " in copied
+    assert copied.strip() == page.locator("#options").text_content().strip()
 
     for _ in "up", "down":
         page.locator(".live th button").first.click()
