@@ -139,7 +139,7 @@ def _operators(model: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> Found:
         yield (
             "shape_arithmetic",
             cause,
-            "Where sizes never change, `--set fixed_dims=true --set rewrite=slim` folds them.",
+            "Where sizes never change, `bench convert --set fixed_dims=true --set rewrite=slim` folds them.",
         )
 
     counts = Counter((node.domain, node.op_type) for node in nodes)
@@ -161,5 +161,5 @@ def _operators(model: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> Found:
         yield (
             "deprecated_operators",
             f"ONNX has deprecated {_some(old)}.",
-            "Export it for a newer opset, or `--set opset=17`.",
+            "Export it for a newer opset, or run `bench convert --set opset=17`.",
         )
