@@ -21,7 +21,7 @@ from bench.search.rig import Rig
 from bench.search.screen import BASELINE, Screening, trial_name
 from bench.search.space import Candidate
 from bench.search.standings import ranked
-from bench.search.verdict import NO_CHANGE, decide, doubted, may_be_beaten, unsettled
+from bench.search.verdict import NO_CHANGE, decide, doubted, is_vague, may_be_beaten, unsettled
 from bench.search.vetting import vetted_finalists
 
 CONFIRMATION_SHARE, FIRST_RACE_SHARE = 0.5, 0.2
@@ -66,7 +66,7 @@ def confirm(rig: Rig, screening: Screening, exhausted: bool) -> Result:
     took_s = rig.budget.spent_s - began
 
     undecided = result.verdict is Verdict.INCONCLUSIVE
-    if (undecided or may_be_beaten(result, rig.threshold)) and rig.budget.left_s > 1.2 * took_s:
+    if (undecided or is_vague(result) or may_be_beaten(result, rig.threshold)) and rig.budget.left_s > 1.2 * took_s:
         open_names = {finalist.name for finalist in unsettled(result.finalists, rig.threshold)}
         # Another provider's defaults stay in, to show what its options add.
         open_names |= {finalist.name for finalist in result.finalists if finalist.changes.keys() == {"provider"}}

@@ -11,6 +11,8 @@ Versus = Callable[[Measured, Measured], Interval | None]
 """The improvement of one over another, or None where either was overloaded."""
 
 NO_CHANGE = Interval(value=1.0, low=1.0, high=1.0)
+# The ends of an interval that are this far apart do not say what a gain is worth.
+VAGUE = 1.5
 
 
 def decide(baseline: Measured, finalists: Sequence[Measured], versus: Versus, threshold: float) -> Result:
@@ -50,6 +52,11 @@ def may_be_beaten(result: Result, threshold: float) -> bool:
     """Whether a finalist seems better than the winner by more than the threshold, which the race could not show."""
     won = result.improvement.value if result.improvement and result.verdict is Verdict.IMPROVED else math.inf
     return any(f.improvement and f.improvement.value > won * (1 + threshold) for f in result.finalists if not f.unmet)
+
+
+def is_vague(result: Result) -> bool:
+    gain = result.improvement
+    return gain is not None and result.verdict is Verdict.IMPROVED and gain.high > VAGUE * gain.low
 
 
 def _simplest_unbeaten(winners: Sequence[Measured], versus: Versus, threshold: float) -> Measured:

@@ -14,7 +14,7 @@ from benchmarks.peers.task import BASELINES, LOADS, Answer, Point
 from benchmarks.peers.tools import new_task, run_bench, run_olive, run_plain
 
 MODELS = ("vad", "magika", "ocr-rec", "bert", "ocr-det")
-BUDGET_S, JUDGING_S = 30.0, 35.0
+BUDGET_S, JUDGING_S = 60.0, 35.0
 # From each baseline, for each model. That makes 50 runs.
 BENCH_RUNS = {"latency_p50": 2, "throughput": 2, "cpu_time": 1}
 # At the size that takes over 100 ms, 20 requests a second are no light load.

@@ -9,7 +9,7 @@ from bench.search import judge
 from bench.search.finalists import choose_finalists
 from bench.search.pareto import pareto_front
 from bench.search.sizing import Effort, cost_s, size_race
-from bench.search.verdict import decide, may_be_beaten
+from bench.search.verdict import decide, is_vague, may_be_beaten
 from tests.machines import RUNTIME
 
 PLAN = Plan(launch=Launch(runtime=RUNTIME), session=Session())
@@ -87,6 +87,12 @@ def trials_of(*rows):
 def test_a_lead_over_the_winner_that_was_not_shown_is_worth_a_second_race(gain, raced_again):
     finalists = [measured("simple", around(1.1)), measured("rich", around(gain), options=2)]
     assert may_be_beaten(decide(measured("baseline", options=0), finalists, versus, 0.02), 0.02) is raced_again
+
+
+@pytest.mark.parametrize(("gain", "width", "vague"), [(3, 1, True), (3, 0.3, False), (1.1, 0.5, False)])
+def test_a_gain_of_unclear_size_is_worth_a_second_race(gain, width, vague):
+    result = decide(measured("baseline", options=0), [measured("new", around(gain, width))], versus, 0.02)
+    assert is_vague(result) is vague
 
 
 def test_a_lucky_leader_must_beat_its_simpler_self():
