@@ -102,4 +102,6 @@ def series_findings(series: Series) -> list[str]:
         )
     if series.creep:
         lines.append(f"Creep: {label} has moved by {words.ratio(series.creep)} over these runs, in no single step.")
+    if len(series.points) == 1:
+        return ["There is one run so far, and nothing to compare it with."]
     return lines or [f"No change in {label} stands out from the noise of {len(series.points)} runs."]

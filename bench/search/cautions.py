@@ -21,7 +21,8 @@ def warn_of_race(heats: Sequence[Heat], notices: Notices) -> None:
         else:
             cores = statistics.median(heat.foreign_cores for heat in disturbed)
             step = "stop it, or keep bench to idle CPUs with `taskset`, and run again"
-            notices.add("busy_machine", f"Other work used about {cores:.1f} CPUs {when} load: {step}.")
+            guest = "In a virtual machine it can be another guest's, which `bench doctor` shows as the hypervisor's"
+            notices.add("busy_machine", f"Other work used about {cores:.1f} CPUs {when} load: {step}. {guest}.")
     for name in heats[0].samples:
         samples = [heat.samples[name] for heat in heats]
         if escaped := {cpu for sample in samples for cpu in sample.escaped}:
