@@ -17,8 +17,12 @@ MODELS = ("vad", "magika", "ocr-rec", "bert", "ocr-det")
 BUDGET_S, JUDGING_S = 60.0, 35.0
 # From each baseline, for each model. That makes 50 runs.
 BENCH_RUNS = {"latency_p50": 2, "throughput": 2, "cpu_time": 1}
-# At the size that takes over 100 ms, 20 requests a second are no light load.
-SMALL_PICTURE = {"inputs": {"x": {"shape": [1, 3, 320, 320]}}}
+# At their usual sizes, 20 requests a second are no light load for these.
+SMALL_REQUESTS: dict[str, dict[str, object]] = {
+    "ocr-rec": {"inputs": {"x": {"shape": [1, 3, 48, 96]}}},
+    "bert": {"dims": {"batch_size": 1, "sequence_length": 32}},
+    "ocr-det": {"inputs": {"x": {"shape": [1, 3, 160, 160]}}},
+}
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ def bouts(passes: int) -> Iterator[Bout]:
 
 def _bout(model: str, objective: str, olives: list[Answer] | None) -> Bout:
     """Olive has one objective, so its picks for latency stand for the others too, without their claims."""
-    small = SMALL_PICTURE if (model, objective) == ("ocr-det", "cpu_time") else {}
+    small = SMALL_REQUESTS.get(model, {}) if objective == "cpu_time" else {}
     task, truth = new_task(scenario_for(model) | small, objective, BUDGET_S), Truth()
     answers = [replace(answer, claimed=None) for answer in olives or ()]
     for turn, peer in enumerate(("optuna", "grid")):
