@@ -10,7 +10,7 @@ from functools import cache
 
 from benchmarks.harness import run_targets, scenario_for
 from benchmarks.peers.contest import Bout, bouts
-from benchmarks.peers.scores import Score, score, words
+from benchmarks.peers.scores import Score, judge_repeats, score, words
 from benchmarks.peers.task import AXES, LOADS
 from benchmarks.peers.tools import new_task, run_bench, run_olive
 
@@ -48,7 +48,9 @@ def regret() -> tuple[bool, str]:
 def true_claims() -> tuple[bool, str]:
     found = _scores("bench")
     false = sum(s.kept is not None and s.kept <= 0 for s in found)
-    return len(found) >= 50 and not false and sum(bool(s.agrees) for s in found) >= 0.9 * len(found), words(found)
+    repeats = [held for bout in _bouts() for held in judge_repeats(bout.truth)]
+    met = len(found) >= 50 and not false and sum(bool(s.agrees) for s in found) >= 0.9 * len(found)
+    return met, f"{words(found)}; the judge's early intervals hold {sum(repeats)} of its {len(repeats)} late estimates"
 
 
 def olives_twelve() -> tuple[bool, str]:

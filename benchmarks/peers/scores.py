@@ -25,6 +25,8 @@ class Score:
     """Whether the stated interval holds the judge's estimate."""
     agrees: bool | None
     """Whether it does once it is widened by the judge's own error."""
+    off_by: float | None
+    """How far the stated gain is from the judge's."""
 
 
 def score(answer: Answer, truth: Truth) -> Score:
@@ -34,14 +36,25 @@ def score(answer: Answer, truth: Truth) -> Score:
             break
         near_after_s = seconds
     kept = truth.gain(answer.pick, baseline)[0] / math.log(answer.claimed) if answer.claimed else None
-    holds = agrees = None
+    holds = agrees = off_by = None
     if answer.stated:
         point, low, value, high = answer.stated
         found, margin = truth.gain(point, baseline)
         holds = low <= math.exp(found) <= high
-        agrees = abs(found - math.log(value)) <= math.hypot(math.log(high / low) / 2, margin)
+        apart = abs(found - math.log(value))
+        agrees, off_by = apart <= math.hypot(math.log(high / low) / 2, margin), math.expm1(apart)
     doubt = truth.gain(truth.best, answer.pick)[1]
-    return Score(answer, truth.regret(answer.pick), doubt, near_after_s, kept, holds, agrees)
+    return Score(answer, truth.regret(answer.pick), doubt, near_after_s, kept, holds, agrees, off_by)
+
+
+def judge_repeats(truth: Truth) -> list[bool]:
+    """For the best's gain over each baseline: does the interval from the early heats hold the late ones' estimate?"""
+    half, best = len(truth.heats) // 2, truth.best
+    if half < 3:
+        return []
+    early, late = Truth(truth.heats[:half]), Truth(truth.heats[half:])
+    pairs = [(early.gain(best, old), late.gain(best, old)[0]) for old in BASELINES.values() if old != best]
+    return [abs(first - second) <= margin for (first, margin), second in pairs]
 
 
 def words(scores: Sequence[Score]) -> str:
@@ -51,11 +64,12 @@ def words(scores: Sequence[Score]) -> str:
     near_s = statistics.median(s.near_after_s for s in scores)
     false, halved = sum(share <= 0 for share in kept), sum(share < 0.5 for share in kept)
     holding, agreeing = sum(bool(s.holds) for s in stated), sum(bool(s.agrees) for s in stated)
+    off_by = [s.off_by for s in scores if s.off_by is not None]
     return (
         f"{len(scores)} answers in {wall_s:.0f} s; {regret_words(regrets)}, after a median {near_s:.0f} s; "
         f"{len(kept)} claims, {false} false, {halved} under half; "
         f"{len(stated)} intervals, {holding} hold, {agreeing} agree"
-    )
+    ) + (f", off by a median {statistics.median(off_by):.1%}" if off_by else "")
 
 
 def regret_words(regrets: Sequence[float]) -> str:
