@@ -2,8 +2,6 @@
 
 import statistics
 import time
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from bench.measure.schedule import BlockSpec, arrivals
 from bench.worker import timing
@@ -35,10 +33,7 @@ def queueing_theory() -> tuple[bool, str]:
             pass
 
     times, seconds = arrivals(utilization / service_s, BlockSpec(None, 90.0, True, seed=0), 1)
-    with TemporaryDirectory() as folder:
-        block = timing.paced(
-            [[call]], times, [0] * len(times), [], seconds, 2 * seconds, str(Path(folder, "queue")), 0.0
-        )
+    block = timing.paced([[call]], times, [0] * len(times), [], seconds, 2 * seconds, "", 0.0)
     measured_ms = statistics.mean(block["callers"][0]["latency_ns"]) / 1e6 - 1e3 * service_s
     theory_ms = 1e3 * utilization * service_s / (2 * (1 - utilization))
     return abs(measured_ms / theory_ms - 1) <= 0.1, f"mean wait {measured_ms:.2f} ms, in theory {theory_ms:.2f} ms"

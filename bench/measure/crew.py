@@ -174,11 +174,11 @@ class Crew:
             "batches": batches,
             "seconds": seconds,
             "give_up_s": 1.5 * seconds + self._call_ms / 100,
-            "tickets": str(tickets),
+            "tickets": str(tickets) if len(self._workers) > 1 else "",
             "start_at": self._start_at(2e-6 * len(arrivals_ns) * len(self._workers)),
         }
         replies = self._ask("paced", [request] * len(self._workers), 2 * seconds + self._pace.call_timeout_s)
-        tickets.unlink()
+        tickets.unlink(missing_ok=True)
         callers = [caller for reply in replies for caller in reply["callers"]]
         served = np.array([index for caller in callers for index in caller["served"]], dtype=np.intp)
         wall_s = max(caller["elapsed_s"] for caller in callers)

@@ -1,9 +1,10 @@
-"""A counter in a locked file: the head of a request queue that threads and processes share."""
+"""The head of a request queue: a counter that callers share."""
 
 from __future__ import annotations
 
 import os
 import sys
+import threading
 from collections.abc import Callable
 
 if sys.platform == "win32":
@@ -26,7 +27,23 @@ else:
         fcntl.flock(descriptor, fcntl.LOCK_EX if held else fcntl.LOCK_UN)
 
 
+class LocalTickets:
+    """For the threads of one process. A file would add its system calls to the CPU time of every request."""
+
+    def __init__(self) -> None:
+        self._next, self._lock = 0, threading.Lock()
+
+    def take(self, how_many: Callable[[int], int]) -> tuple[int, int]:
+        with self._lock:
+            first = self._next
+            count = how_many(first)
+            self._next += count
+            return first, count
+
+
 class Tickets:
+    """For several processes, in a locked file. Each caller opens its own."""
+
     def __init__(self, path: str) -> None:
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0))
 

@@ -7,10 +7,11 @@ import time
 from bisect import bisect_right
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from itertools import cycle
 from typing import Any
 
-from .tickets import Tickets
+from .tickets import LocalTickets, Tickets
 
 Calls = list[Callable[[], Any]]
 Record = dict[str, Any]
@@ -55,7 +56,9 @@ def paced(
 
     Request i arrives at `arrivals_ns[i]` with feed `order[i]`. A free caller takes the oldest request, and with it as
     many others that are waiting as `batches` allows: `batches[n - 2]` is the feed that serves n requests.
+    `tickets` is the file through which replicas share the queue, or empty for a single process.
     """
+    local = LocalTickets()
 
     def caller(own: Calls, start: int) -> Record:
         served: list[int] = []
@@ -65,7 +68,7 @@ def paced(
         def waiting(first: int) -> int:
             return max(1, min(len(batches) + 1, bisect_right(arrivals_ns, clock() - start) - first))
 
-        with Tickets(tickets) as queue:
+        with Tickets(tickets) if tickets else nullcontext(local) as queue:
             while clock() - start < give_up_s * NS:
                 first, count = queue.take(waiting)
                 if first >= len(arrivals_ns):

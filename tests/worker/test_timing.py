@@ -1,5 +1,7 @@
 """The paced loop, against a fake clock."""
 
+import time
+
 import numpy as np
 import pytest
 
@@ -9,8 +11,13 @@ from bench.worker import timing
 MS = 1_000_000
 
 
+@pytest.fixture(params=["one process", "replicas"])
+def tickets(request, tmp_path):
+    return str(tmp_path / "queue") if request.param == "replicas" else ""
+
+
 @pytest.fixture
-def serve(monkeypatch, tmp_path):
+def serve(monkeypatch, tickets):
     now = [0]
     monkeypatch.setattr(timing, "clock", lambda: now[0])
     monkeypatch.setattr(timing, "_sleep_until", lambda moment: now.__setitem__(0, max(now[0], moment)))
@@ -18,7 +25,7 @@ def serve(monkeypatch, tmp_path):
     def run(arrivals_ns, service_ms, seconds, batches=()):
         calls = [lambda ms=ms: now.__setitem__(0, now[0] + ms * MS) for ms in service_ms]
         order = [0] * len(arrivals_ns)
-        return timing.paced([calls], arrivals_ns, order, list(batches), seconds, 2 * seconds, str(tmp_path / "q"), 0)
+        return timing.paced([calls], arrivals_ns, order, list(batches), seconds, 2 * seconds, tickets, 0)
 
     return run
 
@@ -38,6 +45,11 @@ def test_the_mean_wait_is_that_of_queueing_theory(serve):
     times, seconds = arrivals(150, BlockSpec(None, 300, True, seed=1), 1)
     waits_ms = np.array(serve(times, [4], seconds)["callers"][0]["latency_ns"]) / MS - 4
     assert waits_ms.mean() == pytest.approx(0.6 * 4 / (2 * (1 - 0.6)), rel=0.05)
+
+
+def test_callers_serve_each_request_once(tickets):
+    block = timing.paced([[lambda: time.sleep(0)]] * 4, [0] * 2000, [0] * 2000, [], 0, 60, tickets, 0)
+    assert sorted(index for caller in block["callers"] for index in caller["served"]) == list(range(2000))
 
 
 def test_a_mix_keeps_its_weights_and_its_rarest_shape():
