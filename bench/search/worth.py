@@ -8,6 +8,7 @@ from bench.measure import metrics
 from bench.measure.process import WorkerFailure
 from bench.search import sizing
 from bench.search.confirm import Confirmation, race, size_for
+from bench.search.doubt import can_sway
 from bench.search.rig import Rig
 from bench.search.screen import Screening, trial_name
 from bench.search.space import Space
@@ -33,18 +34,18 @@ def weigh(rig: Rig, screening: Screening, result: Result, spaces: Mapping[str, S
         except WorkerFailure as failure:
             rig.notices.add("not_weighed", f"The options could not be weighed: {failure.cause}. The result stands.")
             return result
-    if (
-        leaner
-        and leaner.best
-        and leaner.verdict is Verdict.IMPROVED
-        and leaner.best.name != best.name
-        and not leaner.disturbed
-    ):
+    if leaner and _replaces(rig, leaner, best):
         result = leaner
     kept = result.best.changes if result.best else {}
     return result.model_copy(
         update={"worth": tuple(w.model_copy(update={"dropped": w.option not in kept}) for w in worth)}
     )
+
+
+def _replaces(rig: Rig, leaner: Result, winner: Measured) -> bool:
+    if leaner.best is None or leaner.verdict is not Verdict.IMPROVED or leaner.best.name == winner.name:
+        return False
+    return not (leaner.disturbed and can_sway(rig.objective, leaner.best.plan, winner.plan))
 
 
 def _worth(rig: Rig, screening: Screening, result: Result, best: Measured, space: Space) -> list[Worth]:
