@@ -107,7 +107,10 @@ def improved_run(tmp_path_factory, own_cache):
         "name": "<script>alert(1)</script>",
         "model": "m.onnx",
         "baseline": {"graph_optimization": "disabled", "intra_threads": 1},
-        "search": {"provider": "cpu", "intra_threads": 1, "affinity": "none"},
+        # Other load leaves a race undecided where its sides use the CPUs differently.
+        "search": {"provider": "cpu", "intra_threads": 1, "affinity": "none", "execution_mode": "sequential"},
+        # A call of a few microseconds has small gains too: about 3% without the arena.
+        "threshold": "50%",
         "budget": "8s",
     }
     (folder / "s.json").write_text(json.dumps(keys))
