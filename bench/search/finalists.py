@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from bench.core.result import Trial
-from bench.search.standings import rank, ranked, simplest_near_best
+from bench.search.standings import near_best, rank, ranked, simplest_near_best
 
 # Each finalist widens every interval and takes time from the others.
 MOST = 3
@@ -14,7 +14,7 @@ LUCK = 1.2
 
 class Finalists(NamedTuple):
     needed: list[Trial]
-    """The leader, and the simpler trials that it must beat for its options to have earned their place."""
+    """The leader, with the simpler trials that it must beat to earn its options, or else with its rival in a tie."""
     spare: list[Trial]
     """Worth racing if there is time, likeliest first."""
 
@@ -35,6 +35,8 @@ def choose_finalists(trials: Sequence[Trial], threshold: float, constrained: boo
         spare.append(safe[0] if safe else min(order, key=lambda trial: trial.violation))
     spare.append(order[0])
     needed = _distinct(needed)
+    if len(needed) == 1:
+        needed += _rivals(trials, leader, threshold)[:1]
     return Finalists(needed, _distinct([*needed, *spare])[len(needed) : MOST])
 
 
@@ -42,6 +44,14 @@ def provider_defaults(order: Sequence[Trial], winner: Trial) -> Trial:
     """A provider's first trial is its defaults, as far as the scenario lets them be."""
     own = [trial for trial in order if trial.config["provider"] == winner.config["provider"]]
     return min(own, key=lambda trial: trial.number)
+
+
+def _rivals(trials: Sequence[Trial], leader: Trial, threshold: float) -> list[Trial]:
+    """Those as simple as the leader and level with it. Where the baseline is level too, little is at stake."""
+    tied = near_best(trials, threshold)
+    if trials[0] in tied:
+        return []
+    return [trial for trial in tied if trial is not leader and len(trial.changes) == len(leader.changes)]
 
 
 def _leanest(order: Sequence[Trial], leader: Trial) -> Trial:

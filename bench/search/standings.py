@@ -20,13 +20,17 @@ def ranked(trials: Iterable[Trial]) -> list[Trial]:
     return sorted((trial for trial in trials if trial.state in (TrialState.COMPLETE, TrialState.PRUNED)), key=rank)
 
 
-def simplest_near_best(trials: Iterable[Trial], threshold: float) -> Trial | None:
-    """Of those that screening cannot tell from the best, the one nearest the baseline."""
+def near_best(trials: Iterable[Trial], threshold: float) -> list[Trial]:
+    """Those that screening cannot tell from the best, best first."""
     order = ranked(trials)
     if not order:
-        return None
+        return []
     miss, cost = rank(order[0])
     errors = [trial.error for trial in order if trial.error is not None]
     noise = min(MOST_NOISE, statistics.median(errors or [0.0]))
-    tied = [t for t in order if rank(t)[0] <= miss and rank(t)[1] <= cost * (1 + max(threshold, LEAST_NOISE, noise))]
-    return min(tied, key=lambda trial: len(trial.changes))
+    return [t for t in order if rank(t)[0] <= miss and rank(t)[1] <= cost * (1 + max(threshold, LEAST_NOISE, noise))]
+
+
+def simplest_near_best(trials: Iterable[Trial], threshold: float) -> Trial | None:
+    """Of those that screening cannot tell from the best, the one nearest the baseline."""
+    return min(near_best(trials, threshold), key=lambda trial: len(trial.changes), default=None)
