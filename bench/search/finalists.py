@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from bench.core.result import Trial
-from bench.search.standings import near_best, rank, ranked, simplest_near_best
+from bench.search.standings import MOST_NOISE, near_best, rank, ranked, simplest_near_best
 
 # Each finalist widens every interval and takes time from the others.
 MOST = 3
@@ -47,11 +47,11 @@ def provider_defaults(order: Sequence[Trial], winner: Trial) -> Trial:
 
 
 def _rivals(trials: Sequence[Trial], leader: Trial, threshold: float) -> list[Trial]:
-    """Those as simple as the leader and level with it. Where the baseline is level too, little is at stake."""
-    tied = near_best(trials, threshold)
-    if trials[0] in tied:
+    """Those as simple as the leader and level with it. Near the baseline, one more would only blur the verdict."""
+    miss, cost = rank(leader)
+    if (miss, cost * (1 + MOST_NOISE)) >= rank(trials[0]):
         return []
-    return [trial for trial in tied if trial is not leader and len(trial.changes) == len(leader.changes)]
+    return [t for t in near_best(trials, threshold) if t is not leader and len(t.changes) == len(leader.changes)]
 
 
 def _leanest(order: Sequence[Trial], leader: Trial) -> Trial:

@@ -102,10 +102,8 @@ def test_a_lucky_leader_must_beat_its_simpler_self():
     assert [trial.number for trial in choose_finalists(trials, 0.02, False).needed] == [2, 1]
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "needed"), [(0.75, 0.756, [1, 2]), (0.75, 0.8, [1]), (0.985, 0.99, [1])], ids=str
-)
-def test_a_tie_ahead_of_the_baseline_is_left_to_the_race(first, second, needed):
+@pytest.mark.parametrize(("first", "second", "needed"), [(0.75, 0.756, [1, 2]), (0.75, 0.8, [1]), (0.95, 0.96, [1])])
+def test_a_tie_well_ahead_of_the_baseline_is_left_to_the_race(first, second, needed):
     trials = trials_of((first, {"spinning": False}), (second, {"intra_threads": 1}))
     assert [trial.number for trial in choose_finalists(trials, 0.02, False).needed] == needed
 
