@@ -23,6 +23,8 @@ settings.load_profile("seeded")
 DEFAULTS = {name: option.default for name, option in Provider().options.items()}
 # The keys of a scenario whose space is its baseline.
 SMALL = {"search": DEFAULTS | {"provider": "cpu", "intra_threads": 1}, "baseline": {"intra_threads": 1}, "budget": "1s"}
+# A threshold for a call of microseconds. Two processes of it can be 1.7x apart, and it gains 3% without the arena.
+BEYOND_LUCK = "90%"
 
 needs_two_cpus = pytest.mark.skipif(
     not hasattr(os, "sched_getaffinity") or len(os.sched_getaffinity(0)) < 2, reason="needs Linux and two CPUs"
@@ -109,8 +111,7 @@ def improved_run(tmp_path_factory, own_cache):
         "baseline": {"graph_optimization": "disabled", "intra_threads": 1},
         # Other load leaves a race undecided where its sides use the CPUs differently.
         "search": {"provider": "cpu", "intra_threads": 1, "affinity": "none", "execution_mode": "sequential"},
-        # A call of a few microseconds has small gains too: about 3% without the arena.
-        "threshold": "50%",
+        "threshold": BEYOND_LUCK,
         "budget": "8s",
     }
     (folder / "s.json").write_text(json.dumps(keys))

@@ -16,6 +16,7 @@ from bench.regression import gate
 from bench.regression.blame import blame
 from bench.report import ci, markdown
 from tests import models
+from tests.conftest import BEYOND_LUCK
 from tests.store.test_run import STORED
 
 
@@ -93,7 +94,7 @@ def test_folders_of_scenarios_are_gated_in_one_call(cli, tmp_path):
 @pytest.mark.race
 def test_two_run_folders_are_raced_wherever_they_lie(improved_run, tmp_path):
     moved = shutil.copytree(improved_run.run_dir, tmp_path / "moved")
-    found = bench.compare(improved_run.run_dir, moved, budget="2s", threshold="30%")
+    found = bench.compare(improved_run.run_dir, moved, budget="2s", threshold=BEYOND_LUCK)
     assert (found.basis, found.outputs.changed) == ("race", False)
     assert found.verdict in ("same", "inconclusive")
 

@@ -5,14 +5,14 @@ from bench.search.confirm import Confirmation
 from bench.search.screen import Screening
 from bench.search.wishes import complete
 from bench.search.worth import weigh
+from tests.conftest import BEYOND_LUCK
 
 
 @pytest.mark.race
 def test_an_option_that_rode_along_is_dropped_even_under_other_load(workshop, scenario, improved_run, monkeypatch):
     monkeypatch.setattr(confirm, "is_disturbed", lambda heats: True)
     baseline = {"graph_optimization": "disabled", "intra_threads": 1}
-    # A wide threshold, so that noise cannot make the idle option look useful.
-    shop = workshop(scenario(model=improved_run.record.model.path, baseline=baseline, threshold="50%"))
+    shop = workshop(scenario(model=improved_run.record.model.path, baseline=baseline, threshold=BEYOND_LUCK))
     (space,) = shop.spaces()
     screening = Screening(shop.rig, lambda trial: None)
     screening.screen(shop.baseline())
