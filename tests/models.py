@@ -63,3 +63,11 @@ def looping(path, steps):
     nodes = [node("Loop", ["steps", "always", "x"], ["y"], "loop", body=body)]
     weights = {"steps": np.array(steps), "always": np.array(True)}
     return save(path, nodes, [tensor("x", [64, 64])], [tensor("y", [64, 64])], weights)
+
+
+def foldable(path, size=200_000):
+    """Nearly all of its work is on a constant, so it is many times faster at any level but `disabled`."""
+    nodes = [node("Sin", ["constant"], ["folded"], "<b>=1+1</b>"), node("ReduceMax", ["folded"], ["top"])]
+    nodes.append(node("Add", ["in:0", "top"], ["y"]))
+    weights = {"constant": np.linspace(0, 1, size, dtype=np.float32)}
+    return save(path, nodes, [tensor("in:0", [8])], [tensor("y", [8])], weights)
