@@ -2,14 +2,18 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 READY := .venv/ready
 
-.PHONY: run test lint test-gpu test-numa benchmark extras clean
+.PHONY: run test test-slow lint test-gpu test-numa benchmark extras clean
 
 run: $(READY)
 	$(BIN)/bench run scenarios/bert.yaml
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not race"
-	$(BIN)/pytest -m race
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not race and not slow"
+	$(BIN)/pytest -m "race and not slow"
+
+test-slow: $(READY)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "slow and not race"
+	$(BIN)/pytest -m "slow and race"
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -24,8 +28,8 @@ test-numa: $(READY)
 	tests/qemu/boot.sh
 
 benchmark: extras
-	status=0; for name in tuning sweeping serving tracking quantizing explaining reporting surveying enduring scaling_out \
-		spending replaying leading; do \
+	status=0; for name in tuning false_claims other_load provider_choice load regressions quantization inspection \
+		reports model_survey faults fleet overhead simulated_search peer_contest; do \
 		$(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 # PyTorch is large, so the tests that export a model skip until this is made.

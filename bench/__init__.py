@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from bench.jobs.inspect import inspect
     from bench.jobs.layers import layers
     from bench.jobs.resume import resume
+    from bench.jobs.run import run
     from bench.jobs.trace import read_trace
-    from bench.jobs.tune import run
     from bench.regression.history import history
     from bench.store.run import Run, load
 
@@ -50,7 +50,7 @@ _HOMES = {
     "load": "bench.store.run",
     "resume": "bench.jobs.resume",
     "run_suite": "bench.fleet.suites",
-    "run": "bench.jobs.tune",
+    "run": "bench.jobs.run",
 }
 
 

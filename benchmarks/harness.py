@@ -5,8 +5,8 @@ import subprocess
 import sys
 import time
 import zipfile
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,8 @@ import psutil
 from ruamel.yaml import YAML
 from uv import find_uv_bin
 
-from bench.core.files import cache_dir
 from bench.core.record import fingerprint
+from bench.files.disk import cache_dir
 
 SCENARIOS = Path(__file__).parent.parent / "scenarios"
 OUT = Path(__file__).parent.parent / "results" / "benchmarks"
@@ -32,6 +32,17 @@ MODELS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "ocr-rec": ("rapidocr-onnxruntime==1.4.4", "ch_PP-OCRv4_rec_infer.onnx", {"x": {"shape": [1, 3, 48, 320]}}),
     "ocr-det": ("rapidocr-onnxruntime==1.4.4", "ch_PP-OCRv4_det_infer.onnx", {"x": {"shape": [1, 3, 960, 960]}}),
 }
+
+LOAD = """
+import random, sys, time
+cores, period_s = map(float, sys.argv[1:])
+while cores:
+    length_s, began = period_s * random.uniform(0.5, 1.5), time.monotonic()
+    busy_until = time.process_time() + cores * length_s
+    while time.process_time() < busy_until:
+        pass
+    time.sleep(max(0, began + length_s - time.monotonic()))
+"""
 
 
 def scenario_for(model: str) -> dict[str, Any]:
@@ -102,6 +113,16 @@ def long_race(scenario: dict[str, Any], config: dict[str, Any]) -> dict[str, flo
     """The gain of one Config over the baseline, with nothing else searched and three times the usual budget."""
     gain: dict[str, float] = tune(scenario | {"search": config, "budget": "180s"}).answer["finalists"][0]["improvement"]
     return gain
+
+
+@contextmanager
+def other_load(cores: float, period_s: float = 0.05) -> Iterator[None]:
+    """A process that computes for this share of each period, which varies by half around `period_s`."""
+    with subprocess.Popen([sys.executable, "-S", "-c", LOAD, str(cores), str(period_s)]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
 
 
 def gain_words(gain: dict[str, float]) -> str:

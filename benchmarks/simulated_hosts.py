@@ -10,7 +10,7 @@ from typing import Any
 from distributed import Worker
 
 from bench.fleet import host
-from bench.fleet.shelves import ARCHIVE, job_folder
+from bench.fleet.host_cache import ARCHIVE, job_folder
 from bench.machine.detect import detect
 
 KINDS = 8
@@ -39,7 +39,7 @@ async def main(address: str, count: int, run: Path) -> None:
         "dashboard_address": "127.0.0.1:0",
     }
     for number in range(count):
-        host.hush(await Worker(address, name=number, **quiet), quiet=True)
+        host.slow_timers(await Worker(address, name=number, **quiet), quiet=True)
     host._usual_ms.clear()
     await asyncio.Event().wait()
 

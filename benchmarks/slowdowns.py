@@ -32,6 +32,17 @@ def chain(layers: int) -> Path:
     return _save(f"chain-{layers}", nodes, [160, 256], {"w": rotation})
 
 
+def half_constant() -> Path:
+    """A chain beside a slightly longer one that starts from a constant, so that folding it gains a little over 2x."""
+    nodes = [
+        helper.make_node("MatMul", [f"{start}{n or ''}", "w"], [f"{start}{n + 1}"])
+        for start, layers in (("c", 22), ("x", 20))
+        for n in range(layers)
+    ]
+    weights = {"w": np.linalg.qr(_weight(256, 256))[0], "c": _weight(160, 256)}
+    return _save("half-constant", [*nodes, helper.make_node("Add", ["c22", "x20"], ["y"])], [160, 256], weights)
+
+
 def with_lrn() -> Path:
     """The first stages of AlexNet."""
     nodes = [

@@ -1,11 +1,12 @@
 """ORT's own CPU kernels."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from bench.core.config import Config
-from bench.core.objective import Objective
+from bench.core.metric import Metric
 from bench.core.plan import CPU_PROVIDER, Session
-from bench.core.provider import Choices, Context, Provider
+from bench.core.provider import Choices, Context, Provider, Stack
 from bench.core.variant import FORMATS
 
 # Without one of these, x86 multiplies bytes into 16-bit sums that can overflow.
@@ -20,7 +21,7 @@ class Cpu(Provider):
     ort_name = CPU_PROVIDER
     computes_on_cpu = True
     uses_ort_threads = True
-    own_options = (replace(Provider().options["format"], allowed=FORMATS, helps=(Objective.STARTUP, Objective.MEMORY)),)
+    own_options = (replace(Provider().options["format"], allowed=FORMATS, helps=(Metric.STARTUP, Metric.MEMORY)),)
 
     def choices(self, context: Context) -> Choices:
         cpus = len(context.machine.allowed)
@@ -56,6 +57,9 @@ class Cpu(Provider):
         ):
             found = ["int8_dynamic", "int8_weights", "int4_weights", *(found or static[:1])]
         return found + ["fp16"] * bool(HALF_ARITHMETIC & set(context.machine.instruction_sets))
+
+    def exports_to(self, stack: Stack, options: Collection[str]) -> bool:
+        return True
 
     def session(self, config: Config, context: Context) -> Session:
         return Session()

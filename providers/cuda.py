@@ -1,12 +1,14 @@
 """NVIDIA GPUs through CUDA and cuDNN."""
 
+from collections.abc import Collection
+
 from packaging.version import Version
 
 from bench.core.config import Config, Option, Value
 from bench.core.machine import Machine
-from bench.core.objective import Objective
+from bench.core.metric import Metric
 from bench.core.plan import CPU_PROVIDER, Call, Device, ProviderEntry, Session
-from bench.core.provider import Choices, Context, Provider
+from bench.core.provider import Choices, Context, Provider, Stack
 
 # The newest wheel for each major version of CUDA. The extras bring NVIDIA's libraries from pip.
 WHEELS = {13: "onnxruntime-gpu[cuda,cudnn]==1.32.0", 12: "onnxruntime-gpu[cuda,cudnn]==1.26.0"}
@@ -108,7 +110,7 @@ class Cuda(NvidiaProvider):
             "EXHAUSTIVE",
             "How cuDNN picks a convolution algorithm.",
             allowed=("EXHAUSTIVE", "HEURISTIC", "DEFAULT"),
-            helps=(Objective.STARTUP,),
+            helps=(Metric.STARTUP,),
         ),
         Option(
             "cuda.io_binding", False, "Call through an IOBinding.", when=lambda config: not config["cuda.cuda_graph"]
@@ -118,7 +120,7 @@ class Cuda(NvidiaProvider):
             "kNextPowerOfTwo",
             "How the device memory arena grows.",
             allowed=("kNextPowerOfTwo", "kSameAsRequested"),
-            helps=(Objective.MEMORY,),
+            helps=(Metric.MEMORY,),
         ),
     )
 
@@ -136,6 +138,10 @@ class Cuda(NvidiaProvider):
             "cuda.arena_extend_strategy": ("kSameAsRequested",),
             "graph_optimization": ("extended",),
         }
+
+    def exports_to(self, stack: Stack, options: Collection[str]) -> bool:
+        """Node passes on only the device. TF32 is then turned off through the environment."""
+        return stack is not Stack.NODE or set(options) <= {"device_id", "use_tf32"}
 
     def session(self, config: Config, context: Context) -> Session:
         options: dict[str, Value] = {"device_id": config["cuda.device_id"], "use_tf32": int(config["cuda.use_tf32"])}

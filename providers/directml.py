@@ -1,11 +1,12 @@
 """Any DirectX 12 GPU on Windows."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from bench.core.config import Config, Option, Value
 from bench.core.machine import Machine
 from bench.core.plan import CPU_PROVIDER, Call, Device, ProviderEntry, Session
-from bench.core.provider import Choices, Context, Provider
+from bench.core.provider import Choices, Context, Provider, Stack
 
 COMMON = Provider().options
 PREFERENCES = ("high_performance", "minimum_power")
@@ -55,6 +56,9 @@ class DirectML(Provider):
         if context.workload.io == "device" and config["directml.adapter"] != "0":
             return "`io: device` needs `directml.adapter: 0`"
         return None
+
+    def exports_to(self, stack: Stack, options: Collection[str]) -> bool:
+        return stack is not Stack.TRITON and set(options) <= {"device_id"}
 
     def session(self, config: Config, context: Context) -> Session:
         adapter = config["directml.adapter"]

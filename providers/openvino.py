@@ -1,12 +1,13 @@
 """Intel's OpenVINO, on a CPU, an Intel GPU or an NPU."""
 
 import json
+from collections.abc import Collection
 
 from bench.core.config import Config, Option
 from bench.core.machine import Machine
-from bench.core.objective import Objective
+from bench.core.metric import Metric
 from bench.core.plan import CACHE_DIR, CPU_PROVIDER, Device, ProviderEntry, Session
-from bench.core.provider import Choices, Context, Provider
+from bench.core.provider import Choices, Context, Provider, Stack
 
 WHEEL = "onnxruntime-openvino==1.24.1"
 # The Windows wheel leaves OpenVINO itself out, and needs the release that it was built against.
@@ -38,7 +39,7 @@ class OpenVINO(Provider):
             "latency",
             "OpenVINO's performance hint.",
             allowed=("latency", "throughput"),
-            helps=(Objective.THROUGHPUT,),
+            helps=(Metric.THROUGHPUT,),
         ),
         Option(
             "openvino.streams",
@@ -46,9 +47,9 @@ class OpenVINO(Provider):
             "Requests that one session runs at a time.",
             maximum=1024,
             when=lambda config: _family(config) != "NPU",
-            helps=(Objective.THROUGHPUT,),
+            helps=(Metric.THROUGHPUT,),
         ),
-        Option("openvino.cache", False, "Keep the compiled model on disk.", helps=(Objective.STARTUP,)),
+        Option("openvino.cache", False, "Keep the compiled model on disk.", helps=(Metric.STARTUP,)),
     )
 
     def ruled_out(self, machine: Machine) -> str | None:
@@ -91,6 +92,10 @@ class OpenVINO(Provider):
         if _family(config) != "CPU" and context.workload.io == "device":
             return "ORT's Python API cannot keep tensors on an OpenVINO device, as `io: device` asks"
         return None
+
+    def exports_to(self, stack: Stack, options: Collection[str]) -> bool:
+        """The C# and Java calls take only a device, and Triton's takes nothing."""
+        return stack is Stack.CPP
 
     def session(self, config: Config, context: Context) -> Session:
         properties = {

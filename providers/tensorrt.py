@@ -1,10 +1,12 @@
 """NVIDIA's TensorRT, with CUDA behind it for the nodes that it does not take."""
 
+from collections.abc import Collection
+
 from bench.core.config import Config, Option, Value
 from bench.core.machine import Machine
-from bench.core.objective import Objective
+from bench.core.metric import Metric
 from bench.core.plan import CACHE_DIR, CPU_PROVIDER, ProviderEntry, Session
-from bench.core.provider import Choices, Context
+from bench.core.provider import Choices, Context, Stack
 from bench.core.workload import Workload
 
 from .cuda import FIRST_WITH_TF32, NvidiaProvider
@@ -24,9 +26,7 @@ class TensorRT(NvidiaProvider):
         ),
         Option("tensorrt.cuda_graph", False, "Capture the launches once, and replay them."),
         Option("tensorrt.builder_level", 3, "How long the builder looks for kernels.", allowed=(0, 1, 2, 3, 4, 5)),
-        Option(
-            "tensorrt.workspace_mb", 0, "The builder's scratch memory. 0 is all there is.", helps=(Objective.MEMORY,)
-        ),
+        Option("tensorrt.workspace_mb", 0, "The builder's scratch memory. 0 is all there is.", helps=(Metric.MEMORY,)),
         Option("tensorrt.profiles", True, "Build for the scenario's shapes. Off, it builds as it meets them."),
     )
 
@@ -45,6 +45,9 @@ class TensorRT(NvidiaProvider):
             # Where the graph is split, profiles would be needed for inner tensors too, and the build fails.
             "tensorrt.profiles": (not _profiles(context.workload),),
         }
+
+    def exports_to(self, stack: Stack, options: Collection[str]) -> bool:
+        return stack is not Stack.NODE
 
     def session(self, config: Config, context: Context) -> Session:
         device, precision = config["tensorrt.device_id"], config["tensorrt.precision"]

@@ -2,7 +2,10 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from tempfile import mkdtemp
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
@@ -10,10 +13,10 @@ from hypothesis import settings
 import bench
 from bench.core.progress import Progress
 from bench.core.provider import Provider
-from bench.jobs.brief import read_brief
-from bench.jobs.flags import Flags
-from bench.jobs.subject import open_subject
-from bench.jobs.workshop import Workshop
+from bench.prepare.job import read_job
+from bench.prepare.model import prepare_model
+from bench.scenario.flags import Flags
+from bench.tuning import tuner
 from tests import models
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -23,8 +26,6 @@ settings.load_profile("seeded")
 DEFAULTS = {name: option.default for name, option in Provider().options.items()}
 # The keys of a scenario whose space is its baseline.
 SMALL = {"search": DEFAULTS | {"provider": "cpu", "intra_threads": 1}, "baseline": {"intra_threads": 1}, "budget": "1s"}
-# A threshold for a call of microseconds. Two processes of it can be 1.7x apart, and it gains 3% without the arena.
-BEYOND_LUCK = "90%"
 
 needs_two_cpus = pytest.mark.skipif(
     not hasattr(os, "sched_getaffinity") or len(os.sched_getaffinity(0)) < 2, reason="needs Linux and two CPUs"
@@ -81,38 +82,37 @@ def scenario(tmp_path):
 
 
 @pytest.fixture
-def workshop(tmp_path):
-    """Sets up the real rig for a scenario file."""
-    opened = []
+def set_up(tmp_path):
+    """Sets a scenario file up for measuring, as a real job does."""
+    with ExitStack() as stack:
 
-    def open_(path):
-        brief = read_brief(path, Flags(), Progress())
-        subject = open_subject(brief.source, tmp_path / "inputs", True, brief.notices, brief.progress)
-        opened.append(Workshop(brief, subject, tmp_path, lambda race, heat: None))
-        return opened[-1]
+        def open_(path):
+            job = read_job(path, Flags(), Progress())
+            prepared = prepare_model(job.source, tmp_path / "inputs", True, job.notices, job.progress)
+            # It holds its turn until the test ends, and the test may start more.
+            with patch.dict(os.environ, BENCH_LOCK_DIR=mkdtemp(dir=tmp_path)):
+                return stack.enter_context(tuner.set_up(job, prepared, searches=True))
 
-    yield open_
-    for shop in opened:
-        shop.rig.track.close()
+        yield open_
+
+
+def baseline_of(setup, name="a", **session):
+    candidate = setup.tuner.enter(name, setup.baseline)
+    return replace(candidate, plan=candidate.plan.changed("session", **session))
 
 
 @pytest.fixture(scope="session")
 def improved_run(tmp_path_factory, own_cache):
-    """A real run whose baseline is several times slower than it need be, under a name that must stay text."""
+    """A real run whose baseline is many times slower than it need be, under a name that must stay text."""
     folder = tmp_path_factory.mktemp("improved") / "模型 dir"
     folder.mkdir()
-    nodes = [models.node("Sin", ["constant"], ["folded"], "<b>=1+1</b>"), models.node("ReduceMax", ["folded"], ["top"])]
-    nodes.append(models.node("Add", ["in:0", "top"], ["y"]))
-    weights = {"constant": models.np.linspace(0, 1, 200_000, dtype="float32")}
-    models.save(folder / "m.onnx", nodes, [models.tensor("in:0", [8])], [models.tensor("y", [8])], weights)
+    models.foldable(folder / "m.onnx")
     keys = {
         "name": "<script>alert(1)</script>",
         "model": "m.onnx",
         "baseline": {"graph_optimization": "disabled", "intra_threads": 1},
-        # Other load leaves a race undecided where its sides use the CPUs differently.
-        "search": {"provider": "cpu", "intra_threads": 1, "affinity": "none", "execution_mode": "sequential"},
-        "threshold": BEYOND_LUCK,
-        "budget": "8s",
+        "search": DEFAULTS | {"provider": "cpu", "intra_threads": 1, "graph_optimization": ["all", "basic"]},
+        "budget": "2s",
     }
     (folder / "s.json").write_text(json.dumps(keys))
     return bench.run(folder / "s.json", out=folder / "results")

@@ -65,9 +65,18 @@ def looping(path, steps):
     return save(path, nodes, [tensor("x", [64, 64])], [tensor("y", [64, 64])], weights)
 
 
-def foldable(path, size=200_000):
+def foldable(path, size=200_000, sines=1):
     """Nearly all of its work is on a constant, so it is many times faster at any level but `disabled`."""
-    nodes = [node("Sin", ["constant"], ["folded"], "<b>=1+1</b>"), node("ReduceMax", ["folded"], ["top"])]
-    nodes.append(node("Add", ["in:0", "top"], ["y"]))
+    names = ["constant", *(f"sine{n}" for n in range(1, sines)), "folded"]
+    nodes = [node("Sin", [names[n]], [names[n + 1]], f"sine{n}" if n else "<b>=1+1</b>") for n in range(sines)]
+    nodes += [node("ReduceMax", ["folded"], ["top"]), node("Add", ["in:0", "top"], ["y"])]
     weights = {"constant": np.linspace(0, 1, size, dtype=np.float32)}
     return save(path, nodes, [tensor("in:0", [8])], [tensor("y", [8])], weights)
+
+
+def padded_pool(path):
+    """ORT 1.24.1 and earlier fold the Pad into the MaxPool, which then ignores the zeros that should win."""
+    nodes = [node("Sub", ["x", "two"], ["negative"]), node("Pad", ["negative", "pads"], ["padded"])]
+    nodes.append(node("MaxPool", ["padded"], ["y"], kernel_shape=[3, 3]))
+    weights = {"two": np.float32(2), "pads": np.array([0, 0, 1, 1] * 2)}
+    return save(path, nodes, [tensor("x", [1, 16, 64, 64])], [tensor("y", [1, 16, 64, 64])], weights)

@@ -44,7 +44,7 @@ def test_bench_runs_when_installed_from(source, tmp_path):
     command = tmp_path / "env" / ("Scripts" if sys.platform == "win32" else "bin") / "bench"
     (tmp_path / "s.json").write_text(json.dumps({"model": str(models.matmuls(tmp_path / "m.onnx")), **SMALL}))
     if source == "git":  # It is built into the same wheel.
-        assert json.loads(call(command, "measure", "s.json", "--json", cwd=tmp_path))["processes"] == 5
+        assert json.loads(call(command, "measure", "s.json", "--json", cwd=tmp_path))["processes"] >= 5
         return
     answer = json.loads(call(command, "run", ".", "--json", cwd=tmp_path))
     run_dir = Path(answer["jobs"][0]["run_dir"])

@@ -5,7 +5,7 @@ from collections import Counter
 import onnx
 
 from bench.builder.models import Made, copy, operators, opset_of
-from bench.core.variant import Job
+from bench.variants.recipe import Job
 
 # ORT's fusions match the graphs of one family each, and miss in silence.
 FAMILIES = ("bert", "vit", "gpt2")

@@ -12,7 +12,7 @@ import onnx
 import onnxruntime as ort
 
 from bench.core.workload import Workload
-from bench.measure.outputs import Outputs
+from bench.execution.outputs import Outputs
 from bench.scenario.index_limits import all_graphs
 from bench.worker.outputs import flatten
 

@@ -10,8 +10,9 @@ from onnxruntime import quantization
 
 from bench.builder.graph import convert_opset
 from bench.builder.models import copy, discard, load, opset_of, read_feeds, save, scratch_file
-from bench.core.variant import INT8, STATIC, Job
+from bench.core.variant import INT8, STATIC
 from bench.scenario.index_limits import all_graphs
+from bench.variants.recipe import Job
 
 # Not Conv, whose dynamic form is slower than float, nor Gather, which costs accuracy and gains no speed.
 DYNAMIC_OPERATORS = ["MatMul", "Gemm", "Attention", "LSTM"]

@@ -7,8 +7,8 @@ from typing import Any
 import onnxruntime as ort
 import torch
 
-from bench.measure.accuracy import user_function
-from bench.measure.outputs import OutputCheck
+from bench.execution.accuracy import user_function
+from bench.execution.outputs import OutputCheck
 
 OPSET = 18
 Inputs = dict[str, torch.Tensor]

@@ -9,9 +9,10 @@ import onnx
 from bench.builder.models import Made, read_feeds, run
 from bench.builder.precision import Reducer
 from bench.core.accuracy import SAFE_SHARE, Gate, Score
-from bench.core.variant import STATIC, Job
-from bench.measure.accuracy import score
-from bench.measure.outputs import OutputCheck
+from bench.core.variant import STATIC
+from bench.execution.accuracy import score
+from bench.execution.outputs import OutputCheck
+from bench.variants.recipe import Job
 
 # A model is built and run for each group, so neighbours are ranked together where there are many.
 MOST_GROUPS = 40

@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 from typing import Any, TextIO
 
 from bench.builder.models import Made, load, save, with_custom_ops
-from bench.core.files import atomic
-from bench.core.variant import Job
+from bench.files.disk import atomic
+from bench.variants.recipe import Job
 from bench.worker.serve import answer
 
 

@@ -4,9 +4,9 @@ from typer import Context, Option, Typer
 
 from bench.cli import flags
 from bench.cli.output import print_json, print_table, say
-from bench.core.cache import Kind
 from bench.core.errors import BenchError
-from bench.core.files import cache_root
+from bench.files.cache import Kind
+from bench.files.disk import cache_root
 from bench.scenario import units
 
 if TYPE_CHECKING:

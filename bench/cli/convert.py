@@ -10,32 +10,18 @@ from bench.cli.summary import print_warnings
 from bench.core import errors
 
 
+@flags.taking(*flags.MODEL, "settings", "runtime")
 def convert(
+    asked: flags.Asked,
     scenario: flags.Target,
     out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="A new folder for the model and its recipe.")],
-    settings: flags.Settings = None,
-    dim: flags.Dims = None,
-    shape: flags.Shapes = None,
-    value: flags.Values = None,
-    revision: flags.Revision = None,
-    runtime: flags.Runtimes = None,
-    offline: flags.Offline = False,
-    allow_code: flags.AllowCode = False,
     as_json: flags.Json = False,
 ) -> None:
     from bench.jobs import convert as job
-    from bench.jobs.flags import Flags
+    from bench.scenario.flags import Flags
 
-    asked = Flags(
-        **flags.input_flags(dim, shape, value),
-        revision=revision,
-        settings=flags.pairs("--set", settings, split_last=False),
-        runtimes=runtime or (),
-        offline=offline,
-        allow_code=allow_code,
-    )
     with showing_progress() as progress:
-        done = job.convert(scenario, asked, out, progress)
+        done = job.convert(scenario, Flags(**asked), out, progress)
     if as_json:
         print_json(done.model_dump(mode="json"))
     else:

@@ -9,22 +9,19 @@ from bench.cli.progress import showing_progress
 from bench.report import sections
 
 
+@flags.taking("dim", "shape", "offline", "allow_code")
 def diff(
+    asked: flags.Asked,
     old: Annotated[str, Argument(metavar="OLD", help="A model or a scenario.")],
     new: Annotated[str, Argument(metavar="NEW", help="Another.")],
-    dim: flags.Dims = None,
-    shape: flags.Shapes = None,
     html: flags.Html = None,
-    offline: flags.Offline = False,
-    allow_code: flags.AllowCode = False,
     as_json: flags.Json = False,
 ) -> None:
     from bench.jobs import diff as job
 
     flags.require_writable(html)
     with showing_progress() as progress:
-        asked = flags.input_flags(dim, shape, None)
-        summary = job.diff(old, new, progress=progress, offline=offline, allow_code=allow_code, **asked).summary()
+        summary = job.diff(old, new, progress=progress, **asked).summary()
     shown = sections.of_diff(summary)
     if html:
         from bench.report.explaining import write_sections

@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 from bench.cli import flags
 from bench.cli.output import print_json, say
-from bench.core.stacks import Stack
+from bench.core.provider import Stack
 
 
 def export(

@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
 from bench.core.errors import BenchError
-from bench.core.stacks import Stack
+from bench.core.metric import OBJECTIVES
+from bench.core.provider import Stack
 
 Target = Annotated[str, Argument(metavar="SCENARIO", help="A scenario file, or a model: a path, hf:// or https://.")]
 Dims = Annotated[list[str] | None, Option("--dim", metavar="NAME=N", help="The size of a symbolic dimension.")]
@@ -28,6 +30,7 @@ Label = Annotated[str | None, Option(metavar="TEXT", help="The name of this rele
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="OPTION=V", help="An option to change from the baseline. Repeatable.")
 ]
+Objective = Annotated[str | None, Option(metavar="NAME", help=f"One of {', '.join(OBJECTIVES)}.")]
 Threshold = Annotated[str | None, Option(metavar="SHARE", help="The smallest difference that matters, such as 5%.")]
 AllowCode = Annotated[bool, Option("--allow-code", help="Run the code and load the libraries that a scenario names.")]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a page with charts.")]
@@ -58,14 +61,64 @@ def pairs(flag: str, typed: Sequence[str] | None, split_last: bool = True) -> di
     return found
 
 
-def input_flags(dims: Dims, shapes: Shapes, values: Values) -> dict[str, Any]:
-    listed = {name: text.strip("[]").split(",") for name, text in pairs("--value", values).items()}
-    return {"dims": pairs("--dim", dims), "shapes": pairs("--shape", shapes), "values": listed}
+def _values(typed: Values) -> dict[str, list[str]]:
+    return {name: text.strip("[]").split(",") for name, text in pairs("--value", typed).items()}
 
 
-def seconds(budget: Budget) -> str | None:
+def _seconds(budget: Budget) -> str | None:
     """A budget is a time whose unit nobody would doubt, so on the command line a bare number is seconds."""
     return f"{budget}s" if budget and budget.replace(".", "", 1).isdecimal() else budget
+
+
+def _listed(typed: str | list[str] | None) -> list[str]:
+    return [typed] if isinstance(typed, str) else typed or []
+
+
+class Flag(NamedTuple):
+    annotation: object
+    key: str
+    """In `bench.scenario.flags.Flags`."""
+    read: Callable[[Any], object] = lambda typed: typed
+    default: object = None
+
+
+FLAGS = {
+    "dim": Flag(Dims, "dims", partial(pairs, "--dim")),
+    "shape": Flag(Shapes, "shapes", partial(pairs, "--shape")),
+    "value": Flag(Values, "values", _values),
+    "revision": Flag(Revision, "revision"),
+    "settings": Flag(Settings, "settings", partial(pairs, "--set", split_last=False)),
+    "budget": Flag(Budget, "budget", _seconds),
+    "objective": Flag(Objective, "objective"),
+    "threshold": Flag(Threshold, "threshold"),
+    "provider": Flag(Providers, "providers", _listed),
+    "stack": Flag(For, "stack"),
+    "runtime": Flag(Runtimes, "runtimes", _listed),
+    "label": Flag(Label, "label"),
+    "offline": Flag(Offline, "offline", default=False),
+    "allow_code": Flag(AllowCode, "allow_code", default=False),
+}
+MODEL = ("dim", "shape", "value", "revision", "offline", "allow_code")
+Asked = dict[str, Any]
+
+
+def taking(*names: str, **own: object) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command these flags, which it gets as `asked`, its first argument. `own` have help texts of their own."""
+    annotations = {name: own.get(name, flag.annotation) for name, flag in FLAGS.items() if name in (*names, *own)}
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        def run(**arguments: Any) -> None:
+            command({FLAGS[name].key: FLAGS[name].read(arguments.pop(name)) for name in annotations}, **arguments)
+
+        parameters = [*signature(command).parameters.values()][1:]
+        parameters += [
+            Parameter(n, Parameter.KEYWORD_ONLY, default=FLAGS[n].default, annotation=a) for n, a in annotations.items()
+        ]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        vars(run)["__signature__"] = Signature(parameters)
+        return run
+
+    return decorate
 
 
 def require_writable(*paths: Path | None) -> None:

@@ -8,14 +8,20 @@ from bench.cli.output import print_json, print_table, say
 from bench.cli.progress import showing_progress
 from bench.cli.summary import print_warnings, shortened
 from bench.core.errors import BenchError
-from bench.core.history import Series
-from bench.core.objective import Objective
+from bench.core.metric import Metric
 from bench.report import verdicts, words
+from bench.store.history import Series
 
 LATEST = 10
 
 
+Runtimes = Annotated[list[str] | None, Option(metavar="SPEC", help="As --release, for this runtime. Repeatable.")]
+Budget = Annotated[str | None, Option(metavar="TIME", help="For all the releases. Default: 10s each.")]
+
+
+@flags.taking(*flags.MODEL, "settings", runtime=Runtimes, budget=Budget)
 def history(
+    asked: flags.Asked,
     targets: Annotated[
         list[str] | None,
         Argument(
@@ -26,18 +32,9 @@ def history(
         list[str] | None,
         Option(metavar="V", help="First measure the scenario on these ORT releases: 1.20.1,1.21.0 or 1.20..1.24."),
     ] = None,
-    runtime: Annotated[list[str] | None, Option(metavar="SPEC", help="Or on this runtime. Repeatable.")] = None,
-    metric: Annotated[Objective | None, Option(metavar="NAME", help="Default: each scenario's objective.")] = None,
-    dim: flags.Dims = None,
-    shape: flags.Shapes = None,
-    value: flags.Values = None,
-    revision: flags.Revision = None,
-    settings: flags.Settings = None,
-    budget: Annotated[str | None, Option(metavar="TIME", help="For all the releases. Default: 10s each.")] = None,
+    metric: Annotated[Metric | None, Option(metavar="NAME", help="Default: each scenario's objective.")] = None,
     out: flags.Out = Path("results"),
     html: Annotated[Path | None, Option(metavar="FILE", help="Default: history.html in the first folder.")] = None,
-    offline: flags.Offline = False,
-    allow_code: flags.AllowCode = False,
     as_json: flags.Json = False,
 ) -> None:
     from bench.regression import history as job
@@ -45,7 +42,7 @@ def history(
 
     folders = [Path(target) for target in targets or () if Path(target).is_dir()]
     scenarios = [target for target in targets or () if not Path(target).is_dir()]
-    filling = bool(release or runtime)
+    filling = bool(release or asked["runtimes"])
     if scenarios[1:] or (filling and not scenarios):
         raise BenchError("usage", "Name one scenario, and folders that exist.")
     folders = [*folders, out] if filling or not folders else folders
@@ -55,21 +52,12 @@ def history(
 
         name = load_scenario(scenarios[0]).name
     if filling:
-        from bench.jobs.backfill import backfill
-        from bench.jobs.flags import Flags
+        from bench.jobs.history import measure_releases
+        from bench.scenario.flags import Flags
 
-        asked = Flags(
-            **flags.input_flags(dim, shape, value),
-            revision=revision,
-            settings=flags.pairs("--set", settings, split_last=False),
-            budget=flags.seconds(budget),
-            runtimes=runtime or (),
-            offline=offline,
-            allow_code=allow_code,
-        )
         releases = [one for listed in release or () for one in listed.split(",") if one.strip()]
         with showing_progress() as progress:
-            warnings = backfill(scenarios[0], releases, asked, out, progress)
+            warnings = measure_releases(scenarios[0], releases, Flags(**asked), out, progress)
 
     found = job.history(*folders, name=name, metric=metric)
     found = found.model_copy(update={"warnings": (*warnings, *found.warnings)})

@@ -9,26 +9,19 @@ from bench.cli.output import print_json, say
 from bench.cli.progress import showing_progress
 
 
+@flags.taking("dim", "shape", "value", "revision", "budget", "offline")
 def init(
+    asked: flags.Asked,
     model: Annotated[str, Argument(metavar="MODEL", help="A path, hf://OWNER/REPO/FILE or an https URL.")],
     out: Annotated[Path | None, Option("--out", "-o", metavar="FILE", help="Default: the model's name, here.")] = None,
-    dim: flags.Dims = None,
-    shape: flags.Shapes = None,
-    value: flags.Values = None,
-    revision: flags.Revision = None,
-    budget: flags.Budget = None,
     force: Annotated[bool, Option("--force", help="Overwrite the file.")] = False,
-    offline: flags.Offline = False,
     as_json: flags.Json = False,
 ) -> None:
     from bench.jobs import init as job
-    from bench.jobs.flags import Flags
+    from bench.scenario.flags import Flags
 
-    asked = Flags(
-        **flags.input_flags(dim, shape, value), revision=revision, budget=flags.seconds(budget), offline=offline
-    )
     with showing_progress() as progress:
-        path = job.init(model, out, asked, force, progress)
+        path = job.init(model, out, Flags(**asked), force, progress)
     if as_json:
         print_json({"scenario": str(path.absolute()), "warnings": []})
     else:

@@ -21,25 +21,18 @@ class Form(StrEnum):
     OPTIMIZED = "optimized"
 
 
+@flags.taking(*flags.MODEL, "runtime")
 def inspect(
+    asked: flags.Asked,
     model: flags.Target,
-    dim: flags.Dims = None,
-    shape: flags.Shapes = None,
-    value: flags.Values = None,
-    revision: flags.Revision = None,
     static: Annotated[bool, Option("--static", help="Read the file only, and ask no runtime.")] = False,
-    runtime: flags.Runtimes = None,
     netron: Annotated[Form | None, Option(help="Then open this form in Netron, on loopback.")] = None,
     html: flags.Html = None,
-    offline: flags.Offline = False,
-    allow_code: flags.AllowCode = False,
     as_json: flags.Json = False,
 ) -> None:
     from bench.jobs import inspect as job
-    from bench.jobs.flags import Flags
+    from bench.scenario.flags import Flags
 
-    asked = flags.input_flags(dim, shape, value)
-    asked |= {"revision": revision, "runtimes": runtime or (), "offline": offline, "allow_code": allow_code}
     flags.require_writable(html)
     with showing_progress() as progress:
         found = job.inspect(model, static=static, progress=progress, **asked)
@@ -54,7 +47,7 @@ def inspect(
     if netron is Form.ORIGINAL:
         _serve(found.path)
     elif netron:
-        from bench.jobs.compatibility import save_optimized
+        from bench.explain.runtimes import save_optimized
 
         with TemporaryDirectory(prefix="bench-") as folder:
             with showing_progress() as progress:

@@ -9,39 +9,22 @@ from bench.cli.progress import showing_progress
 from bench.report import sections
 
 
+@flags.taking(*flags.MODEL, "settings", "runtime")
 def layers(
+    asked: flags.Asked,
     model: flags.Target,
     against: Annotated[
         str | None, Option(metavar="OTHER", help="A model, a saved .npz, a provider, a runtime, or OPTION=V,OPTION=V.")
     ] = None,
-    dim: flags.Dims = None,
-    shape: flags.Shapes = None,
-    value: flags.Values = None,
-    revision: flags.Revision = None,
-    settings: flags.Settings = None,
-    runtime: flags.Runtimes = None,
     save: Annotated[Path | None, Option(metavar="FILE", help="Keep every tensor in this .npz.")] = None,
     html: flags.Html = None,
-    offline: flags.Offline = False,
-    allow_code: flags.AllowCode = False,
     as_json: flags.Json = False,
 ) -> None:
     from bench.jobs import layers as job
 
     flags.require_writable(save, html)
     with showing_progress() as progress:
-        found = job.layers(
-            model,
-            against=against,
-            save=save,
-            **flags.input_flags(dim, shape, value),
-            revision=revision,
-            settings=flags.pairs("--set", settings, split_last=False),
-            runtimes=runtime or (),
-            offline=offline,
-            allow_code=allow_code,
-            progress=progress,
-        )
+        found = job.layers(model, against=against, save=save, progress=progress, **asked)
     summary = found.summary()
     shown = sections.of_layers(summary, found.compared)
     if html:

@@ -8,47 +8,28 @@ from bench.cli.output import print_json, print_table, say
 from bench.cli.progress import showing_progress
 from bench.cli.summary import print_warnings, shortened
 from bench.core.config import describe
+from bench.core.errors import BenchError
 from bench.report import words
 
 
+@flags.taking(*flags.MODEL, "settings", "budget", "runtime", "label")
 def measure(
+    asked: flags.Asked,
     scenario: flags.Target,
-    settings: flags.Settings = None,
     provider: Annotated[str | None, Option(metavar="NAME", help="Short for --set provider=NAME.")] = None,
-    dim: flags.Dims = None,
-    shape: flags.Shapes = None,
-    value: flags.Values = None,
-    revision: flags.Revision = None,
-    budget: flags.Budget = None,
-    runtime: flags.Runtimes = None,
-    offline: flags.Offline = False,
     out: Annotated[
         Path | None, Option("--out", "-o", metavar="DIR", help="Keep a run folder here. With --label: results.")
     ] = None,
-    label: flags.Label = None,
-    allow_code: flags.AllowCode = False,
     as_json: flags.Json = False,
 ) -> None:
     from bench.jobs import measure as job
-    from bench.jobs.flags import Flags
+    from bench.scenario.flags import Flags
 
-    changed = flags.pairs(
-        "--set", [*(settings or ()), *([f"provider={provider}"] if provider else ())], split_last=False
-    )
-    asked = Flags(
-        **flags.input_flags(dim, shape, value),
-        revision=revision,
-        budget=flags.seconds(budget),
-        settings=changed,
-        runtimes=runtime or (),
-        offline=offline,
-        allow_code=allow_code,
-        label=label,
-    )
+    if provider and asked["settings"].setdefault("provider", provider.strip()) != provider.strip():
+        raise BenchError("usage", "--provider and --set give two providers. Keep one.")
+    out = out or (Path("results") if asked["label"] else None)
     with showing_progress() as progress:
-        measured, warnings, run_dir = job.measure(
-            scenario, asked, out or (Path("results") if label else None), progress
-        )
+        measured, warnings, run_dir = job.measure(scenario, Flags(**asked), out, progress)
     if as_json:
         content = measured.model_dump(mode="json", exclude={"name", "changes", "improvement", "difference"})
         print_json(
@@ -57,15 +38,12 @@ def measure(
         return
     say(f"\n{describe(measured.config)}\n")
     print_table([f"over {measured.processes} processes", "with 95% intervals"], words.metric_rows([measured]))
-    for line in filter(
-        None,
-        [
-            words.placement(measured),
-            *measured.notes,
-            measured.accuracy and f"Accuracy: {measured.accuracy}.",
-            *(f"Not met: {unmet}." for unmet in measured.unmet),
-        ],
-    ):
+    lines = [words.placement(measured), *measured.notes, measured.accuracy and f"Accuracy: {measured.accuracy}."]
+    lines += [
+        *(f"Not met: {text}." for text in measured.unmet),
+        *(f"Unsettled: {text}." for text in measured.unsettled),
+    ]
+    for line in filter(None, lines):
         say(str(line))
     print_warnings(warnings)
     if run_dir:

@@ -59,10 +59,15 @@ class TerminalProgress(Progress):
         say(f"{name}, {number} of {count}", "bold", stderr=True)
 
     def host(self, name: str, text: str) -> None:
-        """In a terminal, trials only replace the host's line."""
-        if not (STDERR.is_terminal and ": trial " in text):
-            say(f"[{name}] {text}", stderr=True)
+        say(f"[{name}] {text}", stderr=True)
         if STDERR.is_terminal:
+            self.host_trial(name, text)
+
+    def host_trial(self, name: str, text: str) -> None:
+        """In a terminal it only replaces the host's line."""
+        if not STDERR.is_terminal:
+            self.host(name, text)
+        else:
             self._hosts.pop(name, None)
             self._hosts[name] = text
             lines = Table.grid(padding=(0, 2))

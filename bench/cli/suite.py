@@ -9,7 +9,7 @@ from bench.cli import flags
 from bench.cli.output import print_json, print_table, say
 from bench.cli.summary import print_warnings, shortened
 from bench.core.errors import BenchError
-from bench.core.overview import Overview
+from bench.store.overview import Overview
 
 if TYPE_CHECKING:
     from bench.fleet.suites import Where

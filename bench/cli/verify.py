@@ -13,31 +13,30 @@ from bench.report import verdicts
 SAID = {
     True: ("The advice holds here.", "green"),
     False: ("The advice no longer holds. Run bench on this machine.", "red"),
-    None: ("Nothing is wrong, but the gain was not confirmed either. Raise --budget.", "yellow"),
+    None: ("Nothing is wrong, but the gain or a constraint is unsettled. Raise --budget.", "yellow"),
 }
 
 
+Runtime = Annotated[str | None, Option(metavar="SPEC", help="Production's interpreter, or DIST==VERSION.")]
+
+
+@flags.taking("budget", "offline", "allow_code", runtime=Runtime)
 def verify(
+    asked: flags.Asked,
     deploy: Annotated[Path, Argument(metavar="DEPLOY_DIR", help="The deploy/ folder of a run.")],
-    runtime: Annotated[str | None, Option(metavar="SPEC", help="Production's interpreter, or DIST==VERSION.")] = None,
-    budget: flags.Budget = None,
-    offline: flags.Offline = False,
-    allow_code: flags.AllowCode = False,
     as_json: flags.Json = False,
 ) -> None:
     from bench.jobs import verify as job
-    from bench.jobs.flags import Flags
+    from bench.scenario.flags import Flags
 
-    asked = Flags(
-        runtimes=[runtime] if runtime else (), budget=flags.seconds(budget), offline=offline, allow_code=allow_code
-    )
     with showing_progress() as progress:
-        found = job.verify(deploy, asked, progress)
+        found = job.verify(deploy, Flags(**asked), progress)
     if as_json:
         print_json(found.model_dump(mode="json"))
     else:
         say(f"\n{SAID[found.holds][0]}", f"bold {SAID[found.holds][1]}")
-        for line in dict.fromkeys([*found.problems, *filter(None, [found.outputs])]):
+        unsettled = [f"Unsettled: {text}." for text in found.comparison.new.unsettled] if found.comparison else []
+        for line in dict.fromkeys([*found.problems, *unsettled, *filter(None, [found.outputs])]):
             say(line)
         say("\n".join(f"Differs: {each}." for each in found.differences) or "The machine and runtime are as tuned on.")
         if found.comparison and found.comparison.changes:

@@ -1,1 +1,1 @@
-"""The shared nouns. Imports nothing else of bench."""
+"""The shared nouns and the Provider contract. Imports nothing else of bench."""

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from bench.core.errors import suggest
-from bench.core.objective import Objective
+from bench.core.metric import Metric
 
 Value = bool | int | float | str
 Config = dict[str, Value]
@@ -27,7 +27,7 @@ class Option:
     """Values that reduce precision. They are searched only when the scenario has `accuracy`."""
     when: Callable[[Config], bool] = lambda _: True
     """Whether it has any effect, given the options declared before it."""
-    helps: tuple[Objective, ...] = ()
+    helps: tuple[Metric, ...] = ()
     """Objectives for which it is worth trying early."""
     mends: bool = False
     """Whether it is changed only to win back accuracy."""

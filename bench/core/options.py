@@ -1,7 +1,7 @@
 """The options that every provider shares. Their defaults are ORT's own."""
 
 from bench.core.config import Config, Option
-from bench.core.objective import Objective
+from bench.core.metric import Metric
 from bench.core.variant import FORMAT_OPTIONS, GRAPH_OPTIONS, PRECISION_OPTIONS
 
 GRAPH_LEVELS = {
@@ -45,14 +45,14 @@ COMMON_OPTIONS = (
         True,
         "Whether idle threads spin while they wait for work.",
         when=lambda config: _has_intra_pool(config) or _is_parallel(config),
-        helps=(Objective.CPU_TIME, Objective.THROUGHPUT),
+        helps=(Metric.CPU_TIME, Metric.THROUGHPUT),
     ),
     Option(
         "spin_duration_us",
         0,
         "How long an idle thread spins. 0 is ORT's fixed count, some tens of milliseconds.",
         when=lambda config: _has_intra_pool(config) and config["spinning"] is True,
-        helps=(Objective.CPU_TIME,),
+        helps=(Metric.CPU_TIME,),
     ),
     Option("dynamic_block_base", 0, "Split work into shrinking chunks. 0 is off.", when=_has_intra_pool),
     Option("denormal_as_zero", False, "Treat denormal floats as zero."),
@@ -63,15 +63,15 @@ COMMON_OPTIONS = (
         allowed=tuple(GRAPH_LEVELS),
         aliases={name.lower(): level for level, name in GRAPH_LEVELS.items()}
         | dict.fromkeys(["none", *OFF], "disabled"),
-        helps=(Objective.STARTUP,),
+        helps=(Metric.STARTUP,),
     ),
-    Option("memory_arena", True, "Keep freed CPU memory for reuse.", helps=(Objective.MEMORY,)),
+    Option("memory_arena", True, "Keep freed CPU memory for reuse.", helps=(Metric.MEMORY,)),
     Option(
         "memory_pattern",
         True,
         "Allocate one block for all the tensors of a call.",
         when=lambda config: not _is_parallel(config),
-        helps=(Objective.MEMORY,),
+        helps=(Metric.MEMORY,),
     ),
     *GRAPH_OPTIONS,
     *PRECISION_OPTIONS,

@@ -1,6 +1,6 @@
 """A Plan is a Config resolved to plain JSON. The worker applies it, and every exporter prints it."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -110,3 +110,18 @@ class Plan(Record):
     @property
     def provider(self) -> str:
         return self.session.providers[0].name
+
+    @property
+    def can_fall_back(self) -> bool:
+        """Whether ORT can give nodes to another provider. It has none behind its default one."""
+        return self.provider != CPU_PROVIDER
+
+    @property
+    def arithmetic(self) -> str:
+        """Equal for Plans that compute the same, whatever their threads and memory."""
+        session = self.session.model_dump(include={"model", "providers", "fixed_dims"})
+        level, launch = self.session.options.get("graph_optimization_level"), self.launch
+        return fingerprint(session, level, launch.runtime.label, launch.environment, self.call.model_dump())
+
+    def changed(self, part: Literal["launch", "session", "call"], **fields: object) -> Self:
+        return self.model_copy(update={part: getattr(self, part).model_copy(update=fields)})

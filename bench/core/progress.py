@@ -1,5 +1,7 @@
 """How the library tells its caller what is going on. This base class tells nobody."""
 
+from collections.abc import Iterable
+
 from bench.core.result import Notice, Trial
 from bench.core.workload import Workload
 
@@ -26,6 +28,10 @@ class Progress:
     def host(self, name: str, text: str) -> None:
         """Something happened on a host of a fleet."""
 
+    def host_trial(self, name: str, text: str) -> None:
+        """A trial ended on a host of a fleet."""
+        self.host(name, text)
+
 
 class Notices:
     """The warnings of one job, each kept once and passed on as it arises."""
@@ -35,7 +41,10 @@ class Notices:
         self.all: list[Notice] = []
 
     def add(self, code: str, message: str) -> None:
-        notice = Notice(code=code, message=message)
-        if notice not in self.all:
-            self.all.append(notice)
-            self._progress.notice(notice)
+        self.extend([Notice(code=code, message=message)])
+
+    def extend(self, notices: Iterable[Notice]) -> None:
+        for notice in notices:
+            if notice not in self.all:
+                self.all.append(notice)
+                self._progress.notice(notice)

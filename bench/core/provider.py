@@ -1,7 +1,8 @@
 """The contract of an execution provider. A provider is pure: it starts nothing and reads no file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import cached_property
 
 from bench.core.config import Config, Option, Value
@@ -11,6 +12,19 @@ from bench.core.plan import Call, Device, Runtime, Session
 from bench.core.workload import Workload
 
 Choices = Mapping[str, Sequence[Value]]
+
+
+class Stack(StrEnum):
+    """What a Plan can be exported to."""
+
+    PYTHON = "python"
+    CPP = "cpp"
+    CSHARP = "csharp"
+    JAVA = "java"
+    NODE = "node"
+    TRITON = "triton"
+    AZUREML = "azureml"
+    JSON = "json"
 
 
 @dataclass(frozen=True)
@@ -82,3 +96,16 @@ class Provider:
 
     def environment(self, config: Config, context: Context) -> dict[str, str]:
         return {}
+
+    def exports_to(self, stack: Stack, options: Collection[str]) -> bool:
+        """Whether a stack that is not Python can start it with these options of its ProviderEntry."""
+        return False
+
+
+def complete(provider: Provider, settings: Mapping[str, Value]) -> Config:
+    """The settings with defaults filled in, and without the options that have no effect."""
+    config: Config = {"provider": provider.name}
+    for name, option in provider.options.items():
+        if option.when(config):
+            config[name] = settings.get(name, option.default)
+    return config

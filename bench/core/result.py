@@ -1,12 +1,13 @@
 """What measuring yields, in the shape in which it is stored and printed as JSON."""
 
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
-from pydantic import Field
+from pydantic import Field, create_model
 
 from bench.core.accuracy import Score
 from bench.core.config import Config
-from bench.core.objective import Objective
+from bench.core.metric import Metric
 from bench.core.plan import Plan
 from bench.core.record import Record
 
@@ -16,6 +17,15 @@ class Notice(Record):
 
     code: str
     message: str
+
+
+class Finding(Record):
+    """Something worth knowing about a model or a result."""
+
+    code: str
+    cause: str
+    """The observation, with its evidence."""
+    remedy: str
 
 
 class Interval(Record):
@@ -32,19 +42,18 @@ class Interval(Record):
         return Interval(value=1 / self.value, low=1 / self.high, high=1 / self.low)
 
 
-class Metrics(Record):
-    latency_p50_ms: Interval | None = None
-    latency_p95_ms: Interval | None = None
-    latency_p99_ms: Interval | None = None
-    throughput_per_s: Interval | None = None
-    cpu_ms_per_request: Interval | None = None
-    peak_memory_mb: Interval | None = None
-    peak_device_memory_mb: Interval | None = None
-    startup_ms: Interval | None = None
+class _Metrics(Record):
+    """An interval, or null, under the key of each Metric."""
 
-    def of(self, objective: Objective) -> Interval | None:
-        interval: Interval | None = getattr(self, objective.metric)
+    def of(self, objective: Metric) -> Interval | None:
+        interval: Interval | None = getattr(self, objective.key)
         return interval
+
+
+if TYPE_CHECKING:
+    Metrics = _Metrics
+else:
+    Metrics = create_model("Metrics", __base__=_Metrics, **{metric.key: (Interval | None, None) for metric in Metric})
 
 
 class Difference(StrEnum):
@@ -71,6 +80,14 @@ class TrialState(StrEnum):
     FAILED = "failed"
 
 
+class Rejection(StrEnum):
+    OUTPUTS = "outputs"
+    ACCURACY = "accuracy"
+    IDLE_PROVIDER = "idle_provider"
+    PLACEMENT = "placement"
+    """Of its threads or its memory."""
+
+
 class NodePlacement(Record):
     """Where the graph's nodes ran."""
 
@@ -95,6 +112,7 @@ class Trial(Record):
     runtime: str
     state: TrialState
     cause: str | None = None
+    rejection: Rejection | None = None
     ratio: float | None = None
     """Its cost over the baseline's, or over the first that held the rate. Below 1 is better, for any objective."""
     error: float | None = None
@@ -139,11 +157,15 @@ class Measured(Record):
     improvement: Interval | None = None
     """Over the baseline: above 1 is better."""
     difference: Difference | None = None
+    load_margin: float = 1.0
+    """The largest ratio that the other load in its race could explain."""
     swayed: bool = False
     """Whether other load may have made or hidden that difference."""
     overloaded: bool = False
     unmet: tuple[str, ...] = ()
     """The constraints that it misses, in words."""
+    unsettled: tuple[str, ...] = ()
+    """Those that it was shown neither to meet nor to miss."""
     violation: float = 0.0
     processes: int = 0
     replicas: tuple[ThreadPlacement, ...] = ()
@@ -153,6 +175,10 @@ class Measured(Record):
     notes: tuple[str, ...] = ()
     placement: NodePlacement | None = None
     build_s: float | None = None
+
+    @property
+    def meets_constraints(self) -> bool:
+        return not (self.unmet or self.unsettled)
 
 
 class ProviderState(StrEnum):
@@ -180,7 +206,7 @@ class CapacityStep(Record):
 class Capacity(Record):
     rate_per_s: float | None
     """The highest rate confirmed, or null where none was."""
-    limit: Objective
+    limit: Metric
     limit_ms: float
     demand_per_s: float | None = None
     machines: int | None = None
@@ -193,7 +219,7 @@ class Worth(Record):
     gain: Interval | None = None
     """Of the winner over the winner without this option."""
     note: str | None = None
-    """Why there is no such figure."""
+    """Why there is no such figure, or why it is unproven."""
     dropped: bool = False
 
 
@@ -212,9 +238,11 @@ class Result(Record):
     """Whether other load or throttling disturbed the race."""
     capacity: Capacity | None = None
     worth: tuple[Worth, ...] = ()
-    lead: dict[int, Interval | None] = Field(default_factory=dict, exclude=True)
-    """Of `best` over each other finalist, by its trial's number."""
+    lead: dict[str, Worth] = Field(default_factory=dict, exclude=True)
+    """Of `best` over each other candidate of its race, by that one's name."""
     race: int = 1
     """The race that these figures come from."""
+    repeated_heats: tuple[int, ...] = ()
+    """Its heats that were disturbed and repeated, and are in no figure."""
     cautions: tuple[Notice, ...] = Field((), exclude=True)
     """About that race. They are stored among the run's warnings."""

@@ -1,16 +1,11 @@
 """A variant is the user's model, changed. Its options are common to all providers."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field
-
-from bench.core.accuracy import Gate
 from bench.core.config import Config, Option
-from bench.core.objective import Objective
+from bench.core.metric import OBJECTIVES, Metric
 from bench.core.record import Record
-from bench.core.workload import Workload
 
 STATIC = ("int8_qdq", "int8_qoperator")
 INT8 = ("int8_dynamic", *STATIC)
@@ -36,7 +31,7 @@ PRECISION_OPTIONS = (
         allowed=("original", *LOSSY),
         aliases={"fp32": "original", "float16": "fp16"},
         lossy=LOSSY,
-        helps=tuple(Objective),
+        helps=OBJECTIVES,
     ),
     Option("per_channel", True, "A scale for each channel of a weight.", when=_among("precision", INT8)),
     Option(
@@ -70,7 +65,7 @@ FORMAT_OPTIONS = (
         "Whether the session is given a path or the file's bytes.",
         allowed=("path", "bytes"),
         when=_among("format", ORT_FORMATS),
-        helps=(Objective.STARTUP,),
+        helps=(Metric.STARTUP,),
     ),
 )
 
@@ -85,40 +80,3 @@ class Stage(Record):
     settings: dict[str, Any]
     key: str
     """Of all that decides its result, the earlier stages included."""
-
-
-class Step(Record):
-    """A Stage that was carried out."""
-
-    stage: Stage
-    seconds: float
-    notes: tuple[str, ...] = ()
-    details: dict[str, Any] = Field(default_factory=dict)
-    useless: str | None = None
-    """Why it gave no model worth timing."""
-
-
-class Recipe(Record):
-    """How a variant was made. It is kept beside the model as `recipe.json`."""
-
-    source_sha256: str
-    tools: dict[str, str]
-    steps: tuple[Step, ...] = ()
-
-    @property
-    def notes(self) -> list[str]:
-        return [note for step in self.steps for note in step.notes]
-
-
-class Job(Record):
-    """All that a child process needs in order to carry out a Stage."""
-
-    source: Path
-    external: tuple[str, ...]
-    target: Path
-    settings: dict[str, Any]
-    large: bool
-    """Whether the weights must go in a file of their own, as protobuf holds 2 GB at most."""
-    custom_ops: tuple[str, ...]
-    workload: Workload
-    gate: Gate | None

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from bench.core.record import Record
+from bench.core.request import Request, SessionCall
 
 
 class Load(Record):
@@ -65,6 +66,9 @@ class Workload(Record):
     def weights(self) -> list[float]:
         total = sum(shape.weight for shape in self.shapes)
         return [shape.weight / total for shape in self.shapes]
+
+    def request(self, feed: str) -> Request:
+        return Request(calls=(SessionCall(feed=feed, inputs=tuple(self.input_names)),))
 
     def relocated(self, move: Callable[[str], str]) -> "Workload":
         """With each file's path passed through `move`."""

@@ -2,10 +2,10 @@
 
 import shlex
 
-from bench.core.cpulist import format_list
 from bench.core.plan import Plan, Replica
 from bench.core.result import Measured
 from bench.deploy.python import TEMPLATES, needs_runner
+from bench.machine.cpulist import format_list
 from bench.store.record import RunRecord
 
 

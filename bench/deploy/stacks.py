@@ -8,14 +8,15 @@ from tempfile import TemporaryDirectory
 
 from bench.core.config import Value, show
 from bench.core.errors import BenchError, Exit
-from bench.core.files import files_in
 from bench.core.plan import CACHE_DIR, CPU_PROVIDER, Plan
+from bench.core.provider import Stack
 from bench.core.result import Measured
-from bench.core.stacks import Stack
 from bench.deploy.folder import CACHE_DIR as CACHE_FOLDER
 from bench.deploy.folder import LIBRARY_DIR, MODEL_DIR, relative_plan
 from bench.deploy.python import TEMPLATES, needs_runner
 from bench.deploy.readme import affinity_strings, launch_lines, requirements
+from bench.files.disk import files_in
+from bench.prepare.stacks import inexpressible
 from bench.store.record import DEPLOY
 from bench.store.run import Run
 
@@ -61,7 +62,7 @@ def export(run: Run, stack: Stack, out: Path) -> list[str]:
     if best is None:
         raise BenchError("nothing_to_export", f"{run.run_dir} found nothing that meets its constraints. Loosen them.")
     plan = relative_plan(best.plan)
-    if lacking := stack.lacks(plan) + [
+    if lacking := inexpressible(stack, plan) + [
         f"the option {name}" for name in plan.session.options.keys() - DEFAULTS.keys() if stack in FILES
     ]:
         message = (

@@ -12,13 +12,13 @@ from urllib.parse import urlsplit
 
 from distributed import Client, KilledWorker, Security
 
-from bench.core.cpulist import format_list
 from bench.core.errors import BenchError, Exit
 from bench.core.machine import Machine
 from bench.core.progress import Notices
 from bench.fleet import host
 from bench.fleet.access import Access
 from bench.fleet.kinds import host_of
+from bench.machine.cpulist import format_list
 from bench.store.suite import Host
 
 T = TypeVar("T")
@@ -67,7 +67,7 @@ class Cluster:
                 self._refused.add(address)
             else:
                 joined.append(address)
-        self._hush(joined, quiet=True)
+        self._slow_timers(joined, quiet=True)
         return joined
 
     def _facts(self, addresses: list[str]) -> dict[str, dict[str, Any] | BenchError]:
@@ -117,8 +117,8 @@ class Cluster:
             raise Lost from None
         raise failure
 
-    def listen(self, topic: str, handler: Callable[[str, str], None]) -> None:
-        """`handler` takes a worker's address and its words, on Dask's own thread."""
+    def listen(self, topic: str, handler: Callable[[str, tuple[str, bool]], None]) -> None:
+        """`handler` takes a worker's address, its words and whether they are of a trial, on Dask's own thread."""
         self._client.subscribe_topic(topic, lambda event: handler(event[1]["address"], event[1]["said"]))
 
     def stop_jobs(self, topic: str) -> None:
@@ -129,13 +129,13 @@ class Cluster:
     def release(self) -> None:
         self.closed = True
         with suppress(BenchError):
-            self._hush(list(self.hosts), quiet=False)
+            self._slow_timers(list(self.hosts), quiet=False)
 
-    def _hush(self, addresses: list[str], quiet: bool) -> None:
-        self._on_each(addresses, host.hush, quiet=quiet)
+    def _slow_timers(self, addresses: list[str], quiet: bool) -> None:
+        self._on_each(addresses, host.slow_timers, quiet=quiet)
         workers = self._ask(self._client.scheduler.identity, n_workers=-1)["workers"] if addresses else {}
         nannied = [address for address in addresses if workers.get(address, {}).get("nanny")]
-        self._on_each(nannied, host.hush, quiet=quiet, nanny=True)
+        self._on_each(nannied, host.slow_timers, quiet=quiet, nanny=True)
 
     def _on_each(
         self, addresses: list[str], function: Callable[..., object], *arguments: object, **more: Any

@@ -8,16 +8,16 @@ import queue
 import threading
 import time
 from collections import Counter
+from typing import NamedTuple
 
 from bench.core.errors import as_failure
-from bench.core.overview import JobState
 from bench.core.progress import Notices, Progress
 from bench.core.result import Notice
 from bench.fleet.cluster import LOOK_S, Cluster, Lost
-from bench.fleet.errands import Errands
-from bench.fleet.parcels import Packer
-from bench.jobs.flags import Flags
-from bench.regression.gate import verdicts_in
+from bench.fleet.job_files import FileCollector
+from bench.fleet.remote_jobs import RemoteJobs
+from bench.scenario.flags import Flags
+from bench.store.overview import JobState
 from bench.store.suite import Job, Suite
 
 # A job that takes three workers with it is the cause.
@@ -26,45 +26,49 @@ MOST_LOSSES = 3
 COMEBACK_S = 10.0
 
 
+class Said(NamedTuple):
+    text: str
+    is_trial: bool = False
+
+
 def run_on(cluster: Cluster, suite: Suite, flags: Flags, notices: Notices, progress: Progress) -> None:
-    packer, record, orders = Packer(flags, progress), suite.record, {}
-    comparisons = len(suite.jobs) * verdicts_in(record.faults)
+    collector, record, orders = FileCollector(flags, progress), suite.record, {}
     for task in dict.fromkeys(job.task for job in suite.unfinished):
         try:
-            parcels = [packer.pack(target).model_dump(mode="json") for target in record.tasks[task].targets]
+            sides = [collector.collect(target).model_dump(mode="json") for target in record.tasks[task].targets]
         except Exception as error:  # Whatever it is, the other scenarios still get their turn.
             failure = as_failure(error)
             progress.stage(f"{record.tasks[task].name} failed: {failure.message}")
             for job in (job for job in suite.unfinished if job.task == task):
                 suite.fail(job, failure)
         else:
-            orders[task] = {"parcels": parcels, "flags": flags.as_json(), "comparisons": comparisons}
-    errands = Errands(suite, cluster, packer, orders)
-    Dispatch(cluster, suite, errands, [job for job in suite.unfinished if job.task in orders]).run(notices, progress)
+            orders[task] = {"sides": sides, "flags": flags.as_json(), "faults": record.faults, "pairs": len(suite.jobs)}
+    remote = RemoteJobs(suite, cluster, collector, orders)
+    Dispatch(cluster, suite, remote, [job for job in suite.unfinished if job.task in orders]).run(notices, progress)
 
 
 class Dispatch:
-    def __init__(self, cluster: Cluster, suite: Suite, errands: Errands, jobs: list[Job]) -> None:
-        self._cluster, self._suite, self._errands = cluster, suite, errands
+    def __init__(self, cluster: Cluster, suite: Suite, remote: RemoteJobs, jobs: list[Job]) -> None:
+        self._cluster, self._suite, self._remote = cluster, suite, remote
         self._waiting: dict[str, list[Job]] = {place: [] for place in suite.places}
         for job in jobs:
             self._waiting[job.place].append(job)
         self._busy: dict[str, Job] = {}
         self._losses: Counter[Job] = Counter()
         self._seen_at = dict.fromkeys(suite.places, time.monotonic())
-        self._events: queue.SimpleQueue[tuple[str, str | Exception | None]] = queue.SimpleQueue()
-        """A worker's address with its words, or with what ended its job."""
+        self._events: queue.SimpleQueue[tuple[str, Said | Exception | None]] = queue.SimpleQueue()
+        """A worker's address with what it said, or with what ended its job."""
         self._names: dict[str, str] = {}
 
     def run(self, notices: Notices, progress: Progress) -> None:
-        self._cluster.listen(self._errands.topic, lambda address, said: self._events.put((address, said)))
+        self._cluster.listen(self._remote.topic, lambda address, said: self._events.put((address, Said(*said))))
         try:
             while self._busy or any(self._waiting.values()):
                 self._cluster.survey(self._suite.record.hosts, lambda error: notices.add(error.code, error.message))
                 self._give_up_on_the_absent()
                 self._work_for(LOOK_S, notices, progress)
         except BaseException:
-            self._cluster.stop_jobs(self._errands.topic)
+            self._cluster.stop_jobs(self._remote.topic)
             raise
 
     def _work_for(self, seconds: float, notices: Notices, progress: Progress) -> None:
@@ -75,9 +79,10 @@ class Dispatch:
                 address, event = self._events.get(timeout=left_s)
             except queue.Empty:
                 return
-            if isinstance(event, str):
+            if isinstance(event, Said):
                 if job := self._busy.get(address):
-                    progress.host(self._names[address], f"{self._suite.record.tasks[job.task].name}: {event}")
+                    tell = progress.host_trial if event.is_trial else progress.host
+                    tell(self._names[address], f"{self._suite.record.tasks[job.task].name}: {event.text}")
                 continue
             self._end(self._busy.pop(address), self._names[address], event, notices, progress)
             if isinstance(event, Lost):
@@ -91,7 +96,7 @@ class Dispatch:
                 waiting.remove(job)
                 self._busy[address], self._names[address] = job, host.name
                 self._suite.note(job, host=host.name)
-                threading.Thread(target=self._errand, args=(job, address, host.name), daemon=True).start()
+                threading.Thread(target=self._run_job, args=(job, address, host.name), daemon=True).start()
 
     def _next_for(self, name: str, waiting: list[Job]) -> Job | None:
         """A job that a host has begun waits for that host, which holds its trials or even its result."""
@@ -101,9 +106,9 @@ class Dispatch:
         present = {host.name for host in self._cluster.hosts.values()} if any(begun_on.values()) else set()
         return next((job for job in waiting if begun_on[job] not in present), None)
 
-    def _errand(self, job: Job, address: str, name: str) -> None:
+    def _run_job(self, job: Job, address: str, name: str) -> None:
         try:
-            self._errands.run(job, address, name, lambda said: self._events.put((address, said)))
+            self._remote.run(job, address, name, lambda said: self._events.put((address, Said(said))))
         except Exception as error:  # The main thread decides what it means.
             self._events.put((address, error))
         else:

@@ -12,12 +12,12 @@ from typing import Any
 import dask.config
 from distributed import get_worker
 
-from bench.core import cache
 from bench.core.errors import Exit
-from bench.core.files import atomic, remove
-from bench.fleet.shelves import ANSWER, ARCHIVE, CONTENT, PIECE_BYTES, job_folder, received
+from bench.execution.process import WorkerFailure, WorkerProcess
+from bench.files import cache
+from bench.files.disk import atomic, remove
+from bench.fleet.host_cache import ANSWER, ARCHIVE, CONTENT, PIECE_BYTES, job_folder, received
 from bench.machine.detect import detect
-from bench.measure.process import WorkerFailure, WorkerProcess
 
 # A job reports only between measurements, and its own time-outs end a hang.
 SILENCE_S = 1e6
@@ -42,7 +42,7 @@ def describe(dask_worker: Any) -> dict[str, Any]:
     return facts | {"machine": detect().model_dump(mode="json")}
 
 
-def hush(dask_worker: Any, quiet: bool) -> None:
+def slow_timers(dask_worker: Any, quiet: bool) -> None:
     """Slow the timers of a worker or a nanny, or set them back unless a job is still running."""
     for name, timer in dask_worker.periodic_callbacks.items():
         if name in RESTLESS and (quiet or not _running):

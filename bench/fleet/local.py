@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from bench.core.errors import Exit, as_failure
-from bench.core.overview import JobState
 from bench.core.progress import Progress
-from bench.jobs import tune
-from bench.jobs.flags import Flags
 from bench.jobs.resume import resume
+from bench.jobs.run import run
+from bench.scenario.flags import Flags
 from bench.scenario.loader import Source
+from bench.store.overview import JobState
 from bench.store.record import run_files
 from bench.store.run import Run
 from bench.store.suite import Suite
@@ -21,7 +21,7 @@ def run_or_resume(target: str | Source, flags: Flags, home: Path, progress: Prog
     for record in run_files(home):
         again: dict[str, Any] = {"runtimes": flags.runtimes, "offline": flags.offline, "allow_code": flags.allow_code}
         return resume(record.parent, progress=progress, source=target if isinstance(target, Source) else None, **again)
-    return tune.run(target, out=home, progress=progress, **asdict(flags))
+    return run(target, out=home, progress=progress, **asdict(flags))
 
 
 def run_here(suite: Suite, flags: Flags, progress: Progress) -> None:

@@ -6,27 +6,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from bench.core.comparison import Comparison, Side
 from bench.core.errors import BenchError, Exit
-from bench.core.history import Point
-from bench.core.objective import Objective
-from bench.core.overview import Cell, Cheapest, JobState, Kind, Overview, Regression, Twin
+from bench.core.metric import Metric
 from bench.core.record import fingerprint
 from bench.core.result import Interval, Notice, Verdict
 from bench.fleet.kinds import prices_by_kind
-from bench.measure.stats import classify
+from bench.race.criteria import Criteria
+from bench.race.verdict import is_slower_host, stored_gain
 from bench.regression import gate
-from bench.regression.duel import Terms, unmeasured
+from bench.regression.comparing import ComparisonSpec, concluded
 from bench.regression.history import history
 from bench.regression.identity import machine_identity, workload_identity
-from bench.regression.stored import stored_ratio
 from bench.report.fleet import write_overview
+from bench.store.comparison import Comparison, Side
+from bench.store.history import Point
+from bench.store.overview import Cell, Cheapest, JobState, Kind, Overview, Regression, Twin
 from bench.store.record import RUN, run_files
 from bench.store.run import Run, load
 from bench.store.suite import INDEX, Job, Suite, is_suite, load_suite
-
-# Two hosts are not raced, so beyond their intervals they must differ by this much.
-TWIN_MARGIN = 1.05
 
 Matrix = dict[str, dict[str, int]]
 
@@ -83,8 +80,10 @@ def _cell(suite: Suite, job: Job, kind: str) -> Cell:
         **{name: getattr(outcome, name) for name in ("state", "error", "exit_code", "comparison")},
     )
     if outcome.comparison:
-        fails = gate.failures(outcome.comparison, suite.record.faults)
-        return cell.model_copy(update={"exit_code": Exit.CHECK_FAILED if fails else Exit.DONE})
+        gated = gate.apply_gate(outcome.comparison, suite.record.faults)
+        return cell.model_copy(
+            update={"comparison": gated, "exit_code": Exit.CHECK_FAILED if gated.failures else Exit.DONE}
+        )
     folder = next((file.parent for file in run_files(suite.home(job))), None)
     if outcome.state is not JobState.DONE:
         return cell.model_copy(update={"run_dir": folder and str(folder)})
@@ -98,7 +97,7 @@ def _cell(suite: Suite, job: Job, kind: str) -> Cell:
 def _figures(run: Run, price: float | None) -> dict[str, object]:
     result, objective = run.require_result(), run.record.objective
     best = result.best
-    per_s = best.metrics.throughput_per_s if best else None
+    per_s = best.metrics.of(Metric.THROUGHPUT) if best else None
     cost = None
     if price and per_s:
         cost = Interval(**{end: price * 1e6 / 3600 * seconds for end, seconds in per_s.inverse()})
@@ -110,8 +109,8 @@ def _figures(run: Run, price: float | None) -> dict[str, object]:
         "changes": best.changes if best else None,
         "objective": objective,
         "figure": best.metrics.of(objective) if best else None,
-        "baseline_latency_ms": result.baseline.metrics.latency_p50_ms,
-        "meets_constraints": bool(best and not best.unmet),
+        "baseline_latency_ms": result.baseline.metrics.of(Metric.LATENCY_P50),
+        "meets_constraints": bool(best and best.meets_constraints),
         "cost_per_million": cost,
         "warnings": tuple(dict.fromkeys(warning.code for warning in run.record.warnings)),
     }
@@ -158,7 +157,7 @@ def _twins(cells: Sequence[Cell]) -> Iterator[Twin]:
         for position, (host, own) in enumerate(timed if timed[1:] else ()):
             middle = (len(timed) - 2) // 2
             usual = timed[middle + (position <= middle)][1]
-            found[host, kind].append((own.value / usual.value, own.low > TWIN_MARGIN * usual.high))
+            found[host, kind].append((own.value / usual.value, is_slower_host(own, usual)))
     for (host, kind), results in found.items():
         ratio = statistics.geometric_mean(ratio for ratio, _ in results)
         yield Twin(host=host, kind=kind, ratio=ratio, slower=2 * sum(slower for _, slower in results) > len(results))
@@ -179,15 +178,10 @@ def _since_last(suite: Suite, cells: Sequence[Cell]) -> Iterator[Regression]:
         stored = record.model_dump(mode="json", include={"machine", "workload"})
         identity = machine_identity(stored["machine"]), workload_identity(stored["workload"])
         if cell.figure and (before := latest.get(fingerprint(record.name, record.objective, *identity))):
-            ratio = stored_ratio(before.figure, cell.figure, record.objective)
-            verdict = classify(ratio.inverse(), record.threshold)
-            yield Regression(
-                scenario=cell.scenario,
-                kind=cell.kind,
-                verdict=verdict,
-                ratio=ratio,
-                basis="stored",
-                against=before.title,
+            gain = stored_gain(before.figure, cell.figure, record.objective)
+            facts = {"verdict": gain.difference(record.threshold), "ratio": gain.measured.inverse(), "basis": "stored"}
+            yield Regression.model_validate(
+                {"scenario": cell.scenario, "kind": cell.kind, "against": before.title, **facts}
             )
 
 
@@ -213,6 +207,8 @@ def comparisons_of(overview: Overview) -> list[Comparison]:
     for cell in overview.jobs:
         name = f"{cell.scenario} on {cell.host if by_host else cell.kind}"
         lacking = Side(label="new", error=cell.error.message if cell.error else "It was not done.")
-        comparison = cell.comparison or unmeasured(Terms(name, Objective.LATENCY_P50, 0, 0), Side(label="old"), lacking)
-        found.append(comparison.model_copy(update={"name": name}))
+        comparison = cell.comparison or concluded(
+            ComparisonSpec(name, Criteria(Metric.LATENCY_P50, 0)), Side(label="old"), lacking
+        )
+        found.append(gate.apply_gate(comparison, overview.fail_on).model_copy(update={"name": name}))
     return found

@@ -9,29 +9,30 @@ from typing import Any, TextIO
 from zipfile import ZipFile
 
 from bench.core.errors import as_failure
-from bench.core.files import atomic, files_in
 from bench.core.progress import Progress
 from bench.core.result import Trial
+from bench.files.disk import atomic, files_in
+from bench.fleet.host_cache import ARCHIVE, CONTENT, received
+from bench.fleet.job_files import JobFiles
 from bench.fleet.local import run_or_resume
-from bench.fleet.parcels import Parcel
-from bench.fleet.shelves import ARCHIVE, CONTENT, received
 from bench.jobs.compare import compare_pairs
-from bench.jobs.flags import Flags
 from bench.report import words
+from bench.scenario.flags import Flags
 from bench.scenario.loader import Source
+from bench.store.comparison import Fault
 
 
 class Relay(Progress):
-    def __init__(self, say: Callable[[str], None]) -> None:
+    def __init__(self, say: Callable[[str, bool], None]) -> None:
         self._say, self._said = say, set[str]()
 
     def stage(self, text: str) -> None:
         if text not in self._said:
             self._said.add(text)
-            self._say(text)
+            self._say(text, False)
 
     def trial(self, trial: Trial) -> None:
-        self._say(f"trial {trial.number}: {words.outcome(trial)}, {words.changes(trial)}")
+        self._say(f"trial {trial.number}: {words.outcome(trial)}, {words.changes(trial)}", True)
 
 
 def serve(requests: TextIO, channel: TextIO) -> None:
@@ -44,18 +45,18 @@ def serve(requests: TextIO, channel: TextIO) -> None:
     for name in request["unset"]:
         os.environ.pop(name, None)
     try:
-        reply(done=_carry_out(Path(request["folder"]), request["order"], Relay(lambda text: reply(said=text))))
+        reply(done=_carry_out(Path(request["folder"]), request["order"], Relay(lambda *said: reply(said=said))))
     except Exception as error:  # The coordinator tells the user.
         failure = as_failure(error)
         reply(failed=[failure.code, failure.message, failure.exit_code])
 
 
 def _carry_out(folder: Path, order: dict[str, Any], progress: Progress) -> dict[str, Any]:
-    parcels, flags = [Parcel.model_validate(parcel) for parcel in order["parcels"]], Flags(**order["flags"])
-    targets = [_unpacked(parcel, folder / f"side-{number}") for number, parcel in enumerate(parcels)]
+    sides, flags = [JobFiles.model_validate(side) for side in order["sides"]], Flags(**order["flags"])
+    targets = [_unpacked(side, folder / f"side-{number}") for number, side in enumerate(sides)]
     if targets[1:]:
-        pair = (targets[0], list(parcels[0].runtimes)), (targets[1], list(parcels[1].runtimes))
-        (found,) = compare_pairs([pair], flags, order["comparisons"], False, progress)
+        pair = (targets[0], list(sides[0].runtimes)), (targets[1], list(sides[1].runtimes))
+        (found,) = compare_pairs([pair], flags, [*map(Fault, order["faults"])], order["pairs"], False, progress)
         return {"comparison": found.model_dump(mode="json")}
     run = run_or_resume(targets[0], flags, folder / "out", progress)
     with atomic(folder / ARCHIVE) as partial, ZipFile(partial, "w") as archive:
@@ -64,8 +65,8 @@ def _carry_out(folder: Path, order: dict[str, Any], progress: Progress) -> dict[
     return {"said": words.headline(run.record)}
 
 
-def _unpacked(parcel: Parcel, folder: Path) -> str | Source:
-    for name, digest in parcel.files.items():
+def _unpacked(side: JobFiles, folder: Path) -> str | Source:
+    for name, digest in side.files.items():
         with atomic(folder / name) as partial:
             shutil.copyfile(received(digest) / CONTENT, partial)
-    return parcel.opened(folder)
+    return side.opened(folder)

@@ -11,23 +11,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bench.core.comparison import Fault
 from bench.core.errors import BenchError, Exit, Interrupted, kept_in
-from bench.core.overview import Command, Overview
 from bench.core.progress import Notices, Progress
-from bench.core.secrets import public_name
+from bench.files.secrets import public_name
 from bench.fleet.access import Access
 from bench.fleet.kinds import host_of, prices_by_kind
 from bench.fleet.local import run_here
 from bench.fleet.overview import sum_up
 from bench.jobs.compare import pair_up
-from bench.jobs.flags import Flags
 from bench.jobs.resume import require_unchanged
 from bench.machine.detect import detect
 from bench.runtimes.describe import is_official
+from bench.scenario.flags import Flags
 from bench.scenario.loader import scenarios_in
 from bench.scenario.schema import resolve_path
+from bench.store.comparison import Fault
 from bench.store.folders import sole_writer
+from bench.store.overview import Command, Overview
 from bench.store.record import RUN
 from bench.store.suite import Host, Suite, SuiteRecord, Target, Task, is_suite, load_suite, new_suite
 
@@ -94,9 +94,9 @@ def resume_suite(folder: Path, command: Command, flags: Flags, where: Where, pro
     with sole_writer(suite.folder), _hosts(where, record.hosts, notices, progress) as (hosts, runner):
         if not record.on_cluster and hosts[0].kind_key != record.hosts[0].kind_key:
             raise BenchError("machine_changed", f"This suite began on {record.hosts[0].description}. Resume it there.")
-        suite.mend()
+        suite.repair()
         suite.update(prices=record.prices | prices_by_kind(where.prices, record.hosts))
-        return _see_through(suite, flags, where, runner, notices)
+        return _run_to_end(suite, flags, where, runner, notices)
 
 
 def _begin(
@@ -131,10 +131,10 @@ def _begin(
         # A signed address is used, and never stored.
         suite.record = record.model_copy(update={"tasks": tasks})
         with sole_writer(suite.folder):
-            return _see_through(suite, flags, where, runner, notices)
+            return _run_to_end(suite, flags, where, runner, notices)
 
 
-def _see_through(suite: Suite, flags: Flags, where: Where, runner: Runner, notices: Notices) -> Overview:
+def _run_to_end(suite: Suite, flags: Flags, where: Where, runner: Runner, notices: Notices) -> Overview:
     resume_with = f"bench {suite.record.command} {where.cluster.flags if where.cluster else ''}".strip()
     try:
         runner(suite, flags)

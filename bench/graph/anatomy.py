@@ -12,8 +12,8 @@ import onnx.inliner
 import onnx_ir as ir
 from onnx_shape_inference import infer_symbolic_shapes
 
-from bench.core.macs import count_macs
 from bench.scenario.index_limits import all_graphs
+from bench.trace.macs import count_macs
 
 Dims = tuple[int, ...] | None
 

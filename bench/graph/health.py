@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from bench.core.finding import Finding
+from bench.core.result import Finding
 from bench.graph.anatomy import Anatomy
 from bench.graph.weights import FLOATS, constants, pieces, values
 from bench.scenario.index_limits import all_graphs

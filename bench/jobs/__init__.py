@@ -1,1 +1,1 @@
-"""Whole jobs, as the command line and the Python API start them."""
+"""One file for each command: its stages, in order."""

@@ -1,79 +1,111 @@
-"""`bench bisect`: the first ORT release that is slower."""
+"""`bench bisect`: the first ORT release that is worse, or that changes the outputs."""
 
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from bench.core.comparison import Bisection, Comparison, Side, Step
-from bench.core.errors import BenchError
+from packaging.version import Version
+
+from bench.core.errors import BenchError, suggest
+from bench.core.metric import Metric
 from bench.core.progress import Progress
 from bench.core.result import Difference
-from bench.jobs.brief import read_brief
-from bench.jobs.flags import Flags
-from bench.jobs.recording import model_facts
-from bench.jobs.releases import open_releases
-from bench.regression.bisection import narrow, settled
-from bench.regression.duel import Terms, duel, side_of, unmeasured
+from bench.execution.candidate import Candidate
+from bench.prepare.job import read_job
+from bench.prepare.model import prepare_model
+from bench.race.criteria import Criteria
+from bench.regression.bisection import narrow, outputs_step, raced_step
+from bench.regression.comparing import ComparisonSpec, race_sides
+from bench.regression.sides import open_sides
 from bench.report.markdown import bug_report
 from bench.runtimes.environments import requirements_for
 from bench.runtimes.releases import DISTRIBUTION, parse_release, published
+from bench.scenario.flags import Flags
+from bench.store.comparison import OUTPUTS, Bisection, Step
 
-STEP_BUDGET_S = 15.0
+# A step ends as soon as it is settled, which a large regression is after a few seconds.
+STEP_BUDGET_S = 30.0
 
 
-def bisect(scenario: str | Path, *, good: str, bad: str, progress: Progress | None = None, **flags: Any) -> Bisection:
-    """`good` and `bad` are versions, or DIST==VERSION. `flags` are `compare`'s, and `budget` is for one step."""
+def bisect(
+    scenario: str | Path,
+    *,
+    good: str,
+    bad: str,
+    metric: str | None = None,
+    progress: Progress | None = None,
+    **flags: Any,
+) -> Bisection:
+    """`good` and `bad` are versions, or DIST==VERSION. `flags` are `compare`'s, and `budget` is for one step.
+
+    `metric` is the name of any metric, or `outputs`. By default it is the scenario's objective.
+    """
+    distribution, first, last = _ends(good, bad)
+    job = read_job(scenario, Flags(**flags), progress)
+    followed = _metric(metric) or job.criteria.objective
+    criteria = Criteria(Metric.LATENCY_P50 if followed == OUTPUTS else Metric(followed), job.criteria.threshold)
+    # Outputs need no timing. The shortest race still shows which operators the two releases run.
+    budget_s = 0.0 if followed == OUTPUTS else job.source.scenario.budget if job.flags.budget else STEP_BUDGET_S
+    spec, steps, span = ComparisonSpec(job.source.name, criteria, budget_s), list[Step](), list[str]()
+
+    with open_sides(job.machine, job.source.name, job.progress) as sides:
+        prepared = prepare_model(job.source, sides.scratch / "inputs", job.flags.offline, job.notices, job.progress)
+        release = cache(lambda version: sides.from_release(f"{distribution}=={version}", job, prepared))
+
+        def required(version: str) -> Candidate:
+            if isinstance(found := release(version), BenchError):
+                raise found
+            return found
+
+        def try_release(version: str) -> Step:
+            if isinstance(found := release(version), BenchError):
+                step = Step(version=version, outcome="skipped", note=found.message)
+            elif followed == OUTPUTS or whole.ratio is None:
+                step = outputs_step(oldest, found)
+            else:
+                step = raced_step(sides, oldest, found, whole.ratio.value, criteria.for_race(len(steps) + 1), budget_s)
+            steps.append(step.model_copy(update={"version": version}))
+            job.progress.stage(f"{version} is {step.outcome}")
+            return step
+
+        newest, oldest = required(str(last)), required(str(first))
+        whole = comparison = race_sides(sides, oldest, newest, replace(spec, criteria=criteria.for_race(1)))
+        if whole.outputs.changed if followed == OUTPUTS else whole.verdict is Difference.SLOWER:
+            job.progress.stage("Listing the releases")
+            versions = sorted({first, last, *published(distribution, first, last, job.flags.offline)})
+            steps.append(Step(version=str(last), outcome="bad", ratio=None if followed == OUTPUTS else whole.ratio))
+            span = narrow([*map(str, versions)], try_release)
+            if (span[0], span[-1]) != (str(first), str(last)):
+                comparison = race_sides(sides, required(span[0]), required(span[-1]), spec)
+            if not (comparison.outputs.changed if followed == OUTPUTS else comparison.verdict is Difference.SLOWER):
+                job.notices.add("gradual", f"{span[-1]} is not clearly worse than {span[0]}: the change came in parts.")
+    found = Bisection(
+        distribution=distribution,
+        metric=followed,
+        last_good=span[0] if span else None,
+        first_bad=span[-1] if span else None,
+        skipped=tuple(span[1:-1]),
+        steps=tuple(sorted(steps, key=lambda step: Version(step.version))),
+        comparison=comparison,
+        warnings=(*job.notices.all, *comparison.warnings),
+    )
+    report = bug_report(found, str(first), job.machine, prepared.facts(job.source), prepared.workload)
+    return found.model_copy(update={"report": report})
+
+
+def _ends(good: str, bad: str) -> tuple[str, Version, Version]:
     distribution, first = parse_release(good, parse_release(bad, DISTRIBUTION)[0])
     other, last = parse_release(bad, distribution)
     if other != distribution or first >= last:
         raise BenchError("usage", "--good must be an earlier release than --bad, of the same wheel.")
     requirements_for(f"{distribution}=={first}")
-    brief = read_brief(scenario, Flags(**flags), progress)
-    written, notices = brief.source.scenario, brief.notices
-    terms = Terms(
-        brief.source.name, written.objective, written.threshold, written.budget if brief.flags.budget else STEP_BUDGET_S
-    )
+    return distribution, first, last
 
-    with open_releases(brief) as releases:
 
-        def compare(old: str, new: str, share: float) -> Comparison:
-            before, after = (releases.enter(f"{distribution}=={version}") for version in (old, new))
-            if isinstance(before, BenchError):
-                raise before
-            if isinstance(after, BenchError):
-                return unmeasured(terms, side_of(before), Side(label=f"{distribution}=={new}", error=after.message))
-            step_terms = replace(terms, budget_s=share * terms.budget_s)
-            return duel(before, after, step_terms, brief.machine, releases.stable.scratch, brief.progress, share >= 1)
-
-        if isinstance(worst := releases.enter(f"{distribution}=={last}"), BenchError):
-            raise worst
-        comparison = settled(compare, str(first), str(last))
-        steps: list[Step] = []
-        span: list[str] = []
-        if comparison.verdict is Difference.SLOWER and comparison.ratio:
-            brief.progress.stage("Listing the releases")
-            versions = sorted({first, last, *published(distribution, first, last, brief.flags.offline)})
-            steps.append(Step(version=str(last), outcome="bad", ratio=comparison.ratio))
-
-            def on_step(step: Step) -> None:
-                steps.append(step)
-                brief.progress.stage(f"{step.version} is {step.outcome}")
-
-            span = narrow([str(version) for version in versions], comparison.ratio.value, compare, on_step)
-            if (span[0], span[-1]) != (str(first), str(last)):
-                comparison = settled(compare, span[0], span[-1])
-            if comparison.verdict is not Difference.SLOWER:
-                notices.add("gradual", f"{span[-1]} is not clearly slower than {span[0]}: the slowdown came in parts.")
-        found = Bisection(
-            distribution=distribution,
-            last_good=span[0] if span else None,
-            first_bad=span[-1] if span else None,
-            skipped=tuple(span[1:-1]),
-            steps=tuple(sorted(steps, key=lambda step: parse_release(step.version)[1])),
-            comparison=comparison,
-            warnings=(*notices.all, *comparison.warnings),
-        )
-        report = bug_report(
-            found, str(first), brief.machine, model_facts(brief, releases.subject), releases.subject.workload
-        )
-    return found.model_copy(update={"report": report})
+def _metric(typed: str | None) -> str | None:
+    """By its name, or by its key in `metrics`."""
+    names = {word: metric.value for metric in Metric for word in (metric.value, metric.key)} | {OUTPUTS: OUTPUTS}
+    if typed is not None and typed.strip().lower() not in names:
+        raise BenchError("usage", f"--metric: '{typed}' is unknown. {suggest(typed, dict.fromkeys(names.values()))}")
+    return typed and names[typed.strip().lower()]

@@ -7,14 +7,14 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from bench.core import cache
 from bench.core.config import describe
 from bench.core.errors import BenchError, Exit
-from bench.core.files import cache_root, remove
 from bench.core.record import Record
-from bench.core.variant import Recipe
+from bench.files import cache
+from bench.files.disk import cache_root, remove
 from bench.machine.turns import holders
 from bench.runtimes.environments import MANIFEST
+from bench.variants.recipe import Recipe
 from bench.variants.stages import RECIPE
 
 # A download or a build that has not moved for this long has been killed.

@@ -5,23 +5,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from bench.core.comparison import Comparison, Fault, Side
 from bench.core.errors import BenchError
 from bench.core.progress import Progress
 from bench.core.result import Notice
-from bench.core.secrets import public_name
 from bench.core.workload import Workload
-from bench.jobs.brief import read_brief
-from bench.jobs.flags import Flags
-from bench.jobs.sides import CANNOT_RUN, Stable, open_stable
-from bench.jobs.subject import open_subject
+from bench.execution.candidate import Candidate
+from bench.files.secrets import public_name
 from bench.machine.detect import detect
-from bench.regression import identity, stored
-from bench.regression.contender import Contender
-from bench.regression.duel import Terms, duel, side_of, unmeasured
-from bench.regression.gate import verdicts_in
+from bench.prepare.job import read_job
+from bench.prepare.model import prepare_model
+from bench.race.criteria import Criteria
+from bench.regression import gate, identity, stored
+from bench.regression.comparing import ComparisonSpec, concluded, race_sides, side_of, timed
+from bench.regression.sides import CANNOT_RUN, Sides, open_sides
 from bench.scenario import units
+from bench.scenario.flags import Flags
 from bench.scenario.loader import Source, scenarios_in
+from bench.store.comparison import Comparison, Fault, Side
 from bench.store.record import RUN
 from bench.store.run import Run, load
 
@@ -33,13 +33,13 @@ Pair = tuple[tuple[str | Source, list[str]], tuple[str | Source, list[str]]]
 
 
 @dataclass(frozen=True)
-class Entry:
+class Target:
     """A side before anything of it has run."""
 
     label: str
-    terms: Terms
+    spec: ComparisonSpec
     workload: Workload
-    enter: Callable[[Workload], Contender]
+    try_once: Callable[[str, Workload], Candidate]
     warnings: Sequence[Notice] = ()
     run: Run | None = None
 
@@ -61,25 +61,33 @@ def compare_all(
     targets: Sequence[str | Path], flags: Flags, faults: Collection[Fault], stored_only: bool, progress: Progress
 ) -> list[Comparison]:
     pairs = pair_up([str(target) for target in targets], list(flags.runtimes))
-    return compare_pairs(pairs, flags, len(pairs) * verdicts_in(faults), stored_only, progress)
+    return compare_pairs(pairs, flags, faults, len(pairs), stored_only, progress)
 
 
 def compare_pairs(
-    pairs: Sequence[Pair], flags: Flags, comparisons: int, stored_only: bool, progress: Progress
+    pairs: Sequence[Pair],
+    flags: Flags,
+    faults: Collection[Fault],
+    pairs_in_all: int,
+    stored_only: bool,
+    progress: Progress,
 ) -> list[Comparison]:
     """Every pair is read before any is raced, so that a mistake in the last does not cost the others."""
-    with open_stable(detect(), "a comparison", progress) as stable:
-        entries = []
-        for number, pair in enumerate(pairs):
-            sides = [
-                _entry(target, replace(flags, runtimes=runtimes), stable, stable.scratch / f"{number}-{side}")
-                for side, (target, runtimes) in enumerate(pair)
+    with open_sides(detect(), "a comparison", progress) as sides:
+        read = [
+            [
+                _read(target, replace(flags, runtimes=on), sides, f"{number}-{side}")
+                for side, (target, on) in enumerate(pair)
             ]
-            labels = _labels(sides, pair)
-            entries.append([replace(side, label=label) for side, label in zip(sides, labels, strict=True)])
-        return [
-            _compare(old, new, replace(new.terms, comparisons=comparisons), stable, stored_only) for old, new in entries
+            for number, pair in enumerate(pairs)
         ]
+        found = []
+        for pair, both in zip(pairs, read, strict=True):
+            old, new = (replace(each, label=label) for each, label in zip(both, _labels(both, pair), strict=True))
+            criteria = replace(new.spec.criteria, comparisons=pairs_in_all * gate.verdicts_in(faults))
+            spec = replace(new.spec, criteria=criteria, also_decides=gate.gated_metrics(faults))
+            found.append(gate.apply_gate(_compare(old, new, spec, sides, stored_only), faults))
+        return found
 
 
 def pair_up(targets: list[str], runtimes: list[str]) -> list[Pair]:
@@ -108,7 +116,7 @@ def _scenarios(target: str) -> dict[str, str]:
     return {file.name: str(file) for file in files}
 
 
-def _labels(sides: Sequence[Entry], pair: Pair) -> list[str]:
+def _labels(sides: Sequence[Target], pair: Pair) -> list[str]:
     """The first of these that tells the sides apart."""
     choices = [
         [" ".join(runtimes) for _, runtimes in pair],
@@ -122,42 +130,44 @@ def _shown(target: str | Source) -> str:
     return public_name(target if isinstance(target, str) else str(target.origin.file))
 
 
-def _entry(target: str | Source, flags: Flags, stable: Stable, folder: Path) -> Entry:
+def _read(target: str | Source, flags: Flags, sides: Sides, folder: str) -> Target:
     if isinstance(target, str) and Path(target).is_dir():
         run = load(target)
-        record, label = run.record, stored.run_label(run)
         run.require_result()
         if flags.dims or flags.shapes or flags.values or flags.settings:
             raise BenchError("usage", "A run folder has its own inputs and options. Compare scenarios to change them.")
         try:
-            threshold = units.share(flags.threshold) if flags.threshold else record.threshold
+            threshold = units.share(flags.threshold) if flags.threshold else run.record.threshold
         except ValueError as error:
             raise BenchError("usage", str(error)) from None
-        terms = Terms(record.name, record.objective, threshold, flags.budget_s(USUAL_BUDGET_S))
-        return Entry(label, terms, run.workload, lambda workload: stable.from_run(run, workload, flags), run=run)
+        spec = ComparisonSpec(
+            run.record.name, Criteria(timed(run.record.objective), threshold), flags.budget_s(USUAL_BUDGET_S)
+        )
+        return Target(
+            stored.run_label(run), spec, run.workload, lambda name, on: sides.from_run(name, run, on, flags), run=run
+        )
 
-    brief = read_brief(target, flags, stable.progress)
-    source, scenario = brief.source, brief.source.scenario
-    subject = open_subject(source, folder, flags.offline, brief.notices, stable.progress)
+    job = read_job(target, flags, sides.progress)
+    source, scenario = job.source, job.source.scenario
+    prepared = prepare_model(source, sides.scratch / folder, flags.offline, job.notices, sides.progress)
     budget_s = scenario.budget if "budget" in source.written else USUAL_BUDGET_S
-    label = Path(_shown(target)).name
 
-    def enter(workload: Workload) -> Contender:
-        return stable.from_scenario(label, brief, replace(subject, workload=workload))
+    def try_once(name: str, workload: Workload) -> Candidate:
+        return sides.from_scenario(name, job, replace(prepared, workload=workload))
 
-    terms = Terms(source.name, scenario.objective, scenario.threshold, budget_s)
-    return Entry(label, terms, subject.workload, enter, brief.notices.all)
+    spec = ComparisonSpec(source.name, Criteria(timed(scenario.objective), scenario.threshold), budget_s)
+    return Target(Path(_shown(target)).name, spec, prepared.workload, try_once, job.notices.all)
 
 
-def _compare(old: Entry, new: Entry, terms: Terms, stable: Stable, stored_only: bool) -> Comparison:
+def _compare(old: Target, new: Target, spec: ComparisonSpec, sides: Sides, stored_only: bool) -> Comparison:
     if old.run and new.run:
         stored.require_same_workload(old.run, new.run)
         if stored_only:
-            return stored.compare_stored(old.run, new.run, terms, "--stored was given.")
+            return stored.compare_stored(old.run, new.run, spec, "--stored was given.")
     elif stored_only:
         raise BenchError("usage", "--stored compares two run folders.")
     warnings = [*old.warnings, *new.warnings]
-    workloads = [identity.workload_identity(entry.workload.model_dump(mode="json")) for entry in (old, new)]
+    workloads = [identity.workload_identity(each.workload.model_dump(mode="json")) for each in (old, new)]
     if difference := identity.first_difference("workload", *workloads):
         if old.workload.load != new.workload.load:
             raise BenchError("different_workload", f"These cannot be raced: {difference}. Give both one `load`.")
@@ -165,28 +175,19 @@ def _compare(old: Entry, new: Entry, terms: Terms, stable: Stable, stored_only: 
     # Where they can, both sides get the very same requests.
     shared = [shape.inputs for shape in old.workload.shapes] == [shape.inputs for shape in new.workload.shapes]
 
-    entered: list[Contender | BenchError] = []
-    for entry in (old, new):
+    tried: list[Candidate | Side] = []
+    for each in (old, new):
         try:
-            entered.append(replace(entry.enter(old.workload if shared else entry.workload), label=entry.label))
+            tried.append(each.try_once(each.label, old.workload if shared else each.workload))
         except BenchError as error:
             if old.run and new.run and error.code != "bad_runtime":
-                return stored.compare_stored(old.run, new.run, terms, error.message)
-            if error.code not in CANNOT_RUN:
+                return stored.compare_stored(old.run, new.run, spec, error.message)
+            if error.code not in CANNOT_RUN or (tried and isinstance(tried[0], Side)):
                 raise
-            entered.append(error)
-    found = _race(entered, [old.label, new.label], terms, stable)
+            tried.append(Side(label=each.label, error=error.message))
+    if isinstance(tried[0], Candidate) and isinstance(tried[1], Candidate):
+        found = race_sides(sides, tried[0], tried[1], spec)
+    else:
+        before, after = (side_of(each) if isinstance(each, Candidate) else each for each in tried)
+        found = concluded(spec, before, after)
     return found.model_copy(update={"warnings": tuple(dict.fromkeys([*warnings, *found.warnings]))})
-
-
-def _race(entered: Sequence[Contender | BenchError], labels: Sequence[str], terms: Terms, stable: Stable) -> Comparison:
-    old, new = entered
-    if isinstance(old, Contender) and isinstance(new, Contender):
-        return duel(old, new, terms, stable.machine, stable.scratch, stable.progress)
-    if isinstance(old, BenchError) and isinstance(new, BenchError):
-        raise new
-    sides = [
-        Side(label=label, error=each.message) if isinstance(each, BenchError) else side_of(each)
-        for label, each in zip(labels, entered, strict=True)
-    ]
-    return unmeasured(terms, *sides)

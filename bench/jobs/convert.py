@@ -6,18 +6,18 @@ from tempfile import TemporaryDirectory
 
 from bench.core.accuracy import Gate, Score
 from bench.core.errors import BenchError, Exit
-from bench.core.files import atomic
 from bench.core.progress import Progress
 from bench.core.record import Record
 from bench.core.result import Notice
-from bench.jobs.brief import read_brief
-from bench.jobs.flags import Flags
-from bench.jobs.subject import open_subject
-from bench.jobs.workshop import Workshop, open_workshop
-from bench.measure.process import WorkerFailure
-from bench.measure.sample import Entrant
-from bench.measure.track import Design
-from bench.search.examiner import Examiner
+from bench.execution.candidate import Candidate
+from bench.execution.process import WorkerFailure
+from bench.files.disk import atomic
+from bench.prepare.job import read_job
+from bench.prepare.model import prepare_model
+from bench.race.executor import Executor
+from bench.scenario.flags import Flags
+from bench.tuning.accuracy import AccuracyCheck
+from bench.tuning.tuner import set_up
 from bench.variants.files import companions
 
 
@@ -36,19 +36,18 @@ def convert(scenario: str | Path, flags: Flags, out: Path, progress: Progress) -
     """The model of the scenario's baseline, with `flags.settings` laid over it, into the folder `out`."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise BenchError("exists", f"{out} exists. Name a new or empty folder with --out.")
-    brief = read_brief(scenario, flags, progress)
+    job = read_job(scenario, flags, progress)
     with TemporaryDirectory(prefix="bench-") as inputs:
-        subject = open_subject(brief.source, Path(inputs), flags.offline, brief.notices, progress)
-        with open_workshop(brief, subject, lambda race, heat: None) as workshop:
-            baseline = workshop.baseline()
-            entrant = workshop.rig.entrant("converted", baseline)
+        prepared = prepare_model(job.source, Path(inputs), flags.offline, job.notices, progress)
+        with set_up(job, prepared, searches=False) as setup:
+            baseline = setup.baseline
             try:
-                recipe = workshop.rig.preparer.variant(entrant)
-                accuracy, problem = _check(workshop, entrant, subject.gate)
+                recipe = setup.tuner.preparer.variant(baseline)
+                accuracy, problem = _check(setup.tuner.executor, baseline, prepared.gate)
             except WorkerFailure as failure:
                 raise BenchError("not_converted", f"The variant failed: {failure.cause}.", Exit.COULD_NOT_RUN) from None
     model = Path(baseline.plan.session.model)
-    names = [model.name, *companions(baseline.plan, subject.model.external)]
+    names = [model.name, *companions(baseline.plan, prepared.model.external)]
     for name in reversed(names):
         with atomic(out / name) as partial:
             shutil.copyfile(model.parent / name, partial)
@@ -58,13 +57,12 @@ def convert(scenario: str | Path, flags: Flags, out: Path, progress: Progress) -
         notes=tuple(recipe.notes if recipe else ()),
         accuracy=accuracy,
         problem=problem,
-        warnings=tuple(brief.notices.all),
+        warnings=tuple(job.notices.all),
     )
 
 
-def _check(workshop: Workshop, entrant: Entrant, gate: Gate | None) -> tuple[Score | None, str | None]:
-    track = workshop.rig.track
-    if not (entrant.plan.lossy and entrant.workload.held_out_feeds):
-        return None, track.heat([entrant], Design(1, 1, 0.0)).samples[entrant.name].rejection
-    score = Examiner(track, gate or Gate()).score(entrant, held_out=True)
+def _check(executor: Executor, candidate: Candidate, gate: Gate | None) -> tuple[Score | None, str | None]:
+    if not (candidate.plan.lossy and candidate.workload.held_out_feeds):
+        return None, executor.check.mismatch(executor.outputs(candidate, candidate.workload.checked_feeds))
+    score = AccuracyCheck(executor, gate or Gate()).score(candidate, held_out=True)
     return score, gate.miss(score) if gate else score.problem

@@ -11,8 +11,8 @@ from bench.core.progress import Notices, Progress
 from bench.core.result import Notice
 from bench.graph.anatomy import dissect
 from bench.graph.diff import Change, Compared, GraphDiff, diff_models
-from bench.jobs.flags import Flags, read_source
 from bench.jobs.inspect import open_graph
+from bench.scenario.flags import Flags, read_source
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from bench.core.errors import BenchError
 from bench.core.progress import Progress
-from bench.jobs.flags import Flags
-from bench.jobs.models import locate_model
+from bench.prepare.model import locate_model
 from bench.scenario.feeds import check_names
+from bench.scenario.flags import Flags
 from bench.scenario.loader import load_scenario
 from bench.scenario.model import read_model
 from bench.scenario.template import scenario_text

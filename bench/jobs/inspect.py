@@ -1,4 +1,4 @@
-"""`bench inspect`: what a model is made of, what ails it, and where it runs."""
+"""`bench inspect`: what a model is made of, what is wrong with it, and where it runs."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,17 +9,16 @@ from typing import TYPE_CHECKING, Any
 import onnx
 
 from bench.core.errors import BenchError
-from bench.core.finding import Finding
 from bench.core.progress import Notices, Progress
-from bench.core.result import Notice
+from bench.core.result import Finding, Notice
 from bench.graph.anatomy import Anatomy, dissect, inlined
 from bench.graph.edges import type_of
 from bench.graph.health import check_health
 from bench.graph.releases import oldest_release
 from bench.graph.weights import count_parameters
-from bench.jobs.flags import Flags, read_source
-from bench.jobs.models import locate_model, warn_of_guesses
+from bench.prepare.model import locate_model, warn_of_guesses
 from bench.scenario.feeds import check_names, input_sizes
+from bench.scenario.flags import Flags, read_source
 from bench.scenario.loader import Source
 from bench.scenario.model import Model, read_with_graph
 
@@ -64,7 +63,7 @@ def inspect(model: str | Path, *, static: bool = False, progress: Progress | Non
     anatomy, asked_of_runtimes = dissect(proto, shapes), {}
     findings = check_health(proto, found.path.parent, anatomy)
     if not static:
-        from bench.jobs.compatibility import ask_runtimes
+        from bench.explain.runtimes import ask_runtimes
 
         unknown = any(node.macs is None or node.activation_bytes is None for node in anatomy.nodes)
         asked_of_runtimes = ask_runtimes(model, asked, notices, progress, unknown, found)

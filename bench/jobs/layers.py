@@ -13,16 +13,16 @@ import numpy as np
 import pandas as pd
 
 from bench.core.errors import BenchError
-from bench.core.files import atomic
 from bench.core.progress import Progress
 from bench.core.result import Notice
+from bench.execution.outputs import OutputCheck, Outputs
+from bench.explain.inner_tensors import InnerTensors
+from bench.files.disk import atomic
 from bench.graph import tensors
 from bench.graph.anatomy import dissect
-from bench.jobs.brief import Brief, read_brief
-from bench.jobs.exposure import Exposure
-from bench.jobs.flags import Flags
-from bench.jobs.subject import Subject, open_subject
-from bench.measure.outputs import OutputCheck, Outputs
+from bench.prepare.job import JobSpec, read_job
+from bench.prepare.model import PreparedModel, prepare_model
+from bench.scenario.flags import Flags
 from bench.scenario.samples import read_archive
 
 Fetch = Callable[[Sequence[str]], Outputs]
@@ -63,16 +63,16 @@ def layers(
     **flags: Any,
 ) -> Layers:
     """`against` is a model, an .npz that `save` wrote, OPTION=VALUE pairs, a provider, or a runtime."""
-    brief = read_brief(model, Flags(**flags), progress)
-    found = Layers(brief.source.name, compared=against is not None)
+    job = read_job(model, Flags(**flags), progress)
+    found = Layers(job.source.name, compared=against is not None)
     with TemporaryDirectory(prefix="bench-") as folder, ExitStack() as stack:
         scratch = Path(folder)
-        subject = open_subject(brief.source, scratch / "inputs", brief.flags.offline, brief.notices, brief.progress)
-        own = Exposure(brief, subject, scratch / "own")
-        other = _other(str(against), model, brief, subject, scratch) if against else None
-        check = OutputCheck(brief.source.scenario.tolerance.rtol, brief.source.scenario.tolerance.atol)
+        prepared = prepare_model(job.source, scratch / "inputs", job.flags.offline, job.notices, job.progress)
+        own = InnerTensors(job, prepared, scratch / "own")
+        other = _other(str(against), model, job, prepared, scratch) if against else None
+        check = OutputCheck(job.source.scenario.tolerance.rtol, job.source.scenario.tolerance.atol)
         keep = stack.enter_context(_saving(Path(save))) if save else None
-        for first, again, second in _walk(own, other, subject, brief.progress):
+        for first, again, second in _walk(own, other, prepared, job.progress):
             for name, array in first.items():
                 found.rows.append(_row(own, name, array, again, second, check))
                 if drawn := tensors.sketch(array):
@@ -80,13 +80,15 @@ def layers(
                 if keep:
                     keep(name, array)
         if other:
-            _find_divergence(found, own, other, check, brief)
-    found.warnings = brief.notices.all
+            _find_divergence(found, own, other, check, job)
+    found.warnings = job.notices.all
     return found
 
 
-def _other(against: str, model: str | Path, brief: Brief, subject: Subject, scratch: Path) -> "Exposure | Outputs":
-    flags, path = brief.flags, Path(against).expanduser()
+def _other(
+    against: str, model: str | Path, job: JobSpec, prepared: PreparedModel, scratch: Path
+) -> "InnerTensors | Outputs":
+    flags, path = job.flags, Path(against).expanduser()
     if path.suffix == ".npz":
         return read_archive(path)
     is_file = path.is_file() and not shutil.which(path)
@@ -97,32 +99,34 @@ def _other(against: str, model: str | Path, brief: Brief, subject: Subject, scra
         flags = replace(flags, settings={**flags.settings, **{name.strip(): value for name, _, value in pairs}})
     else:
         model = against
-    theirs = read_brief(model, flags, brief.progress)
-    opened = open_subject(theirs.source, scratch / "other-inputs", flags.offline, brief.notices, Progress())
-    if opened.workload.input_names != subject.workload.input_names:
+    theirs = read_job(model, flags, job.progress)
+    opened = prepare_model(theirs.source, scratch / "other-inputs", flags.offline, job.notices, Progress())
+    if opened.workload.input_names != prepared.workload.input_names:
         names = ", ".join(opened.workload.input_names)
         raise BenchError("bad_input", f"{against} takes other inputs ({names}), so its tensors cannot be compared.")
     # It gets the very same request, but keeps its own samples to calibrate on.
-    workload = opened.workload.model_copy(update={"shapes": subject.workload.shapes})
-    return Exposure(theirs, replace(opened, workload=workload), scratch / "other")
+    workload = opened.workload.model_copy(update={"shapes": prepared.workload.shapes})
+    return InnerTensors(theirs, replace(opened, workload=workload), scratch / "other")
 
 
 def _walk(
-    own: Exposure, other: "Exposure | Outputs | None", subject: Subject, progress: Progress
+    own: InnerTensors, other: "InnerTensors | Outputs | None", prepared: PreparedModel, progress: Progress
 ) -> Iterator[tuple[Outputs, Outputs, Outputs]]:
     """For each batch: its tensors, the same from a second call, and the other side's."""
-    shapes = {note.name: note.shape for note in subject.workload.shapes[0].inputs}
+    shapes = {note.name: note.shape for note in prepared.workload.shapes[0].inputs}
     sizes = {node.outputs[0]: node.activation_bytes for node in dissect(own.model, shapes).nodes if node.outputs}
     groups = list(tensors.batches(list(own.makers), sizes))
     for number, names in enumerate(groups):
         progress.stage("Reading the tensors")
         progress.advance(number, len(groups))
         first, *again = own.run(names, calls=1 if other is None else 2)
-        second = other.run(names)[0] if isinstance(other, Exposure) else other or {}
+        second = other.run(names)[0] if isinstance(other, InnerTensors) else other or {}
         yield first, again[0] if again else {}, second
 
 
-def _row(own: Exposure, name: str, array: Any, again: Outputs, second: Outputs, check: OutputCheck) -> dict[str, Any]:
+def _row(
+    own: InnerTensors, name: str, array: Any, again: Outputs, second: Outputs, check: OutputCheck
+) -> dict[str, Any]:
     maker = own.makers.get(name) or own.makers[name.partition("[")[0]]
     row = {"name": name, "node": maker.name, "op_type": maker.op_type, **tensors.statistics(array)}
     if name in second:
@@ -133,7 +137,7 @@ def _row(own: Exposure, name: str, array: Any, again: Outputs, second: Outputs, 
 
 
 def _find_divergence(
-    found: Layers, own: Exposure, other: "Exposure | Outputs", check: OutputCheck, brief: Brief
+    found: Layers, own: InnerTensors, other: "InnerTensors | Outputs", check: OutputCheck, job: JobSpec
 ) -> None:
     shared = [row for row in found.rows if "varies" in row]
     if not shared:
@@ -142,16 +146,16 @@ def _find_divergence(
         )
     if varying := [row["name"] for row in shared if row["varies"]]:
         message = f"{len(varying)} tensors differ between equal calls, from {varying[0]} on, and were not compared."
-        brief.notices.add("outputs_vary", message)
+        job.notices.add("outputs_vary", message)
     found.first_divergence = next((row["name"] for row in shared if row.get("difference")), None)
-    if found.first_divergence or not isinstance(other, Exposure):
+    if found.first_divergence or not isinstance(other, InnerTensors):
         return
 
     def diverging(names: Sequence[str]) -> list[str]:
         first, second = own.run(names)[0], other.run(names)[0]
         return [name for name in names if check.tensor_difference(first.get(name), second.get(name))]
 
-    brief.progress.stage("Comparing with the fusions in place")
+    job.progress.stage("Comparing with the fusions in place")
     steady = [row["name"] for row in shared if not row["varies"] and row["name"] in own.makers]
     if outputs := diverging([entry.name for entry in own.model.graph.output if entry.name in steady]):
         found.first_divergence = tensors.first_alone(

@@ -1,24 +1,24 @@
 """`bench measure`: the figures of one Config."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from bench.core.errors import BenchError, Exit
 from bench.core.progress import Progress
-from bench.core.result import Measured, Notice, Result, Trial, TrialState
-from bench.jobs.brief import read_brief, unavailable
-from bench.jobs.flags import Flags
-from bench.jobs.recording import record_job
-from bench.jobs.subject import open_subject
-from bench.jobs.workshop import Workshop, open_workshop
-from bench.measure.nodes import idle_provider
-from bench.search.confirm import Confirmation
-from bench.search.screen import Screening
-from bench.search.sizing import USUAL_HEATS
+from bench.core.result import Measured, Notice, Rejection, Result, Trial
+from bench.prepare.job import read_job, require_a_provider
+from bench.prepare.model import prepare_model
+from bench.race.constants import MOST_HEATS, USUAL_HEATS
+from bench.scenario.flags import Flags
+from bench.tuning.confirmation import race_finalists, size_for
+from bench.tuning.recording import record_job
+from bench.tuning.trials import Trials
+from bench.tuning.tuner import Setup, set_up
 
-# One Config has no rival to be told from, so beyond this it takes only the share of a budget that confirmation would.
+# One Config has no rival, so beyond this it takes a third of the budget, unless a constraint is unsettled.
 ENOUGH_S = 20.0
 
 
@@ -30,32 +30,32 @@ class Measurement(NamedTuple):
 
 def measure(scenario: str | Path, flags: Flags, out: Path | None, progress: Progress | None = None) -> Measurement:
     """The scenario's baseline, with `flags.settings` laid over it. With `out`, a run folder is kept."""
-    brief = read_brief(scenario, flags, progress)
-    provider = brief.wishes.baseline_provider
-    if reason := provider.ruled_out(brief.machine):
-        raise unavailable({provider.name: reason})
+    job = read_job(scenario, flags, progress)
+    require_a_provider(job, searched=False)
     if out:
-        run = record_job("measure", brief, out, lambda workshop, writer: _baseline(workshop, writer.add_trial))
+        run = record_job("measure", job, out, lambda setup, writer: _baseline(setup, writer.add_trial))
         assert run.baseline
         return Measurement(run.baseline, run.record.warnings, run.run_dir)
     with TemporaryDirectory(prefix="bench-") as inputs:
-        subject = open_subject(brief.source, Path(inputs), flags.offline, brief.notices, brief.progress)
-        with open_workshop(brief, subject, lambda race, heat: None) as workshop:
-            result = _baseline(workshop, lambda trial: None)
-    return Measurement(result.baseline, [*brief.notices.all, *result.cautions], None)
+        prepared = prepare_model(job.source, Path(inputs), flags.offline, job.notices, job.progress)
+        with set_up(job, prepared, searches=False) as setup:
+            result = _baseline(setup, lambda trial: None)
+    return Measurement(result.baseline, [*job.notices.all, *result.cautions], None)
 
 
-def _baseline(workshop: Workshop, on_trial: Callable[[Trial], None]) -> Result:
-    rig, baseline = workshop.rig, workshop.baseline()
-    workshop.require_time_for_tails(entrants=1)
-    screening = Screening(rig, on_trial)
-    trial = screening.screen(baseline)
-    if trial.placement and (idle := idle_provider(trial.placement, baseline.plan.provider)):
-        raise BenchError("provider_failed", f"{idle}, so no time would be its own.", Exit.COULD_NOT_RUN)
-    if trial.state is TrialState.REJECTED and str(trial.cause).startswith(("output", "accuracy")):
-        message = (
-            f"This configuration is wrong: {trial.cause}. If that is acceptable, loosen `tolerance` or `accuracy`."
+def _baseline(setup: Setup, on_trial: Callable[[Trial], None]) -> Result:
+    tuner, trials = setup.tuner, Trials(setup.tuner, on_trial)
+    tuner.require_time_for_tails(setup.baseline, candidates=1)
+    trial = trials.screen(setup.baseline)
+    if trial.rejection is Rejection.IDLE_PROVIDER:
+        raise BenchError("provider_failed", f"{trial.cause}, so no time would be its own.", Exit.COULD_NOT_RUN)
+    if trial.rejection in (Rejection.OUTPUTS, Rejection.ACCURACY):
+        known = [notice.message for notice in tuner.notices.all if notice.code == "optimizer_changes_outputs"]
+        cause = known[0] if known else f"This configuration is wrong: {trial.cause}."
+        raise BenchError(
+            "outputs_differ", f"{cause} If that is acceptable, loosen `tolerance` or `accuracy`.", Exit.CHECK_FAILED
         )
-        raise BenchError("outputs_differ", message, Exit.CHECK_FAILED)
-    seconds = min(rig.budget.left_s, max(ENOUGH_S, rig.budget.seconds / 3))
-    return Confirmation(rig, screening, []).run(seconds, USUAL_HEATS)
+    size = size_for(tuner, trials, [], min(tuner.budget.left_s, max(ENOUGH_S, tuner.budget.seconds / 3)), USUAL_HEATS)
+    if tuner.criteria.limits:
+        size = replace(size, least=size.planned, most=MOST_HEATS, seconds=tuner.budget.left_s)
+    return race_finalists(tuner, trials, [], size, stops_early=bool(tuner.criteria.limits))

@@ -10,25 +10,24 @@ from bench.core.errors import BenchError
 from bench.core.machine import Machine
 from bench.core.progress import Progress
 from bench.core.result import Result
-from bench.jobs.brief import Brief, read_brief
-from bench.jobs.flags import Flags
-from bench.jobs.recording import see_through
-from bench.jobs.subject import Subject, gate_of, libraries_of
-from bench.jobs.tune import tune
-from bench.jobs.workshop import Workshop
+from bench.jobs.run import tune
+from bench.prepare.job import JobSpec, read_job
+from bench.prepare.model import PreparedModel, gate_of, libraries_of
 from bench.regression.identity import first_difference, machine_identity
 from bench.report.dashboard import write_report
 from bench.runtimes.describe import is_official
+from bench.scenario.flags import Flags
 from bench.scenario.loader import Origin, Source, source_of
 from bench.scenario.model import read_model
 from bench.scenario.sources import open_source
-from bench.search.screen import trial_name
 from bench.store.folders import sole_writer
 from bench.store.journal import Journal
-from bench.store.mending import mend
-from bench.store.record import JOURNAL, REPORT, Request, Status
+from bench.store.record import JOURNAL, REPORT, ResumeSettings, Status, trial_name
+from bench.store.repair import repair
 from bench.store.run import Run, load
 from bench.store.writer import RunWriter
+from bench.tuning.recording import run_to_end
+from bench.tuning.tuner import Setup
 
 CAN_CHANGE = ("budget", "runtimes", "offline", "allow_code")
 
@@ -57,7 +56,7 @@ def require_unchanged(flags: Flags, free: Collection[str]) -> None:
 
 
 def _go_on(run: Run, flags: Flags, source: Source | None, progress: Progress) -> Run:
-    record, request = run.record, run.record.request or Request(folder=".")
+    record, request = run.record, run.record.request or ResumeSettings(folder=".")
     runtimes = flags.runtimes or request.runtimes
     if source is None:
         source = _stored_source(run, request, flags)
@@ -66,14 +65,14 @@ def _go_on(run: Run, flags: Flags, source: Source | None, progress: Progress) ->
         if named and not flags.allow_code:
             raise BenchError("needs_code", f"The run uses {named[0]}, which would run as you. Pass --allow-code again.")
     flags = replace(flags, runtimes=runtimes, stack=request.stack, offline=flags.offline or request.offline)
-    brief = read_brief(source, flags, progress)
-    _require_same_machine(record.machine, brief.machine)
-    subject = _subject(run, brief) if record.model else None
+    job = read_job(source, flags, progress)
+    _require_same_machine(record.machine, job.machine)
+    prepared = _prepared(run, job) if record.model else None
     for warning in record.warnings:
-        brief.notices.add(warning.code, warning.message)
+        job.notices.add(warning.code, warning.message)
 
     journal, trials = Journal(run.run_dir / JOURNAL), run.trial_records
-    mend(run, journal, trial_name(len(trials)))
+    repair(run, journal, trial_name(len(trials)))
     writer = RunWriter(run.run_dir, record, resumed=True)
     writer.update(status=Status.RUNNING, error=None, finished_at=None)
     if source.scenario.budget != record.budget_s:
@@ -81,15 +80,15 @@ def _go_on(run: Run, flags: Flags, source: Source | None, progress: Progress) ->
         writer.update(budget_s=source.scenario.budget, scenario=record.scenario | {"budget": source.written["budget"]})
     progress.stage(f"Going on after {len(trials)} trials")
 
-    def confirmed(workshop: Workshop, writer: RunWriter) -> Result:
+    def confirmed(setup: Setup, writer: RunWriter) -> Result:
         """It stopped while it wrote `deploy/`, or while it profiled."""
-        workshop.rig.budget.spend(record.measured_s - workshop.rig.budget.spent_s)
+        setup.tuner.budget.spend(record.measured_s - setup.tuner.budget.spent_s)
         return run.require_result()
 
-    return see_through(brief, writer, confirmed if record.result else partial(tune, brief, trials), subject)
+    return run_to_end(job, writer, confirmed if record.result else partial(tune, trials), prepared)
 
 
-def _stored_source(run: Run, request: Request, flags: Flags) -> Source:
+def _stored_source(run: Run, request: ResumeSettings, flags: Flags) -> Source:
     written = dict(run.record.scenario)
     if written.pop("command", None) and not run.record.model:
         raise BenchError("bad_run", f"{run.run_dir} stopped before its model was made. Start the run again.")
@@ -106,14 +105,16 @@ def _require_same_machine(then: Machine, now: Machine) -> None:
         raise BenchError("machine_changed", f"The machine has changed: {difference}. {step}")
 
 
-def _subject(run: Run, brief: Brief) -> Subject:
-    facts, source = run.record.model, brief.source
+def _prepared(run: Run, job: JobSpec) -> PreparedModel:
+    facts, source = run.record.model, job.source
     assert facts
-    brief.progress.stage("Reading the model")
-    model, gate = read_model(open_source(facts.path, None, Path(), True, brief.progress)), gate_of(source)
+    job.progress.stage("Reading the model")
+    model, gate = read_model(open_source(facts.path, None, Path(), True, job.progress)), gate_of(source)
     if model.sha256 != facts.sha256:
         message = f"The model has changed: {facts.path} has another hash. Put the old one back, or start a new run."
         raise BenchError("model_changed", message)
     if gate != run.record.gate:
         raise BenchError("model_changed", "`accuracy.metric` has changed. Put the old one back, or start a new run.")
-    return Subject(model, run.workload, libraries_of(source), gate, "Its inputs/ may be damaged: start a new run.")
+    return PreparedModel(
+        model, run.workload, libraries_of(source), gate, "Its inputs/ may be damaged: start a new run."
+    )

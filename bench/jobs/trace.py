@@ -8,9 +8,8 @@ from typing import Any
 import pandas as pd
 
 from bench.core.errors import BenchError
-from bench.core.files import atomic, spreadsheet_text
-from bench.core.finding import Finding
-from bench.core.result import Notice
+from bench.core.result import Finding, Notice
+from bench.files.disk import atomic, spreadsheet_text
 from bench.trace import tables
 from bench.trace.events import read_profile
 from bench.trace.insights import insights

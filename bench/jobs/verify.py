@@ -3,26 +3,27 @@
 import sys
 from pathlib import Path
 
-from bench.core.comparison import Comparison
 from bench.core.errors import BenchError, Exit
-from bench.core.objective import Objective
-from bench.core.plan import Launch, Plan, Replica, Runtime, Session
+from bench.core.options import GRAPH_LEVELS
+from bench.core.plan import Launch, Plan, Runtime, Session
 from bench.core.progress import Progress
 from bench.core.record import Record
-from bench.core.result import Difference, Measured, Metrics, Notice, Verdict
+from bench.core.result import Difference, Metrics, Notice, Verdict
 from bench.deploy.folder import BASELINE_DIR, ORIGINAL_DIR, VERIFY_DIR, read_plan
-from bench.jobs.flags import Flags
-from bench.jobs.sides import CANNOT_RUN, Stable, open_stable
+from bench.execution.accuracy import score
+from bench.execution.candidate import Candidate
 from bench.machine.detect import detect
 from bench.machine.layouts import suggested
-from bench.measure.accuracy import score
-from bench.regression.contender import Contender, output_change
-from bench.regression.duel import Terms, duel
+from bench.race.criteria import Criteria
+from bench.regression.comparing import ComparisonSpec, race_sides, timed
 from bench.regression.identity import machine_identity
+from bench.regression.outputs import output_change
+from bench.regression.sides import CANNOT_RUN, Sides, open_sides
 from bench.runtimes.describe import describe, open_recorded, open_runtime
+from bench.scenario.flags import Flags
 from bench.scenario.model import read_model
 from bench.scenario.sources import open_source
-from bench.search.judge import misses
+from bench.store.comparison import Comparison
 from bench.store.run import Run, load
 
 USUAL_BUDGET_S = 20.0
@@ -53,26 +54,22 @@ def verify(deploy: Path, flags: Flags, progress: Progress) -> Verification:
     then["runtime"], now["runtime"] = best.plan.launch.runtime.label, runtime.label
     differences = tuple(f"{name} was {then[name]}, and is {now[name]}" for name in then if then[name] != now[name])
 
-    with open_stable(machine, run.record.name, progress) as stable:
+    with open_sides(machine, run.record.name, progress) as sides:
         try:
-            new = stable.from_plan(run, "the recommendation", best.config, read_plan(deploy, best.plan), runtime, flags)
+            recorded = Candidate("the recommendation", read_plan(deploy, best.plan), run.workload, best.config)
+            new = sides.from_plan(recorded, run, runtime, flags)
         except BenchError as error:
             if error.code not in (*CANNOT_RUN, "does_not_fit"):
                 raise
             return Verification(holds=False, problems=(error.message,), differences=differences)
-        wrong, outputs = _check_outputs(run, deploy, new, stable, flags)
-        comparison = _race(run, deploy, result.baseline, new, stable, flags)
+        old = _baseline(run, deploy, new, sides, flags)
+        wrong, outputs = _check_outputs(run, deploy, old, new, sides, flags)
+        criteria = Criteria(timed(run.record.objective), run.record.threshold, run.record.limits)
+        spec = ComparisonSpec(run.record.name, criteria, flags.budget_s(USUAL_BUDGET_S), (run.record.objective,))
+        comparison = race_sides(sides, old, new, spec, profile=False)
 
-    problems = [outputs] * wrong + [*filter(None, [comparison.new.error])]
-    measured = comparison.new.metrics != Metrics()
-    unsettled = not measured
-    if measured and not comparison.new.error:
-        for objective, limit in run.record.limits.items():
-            missed = [words for words, share in misses(comparison.new.metrics, {objective: limit}).items() if share > 0]
-            if missed and comparison.disturbed and objective is not Objective.MEMORY:
-                unsettled = True
-            else:
-                problems += missed
+    problems = [outputs] * wrong + ([comparison.new.error] if comparison.new.error else [*comparison.new.unmet])
+    unsettled = comparison.new.metrics == Metrics() or bool(comparison.new.unsettled)
     if result.verdict is Verdict.IMPROVED:
         change = comparison.changes.get(run.record.objective)
         unsettled |= change is None or change.verdict is Difference.INCONCLUSIVE
@@ -93,11 +90,8 @@ def _runtime(recorded: Runtime, flags: Flags, progress: Progress) -> Runtime:
     if flags.runtimes:
         return open_runtime(flags.runtimes[0], flags.offline, progress)
     host = describe(sys.executable)
-    return (
-        host
-        if host.distribution == recorded.distribution and not recorded.requirements
-        else open_recorded(recorded, flags.offline, progress)
-    )
+    is_same_wheel = host.distribution == recorded.distribution and not recorded.requirements
+    return host if is_same_wheel else open_recorded(recorded, flags.offline, progress)
 
 
 def _beside(deploy: Path, name: str) -> Path:
@@ -106,49 +100,44 @@ def _beside(deploy: Path, name: str) -> Path:
     return own if own.is_dir() else _beside(deploy, ORIGINAL_DIR) if name == BASELINE_DIR else deploy
 
 
-def _check_outputs(run: Run, deploy: Path, new: Contender, stable: Stable, flags: Flags) -> tuple[bool, str]:
-    """Against the original model on the CPU. Returns whether they are wrong, and how they are."""
+def _baseline(run: Run, deploy: Path, new: Candidate, sides: Sides, flags: Flags) -> Candidate:
+    baseline = run.require_result().baseline
+    recorded = baseline.plan.launch.runtime
+    same_wheel = run.best and recorded.label == run.best.plan.launch.runtime.label
+    runtime = new.plan.launch.runtime if same_wheel else open_recorded(recorded, flags.offline, sides.progress)
+    plan = read_plan(_beside(deploy, BASELINE_DIR), baseline.plan).changed(
+        "session", custom_ops=new.plan.session.custom_ops
+    )
+    try:
+        return sides.from_plan(Candidate("the baseline", plan, run.workload, baseline.config), run, runtime, flags)
+    except BenchError as error:
+        message = f"There is nothing to race against. {error.message}"
+        raise BenchError("baseline_failed", message, Exit.COULD_NOT_RUN) from None
+
+
+def _check_outputs(
+    run: Run, deploy: Path, old: Candidate, new: Candidate, sides: Sides, flags: Flags
+) -> tuple[bool, str]:
+    """Whether they are neither the unoptimized original's nor the baseline's, and how they are."""
     assert run.record.model
-    threads = suggested(stable.machine, 1)[0].intra_threads
-    session = Session(model=run.record.model.path, options={"intra_op_num_threads": threads})
-    plan = read_plan(
-        _beside(deploy, ORIGINAL_DIR),
-        Plan(launch=Launch(runtime=new.plan.launch.runtime, replicas=(Replica(),)), session=session),
-    )
-    plan = plan.model_copy(
-        update={"session": plan.session.model_copy(update={"custom_ops": new.plan.session.custom_ops})}
-    )
+    runtime, gate = new.plan.launch.runtime, run.record.gate
+    # A run that could not use the unoptimized graph said so.
+    level = "all" if any(warning.code == "no_reference" for warning in run.record.warnings) else "disabled"
+    options = {"intra_op_num_threads": suggested(sides.machine, 1)[0].intra_threads}
+    session = Session(model=run.record.model.path, options={**options, "graph_optimization_level": GRAPH_LEVELS[level]})
+    plan = read_plan(_beside(deploy, ORIGINAL_DIR), Plan(launch=Launch(runtime=runtime), session=session))
     if (
-        read_model(open_source(plan.session.model, None, Path(), True, stable.progress)).sha256
+        read_model(open_source(plan.session.model, None, Path(), True, sides.progress)).sha256
         != run.record.model.sha256
     ):
         return True, f"{plan.session.model} is not the model that was tuned: its hash differs."
-    original = stable.from_plan(run, "the original", {}, plan, new.plan.launch.runtime, flags)
-    gate, workload = run.record.gate, new.workload
-    if not (new.plan.lossy and gate):
-        change = output_change(original, new)
-        return bool(change.changed), change.detail
-    sides = ([each.check.expected[feed] for feed in workload.held_out_feeds] for each in (original, new))
-    found = score(gate, next(sides), next(sides), workload.sample_names[1::2], original.check.varying)
-    miss = gate.miss(found)
-    return bool(miss), f"Accuracy on {found.samples} held-out samples: {miss or found}."
-
-
-def _race(run: Run, deploy: Path, baseline: Measured, new: Contender, stable: Stable, flags: Flags) -> Comparison:
-    recorded, record = baseline.plan.launch.runtime, run.record
-    same_wheel = run.best and recorded.label == run.best.plan.launch.runtime.label
-    runtime = new.plan.launch.runtime if same_wheel else open_recorded(recorded, flags.offline, stable.progress)
-    plan = read_plan(_beside(deploy, BASELINE_DIR), baseline.plan)
-    plan = plan.model_copy(
-        update={"session": plan.session.model_copy(update={"custom_ops": new.plan.session.custom_ops})}
-    )
-    try:
-        old = stable.from_plan(run, "the baseline", baseline.config, plan, runtime, flags)
-    except BenchError as error:
-        raise BenchError(
-            "baseline_failed", f"There is nothing to race against. {error.message}", Exit.COULD_NOT_RUN
-        ) from None
-    terms = Terms(
-        record.name, record.objective, record.threshold, flags.budget_s(USUAL_BUDGET_S), limited=tuple(record.limits)
-    )
-    return duel(old, new, terms, stable.machine, stable.scratch, stable.progress, explain=False)
+    plan = plan.changed("session", custom_ops=new.plan.session.custom_ops)
+    original = sides.from_plan(Candidate("the original", plan, run.workload), run, runtime, flags)
+    if new.plan.lossy and gate:
+        both = ([each.pilot.outputs.expected[feed] for feed in new.workload.held_out_feeds] for each in (original, new))
+        found = score(gate, next(both), next(both), new.workload.sample_names[1::2], original.pilot.outputs.varying)
+        return bool(gate.miss(found)), f"Accuracy on {found.samples} held-out samples: {gate.miss(found) or found}."
+    change = output_change(original, new)
+    if change.changed and not output_change(old, new).changed:
+        return False, "The outputs are the baseline's, but not those of the graph with no optimization."
+    return bool(change.changed), change.detail

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import psutil
 
-from bench.core.cpulist import parse_list
 from bench.core.errors import BenchError
-from bench.core.files import WORKER_DIR
 from bench.core.machine import Cpu, Machine, Nvidia
+from bench.files.disk import WORKER_DIR
 from bench.machine import cgroups
+from bench.machine.cpulist import parse_list
 from bench.machine.nvidia import read_nvidia
 from bench.machine.topology import read, read_cpus, read_nodes
 

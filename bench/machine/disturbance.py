@@ -1,7 +1,7 @@
 """What else is using the machine, and which of its settings will make a measurement unsteady."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import psutil
@@ -64,9 +64,33 @@ class ThrottleMeter:
         )
 
 
+class OtherLoadMeter:
+    """The load on some CPUs that is left after all of bench's own work. `workers_s` gives the workers' CPU time."""
+
+    def __init__(self, cpus: Iterable[int], machine: Machine, workers_s: Callable[[], float]) -> None:
+        self._cpus, self._machine, self._workers_s = set(cpus), machine, workers_s
+        self.restart()
+
+    def restart(self) -> None:
+        self._throttle, self._load = ThrottleMeter(self._cpus, self._machine), LoadMeter(self._cpus, self._machine)
+        self._before_s = time.process_time() + self._workers_s()
+
+    def read(self) -> tuple[float, str | None]:
+        """In cores, and what throttled the CPUs."""
+        own_s = time.process_time() + self._workers_s() - self._before_s
+        # Less one clock tick for each CPU, which is as far as the kernel's counters can be off.
+        other_s = self._load.busy_s() - own_s - 0.01 * len(self._cpus)
+        return max(0.0, other_s) / self._load.elapsed_s, self._throttle.cause(own_s)
+
+
+def load_level(foreign_cores: float, cpu_count: int) -> float:
+    """One busy core holds up any pool that has a thread there. But a large machine always has some work of its own."""
+    return foreign_cores / max(1.0, cpu_count / 10)
+
+
 def too_busy(foreign_cores: float, cpu_count: int) -> bool:
-    """A quiet machine shows about 0.03 cores of foreign load, and half a core has been seen to reverse a verdict."""
-    return foreign_cores > max(0.2, 0.02 * cpu_count)
+    """A quiet machine shows under 0.06 cores of other load, and 0.1 cores can move a ratio by a tenth."""
+    return load_level(foreign_cores, cpu_count) > 0.1
 
 
 def live_warnings(machine: Machine, seconds: float = 0.5) -> list[Notice]:

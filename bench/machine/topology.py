@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from bench.core.cpulist import parse_list, parse_mask
 from bench.core.machine import Cpu, NumaNode
+from bench.machine.cpulist import parse_list, parse_mask
 
 # Performance cores differ a little among themselves: by 4% in top frequency on Intel's hybrids, and by 17% in capacity
 # between Arm's big and prime cores. Efficiency cores lie well below both.

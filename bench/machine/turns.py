@@ -16,13 +16,13 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
-from bench.core.cpulist import format_list
 from bench.core.errors import BenchError, Exit
-from bench.core.files import cache_root
 from bench.core.machine import Machine
 from bench.core.plan import Device
 from bench.core.progress import Progress
 from bench.core.record import Record
+from bench.files.disk import cache_root
+from bench.machine.cpulist import format_list
 
 POLL_S = 0.5
 

@@ -1,49 +1,53 @@
-"""Find the first bad release, given a way to compare any two."""
+"""Find the first bad release, given a way to judge each."""
 
-import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
-from bench.core.comparison import Comparison, Step
-from bench.core.result import Difference
-
-Compare = Callable[[str, str, float], Comparison]
-"""Takes the old and the new release, and the share of the budget to spend."""
-
-# A large regression shows in a short race, so each step starts small. It is repeated while it settles nothing.
-SHARES = (0.3, 1.0, 2.0)
-
-
-def settled(compare: Compare, old: str, new: str) -> Comparison:
-    for share in SHARES[1:]:
-        comparison = compare(old, new, share)
-        if comparison.verdict is not Difference.INCONCLUSIVE or comparison.ratio is None:
-            break
-    return comparison
+from bench.execution.candidate import Candidate
+from bench.execution.process import WorkerFailure
+from bench.race.criteria import Criteria
+from bench.race.verdict import has_most_of
+from bench.regression.outputs import output_change
+from bench.regression.sides import Sides
+from bench.store.comparison import Step
 
 
-def narrow(releases: Sequence[str], slowdown: float, compare: Compare, on_step: Callable[[Step], None]) -> list[str]:
-    """`releases` run from the good one to the bad one. Returns the last good, any that were skipped, and the first bad.
-
-    A release is bad where it has more than half of the slowdown, so that a small change on the way does not mislead.
-    """
+def narrow(releases: Sequence[str], try_release: Callable[[str], Step]) -> list[str]:
+    """`releases` run from good to bad. Returns the last good, any that were skipped, and the first bad."""
     low, high, skipped = 0, len(releases) - 1, set()
     while left := [index for index in range(low + 1, high) if index not in skipped]:
         middle = min(left, key=lambda index: abs(2 * index - low - high))
-        step = _judge(releases[0], releases[middle], math.sqrt(slowdown), compare)
-        on_step(step)
-        if step.outcome == "skipped":
+        outcome = try_release(releases[middle]).outcome
+        if outcome == "skipped":
             skipped.add(middle)
         else:
-            low, high = (middle, high) if step.outcome == "good" else (low, middle)
+            low, high = (middle, high) if outcome == "good" else (low, middle)
     return list(releases[low : high + 1])
 
 
-def _judge(good: str, release: str, halfway: float, compare: Compare) -> Step:
-    for share in SHARES:
-        comparison = compare(good, release, share)
-        ratio = comparison.ratio
-        if ratio is None:
-            return Step(version=release, outcome="skipped", note=comparison.new.error or comparison.old.error)
-        if not ratio.low <= halfway <= ratio.high:
-            return Step(version=release, outcome="bad" if ratio.low > halfway else "good", ratio=ratio)
-    return Step(version=release, outcome="skipped", ratio=ratio, note="It stayed between good and bad in every race.")
+def raced_step(
+    sides: Sides, good: Candidate, release: Candidate, slowdown: float, criteria: Criteria, seconds: float
+) -> Step:
+    """A release is bad where it has most of the slowdown, so that a small change on the way does not mislead."""
+    is_bad, step = (
+        partial(has_most_of, slowdown, criteria=criteria),
+        partial(Step, version=release.plan.launch.runtime.version),
+    )
+    try:
+        evidence = sides.race([good, release], criteria, seconds, lambda evidence: is_bad(evidence) is not None)
+    except WorkerFailure as failure:
+        return step(outcome="skipped", note=f"{failure.owner} failed in the race: {failure.cause}.")
+    gain = evidence.shared_by(criteria.comparisons).gain(release.name, good.name, criteria.objective)
+    if gain is None:
+        return step(outcome="skipped", note="It gave no figure, or could not hold the rate.")
+    if is_bad(evidence) is None:
+        return step(outcome="skipped", ratio=gain.measured.inverse(), note="It stayed between good and bad.")
+    return step(outcome="bad" if is_bad(evidence) else "good", ratio=gain.measured.inverse())
+
+
+def outputs_step(good: Candidate, release: Candidate) -> Step:
+    change, version = output_change(good, release), release.plan.launch.runtime.version
+    outcome = "skipped" if change.changed is None else "bad" if change.changed else "good"
+    return Step.model_validate(
+        {"version": version, "outcome": outcome, "note": None if outcome == "good" else change.detail}
+    )

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from bench.core.comparison import Move, TimeChange
+from bench.store.comparison import Move, TimeChange
 
 MOST_NODES = 25
 

@@ -2,17 +2,21 @@
 
 from collections.abc import Collection
 
-from bench.core.comparison import Comparison, Fault
-from bench.core.objective import Objective
+from bench.core.metric import Metric
 from bench.core.result import Difference
+from bench.store.comparison import Comparison, Fault
 
-GATED = {Fault.MEMORY: Objective.MEMORY, Fault.STARTUP: Objective.STARTUP}
+GATED = {Fault.MEMORY: Metric.MEMORY, Fault.STARTUP: Metric.STARTUP}
 WORST_FIRST = (Difference.SLOWER, Difference.INCONCLUSIVE, Difference.FASTER, Difference.SAME)
 
 
-def failures(comparison: Comparison, faults: Collection[Fault]) -> list[str]:
-    """Why it fails, in a few words each."""
-    gated = [comparison.objective, *(objective for fault, objective in GATED.items() if fault in faults)]
+def gated_metrics(faults: Collection[Fault]) -> tuple[Metric, ...]:
+    return tuple(metric for fault, metric in GATED.items() if fault in faults)
+
+
+def apply_gate(comparison: Comparison, faults: Collection[Fault]) -> Comparison:
+    """With its `failures`."""
+    gated = [comparison.objective, *gated_metrics(faults)]
     changes = {objective: change for objective, change in comparison.changes.items() if objective in gated}
     found = [f"{objective.label} is worse" for objective, c in changes.items() if c.verdict is Difference.SLOWER]
     if comparison.new.error:
@@ -21,12 +25,12 @@ def failures(comparison: Comparison, faults: Collection[Fault]) -> list[str]:
         found.append("the comparison is inconclusive")
     if Fault.OUTPUTS in faults and comparison.outputs.changed:
         found.append("the outputs changed")
-    return found
+    return comparison.model_copy(update={"failures": tuple(found)})
 
 
 def verdicts_in(faults: Collection[Fault]) -> int:
     """How many of one comparison's can fail the gate by chance."""
-    return 1 + len(GATED.keys() & set(faults))
+    return 1 + len(gated_metrics(faults))
 
 
 def overall(comparisons: Collection[Comparison]) -> Difference:

@@ -10,22 +10,22 @@ import numpy as np
 from packaging.version import InvalidVersion, Version
 
 from bench.core.errors import BenchError
-from bench.core.history import History, Point, Series, Shifted
-from bench.core.objective import Objective
+from bench.core.metric import Metric
 from bench.core.record import fingerprint
 from bench.core.result import Notice
 from bench.regression.identity import machine_identity, workload_identity
 from bench.regression.trend import find_trend
 from bench.store.folders import read_record
+from bench.store.history import History, Point, Series, Shifted
 from bench.store.record import FORMAT, run_files
 
 ONE_RACE, DAILY_ERROR = timedelta(minutes=5), 0.05
 
 
-def history(*folders: str | Path, name: str | None = None, metric: Objective | str | None = None) -> History:
+def history(*folders: str | Path, name: str | None = None, metric: Metric | str | None = None) -> History:
     """Of the run folders at any depth in `folders`. `metric` is by default each scenario's own objective."""
     groups: dict[str, tuple[dict[str, Any], dict[str, Point]]] = {}
-    unreadable, wanted = [], Objective(metric) if metric else None
+    unreadable, wanted = [], Metric(metric) if metric else None
     for path in _run_files([Path(folder).expanduser() for folder in folders or ["results"]]):
         try:
             record = read_record(path)
@@ -56,11 +56,11 @@ def _run_files(folders: Sequence[Path]) -> Iterator[Path]:
         yield from run_files(folder)
 
 
-def _point(record: dict[str, Any], folder: Path, metric: Objective | None) -> tuple[dict[str, Any], Point] | None:
+def _point(record: dict[str, Any], folder: Path, metric: Metric | None) -> tuple[dict[str, Any], Point] | None:
     """What its series has in common, and its figure: that of the Config which it recommends."""
-    best, objective = (record["result"] or {}).get("best"), metric or Objective(record["objective"])
+    best, objective = (record["result"] or {}).get("best"), metric or Metric(record["objective"])
     # A capacity run's figures are at a rate of its own.
-    if not best or not best["metrics"][objective.metric] or record["command"] == "capacity":
+    if not best or not best["metrics"][objective.key] or record["command"] == "capacity":
         return None
     head = {
         **{key: record[key] for key in ("name", "command", "threshold")},
@@ -74,7 +74,7 @@ def _point(record: dict[str, Any], folder: Path, metric: Objective | None) -> tu
         runtime="{distribution}=={version}".format(**best["plan"]["launch"]["runtime"]),
         model_sha256=record["model"]["sha256"],
         config=best["config"],
-        figure=best["metrics"][objective.metric],
+        figure=best["metrics"][objective.key],
     )
     # Only what is used is checked, since checking whole records would take most of the time.
     checked = Series(**head, points=(), changes=(), creep=None, level=())
@@ -91,7 +91,7 @@ def _series(head: dict[str, Any], points: list[Point]) -> Series:
     figures = np.array([(p.figure.value, p.figure.low, p.figure.high) for p in points])
     # An interval spans about 4.5 standard errors, and knows nothing of other days.
     errors, times = np.log(figures[:, 2] / figures[:, 1]) / 4.5, [point.started_at for point in points]
-    if max(times) - min(times) > ONE_RACE and head["objective"] is not Objective.MEMORY:
+    if max(times) - min(times) > ONE_RACE and head["objective"].load_affects:
         errors = np.hypot(errors, DAILY_ERROR)
     trend = find_trend(figures[:, 0], errors, head["threshold"])
     higher_is_better = head["objective"].higher_is_better

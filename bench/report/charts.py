@@ -6,7 +6,7 @@ from html import escape
 import pandas as pd
 import plotly.graph_objects as go
 
-from bench.core.objective import Objective
+from bench.core.metric import Metric
 from bench.core.result import Capacity
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
@@ -92,18 +92,18 @@ def operator_bars(times: pd.DataFrame, titles: Sequence[str]) -> go.Figure:
 
 
 def trade_offs(trials: pd.DataFrame) -> go.Figure:
-    latency, cpu = Objective.LATENCY_P50, Objective.CPU_TIME
+    latency, cpu = Metric.LATENCY_P50, Metric.CPU_TIME
     figure = empty_figure(f"{latency.label} (ms)", f"{cpu.label} (ms)")
     for on_front, name, colour in ((False, "beaten", GREY), (True, "on the front", COLOURS[0])):
         own = trials[trials["pareto"] == on_front]
         figure.add_scatter(
-            x=own[latency.metric].tolist(),
-            y=own[cpu.metric].tolist(),
+            x=own[latency.key].tolist(),
+            y=own[cpu.key].tolist(),
             name=name,
             mode="markers",
             marker={"size": 10, "color": colour, "symbol": "diamond" if on_front else "circle-open"},
             text=_hover(own),
-            customdata=own[[Objective.THROUGHPUT.metric, Objective.MEMORY.metric]].to_numpy().tolist(),
+            customdata=own[[Metric.THROUGHPUT.key, Metric.MEMORY.key]].to_numpy().tolist(),
             hovertemplate="%{text}<br>%{customdata[0]:.3~r}/s, %{customdata[1]:.3~r} MB<extra></extra>",
         )
     return figure

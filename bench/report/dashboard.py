@@ -5,8 +5,8 @@ from pathlib import Path
 import plotly.graph_objects as go
 
 from bench.core.errors import BenchError
-from bench.core.files import spreadsheet_text
 from bench.core.result import Measured
+from bench.files.disk import spreadsheet_text
 from bench.report import charts, explaining, result_views, search_views, tables, words
 from bench.report.page import write_page
 from bench.store.record import REPORT

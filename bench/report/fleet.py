@@ -7,27 +7,30 @@ from urllib.parse import quote
 import plotly.graph_objects as go
 
 from bench.core.config import describe
-from bench.core.overview import Cell, JobState, Overview
 from bench.core.result import Difference
 from bench.report import words
 from bench.report.charts import COLOURS, empty_figure
 from bench.report.page import write_page
+from bench.store.overview import Cell, JobState, Overview
 from bench.store.record import REPORT
 
 # Warnings of a run that its place in a table must not hide.
-DOUBTS = {"busy_machine": "busy machine", "throttled": "throttled", "guessed_shape": "guessed shape"}
-DOUBTS["accuracy_unproven"] = "accuracy unproven"
+SHOWN_WARNINGS = {"busy_machine": "busy machine", "throttled": "throttled", "guessed_shape": "guessed shape"}
+SHOWN_WARNINGS |= {"accuracy_unproven": "accuracy unproven", "optimizer_changes_outputs": "optimizer changes outputs"}
 MOST_BARS = 60
 
 
 def verdict_of(cell: Cell) -> str:
+    if cell.comparison and cell.comparison.failures and cell.comparison.verdict is not Difference.SLOWER:
+        return JobState.FAILED
     return str(cell.verdict or (cell.comparison.verdict if cell.comparison else cell.state))
 
 
 def outcome(cell: Cell) -> str:
     codes = cell.warnings or [warning.code for warning in (cell.comparison.warnings if cell.comparison else ())]
-    doubts = ", ".join(DOUBTS[code] for code in codes if code in DOUBTS)
-    return verdict_of(cell).replace("_", " ") + f" ({doubts})" * bool(doubts)
+    reasons = cell.comparison.failures if cell.comparison and verdict_of(cell) == JobState.FAILED else ()
+    notes = ", ".join([*reasons, *(SHOWN_WARNINGS[code] for code in codes if code in SHOWN_WARNINGS)])
+    return verdict_of(cell).replace("_", " ") + f" ({notes})" * bool(notes)
 
 
 def gain(cell: Cell) -> str:

@@ -4,7 +4,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from bench.core.errors import BenchError
-from bench.core.objective import Objective
+from bench.core.metric import Metric
 from bench.core.result import Notice
 from bench.report import words
 from bench.report.dashboard import write_report
@@ -59,6 +59,6 @@ def _row(run: Run) -> list[str]:
         ),
         verdict,
         f"{words.interval(gain)} in {record.objective.label}" if gain else "-",
-        words.interval(best.metrics.of(Objective.LATENCY_P50) if best else None),
+        words.interval(best.metrics.of(Metric.LATENCY_P50) if best else None),
         words.changes(best) if best else "-",
     ]

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from bench.core.comparison import Bisection, Comparison
 from bench.core.config import describe
 from bench.core.machine import Machine
+from bench.core.metric import Sampling
 from bench.core.workload import Workload
 from bench.report import verdicts, words
+from bench.store.comparison import OUTPUTS, Bisection, Comparison
 from bench.store.record import ModelFacts
 
 
@@ -29,44 +30,56 @@ def _details(comparison: Comparison) -> list[str]:
     ]
 
 
-def pull_request_summary(gated: Sequence[tuple[Comparison, list[str]]]) -> str:
-    """Each comparison comes with the reasons for which it fails."""
-    failing = sum(bool(reasons) for _, reasons in gated)
+def pull_request_summary(comparisons: Sequence[Comparison]) -> str:
     rows = [
-        [each.name, each.verdict, words.interval(each.ratio), f"fails: {', '.join(reasons)}" if reasons else "passes"]
-        for each, reasons in gated
+        [c.name, c.verdict, words.interval(c.ratio), f"fails: {', '.join(c.failures)}" if c.failures else "passes"]
+        for c in comparisons
     ]
     parts = [
-        f"## bench: {f'{failing} of {len(gated)} fail' if failing else 'no regression found'}",
+        f"## bench: {verdicts.outcome_of_all(comparisons)}",
         table(["scenario", "verdict", "new time over old (95% interval)", "gate"], rows),
     ]
-    for comparison, _ in gated:
+    for comparison in comparisons:
         parts += [f"### {text(comparison.name)}", text(verdicts.headline(comparison)), *_details(comparison)]
     return "\n\n".join(parts) + "\n"
 
 
+def _title(found: Bisection) -> str:
+    comparison, objective = found.comparison, found.comparison.objective
+    where = f"in {found.distribution} {found.first_bad} than in {found.last_good}"
+    if not found.first_bad:
+        change = "change in the outputs" if found.metric == OUTPUTS else f"regression in {objective.label}"
+        return f"No {change} was shown between {comparison.old.label} and {comparison.new.label}"
+    if found.metric == OUTPUTS:
+        return f"{comparison.name} gives other outputs {where}"
+    if objective.sampling is Sampling.ONCE:
+        return f"The {objective.label} of {comparison.name} is worse {where}"
+    worst = verdicts.culprits(comparison, comparison.operators, 1)
+    return f"{worst[0].op_type if worst else comparison.name} is slower {where}"
+
+
 def bug_report(found: Bisection, good: str, machine: Machine, model: ModelFacts, workload: Workload) -> str:
-    comparison = found.comparison
-    title = f"No slowdown was shown between {comparison.old.label} and {comparison.new.label}"
-    if found.first_bad:
-        worst = verdicts.culprits(comparison, comparison.operators, 1)
-        subject = worst[0].op_type if worst else comparison.name
-        title = f"{subject} is slower in {found.distribution} {found.first_bad} than in {found.last_good}"
-    parts = [f"## {text(title)}", text(verdicts.headline(comparison)), *_details(comparison)]
+    comparison, parts = found.comparison, [f"## {text(_title(found))}"]
+    if found.metric == OUTPUTS:
+        parts += map(text, reversed(verdicts.findings(comparison)))
+    else:
+        parts += [text(verdicts.headline(comparison)), *_details(comparison)]
     if found.skipped:
         parts.append(f"{', '.join(found.skipped)} could not be judged, so the change may have come there.")
     if found.steps:
+        head = ["release", "outcome", *[f"cost over {good}"] * (found.metric != OUTPUTS)]
         rows = [
-            [s.version, words.interval(s.ratio), f"{s.outcome}. {s.note}" if s.note else s.outcome] for s in found.steps
+            [s.version, f"{s.outcome}. {s.note}" if s.note else s.outcome, words.interval(s.ratio)] for s in found.steps
         ]
-        parts += ["### Releases tried", table(["release", f"time over {good}", "outcome"], rows)]
+        parts += ["### Releases tried", table(head, [row[: len(head)] for row in rows])]
+    raced = f"{comparison.pairs} pairs of fresh Python processes in interleaved blocks, with 95% intervals"
     facts: Mapping[str, str] = {
         "Model": f"{model.source.rpartition('/')[2]}, SHA-256 {model.sha256}",
         "Inputs": "; ".join(words.inputs(workload)),
         "Options": describe(comparison.new.config),
         "Machine": f"{machine.cpu_model}, {len(machine.allowed)} CPUs, {machine.os} on {machine.arch}",
         "Instruction sets": " ".join(machine.instruction_sets) or "unknown",
-        "Method": f"{comparison.pairs} pairs of fresh Python processes in interleaved blocks, with 95% intervals",
+        "Method": "each release's outputs on the same inputs" if found.metric == OUTPUTS else raced,
     }
     parts += ["### To reproduce", "\n".join(f"- {name}: {text(fact)}" for name, fact in facts.items())]
     return "\n\n".join(parts) + "\n"

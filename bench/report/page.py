@@ -7,9 +7,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.offline import get_plotlyjs
 
 from bench.core.config import show
-from bench.core.cpulist import format_list
-from bench.core.files import atomic
-from bench.core.objective import figure
+from bench.core.metric import figure
+from bench.files.disk import atomic
+from bench.machine.cpulist import format_list
 from bench.report import words
 
 PAGES = Environment(

@@ -7,7 +7,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from bench.core.machine import Machine, group
-from bench.core.objective import QUANTILES, Objective, figure
+from bench.core.metric import Metric, figure
 from bench.core.plan import Plan
 from bench.core.result import Interval, Measured
 from bench.report import words
@@ -20,12 +20,15 @@ Bars = dict[str, dict[str, Interval]]
 
 
 def tails(columns: dict[str, Measured]) -> Bars:
-    return {title: {o.label: own for o in QUANTILES if (own := each.metrics.of(o))} for title, each in columns.items()}
+    return {
+        title: {m.label: own for m in Metric if m.is_latency and (own := each.metrics.of(m))}
+        for title, each in columns.items()
+    }
 
 
 def shapes(columns: dict[str, Measured]) -> Bars:
     medians = {
-        title: {label: own.of(Objective.LATENCY_P50) for label, own in each.shapes.items()}
+        title: {label: own.of(Metric.LATENCY_P50) for label, own in each.shapes.items()}
         for title, each in columns.items()
     }
     return {title: {label: median for label, median in own.items() if median} for title, own in medians.items()}

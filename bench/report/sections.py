@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import mean
 from typing import Any
 
-from bench.core.objective import figure
+from bench.core.metric import figure
 
 Summary = Mapping[str, Any]
 """What the command prints with `--json`."""

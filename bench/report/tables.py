@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from bench.core.objective import figure
+from bench.core.metric import figure
 from bench.report import words
 from bench.store.run import Run
 
@@ -12,7 +12,7 @@ TOP_OPERATORS = 12
 
 
 def titles(run: Run) -> dict[str, str]:
-    """What to call each confirmed entrant, in the order in which to show them."""
+    """What to call each confirmed candidate, in the order in which to show them."""
     if run.result is None:
         return {}
     named = {measured.name: title for title, measured in words.compared(run.result).items()}
@@ -25,10 +25,10 @@ def screened(run: Run) -> pd.DataFrame:
 
 
 def latency_quantiles(run: Run) -> pd.DataFrame:
-    """Of the confirmed calls. An overloaded entrant has no latency, and no share is shown that few calls lie beyond."""
+    """Of the confirmed calls. Overload has no latency, and no share is shown that few calls lie beyond."""
     result, rows = run.result, []
     if result:
-        calls = run.samples_of(result.race)
+        calls = run.samples_of(result.race).query("stage == 'confirm'")
         held = {measured.name for measured in (result.baseline, *result.finalists) if not measured.overloaded}
         for name, title in titles(run).items():
             own = calls.loc[calls["name"] == name, "latency_ms"]

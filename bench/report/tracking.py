@@ -6,11 +6,11 @@ from pathlib import Path
 
 import plotly.graph_objects as go
 
-from bench.core.comparison import Comparison
-from bench.core.history import History, Series
 from bench.report import verdicts
 from bench.report.charts import COLOURS, GREY, empty_figure
 from bench.report.page import write_page
+from bench.store.comparison import Comparison
+from bench.store.history import History, Series
 
 MOST_TICKS, MOST_OPERATORS = 12, 12
 

@@ -1,10 +1,13 @@
 """Comparisons and histories, in the words that the terminal, Markdown and pages share."""
 
-from bench.core.comparison import Comparison, TimeChange
-from bench.core.history import Series
-from bench.core.objective import figure
+from collections.abc import Sequence
+
+from bench.core.metric import Sampling, figure
 from bench.core.result import Difference
 from bench.report import words
+from bench.report.words import SAID
+from bench.store.comparison import Comparison, TimeChange
+from bench.store.history import Series
 
 CHANGE_HEAD = ["", "old", "new", "new over old", ""]
 TIME_HEAD = ["old (ms)", "new (ms)", "change (ms)", "calls"]
@@ -13,34 +16,49 @@ NOTABLE = 0.01
 
 
 def headline(comparison: Comparison) -> str:
-    old, new, ratio = comparison.old, comparison.new, comparison.ratio
+    """It starts with what decides the exit code."""
+    old, new, ratio, objective = comparison.old, comparison.new, comparison.ratio, comparison.objective
+    failure = f"Failed: {', '.join(comparison.failures)}." if comparison.failures else ""
     if ratio is None:
         failed = " and ".join(side.label for side in (old, new) if side.error)
-        return f"No comparison: {failed} could not be measured." if failed else "No comparison: a figure is missing."
-    cost = "time per request" if comparison.objective.higher_is_better else comparison.objective.label
-    sentence = f"{comparison.verdict.capitalize()}: {new.label} has {words.ratio(ratio)} the {cost} of {old.label}."
+        cause = f"{failed} could not be measured" if failed else f"there is no figure for {objective.label}"
+        return f"{failure} No comparison: {cause}.".strip()
+    cost = "time per request" if objective.higher_is_better else objective.label
+    verdict = (
+        comparison.verdict if objective.load_affects else SAID.get(comparison.verdict, comparison.verdict)
+    ).capitalize()
+    outcome = failure if failure and comparison.verdict is not Difference.SLOWER else f"{verdict}:"
+    sentence = f"{outcome} {new.label} has {words.ratio(ratio)} the {cost} of {old.label}."
     if comparison.disturbed and comparison.verdict is Difference.INCONCLUSIVE:
-        return f"{sentence} Other load or throttling disturbed the race: run again when the machine is quiet."
+        margin = comparison.changes[objective].load_margin
+        explains = f", and could explain up to {margin:.2f}x" * (margin > 1)
+        return f"{sentence} Other load or throttling disturbed the race{explains}. {words.WHEN_QUIET}"
     if comparison.settling_budget_s:
         return f"{sentence} A budget of {comparison.settling_budget_s:g}s should settle it."
     return sentence
 
 
+def outcome_of_all(comparisons: Sequence[Comparison]) -> str:
+    failing = sum(bool(comparison.failures) for comparison in comparisons)
+    return f"{failing} of {len(comparisons)} fail" if failing else "no regression found"
+
+
 def change_rows(comparison: Comparison) -> list[list[str]]:
-    said = {Difference.FASTER: "better", Difference.SLOWER: "worse"}
     return [
         [
             f"{objective.label} ({objective.unit})",
             *(words.interval(side.metrics.of(objective)) for side in (comparison.old, comparison.new)),
             words.interval(change.ratio.inverse() if objective.higher_is_better else change.ratio),
-            said.get(change.verdict, change.verdict),
+            SAID.get(change.verdict, change.verdict),
         ]
         for objective, change in comparison.changes.items()
     ]
 
 
 def culprits(comparison: Comparison, changes: tuple[TimeChange, ...], most: int = 5) -> list[TimeChange]:
-    """Those that moved with the verdict. Without a difference there is nothing to blame."""
+    """Those that moved with the verdict. Without a difference in the calls there is nothing to blame."""
+    if comparison.objective.sampling is Sampling.ONCE:
+        return []
     sign = {Difference.SLOWER: 1, Difference.FASTER: -1}.get(comparison.verdict, 0)
     largest = max((sign * change.delta_ms for change in changes), default=0.0)
     least = max(NOTABLE * sum(change.old_ms for change in comparison.operators), largest / 10)

@@ -3,15 +3,13 @@
 from collections import Counter
 
 from bench.core.config import describe
-from bench.core.objective import Objective, figure
-from bench.core.plan import CPU_PROVIDER
+from bench.core.metric import Metric, figure
 from bench.core.result import Capacity, Difference, Interval, Measured, Metrics, Result, Trial, Verdict
 from bench.core.workload import Workload
 from bench.store.record import RunRecord
 
-METRICS = {objective.metric: (objective.label, objective.unit) for objective in Objective}
-METRICS["peak_device_memory_mb"] = ("peak device memory", "MB")
-
+SAID = {Difference.FASTER: "better", Difference.SLOWER: "worse"}
+WHEN_QUIET = "Run again when the machine is quiet."
 VARIANT_HEAD = ["lossy variant, as screened", "speed", "on the tuning samples", ""]
 
 
@@ -39,25 +37,14 @@ def headline(record: RunRecord) -> str:
 def _verdict(result: Result, record: RunRecord) -> str:
     label, threshold = record.objective.label, f"{100 * record.threshold:g}%"
     if result.verdict is Verdict.INFEASIBLE:
-        nearest = result.nearest or result.baseline
-        return f"Nothing meets the constraints. Nearest is {changes(nearest)}: {'; '.join(nearest.unmet)}."
+        return f"Nothing meets the constraints. {_nearest(result)}"
     if result.verdict is Verdict.MEETS_CONSTRAINTS:
-        return f"A configuration meets the constraints, and the baseline does not: {'; '.join(result.baseline.unmet)}."
+        return f"A configuration meets the constraints, and the baseline does not: {shortfalls(result.baseline)}."
     if result.verdict is Verdict.IMPROVED and result.improvement:
         return f"Improved: {label} is better than the baseline's by {ratio(result.improvement)}."
-    if result.verdict is Verdict.INCONCLUSIVE and result.disturbed:
-        return (
-            "Inconclusive: other load or throttling disturbed the race, and can reverse which side wins. "
-            "Keep the baseline for now, and run again when the machine is quiet."
-        )
     if result.verdict is Verdict.INCONCLUSIVE:
-        gains = [(f.improvement, f) for f in result.finalists if f.improvement and not f.unmet]
-        gain, hopeful = max(gains, key=lambda pair: pair[0].high)
-        return (
-            f"Inconclusive: keep the baseline for now. No gain in {label} was confirmed, nor one over {threshold} "
-            f"ruled out: {changes(hopeful)} gave {ratio(gain)}. "
-            f"A budget of {result.settling_budget_s:g}s should settle it."
-        )
+        step = f"A budget of {result.settling_budget_s or 0:g}s should settle it."
+        return f"{_inconclusive(result, label, threshold)} {WHEN_QUIET if result.disturbed else step}"
     if not result.finalists:
         return "Keep the baseline: nothing else could be measured."
     if all(finalist.unmet for finalist in result.finalists):
@@ -65,11 +52,37 @@ def _verdict(result: Result, record: RunRecord) -> str:
     return f"Keep the baseline: none of the finalists improves {label} by more than {threshold}."
 
 
+def _inconclusive(result: Result, label: str, threshold: str) -> str:
+    """The finalist that may be the answer comes first."""
+    baseline, keep = result.baseline, "Keep the baseline for now."
+    gains = [(each.improvement, each) for each in result.finalists if each.improvement and not each.unmet]
+    gain, leader = max(gains, key=lambda pair: pair[0].low, default=(None, baseline))
+    if gain and gain.low > 1 and (leader.swayed or leader.unsettled):
+        margin = f"up to {leader.load_margin:.2f}x" if leader.load_margin > 1 else "it"
+        doubt = shortfalls(leader) or f"other load disturbed the race, and could explain {margin}"
+        return f"Unproven: {changes(leader)} improved {label} by {ratio(gain)}, but {doubt}. {keep}"
+    if not baseline.meets_constraints:
+        rival = min((each for each in result.finalists if not each.unmet), key=lambda f: f.violation, default=None)
+        about = f" With {changes(rival)}, {shortfalls(rival) or 'they are met'}." if rival else ""
+        return f"Inconclusive: the constraints are unsettled. In the baseline, {shortfalls(baseline)}.{about}"
+    gain, leader = max(gains, key=lambda pair: pair[0].high, default=(None, baseline))
+    found = f": {changes(leader)} gave {ratio(gain)}" if gain else ""
+    return f"Inconclusive: no gain in {label} was confirmed, nor one over {threshold} ruled out{found}. {keep}"
+
+
+def shortfalls(measured: Measured) -> str:
+    return "; ".join([*measured.unmet, *measured.unsettled])
+
+
+def _nearest(result: Result) -> str:
+    nearest = result.nearest or result.baseline
+    return f"Nearest is {changes(nearest)}: {shortfalls(nearest)}."
+
+
 def _capacity(capacity: Capacity, result: Result) -> str:
     limit = f"{capacity.limit.label} within {capacity.limit.show(capacity.limit_ms)}"
     if capacity.rate_per_s is None:
-        nearest = result.nearest or result.baseline
-        return f"No rate was held with {limit}. Nearest is {changes(nearest)}: {'; '.join(nearest.unmet)}."
+        return f"No rate was held with {limit}. {_nearest(result)}"
     machines = ""
     if capacity.machines:
         machines = f" {capacity.demand_per_s:,g} requests/s need {capacity.machines} of them, with none to spare."
@@ -92,12 +105,12 @@ def metric_rows(columns: list[Measured]) -> list[list[str]]:
     tables += [(f", {shape}", [measured.shapes.get(shape, Metrics()) for measured in columns]) for shape in shapes]
     rows = []
     for suffix, figures in tables:
-        for key, (label, unit) in METRICS.items():
-            values = [getattr(metrics, key) for metrics in figures]
-            overload = [measured.overloaded and key.startswith("latency") for measured in columns]
-            if any(values) or (any(overload) and key == Objective.LATENCY_P50.metric):
+        for metric in Metric:
+            values = [metrics.of(metric) for metrics in figures]
+            overload = [measured.overloaded and metric.is_latency for measured in columns]
+            if any(values) or (any(overload) and not metric.is_tail):
                 cells = ["overload" if over else interval(value) for value, over in zip(values, overload, strict=True)]
-                rows.append([f"{label}{suffix} ({unit})", *cells])
+                rows.append([f"{metric.label}{suffix} ({metric.unit})", *cells])
     if any(measured.build_s for measured in columns):
         rows.append(["engine build, once (s)", *(figure(m.build_s) if m.build_s else "-" for m in columns)])
     rows.append(["runtime", *(measured.plan.launch.runtime.label for measured in columns)])
@@ -107,7 +120,7 @@ def metric_rows(columns: list[Measured]) -> list[list[str]]:
 def placement(measured: Measured) -> str | None:
     """Where the nodes ran, unless that can only be the CPU."""
     nodes, provider = measured.placement, measured.plan.provider
-    if nodes is None or provider == CPU_PROVIDER:
+    if nodes is None or not measured.plan.can_fall_back:
         return None
     words = f"{nodes.nodes.get(provider, 0)} of {sum(nodes.nodes.values())} nodes ran on {provider}"
     if fallen := Counter(nodes.fallback_operators).most_common(6):
@@ -148,19 +161,18 @@ def details(result: Result) -> list[str]:
         lines.append(f"Accuracy on {best.accuracy.samples} held-out samples: {best.accuracy}.")
     lines += best.notes if best else ()
     if dropped := [each.option for each in result.worth if each.dropped]:
-        lines.append(f"Left out, as worth nothing in a race: {', '.join(dropped)}.")
+        lines.append(f"Left out, as no race showed a gain from them: {', '.join(dropped)}.")
     return [*lines, *filter(None, [placement(best) if best else None])]
 
 
 def finalist_rows(result: Result) -> list[list[str]]:
-    said = {Difference.FASTER: "better", Difference.SLOWER: "worse"}
     return [
         [
             finalist.name,
             changes(finalist),
             ratio(finalist.improvement) if finalist.improvement else "-",
-            "; ".join(finalist.unmet)
-            or (said.get(finalist.difference, finalist.difference) if finalist.difference else "holds"),
+            shortfalls(finalist)
+            or (SAID.get(finalist.difference, finalist.difference) if finalist.difference else "holds"),
         ]
         for finalist in result.finalists
     ]
@@ -175,7 +187,7 @@ def layout(measured: Measured) -> str:
 
 def worth_of(result: Result, option: str) -> str:
     worth = next((each for each in result.worth if each.option == option), None)
-    return "" if worth is None else f"worth {ratio(worth.gain)}" if worth.gain else worth.note or ""
+    return "; ".join(filter(None, [f"worth {ratio(worth.gain)}" if worth.gain else None, worth.note])) if worth else ""
 
 
 def variant_rows(trials: list[Trial]) -> list[list[str]]:

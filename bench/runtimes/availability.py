@@ -12,9 +12,10 @@ from bench.core.machine import Machine
 from bench.core.plan import CPU_PROVIDER, Launch, Plan, Runtime
 from bench.core.progress import Progress
 from bench.core.provider import Context, Provider
+from bench.core.request import MAIN_SESSION
 from bench.core.workload import Workload
-from bench.measure.one_node import one_node
-from bench.measure.process import START_TIMEOUT_S, WorkerFailure, WorkerProcess, gist
+from bench.execution.one_node import one_node
+from bench.execution.process import START_TIMEOUT_S, WorkerFailure, WorkerProcess, gist
 from bench.runtimes.describe import describe, open_environment, open_runtime
 from bench.runtimes.environments import locate
 
@@ -79,7 +80,7 @@ class Prober:
         self._progress.stage(f"Trying {provider.name} in {runtime.label}")
         try:
             with WorkerProcess(runtime.python, provider.environment(config, context)) as worker:
-                worker.ask("load", START_TIMEOUT_S, plan=plan.model_dump(), replica=0)
+                worker.ask("load", START_TIMEOUT_S, plan=plan.model_dump(), replica=0, name=MAIN_SESSION)
                 worker.ask("first_call", START_TIMEOUT_S, names=workload.input_names, feeds=workload.feeds, callers=1)
                 query = provider.device_query
                 devices = worker.ask("devices", START_TIMEOUT_S, query=query)["devices"] if query else []

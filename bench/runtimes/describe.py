@@ -9,7 +9,7 @@ from bench.core.errors import BenchError, Exit
 from bench.core.options import CONFIG_ENTRIES
 from bench.core.plan import Runtime
 from bench.core.progress import Progress
-from bench.measure.process import START_TIMEOUT_S, WorkerFailure, WorkerProcess
+from bench.execution.process import START_TIMEOUT_S, WorkerFailure, WorkerProcess
 from bench.runtimes.environments import ensure, locate, requirements_for
 
 

@@ -16,11 +16,11 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
 from uv import find_uv_bin
 
-from bench.core import cache
 from bench.core.errors import BenchError, Exit
-from bench.core.files import cache_dir
 from bench.core.progress import Progress
 from bench.core.record import fingerprint
+from bench.files import cache
+from bench.files.disk import cache_dir
 
 MANIFEST = "bench-requirements.json"
 OLDEST = Version("1.17")

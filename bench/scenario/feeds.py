@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from bench.core import limits
 from bench.core.errors import suggest
 from bench.core.workload import InputNote, Load, Shape, Workload
+from bench.files import limits
 from bench.scenario.loader import Source
 from bench.scenario.model import Model
 from bench.scenario.samples import list_samples, read_sample, read_tensor

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from bench.core.errors import BenchError
-from bench.core.secrets import public_name
+from bench.files.secrets import public_name
 from bench.scenario.document import KeyPath as KeyPath
 from bench.scenario.document import read_document
 from bench.scenario.schema import Scenario, UnknownKey

@@ -8,9 +8,9 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-from bench.core import cache
 from bench.core.errors import BenchError
-from bench.core.files import hash_files
+from bench.files import cache
+from bench.files.disk import hash_files
 from bench.scenario.categories import Category, known_categories
 from bench.scenario.external import external_files
 from bench.scenario.index_limits import RECURRENT, all_graphs, implied_sizes, index_limits

@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from bench.core import limits
 from bench.core.errors import BenchError, suggest
+from bench.files import limits
 from bench.scenario.model import ModelInput
 from bench.scenario.shapes import check_shape
 from bench.scenario.values import Array, dtype_of

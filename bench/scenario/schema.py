@@ -4,8 +4,9 @@ import os
 import re
 import shlex
 from collections.abc import Callable
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -15,13 +16,14 @@ from pydantic import (
     Field,
     ValidationInfo,
     WithJsonSchema,
+    create_model,
     model_validator,
 )
 
-from bench.core import limits
 from bench.core.config import Value
 from bench.core.errors import suggest
-from bench.core.objective import Objective
+from bench.core.metric import OBJECTIVES, Metric
+from bench.files import limits
 from bench.scenario import units
 
 
@@ -141,19 +143,23 @@ class MixEntry(Section):
     """Its share of the requests, relative to the other entries."""
 
 
-class Constraints(Section):
-    latency_p50: Milliseconds | None = None
-    latency_p95: Milliseconds | None = None
-    latency_p99: Milliseconds | None = None
-    throughput: PerSecond | None = None
-    """A floor. The others are ceilings."""
-    cpu_time: Milliseconds | None = None
-    memory: Megabytes | None = None
-    startup: Milliseconds | None = None
-
+class _Constraints(Section):
     @property
-    def limits(self) -> dict[Objective, float]:
-        return {Objective(name): limit for name, limit in self if limit is not None}
+    def limits(self) -> dict[Metric, float]:
+        return {Metric(name): limit for name, limit in self if limit is not None}
+
+
+def _limit(metric: Metric) -> Any:
+    kind = {"ms": Milliseconds, "MB": Megabytes, "/s": PerSecond}[metric.unit]
+    return kind | None, Field(None, description="A floor." if metric.higher_is_better else "A ceiling.")
+
+
+if TYPE_CHECKING:
+    Constraints = _Constraints
+    ObjectiveName = Metric
+else:
+    Constraints = create_model("Constraints", __base__=_Constraints, **{m.value: _limit(m) for m in OBJECTIVES})
+    ObjectiveName = Annotated[StrEnum("Objective", [metric.value for metric in OBJECTIVES]), AfterValidator(Metric)]
 
 
 class LoadSpec(Section):
@@ -228,9 +234,9 @@ class Scenario(Section):
     tokenizer: Location | None = None
     """The tokenizer.json for text samples: a path, hf:// or https://."""
     custom_ops: Annotated[list[FilePath], BeforeValidator(_listed)] = Field(default_factory=list)
-    objective: Annotated[Objective, Word] = Objective.LATENCY_P50
+    objective: Annotated[ObjectiveName, Word] = Metric.LATENCY_P50
     constraints: Constraints = Constraints()
-    """Each must hold at the unfavourable end of its interval."""
+    """Each is met once the whole of its interval is within the limit."""
     load: LoadSpec = LoadSpec()
     batch: Batch | None = None
     """Lets waiting requests be served together, under a rate."""
@@ -280,6 +286,6 @@ class Scenario(Section):
             raise ValueError("`data` and `workloads` both give the shapes. Keep one.")
         if self.batch and (self.data or self.workloads):
             raise ValueError("`batch` stacks requests of one shape, so it cannot go with `data` or `workloads`.")
-        if self.load.rate and (self.objective is Objective.THROUGHPUT or self.constraints.throughput):
+        if self.load.rate and Metric.THROUGHPUT in (self.objective, *self.constraints.limits):
             raise ValueError("under `load.rate` the throughput is the rate. Remove it, or use `bench capacity`.")
         return self

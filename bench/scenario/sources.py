@@ -11,13 +11,13 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from filelock import FileLock
 
-from bench.core import cache
 from bench.core.errors import BenchError, Exit
-from bench.core.files import NO_ROOM, atomic, cache_dir
 from bench.core.progress import Progress
 from bench.core.record import fingerprint
-from bench.core.secrets import public_name as public_name
-from bench.core.secrets import public_text
+from bench.files import cache
+from bench.files.disk import NO_ROOM, atomic, cache_dir
+from bench.files.secrets import public_name as public_name
+from bench.files.secrets import public_text
 from bench.scenario.schema import resolve_path
 
 Fetch = Callable[[str | None], Path]

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from bench.core.config import Value, show
 from bench.core.errors import BenchError
-from bench.core.limits import TENSOR_ELEMENTS
+from bench.files.limits import TENSOR_ELEMENTS
 from bench.scenario.model import ModelInput
 from bench.scenario.schema import Input
 

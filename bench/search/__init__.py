@@ -1,1 +1,1 @@
-"""The search space, screening with Optuna, and confirmation."""
+"""The search space, and which Config of it to screen next."""

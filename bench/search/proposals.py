@@ -8,14 +8,15 @@ from itertools import takewhile, zip_longest
 from bench.core.accuracy import SAFE_SHARE, Gate
 from bench.core.config import Config, Value
 from bench.core.machine import count_cores
-from bench.core.objective import Objective
+from bench.core.metric import Metric
 from bench.core.plan import Plan
 from bench.core.result import Trial, TrialState
 from bench.core.variant import BUILT
+from bench.execution.candidate import Candidate
 from bench.machine.layouts import layout_of
-from bench.search.prospects import Prospects
-from bench.search.space import Candidate, Space
-from bench.search.standings import rank, ranked, simplest_near_best
+from bench.race.ranking import rank, ranked, simplest_near_best
+from bench.search.space import Space
+from bench.search.surrogate import Surrogate
 
 # A provider this far behind the best gets a smaller share of the time.
 CONTENTION, TRAILING_SHARE = 1.15, 0.2
@@ -32,7 +33,7 @@ class Proposer:
         self,
         spaces: Sequence[Space],
         sample: Callable[[Space], Config],
-        wanted: Sequence[Objective],
+        wanted: Sequence[Metric],
         threshold: float,
         affordable: Callable[[Plan], bool] = lambda plan: True,
         gate: Gate | None = None,
@@ -74,10 +75,10 @@ class Proposer:
         leader = simplest_near_best(trials, self._threshold)
         if leader:
             centre = space.moved(leader.config, "replicas", leader.config["replicas"])
-            prospects = Prospects(trials, leader, self._helpful(space), count_cores(space.planner.context.machine.cpus))
-            moves = sorted(self._moves(space, centre), key=prospects.hope)
+            surrogate = Surrogate(trials, leader, self._helpful(space), count_cores(space.planner.context.machine.cpus))
+            moves = sorted(self._moves(space, centre), key=surrogate.predict)
             yield from (config for config in space.reversions(centre) if layout_of(config) == layout_of(centre))
-            yield from takewhile(lambda config: prospects.hope(config) < WORTH_TRYING, moves)
+            yield from takewhile(lambda config: surrogate.predict(config) < WORTH_TRYING, moves)
             yield from (self._drawn_near(space, centre, trials) for _ in range(SAMPLER_DRAWS))
             yield from moves
         else:

@@ -3,28 +3,20 @@
 import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import product
 
 from bench.core.config import Config, Value
 from bench.core.machine import count_cores
 from bench.core.options import CONFIG_ENTRIES
-from bench.core.plan import Plan
+from bench.core.provider import complete
 from bench.core.variant import FORMAT_OPTIONS, GRAPH_OPTIONS, PRECISION_OPTIONS
+from bench.execution.candidate import Candidate
 from bench.machine import layouts
 from bench.machine.layouts import Layout, layout_of
-from bench.search.planner import Planner
-from bench.search.wishes import Limits, complete
+from bench.prepare.planner import Planner
+from bench.prepare.requested import Limits
 
 MOST_LISTED = 5000
-
-
-@dataclass(frozen=True)
-class Candidate:
-    config: Config
-    changes: Config
-    """The options that differ from the baseline's."""
-    plan: Plan
 
 
 class Space:
@@ -98,7 +90,7 @@ class Space:
     def candidate(self, config: Config) -> Candidate | None:
         """None where the Config cannot be run here."""
         try:
-            return Candidate(config, self.changes(config), self.planner.plan(config))
+            return Candidate("", self.planner.plan(config), self.planner.context.workload, config, self.changes(config))
         except ValueError as error:
             self.conflict = self.conflict or str(error)
             return None

@@ -11,8 +11,8 @@ from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from bench.core.config import Config, Value
 from bench.core.result import Trial, TrialState
 from bench.machine.layouts import Layout, layout_of
+from bench.race.ranking import ranked
 from bench.search.space import Space
-from bench.search.standings import ranked
 
 States = optuna.trial.TrialState
 # A draw takes time for each trial that the sampler sees, so in a long run it sees only the best and the latest.

@@ -1,1 +1,1 @@
-"""Run folders and their format version."""
+"""Run folders, suites, and the records that are stored or printed as JSON."""

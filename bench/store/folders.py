@@ -12,10 +12,10 @@ from typing import Any, NoReturn
 
 from filelock import FileLock, Timeout
 
-from bench.core import limits
 from bench.core.errors import BenchError, Exit
-from bench.core.files import NO_ROOM, atomic, remove
 from bench.core.record import Record
+from bench.files import limits
+from bench.files.disk import NO_ROOM, atomic, remove
 from bench.store.record import PARTIAL
 
 

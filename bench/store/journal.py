@@ -3,92 +3,113 @@
 The folder is deleted when the run ends. What cannot be read of it is measured again.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
-from bench.core.files import atomic, remove
 from bench.core.record import Record
-from bench.measure.sample import Entrant, Heat
-from bench.measure.track import Design
+from bench.execution.candidate import Candidate
+from bench.execution.sample import Sample
+from bench.files.disk import atomic, remove
+from bench.race.heat import Heat, HeatSize
+from bench.race.sizing import RaceSize
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Screened:
+class EndOfScreening:
     trials: int
-    exhausted: bool
     spent_s: float
 
 
 @dataclass
-class Begun:
+class StartedRace:
     number: int
     names: list[str]
-    design: Design
-    seconds: float = 0.0
-    heats: list[Heat] = field(default_factory=list)
+    size: RaceSize
+    heats: list[dict[str, Any]] = field(default_factory=list)
+    """The fields of each Heat, and of each of its Samples but the candidate."""
 
 
 class Journal:
     def __init__(self, folder: Path | None = None) -> None:
         """Without a folder it keeps nothing."""
         self._folder = folder
-        self.screened = self._read("screened", Screened)
+        self.screened = self._read("screened", partial(msgspec.convert, type=EndOfScreening))
         names = sorted(path.name for path in folder.glob("race-????")) if folder else []
-        self.races = [self._with_heats(begun) for name in names if (begun := self._read(name, Begun))]
+        self.races = [race for name in names if (race := self._read(name, self._race))]
         """Those of the interrupted run that have not been taken up again."""
 
-    def end_screening(self, screened: Screened) -> None:
+    def end_screening(self, screened: EndOfScreening) -> None:
         self._write("screened", screened)
 
-    def recall(self, entrants: Sequence[Entrant]) -> Begun | None:
-        now = {entrant.name: entrant for entrant in entrants}
-        for index, begun in enumerate(self.races):
-            if begun.names == list(now):
-                for sample in (sample for heat in begun.heats for sample in heat.samples.values()):
-                    sample.entrant = now[sample.entrant.name]
-                return self.races.pop(index)
+    def recall(self, candidates: Sequence[Candidate]) -> tuple[StartedRace, list[Heat]] | None:
+        now = {candidate.name: candidate for candidate in candidates}
+        for race in (race for race in self.races if race.names == list(now)):
+            self.races.remove(race)
+            heats = [dict(heat) for heat in race.heats]
+            for heat in heats:
+                heat["samples"] = {name: Sample(now[name], **own) for name, own in heat["samples"].items()}
+            return race, [Heat(**heat) for heat in heats]
         return None
 
-    def begin(self, number: int, entrants: Sequence[Entrant], design: Design) -> Begun:
-        begun = Begun(number, [entrant.name for entrant in entrants], design)
-        self._write(f"race-{number:04}", begun)
-        return begun
+    def start(self, number: int, candidates: Sequence[Candidate], size: RaceSize) -> StartedRace:
+        race = StartedRace(number, [candidate.name for candidate in candidates], size)
+        self._write(f"race-{number:04}", race)
+        return race
 
-    def add(self, begun: Begun, heat: Heat, seconds: float) -> None:
-        """`seconds` is the time that the race has taken so far."""
-        self._write(f"race-{begun.number:04}-{len(begun.heats):04}", (heat, seconds))
-        begun.heats.append(heat)
+    def add(self, race: StartedRace, heat: Heat) -> None:
+        samples = {name: _fields_of(sample) for name, sample in heat.samples.items()}
+        self._write(f"race-{race.number:04}-{len(race.heats):04}", [_fields_of(heat) | {"samples": samples}])
+        race.heats.append({})
 
     def clear(self) -> None:
         self.screened, self.races = None, []
         if self._folder:
             remove(self._folder)
 
-    def _with_heats(self, begun: Begun) -> Begun:
-        begun = replace(begun, heats=[])
-        while stored := self._read(f"race-{begun.number:04}-{len(begun.heats):04}", tuple[Heat, float]):
-            begun.heats.append(stored[0])
-            begun.seconds = stored[1]
-        return begun
+    def _race(self, stored: Any) -> StartedRace:
+        if design := stored.get("design"):  # The first release fixed the number of heats beforehand.
+            stored["size"] = msgspec.to_builtins(RaceSize(msgspec.convert(design, HeatSize), *[design["heats"]] * 3))
+        race = msgspec.convert(stored, StartedRace)
+        while heat := self._read(f"race-{race.number:04}-{len(race.heats):04}", _heat):
+            race.heats.append(heat)
+        return race
 
     def _write(self, name: str, content: object) -> None:
         if self._folder:
-            with atomic(self._folder / name) as partial:
-                partial.write_bytes(msgspec.msgpack.encode(content, enc_hook=_encode))
+            with atomic(self._folder / name) as unfinished:
+                unfinished.write_bytes(msgspec.msgpack.encode(content, enc_hook=_encode))
 
-    def _read(self, name: str, kind: type[T]) -> T | None:
+    def _read(self, name: str, parse: Callable[[Any], T]) -> T | None:
         if self._folder:
-            with suppress(OSError, msgspec.DecodeError):
-                return msgspec.msgpack.decode((self._folder / name).read_bytes(), type=kind, dec_hook=_decode)
+            with suppress(OSError, msgspec.DecodeError, LookupError, TypeError, AttributeError):
+                return parse(msgspec.msgpack.decode((self._folder / name).read_bytes()))
         return None
+
+
+def _heat(stored: Any) -> dict[str, Any]:
+    # The first release had one field for every cause of a rejection.
+    samples = {name: {"misplacement": own.get("rejection"), **own} for name, own in stored[0]["samples"].items()}
+    return _typed(stored[0], Heat) | {"samples": {name: _typed(own, Sample) for name, own in samples.items()}}
+
+
+def _fields_of(value: Heat | Sample) -> dict[str, Any]:
+    """But for the first, which holds the candidates."""
+    return {each.name: getattr(value, each.name) for each in fields(value)[1:]}
+
+
+def _typed(stored: dict[str, Any], kind: type[Heat | Sample]) -> dict[str, Any]:
+    return {
+        f.name: msgspec.convert(stored[f.name], f.type, dec_hook=_decode) for f in fields(kind)[1:] if f.name in stored
+    }
 
 
 def _encode(value: Any) -> object:

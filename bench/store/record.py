@@ -11,12 +11,11 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from bench.core.accuracy import Gate
-from bench.core.finding import Finding
 from bench.core.machine import Machine
-from bench.core.objective import Objective
+from bench.core.metric import Metric
+from bench.core.provider import Stack
 from bench.core.record import Record
-from bench.core.result import Notice, ProviderStatus, Result
-from bench.core.stacks import Stack
+from bench.core.result import Finding, Notice, ProviderStatus, Result
 from bench.core.workload import Workload
 
 FORMAT = 1
@@ -52,7 +51,7 @@ class ModelFacts(Record):
     size_mb: float
 
 
-class Request(Record):
+class ResumeSettings(Record):
     """What it takes, beside the scenario, to go on with a run."""
 
     folder: str
@@ -75,9 +74,9 @@ class RunRecord(Record):
     finished_at: datetime | None = None
     scenario: dict[str, Any]
     """As it was written, with the flags applied."""
-    request: Request | None = None
-    objective: Objective
-    limits: dict[Objective, float] = Field(default_factory=dict)
+    request: ResumeSettings | None = None
+    objective: Metric
+    limits: dict[Metric, float] = Field(default_factory=dict)
     gate: Gate | None = None
     threshold: float
     budget_s: float
@@ -106,6 +105,11 @@ class RunRecord(Record):
         if not all(figure.is_plausible for figure in figures if figure):
             raise ValueError("a figure cannot have been measured")
         return self
+
+
+def trial_name(number: int) -> str:
+    """In the tables."""
+    return f"trial {number}" if number else "baseline"
 
 
 def trace_file(name: str) -> str:

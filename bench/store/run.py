@@ -138,8 +138,9 @@ class Run:
         }
 
     def _staged(self, table: pd.DataFrame) -> pd.DataFrame:
-        final = self.result.race if self.result else -1
-        return table.assign(stage=table["race"].map({0: "screen", final: "confirm"}).fillna("other"))
+        final, repeated = (self.result.race, self.result.repeated_heats) if self.result else (-1, ())
+        stages = table["race"].map({0: "screen", final: "confirm"}).fillna("other")
+        return table.assign(stage=stages.mask((stages == "confirm") & table["heat"].isin(repeated), "other"))
 
     def _lines(self, name: str, parse: Callable[[bytes], T]) -> list[T]:
         path, parsed = self.run_dir / name, []

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from pydantic import Field
 
-from bench.core.comparison import Comparison, Fault
 from bench.core.errors import BenchError, Exit
-from bench.core.overview import Command, JobState
 from bench.core.record import Record
 from bench.core.result import Notice
-from bench.core.secrets import public_text
+from bench.files.secrets import public_text
+from bench.store.comparison import Comparison, Fault
 from bench.store.folders import append_lines, new_folder, read_record, replace_lines, slug, whole_lines, write_record
+from bench.store.overview import Command, JobState
 
 SUITE_FORMAT = 1
 SUITE, OUTCOMES, INDEX = "suite.json", "jobs.jsonl", "index.html"
@@ -106,7 +106,7 @@ class Suite:
         self.record = self.record.model_copy(update=fields)
         write_record(self.folder / SUITE, self.record)
 
-    def mend(self) -> None:
+    def repair(self) -> None:
         """Drop a line that a kill left unfinished."""
         replace_lines(self.folder / OUTCOMES, whole_lines(self.folder / OUTCOMES))
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bench.core.files import atomic
 from bench.core.result import Trial
 from bench.core.workload import Workload
-from bench.measure import metrics
-from bench.measure.profile import Trace
-from bench.measure.sample import Heat, Sample
+from bench.execution.profile import Trace
+from bench.execution.sample import Sample
+from bench.files.disk import atomic
+from bench.race.heat import Heat
 from bench.store import record as names
 from bench.store.folders import append_lines, new_folder, write_record
 from bench.store.record import ModelFacts, RunRecord, stored_heats
@@ -55,7 +55,7 @@ class RunWriter:
         with atomic(self.folder / names.heat_file(race, keys["heat"])) as partial:
             calls.to_parquet(partial, index=False, compression="zstd")
         facts = {"foreign_cores": heat.foreign_cores, "disturbed": heat.disturbed}
-        rows = [keys | {"name": name} | facts | metrics.estimates(sample) for name, sample in heat.samples.items()]
+        rows = [keys | {"name": name} | facts | heat.reported(name) for name in heat.samples]
         append_lines(self.folder / names.PROCESSES, map(json.dumps, rows))
 
     def add_traces(self, traces: Mapping[str, Trace]) -> None:
@@ -70,7 +70,7 @@ class RunWriter:
 def _calls(sample: Sample) -> pd.DataFrame:
     blocks = sample.blocks
     sizes = [len(block.latency_ms) for block in blocks]
-    labels = np.array([shape.label for shape in sample.entrant.workload.shapes], dtype=object)
+    labels = np.array([shape.label for shape in sample.candidate.workload.shapes], dtype=object)
     return pd.DataFrame(
         {
             "round": np.repeat([-1 if block.round is None else block.round for block in blocks], sizes),

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bench.core.macs import COUNTED, count_macs
 from bench.core.plan import CPU_PROVIDER
 from bench.core.result import Notice
+from bench.trace.macs import COUNTED, count_macs
 from bench.trace.reader import Event, Events
 
 SUFFIX = "_kernel_time"

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from bench.core.finding import Finding
-from bench.core.objective import figure
+from bench.core.metric import figure
+from bench.core.result import Finding
 
 # A share of the whole time, below which an operator is not worth a finding.
 NOTABLE = 0.05

@@ -7,8 +7,8 @@ from typing import BinaryIO
 
 import msgspec
 
-from bench.core import limits
 from bench.core.errors import BenchError
+from bench.files import limits
 
 # Where an event may end: another begins, or the file ends.
 BOUNDARY = re.compile(rb"\}(?=\s*,\s*(?:\{\s*\"|\]|$)|\s*\]?\s*$)")

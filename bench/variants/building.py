@@ -7,16 +7,17 @@ import time
 
 from filelock import FileLock
 
-from bench.core import cache
 from bench.core.accuracy import Gate
 from bench.core.config import describe
 from bench.core.plan import Plan
 from bench.core.progress import Progress
-from bench.core.variant import Job, Recipe, Stage, Step
+from bench.core.variant import Stage
 from bench.core.workload import Workload
-from bench.measure.process import WorkerFailure, ask_builder
+from bench.execution.process import WorkerFailure, ask_builder
+from bench.files import cache
 from bench.scenario.model import Model
 from bench.variants import formats
+from bench.variants.recipe import Job, Recipe, Step
 from bench.variants.stages import RECIPE, file_of, folder_of, tools
 
 

@@ -8,12 +8,12 @@ from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
-from bench.core import cache
 from bench.core.errors import BenchError, Exit
-from bench.core.files import cache_dir, files_in, hash_files
 from bench.core.progress import Progress
 from bench.core.record import fingerprint
-from bench.measure.process import WorkerFailure, ask_builder
+from bench.execution.process import WorkerFailure, ask_builder
+from bench.files import cache
+from bench.files.disk import cache_dir, files_in, hash_files
 from bench.scenario.loader import Source
 from bench.scenario.schema import resolve_path
 from bench.scenario.sources import open_source

@@ -6,8 +6,8 @@ from typing import Any
 from bench.core.config import Value
 from bench.core.options import GRAPH_LEVELS
 from bench.core.plan import Runtime, Session
-from bench.core.variant import Job
-from bench.measure.process import ask_builder, load_once
+from bench.execution.process import ask_builder, load_once
+from bench.variants.recipe import Job
 
 MINIMAL_BUILD = "optimization.minimal_build_optimizations"
 OPERATORS = "required_operators.config"

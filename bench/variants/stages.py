@@ -7,10 +7,10 @@ from typing import Any
 
 from bench.core.accuracy import Gate
 from bench.core.config import Config, Option
-from bench.core.files import cache_dir
 from bench.core.provider import Context
 from bench.core.record import fingerprint
 from bench.core.variant import GRAPH_OPTIONS, PRECISION_OPTIONS, STATIC, Stage
+from bench.files.disk import cache_dir
 
 RECIPE = "recipe.json"
 FILES = {"optimized": "model.optimized.onnx", "ort": "model.ort", "ort_runtime": "model.with_runtime_opt.ort"}

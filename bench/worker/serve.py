@@ -1,4 +1,4 @@
-"""Answer the parent's requests, one JSON line each."""
+"""Answer the parent's messages, one JSON line each."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import json
 import os
 import threading
 import time
-from functools import partial
+from collections.abc import Callable
 from typing import Any, TextIO
 
 import numpy as np
@@ -14,11 +14,15 @@ import numpy as np
 from . import readback, timing
 from .binding import create_runner, to_device
 from .outputs import flatten
+from .requests import bind_request
 from .session import build_session, require_provider
 
 
 class Worker:
-    """Each public method is a request."""
+    """Each public method answers a message."""
+
+    def ready(self) -> dict[str, Any]:
+        return {}
 
     def describe(self, config_keys: list[str]) -> dict[str, Any]:
         return readback.runtime(config_keys)
@@ -26,19 +30,23 @@ class Worker:
     def devices(self, query: str) -> dict[str, Any]:
         return {"devices": readback.devices(query)}
 
-    def load(self, plan: dict[str, Any], replica: int) -> dict[str, Any]:
+    def load(self, plan: dict[str, Any], replica: int, name: str) -> dict[str, Any]:
         self._plan = plan
         began = time.perf_counter()
         self._session = build_session(plan, replica)
         elapsed = time.perf_counter() - began
+        self._sessions = {name: self._session}
+        self._outputs = {name: [output.name for output in self._session.get_outputs()]}
         return {"seconds": elapsed, "providers": self._session.get_providers()}
 
-    def first_call(self, names: list[str], feeds: list[str], callers: int) -> dict[str, Any]:
-        self._names = names
-        self._feeds = {path: self._read_feed(path) for path in feeds}
+    def first_call(self, requests: list[dict[str, Any]], callers: int) -> dict[str, Any]:
+        self._feeds = {call["feed"]: self._read_feed(call) for request in requests for call in request["calls"]}
         call, lock = self._plan["call"], threading.Lock()
-        self._runners = [create_runner(self._session, call, lock) for _ in range(callers)]
-        self._calls: list[timing.Calls] = [[partial(run, self._feeds[path]) for path in feeds] for run in self._runners]
+        self._runners = [
+            {name: create_runner(session, call, lock) for name, session in self._sessions.items()}
+            for _ in range(callers)
+        ]
+        self._calls = [[self._bind(request, runners) for request in requests] for runners in self._runners]
         began = time.perf_counter()
         self._calls[0][0]()
         return {"seconds": time.perf_counter() - began}
@@ -54,28 +62,30 @@ class Worker:
         recorded = "session.record_ep_graph_assignment_info" in self._plan["session"]["config_entries"]
         return {**readback.process(), "assignment": readback.assignment(self._session) if recorded else None}
 
-    def save_outputs(self, feed: str, path: str) -> dict[str, Any]:
-        outputs = self._runners[0](self._feeds[feed] if feed in self._feeds else self._read_feed(feed))
-        arrays = flatten([output.name for output in self._session.get_outputs()], outputs)
+    def save_outputs(self, request: dict[str, Any], path: str) -> dict[str, Any]:
+        arrays = flatten(self._outputs[request["calls"][-1]["session"]], self._bind(request, self._runners[0])())
         np.savez(path, *arrays.values())
         return {"names": list(arrays)}
 
     def end_profiling(self) -> dict[str, Any]:
         return {"path": self._session.end_profiling()}
 
-    def _read_feed(self, path: str) -> dict[str, Any]:
-        with np.load(path) as archive:
-            arrays = [archive[f"arr_{index}"] for index in range(len(self._names))]
-        feed = {name: a.astype(object) if a.dtype.kind == "U" else a for name, a in zip(self._names, arrays)}
-        call = self._plan["call"]
-        return to_device(feed, call) if call["tensors_on_device"] else feed
+    def _bind(self, request: dict[str, Any], runners: dict[str, Any]) -> Callable[[], Any]:
+        feeds = [self._feeds.get(call["feed"]) or self._read_feed(call) for call in request["calls"]]
+        return bind_request(request["calls"], feeds, runners, self._outputs)
+
+    def _read_feed(self, call: dict[str, Any]) -> dict[str, Any]:
+        with np.load(call["feed"]) as archive:
+            arrays = [archive[f"arr_{index}"] for index in range(len(call["inputs"]))]
+        feed = {name: a.astype(object) if a.dtype.kind == "U" else a for name, a in zip(call["inputs"], arrays)}
+        return to_device(feed, self._plan["call"]) if self._plan["call"]["tensors_on_device"] else feed
 
 
-def serve(requests: TextIO, channel: TextIO) -> None:
-    answer(Worker(), requests, channel)
+def serve(messages: TextIO, channel: TextIO) -> None:
+    answer(Worker(), messages, channel)
 
 
-def answer(worker: object, requests: TextIO, channel: TextIO) -> None:
+def answer(worker: object, messages: TextIO, channel: TextIO) -> None:
     def reply(message: dict[str, Any]) -> None:
         channel.write(json.dumps(message) + "\n")
         channel.flush()
@@ -83,9 +93,10 @@ def answer(worker: object, requests: TextIO, channel: TextIO) -> None:
     # A site hook may have printed before the channel was set apart, so the greeting starts a line of its own.
     channel.write("\n")
     reply({"bench_worker": os.getpid()})
-    for line in requests:
-        request = json.loads(line)
+    for line in messages:
+        message = json.loads(line)
         try:
-            reply(getattr(worker, request.pop("op"))(**request))
+            # All the CPU time of this process so far, which the parent must not take for other load.
+            reply({**getattr(worker, message.pop("op"))(**message), "process_cpu_s": time.process_time()})
         except Exception as error:  # ORT's exceptions share no other base class.
             reply({"error": str(error) or type(error).__name__})

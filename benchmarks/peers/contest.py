@@ -9,7 +9,7 @@ import msgspec
 
 import bench
 from benchmarks.harness import OUT, scenario_for
-from benchmarks.peers.judge import Truth, race
+from benchmarks.peers.ground_truth import Truth, race
 from benchmarks.peers.task import BASELINES, LOADS, Answer, Point
 from benchmarks.peers.tools import new_task, run_bench, run_olive, run_plain
 

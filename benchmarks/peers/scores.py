@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from benchmarks.peers.judge import Truth
+from benchmarks.peers.ground_truth import Truth
 from benchmarks.peers.task import BASELINES, Answer
 
 NEAR = 0.02

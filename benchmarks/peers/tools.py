@@ -16,9 +16,8 @@ import numpy as np
 from scipy.stats import ttest_ind
 
 from bench.core.provider import Provider
-from bench.search.screen import trial_name
-from bench.search.standings import simplest_near_best
-from bench.store.record import heat_file
+from bench.race.ranking import simplest_near_best
+from bench.store.record import heat_file, trial_name
 from bench.store.run import load
 from benchmarks.harness import OUT, bench, environment, saved, tune
 from benchmarks.peers.task import BASELINES, LOADS, Answer, Point, Task

@@ -1,1 +1,1 @@
-"""A large machine that exists only as formulas."""
+"""Machines that exist only as formulas."""

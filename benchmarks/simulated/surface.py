@@ -9,7 +9,10 @@ from functools import cache
 
 from bench.core.config import Config
 from bench.core.machine import Cpu, Machine, NumaNode
+from bench.core.metric import Metric
 from bench.machine.layouts import Layout, layout_of, place
+from bench.race.criteria import Criteria
+from benchmarks.simulated.runs import Simulation
 
 CORES, NODES, PER_CACHE = 48, 8, 3
 CPUS = tuple(
@@ -64,6 +67,12 @@ class Surface:
         asleep = 1.0 if config.get("spinning") is False else {0: 0.0, 1000: 0.02, 100: 0.2}[spin_us]
         options = math.prod(self._effects.get(item, 1.0) for item in config.items())
         return options * self._threaded(layout_of(config), asleep, bool(config.get("dynamic_block_base")))
+
+    def cost(self, config: Config) -> float:
+        return self.latency_ms(config) / int(config["replicas"])
+
+    def simulation(self, objective: Metric) -> Simulation:
+        return Simulation(self.latency_ms, Criteria(objective, 0.02), machine=SERVER, load_s=self.load_s)
 
     def _threaded_ms(self, layout: Layout, asleep: float, dynamic: bool) -> float:
         asked, replicas = place(layout, SERVER)

@@ -10,12 +10,12 @@ from onnx import TensorProto, helper, numpy_helper
 
 import bench
 from bench.core.progress import Progress
-from bench.core.stacks import Stack
+from bench.core.provider import Stack
 from bench.deploy.stacks import export
 from bench.jobs.convert import convert
-from bench.jobs.flags import Flags
 from bench.jobs.init import init
 from bench.jobs.verify import verify
+from bench.scenario.flags import Flags
 from bench.scenario.loader import load_scenario
 from tests import models
 from tests.models import BOOL, FLOAT, INT64, node, tensor

@@ -13,7 +13,6 @@ from bench.core.plan import Call, MemoryPolicy, ProviderEntry, Replica
 from bench.core.result import Measured, Metrics
 from bench.deploy.folder import write_deploy
 from bench.deploy.readme import launch_lines
-from bench.jobs.recording import model_facts
 from tests import models
 from tests.conftest import needs_two_cpus
 
@@ -36,15 +35,15 @@ def inside(folder, code, prefix=()):
 
 
 @pytest.fixture
-def deploy(workshop, scenario, improved_run, tmp_path):
+def deploy(set_up, scenario, improved_run, tmp_path):
     """The folder for a baseline, with changes to its Plan that this machine could not have measured."""
 
     def write(change=lambda plan: plan, **keys):
-        shop = workshop(scenario(**keys))
-        baseline = shop.baseline()
-        shop.rig.preparer.build(shop.rig.entrant("a", baseline))
+        setup = set_up(scenario(**keys))
+        baseline = setup.baseline
+        setup.tuner.preparer.build(setup.tuner.enter("a", baseline))
         best = Measured(name="a", config=baseline.config, plan=change(baseline.plan), metrics=Metrics())
-        record = improved_run.record.model_copy(update={"model": model_facts(shop._brief, shop._subject)})
+        record = improved_run.record.model_copy(update={"model": setup.prepared.facts(setup.job.source)})
         write_deploy(tmp_path / "deploy", record, best)
         return tmp_path / "deploy"
 

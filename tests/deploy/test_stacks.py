@@ -17,7 +17,7 @@ from ruamel.yaml import YAML
 
 import bench
 from bench.core.plan import Replica
-from bench.core.stacks import Stack
+from bench.core.provider import Stack
 from bench.deploy.folder import write_deploy
 from bench.deploy.stacks import c_string, export
 from bench.store.run import Run

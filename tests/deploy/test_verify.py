@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 from bench.core.progress import Progress
-from bench.jobs.flags import Flags
 from bench.jobs.verify import verify
+from bench.scenario.flags import Flags
 
 
 @pytest.fixture

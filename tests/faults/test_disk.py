@@ -13,7 +13,7 @@ import bench
 from bench.core.progress import Progress
 from bench.jobs.cache import entries, prune
 from bench.jobs.convert import convert
-from bench.jobs.flags import Flags
+from bench.scenario.flags import Flags
 from tests import models
 from tests.scenario.test_sources import model_at
 

@@ -1,63 +1,41 @@
 """Other load and throttling. The load is real; the kernel's counters of heat and quota are files of the test's."""
 
 import os
-import subprocess
-import sys
 
 import pytest
 
 import bench
-from bench.core.objective import Objective
-from bench.core.plan import Launch, Plan, Session
-from bench.core.result import Interval, Measured, Metrics, Verdict
 from bench.machine.disturbance import ThrottleMeter
-from bench.search.doubt import can_sway
-from bench.search.judge import misses, only_slow
-from bench.search.verdict import decide, doubted
+from benchmarks.harness import other_load
+from tests import models
 from tests.conftest import DEFAULTS, needs_two_cpus
-from tests.machines import RUNTIME, machine
+from tests.machines import machine
 
-
-def plan(model="a", entries=None, **options):
-    return Plan(
-        launch=Launch(runtime=RUNTIME), session=Session(model=model, options=options, config_entries=entries or {})
-    )
+on_a_small_machine = pytest.mark.skipif((os.cpu_count() or 1) > 10, reason="this load does not disturb so many CPUs")
 
 
 @needs_two_cpus
-@pytest.mark.skipif((os.cpu_count() or 1) > 32, reason="one busy CPU does not disturb so many")
-def test_under_load_a_race_of_thread_counts_is_inconclusive_and_says_why(scenario, tmp_path):
-    path = scenario(
-        baseline={"intra_threads": os.cpu_count()},
-        search=DEFAULTS | {"intra_threads": 1},
-    )
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as burner:
-        try:
-            run = bench.run(path, out=tmp_path)
-        finally:
-            burner.kill()
-    assert (run.verdict, run.best.changes, run.result.finalists[0].swayed) == ("inconclusive", {}, True)
+@on_a_small_machine
+@pytest.mark.race
+def test_under_load_a_large_gain_stands_although_the_sides_use_the_cpus_differently(scenario, tmp_path):
+    model, search = models.foldable(tmp_path / "slow.onnx"), DEFAULTS | {"intra_threads": 1}
+    with other_load(0.5):
+        run = bench.run(scenario(model=model, baseline={"graph_optimization": "disabled"}, search=search), out=tmp_path)
+    assert (run.verdict, run.result.disturbed, run.best.changes["graph_optimization"]) == ("improved", True, "all")
+    assert run.improvement.low > run.best.load_margin > 1.3
     assert "busy_machine" in [warning.code for warning in run.record.warnings]
-    assert "disturbed the race" in (run.run_dir / "report.html").read_text(encoding="utf-8")
 
 
-def test_load_sways_only_sides_that_use_the_cpus_differently():
-    latency = Objective.LATENCY_P50
-    assert not can_sway(latency, plan("a"), plan("b", enable_mem_pattern=False))
-    assert can_sway(latency, plan(), plan(intra_op_num_threads=2))
-    assert can_sway(latency, plan(), plan(entries={"session.intra_op.allow_spinning": "0"}))
-    assert not can_sway(Objective.MEMORY, plan(), plan(intra_op_num_threads=2))
-
-
-@pytest.mark.parametrize(
-    ("limited", "verdict"), [(Objective.LATENCY_P50, Verdict.INCONCLUSIVE), (Objective.MEMORY, Verdict.INFEASIBLE)]
-)
-def test_a_limit_on_time_that_is_missed_under_load_is_not_called_infeasible(limited, verdict):
-    nine = Interval(value=9, low=9, high=9)
-    figures, limits = Metrics(latency_p50_ms=nine, peak_memory_mb=nine), {limited: 5.0}
-    baseline = Measured(name="baseline", config={}, plan=plan(), metrics=figures, unmet=tuple(misses(figures, limits)))
-    result = decide(baseline, [], lambda new, old: None, 0.02)
-    assert doubted(result, lambda measured: only_slow(measured, limits)).verdict is verdict
+@needs_two_cpus
+@on_a_small_machine
+@pytest.mark.race
+@pytest.mark.slow
+def test_under_load_spinning_off_is_not_called_faster_and_the_report_says_why(scenario, tmp_path):
+    model = models.matmuls(tmp_path / "chain.onnx", layers=20, width=256, rows=160)
+    with other_load(1.0):
+        run = bench.run(scenario(model=model, search=DEFAULTS | {"spinning": False}, budget="6s"), out=tmp_path)
+    assert (run.verdict, run.best.changes, run.result.finalists[0].swayed) == ("inconclusive", {}, True)
+    assert "when the machine is quiet" in (run.run_dir / "report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(

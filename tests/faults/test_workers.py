@@ -7,9 +7,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from bench.measure.process import WorkerFailure, WorkerProcess
-from bench.measure.track import Design
-from bench.search.screen import Screening
+from bench.execution.process import WorkerFailure, WorkerProcess
+from bench.race.heat import HeatSize
+from bench.race.sizing import RaceSize
+from bench.tuning.trials import Trials
 from tests.commands import are_gone
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -37,24 +38,24 @@ def hooked(candidate, folder, code):
     return replace(candidate, plan=candidate.plan.model_copy(update={"launch": launch}))
 
 
-def test_a_flood_and_a_crash_cost_a_trial_each_and_one_kill_costs_no_baseline_and_no_race(workshop, scenario, tmp_path):
-    shop = workshop(scenario())
-    rig, baseline = shop.rig, shop.baseline()
-    screening, usual = Screening(rig, lambda trial: None), rig.track.pace
-    screening.screen(hooked(baseline, tmp_path / "a", DIES_ONCE))
-    screening.screen(hooked(baseline, tmp_path / "b", "import ctypes; ctypes.string_at(0)"))
-    rig.track.pace, before = replace(usual, call_timeout_s=1), psutil.Process().memory_info().rss
-    screening.screen(hooked(baseline, tmp_path / "c", FLOOD))
+def test_a_flood_and_a_crash_cost_a_trial_each_and_one_kill_costs_no_baseline_and_no_race(set_up, scenario, tmp_path):
+    setup = set_up(scenario())
+    tuner, baseline = setup.tuner, setup.baseline
+    trials, usual = Trials(tuner), tuner.executor.timing
+    trials.screen(hooked(baseline, tmp_path / "a", DIES_ONCE))
+    trials.screen(hooked(baseline, tmp_path / "b", "import ctypes; ctypes.string_at(0)"))
+    tuner.executor.timing, before = replace(usual, call_timeout_s=1), psutil.Process().memory_info().rss
+    trials.screen(hooked(baseline, tmp_path / "c", FLOOD))
     assert psutil.Process().memory_info().rss < before + 50e6
-    assert [trial.cause for trial in screening.trials] == [
+    assert [trial.cause for trial in trials.all] == [
         None,
         "crashed: Segmentation fault",
         "timed out: no answer in 1 s",
     ]
 
-    rig.track.pace = usual
-    unlucky = rig.entrant("unlucky", hooked(baseline, tmp_path / "d", DIES_ONCE))
-    assert len(rig.track.race([unlucky], Design(1, 1), lambda heat: None)) == 1
+    tuner.executor.timing = usual
+    unlucky = tuner.enter("unlucky", hooked(baseline, tmp_path / "d", DIES_ONCE))
+    assert len(tuner.race([unlucky], RaceSize(HeatSize(1, 0), least=1))[1].heats) >= 1
     assert (tmp_path / "d/died").exists()
 
 

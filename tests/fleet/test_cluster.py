@@ -15,13 +15,13 @@ from distributed import Security
 
 import bench
 from bench.core.progress import Progress
-from bench.core.stacks import Stack
+from bench.core.provider import Stack
 from bench.deploy.stacks import export
 from bench.fleet import cluster as coordinator
 from bench.fleet import dispatch, host
 from bench.fleet.access import Access
 from bench.fleet.suites import Where, resume_suite
-from bench.jobs.flags import Flags
+from bench.scenario.flags import Flags
 from benchmarks.clusters import loopback
 from tests import models
 from tests.commands import are_gone, await_line, eventually, started

@@ -10,9 +10,9 @@ from ruamel.yaml import YAML
 
 import bench
 from bench.cli.suite import print_overview
-from bench.core.overview import JobState
 from bench.fleet.kinds import host_of, prices_by_kind
 from bench.fleet.overview import sum_up, sum_up_again
+from bench.store.overview import JobState
 from bench.store.suite import Host, Job, SuiteRecord, Target, Task, new_suite
 from tests import models
 from tests.conftest import SMALL

@@ -5,6 +5,7 @@ import shutil
 import sys
 
 import bench
+from bench.files.disk import hash_files
 from bench.machine.detect import detect
 from bench.runtimes.describe import describe
 from tests import models
@@ -26,7 +27,7 @@ def test_an_unfinished_run_keeps_its_trials_and_heats_when_it_is_resumed(tmp_pat
     record = json.loads((folder / "run.json").read_bytes())
     record["machine"] = detect().model_dump(mode="json")
     record["model"]["path"] = str(models.foldable(tmp_path / "model.onnx"))
-    record["model"]["sha256"] = bench.scenario.model.hash_files([tmp_path / "model.onnx"])
+    record["model"]["sha256"] = hash_files([tmp_path / "model.onnx"])
     record["request"]["folder"] = str(tmp_path)
     (folder / "run.json").write_text(json.dumps(record))
     runtime = {"runtime": describe(sys.executable).label}

@@ -7,8 +7,8 @@ import pytest
 from packaging.requirements import Requirement
 
 from bench.core.plan import Plan
+from bench.core.provider import complete
 from bench.runtimes.registry import Registry
-from bench.search.wishes import complete
 from tests.machines import NVIDIA, machine
 from tests.search.test_space import space_of
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import onnxruntime as ort
 import pytest
 
+from bench.core.provider import complete
 from bench.core.workload import Load
+from bench.prepare.planner import Planner
 from bench.runtimes.registry import Registry
 from bench.scenario.schema import OtherProvider
-from bench.search.planner import Planner
-from bench.search.wishes import complete
 from tests.machines import GPU, NVIDIA, RUNTIME, WORKLOAD, context, machine
 from tests.search.test_space import MODEL
 

@@ -7,31 +7,32 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from bench.core.progress import Progress
+from bench.core.provider import complete
 from bench.core.result import Measured, Metrics
 from bench.deploy.folder import write_deploy
-from bench.jobs.brief import read_brief
-from bench.jobs.flags import Flags
-from bench.jobs.recording import first_record, model_facts
-from bench.jobs.subject import open_subject
-from bench.jobs.workshop import Workshop
-from bench.measure.track import Design
-from bench.search.wishes import complete
+from bench.prepare.job import read_job
+from bench.prepare.model import prepare_model
+from bench.race.heat import HeatSize
+from bench.scenario.flags import Flags
+from bench.tuning.recording import first_record
+from bench.tuning.search import open_spaces
+from bench.tuning.tuner import set_up
 from tests.models import matmuls
 
 folder = Path(mkdtemp())
 # The interpreter's own pages were placed before any policy, so what is checked is that the weights' are where asked.
 MODEL, WEIGHT_PAGES = matmuls(folder / "model.onnx", layers=4, width=2048, rows=1), 4 * 2048 * 2048 * 4 // 4096
-brief = read_brief(MODEL, Flags(budget="10min", providers=["cpu"]), Progress())
-subject = open_subject(brief.source, folder, True, brief.notices, brief.progress)
-shop = Workshop(brief, subject, folder, lambda race, heat: None)
-(space,) = shop.spaces()
-assert [node.cpus for node in brief.machine.nodes] == [(0, 1), (2, 3)]
+job = read_job(MODEL, Flags(budget="10min", providers=["cpu"]), Progress())
+prepared = prepare_model(job.source, folder, True, job.notices, job.progress)
+setup = (opened := set_up(job, prepared, searches=True)).__enter__()
+(space,) = open_spaces(setup)
+assert [node.cpus for node in job.machine.nodes] == [(0, 1), (2, 3)]
 assert {layout.numa for layout in space.layouts} == {"none", "local", "interleave"}
 
 
 def read_back(**settings):
     candidate = space.candidate(complete(space.provider, settings))
-    sample = shop.rig.track.heat([shop.rig.entrant("a", candidate)], Design(1, 1)).samples["a"]
+    sample = setup.tuner.executor.heat([setup.tuner.enter("a", candidate)], HeatSize(1)).samples["a"]
     print(settings, *sample.replicas, sep="\n  ", flush=True)
     assert sample.rejection is None, sample.rejection
     return candidate, sample.replicas
@@ -47,7 +48,7 @@ _, (spread,) = read_back(intra_threads=4, numa="interleave")
 assert spread.memory_policy == "interleave:0-1"
 assert min(spread.pages_by_node[0], spread.pages_by_node[1]) > 0.45 * WEIGHT_PAGES
 
-record = first_record("run", brief).model_copy(update={"model": model_facts(brief, subject)})
+record = first_record("run", job).model_copy(update={"model": prepared.facts(job.source)})
 write_deploy(folder / "deploy", record, Measured(name="a", config=local.config, plan=local.plan, metrics=Metrics()))
 code = """import json, os, session
 session.create_session(replica=1)

@@ -11,12 +11,12 @@ import pandas as pd
 import pytest
 
 import bench
-from bench.core.comparison import Change, Fault
+from bench.core.metric import Metric
 from bench.regression import gate
 from bench.regression.blame import blame
 from bench.report import ci, markdown
+from bench.store.comparison import Change, Fault
 from tests import models
-from tests.conftest import BEYOND_LUCK
 from tests.store.test_run import STORED
 
 
@@ -93,10 +93,41 @@ def test_folders_of_scenarios_are_gated_in_one_call(cli, tmp_path):
 
 @pytest.mark.race
 def test_two_run_folders_are_raced_wherever_they_lie(improved_run, tmp_path):
-    moved = shutil.copytree(improved_run.run_dir, tmp_path / "moved")
-    found = bench.compare(improved_run.run_dir, moved, budget="2s", threshold=BEYOND_LUCK)
-    assert (found.basis, found.outputs.changed) == ("race", False)
-    assert found.verdict in ("same", "inconclusive")
+    old = shutil.copytree(improved_run.run_dir, tmp_path / "moved")
+    record = json.loads((old / "run.json").read_bytes())
+    record["result"]["best"] = record["result"]["baseline"]
+    (old / "run.json").write_text(json.dumps(record))
+    found = bench.compare(old, improved_run.run_dir, budget="1s")
+    assert (found.basis, found.outputs.changed, found.verdict, found.ratio.high < 0.25) == (
+        "race",
+        False,
+        "faster",
+        True,
+    )
+
+
+@pytest.mark.race
+@pytest.mark.slow
+def test_a_model_is_the_same_as_itself(tmp_path):
+    model = models.matmuls(tmp_path / "m.onnx", layers=10, width=256, rows=160)
+    found = bench.compare(model, model, budget="60s", threshold="15%", settings={"intra_threads": 1})
+    assert (found.verdict, found.failures) == ("same", ())
+
+
+@pytest.mark.race
+def test_the_first_line_is_the_outcome_that_decides_the_exit_code(cli, tmp_path):
+    """Folding makes the new side's calls fast, and its start-up slow."""
+    models.foldable(tmp_path / "m.onnx", size=20_000, sines=100)
+    for name, level in (("old", "disabled"), ("new", "all")):
+        (tmp_path / f"{name}.yaml").write_text(
+            f"model: m.onnx\nbaseline: {{graph_optimization: {level}, intra_threads: 1}}"
+        )
+    files = ["--markdown", "s.md", "--html", "c.html", "--junit", "j.xml"]
+    said = cli(
+        "compare", "old.yaml", "new.yaml", "--budget", "1s", "--fail-on", "memory", "--fail-on", "startup", *files
+    )
+    assert (said.code, said.out.startswith("Failed: start-up time is worse. new.yaml has 0.0")) == (1, True)
+    assert [name for name in files[1::2] if "Faster" in (tmp_path / name).read_text().partition("<script")[0]] == []
 
 
 @pytest.mark.parametrize(("factor", "verdict"), [(1.0, "inconclusive"), (1.1, "inconclusive"), (2.0, "slower")])
@@ -123,9 +154,9 @@ def test_stored_figures_of_another_machine_or_workload_are_refused(tmp_path, cha
 def test_what_else_fails_the_gate_is_the_users_choice():
     found = bench.compare(STORED, STORED, stored_only=True)
     worse = Change(ratio=found.ratio, verdict="slower")
-    found = found.model_copy(update={"changes": found.changes | {bench.core.objective.Objective.MEMORY: worse}})
-    assert gate.failures(found, []) == []
-    assert gate.failures(found, [Fault.MEMORY, Fault.INCONCLUSIVE]) == [
+    found = found.model_copy(update={"changes": found.changes | {Metric.MEMORY: worse}})
+    assert gate.apply_gate(found, []).failures == ()
+    assert list(gate.apply_gate(found, [Fault.MEMORY, Fault.INCONCLUSIVE]).failures) == [
         "peak memory is worse",
         "the comparison is inconclusive",
     ]
@@ -133,8 +164,8 @@ def test_what_else_fails_the_gate_is_the_users_choice():
 
 def test_a_name_stays_text_in_markdown_and_xml():
     found = bench.compare(STORED, STORED, stored_only=True).model_copy(update={"name": "<img>|[a](b)\n# @all\x1b"})
-    assert "### \\<img\\>\\|\\[a\\](b) \\# @\u2060all" in markdown.pull_request_summary([(found, [])])
-    assert ElementTree.fromstring(ci.junit([(found, [])])).find("*/testcase").get("name").startswith("<img>")
+    assert "### \\<img\\>\\|\\[a\\](b) \\# @\u2060all" in markdown.pull_request_summary([found])
+    assert ElementTree.fromstring(ci.junit([found])).find("*/testcase").get("name").startswith("<img>")
 
 
 def test_a_vanished_fusion_and_a_moved_node_are_named():
@@ -162,7 +193,7 @@ def test_a_real_slowdown_is_bisected(cli, tmp_path):
     lrn = [models.node("LRN", ["x"], ["y"], size=5)]
     model = models.save(tmp_path / "lrn.onnx", lrn, [models.tensor("x", [1, 96, 55, 55])], [models.tensor("y", None)])
     answer = cli(
-        "bisect", model, "--good", "1.20.0", "--bad", "1.21.0", "--set", "intra_threads=1", "--budget", "2s", "--json"
+        "bisect", model, "--good", "1.20.0", "--bad", "1.21.0", "--set", "intra_threads=1", "--budget", "10s", "--json"
     ).json
     assert (answer["last_good"], answer["first_bad"]) == ("1.20.1", "1.21.0")
     assert answer["report"].startswith("## LRN is slower in onnxruntime 1.21.0 than in 1.20.1")

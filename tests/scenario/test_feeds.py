@@ -4,7 +4,7 @@ from onnx import TensorProto, numpy_helper
 
 from bench.core.errors import BenchError
 from bench.core.progress import Notices, Progress
-from bench.jobs.subject import open_subject
+from bench.prepare.model import prepare_model
 from bench.scenario.loader import load_scenario
 from tests import models
 from tests.models import INT64, node, tensor
@@ -12,8 +12,8 @@ from tests.models import INT64, node, tensor
 
 def subject_of(path):
     notices = Notices(Progress())
-    subject = open_subject(load_scenario(path), path.parent / "inputs", True, notices, Progress())
-    return subject.workload, notices.all
+    prepared = prepare_model(load_scenario(path), path.parent / "inputs", True, notices, Progress())
+    return prepared.workload, notices.all
 
 
 def first_feed(workload):

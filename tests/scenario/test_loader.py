@@ -11,11 +11,11 @@ from ruamel.yaml import YAML
 
 from bench.core.errors import BenchError
 from bench.core.progress import Notices, Progress
+from bench.prepare.requested import read_requested
 from bench.runtimes.registry import Registry
 from bench.scenario import units
 from bench.scenario.json_schema import json_schema
 from bench.scenario.loader import load_scenario
-from bench.search.wishes import read_wishes
 from tests.machines import machine
 from tests.models import SCENARIOS
 
@@ -25,7 +25,7 @@ def read(tmp_path, text, encoding="utf-8"):
     path.write_bytes(text.encode(encoding))
     source = load_scenario(path)
     notices = Notices(Progress())
-    return source.scenario, read_wishes(source, machine(), notices), notices.all
+    return source.scenario, read_requested(source, machine(), notices), notices.all
 
 
 @pytest.mark.parametrize(
@@ -75,10 +75,10 @@ def test_a_file_as_people_save_it(tmp_path, encoding):
         "inputs: {x: {shape: '1,3,8,8'}}",
         "search: {provider: CUDAExecutionProvider, spinning: off, graph_optimization: [ORT_ENABLE_ALL]}",
     ]
-    scenario, wishes, _ = read(tmp_path, "\r\n".join(lines), encoding)
+    scenario, requested, _ = read(tmp_path, "\r\n".join(lines), encoding)
     assert (scenario.budget, scenario.dims, scenario.tolerance.rtol) == (120, {"n": 4}, 0.001)
     assert scenario.inputs["x"].shape == (1, 3, 8, 8)
-    assert wishes.limits == {"cuda": {"spinning": (False,), "graph_optimization": ("all",)}}
+    assert requested.limits == {"cuda": {"spinning": (False,), "graph_optimization": ("all",)}}
 
 
 @pytest.mark.parametrize(
@@ -115,8 +115,8 @@ def test_json_with_tabs_and_escapes(tmp_path):
 
 
 def test_numa_on_one_node_is_left_out_with_a_word(tmp_path):
-    _, wishes, notices = read(tmp_path, "model: m.onnx\nsearch: {provider: cpu, numa: [none, local]}")
-    assert wishes.limits["cpu"]["numa"] == ("none",)
+    _, requested, notices = read(tmp_path, "model: m.onnx\nsearch: {provider: cpu, numa: [none, local]}")
+    assert requested.limits["cpu"]["numa"] == ("none",)
     assert [notice.code for notice in notices] == ["no_numa"]
 
 

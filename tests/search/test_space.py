@@ -2,16 +2,16 @@ from pathlib import Path
 
 import pytest
 
-from bench.core.objective import Objective
+from bench.core.metric import Metric
+from bench.core.provider import complete
 from bench.core.result import Trial
+from bench.prepare.planner import Planner
+from bench.race.ranking import ranked
 from bench.runtimes.registry import Registry
 from bench.scenario.model import Model
-from bench.search.planner import Planner
 from bench.search.proposals import Proposer
 from bench.search.space import Space
-from bench.search.standings import ranked
 from bench.search.study import Study
-from bench.search.wishes import complete
 from tests.machines import RUNTIME, context, machine
 
 MODEL = Model(Path("m.onnx"), (), "0" * 64, 1.0, (), True, False)
@@ -27,7 +27,7 @@ def space_of(on=None, limits=None, baseline=None, provider=CPU, replicas=1, loss
 def search(tmp_path, space, cost, most=1000):
     """The real proposer and study, on a made-up response."""
     study = Study(tmp_path / "study.log", "test", ["cpu"], {"cpu": space})
-    proposer, trials = Proposer([space], study.sample, [Objective.LATENCY_P50], 0.02), []
+    proposer, trials = Proposer([space], study.sample, [Metric.LATENCY_P50], 0.02), []
     while len(trials) < most and (proposal := proposer.next(trials)):
         found = proposal[1]
         fields = {"config": found.config, "changes": found.changes, "plan_key": found.plan.key, "runtime": ""}

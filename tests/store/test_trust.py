@@ -11,13 +11,12 @@ from hypothesis import strategies as st
 
 import bench
 from bench.cli.summary import print_summary
-from bench.core.stacks import Stack
+from bench.core.provider import Stack, complete
 from bench.deploy.stacks import export
-from bench.jobs.trust import beyond_tuning
+from bench.deploy.trust import beyond_tuning
 from bench.report.index import write_any
 from bench.runtimes.describe import is_official
 from bench.runtimes.registry import Registry
-from bench.search.wishes import complete
 from tests.fuzzing import ODD, changed, places
 from tests.machines import NVIDIA, context, machine
 from tests.store.test_run import STORED

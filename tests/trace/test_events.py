@@ -2,10 +2,11 @@ import json
 
 import pytest
 
-from bench.measure.profile import take_trace
+from bench.execution.profile import take_trace
 from bench.trace.events import read_profile
 from bench.trace.tables import per_node
 from tests import models
+from tests.conftest import baseline_of
 
 
 def event(name, start, duration, op_type=None, provider="CPUExecutionProvider"):
@@ -27,8 +28,8 @@ def test_time_inside_a_loop_counts_once_and_a_gpu_node_is_a_launch(tmp_path):
     assert table["self_ms"].tolist() == pytest.approx([0.06, 0.04, 0.005])
 
 
-def test_a_real_trace_gives_calls_per_inference(workshop, scenario, tmp_path):
-    shop = workshop(scenario(model=models.looping(tmp_path / "m.onnx", 20)))
-    trace = take_trace(shop.rig.track, shop.rig.entrant("a", shop.baseline()), runs=3)
+def test_a_real_trace_gives_calls_per_inference(set_up, scenario, tmp_path):
+    setup = set_up(scenario(model=models.looping(tmp_path / "m.onnx", 20)))
+    trace = take_trace(setup.tuner.executor, baseline_of(setup), runs=3)
     calls = trace.nodes.set_index("node")["calls"]
     assert (calls["step"], calls["loop"]) == (20, 1)

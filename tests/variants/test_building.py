@@ -7,10 +7,11 @@ import onnx
 import pytest
 
 import bench
-from bench.core.files import cache_dir
-from bench.measure.process import WorkerFailure
-from bench.measure.track import Design
+from bench.execution.process import WorkerFailure
+from bench.files.disk import cache_dir
+from bench.race.heat import HeatSize
 from tests import models
+from tests.conftest import baseline_of
 from tests.models import node, tensor
 
 LOOSE = {"min_cosine": 0.9}
@@ -21,11 +22,11 @@ def operators(path):
 
 
 @pytest.fixture
-def build(workshop, scenario):
+def build(set_up, scenario):
     def make(baseline, **keys):
-        shop = workshop(scenario(baseline=baseline, **keys))
-        entrant = shop.rig.entrant("a", shop.baseline())
-        return shop.rig, entrant, shop.rig.preparer.variant(entrant)
+        setup = set_up(scenario(baseline=baseline, **keys))
+        candidate = baseline_of(setup)
+        return setup.tuner, candidate, setup.tuner.preparer.variant(candidate)
 
     return make
 
@@ -61,9 +62,9 @@ def one_fragile_layer(path):
 )
 def test_an_exact_variant_gives_the_same_outputs_and_says_what_it_is(build, tmp_path, baseline, said):
     (tmp_path / "own").mkdir()
-    rig, entrant, recipe = build(baseline, model=with_gelu(tmp_path / "own/m.onnx"))
+    tuner, candidate, recipe = build(baseline, model=with_gelu(tmp_path / "own/m.onnx"))
     assert said in " ".join(recipe.notes)
-    assert rig.track.heat([entrant], Design(1, 1, 0)).samples["a"].rejection is None
+    assert tuner.executor.heat([candidate], HeatSize(1, 0)).samples["a"].rejection is None
     assert [path.name for path in (tmp_path / "own").iterdir()] == ["m.onnx"]
 
 
@@ -83,9 +84,9 @@ def test_an_exact_variant_gives_the_same_outputs_and_says_what_it_is(build, tmp_
 )
 def test_a_lossy_variant_is_close_but_not_equal(build, baseline, model, operator):
     dims = {"items": 8} if model == models.RANKER else {"height": 16, "width": 16}
-    rig, entrant, _ = build(baseline, model=model, dims=dims, accuracy=LOOSE)
-    found = rig.examiner.score(entrant, held_out=True)
-    assert operator in operators(entrant.plan.session.model)
+    tuner, candidate, _ = build(baseline, model=model, dims=dims, accuracy=LOOSE)
+    found = tuner.accuracy.score(candidate, held_out=True)
+    assert operator in operators(candidate.plan.session.model)
     assert found.worst_cosine > 0.9
     assert found.max_error > 0
 

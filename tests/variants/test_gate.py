@@ -3,7 +3,7 @@ import pytest
 
 from bench.core.accuracy import Gate
 from bench.core.errors import BenchError
-from bench.measure.accuracy import score
+from bench.execution.accuracy import score
 
 GOOD = {"y": np.array([[3.0, 1.0, 0.0]])}
 NEAR, FLIPPED = {"y": np.array([[3.0, 1.1, 0.0]])}, {"y": np.array([[1.0, 3.0, 0.0]])}

@@ -1,0 +1,91 @@
+"""The table of all that is measured. Objectives, constraints, comparisons, history and the pages all read it.
+
+A new metric is a row here and its function in `bench.race.figures.SAMPLERS`.
+"""
+
+import math
+from enum import Enum, StrEnum, auto
+from typing import Any, NamedTuple, Self
+
+
+class Sampling(Enum):
+    SHORT_BLOCKS = auto()
+    LONG_BLOCKS = auto()
+    """Long enough for queues, stalls and idle spinning to show."""
+    ONCE = auto()
+    """A process gives one value, however long it runs."""
+
+
+class Row(NamedTuple):
+    name: str
+    """As users type it."""
+    key: str
+    """In `metrics`."""
+    label: str
+    unit: str
+    sampling: Sampling
+    quantile: float | None = None
+    """Of the latencies of the calls."""
+    least_calls: int = 1
+    """A tail is reported only once ten calls lie beyond it."""
+    higher_is_better: bool = False
+    load_affects: bool = True
+    """Whether other work on the machine can change it."""
+    can_be_objective: bool = True
+    """Or a constraint. Only a figure that every Plan has can."""
+
+
+class Metric(StrEnum):
+    LATENCY_P50 = Row("latency_p50", "latency_p50_ms", "median latency", "ms", Sampling.SHORT_BLOCKS, 0.5)
+    LATENCY_P95 = Row("latency_p95", "latency_p95_ms", "p95 latency", "ms", Sampling.LONG_BLOCKS, 0.95, 200)
+    LATENCY_P99 = Row("latency_p99", "latency_p99_ms", "p99 latency", "ms", Sampling.LONG_BLOCKS, 0.99, 1000)
+    THROUGHPUT = Row("throughput", "throughput_per_s", "throughput", "/s", Sampling.LONG_BLOCKS, higher_is_better=True)
+    CPU_TIME = Row("cpu_time", "cpu_ms_per_request", "CPU time per request", "ms", Sampling.LONG_BLOCKS)
+    MEMORY = Row("memory", "peak_memory_mb", "peak memory", "MB", Sampling.ONCE, load_affects=False)
+    DEVICE_MEMORY = Row(
+        *("device_memory", "peak_device_memory_mb", "peak device memory", "MB", Sampling.ONCE),
+        load_affects=False,
+        can_be_objective=False,
+    )
+    STARTUP = Row("startup", "startup_ms", "start-up time", "ms", Sampling.ONCE)
+
+    key: str
+    label: str
+    unit: str
+    sampling: Sampling
+    quantile: float | None
+    least_calls: int
+    higher_is_better: bool
+    load_affects: bool
+    can_be_objective: bool
+
+    def __new__(cls, name: str, *columns: Any) -> Self:
+        member = str.__new__(cls, name)
+        member._value_ = name
+        vars(member).update(zip(Row._fields[1:], columns, strict=True))
+        return member
+
+    @property
+    def metric(self) -> str:
+        """`key`, by its name in the first release."""
+        return self.key
+
+    @property
+    def is_latency(self) -> bool:
+        return self.quantile is not None
+
+    @property
+    def is_tail(self) -> bool:
+        """Whether one process has too few calls for it, so that those of all processes are pooled."""
+        return self.least_calls > 1
+
+    def show(self, value: float) -> str:
+        return f"{figure(value)}{'' if self.unit.startswith('/') else ' '}{self.unit}"
+
+
+OBJECTIVES = tuple(metric for metric in Metric if metric.can_be_objective)
+
+
+def figure(value: float) -> str:
+    """Three significant digits, without an exponent."""
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value) or 1)))}f}"

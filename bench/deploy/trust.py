@@ -1,0 +1,50 @@
+"""A run folder can come from anywhere, and a Plan can load a library, set LD_PRELOAD or write a file."""
+
+import re
+
+from bench.core.config import Config
+from bench.core.options import CONFIG_ENTRIES
+from bench.core.plan import CACHE_DIR, Plan, Session
+from bench.core.provider import Context, complete
+from bench.deploy.stacks import DEFAULTS
+from bench.runtimes.registry import Registry
+from bench.store.run import Run
+
+USUAL_ENTRIES = {
+    *CONFIG_ENTRIES.values(),
+    *(f"session.{pool}_op.allow_spinning" for pool in ("intra", "inter")),
+    "session.enable_saved_runtime_optimizations",
+}
+
+
+def beyond_tuning(plan: Plan, config: Config, run: Run) -> str | None:
+    """What the Plan does that its provider, as installed here, would not."""
+    session, (usual, environment) = plan.session, _own_part(plan, config, run)
+    if session.custom_ops or any(entry.library for entry in session.providers):
+        return "loads a library"
+    own_values = {value for entry in usual.providers for value in entry.options.values()}
+    values = {value for entry in session.providers for value in entry.options.values()} - own_values
+    odd = {
+        "sets the environment variable": {name for name, _ in plan.launch.environment.items() - environment.items()},
+        "imports": set(session.preload_modules) - set(usual.preload_modules),
+        "sets the session option": session.options.keys() - DEFAULTS.keys() - usual.options.keys(),
+        "sets": {key for key, _ in session.config_entries.items() - usual.config_entries.items()} - USUAL_ENTRIES,
+        "gives its provider the path": {str(value) for value in values if _is_path(str(value))},
+    }
+    return next((f"{does} {min(names)}" for does, names in odd.items() if names), None)
+
+
+def _own_part(plan: Plan, config: Config, run: Run) -> tuple[Session, dict[str, str]]:
+    context = Context(run.record.machine, plan.launch.runtime, run.workload)
+    try:
+        provider = Registry().providers[str(config["provider"])]
+        settings = {name: option.parse(config[name]) for name, option in provider.options.items() if name in config}
+        # The Config is the folder's word too.
+        plain = complete(provider, {name: value for name, value in settings.items() if not _is_path(str(value))})
+        return provider.session(plain, context), provider.environment(plain, context)
+    except (LookupError, ValueError):
+        return Session(), {}
+
+
+def _is_path(value: str) -> bool:
+    return bool(re.search(r"[/\\]|\.\.|\.(so|dll|dylib|json)\b", value.replace(CACHE_DIR, ""), re.IGNORECASE))

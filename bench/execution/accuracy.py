@@ -1,0 +1,90 @@
+"""Score a model's outputs against the original's, over many samples."""
+
+import math
+import runpy
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
+
+import numpy as np
+
+from bench.core.accuracy import Gate, Score
+from bench.core.errors import BenchError
+from bench.execution.outputs import Outputs
+
+
+def score(
+    gate: Gate, expected: Sequence[Outputs], actual: Sequence[Outputs], samples: Sequence[str], varying: Collection[str]
+) -> Score:
+    """`samples` are their names, for the user's metric. Outputs in `varying` differ by themselves, and are left out."""
+    cosines, errors, agreements, others_differ = [], [], [], False
+    for want, got in zip(expected, actual, strict=True):
+        names = [name for name in want if name not in varying]
+        if problem := _incomparable(want, got, names):
+            return Score(samples=len(samples), problem=problem)
+        for name in names:
+            if want[name].dtype.kind != "f":
+                others_differ |= not np.array_equal(want[name], got[name])
+                continue
+            finite = np.isfinite(want[name])
+            a, b = want[name][finite].astype(np.float64), got[name][finite].astype(np.float64)
+            # Not numpy's dot or norm, whose BLAS threads would go on spinning into the next measurement.
+            lengths = math.sqrt(np.sum(a * a) * np.sum(b * b))
+            cosines.append(float(np.sum(a * b) / lengths) if lengths else float(np.array_equal(a, b)))
+            errors.append(float(np.abs(a - b).max(initial=0.0)))
+        if gate.min_top1 is not None:
+            agreements.append(np.ravel(_classes(want[names[0]]) == _classes(got[names[0]])))
+    return Score(
+        samples=len(samples),
+        worst_cosine=min(cosines, default=None),
+        max_error=max(errors, default=None),
+        top1=float(np.concatenate(agreements).mean()) if agreements else None,
+        metric_drop=_metric(gate.metric, expected, samples) - _metric(gate.metric, actual, samples)
+        if gate.metric
+        else None,
+        others_differ=others_differ,
+    )
+
+
+def _incomparable(want: Outputs, got: Outputs, names: list[str]) -> str | None:
+    if not names:
+        return "every output differs between equal calls, so accuracy cannot be judged"
+    for name in names:
+        if name not in got or got[name].shape != want[name].shape:
+            return f"output '{name}' is missing, or has another shape"
+        if want[name].dtype.kind == "f" and not np.array_equal(np.isfinite(want[name]), np.isfinite(got[name])):
+            return f"output '{name}' has NaN or infinity in other places than the original"
+    return None
+
+
+def _classes(output: np.ndarray) -> np.ndarray:
+    if output.dtype.kind != "f":
+        return output
+    scores = output.reshape([size for size in output.shape if size != 1] or [1])
+    if scores.size == 1:
+        raise BenchError("bad_scenario", "`min_top1` needs a first output with several classes. Use `max_error`.")
+    return np.asarray(scores.argmax(-1))
+
+
+@cache
+def user_function(location: str) -> Callable[..., object]:
+    """FILE:FUNCTION. The file runs, so the caller must have the user's permission."""
+    file, _, name = location.rpartition(":")
+    try:
+        found = runpy.run_path(file).get(name)
+    except Exception as error:  # The user's code.
+        raise BenchError("bad_code", f"{file} does not run: {error!r}. Mend it.") from None
+    if not callable(found):
+        raise BenchError("bad_code", f"{file} has no function '{name}'. Check the name.")
+    return found  # type: ignore[no-any-return]
+
+
+def _metric(location: str, outputs: Sequence[Outputs], samples: Sequence[str]) -> float:
+    function = user_function(location)
+    try:
+        value = float(function(list(outputs), list(samples)))  # type: ignore[arg-type]
+    except Exception as error:  # The user's code.
+        message = f"{location} failed: {error!r}. It takes (outputs, samples), and returns a number."
+        raise BenchError("bad_code", message) from None
+    if not math.isfinite(value):
+        raise BenchError("bad_code", f"{location} returned {value}. It must return a finite number.")
+    return value

@@ -1,0 +1,45 @@
+"""A Plan with the workload that it is timed on."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from bench.core.config import Config
+from bench.core.plan import Plan
+from bench.core.workload import Load, Workload
+from bench.execution.outputs import OutputCheck
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """What a first process showed. Races and time-outs are sized from it."""
+
+    load_s: float = 0.0
+    call_s: float = 0.0
+    ready_s: float = 0.0
+    """From nothing to a warm session."""
+    memory_mb: float = 0.0
+    per_s: float | None = None
+    outputs: OutputCheck = field(default_factory=OutputCheck)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    plan: Plan
+    workload: Workload
+    config: Config = field(default_factory=dict)
+    changes: Config = field(default_factory=dict)
+    """The options that differ from the baseline's."""
+    pilot: Pilot = field(default_factory=Pilot, compare=False)
+
+    @property
+    def callers(self) -> list[int]:
+        """The calling threads of each replica."""
+        replicas = len(self.plan.launch.replicas)
+        clients = max(replicas, self.workload.load.clients or 0)
+        return [len(range(replica, clients, replicas)) for replica in range(replicas)]
+
+    def alone(self) -> Self:
+        """One replica with one caller, for reading outputs or a trace."""
+        plan = self.plan.changed("launch", replicas=self.plan.launch.replicas[:1])
+        return replace(self, plan=plan, workload=self.workload.model_copy(update={"load": Load()}))

@@ -1,0 +1,74 @@
+"""The first look at a model: does it load and run, what does it return, and what does it cost."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from bench.core.errors import BenchError, Exit
+from bench.core.workload import Load
+from bench.execution.candidate import Candidate, Pilot
+from bench.execution.launcher import Launcher
+from bench.execution.outputs import OutputCheck
+from bench.execution.process import Failure, WorkerFailure
+from bench.execution.replicas import Replicas
+
+
+def run_pilot(launcher: Launcher, candidate: Candidate, check: OutputCheck, input_hint: str) -> Pilot:
+    """`check` learns what the candidate returns, and is the Pilot's."""
+    workload = candidate.workload.model_copy(update={"load": Load()})
+    with first_use(launcher, replace(candidate, workload=workload), input_hint) as (replicas, load_s):
+        warm = replicas.warm_up()
+        replicas.read_back()
+        for feed in workload.checked_feeds:
+            check.learn(feed, replicas.outputs(feed), replicas.outputs(feed))
+        for feed in {*workload.accuracy_feeds, *workload.held_out_feeds} - {*workload.checked_feeds}:
+            check.expected[feed] = replicas.outputs(feed)
+    medians = [np.median(warm.latency_ms[warm.shape == shape]) for shape in range(len(workload.shapes))]
+    call_s, sample = float(np.average(medians, weights=workload.weights)) / 1e3, replicas.sample
+    ready_s = sample.ready_s + sample.startup_ms / 1e3 + warm.wall_s
+    return Pilot(load_s, call_s, ready_s, sample.peak_memory_mb, outputs=check)
+
+
+@contextmanager
+def first_use(launcher: Launcher, candidate: Candidate, input_hint: str) -> Iterator[tuple[Replicas, float]]:
+    """Workers that have been called once, and their time to load. Any failure becomes an error for the user."""
+    with launcher.launch(candidate) as replicas:
+        try:
+            replicas.await_ready()
+            load_s = replicas.load()
+        except WorkerFailure as failure:
+            raise _cannot_load(failure, candidate) from None
+        try:
+            replicas.first_call()
+            yield replicas, load_s
+        except WorkerFailure as failure:
+            raise _cannot_call(failure, input_hint) from None
+
+
+def _cannot_call(failure: WorkerFailure, input_hint: str) -> BenchError:
+    if odd := re.search(r"No corresponding Numpy type for Tensor Type\. (\w+)", failure.cause):
+        input_hint = f"An output is of type {odd[1].lower()}, which ORT cannot hand to Python. Cast it in the model."
+    return BenchError("trial_call_failed", f"The trial call failed: {failure.cause.rstrip('.')}.\n{input_hint}")
+
+
+def _cannot_load(failure: WorkerFailure, candidate: Candidate) -> BenchError:
+    """ORT has one error code for all of these, so only its text tells them apart."""
+    cause = f"{candidate.plan.launch.runtime.label} cannot load the model: {failure.cause.rstrip('.')}."
+    if failure.kind is not Failure.RAISED:
+        return BenchError(
+            "load_failed", f"{cause} Check the free memory, or try another --runtime.", Exit.COULD_NOT_RUN
+        )
+    if re.search("opset|IR version", failure.cause, re.IGNORECASE) and "support" in failure.cause:
+        return BenchError(
+            "model_too_new", f"{cause} Export it for an older opset and IR version, or pass a newer --runtime."
+        )
+    if "Failed to load library" in failure.cause:
+        return BenchError(
+            "bad_library", f"{cause} Check `custom_ops`, and that the library was built for this machine."
+        )
+    if "not a registered function/op" in failure.cause:
+        return BenchError("bad_model", f"{cause} Name the library that holds this operator under `custom_ops`.")
+    return BenchError("bad_model", f"{cause} Export it again, or try another --runtime.")

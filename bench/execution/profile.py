@@ -1,0 +1,98 @@
+"""Trace a Plan, in a process that is never timed."""
+
+import uuid
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from bench.core.result import NodePlacement
+from bench.execution.candidate import Candidate
+from bench.execution.launcher import Launcher
+from bench.execution.nodes import count_nodes, is_copy
+from bench.execution.process import BUILD_TIMEOUT_S
+from bench.execution.replicas import Replicas
+from bench.execution.schedule import BlockSpec
+from bench.trace.events import read_profile
+from bench.trace.tables import per_node
+
+WARM_UP_S = 0.003
+TURNS = 8
+
+
+@dataclass(frozen=True)
+class Trace:
+    path: Path
+    events: pd.DataFrame
+    placement: NodePlacement
+    startup_s: float
+    warm_up_runs: int
+
+    @cached_property
+    def nodes(self) -> pd.DataFrame:
+        return per_node(self.events, self.warm_up_runs)
+
+
+def take_trace(launcher: Launcher, candidate: Candidate, runs: int) -> Trace:
+    return take_traces(launcher, [candidate], runs)[candidate.name]
+
+
+def take_traces(launcher: Launcher, candidates: Sequence[Candidate], runs: int) -> dict[str, Trace]:
+    """Trace about `runs` inferences of each, in turns, so that drift is not blamed on an operator.
+
+    This also fills a Plan's engine cache.
+    """
+    if candidates[1:] and not launcher.fit_together(candidates):
+        return {candidate.name: take_trace(launcher, candidate, runs) for candidate in candidates}
+    builds = any(candidate.plan.session.cache_dir for candidate in candidates)
+    timing = replace(launcher.timing, load_timeout_s=BUILD_TIMEOUT_S) if builds else launcher.timing
+    with ExitStack() as stack:
+        running = [
+            stack.enter_context(launcher.launch(_traced(candidate, launcher.scratch), timing))
+            for candidate in candidates
+        ]
+        for replicas in running:
+            replicas.await_ready()
+            replicas.load()
+            replicas.first_call()
+        warm = [replicas.run_block(BlockSpec(None, WARM_UP_S, long=False)).latency_ms for replicas in running]
+        turns = min(runs, TURNS)
+        for turn in range(turns):
+            for replicas, times_ms in zip(running, warm, strict=True):
+                seconds = (runs / turns - 0.5) * float(times_ms.min()) / 1e3
+                replicas.run_block(BlockSpec(None, seconds, long=True, seed=turn))
+        return {
+            replicas.candidate.name: _end(replicas, 1 + len(times))
+            for replicas, times in zip(running, warm, strict=True)
+        }
+
+
+def _traced(candidate: Candidate, scratch: Path) -> Candidate:
+    alone, profiling = (
+        candidate.alone(),
+        {"enable_profiling": True, "profile_file_prefix": str(scratch / uuid.uuid4().hex)},
+    )
+    plan = alone.plan.changed("session", options=alone.plan.session.options | profiling)
+    return replace(alone, plan=plan.changed("call", max_batch=1))
+
+
+def _end(replicas: Replicas, warm_up_runs: int) -> Trace:
+    assignment = replicas.ask_all("read_back")[0]["assignment"]
+    path = Path(replicas.ask_all("end_profiling")[0]["path"])
+    events = read_profile(path).events
+    placement = _placement(events, assignment, replicas.candidate.plan.provider)
+    return Trace(path, events, placement, replicas.sample.startup_ms / 1e3, warm_up_runs)
+
+
+def traced_runs(call_s: float) -> int:
+    return max(3, min(32, round(0.4 / call_s)))
+
+
+def _placement(events: pd.DataFrame, assignment: list[list[str]] | None, provider: str) -> NodePlacement:
+    """The trace shows a compiled subgraph as one node, so ORT's own record is used where there is one."""
+    nodes = events.drop_duplicates(["node", "provider", "op_type"])
+    ran = list(zip(nodes["provider"], nodes["op_type"], strict=True))
+    return count_nodes(assignment or ran, provider, copies=sum(is_copy(op_type) for _, op_type in ran))

@@ -1,0 +1,52 @@
+"""Why a run's result is what it is: traces of the finalists, and what they say of the best."""
+
+from bench.core.machine import count_cores
+from bench.core.plan import Plan, Replica, Session
+from bench.core.progress import Notices
+from bench.core.result import Result
+from bench.core.workload import Workload
+from bench.execution.candidate import Candidate, Pilot
+from bench.execution.launcher import Launcher
+from bench.execution.one_node import one_node
+from bench.execution.process import WorkerFailure
+from bench.execution.profile import take_traces, traced_runs
+from bench.execution.schedule import BlockSpec
+from bench.store.writer import RunWriter
+from bench.trace.insights import insights
+
+ONE_THREAD, THREADS = "one thread", "intra_op_num_threads"
+PEAK_SIDE = 1024
+
+
+def profile_result(
+    launcher: Launcher, result: Result, workload: Workload, pilot: Pilot, writer: RunWriter, notices: Notices
+) -> None:
+    shown, machine = result.best or result.baseline, launcher.machine
+    plan, on_cpu = shown.plan, not shown.plan.can_fall_back
+    threads = int(plan.session.options.get(THREADS, count_cores(machine.cpus)))
+    candidates = [Candidate(each.name, each.plan, workload) for each in (result.baseline, *result.finalists)]
+    if on_cpu and threads > 1:
+        single = plan.changed("session", options=plan.session.options | {THREADS: 1})
+        candidates.append(Candidate(ONE_THREAD, single.changed("launch", replicas=(Replica(),)), workload))
+    try:
+        traces = take_traces(launcher, candidates, traced_runs(pilot.call_s))
+        peak_gflops = _peak_gflops(launcher, plan) if on_cpu else None
+    except WorkerFailure as failure:
+        notices.add("no_profile", f"{failure.owner} could not be profiled: {failure.cause}. The times stand.")
+        return
+    alone = traces.pop(ONE_THREAD).nodes if ONE_THREAD in traces else None
+    findings = insights(traces[shown.name].nodes, alone, min(threads, len(machine.allowed)), peak_gflops)
+    writer.update(findings=tuple(findings), peak_gflops=peak_gflops)
+    writer.add_traces(traces)
+
+
+def _peak_gflops(launcher: Launcher, plan: Plan) -> float:
+    """What ORT's own float MatMul reaches on large matrices, with the threads of one replica."""
+    model, workload = one_node(launcher.scratch, "MatMul", (PEAK_SIDE, PEAK_SIDE), (PEAK_SIDE, PEAK_SIDE))
+    session = Session(model=str(model), options={k: v for k, v in plan.session.options.items() if k == THREADS})
+    with launcher.launch(
+        Candidate("a large MatMul", Plan(launch=plan.launch, session=session), workload).alone()
+    ) as replicas:
+        replicas.await_ready()
+        replicas.start()
+        return 2e-6 * PEAK_SIDE**3 / float(replicas.run_block(BlockSpec(None, 0.15, long=True)).latency_ms.min())

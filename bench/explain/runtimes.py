@@ -1,0 +1,129 @@
+"""Ask the runtimes about a model: who loads it, who takes which nodes, and what each level makes of it."""
+
+from collections import Counter
+from itertools import islice, pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from bench.core.config import Value
+from bench.core.errors import BenchError
+from bench.core.options import GRAPH_LEVELS
+from bench.core.plan import Launch, Plan, Runtime, Session
+from bench.core.progress import Notices, Progress
+from bench.core.provider import Provider, complete
+from bench.execution.candidate import Candidate
+from bench.execution.launcher import Launcher
+from bench.execution.process import WorkerFailure, load_once
+from bench.execution.profile import take_trace
+from bench.execution.timing import pilot_timing
+from bench.prepare.job import JobSpec, read_job
+from bench.prepare.model import PreparedModel, prepare_model
+from bench.prepare.planners import Planners
+from bench.runtimes.describe import open_runtime
+from bench.scenario.flags import Flags
+from bench.scenario.index_limits import all_graphs
+from bench.scenario.model import Model, parse_model
+from bench.trace.events import observed_nodes
+
+
+def ask_runtimes(
+    target: str | Path, flags: Flags, notices: Notices, progress: Progress, observe: bool, model: Model | None = None
+) -> dict[str, Any]:
+    """With `observe`, `observed` has each node's shapes from a real call."""
+    job = read_job(target, flags, progress)
+    with TemporaryDirectory(prefix="bench-") as folder:
+        scratch = Path(folder)
+        try:
+            prepared = prepare_model(
+                job.source, scratch / "inputs", flags.offline, Notices(Progress()), Progress(), model
+            )
+        except BenchError as error:
+            notices.add("runtimes_not_asked", f"No runtime was asked. {error.message}")
+            return {}
+        planners = Planners(job, prepared, scratch, install=False)
+        runtimes = [open_runtime(spec, flags.offline, progress) for spec in flags.runtimes]
+        runtimes = runtimes or [planners.of(job.requested.registry.default).context.runtime]
+        loads = {runtime.label: _refusal(prepared, runtime) for runtime in runtimes}
+        able = next((runtime for runtime in runtimes if not loads[runtime.label]), None)
+        return {
+            "runtimes": {label: {"loads": reason is None, "reason": reason} for label, reason in loads.items()},
+            "providers": {p.name: _placement(job, prepared, planners, p, scratch) for p in job.requested.providers},
+            "levels": _levels(prepared, able, scratch, progress) if able else {},
+            "observed": _observed(job, prepared, able, scratch) if able and observe else {},
+        }
+
+
+def save_optimized(target: str | Path, flags: Flags, folder: Path, progress: Progress) -> Path:
+    job = read_job(target, flags, progress)
+    prepared = prepare_model(job.source, folder / "inputs", flags.offline, job.notices, progress)
+    runtime = Planners(job, prepared, folder).of(job.requested.registry.default).context.runtime
+    if refusal := _refusal(prepared, runtime, "all", folder / "optimized.onnx"):
+        raise BenchError("bad_model", f"{runtime.label} cannot load the model: {refusal}")
+    return folder / "optimized.onnx"
+
+
+def _refusal(
+    prepared: PreparedModel, runtime: Runtime, level: str = "disabled", saved: Path | None = None
+) -> str | None:
+    session = _session(prepared, level)
+    if saved:
+        session.options["optimized_model_filepath"] = str(saved)
+        session.config_entries["session.optimized_model_external_initializers_file_name"] = f"{saved.name}.data"
+    try:
+        load_once(runtime, session)
+    except WorkerFailure as failure:
+        return failure.cause
+    return None
+
+
+def _placement(
+    job: JobSpec, prepared: PreparedModel, planners: Planners, provider: Provider, scratch: Path
+) -> dict[str, Any]:
+    found = planners.availability(provider)
+    if found.runtime is None:
+        return {"status": found.status, "reason": found.reason}
+    job.progress.stage(f"Asking {provider.name}")
+    try:
+        plan = planners.of(provider).plan(complete(provider, {}))
+        placement = take_trace(
+            _launcher(job, scratch), Candidate(provider.name, plan, prepared.workload), runs=0
+        ).placement
+    except (WorkerFailure, ValueError) as failure:
+        return {"status": "failed", "runtime": found.runtime.label, "reason": str(failure)}
+    taken = placement.nodes.get(provider.ort_name, 0)
+    return {"status": "usable", "runtime": found.runtime.label, "taken": taken, **placement.model_dump()}
+
+
+def _observed(job: JobSpec, prepared: PreparedModel, runtime: Runtime, scratch: Path) -> dict[str, Any]:
+    plan = Plan(launch=Launch(runtime=runtime), session=_session(prepared, "disabled"))
+    try:
+        return observed_nodes(take_trace(_launcher(job, scratch), Candidate("shapes", plan, prepared.workload), 0).path)
+    except WorkerFailure:  # The CPU provider's own entry gives the cause.
+        return {}
+
+
+def _launcher(job: JobSpec, scratch: Path) -> Launcher:
+    return Launcher(job.machine, scratch, pilot_timing(0.0))
+
+
+def _session(prepared: PreparedModel, level: str) -> Session:
+    options: dict[str, Value] = {"graph_optimization_level": GRAPH_LEVELS[level]}
+    return Session(model=str(prepared.model.path), options=options, custom_ops=prepared.custom_ops)
+
+
+def _levels(prepared: PreparedModel, runtime: Runtime, scratch: Path, progress: Progress) -> dict[str, Any]:
+    """Each level against the one below it, on the CPU provider."""
+    progress.stage("Trying each optimization level")
+    counts, saved = {}, scratch / "level.onnx"
+    for level in GRAPH_LEVELS:
+        if not _refusal(prepared, runtime, level, saved):
+            counts[level] = Counter(
+                node.op_type for graph in all_graphs(parse_model(saved).graph) for node in graph.node
+            )
+        saved.with_name(f"{saved.name}.data").unlink(missing_ok=True)
+    steps = pairwise([*islice(counts.items(), 1), *counts.items()])
+    return {
+        level: {"nodes": own.total(), "added": dict(own - below), "removed": dict(below - own)}
+        for (_, below), (level, own) in steps
+    }

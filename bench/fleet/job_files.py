@@ -1,0 +1,114 @@
+"""All that a host needs for one task, with its files named by their content."""
+
+import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from bench.core.progress import Progress
+from bench.core.record import Record
+from bench.files import cache
+from bench.files.disk import files_in
+from bench.files.secrets import public_name, public_scenario
+from bench.prepare.model import locate_model
+from bench.scenario.feeds import check_names
+from bench.scenario.flags import Flags, read_source
+from bench.scenario.loader import Origin, Source, source_of
+from bench.scenario.model import read_model
+from bench.scenario.samples import list_samples
+from bench.scenario.schema import resolve_path
+from bench.scenario.sources import open_source
+from bench.store.run import load
+from bench.store.suite import Target
+from bench.tuning.recording import commit_of
+
+
+class JobFiles(Record):
+    shown: str
+    """The target as the user named it."""
+    runtimes: tuple[str, ...]
+    files: dict[str, str]
+    """A relative path to the hash of its content."""
+    scenario: dict[str, Any] | None = None
+    """With those paths. None for a run folder."""
+    written: dict[str, Any] | None = None
+    commit: str | None = None
+
+    def opened(self, folder: Path) -> str | Source:
+        """Once its files lie in `folder`."""
+        if self.scenario is None or self.written is None:
+            return str(folder / Path(next(iter(self.files))).parts[0])
+        source = source_of(self.scenario, Origin(Path(self.shown), base=folder))
+        return replace(source, written=self.written, commit=self.commit)
+
+
+class FileCollector:
+    """Downloads, exports and a scenario's `command` happen here, once, so a host needs no network and no token."""
+
+    def __init__(self, flags: Flags, progress: Progress) -> None:
+        self._flags, self._progress = flags, progress
+        self._files: dict[str, str] = {}
+        self.paths: dict[str, Path] = {}
+        """A hash to a file that has it."""
+
+    def collect(self, target: Target) -> JobFiles:
+        self._files, shown = {}, public_name(target.path)
+        if Path(target.path).is_dir():
+            run = load(target.path)
+            run.require_result()
+            self._add_all(run.run_dir.name, run.run_dir, [f for f in files_in(run.run_dir) if not f.is_symlink()])
+            return JobFiles(shown=shown, runtimes=target.runtimes, files=self._files)
+        source = read_source(target.path, self._flags)
+        scenario = copy.deepcopy(source.written) | {"name": source.name, "command": None, "revision": None}
+        scenario |= self._model(source) | self._data(source)
+        self._relocate(scenario, source)
+        return JobFiles(
+            shown=shown,
+            runtimes=target.runtimes,
+            files=self._files,
+            scenario=scenario,
+            written=public_scenario(source.written),
+            commit=commit_of(source.origin.folder),
+        )
+
+    def _model(self, source: Source) -> dict[str, str]:
+        model = read_model(locate_model(source, self._flags.offline, self._progress))
+        check_names(source, model)
+        self._add_all("model", model.path.parent, [model.path, *(model.path.parent / name for name in model.external)])
+        return {"model": f"model/{model.path.name}"}
+
+    def _data(self, source: Source) -> dict[str, str]:
+        data, tokenizer, found = source.scenario.data, source.scenario.tokenizer, {}
+        if data:
+            files = [file for path in list_samples(data) for file in (files_in(path) if path.is_dir() else [path])]
+            self._add_all("data", data.parent, files)
+            found["data"] = f"data/{data.name}"
+        if tokenizer:
+            fetch = open_source(tokenizer, None, source.origin.folder, self._flags.offline, self._progress)
+            found["tokenizer"] = self._add(fetch(None), source)
+        return found
+
+    def _relocate(self, scenario: dict[str, Any], source: Source) -> None:
+        """The keys that name one file each."""
+        folder, mixes = source.origin.folder, scenario.get("workloads") or []
+        sections = [scenario, *(mixes if isinstance(mixes, list) else [mixes])]
+        specs = [(spec, "file") for section in sections for spec in (section.get("inputs") or {}).values()]
+        specs += [(spec, "library") for spec in (scenario.get("providers") or {}).values()]
+        for spec, key in ((spec, key) for spec, key in specs if spec.get(key)):
+            spec[key] = self._add(resolve_path(spec[key], folder), source)
+        scenario["custom_ops"] = [self._add(library, source) for library in source.scenario.custom_ops]
+        if source.scenario.accuracy and source.scenario.accuracy.metric:
+            file, _, function = source.scenario.accuracy.metric.rpartition(":")
+            scenario["accuracy"]["metric"] = f"{self._add(resolve_path(file, folder), source)}:{function}"
+
+    def _add(self, file: Path, source: Source) -> str:
+        if not file.is_file():
+            raise source.origin.error((), f"there is no file {file}. Check the path.")
+        name = f"files/{len(self._files)}"
+        self._add_all(name, file.parent, [file])
+        return f"{name}/{file.name}"
+
+    def _add_all(self, prefix: str, folder: Path, files: list[Path]) -> None:
+        for file in files:
+            digest = self._files[f"{prefix}/{file.relative_to(folder).as_posix()}"] = cache.hash_of(file)
+            self.paths[digest] = file

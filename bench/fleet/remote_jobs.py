@@ -1,0 +1,79 @@
+"""One job on one host: send what it lacks, have it measure, and bring the result back."""
+
+import threading
+from collections.abc import Callable
+from tempfile import TemporaryFile
+from typing import Any
+from zipfile import ZipFile
+
+from bench.core.errors import BenchError, Exit
+from bench.core.record import fingerprint
+from bench.files.disk import remove
+from bench.fleet import host
+from bench.fleet.cluster import Cluster
+from bench.fleet.host_cache import PIECE_BYTES
+from bench.fleet.job_files import FileCollector
+from bench.report import verdicts
+from bench.store.comparison import Comparison
+from bench.store.overview import JobState
+from bench.store.record import PARTIAL
+from bench.store.suite import Job, Suite
+
+# Each holds a few copies of a piece in memory.
+MOST_TRANSFERS = 8
+
+
+class RemoteJobs:
+    def __init__(
+        self, suite: Suite, cluster: Cluster, collector: FileCollector, orders: dict[int, dict[str, Any]]
+    ) -> None:
+        """`orders` are by task."""
+        self._suite, self._cluster, self._collector, self._orders = suite, cluster, collector, orders
+        self._transfers = threading.Semaphore(MOST_TRANSFERS)
+        self.topic = f"bench-{suite.record.id}"
+
+    def run(self, job: Job, address: str, name: str, say: Callable[[str], None]) -> None:
+        """Raises Lost where the worker is."""
+        order = self._orders[job.task]
+        digests = sorted({digest for side in order["sides"] for digest in side["files"].values()})
+        for digest in self._cluster.call(address, host.missing, digests):
+            say(f"Receiving {self._collector.paths[digest].name}")
+            self._send(address, digest)
+        # A scenario that has changed since is another job.
+        key = fingerprint(self._suite.record.id, job, order)
+        reply = self._cluster.call(address, host.carry_out, key, order, self.topic)
+        if "failed" in reply:
+            code, message, exit_code = reply["failed"]
+            raise BenchError(code, message, Exit(exit_code))
+        done = reply["done"]
+        comparison = Comparison.model_validate(done["comparison"]) if "comparison" in done else None
+        if comparison is None:
+            self._fetch(address, key, job)
+        self._suite.note(job, state=JobState.DONE, host=name, exit_code=Exit.DONE, comparison=comparison)
+        say(verdicts.headline(comparison) if comparison else done["said"])
+        self._cluster.call(address, host.forget, key)
+
+    def _send(self, address: str, digest: str) -> None:
+        path = self._collector.paths[digest]
+        with self._transfers, path.open("rb") as file:
+            last = False
+            while not last:
+                offset, piece = file.tell(), file.read(PIECE_BYTES)
+                last = len(piece) < PIECE_BYTES
+                if not self._cluster.call(address, host.receive, digest, offset, piece, last):
+                    raise BenchError(
+                        "file_changed", f"{path} changed while the suite ran. Resume it.", Exit.COULD_NOT_RUN
+                    )
+
+    def _fetch(self, address: str, key: str, job: Job) -> None:
+        home = self._suite.home(job)
+        home.parent.mkdir(parents=True, exist_ok=True)
+        partial = home.with_name(f"{PARTIAL}{home.name}")
+        with self._transfers, TemporaryFile(dir=self._suite.folder) as archive:
+            while archive.write(self._cluster.call(address, host.send_back, key, archive.tell())) == PIECE_BYTES:
+                pass
+            remove(partial)
+            with ZipFile(archive) as opened:
+                opened.extractall(partial)
+        remove(home)
+        partial.rename(home)

@@ -1,1 +1,0 @@
-"""Worker handles, races, statistics and output checks."""

@@ -1,0 +1,1 @@
+"""From a scenario and flags to Plans that are ready to run."""

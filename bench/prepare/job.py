@@ -1,0 +1,48 @@
+"""What the user asks for, checked as far as it can be before anything is downloaded."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.core.errors import BenchError, Exit
+from bench.core.machine import Machine
+from bench.core.progress import Notices, Progress
+from bench.machine.detect import detect
+from bench.prepare.requested import RequestedOptions, read_requested
+from bench.race.criteria import Criteria
+from bench.scenario.flags import Flags, read_source
+from bench.scenario.loader import Source
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    source: Source
+    flags: Flags
+    machine: Machine
+    requested: RequestedOptions
+    notices: Notices
+    progress: Progress
+
+    @property
+    def criteria(self) -> Criteria:
+        scenario = self.source.scenario
+        return Criteria(scenario.objective, scenario.threshold, scenario.constraints.limits)
+
+
+def read_job(target: str | Path | Source, flags: Flags, progress: Progress | None) -> JobSpec:
+    progress = progress or Progress()
+    source, machine, notices = read_source(target, flags), detect(), Notices(progress)
+    return JobSpec(source, flags, machine, read_requested(source, machine, notices), notices, progress)
+
+
+def unavailable(reasons: Mapping[str, str | None]) -> BenchError:
+    message = "\n".join(f"{name} cannot be used here. {reason}" for name, reason in reasons.items())
+    return BenchError("provider_unavailable", message, Exit.COULD_NOT_RUN)
+
+
+def require_a_provider(job: JobSpec, searched: bool = True) -> None:
+    """From the hardware alone, so that nothing is downloaded in vain."""
+    for group in (*[job.requested.providers] * searched, [job.requested.baseline_provider]):
+        reasons = {provider.name: provider.ruled_out(job.machine) for provider in group}
+        if all(reasons.values()):
+            raise unavailable(reasons)

@@ -1,0 +1,107 @@
+"""Resolve a Config to a Plan. Configs that would do the same thing get equal Plans."""
+
+from dataclasses import dataclass
+
+from bench.core.accuracy import Gate
+from bench.core.config import Config, Value
+from bench.core.options import CONFIG_ENTRIES, GRAPH_LEVELS
+from bench.core.plan import Launch, Plan, Session
+from bench.core.provider import Context, Provider, Stack, complete
+from bench.core.record import fingerprint
+from bench.core.variant import Stage
+from bench.files.disk import cache_dir
+from bench.machine.layouts import layout_of, place
+from bench.prepare.stacks import inexpressible
+from bench.scenario.model import Model
+from bench.variants.stages import file_of, stages_for
+
+
+@dataclass(frozen=True)
+class Planner:
+    provider: Provider
+    context: Context
+    model: Model
+    custom_ops: tuple[str, ...] = ()
+    gate: Gate | None = None
+    stack: Stack = Stack.PYTHON
+
+    def plan(self, config: Config) -> Plan:
+        """Raises ValueError where the Config cannot be run truthfully here."""
+        provider, context = self.provider, self.context
+        threads, replicas = place(layout_of(config), context.machine)
+        if not provider.uses_ort_threads:
+            replicas = tuple(replica.model_copy(update={"pins": ()}) for replica in replicas)
+        config = complete(provider, config | {"intra_threads": threads})
+        # One inter-op thread is sequential to ORT, except that it stops the default pool from pinning itself.
+        if config.get("inter_threads") == 1 and threads:
+            config = complete(provider, config | {"execution_mode": "sequential"})
+        if conflict := provider.conflict(config, context) or self._unknown_entry(config):
+            raise ValueError(conflict)
+
+        launch = Launch(
+            runtime=context.runtime,
+            device=provider.device(config, context),
+            environment=provider.environment(config, context),
+            replicas=replicas,
+        )
+        max_batch = config["max_batch"] if context.workload.load.rate else 1
+        variant = stages_for(config, self.model.sha256, context, self.gate)
+        plan = Plan(
+            variant=variant,
+            launch=launch,
+            session=self._session(config, launch, variant),
+            call=provider.call(config, context).model_copy(update={"max_batch": max_batch}),
+            lossy=any(config.get(name) in option.lossy for name, option in provider.options.items()),
+        )
+        if lacking := inexpressible(self.stack, plan):
+            raise ValueError(f"{self.stack} cannot express {lacking[0]}")
+        return plan
+
+    def _unknown_entry(self, config: Config) -> str | None:
+        runtime = self.context.runtime
+        unknown = [name for name, key in CONFIG_ENTRIES.items() if config.get(name) and key not in runtime.config_keys]
+        return f"{runtime.label} does not have `{unknown[0]}`" if unknown else None
+
+    def _session(self, config: Config, launch: Launch, variant: tuple[Stage, ...]) -> Session:
+        own, machine = self.provider.session(config, self.context), self.context.machine
+        # In these formats the optimizations are baked into the file, and are not run again when it loads.
+        level = "disabled" if config["format"] in ("optimized", "ort") else str(config["graph_optimization"])
+        session = own.model_copy(
+            update={
+                "model": str(file_of(variant[-1]) if variant else self.model.path),
+                "from_bytes": config.get("load_from") == "bytes",
+                "options": _session_options(config, level) | own.options,
+                "config_entries": _config_entries(config) | own.config_entries,
+                "custom_ops": self.custom_ops,
+            }
+        )
+        if not session.uses_cache:
+            return session
+        device = (launch.device.model_dump(), launch.environment, machine.nvidia.driver, machine.cpu_model)
+        runtime = (launch.runtime.label, launch.runtime.requirements)
+        key = fingerprint(self.model.sha256, session.model_dump(), runtime, device)
+        return session.model_copy(update={"cache_dir": str(cache_dir("engines") / key)})
+
+
+def _session_options(config: Config, level: str) -> dict[str, Value]:
+    """Each with ORT's default, which is left out."""
+    options: dict[str, tuple[Value, Value]] = {
+        "intra_op_num_threads": (config["intra_threads"], 0),
+        "inter_op_num_threads": (config.get("inter_threads", 0), 0),
+        "execution_mode": (f"ORT_{str(config['execution_mode']).upper()}", "ORT_SEQUENTIAL"),
+        "graph_optimization_level": (GRAPH_LEVELS[level], GRAPH_LEVELS["all"]),
+        "enable_cpu_mem_arena": (config["memory_arena"], True),
+        "enable_mem_pattern": (config.get("memory_pattern", True), True),
+    }
+    return {name: value for name, (value, default) in options.items() if value != default}
+
+
+def _config_entries(config: Config) -> dict[str, str]:
+    entries = {key: str(int(config[name])) for name, key in CONFIG_ENTRIES.items() if config.get(name)}
+    if config["format"] == "ort_runtime":
+        entries["session.enable_saved_runtime_optimizations"] = "1"
+    if config.get("spinning") is False:
+        entries["session.intra_op.allow_spinning"] = "0"
+        if config["execution_mode"] == "parallel":
+            entries["session.inter_op.allow_spinning"] = "0"
+    return entries

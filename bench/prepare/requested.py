@@ -1,0 +1,147 @@
+"""What a scenario's `search` and `baseline` ask for, checked against the providers before anything is measured."""
+
+import math
+from dataclasses import dataclass
+
+from bench.core.config import Config, Value, show
+from bench.core.errors import suggest
+from bench.core.machine import Machine
+from bench.core.progress import Notices
+from bench.core.provider import Provider, complete
+from bench.files.limits import SEARCH_COMBINATIONS, SEARCH_LAYOUTS
+from bench.machine.layouts import Layout, layout_of, place
+from bench.runtimes.registry import Registry
+from bench.scenario.loader import KeyPath, Source
+
+Limits = dict[str, tuple[Value, ...]]
+
+
+@dataclass(frozen=True)
+class RequestedOptions:
+    registry: Registry
+    providers: tuple[Provider, ...]
+    """Those to search."""
+    limits: dict[str, Limits]
+    """For each of them, the values that an option is limited to. Empty where the provider can take none."""
+    baseline: Config
+
+    @property
+    def baseline_provider(self) -> Provider:
+        return self.registry.providers[str(self.baseline["provider"])]
+
+
+def read_requested(source: Source, machine: Machine, notices: Notices) -> RequestedOptions:
+    scenario = source.scenario
+    _require_searchable(source)
+    registry = Registry(scenario.providers, [*scenario.search, *scenario.baseline])
+    reader = _Reader(source, machine, registry, notices)
+    named = [reader.provider(("search", "provider"), typed) for typed in scenario.search.get("provider", ())]
+    providers = tuple(dict.fromkeys(named or registry.providers.values()))
+    baseline = reader.baseline()
+    return RequestedOptions(registry, providers, reader.limits(providers), baseline)
+
+
+def _require_searchable(source: Source) -> None:
+    counts = {name: len(set(map(show, values))) for name, values in source.scenario.search.items()}
+    sizes = {
+        "layouts": (math.prod(counts.get(name, 1) for name in Layout._fields), SEARCH_LAYOUTS),
+        "combinations": (math.prod(counts.values()), SEARCH_COMBINATIONS),
+    }
+    for unit, (size, limit) in sizes.items():
+        if size > limit:
+            problem = f"its lists make more {unit} than the limit of {limit:,}. Leave some options to bench."
+            raise source.origin.error(("search",), problem)
+
+
+@dataclass(frozen=True)
+class _Reader:
+    source: Source
+    machine: Machine
+    registry: Registry
+    notices: Notices
+
+    def provider(self, path: KeyPath, typed: Value) -> Provider:
+        try:
+            return self.registry.find(show(typed))
+        except ValueError as error:
+            raise self.source.origin.error(path, str(error)) from None
+
+    def baseline(self) -> Config:
+        typed = dict(self.source.scenario.baseline)
+        provider = self.provider(("baseline", "provider"), typed.pop("provider", self.registry.default.name))
+        settings: Config = {}
+        for name, value in typed.items():
+            path = ("baseline", name)
+            owners = self._owners(path, name)
+            if provider not in owners:
+                raise self.source.origin.error(path, f"this needs `provider: {owners[0].name}` beside it.")
+            settings[name] = self._parse(path, [provider], value)[provider.name]
+        config = complete(provider, settings)
+        for name in settings.keys() - config.keys():
+            self.notices.add("no_effect", f"`{name}` has no effect beside the other options, and is left out.")
+        try:
+            place(layout_of(config), self.machine)
+        except ValueError as error:
+            raise self.source.origin.error(("baseline",), f"{error}. Change it.") from None
+        return config
+
+    def limits(self, providers: tuple[Provider, ...]) -> dict[str, Limits]:
+        limits: dict[str, Limits] = {provider.name: {} for provider in providers}
+        for name, values in self.source.scenario.search.items():
+            if name == "provider":
+                continue
+            path = ("search", name)
+            owners = self._owners(path, name)
+            parsed = [self._parse(path, owners, value) for value in values]
+            self._check_lossless(path, owners, parsed)
+            for owner in (owner for owner in owners if owner in providers):
+                own = tuple(dict.fromkeys(value[owner.name] for value in parsed if owner.name in value))
+                limits[owner.name][name] = self._possible(name, own)
+        return limits
+
+    def _owners(self, path: KeyPath, name: str) -> list[Provider]:
+        providers = self.registry.providers.values()
+        if owners := [provider for provider in providers if name in provider.options]:
+            return owners
+        known = dict.fromkeys(["provider", *(name for provider in providers for name in provider.options)])
+        raise self.source.origin.error(path, f"unknown option. {suggest(name, known)}")
+
+    def _parse(self, path: KeyPath, owners: list[Provider], typed: Value) -> dict[str, Value]:
+        """The value for each provider that can take it."""
+        parsed, problems = {}, []
+        for owner in owners:
+            try:
+                parsed[owner.name] = owner.options[str(path[-1])].parse(typed)
+            except ValueError as error:
+                problems.append(str(error))
+        problem = self._senseless(str(path[-1]), next(iter(parsed.values()))) if parsed else max(problems, key=len)
+        if problem:
+            raise self.source.origin.error(path, problem)
+        return parsed
+
+    def _senseless(self, name: str, value: Value) -> str | None:
+        scenario, cpus = self.source.scenario, len(self.machine.allowed)
+        if name == "replicas" and int(value) > cpus:
+            return f"{value} replicas need a CPU each, and {cpus} are allowed here. Use {cpus} or fewer."
+        if name == "replicas" and int(value) > (clients := scenario.load.clients or cpus):
+            return f"{value} replicas need a caller each, and `load.clients` is {clients}. Make them agree."
+        if name == "max_batch" and value not in (1, *(scenario.batch.sizes if scenario.batch else ())):
+            return f"{value} is not among `batch.sizes`. Add it there."
+        return None
+
+    def _check_lossless(self, path: KeyPath, owners: list[Provider], parsed: list[dict[str, Value]]) -> None:
+        lossy = [v[o.name] for v in parsed for o in owners if v.get(o.name) in o.options[str(path[-1])].lossy]
+        if lossy and not self.source.scenario.accuracy:
+            problem = f"{show(lossy[0])} reduces precision. Permit that with `accuracy: {{min_cosine: 0.99}}`."
+            raise self.source.origin.error(path, problem)
+
+    def _possible(self, name: str, values: tuple[Value, ...]) -> tuple[Value, ...]:
+        """One scenario serves many machines, so a placement that this one lacks is left out and is no error."""
+        problems = {
+            "numa": self.machine.memory_policy_problem,
+            "affinity": None if self.machine.can_pin else "this OS cannot pin threads",
+        }
+        if problems.get(name) and set(values) != {"none"}:
+            self.notices.add(f"no_{name}", f"`{name}` is left out of the search, since {problems[name]}.")
+            return ("none",)
+        return values

@@ -1,0 +1,35 @@
+"""What a stack cannot express of a Plan."""
+
+from functools import cache
+
+from bench.core.plan import Plan
+from bench.core.provider import Provider, Stack
+from bench.runtimes.registry import Registry
+
+
+def inexpressible(stack: Stack, plan: Plan) -> list[str]:
+    if stack in (Stack.PYTHON, Stack.JSON):
+        return []
+    session, replicas, entry = plan.session, plan.launch.replicas, plan.session.providers[0]
+    placed = any(replica.cpus or replica.memory for replica in replicas)
+    needs = {"batching (`max_batch`)": plan.call.max_batch > 1}
+    if stack is Stack.AZUREML:
+        needs |= {"`replicas`": len(replicas) > 1, "`affinity` or `numa`": placed}
+        needs["`io: device`"] = plan.call.tensors_on_device
+    else:
+        needs["I/O binding or a CUDA graph"] = plan.call.io_binding or plan.call.graph_capture
+        needs["`load_from: bytes`"] = session.from_bytes
+        needs["a plug-in provider"] = bool(entry.library)
+        exported = any(provider.exports_to(stack, entry.options) for provider in _installed(entry.name))
+        needs[f"{entry.name} with these options"] = not exported
+    if stack in (Stack.NODE, Stack.TRITON):
+        needs |= {"fixed dimensions": bool(session.fixed_dims), "`custom_ops`": bool(session.custom_ops)}
+    if stack is Stack.TRITON:
+        needs |= {f"the config entry {key}": True for key in session.config_entries}
+        needs |= {"`affinity` or `numa`": placed, "ORT format": session.model.endswith(".ort")}
+    return [what for what, needed in needs.items() if needed]
+
+
+@cache
+def _installed(ort_name: str) -> list[Provider]:
+    return [provider for provider in Registry().providers.values() if provider.ort_name == ort_name]

@@ -1,0 +1,70 @@
+"""The one race: heats of fresh processes, until a question is settled or the time is up."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from bench.core.progress import Progress
+from bench.execution.candidate import Candidate
+from bench.execution.process import Failure, WorkerFailure
+from bench.race.constants import ALPHA, LOOK_SHARES, MOST_REPEATS
+from bench.race.evidence import Evidence
+from bench.race.executor import Executor
+from bench.race.heat import Heat
+from bench.race.sizing import RaceSize
+
+IsSettled = Callable[[Evidence], bool]
+
+
+def give_up(failure: WorkerFailure) -> None:
+    raise failure
+
+
+@dataclass(frozen=True)
+class Race:
+    executor: Executor
+    candidates: Sequence[Candidate]
+    size: RaceSize
+    is_settled: IsSettled | None = None
+    """Without it the race only measures, and takes all its time."""
+    on_heat: Callable[[Heat], None] = lambda heat: None
+    on_failure: Callable[[WorkerFailure], None] = give_up
+    """If it returns, the race goes on without the candidate that failed."""
+
+    def run(self, progress: Progress, earlier: Sequence[Heat] = ()) -> Evidence:
+        """`earlier` are its heats from before an interruption."""
+        running = {c.name: c for c in self.candidates if all(c.name in heat.samples for heat in earlier)}
+        heats, killed = _of(earlier, running), set[str]()
+        progress.stage(f"Racing {', '.join(running)} in fresh processes")
+        while not (evidence := self._look(heats)):
+            try:
+                heats.append(self.executor.heat(list(running.values()), self.size.heat))
+            except WorkerFailure as failure:
+                # Each candidate has run before, so one kill can be the machine's doing.
+                if failure.kind is not Failure.KILLED or failure.owner in killed:
+                    self.on_failure(failure)
+                    del running[failure.owner]
+                    heats = _of(heats, running)
+                killed.add(failure.owner)
+            else:
+                self.on_heat(heats[-1])
+                progress.advance(len(heats), max(len(heats), self.size.planned))
+        return evidence
+
+    def _look(self, heats: Sequence[Heat]) -> Evidence | None:
+        """The evidence, if the race ends here. The looks are planned beforehand, and share one chance of an error."""
+        size = self.size
+        done = len(heats) - min(MOST_REPEATS, sum(heat.disturbed for heat in heats))
+        if done < size.least:
+            return None
+        looks = {times * size.least: share for times, share in LOOK_SHARES.items() if self.is_settled}
+        if done >= size.most or sum(heat.seconds for heat in heats) * (1 + 0.5 / len(heats)) >= size.seconds:
+            spent = sum(share for count, share in looks.items() if count < done)
+            return Evidence(list(heats), ALPHA * (1 - spent), size.least)
+        if self.is_settled and done in looks:
+            evidence = Evidence(list(heats), ALPHA * looks[done], size.least)
+            return evidence if self.is_settled(evidence) else None
+        return None
+
+
+def _of(heats: Sequence[Heat], running: dict[str, Candidate]) -> list[Heat]:
+    return [heat.of({name: name for name in running}) for heat in heats]

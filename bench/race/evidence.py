@@ -1,0 +1,135 @@
+"""What a race measured. Every figure and every ratio that bench reports comes from here.
+
+A figure is the geometric mean of the processes' values or, for a tail, a quantile of all their calls. A ratio is always
+that of two such figures, however many heats there are.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from bench.core.metric import Metric
+from bench.core.result import Difference, Interval, Metrics
+from bench.execution.candidate import Candidate
+from bench.execution.sample import Floats, Sample
+from bench.race import stats
+from bench.race.constants import ALPHA, LEAST_HEATS, QUIET_SHARE
+from bench.race.figures import is_reported, latencies
+from bench.race.heat import Heat
+from bench.race.other_load import slowdown_bound, uses_cpus_alike
+
+
+@dataclass(frozen=True)
+class Gain:
+    """Of one candidate over another: above 1 is better."""
+
+    measured: Interval
+    made_by_load: float = 1.0
+    hidden_by_load: float = 1.0
+    """The largest ratios by which other load could have raised it, and lowered it."""
+
+    @property
+    def on_a_quiet_machine(self) -> Interval:
+        ends = {"low": self.measured.low / self.made_by_load, "high": self.measured.high * self.hidden_by_load}
+        return self.measured.model_copy(update=ends)
+
+    @property
+    def load_margin(self) -> float:
+        return self.made_by_load if self.measured.value > 1 else self.hidden_by_load
+
+    def difference(self, threshold: float) -> Difference:
+        return stats.classify(self.on_a_quiet_machine, threshold)
+
+    def is_swayed(self, threshold: float) -> bool:
+        """Whether other load may have made or hidden the difference."""
+        return self.on_a_quiet_machine != self.measured and self.difference(threshold) is Difference.INCONCLUSIVE
+
+
+@dataclass(frozen=True)
+class Evidence:
+    all_heats: Sequence[Heat]
+    alpha: float = ALPHA
+    """The chance of a miss that an interval which decides something may have."""
+    least_heats: int = LEAST_HEATS
+
+    @cached_property
+    def heats(self) -> Sequence[Heat]:
+        """Those that count: the quiet ones, if there are enough. That choice never looks at who won them."""
+        quiet = [heat for heat in self.all_heats if not heat.disturbed]
+        return quiet if len(quiet) >= max(self.least_heats, QUIET_SHARE * len(self.all_heats)) else self.all_heats
+
+    @property
+    def repeated(self) -> tuple[int, ...]:
+        return tuple(n for n, heat in enumerate(self.all_heats) if heat.disturbed and not self.disturbed)
+
+    @property
+    def disturbed(self) -> bool:
+        return any(heat.disturbed for heat in self.heats)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.heats[0].samples)
+
+    @property
+    def seconds(self) -> float:
+        return sum(heat.seconds for heat in self.all_heats)
+
+    def shared_by(self, comparisons: int) -> Self:
+        """Bonferroni's correction."""
+        return replace(self, alpha=self.alpha / max(1, comparisons))
+
+    def samples(self, name: str) -> list[Sample]:
+        return [heat.samples[name] for heat in self.heats]
+
+    def candidate(self, name: str) -> Candidate:
+        return self.heats[0].samples[name].candidate
+
+    def has(self, name: str, metric: Metric) -> bool:
+        return all(metric in heat.figures[name] for heat in self.heats) and is_reported(metric, self.samples(name))
+
+    def figure(self, name: str, metric: Metric, alpha: float | None = None) -> Interval | None:
+        if not self.has(name, metric):
+            return None
+        if metric.is_tail:
+            return stats.quantile_interval(self._calls(name), metric.quantile or 0, alpha or self.alpha)
+        return stats.log_interval(self._logs(name, metric), alpha or self.alpha)
+
+    def metrics(self, name: str, deciding: Collection[Metric] = ()) -> Metrics:
+        """Those that decide nothing have plain 95% intervals."""
+        return Metrics(**{m.key: self.figure(name, m, None if m in deciding else ALPHA) for m in Metric})
+
+    def per_shape(self, name: str) -> dict[str, Metrics]:
+        """The latencies of each shape of a mix."""
+        shapes, samples, found = self.candidate(name).workload.shapes, self.samples(name), {}
+        for index, shape in enumerate(shapes if shapes[1:] and self.has(name, Metric.LATENCY_P50) else ()):
+            medians, calls = [np.median(latencies(s.blocks, index)) for s in samples], self._calls(name, index)
+            tails = [metric for metric in Metric if metric.is_tail and sum(map(len, calls)) >= metric.least_calls]
+            figures = {metric.key: stats.quantile_interval(calls, metric.quantile or 0) for metric in tails}
+            found[shape.label] = Metrics(**figures | {Metric.LATENCY_P50.key: stats.log_interval(np.log(medians))})
+        return found
+
+    def gain(self, new: str, old: str, metric: Metric) -> Gain | None:
+        """None where either has no such figure, or cannot hold the rate."""
+        if not all(self.has(name, metric) and self.has(name, Metric.LATENCY_P50) for name in (new, old)):
+            return None
+        if metric.is_tail:
+            ratio = stats.quantile_ratio(self._calls(new), self._calls(old), metric.quantile or 0, self.alpha)
+        else:
+            ratio = stats.log_interval(self._logs(new, metric) - self._logs(old, metric), self.alpha)
+        measured = ratio if metric.higher_is_better else ratio.inverse()
+        if uses_cpus_alike(self.candidate(new).plan, self.candidate(old).plan):
+            return Gain(measured)
+        return Gain(measured, self.slowdown_by_load(old, metric), self.slowdown_by_load(new, metric))
+
+    def slowdown_by_load(self, name: str, metric: Metric) -> float:
+        """The most by which other load could have made its figure worse."""
+        return slowdown_bound(self.heats, name, metric)
+
+    def _logs(self, name: str, metric: Metric) -> Floats:
+        return np.log([heat.figures[name][metric] for heat in self.heats])
+
+    def _calls(self, name: str, shape: int | None = None) -> list[Floats]:
+        return [latencies(sample.long_blocks, shape) for sample in self.samples(name)]

@@ -1,0 +1,118 @@
+"""Run a heat: fresh processes that take turns in blocks, with whoever is not being timed frozen."""
+
+import random
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from bench.execution.candidate import Candidate
+from bench.execution.launcher import Launcher
+from bench.execution.outputs import OutputCheck
+from bench.execution.replicas import Replicas
+from bench.execution.sample import Sample
+from bench.execution.schedule import BlockSpec
+from bench.machine.disturbance import OtherLoadMeter
+from bench.race.heat import Heat, HeatSize
+
+T = TypeVar("T")
+ShouldStop = Callable[[dict[str, Sample]], bool]
+
+
+@dataclass
+class Executor(Launcher):
+    check: OutputCheck = field(default_factory=OutputCheck)
+
+    def __post_init__(self) -> None:
+        self._rng = random.Random()
+        self._heats = self._rng.randrange(120)
+        self._kept: Replicas | None = None
+
+    def close(self) -> None:
+        """End the workers that were kept between heats."""
+        if self._kept:
+            self._kept.__exit__()
+        self._kept = None
+
+    def heat(
+        self,
+        candidates: Sequence[Candidate],
+        size: HeatSize,
+        keep: Candidate | None = None,
+        should_stop: ShouldStop = lambda samples: False,
+    ) -> Heat:
+        """The workers of `keep`, a candidate, serve later heats too. `should_stop` is asked between rounds."""
+        began, block_s = time.monotonic(), size.block_s or self.timing.block_s
+        specs = [BlockSpec(n, block_s, self.timing.long, self._rng.getrandbits(30)) for n in range(size.rounds)]
+        if size.long_s and not self.timing.long:
+            specs.append(BlockSpec(None, size.long_s, True, self._rng.getrandbits(30)))
+        together = self.fit_together(candidates)
+        if not together or (self._kept and self._kept.candidate != keep):
+            self.close()
+        try:
+            if together:
+                parts = [self._side_by_side(candidates, specs, keep, should_stop)]
+            else:
+                parts = [self._side_by_side([one], specs, None, lambda _: False) for one in self._shuffled(candidates)]
+        except BaseException:
+            self.close()
+            raise
+        taken = {name: sample for part in parts for name, sample in part.samples.items()}
+        worst = max(parts, key=lambda part: (part.disturbed, part.foreign_cores))
+        return replace(worst, samples={c.name: taken[c.name] for c in candidates}, seconds=time.monotonic() - began)
+
+    def _side_by_side(
+        self, candidates: Sequence[Candidate], specs: list[BlockSpec], keep: Candidate | None, should_stop: ShouldStop
+    ) -> Heat:
+        cpus = {cpu for c in candidates for own in c.plan.launch.replicas for cpu in own.cpus or self.machine.allowed}
+        with ExitStack() as stack:
+            fresh, running = self._launch_all(candidates, keep, stack)
+            meter = OtherLoadMeter(cpus, self.machine, lambda: sum(replicas.cpu_s for replicas in running))
+            # Python has started in all of them at once, which is not timed. Sessions are made one at a time.
+            for replicas in self._shuffled(fresh):
+                replicas.start()
+            if self.timing.timed:
+                meter.restart()  # Or a long start-up would hide the load that falls on the blocks.
+            samples, stopped_early = {replicas.candidate.name: replicas.sample for replicas in running}, False
+            for spec in specs:
+                if spec.round and (stopped_early := stopped_early or should_stop(samples)):
+                    continue
+                for replicas in self._shuffled(running):
+                    if spec.round is not None or replicas is not self._kept:
+                        replicas.run_block(spec)
+            foreign_cores, throttled = meter.read()
+            for replicas in fresh:
+                self._read_back(replicas)
+        return Heat(samples, foreign_cores, len(cpus), throttled, stopped_early)
+
+    def _launch_all(
+        self, candidates: Sequence[Candidate], keep: Candidate | None, stack: ExitStack
+    ) -> tuple[list[Replicas], list[Replicas]]:
+        """The fresh ones, and all."""
+        # A process tends to stay on the CPU where it started, and CPUs can differ. So the order rotates.
+        self._heats += 1
+        first = self._heats % len(candidates)
+        order = [*candidates[first:], *candidates[:first]]
+        own = [stack.enter_context(self.launch(candidate)) for candidate in order if candidate != keep]
+        fresh = list(own)
+        if keep and not self._kept:
+            self._kept = self.launch(keep).__enter__()
+            fresh.append(self._kept)
+        for replicas in fresh:
+            replicas.await_ready()
+        if self._kept:
+            self._kept.sample = replace(self._kept.sample, blocks=[])
+            own.append(self._kept)
+        return fresh, own
+
+    def _read_back(self, replicas: Replicas) -> None:
+        """Outputs are checked after the timing, when a stale buffer or a captured graph would show."""
+        replicas.read_back()
+        candidate = replicas.candidate
+        if self.check.expected and not (self.check.gated and candidate.plan.lossy):
+            actual = {feed: replicas.outputs(feed) for feed in candidate.workload.checked_feeds}
+            replicas.sample.wrong_outputs = self.check.mismatch(actual)
+
+    def _shuffled(self, items: Sequence[T]) -> list[T]:
+        return self._rng.sample(items, len(items))

@@ -1,0 +1,61 @@
+"""How much of a difference other load on the machine could explain."""
+
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+
+from bench.core.metric import Metric
+from bench.core.plan import Plan
+from bench.execution.candidate import Candidate
+from bench.execution.sample import MAX_UTILIZATION
+from bench.machine.disturbance import load_level
+from bench.race.constants import LOADS, SLOWDOWN_ON_ALL_CPUS, SLOWDOWN_WITH_IDLE_CPUS, TAIL_WITH_IDLE_CPUS
+from bench.race.heat import Heat
+
+THREAD_OPTIONS = ("intra_op_num_threads", "inter_op_num_threads", "execution_mode")
+THREAD_ENTRIES = ("spin", "dynamic_block")
+
+
+def uses_cpus_alike(one: Plan, other: Plan) -> bool:
+    """Load slows two such Plans alike. Otherwise it can reverse which of them wins."""
+
+    def use(plan: Plan) -> object:
+        session = plan.session
+        entries = {key: value for key, value in session.config_entries.items() if any(w in key for w in THREAD_ENTRIES)}
+        options = [session.options.get(name) for name in THREAD_OPTIONS]
+        return session.providers, plan.launch.replicas, plan.call.max_batch, options, entries
+
+    return use(one) == use(other)
+
+
+def slowdown_bound(heats: Sequence[Heat], name: str, metric: Metric) -> float:
+    """The most by which the other load in these heats could have made a candidate's figure worse."""
+    bounds = [_bound(heat, name, metric) if heat.disturbed and metric.load_affects else 1.0 for heat in heats]
+    # One heat can make the whole of a pooled tail.
+    return max(bounds) if metric.is_tail else statistics.geometric_mean(bounds)
+
+
+def _bound(heat: Heat, name: str, metric: Metric) -> float:
+    sample, figures = heat.samples[name], heat.figures[name]
+    load, threads = max(load_level(heat.foreign_cores, heat.cpus), bool(heat.throttled)), _threads(sample.candidate)
+    has_room = threads and threads + max(threads, heat.foreign_cores) <= heat.cpus and not heat.throttled
+    bound = float(np.interp(load, LOADS, SLOWDOWN_WITH_IDLE_CPUS if has_room else SLOWDOWN_ON_ALL_CPUS)) * max(
+        1.0, load
+    )
+    if metric.is_latency:
+        # Under a rate slower calls also make the queue longer.
+        busy = min(sample.utilization, MAX_UTILIZATION)
+        bound *= (1 - busy / bound) / (1 - busy)
+    if metric.is_tail and metric in figures:
+        bound *= min(figures[metric] / figures[Metric.LATENCY_P50], TAIL_WITH_IDLE_CPUS if has_room else np.inf)
+    return max(1.0, bound)
+
+
+def _threads(candidate: Candidate) -> int | None:
+    """Those that are busy at once, where the Plan says. Another provider has pools of its own."""
+    options = candidate.plan.session.options
+    pool = int(options.get("intra_op_num_threads", 0))
+    if not pool or "execution_mode" in options or candidate.plan.can_fall_back:
+        return None
+    return sum(pool - 1 + callers for callers in candidate.callers)

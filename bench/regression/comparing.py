@@ -1,0 +1,116 @@
+"""Race an old and a new side now, on this machine."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from bench.core.metric import Metric, Sampling
+from bench.core.result import Difference, Notice
+from bench.execution.candidate import Candidate
+from bench.execution.process import WorkerFailure
+from bench.race.constraints import shortfalls
+from bench.race.criteria import Criteria
+from bench.race.evidence import Evidence, Gain
+from bench.race.stats import effort_to_settle
+from bench.race.verdict import comparison_is_final
+from bench.race.warnings import race_warnings
+from bench.regression.blame import blame
+from bench.regression.outputs import output_change
+from bench.regression.sides import Sides
+from bench.store.comparison import Change, Comparison, Side
+
+ALWAYS_REPORTED = (Metric.LATENCY_P50, Metric.MEMORY, Metric.STARTUP)
+
+
+@dataclass(frozen=True)
+class ComparisonSpec:
+    name: str
+    criteria: Criteria
+    """Its objective is what the verdict is about."""
+    budget_s: float = 0.0
+    also_decides: tuple[Metric, ...] = ()
+    """The race goes on until these are settled too."""
+
+    @property
+    def reported(self) -> list[Metric]:
+        return list(dict.fromkeys([self.criteria.objective, *ALWAYS_REPORTED]))
+
+
+def timed(objective: Metric) -> Metric:
+    """What the verdict of `compare` is about. Memory and start-up are reported beside it."""
+    return Metric.LATENCY_P50 if objective.sampling is Sampling.ONCE else objective
+
+
+def race_sides(sides: Sides, old: Candidate, new: Candidate, spec: ComparisonSpec, profile: bool = True) -> Comparison:
+    criteria, both = spec.criteria, {each.name: side_of(each) for each in (old, new)}
+
+    def is_settled(evidence: Evidence) -> bool:
+        return comparison_is_final(evidence, criteria, spec.also_decides)
+
+    try:
+        evidence = sides.race([old, new], criteria, spec.budget_s, is_settled).shared_by(criteria.comparisons)
+    except WorkerFailure as failure:
+        both[failure.owner] = both[failure.owner].model_copy(
+            update={"error": f"It failed in the race: {failure.cause}."}
+        )
+        return concluded(spec, both[old.name], both[new.name])
+    before, after = (side.model_copy(update=_measured(evidence, name, criteria)) for name, side in both.items())
+    if before.error or after.error:
+        return concluded(spec, before, after)
+
+    gains = {metric: evidence.gain(new.name, old.name, metric) for metric in spec.reported}
+    more: dict[str, Any] = {"pairs": len(evidence.heats), "disturbed": evidence.disturbed}
+    more |= {"outputs": output_change(old, new), "warnings": race_warnings(evidence)}
+    if (gain := gains[criteria.objective]) and gain.difference(criteria.threshold) is Difference.INCONCLUSIVE:
+        effort = effort_to_settle(
+            max(gain.measured, gain.measured.inverse(), key=lambda r: r.value), criteria.threshold
+        )
+        more["settling_budget_s"] = 10 * math.ceil(effort * spec.budget_s / 10)
+    try:
+        if profile:
+            more |= blame(*(trace.nodes for trace in sides.trace([old, new], criteria).values()))
+    except WorkerFailure as failure:
+        more["warnings"] += (
+            Notice(code="no_profile", message=f"{failure.owner} could not be profiled: {failure.cause}."),
+        )
+    return concluded(spec, before, after, gains, **more)
+
+
+def side_of(candidate: Candidate) -> Side:
+    return Side(label=candidate.name, runtime=candidate.plan.launch.runtime.label, config=candidate.config)
+
+
+def concluded(
+    spec: ComparisonSpec, old: Side, new: Side, gains: Mapping[Metric, Gain | None] | None = None, **more: Any
+) -> Comparison:
+    """Without `gains`, a side could not be measured."""
+    objective, threshold = spec.criteria.objective, spec.criteria.threshold
+    changes = {
+        metric: Change(ratio=gain.measured.inverse(), verdict=gain.difference(threshold), load_margin=gain.load_margin)
+        for metric, gain in (gains or {}).items()
+        if gain
+    }
+    failed = [Notice(code="side_failed", message=f"{side.label}: {side.error}") for side in (old, new) if side.error]
+    return Comparison(
+        name=spec.name,
+        verdict=changes[objective].verdict if objective in changes else Difference.INCONCLUSIVE,
+        ratio=changes[objective].ratio if objective in changes else None,
+        objective=objective,
+        threshold=threshold,
+        old=old,
+        new=new,
+        changes=changes,
+        **{"basis": "race", "warnings": failed} | more,
+    )
+
+
+def _measured(evidence: Evidence, name: str, criteria: Criteria) -> dict[str, Any]:
+    faults = [s.misplacement or (s.overloaded and "it cannot hold the rate") for s in evidence.samples(name)]
+    missed = [each for each in shortfalls(evidence, name, criteria.limits) if criteria.limits and each.share > 0]
+    return {
+        "metrics": evidence.metrics(name, criteria.limits),
+        "error": next((f"Its times do not count: {fault}." for fault in faults if fault), None),
+        "unmet": tuple(each.text for each in missed if each.is_shown),
+        "unsettled": tuple(each.text for each in missed if not each.is_shown),
+    }

@@ -1,0 +1,176 @@
+"""Get a scenario, a model or a run folder ready to race."""
+
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from bench.core.errors import BenchError, Exit
+from bench.core.machine import Machine
+from bench.core.plan import Device, Plan, Runtime
+from bench.core.progress import Progress
+from bench.core.result import Measured
+from bench.core.workload import Workload
+from bench.deploy.folder import read_plan
+from bench.deploy.trust import beyond_tuning
+from bench.execution.candidate import Candidate
+from bench.execution.launcher import Launcher
+from bench.execution.nodes import idle_provider
+from bench.execution.outputs import OutputCheck
+from bench.execution.pilot import run_pilot
+from bench.execution.process import WorkerFailure
+from bench.execution.profile import Trace, take_trace, take_traces, traced_runs
+from bench.execution.timing import choose_timing, pilot_timing
+from bench.machine.turns import Turn
+from bench.prepare.job import JobSpec
+from bench.prepare.model import PreparedModel
+from bench.prepare.planners import Planners
+from bench.prepare.preparer import Preparer
+from bench.race.budget import Budget
+from bench.race.criteria import Criteria
+from bench.race.engine import IsSettled, Race, give_up
+from bench.race.evidence import Evidence
+from bench.race.executor import Executor
+from bench.race.sizing import size_race
+from bench.runtimes.describe import open_recorded, open_runtime
+from bench.scenario.flags import Flags
+from bench.scenario.schema import Tolerance
+from bench.store.record import DEPLOY
+from bench.store.run import Run
+
+# The codes of errors that say something of a release, and are not the user's mistake.
+CANNOT_RUN = (
+    "load_failed",
+    "model_too_new",
+    "bad_model",
+    "trial_call_failed",
+    "provider_failed",
+    "provider_unavailable",
+)
+# A release that lacks an option of the baseline raises bad_scenario.
+UNUSABLE_RELEASE = (*CANNOT_RUN, "runtime_install_failed", "runtime_missing", "runtime_broken", "bad_scenario")
+
+
+@dataclass(frozen=True)
+class Sides:
+    """Makes candidates that have each had a pilot of their own, and races them."""
+
+    machine: Machine
+    scratch: Path
+    progress: Progress
+    turn: Turn
+
+    def from_scenario(self, name: str, job: JobSpec, prepared: PreparedModel) -> Candidate:
+        """Its baseline: what is deployed today."""
+        scenario, baseline = job.source.scenario, replace(Planners(job, prepared, self.scratch).baseline(), name=name)
+        launcher = self._launcher(baseline.plan, scenario.budget)
+        try:
+            Preparer(launcher, prepared.model, prepared.gate, Budget(0), self.progress).build(baseline)
+        except WorkerFailure as failure:
+            message = f"{name} cannot load the model: {failure.cause}."
+            raise BenchError("load_failed", message, Exit.COULD_NOT_RUN) from None
+        return self._piloted(launcher, baseline, scenario.tolerance, prepared.input_hint)
+
+    def from_release(self, runtime: str, job: JobSpec, prepared: PreparedModel) -> Candidate | BenchError:
+        """Or why this release will not install, or will not run the model."""
+        try:
+            return self.from_scenario(runtime, replace(job, flags=replace(job.flags, runtimes=[runtime])), prepared)
+        except BenchError as error:
+            if error.code not in UNUSABLE_RELEASE:
+                raise
+            return error
+
+    def from_run(self, name: str, run: Run, workload: Workload, flags: Flags) -> Candidate:
+        """Its recommended Plan, from `deploy/`. Raises BenchError where that cannot be run here."""
+        shown = recommended(run)
+        plan = read_plan(run.run_dir / DEPLOY, shown.plan)
+        self._require_fit(run, name, plan)
+        if flags.runtimes:
+            runtime = open_runtime(flags.runtimes[0], flags.offline, self.progress)
+        else:
+            runtime = open_recorded(plan.launch.runtime, flags.offline, self.progress)
+        return self.from_plan(Candidate(name, plan, workload, shown.config), run, runtime, flags)
+
+    def from_plan(self, recorded: Candidate, run: Run, runtime: Runtime, flags: Flags) -> Candidate:
+        """A Plan of the run, on files that lie here, under this runtime."""
+        plan, engines = recorded.plan, recorded.plan.session.cache_dir
+        if not flags.allow_code and (reach := beyond_tuning(plan, recorded.config, run)):
+            raise BenchError("needs_code", f"{recorded.name} {reach}, which needs --allow-code.")
+        self._require_fit(run, recorded.name, plan)
+        # A run folder is never written to, and an engine, which is compiled code, may have to be built again.
+        cache = engines and str(self.scratch / f"cache-{plan.key}-{runtime.version}")
+        if engines and flags.allow_code and runtime.label == plan.launch.runtime.label and Path(engines).is_dir():
+            shutil.copytree(engines, str(cache), dirs_exist_ok=True)
+        plan = plan.changed("launch", runtime=runtime, device=self._device(plan.launch.device))
+        try:
+            tolerance = Tolerance.model_validate(run.record.scenario.get("tolerance") or {})
+        except ValueError:
+            raise BenchError("bad_run", f"{run.run_dir} is damaged. Copy the run folder again.") from None
+        candidate = replace(recorded, plan=plan.changed("session", cache_dir=cache))
+        return self._piloted(self._launcher(plan, run.record.budget_s), candidate, tolerance, "")
+
+    def race(
+        self,
+        candidates: Sequence[Candidate],
+        criteria: Criteria,
+        seconds: float,
+        is_settled: IsSettled | None,
+        on_failure: Callable[[WorkerFailure], None] = give_up,
+    ) -> Evidence:
+        """Where it has a question to settle, all its time goes to the figures that the question is about."""
+        executor = self._executor(candidates, criteria)
+        calls = criteria.calls if is_settled is None or executor.timing.long or criteria.limits else None
+        size = size_race(candidates, executor.timing, calls, seconds)
+        return Race(executor, candidates, size, is_settled, on_failure=on_failure).run(self.progress)
+
+    def trace(self, candidates: Sequence[Candidate], criteria: Criteria) -> dict[str, Trace]:
+        self.progress.stage("Profiling")
+        runs = traced_runs(max(candidate.pilot.call_s for candidate in candidates))
+        return take_traces(self._executor(candidates, criteria), candidates, runs)
+
+    def _executor(self, candidates: Sequence[Candidate], criteria: Criteria) -> Executor:
+        pilots = [candidate.pilot for candidate in candidates]
+        return Executor(
+            self.machine, self.scratch, choose_timing(criteria.objective, candidates[0].workload, self.machine, pilots)
+        )
+
+    def _device(self, recorded: Device) -> Device:
+        """A GPU of the same model and number, on this machine."""
+        same = (own.uuid for own in self.machine.nvidia.gpus if f"{own.name} ({own.index})" == recorded.name)
+        return recorded.model_copy(update={"nvml_uuid": next(same, None)})
+
+    def _require_fit(self, run: Run, name: str, plan: Plan) -> None:
+        allowed, replicas, device, problem = self.machine.allowed, plan.launch.replicas, plan.launch.device, None
+        is_optimized = plan.session.model.endswith((".ort", ".optimized.onnx"))
+        if len(replicas) > len(allowed) or any(set(replica.cpus) - set(allowed) for replica in replicas):
+            problem = "its layout needs CPUs that are not allowed here"
+        elif device.nvml_uuid and not self._device(device).nvml_uuid:
+            problem = f"its GPU, {device.name}, is not here"
+        elif is_optimized and run.record.machine.instruction_sets != self.machine.instruction_sets:
+            problem = "its model was optimized for another kind of CPU"
+        if problem:
+            raise BenchError("does_not_fit", f"{name} cannot be run: {problem}.", Exit.COULD_NOT_RUN)
+
+    def _launcher(self, plan: Plan, budget_s: float) -> Launcher:
+        self.turn.take([plan.launch.device])
+        return Launcher(self.machine, self.scratch, pilot_timing(budget_s))
+
+    def _piloted(self, launcher: Launcher, candidate: Candidate, tolerance: Tolerance, hint: str) -> Candidate:
+        self.progress.stage(f"Trying {candidate.name}")
+        pilot, plan = run_pilot(launcher, candidate, OutputCheck(**dict(tolerance)), hint), candidate.plan
+        if plan.can_fall_back and (idle := idle_provider(take_trace(launcher, candidate, 0).placement, plan.provider)):
+            raise BenchError("provider_failed", f"{idle}, so no time would be its own.", Exit.COULD_NOT_RUN)
+        return replace(candidate, pilot=pilot)
+
+
+@contextmanager
+def open_sides(machine: Machine, job: str, progress: Progress) -> Iterator[Sides]:
+    with TemporaryDirectory(prefix="bench-") as scratch, Turn(machine, job, progress) as turn:
+        yield Sides(machine, Path(scratch), progress, turn)
+
+
+def recommended(run: Run) -> Measured:
+    result = run.require_result()
+    return result.best or result.nearest or result.baseline

@@ -1,0 +1,84 @@
+"""Predict from the trials so far what an untried change to the leader gains."""
+
+import math
+from collections.abc import Collection, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bench.core.config import Config, Value
+from bench.core.result import Trial, TrialState
+from bench.machine.layouts import Layout, layout_of
+
+# Predictions are changes of log cost, so that below 0 is a gain.
+UNTRIED_OPTION, UNTRIED_HELPFUL_OPTION, FAILURE = -0.06, -0.5, 1.0
+# A missed constraint counts for more than a loss of the same size.
+MISS_WEIGHT = 2.0
+# Of the Gaussian process over layouts: how far their log costs spread, and how far two screenings of one differ.
+LAYOUT_SPREAD, LAYOUT_NOISE = 0.4, 0.04
+# Layouts this many doublings apart say little of each other.
+REACH = 3.0
+OPTIMISM = 1.0
+
+
+class Surrogate:
+    def __init__(self, trials: Sequence[Trial], leader: Trial, helpful: Collection[str], cores: int) -> None:
+        """`helpful` are the options known to help what is wanted."""
+        self._centre, self._helpful, self._cores = leader.config, helpful, cores
+        self._lags: dict[tuple[str, Value], float] = {}
+        """For each value of an option, how near a trial with it has come to the best of its time."""
+        by_layout: dict[Layout, float] = {}
+        best = math.inf
+        for trial in trials:
+            cost = _cost(trial)
+            lag = FAILURE if cost is None else cost - best if by_layout else 0.0
+            for item in trial.config.items():
+                self._lags[item] = min(lag, self._lags.get(item, math.inf))
+            if cost is not None:
+                best, layout = min(best, cost), layout_of(trial.config)
+                by_layout[layout] = min(cost, by_layout.get(layout, math.inf))
+        self._tried = self._features(list(by_layout))
+        self._costs = np.minimum(np.array(list(by_layout.values())) - best, FAILURE)
+        own = _kernel(self._tried, self._tried) + LAYOUT_NOISE**2 * np.eye(len(by_layout))
+        self._inverse = np.linalg.inv(own)
+
+    def predict(self, config: Config) -> float:
+        """The change in log cost that an optimist expects."""
+        if layout_of(config) != layout_of(self._centre):
+            return self._of_layout(layout_of(config))
+        # An option that a change brings into effect, or takes out of it, is no part of the change.
+        changed = [(name, value) for name, value in config.items() if self._centre.get(name, value) != value]
+        return sum(
+            self._lags.get(item, UNTRIED_HELPFUL_OPTION if item[0] in self._helpful else UNTRIED_OPTION)
+            for item in changed
+        )
+
+    def _of_layout(self, layout: Layout) -> float:
+        near = _kernel(self._features([layout]), self._tried)[0]
+        weights, usual = near @ self._inverse, self._costs.mean()
+        deviation = math.sqrt(max(0.0, LAYOUT_SPREAD**2 - weights @ near))
+        return float(usual + weights @ (self._costs - usual) - OPTIMISM * deviation)
+
+    def _features(self, layouts: Sequence[Layout]) -> NDArray[np.float64]:
+        def of(layout: Layout) -> list[float]:
+            sizes = [math.log2(layout.intra_threads or self._cores), math.log2(layout.replicas)]
+            return [
+                *sizes,
+                layout.affinity != "none",
+                0.6 * (layout.numa != "none"),
+                0.3 * (layout.affinity == "cores"),
+            ]
+
+        return np.array([of(layout) for layout in layouts])
+
+
+def _kernel(these: NDArray[np.float64], those: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Matérn 3/2."""
+    apart = math.sqrt(3) * np.linalg.norm(these[:, None] - those[None], axis=-1) / REACH
+    return np.asarray(LAYOUT_SPREAD**2 * (1 + apart) * np.exp(-apart))
+
+
+def _cost(trial: Trial) -> float | None:
+    if trial.state not in (TrialState.COMPLETE, TrialState.PRUNED):
+        return None
+    return math.log(trial.ratio or 1.0) + MISS_WEIGHT * math.log1p(max(0.0, trial.violation))

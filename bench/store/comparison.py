@@ -1,0 +1,128 @@
+"""What a comparison yields, in the shape in which it is printed as JSON."""
+
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import Field
+
+from bench.core.config import Config
+from bench.core.metric import Metric
+from bench.core.record import Record
+from bench.core.result import Difference, Interval, Metrics, Notice
+
+# What `bisect` can follow, beside the metrics.
+OUTPUTS = "outputs"
+
+
+class Side(Record):
+    label: str
+    runtime: str | None = None
+    config: Config = Field(default_factory=dict)
+    metrics: Metrics = Metrics()
+    error: str | None = None
+    """Why it could not be measured."""
+    unmet: tuple[str, ...] = ()
+    unsettled: tuple[str, ...] = ()
+    """Constraints, where there are any: those that it misses, and those that it may."""
+
+
+class Change(Record):
+    ratio: Interval
+    """New cost over old: above 1 is worse, for any figure."""
+    verdict: Difference
+    load_margin: float = 1.0
+    """The largest ratio that other load could explain."""
+
+
+class TimeChange(Record):
+    """Time per inference in one operator type, or in one node."""
+
+    op_type: str
+    node: str | None = None
+    old_ms: float
+    new_ms: float
+    delta_ms: float
+    old_calls: float
+    new_calls: float
+    timing: str
+
+
+class Move(Record):
+    node: str
+    op_type: str
+    old_provider: str
+    new_provider: str
+
+
+class OutputChange(Record):
+    changed: bool | None = None
+    """Null where they could not be compared."""
+    detail: str
+
+
+class Comparison(Record):
+    name: str
+    verdict: Difference
+    ratio: Interval | None
+    """Of `objective`. Null where a side could not be measured."""
+    basis: Literal["race", "stored"]
+    objective: Metric
+    threshold: float
+    old: Side
+    new: Side
+    changes: dict[Metric, Change] = Field(default_factory=dict)
+    pairs: int = 0
+    settling_budget_s: float | None = None
+    disturbed: bool = False
+    """Whether other load or throttling disturbed the race."""
+    operators: tuple[TimeChange, ...] = ()
+    """Largest slowdown first."""
+    nodes: tuple[TimeChange, ...] = ()
+    appeared: dict[str, int] = Field(default_factory=dict)
+    vanished: dict[str, int] = Field(default_factory=dict)
+    """Operator types that only one side runs, with their node counts. This is how a fusion shows."""
+    moved: tuple[Move, ...] = ()
+    outputs: OutputChange = OutputChange(detail="The outputs were not compared.")
+    failures: tuple[str, ...] = ()
+    """Why it fails the gate."""
+    warnings: tuple[Notice, ...] = ()
+
+
+class Fault(StrEnum):
+    """What can fail a gate, beyond a slowdown."""
+
+    INCONCLUSIVE = "inconclusive"
+    MEMORY = "memory"
+    STARTUP = "startup"
+    OUTPUTS = "outputs"
+
+
+class Step(Record):
+    version: str
+    outcome: Literal["good", "bad", "skipped"]
+    ratio: Interval | None = None
+    """Its cost over that of the release given as good."""
+    note: str | None = None
+
+
+class Bisection(Record):
+    distribution: str
+    metric: str = Metric.LATENCY_P50
+    """Or `outputs`."""
+    last_good: str | None
+    first_bad: str | None
+    """Both are null where the release given as bad was not shown to be worse."""
+    skipped: tuple[str, ...] = ()
+    """Between those two. Any of them may be the first bad one."""
+    steps: tuple[Step, ...] = ()
+    comparison: Comparison
+    """Of those two, or else of the two that were given."""
+    report: str = ""
+    warnings: tuple[Notice, ...] = ()
+
+    @property
+    def is_unsettled(self) -> bool:
+        """Whether the two that were given were shown neither to differ nor to be the same."""
+        if self.metric == OUTPUTS:
+            return self.comparison.outputs.changed is None
+        return not self.first_bad and self.comparison.verdict is Difference.INCONCLUSIVE

@@ -1,0 +1,118 @@
+"""The highest rate that the machine holds within a latency limit, and the Config that holds it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import zip_longest
+
+from bench.core.config import Config
+from bench.core.result import Capacity, CapacityStep, Result, TrialState
+from bench.execution.candidate import Candidate
+from bench.race import rates
+from bench.race.constants import RATE_STEP, USUAL_HEATS
+from bench.race.constraints import violation
+from bench.race.heat import Heat, HeatSize
+from bench.search.space import Space
+from bench.tuning.confirmation import CONFIRMATION_SHARE, race_finalists, size_for
+from bench.tuning.trials import Outcome, Trials
+from bench.tuning.tuner import Tuner
+
+MOST_RACES = 5
+
+
+class CapacitySearch:
+    """Every rate is really offered: a queue's tail follows from no closed form once calls share caches and cores."""
+
+    def __init__(self, tuner: Tuner, trials: Trials) -> None:
+        """The tuner's objective is the latency that is limited."""
+        self._tuner, self._trials = tuner, trials
+        self._steps: list[CapacityStep] = []
+
+    def screen(self, baseline: Candidate, spaces: Sequence[Space]) -> None:
+        budget = self._tuner.budget
+        self._trials.add(baseline, self._highest_rate)
+        for is_first, candidate in _candidates(spaces):
+            if not is_first and budget.left_s < CONFIRMATION_SHARE * budget.seconds:
+                break
+            if not self._trials.of_plan(candidate):
+                self._trials.add(candidate, self._highest_rate)
+
+    def confirm(self, demand: float | None) -> Result:
+        objective, (result, rate) = self._tuner.criteria.objective, self._step_down()
+        capacity = Capacity(
+            rate_per_s=rate,
+            limit=objective,
+            limit_ms=self._tuner.criteria.limits[objective],
+            demand_per_s=demand,
+            machines=math.ceil(demand / rate) if demand and rate else None,
+            steps=tuple(self._steps),
+        )
+        # That the baseline gives way first is the finding, not a fault of the measurement.
+        cautions = tuple(caution for caution in result.cautions if caution.code != "overload")
+        return result.model_copy(update={"capacity": capacity, "cautions": cautions})
+
+    def _highest_rate(self, candidate: Candidate) -> Outcome:
+        tuner, held = self._tuner, [t.held_per_s for t in self._trials.all if t.state is TrialState.COMPLETE]
+        tuner.progress.stage(f"Finding the rate that {candidate.name} holds")
+        probe = partial(self._probe, candidate)
+        rate, heat = rates.highest_rate(
+            probe, tuner.criteria.limits, 0.5 / tuner.pilot.call_s, held[-1] if held else None
+        )
+        state = TrialState.COMPLETE if rate else TrialState.PRUNED
+        return self._trials.checked(heat, candidate.name, state) | {"held_per_s": rate or None}
+
+    def _probe(self, candidate: Candidate, rate: float) -> Heat:
+        tuner, name = self._tuner.at_rate(rate), candidate.name
+        seconds = min(tuner.criteria.calls / rate, tuner.budget.seconds / 40)
+        size = HeatSize(max(1, round(seconds / tuner.executor.timing.block_s)))
+        heat = tuner.executor.heat([tuner.enter(name, candidate)], size)
+        tuner.save_heat(0, heat)
+        latency_ms = None if heat.samples[name].overloaded else heat.figures[name][tuner.criteria.objective]
+        held, trial = violation(heat, name, tuner.criteria.limits) <= 0, len(self._trials.all)
+        self._steps.append(
+            CapacityStep(trial=trial, rate_per_s=rate, latency_ms=latency_ms, held=held, confirmed=False)
+        )
+        return heat
+
+    def _step_down(self) -> tuple[Result, float | None]:
+        """A short probe flatters a tail, so the rate steps down until the whole interval is within the limit."""
+        trials = self._trials
+        held = [trial for trial in trials.all if trial.state is TrialState.COMPLETE]
+        # Where no probe held, the trial that came nearest gets one race at a low rate.
+        ran = [trial for trial in trials.all if trial.state is TrialState.PRUNED] or trials.all[:1]
+        leader = held[-1] if held else min(ran, key=lambda trial: trial.violation)
+        rate, finalists = (
+            (leader.held_per_s or 0.25 / self._tuner.pilot.call_s) / RATE_STEP,
+            [leader] * bool(leader.number),
+        )
+        for number in range(1, (MOST_RACES if held else 1) + 1):
+            rate = float(f"{rate:.3g}")
+            tuner = replace(self._tuner.at_rate(rate), criteria=self._tuner.criteria.for_race(number))
+            size = size_for(tuner, trials, finalists, CONFIRMATION_SHARE * tuner.budget.seconds / 2, USUAL_HEATS)
+            result = race_finalists(tuner, trials, finalists, size, stops_early=False, must_hold=True)
+            shown = result.best or result.nearest or result.baseline
+            latency, trial = shown.metrics.of(tuner.criteria.objective), leader.number * (shown is not result.baseline)
+            step = {"rate_per_s": rate, "latency_ms": latency and latency.value, "held": result.best is not None}
+            self._steps.append(CapacityStep.model_validate(step | {"trial": trial, "confirmed": True}))
+            if result.best:
+                return result, rate
+            rate = rates.lower_rate(rate, shown)
+        return result, None
+
+
+def _candidates(spaces: Sequence[Space]) -> Iterator[tuple[bool, Candidate]]:
+    """Layouts and batch sizes, which decide capacity, likeliest first, with whether each is its provider's first."""
+    turns = zip_longest(*([space.candidate(config) for config in _configs(space)] for space in spaces))
+    for number, turn in enumerate(turns):
+        yield from ((number == 0, candidate) for candidate in turn if candidate)
+
+
+def _configs(space: Space) -> list[Config]:
+    starts = space.starts()
+    if not starts:
+        return []
+    suggested = sorted(space.suggested[:2] or space.layouts[:1], key=lambda layout: -layout.replicas)
+    sizes = sorted(space.axes["max_batch"], reverse=True)
+    layouts = dict.fromkeys([*suggested, *space.suggested, *space.layouts])
+    return [space.point(layout, starts[-1] | {"max_batch": n}) for layout in layouts for n in sizes]

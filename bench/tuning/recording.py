@@ -1,0 +1,137 @@
+"""Run a job into a run folder: record it as it goes, and leave the folder readable however it ends."""
+
+import platform
+import shutil
+import subprocess
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+
+from bench.core.errors import BenchError, Exit, Interrupted, as_failure, kept_in
+from bench.core.result import Notice, Result
+from bench.deploy.folder import write_deploy, write_for_verifying
+from bench.explain.profiling import profile_result
+from bench.files.disk import atomic, remove
+from bench.files.secrets import public_scenario
+from bench.prepare.job import JobSpec
+from bench.prepare.model import PreparedModel, prepare_model
+from bench.report.dashboard import write_report
+from bench.store import record as names
+from bench.store.folders import sole_writer
+from bench.store.record import ResumeSettings, RunRecord, Status
+from bench.store.run import Run, load
+from bench.store.writer import RunWriter
+from bench.tuning.tuner import Setup, set_up
+
+LIBRARIES = ("ortbench", "onnx", "numpy", "optuna", "pandas")
+
+Stages = Callable[[Setup, RunWriter], Result]
+
+
+def record_job(command: str, job: JobSpec, out: str | Path, stages: Stages) -> Run:
+    writer = RunWriter(Path(out).expanduser(), first_record(command, job))
+    try:
+        with sole_writer(writer.folder):
+            return run_to_end(job, writer, stages)
+    except BaseException:
+        if not writer.has_measurements:
+            shutil.rmtree(writer.folder, ignore_errors=True)
+        raise
+
+
+def run_to_end(job: JobSpec, writer: RunWriter, stages: Stages, prepared: PreparedModel | None = None) -> Run:
+    """`prepared` is given where the folder holds the requests already."""
+    try:
+        _run(job, writer, stages, prepared or _prepare(job, writer))
+        return close(writer, job.notices.all, Status.FINISHED)
+    except BaseException as error:
+        if not writer.has_measurements:
+            raise
+        interrupted = isinstance(error, KeyboardInterrupt)
+        resume_with = "bench run" if writer.record.command == "run" else None
+        expected = isinstance(error, BenchError | OSError)
+        cause = (
+            as_failure(error).message
+            if isinstance(error, Exception) and expected
+            else None
+            if interrupted
+            else repr(error)
+        )
+        with suppress(OSError):  # The disk may be full, and the folder can be read as it is.
+            close(writer, job.notices.all, Status.INTERRUPTED if interrupted else Status.FAILED, cause)
+        if interrupted:
+            raise Interrupted(writer.folder, resume_with) from None
+        if isinstance(error, OSError):
+            raise BenchError("os_error", f"{cause} {kept_in(writer.folder, resume_with)}", Exit.COULD_NOT_RUN) from None
+        raise
+
+
+def first_record(command: str, job: JobSpec) -> RunRecord:
+    source, scenario, flags = job.source, job.source.scenario, job.flags
+    settings = {"runtimes": [*map(str, flags.runtimes)], "stack": flags.stack, "offline": flags.offline}
+    return RunRecord(
+        command=command,
+        name=source.name,
+        label=job.flags.label,
+        commit=source.commit or commit_of(source.origin.folder),
+        started_at=datetime.now(UTC),
+        scenario=public_scenario(source.written),
+        request=ResumeSettings.model_validate(settings | {"folder": str(source.origin.folder.absolute())}),
+        objective=scenario.objective,
+        limits=scenario.constraints.limits,
+        threshold=scenario.threshold,
+        budget_s=scenario.budget,
+        machine=job.machine,
+        libraries={"python": platform.python_version()} | {name: metadata.version(name) for name in LIBRARIES},
+    )
+
+
+def commit_of(folder: Path) -> str | None:
+    """Of the repository that holds the scenario."""
+    if not shutil.which("git"):
+        return None
+    asked = subprocess.run(["git", "rev-parse", "--verify", "HEAD"], cwd=folder, capture_output=True, check=False)
+    return asked.stdout.decode().strip() or None
+
+
+def _prepare(job: JobSpec, writer: RunWriter) -> PreparedModel:
+    inputs = writer.folder / names.INPUTS
+    prepared = prepare_model(job.source, inputs, job.flags.offline, job.notices, job.progress)
+    writer.describe(prepared.facts(job.source), prepared.workload, gate=prepared.gate, warnings=tuple(job.notices.all))
+    return prepared
+
+
+def _run(job: JobSpec, writer: RunWriter, stages: Stages, prepared: PreparedModel) -> None:
+    with set_up(job, prepared, searches=writer.record.command != "measure") as setup:
+        setup.tuner.save_heat = writer.add_heat
+        result, budget = stages(setup, writer), setup.tuner.budget
+        job.notices.extend(result.cautions)
+        if budget.spent_s > 1.3 * budget.seconds + 2:
+            message = (
+                f"Measuring took {budget.spent_s:.0f} s: {budget.seconds:g} s is too short to confirm anything here."
+            )
+            job.notices.add("over_budget", f"{message} A larger --budget also searches further.")
+        writer.update(measured_s=budget.spent_s, warnings=tuple(job.notices.all))
+        write_result(writer, result)
+        job.progress.stage("Profiling")
+        profile_result(setup.tuner.executor, result, setup.tuner.workload, setup.tuner.pilot, writer, job.notices)
+
+
+def write_result(writer: RunWriter, result: Result) -> None:
+    writer.update(result=result)
+    if result.best:
+        remove(writer.folder / names.DEPLOY)
+        with atomic(writer.folder / names.DEPLOY) as partial:
+            write_deploy(partial, writer.record, result.best)
+            write_for_verifying(partial, writer.record, writer.folder / names.INPUTS)
+
+
+def close(writer: RunWriter, warnings: Sequence[Notice], status: Status, error: str | None = None) -> Run:
+    writer.update(status=status, error=error, finished_at=datetime.now(UTC), warnings=tuple(warnings))
+    if status is Status.FINISHED:
+        remove(writer.folder / names.JOURNAL)
+    run = load(writer.folder)
+    write_report(run)
+    return run

@@ -1,0 +1,96 @@
+"""What outputs are checked against: the graph with no optimization, since ORT's optimizers have bugs."""
+
+from contextlib import suppress
+
+from bench.core.accuracy import Gate
+from bench.core.errors import BenchError
+from bench.core.options import GRAPH_LEVELS
+from bench.core.progress import Notices
+from bench.core.workload import Workload
+from bench.execution.accuracy import score
+from bench.execution.candidate import Pilot
+from bench.execution.outputs import OutputCheck, Outputs
+from bench.execution.pilot import run_pilot
+from bench.execution.process import WorkerFailure
+from bench.prepare.job import JobSpec
+from bench.prepare.planners import Planners
+from bench.prepare.preparer import Preparer
+from bench.race.executor import Executor
+
+ENOUGH_HELD_OUT = 16
+# A model that rounds its activations to 8 bits turns any reordered sum into whole steps, and is no less right for it.
+QUANTIZERS, REQUANTIZED = {"QuantizeLinear", "DynamicQuantizeLinear"}, Gate(min_cosine=0.98)
+
+
+def learn_reference(executor: Executor, planners: Planners, notices: Notices) -> None:
+    try:
+        run_pilot(executor, planners.original("disabled"), executor.check, "")
+    except BenchError as error:
+        message = "The graph does not run with no optimization, so outputs are checked against ORT's default level"
+        notices.add("no_reference", f"{message}. {error.message.strip()}")
+        run_pilot(executor, planners.original("all"), executor.check, "")
+
+
+def accept_baseline(
+    executor: Executor, planners: Planners, preparer: Preparer, pilot: Pilot, searches: bool, notices: Notices
+) -> None:
+    """Warn where its outputs are not the reference's. In a search they pass too, as they are what is deployed today."""
+    check, baseline = executor.check, planners.baseline()
+    if baseline.plan.lossy and check.gated:
+        return
+    known = {planners.original("all").plan.arithmetic: pilot.outputs.expected}
+    known[planners.original("disabled").plan.arithmetic] = {
+        feed: check.expected[feed] for feed in pilot.outputs.expected
+    }
+    with suppress(WorkerFailure):  # Its trial gives the cause.
+        preparer.build(baseline)
+        own = known.get(baseline.plan.arithmetic) or executor.outputs(baseline, pilot.outputs.expected)
+        if problem := check.mismatch(own):
+            level = _lowest_level_that_differs(executor, planners, pilot)
+            if searches or (level and not pilot.outputs.mismatch(own) and _only_requantized(planners, check, own)):
+                check.baseline = own
+            cause = "No level causes that on the CPU, so it comes from the baseline's provider or other options"
+            if level:
+                cause = f"The lowest level that changes them is `{level}`. `bench layers` shows at which node"
+            notices.add(
+                "optimizer_changes_outputs",
+                f"The baseline's outputs are not those of the graph with no optimization: {problem}. {cause}.",
+            )
+
+
+def _lowest_level_that_differs(executor: Executor, planners: Planners, pilot: Pilot) -> str | None:
+    if not executor.check.mismatch(pilot.outputs.expected):
+        return None
+    *between, highest = list(GRAPH_LEVELS)[1:]
+    outputs = ((level, executor.outputs(planners.original(level), pilot.outputs.expected)) for level in between)
+    return next((level for level, own in outputs if executor.check.mismatch(own)), highest)
+
+
+def _only_requantized(planners: Planners, check: OutputCheck, own: dict[str, Outputs]) -> bool:
+    found = score(REQUANTIZED, [check.expected[feed] for feed in own], list(own.values()), list(own), check.varying)
+    return bool(QUANTIZERS & planners.operators) and not REQUANTIZED.miss(found)
+
+
+def warn_of_inputs(check: OutputCheck, job: JobSpec, workload: Workload) -> None:
+    scenario, notices, held_out = job.source.scenario, job.notices, len(workload.held_out_feeds)
+    if check.varying:
+        names = ", ".join(sorted({name.partition("[")[0] for name in check.varying}))
+        notices.add("outputs_vary", f"These outputs differ between two equal calls, so were not checked: {names}.")
+    if blank := check.uninformative():
+        notices.add(
+            "unrealistic_inputs",
+            f"These outputs are NaN or all near zero, so checking them proves little: {', '.join(blank)}. "
+            "The inputs may be unrealistic: give real ones under `data`.",
+        )
+    if held_out and not scenario.data:
+        notices.add(
+            "accuracy_unproven",
+            "Accuracy is UNPROVEN: it was judged on generated inputs, which say little of real ones. "
+            "Give real samples under `data` before you deploy a lossy variant.",
+        )
+    elif 0 < held_out < ENOUGH_HELD_OUT:
+        notices.add(
+            "few_samples", f"Only {held_out} samples are held out to judge accuracy on. Give 64 or more in all."
+        )
+    if scenario.batch and not workload.load.rate:
+        notices.add("no_effect", "`batch` applies only under `load.rate` or in `bench capacity`, and is left out.")

@@ -1,0 +1,138 @@
+"""What every search over providers shares: which of them take part, and what became of each."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from bench.core.errors import BenchError, Exit
+from bench.core.metric import Metric
+from bench.core.provider import Provider, Stack, complete
+from bench.core.result import ProviderState, ProviderStatus, Trial
+from bench.execution.candidate import Candidate
+from bench.machine.detect import room_for_workers_mb
+from bench.prepare.job import unavailable
+from bench.race.ranking import pareto_front, ranked
+from bench.search.space import MOST_LISTED, Space
+from bench.store.writer import RunWriter
+from bench.tuning.trials import Trials
+from bench.tuning.tuner import Setup
+
+
+def open_spaces(setup: Setup) -> list[Space]:
+    """Of the providers to search that work here. It waits for its turn on their devices."""
+    job, planners, requested = setup.job, setup.planners, setup.job.requested
+    usable = [provider for provider in requested.providers if planners.availability(provider).runtime]
+    if not usable:
+        raise unavailable({provider.name: planners.availability(provider).reason for provider in requested.providers})
+    stack, lossy = Stack(job.flags.stack or Stack.PYTHON), job.source.scenario.accuracy is not None
+    spaces = [
+        Space(
+            replace(planners.of(p), stack=stack),
+            requested.limits[p.name],
+            requested.baseline,
+            _most_replicas(setup),
+            lossy,
+        )
+        for p in usable
+    ]
+    if not any(space.candidate(config) for space in spaces for config in islice(space, MOST_LISTED)):
+        raise job.source.origin.error(("search",), f"nothing in it can run: {spaces[0].conflict}. Widen it.")
+    candidates = [space.candidate(config) for space in spaces for config in space.starts()] + [
+        space.candidate(space.moved(start, option.name, value))
+        for space in spaces
+        for start in space.starts()[:1]
+        for option in space.provider.own_options
+        for value in space.axes.get(option.name, ())
+    ]
+    setup.turn.take(candidate.plan.launch.device for candidate in candidates if candidate)
+    return spaces
+
+
+def _most_replicas(setup: Setup) -> int:
+    """One caller has no use for a second replica."""
+    tuner, cpus, load = setup.tuner, len(setup.job.machine.allowed), setup.prepared.workload.load
+    shared = load.rate or Metric.THROUGHPUT in tuner.criteria.wanted
+    fitting = int(room_for_workers_mb(setup.job.machine) / max(1.0, tuner.pilot.memory_mb))
+    return max(1, min(load.clients or (cpus if shared else 1), cpus, fitting))
+
+
+class ProviderSearch:
+    def __init__(self, setup: Setup, writer: RunWriter) -> None:
+        self._setup, self._job, self._writer = setup, setup.job, writer
+        setup.tuner.require_time_for_tails(setup.baseline, candidates=2)
+        with setup.tuner.budget.paused():
+            self.spaces = {space.provider.name: space for space in open_spaces(setup)}
+        self.trials = Trials(setup.tuner, self._record)
+        self.listeners: list[Callable[[Trial], None]] = []
+        self._front: list[Trial] = []
+        self._update()
+
+    def restore(self, trials: Sequence[Trial]) -> None:
+        """Take up the trials of an interrupted run. The listeners hear of them, and the folder has them already."""
+        for trial in trials:
+            candidate = self._candidate(trial)
+            if candidate is None or candidate.plan.launch.runtime.label != trial.runtime:
+                now = f"it would run in {candidate.plan.launch.runtime.label}" if candidate else "it cannot run here"
+                message = (
+                    f"Trial {trial.number} ran on {trial.config.get('provider')} in {trial.runtime}, and now {now}."
+                )
+                raise BenchError("runtime_changed", f"{message} Pass that --runtime, or start a new run.")
+            self.trials.restore(trial, candidate)
+            self._tell(trial)
+        self._update()
+
+    def _candidate(self, trial: Trial) -> Candidate | None:
+        if not trial.number:
+            return self._setup.baseline
+        if (space := self.spaces.get(str(trial.config.get("provider")))) is None:
+            return None
+        options = space.provider.options
+        try:
+            settings = {name: options[name].parse(value) for name, value in trial.config.items() if name != "provider"}
+        except (KeyError, ValueError):
+            return None
+        return space.candidate(complete(space.provider, settings))
+
+    def require_a_trial(self) -> None:
+        """The baseline alone is no answer to a question about other providers."""
+        statuses = {provider.name: self._status(provider) for provider in self._job.requested.providers}
+        if not any(status.status is ProviderState.MEASURED for status in statuses.values()):
+            message = "\n".join(f"{name} gave no result. {status.reason}" for name, status in statuses.items())
+            raise BenchError("provider_failed", message, Exit.COULD_NOT_RUN)
+
+    def _record(self, trial: Trial) -> None:
+        self._writer.add_trial(trial)
+        self._tell(trial)
+        self._update()
+        self._job.progress.trial(trial)
+
+    def _tell(self, trial: Trial) -> None:
+        for listener in self.listeners:
+            listener(trial)
+        # What is beaten stays beaten.
+        front = pareto_front([*self._front, trial], paced=bool(self._setup.tuner.workload.load.rate))
+        self._front = [self.trials.all[number] for number in front]
+
+    def _update(self) -> None:
+        requested = self._job.requested
+        self._writer.update(
+            providers={name: self._status(provider) for name, provider in requested.registry.providers.items()},
+            pareto=tuple(trial.number for trial in self._front),
+            warnings=tuple(self._job.notices.all),
+            measured_s=self._setup.tuner.budget.spent_s,
+        )
+
+    def _status(self, provider: Provider) -> ProviderStatus:
+        own = [trial for trial in self.trials.all if trial.config["provider"] == provider.name]
+        if ranked(own):
+            return ProviderStatus(status=ProviderState.MEASURED, runtime=own[0].runtime)
+        if own:
+            return ProviderStatus(status=ProviderState.FAILED, reason=own[0].cause, runtime=own[0].runtime)
+        if provider not in self._job.requested.providers:
+            return ProviderStatus(status=ProviderState.SKIPPED, reason="It was not asked for.")
+        space = self.spaces.get(provider.name)
+        if space is None:
+            return ProviderStatus(
+                status=ProviderState.UNAVAILABLE, reason=self._setup.planners.availability(provider).reason
+            )
+        return ProviderStatus(status=ProviderState.SKIPPED, reason=f"No trial was made: {space.conflict or 'not yet'}.")

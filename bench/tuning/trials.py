@@ -1,0 +1,123 @@
+"""The trials of a run: each candidate is built, screened, checked and recorded."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from bench.core.errors import BenchError, Exit
+from bench.core.metric import Metric
+from bench.core.result import Rejection, Trial, TrialState
+from bench.execution.candidate import Candidate
+from bench.execution.nodes import idle_provider
+from bench.execution.process import WorkerFailure
+from bench.race.constraints import violation
+from bench.race.heat import Heat
+from bench.race.ranking import ranked
+from bench.race.screening import Screener
+from bench.race.sizing import size_trial
+from bench.store.record import trial_name
+from bench.tuning.tuner import Tuner
+
+Outcome = dict[str, Any]
+"""Fields of a Trial."""
+
+
+class Trials:
+    """The first is the baseline."""
+
+    def __init__(self, tuner: Tuner, on_trial: Callable[[Trial], None] = lambda trial: None) -> None:
+        self._tuner, self._on_trial = tuner, on_trial
+        self._screener = Screener(tuner.executor, tuner.criteria, partial(tuner.save_heat, 0))
+        self._candidates: list[Candidate] = []
+        self.all: list[Trial] = []
+
+    def candidate(self, trial: Trial) -> Candidate:
+        """With what its trial showed of its cost."""
+        candidate, figures = self._candidates[trial.number], trial.metrics
+        call_s = figures.get(Metric.LATENCY_P50.key, 1e3 * candidate.pilot.call_s) / 1e3
+        pilot = replace(candidate.pilot, ready_s=trial.ready_s, call_s=call_s, per_s=figures.get(Metric.THROUGHPUT.key))
+        return replace(candidate, pilot=pilot)
+
+    def of_plan(self, candidate: Candidate) -> Trial | None:
+        return next((trial for trial in self.all if trial.plan_key == candidate.plan.key), None)
+
+    def screen(self, candidate: Candidate) -> Trial:
+        return self.add(candidate, self._screened)
+
+    def add(self, candidate: Candidate, measure: Callable[[Candidate], Outcome]) -> Trial:
+        candidate, began = self._tuner.enter(trial_name(len(self.all)), candidate), self._tuner.budget.spent_s
+        try:
+            outcome = {"build_s": self._tuner.preparer.build(candidate)} | measure(candidate)
+        except WorkerFailure as failure:
+            outcome = {"state": TrialState.FAILED, "cause": failure.cause}
+        trial = Trial(
+            number=len(self.all),
+            config=candidate.config,
+            changes=candidate.changes,
+            plan_key=candidate.plan.key,
+            runtime=candidate.plan.launch.runtime.label,
+            duration_s=self._tuner.budget.spent_s - began,
+            **outcome,
+        )
+        self._keep(trial, candidate)
+        self._on_trial(trial)
+        if not trial.number and trial.state is TrialState.FAILED:
+            message = f"The baseline does not run: {trial.cause}. Check `baseline`, or try another --runtime."
+            raise BenchError("baseline_failed", message, Exit.COULD_NOT_RUN)
+        return trial
+
+    def restore(self, trial: Trial, candidate: Candidate) -> None:
+        """Take up a trial that an interrupted run had finished."""
+        candidate = self._tuner.enter(trial_name(trial.number), candidate)
+        if trial.state is not TrialState.FAILED:
+            with suppress(WorkerFailure):  # The cache may have been pruned since. A race then shows the failure.
+                self._tuner.preparer.build(candidate)
+        # A Plan holds paths, and its key changes with them.
+        self._keep(trial.model_copy(update={"plan_key": candidate.plan.key}), candidate)
+
+    def checked(self, heat: Heat, name: str, state: TrialState) -> Outcome:
+        """What one process shows, with where its nodes ran and its accuracy."""
+        tuner, sample = self._tuner, heat.samples[name]
+        candidate, placement, accuracy, fault = (
+            sample.candidate,
+            tuner.preparer.placement(sample),
+            None,
+            sample.rejection,
+        )
+        if placement and (idle := idle_provider(placement, candidate.plan.provider)):
+            fault = Rejection.IDLE_PROVIDER, idle
+        if tuner.accuracy and candidate.plan.lossy:
+            accuracy = tuner.accuracy.score(candidate, held_out=False)
+            if not fault and (miss := tuner.accuracy.gate.miss(accuracy)):
+                fault = Rejection.ACCURACY, f"accuracy: {miss}"
+        recipe = tuner.preparer.variant(candidate)
+        return {
+            "accuracy": accuracy,
+            "notes": tuple(recipe.notes if recipe else ()),
+            "state": TrialState.REJECTED if fault else state,
+            "rejection": fault and fault[0],
+            "cause": fault and fault[1],
+            "violation": violation(heat, name, tuner.criteria.limits),
+            "overloaded": sample.overloaded,
+            "metrics": heat.reported(name),
+            "placement": placement,
+            "ready_s": sample.ready_s,
+        }
+
+    def _screened(self, candidate: Candidate) -> Outcome:
+        tuner, best = self._tuner, next((trial.ratio for trial in ranked(self.all) if trial.violation <= 0), None)
+        size = size_trial(candidate, tuner.executor.timing, tuner.criteria, tuner.budget.seconds)
+        found = self._screener.screen(candidate, size, best)
+        outcome = self.checked(
+            found.heat, candidate.name, TrialState.PRUNED if found.stopped_early else TrialState.COMPLETE
+        )
+        return outcome | {"ratio": None if outcome["overloaded"] else found.ratio, "error": found.error}
+
+    def _keep(self, trial: Trial, candidate: Candidate) -> None:
+        self.all.append(trial)
+        self._candidates.append(candidate)
+        # The baseline anchors the ratios even where it cannot be recommended.
+        if trial.ratio and not (trial.number and trial.state is TrialState.REJECTED):
+            self._screener.offer_reference(candidate, trial.ratio)

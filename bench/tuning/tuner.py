@@ -1,0 +1,132 @@
+"""All that a job measures with, from the pilot on."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Self
+
+from bench.core.errors import BenchError
+from bench.core.progress import Notices, Progress
+from bench.core.workload import Workload
+from bench.execution.candidate import Candidate, Pilot
+from bench.execution.outputs import OutputCheck
+from bench.execution.pilot import run_pilot
+from bench.execution.process import WorkerFailure
+from bench.execution.timing import choose_timing, pilot_timing
+from bench.machine.turns import Turn
+from bench.prepare.job import JobSpec
+from bench.prepare.model import PreparedModel
+from bench.prepare.planners import Planners
+from bench.prepare.preparer import Preparer
+from bench.race import sizing
+from bench.race.budget import Budget
+from bench.race.criteria import Criteria
+from bench.race.engine import IsSettled, Race, give_up
+from bench.race.evidence import Evidence
+from bench.race.executor import Executor
+from bench.race.heat import Heat
+from bench.store.journal import Journal
+from bench.tuning.accuracy import AccuracyCheck
+from bench.tuning.reference import accept_baseline, learn_reference, warn_of_inputs
+
+# A tail that would take this many budgets to measure, and this long, is more likely an oversight than a wish.
+TOO_MANY_BUDGETS, TOO_LONG_S = 3, 180.0
+
+
+@dataclass
+class Tuner:
+    criteria: Criteria
+    workload: Workload
+    executor: Executor
+    pilot: Pilot
+    preparer: Preparer
+    budget: Budget
+    notices: Notices
+    progress: Progress
+    accuracy: AccuracyCheck | None = None
+    save_heat: Callable[[int, Heat], None] = lambda race, heat: None
+    """Takes the number of the race that it belongs to. Screening is race 0."""
+    race_numbers: Iterator[int] = field(default_factory=lambda: count(1))
+    journal: Journal = field(default_factory=Journal)
+
+    def enter(self, name: str, candidate: Candidate) -> Candidate:
+        return replace(candidate, name=name, workload=self.workload, pilot=self.pilot)
+
+    def at_rate(self, rate: float) -> Self:
+        workload = self.workload.model_copy(update={"load": self.workload.load.model_copy(update={"rate": rate})})
+        timing = choose_timing(self.criteria.objective, workload, self.executor.machine, [self.pilot])
+        return replace(self, workload=workload, executor=replace(self.executor, timing=timing))
+
+    def size_race(self, candidates: Sequence[Candidate], seconds: float, most: int) -> sizing.RaceSize:
+        return sizing.size_race(candidates, self.executor.timing, self.criteria.calls, seconds, most)
+
+    def race(
+        self,
+        candidates: Sequence[Candidate],
+        size: sizing.RaceSize,
+        is_settled: IsSettled | None = None,
+        on_failure: Callable[[WorkerFailure], None] = give_up,
+    ) -> tuple[int, Evidence]:
+        """Its number in the run folder, and what it measured. One that an interrupted run had started goes on."""
+        recalled = self.journal.recall(candidates)
+        started, earlier = recalled or (self.journal.start(next(self.race_numbers), candidates, size), [])
+        self.budget.spend(sum(heat.seconds for heat in earlier))
+
+        def keep(heat: Heat) -> None:
+            self.save_heat(started.number, heat)
+            self.journal.add(started, heat)
+
+        self.executor.close()
+        race = Race(self.executor, candidates, started.size, is_settled, keep, on_failure)
+        return started.number, race.run(self.progress, earlier)
+
+    def require_time_for_tails(self, baseline: Candidate, candidates: int) -> None:
+        like, calls = self.enter(baseline.name, baseline), self.criteria.calls
+        needed_s = sizing.least_cost_s([like] * candidates, self.executor.timing, calls)
+        if calls and needed_s > max(TOO_MANY_BUDGETS * self.budget.seconds, TOO_LONG_S):
+            message = (
+                f"This tail needs {calls:,} calls of each configuration, and there are {sizing.calls_per_s(like):.3g} "
+                f"a second. Pass --budget {round(1.3 * needed_s / 60)}min, or use a lower percentile."
+            )
+            raise BenchError("budget_too_small", message)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A job that has its turn on the machine, and has tried its model."""
+
+    job: JobSpec
+    prepared: PreparedModel
+    planners: Planners
+    turn: Turn
+    tuner: Tuner
+    baseline: Candidate
+
+
+@contextmanager
+def set_up(job: JobSpec, prepared: PreparedModel, searches: bool) -> Iterator[Setup]:
+    """Only where it `searches` do the baseline's outputs pass as they are."""
+    scenario, workload, gate = job.source.scenario, prepared.workload, prepared.gate
+    with TemporaryDirectory(prefix="bench-") as scratch, Turn(job.machine, job.source.name, job.progress) as turn:
+        turn.take()
+        planners = Planners(job, prepared, Path(scratch))
+        original, baseline = planners.original("all"), planners.baseline()
+        turn.take([baseline.plan.launch.device])
+
+        budget, check = Budget(scenario.budget), OutputCheck(**dict(scenario.tolerance), gated=gate is not None)
+        executor = Executor(job.machine, Path(scratch), pilot_timing(scenario.budget), check)
+        job.progress.stage("Trying the model")
+        timed = replace(original, workload=workload.model_copy(update={"accuracy_feeds": (), "held_out_feeds": ()}))
+        pilot = run_pilot(executor, timed, OutputCheck(check.rtol, check.atol), prepared.input_hint)
+        learn_reference(executor, planners, job.notices)
+        warn_of_inputs(check, job, workload)
+        preparer = Preparer(executor, prepared.model, gate, budget, job.progress)
+        accuracy = AccuracyCheck(executor, gate) if gate else None
+        tuner = Tuner(job.criteria, workload, executor, pilot, preparer, budget, job.notices, job.progress, accuracy)
+        executor.timing = choose_timing(scenario.objective, workload, job.machine, [pilot])
+        accept_baseline(executor, planners, preparer, pilot, searches, job.notices)
+        with closing(executor):
+            yield Setup(job, prepared, planners, turn, tuner, baseline)

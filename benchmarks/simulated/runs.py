@@ -1,0 +1,112 @@
+"""bench's own screening, confirmation and comparison, on a SIMULATED machine."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+import optuna
+
+from bench.core.config import Config
+from bench.core.machine import Cpu, Machine
+from bench.core.metric import Metric
+from bench.core.options import CONFIG_ENTRIES
+from bench.core.plan import Runtime
+from bench.core.progress import Notices, Progress
+from bench.core.provider import Context, complete
+from bench.core.result import Result, Trial
+from bench.core.workload import InputNote, Shape, Workload
+from bench.execution.candidate import Candidate, Pilot
+from bench.execution.outputs import OutputCheck
+from bench.execution.timing import choose_timing
+from bench.prepare.planner import Planner
+from bench.prepare.preparer import Preparer
+from bench.prepare.requested import Limits
+from bench.race.budget import Budget
+from bench.race.criteria import Criteria
+from bench.race.engine import IsSettled, Race
+from bench.race.evidence import Evidence
+from bench.race.sizing import size_race
+from bench.runtimes.registry import Registry
+from bench.scenario.model import Model
+from bench.search.space import Space
+from bench.search.study import Study
+from bench.tuning.confirmation import confirm
+from bench.tuning.screening import screen_all
+from bench.tuning.trials import Trials
+from bench.tuning.tuner import Tuner
+from benchmarks.simulated.executor import PYTHON_START_S, Noise, SimulatedExecutor
+
+CPU = Registry().default
+TWO_CORES = Machine(os="linux", arch="x86_64", cpus=(Cpu(id=0, core=0), Cpu(id=1, core=1)), allowed=(0, 1))
+MODEL = Model(Path("m.onnx"), (), "0" * 64, 1.0, (), True, False)
+NOTE = InputNote(name="x", dtype="float32", shape=(1,), values="")
+WORKLOAD = Workload(shapes=(Shape(label="1", inputs=(NOTE,), feeds=("x",)),))
+RUNTIME = Runtime(
+    python="python", distribution="onnxruntime", version="1.32.0", config_keys=(*CONFIG_ENTRIES.values(),)
+)
+NO_VARIANTS: Limits = {name: (CPU.options[name].default,) for name in ("format", "rewrite", "fixed_dims", "load_from")}
+
+
+@dataclass(frozen=True)
+class Simulation:
+    latency_ms: Callable[[Config], float]
+    """On a quiet machine."""
+    criteria: Criteria = Criteria(Metric.LATENCY_P50, 0.02)  # noqa: RUF009
+    noise: Noise = Noise()  # noqa: RUF009
+    machine: Machine = TWO_CORES
+    load_s: float = 0.1
+
+    def space(self) -> Space:
+        replicas = len(self.machine.allowed) if self.criteria.objective is Metric.THROUGHPUT else 1
+        planner = Planner(CPU, Context(self.machine, RUNTIME, WORKLOAD), MODEL)
+        return Space(planner, NO_VARIANTS, complete(CPU, {}), replicas, lossy=False)
+
+    def race(self, changes: Sequence[Config], seconds: float, seed: int, is_settled: IsSettled | None) -> Evidence:
+        """Of the defaults with each of these changes. The candidates are named by their positions."""
+        planner = Planner(CPU, Context(self.machine, RUNTIME, WORKLOAD), MODEL)
+        configs = [complete(CPU, own) for own in changes]
+        candidates = [
+            Candidate(str(n), planner.plan(config), WORKLOAD, config, changes[n], self._pilot(config))
+            for n, config in enumerate(configs)
+        ]
+        executor = self._executor(candidates[0].pilot, seed)
+        size = size_race(candidates, executor.timing, self.criteria.calls, seconds)
+        return Race(executor, candidates, size, is_settled).run(Progress())
+
+    def tuner(self, budget_s: float, seed: int) -> Tuner:
+        pilot, quiet = self._pilot(complete(CPU, {})), Progress()
+        executor = self._executor(pilot, seed)
+        budget = Budget(budget_s, lambda: executor.now_s)
+        budget.spend(2 * pilot.ready_s)
+        preparer = Preparer(executor, MODEL, None, budget, quiet)
+        return Tuner(self.criteria, WORKLOAD, executor, pilot, preparer, budget, Notices(quiet), quiet)
+
+    def tune(self, space: Space, budget_s: float, seed: int) -> tuple[Result, list[Trial]]:
+        tuner, baseline = self.tuner(budget_s, seed), space.candidate(complete(CPU, {}))
+        assert baseline
+        with (
+            TemporaryDirectory() as scratch,
+            patch.object(optuna.samplers, "TPESampler", partial(optuna.samplers.TPESampler, seed=seed)),
+            patch.object(random, "Random", partial(random.Random, seed)),
+        ):
+            study = Study(Path(scratch, "study.log"), "simulated", [CPU.name], {CPU.name: space})
+            trials = Trials(tuner, study.record)
+            screen_all(tuner, trials, baseline, [space], study.sample)
+        return confirm(tuner, trials), trials.all
+
+    def under(self, **noise: float) -> "Simulation":
+        return replace(self, noise=replace(self.noise, **noise))
+
+    def _pilot(self, config: Config) -> Pilot:
+        call_s = self.latency_ms(config) / 1e3
+        return Pilot(self.load_s, call_s, PYTHON_START_S + self.load_s + 0.04 + 3 * call_s, 100.0)
+
+    def _executor(self, pilot: Pilot, seed: int) -> SimulatedExecutor:
+        timing = choose_timing(self.criteria.objective, WORKLOAD, self.machine, [pilot])
+        return SimulatedExecutor(
+            self.machine, Path(), timing, OutputCheck(), self.latency_ms, self.load_s, self.noise, seed
+        )

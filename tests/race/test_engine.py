@@ -1,0 +1,108 @@
+"""The real engine, on a simulated machine that drifts, has outliers and is disturbed."""
+
+from dataclasses import replace
+from functools import partial
+
+import pytest
+
+from bench.core.metric import Metric
+from bench.core.progress import Progress
+from bench.execution.process import Failure, WorkerFailure
+from bench.race.constants import ALPHA
+from bench.race.criteria import Criteria
+from bench.race.engine import Race
+from bench.race.verdict import comparison_is_final, has_most_of, is_final, recommend
+from benchmarks.simulated.executor import Noise, SimulatedExecutor
+from benchmarks.simulated.runs import Simulation
+
+ROUGH = Noise(process=0.03, outliers=0.05, call=0.1)
+BETTER, NO_SPINNING = {"memory_arena": False}, {"spinning": False}
+
+
+def machine(gain=1.0, objective=Metric.LATENCY_P50, **limits):
+    criteria = Criteria(objective, 0.02, {Metric(name): limit for name, limit in limits.items()})
+    return Simulation(lambda config: 2.0 if config["memory_arena"] else 2.0 / gain, criteria, ROUGH)
+
+
+def tuned(simulation, finalists, seed, seconds=10):
+    def is_settled(evidence):
+        return is_final(recommend(evidence, simulation.criteria), 0.02)
+
+    return recommend(simulation.race([{}, *finalists], seconds, seed, is_settled), simulation.criteria)
+
+
+@pytest.mark.parametrize(("load", "loaded_heats"), [(0, 0), (0.25, 1), (0.5, 0.3), (1, 1)])
+def test_of_equals_that_load_treats_unequally_none_is_called_better(load, loaded_heats):
+    simulation = machine().under(load=load, loaded_heats=loaded_heats)
+    results = [tuned(simulation, [NO_SPINNING, {"intra_threads": 1}], seed) for seed in range(40)]
+    assert sum(result.verdict == "improved" for result in results) <= (0 if loaded_heats == 1 else 3)  # 1 is expected.
+    if loaded_heats == 1:  # Without its margin, the load would have made a gain of nearly every run.
+        assert sum(result.finalists[0].improvement.value > 1.1 for result in results) >= 35
+
+
+def test_a_true_gain_is_recommended_under_load_and_a_clear_one_ends_the_race_early():
+    simulation = machine(3).under(load=0.25, outliers=0)
+    results = [tuned(simulation, [BETTER | NO_SPINNING], seed, seconds=120) for seed in range(10)]
+    assert {(result.verdict, result.best.processes <= 12) for result in results} == {("improved", True)}
+
+
+def test_intervals_hold_the_truth_although_a_race_stops_when_it_likes_what_it_sees():
+    simulation = machine(1.06)
+    is_settled = partial(comparison_is_final, criteria=simulation.criteria, also=())
+    races = [simulation.under(outliers=0, process=0.01).race([{}, BETTER], 40, seed, is_settled) for seed in range(60)]
+    gains = [evidence.gain("1", "0", Metric.LATENCY_P50).measured for evidence in races]
+    assert sum(gain.low <= 1.06 <= gain.high for gain in gains) >= 56
+    assert len({len(evidence.heats) for evidence in races}) > 1
+
+
+def test_all_the_looks_of_a_race_share_one_chance_of_an_error():
+    looks = []
+    last = machine().race([{}, BETTER], 150, 0, lambda evidence: looks.append((len(evidence.heats), evidence.alpha)))
+    assert [heats for heats, _ in looks] == [5, 10, 20, 40]
+    assert sum(alpha for _, alpha in looks) + last.alpha == pytest.approx(ALPHA)
+    assert sum(1 / machine().criteria.for_race(number).comparisons for number in range(1, 1000)) < 1
+
+
+@pytest.mark.parametrize("metric", [metric for metric in Metric if metric.can_be_objective])
+@pytest.mark.parametrize("seconds", [5, 60])
+def test_a_ratio_is_that_of_the_two_figures_beside_it(metric, seconds):
+    result = tuned(machine(1.1, metric).under(outliers=0.2), [BETTER, NO_SPINNING], 1, seconds)
+    for finalist in result.finalists:
+        ratio = result.baseline.metrics.of(metric).value / finalist.metrics.of(metric).value
+        assert finalist.improvement.value == pytest.approx(1 / ratio if metric.higher_is_better else ratio)
+
+
+def test_an_unsettled_constraint_gets_more_heats():
+    heats = {limit: tuned(machine(latency_p50=limit), [], 0, 60).baseline for limit in (1, 2, 4)}
+    assert [(len(each.unmet), len(each.unsettled)) for each in heats.values()] == [(1, 0), (0, 1), (0, 0)]
+    assert heats[2].processes > 2 * max(heats[1].processes, heats[4].processes)
+
+
+@pytest.mark.parametrize(("cost", "bad"), [(1.0, False), (1.1, False), (2.0, None), (4.0, True)])
+def test_a_release_is_bad_where_it_has_most_of_the_slowdown(cost, bad):
+    simulation = machine(1 / cost)
+    is_bad = partial(has_most_of, 4.0, criteria=simulation.criteria.for_race(3))
+    assert is_bad(simulation.race([{}, BETTER], 20, 0, lambda evidence: is_bad(evidence) is not None)) is bad
+
+
+def test_a_disturbed_heat_is_repeated_and_no_heat_is_lost():
+    races = [machine().under(load=0.5, loaded_heats=0.2).race([{}], 0, seed, None) for seed in range(20)]
+    assert {len(evidence.heats) for evidence in races if not evidence.disturbed} == {5}
+    assert {len(evidence.all_heats) for evidence in races} == {5, 6, 7}
+
+
+def test_a_candidate_that_fails_is_dropped_and_the_others_keep_their_heats(monkeypatch):
+    failures = {2: Failure.KILLED, 4: Failure.KILLED}
+    real, calls, dropped = SimulatedExecutor.heat, [], []
+
+    def heat(executor, candidates, size):
+        calls.append(len(candidates))
+        if len(calls) in failures:
+            raise WorkerFailure("killed", "2", kind=failures[len(calls)])
+        return real(executor, candidates, size)
+
+    run = Race.run
+    monkeypatch.setattr(SimulatedExecutor, "heat", heat)
+    monkeypatch.setattr(Race, "run", lambda race, _: run(replace(race, on_failure=dropped.append), Progress()))
+    evidence = machine().race([{}, BETTER, NO_SPINNING], 0, 0, None)
+    assert (evidence.names, len(evidence.heats), calls, len(dropped)) == (["0", "1"], 5, [3, 3, 3, 3, 2, 2, 2], 1)
