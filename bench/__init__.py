@@ -4,36 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bench.core.errors import BenchError
-    from bench.fleet.suites import run_suite
-    from bench.jobs.bisect import bisect
-    from bench.jobs.capacity import capacity
-    from bench.jobs.compare import compare
-    from bench.jobs.diff import diff
-    from bench.jobs.inspect import inspect
-    from bench.jobs.layers import layers
-    from bench.jobs.resume import resume
-    from bench.jobs.run import run
-    from bench.jobs.trace import read_trace
-    from bench.regression.history import history
-    from bench.store.run import Run, load
-
-__all__ = [
-    "BenchError",
-    "Run",
-    "bisect",
-    "capacity",
-    "compare",
-    "diff",
-    "history",
-    "inspect",
-    "layers",
-    "load",
-    "read_trace",
-    "resume",
-    "run",
-    "run_suite",
-]
+    from bench.core.errors import BenchError as BenchError
+    from bench.fleet.suites import run_suite as run_suite
+    from bench.jobs.bisect import bisect as bisect
+    from bench.jobs.capacity import capacity as capacity
+    from bench.jobs.compare import compare as compare
+    from bench.jobs.diff import diff as diff
+    from bench.jobs.inspect import inspect as inspect
+    from bench.jobs.layers import layers as layers
+    from bench.jobs.run import resume as resume
+    from bench.jobs.run import run as run
+    from bench.jobs.trace import read_trace as read_trace
+    from bench.regression.history import history as history
+    from bench.store.run import Run as Run
+    from bench.store.run import load as load
 
 # pandas and Optuna take seconds to import, and neither a provider nor `bench --help` needs them.
 _HOMES = {
@@ -48,10 +32,11 @@ _HOMES = {
     "layers": "bench.jobs.layers",
     "read_trace": "bench.jobs.trace",
     "load": "bench.store.run",
-    "resume": "bench.jobs.resume",
+    "resume": "bench.jobs.run",
     "run_suite": "bench.fleet.suites",
     "run": "bench.jobs.run",
 }
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

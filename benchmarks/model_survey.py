@@ -23,7 +23,7 @@ from bench.execution.candidate import Candidate
 from bench.execution.launcher import Launcher
 from bench.execution.outputs import OutputCheck
 from bench.execution.pilot import run_pilot
-from bench.execution.timing import Timing
+from bench.execution.schedule import Timing
 from bench.files.disk import cache_dir
 from bench.machine.detect import detect
 from bench.prepare.model import prepare_model

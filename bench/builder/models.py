@@ -13,7 +13,7 @@ import onnxruntime as ort
 
 from bench.core.workload import Workload
 from bench.execution.outputs import Outputs
-from bench.scenario.index_limits import all_graphs
+from bench.scenario.index_limits import all_nodes
 from bench.worker.outputs import flatten
 
 
@@ -47,7 +47,7 @@ def scratch_file() -> Path:
 
 
 def operators(model: onnx.ModelProto) -> Counter[str]:
-    return Counter(node.op_type for graph in all_graphs(model.graph) for node in graph.node)
+    return Counter(node.op_type for node in all_nodes(model.graph))
 
 
 def opset_of(model: onnx.ModelProto) -> int:

@@ -11,7 +11,7 @@ from onnxruntime import quantization
 from bench.builder.graph import convert_opset
 from bench.builder.models import copy, discard, load, opset_of, read_feeds, save, scratch_file
 from bench.core.variant import INT8, STATIC
-from bench.scenario.index_limits import all_graphs
+from bench.scenario.index_limits import all_graphs, all_nodes
 from bench.variants.recipe import Job
 
 # Not Conv, whose dynamic form is slower than float, nor Gather, which costs accuracy and gains no speed.
@@ -35,7 +35,7 @@ class Reducer:
             model = convert_opset(model, PER_CHANNEL_OPSET)
         self.model = model if self._precision == "fp16" else _folded(model, job.large)
         names: set[str] = set()
-        for number, node in enumerate(self._nodes()):
+        for number, node in enumerate(all_nodes(self.model.graph)):
             # The tools know a node by its name alone.
             node.name = node.name if node.name and node.name not in names else f"{node.op_type}#{number}"
             names.add(node.name)
@@ -43,12 +43,12 @@ class Reducer:
     def candidates(self) -> list[str]:
         """The nodes whose precision can be reduced."""
         if self._precision == "fp16":
-            return [node.name for node in self._nodes() if node.op_type != "Constant"]
+            return [node.name for node in all_nodes(self.model.graph) if node.op_type != "Constant"]
         kinds = STATIC_OPERATORS if self._precision in STATIC else DYNAMIC_OPERATORS
         kinds = kinds if self._precision in INT8 else ["MatMul"]
         graphs = all_graphs(self.model.graph)
         weights = {t.name for graph in graphs for t in graph.initializer if t.data_type == onnx.TensorProto.FLOAT}
-        return [node.name for node in self._nodes() if node.op_type in kinds and node.input[1] in weights]
+        return [node.name for node in all_nodes(self.model.graph) if node.op_type in kinds and node.input[1] in weights]
 
     def make(self, kept: Collection[str]) -> onnx.ModelProto:
         if self._precision == "fp16":
@@ -56,7 +56,9 @@ class Reducer:
         if self._precision not in INT8:
             return self._weights_only(kept)
         settings, target = self._job.settings, scratch_file()
-        others = {node.name for node in self._nodes() if node.op_type in STATIC_OPERATORS} - set(self.candidates())
+        others = {node.name for node in all_nodes(self.model.graph) if node.op_type in STATIC_OPERATORS} - set(
+            self.candidates()
+        )
         excluded = {*kept, *others}
         common = {
             "per_channel": settings["per_channel"],
@@ -80,7 +82,7 @@ class Reducer:
     def _static(self, source: Path, target: Path, common: dict[str, Any]) -> None:
         method = self._job.settings["calibration"]
         feeds = read_feeds(self._job.workload)[: None if method == "minmax" else HISTOGRAM_SAMPLES]
-        convolves = any(node.op_type == "Conv" for node in self._nodes())
+        convolves = any(node.op_type == "Conv" for node in all_nodes(self.model.graph))
         quantization.quantize_static(
             source,
             target,
@@ -120,9 +122,6 @@ class Reducer:
         made: onnx.ModelProto = half.model
         return made
 
-    def _nodes(self) -> Iterator[onnx.NodeProto]:
-        return (node for graph in all_graphs(self.model.graph) for node in graph.node)
-
 
 class _Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
     def __init__(self, feeds: Iterator[dict[str, Any]]) -> None:
@@ -144,7 +143,7 @@ def _folded(model: onnx.ModelProto, large: bool) -> onnx.ModelProto:
     ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     folded = load(target)
     # ORT lists every domain that it knows, in versions that another release may not.
-    used = {"", *(node.domain for graph in all_graphs(folded.graph) for node in graph.node)}
+    used = {"", *(node.domain for node in all_nodes(folded.graph))}
     imports = [entry for entry in folded.opset_import if entry.domain in used]
     del folded.opset_import[:]
     folded.opset_import.extend(imports)

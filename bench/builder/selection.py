@@ -26,7 +26,7 @@ def reduce_precision(model: onnx.ModelProto, job: Job) -> Made:
         return Made(useless=f"no node can be {precision}")
     made = Made(details={"kept_in_float": []})
     if job.settings["selective"] and job.gate:
-        kept = _select(reducer, _Judge(model, job, job.gate))
+        kept = _select(reducer, _Scorer(model, job, job.gate))
         if kept is None:
             return Made(useless="it misses `accuracy` until every node is back in float")
         made.details["kept_in_float"] = kept
@@ -41,7 +41,7 @@ def reduce_precision(model: onnx.ModelProto, job: Job) -> Made:
     return made
 
 
-class _Judge:
+class _Scorer:
     def __init__(self, original: onnx.ModelProto, job: Job, gate: Gate) -> None:
         self.gate, self._large = gate, job.large
         self._feeds, self._names = read_feeds(job.workload), job.workload.sample_names[::2]
@@ -55,17 +55,17 @@ class _Judge:
         return score(gate or self.gate, self._expected[:samples], actual, self._names[:samples], self._varying)
 
 
-def _select(reducer: Reducer, judge: _Judge) -> list[str] | None:
+def _select(reducer: Reducer, scorer: _Scorer) -> list[str] | None:
     nodes = reducer.candidates()
     groups: list[list[str]] = [part.tolist() for part in np.array_split(nodes, min(len(nodes), MOST_GROUPS))]
 
     def passes(kept: Collection[str]) -> bool:
-        return judge.gate.used(judge.score(reducer.make(kept))) <= SAFE_SHARE
+        return scorer.gate.used(scorer.score(reducer.make(kept))) <= SAFE_SHARE
 
     def harm(group: list[str]) -> tuple[bool, float]:
         """The error when only this group is reduced. A cosine ranks finely where a top-1 or a metric would tie."""
-        found = judge.score(reducer.make(set(nodes) - set(group)), RANKING_SAMPLES, Gate())
-        by_error = judge.gate.max_error is not None and judge.gate.min_cosine is None
+        found = scorer.score(reducer.make(set(nodes) - set(group)), RANKING_SAMPLES, Gate())
+        by_error = scorer.gate.max_error is not None and scorer.gate.min_cosine is None
         error = found.max_error if by_error else 1 - (found.worst_cosine or 0.0)
         return bool(found.problem or found.others_differ), error or 0.0
 

@@ -4,8 +4,8 @@ from typing import Annotated
 from typer import Argument
 
 from bench.cli import flags
-from bench.cli.explaining import show
 from bench.cli.progress import showing_progress
+from bench.cli.summary import print_sections
 from bench.report import sections
 
 
@@ -27,4 +27,4 @@ def diff(
         from bench.report.explaining import write_sections
 
         write_sections(html, f"{Path(old).name} against {Path(new).name}", shown, summary["warnings"])
-    show(summary, shown, as_json)
+    print_sections(summary, shown, as_json)

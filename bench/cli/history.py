@@ -60,7 +60,7 @@ def history(
             warnings = measure_releases(scenarios[0], releases, Flags(**asked), out, progress)
 
     found = job.history(*folders, name=name, metric=metric)
-    found = found.model_copy(update={"warnings": (*warnings, *found.warnings)})
+    found = found.replace(warnings=(*warnings, *found.warnings))
     page = write_history(html or folders[0] / "history.html", found).absolute()
     if as_json:
         print_json(found.model_dump(mode="json") | {"page": str(page)})

@@ -9,10 +9,10 @@ from typing import Annotated
 from typer import Option
 
 from bench.cli import flags
-from bench.cli.explaining import show
 from bench.cli.output import say
 from bench.cli.progress import showing_progress
-from bench.core.errors import BenchError, Exit
+from bench.cli.summary import print_sections
+from bench.core.errors import could_not_run
 from bench.report import sections
 
 
@@ -43,7 +43,7 @@ def inspect(
 
         figures = {"costs": explaining.costs(summary["nodes"])} if summary["nodes"] else {}
         explaining.write_sections(html, summary["name"], shown, summary["warnings"], figures)
-    show(summary, shown, as_json)
+    print_sections(summary, shown, as_json)
     if netron is Form.ORIGINAL:
         _serve(found.path)
     elif netron:
@@ -59,9 +59,7 @@ def _serve(path: Path) -> None:
     try:
         import netron
     except ImportError:
-        raise BenchError(
-            "missing_extra", "--netron needs `ortbench[netron]`. Install it.", Exit.COULD_NOT_RUN
-        ) from None
+        raise could_not_run("missing_extra", "--netron needs `ortbench[netron]`. Install it.") from None
     host, port = netron.start(str(path), address=("127.0.0.1", 0), browse=sys.stdout.isatty())
     sys.stdout.flush()
     say(f"Netron is at http://{host}:{port} until Ctrl-C.", stderr=True)

@@ -4,8 +4,8 @@ from typing import Annotated
 from typer import Option
 
 from bench.cli import flags
-from bench.cli.explaining import show
 from bench.cli.progress import showing_progress
+from bench.cli.summary import print_sections
 from bench.report import sections
 
 
@@ -32,4 +32,4 @@ def layers(
 
         figures = {"range": explaining.along_the_graph(summary["tensors"], found.compared)}
         explaining.write_sections(html, found.name, shown, summary["warnings"], figures, found.sketches)
-    show(summary, shown, as_json)
+    print_sections(summary, shown, as_json)

@@ -36,7 +36,6 @@ def run(
         progress.stage("Starting")  # The imports take a second or two.
         from bench.fleet import suites
         from bench.jobs import run as job
-        from bench.jobs.resume import resume as resume_run
         from bench.scenario.flags import Flags
         from bench.store.suite import is_suite
 
@@ -47,7 +46,7 @@ def run(
         elif resume and where != suites.Where():
             raise BenchError("usage", f"{resume} is a single run, which is resumed on the machine where it began.")
         elif resume:
-            done = resume_run(resume, progress=progress, **asked)
+            done = job.resume(resume, progress=progress, **asked)
         elif scenarios and (scenarios[1:] or Path(scenarios[0]).is_dir() or where != suites.Where()):
             done = suites.run_suite(*scenarios, out=out, progress=progress, **vars(where), **asked)
         else:

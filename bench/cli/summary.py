@@ -1,6 +1,6 @@
-"""The answer of a run, in the terminal."""
+"""The answers that several commands print: a run's, an explanation's sections, and warnings."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ from bench.core.config import show
 from bench.core.errors import Exit
 from bench.core.result import Notice, ProviderState, Verdict
 from bench.report import words
+from bench.report.sections import Section, Summary
 from bench.store.record import DEPLOY, REPORT
 
 if TYPE_CHECKING:
@@ -50,11 +51,10 @@ def print_summary(run: "Run") -> None:
     if variants := words.variant_rows(run.trial_records):
         say()
         print_table(words.VARIANT_HEAD, variants)
-    absent = [row for row in words.provider_rows(record) if row[1] in (ProviderState.UNAVAILABLE, ProviderState.FAILED)]
-    if absent:
+    failed = (ProviderState.UNAVAILABLE, ProviderState.FAILED)
+    if absent := [f"  {name}: {own.reason}" for name, own in record.providers.items() if own.status in failed]:
         say("\nNot measured:", "bold")
-        for name, _, reason in absent:
-            say(f"  {name}: {reason}")
+        say("\n".join(absent))
     print_warnings(record.warnings)
     say(f"\nReport  {shortened(run.run_dir / REPORT)}")
     if result.best:
@@ -68,3 +68,18 @@ def print_warnings(warnings: Iterable[Notice]) -> None:
 
 def shortened(path: Path) -> Path:
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def print_sections(summary: Summary, sections: Sequence[Section], as_json: bool) -> None:
+    if as_json:
+        print_json(summary)
+        return
+    for section in sections:
+        say(f"\n{section.title}", "bold")
+        for line in section.lines:
+            say(line)
+        if section.rows:
+            print_table(section.head, section.rows[: section.brief])
+        if more := section.rows[section.brief :]:
+            say(f"and {len(more)} more, which --html and --json give", "dim")
+    print_warnings(map(Notice.model_validate, summary["warnings"]))

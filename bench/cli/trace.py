@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from bench.cli import flags
-from bench.cli.explaining import show
+from bench.cli.summary import print_sections
 from bench.report import sections, verdicts
 from bench.report.sections import Section
 
@@ -50,4 +50,4 @@ def trace(
             f"timeline{n}": explaining.timeline(own.events) for n, own in enumerate(traces) if not own.events.empty
         }
         explaining.write_sections(html, "Trace", shown, summary["warnings"], figures)
-    show(summary, shown, as_json)
+    print_sections(summary, shown, as_json)

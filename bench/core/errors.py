@@ -27,6 +27,11 @@ class BenchError(Exception):
         self.exit_code = exit_code
 
 
+def could_not_run(code: str, message: str) -> BenchError:
+    """A failure that is not the user's mistake."""
+    return BenchError(code, message, Exit.COULD_NOT_RUN)
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C, after something had been measured."""
 
@@ -48,14 +53,14 @@ def as_failure(error: Exception) -> BenchError:
         return error
     if isinstance(error, OSError):
         cause = f"{error.filename}: {error.strerror}" if error.filename and error.strerror else error.strerror or error
-        return BenchError("os_error", f"{cause}. Check the disk's free space and permissions.", Exit.COULD_NOT_RUN)
+        return could_not_run("os_error", f"{cause}. Check the disk's free space and permissions.")
     if isinstance(error, MemoryError):
-        return BenchError("no_memory", "Memory ran out. Check the inputs' sizes, or free some.", Exit.COULD_NOT_RUN)
+        return could_not_run("no_memory", "Memory ran out. Check the inputs' sizes, or free some.")
     if os.environ.get("BENCH_DEBUG"):
         traceback.print_exception(error)
     message = f"This is a bug in bench: {error!r}. Please report it, with the traceback that BENCH_DEBUG=1 prints."
     # Python's own exit code, 1, would read as a failed check.
-    return BenchError("internal", message, Exit.COULD_NOT_RUN)
+    return could_not_run("internal", message)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -1,6 +1,6 @@
 """The table of all that is measured. Objectives, constraints, comparisons, history and the pages all read it.
 
-A new metric is a row here and its function in `bench.race.figures.SAMPLERS`.
+A new metric is a row here and its function in `bench.race.heat.SAMPLERS`.
 """
 
 import math

@@ -124,4 +124,4 @@ class Plan(Record):
         return fingerprint(session, level, launch.runtime.label, launch.environment, self.call.model_dump())
 
     def changed(self, part: Literal["launch", "session", "call"], **fields: object) -> Self:
-        return self.model_copy(update={part: getattr(self, part).model_copy(update=fields)})
+        return self.replace(**{part: getattr(self, part).replace(**fields)})

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -10,6 +11,10 @@ class Record(BaseModel):
     """Immutable. Unknown keys are ignored, so that a stored object may gain keys."""
 
     model_config = ConfigDict(frozen=True)
+
+    def replace(self, **fields: object) -> Self:
+        """A copy with these fields, which are not validated."""
+        return self.model_copy(update=fields)
 
 
 def fingerprint(*parts: object) -> str:

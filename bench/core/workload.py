@@ -73,12 +73,12 @@ class Workload(Record):
     def relocated(self, move: Callable[[str], str]) -> "Workload":
         """With each file's path passed through `move`."""
         moved = {
-            "shapes": tuple(shape.model_copy(update={"feeds": tuple(map(move, shape.feeds))}) for shape in self.shapes),
+            "shapes": tuple(shape.replace(feeds=tuple(map(move, shape.feeds))) for shape in self.shapes),
             "batches": {size: move(file) for size, file in self.batches.items()},
             "accuracy_feeds": tuple(map(move, self.accuracy_feeds)),
             "held_out_feeds": tuple(map(move, self.held_out_feeds)),
         }
-        return self.model_copy(update=moved)
+        return self.replace(**moved)
 
     @property
     def checked_feeds(self) -> list[str]:

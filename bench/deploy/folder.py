@@ -4,13 +4,13 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path, PureWindowsPath
 
-from bench.core.errors import BenchError, Exit
+from bench.core.errors import could_not_run
 from bench.core.plan import Plan
 from bench.core.result import Measured
 from bench.deploy.python import session_source
 from bench.deploy.readme import readme_text, requirements
 from bench.store.record import INPUTS, RUN, ModelFacts, RunRecord
-from bench.variants.files import companions
+from bench.variants.stages import companions
 
 MODEL_DIR, LIBRARY_DIR, CACHE_DIR = "model", "lib", "cache"
 VERIFY_DIR, ORIGINAL_DIR, BASELINE_DIR = "verify", "original", "baseline"
@@ -52,7 +52,7 @@ def relative_plan(measured: Plan) -> Plan:
 def read_plan(folder: Path, measured: Plan) -> Plan:
     plan = _relocated(measured, lambda relative: str(folder.absolute() / relative))
     if not Path(plan.session.model).is_file():
-        raise BenchError("no_model", f"{plan.session.model} is missing.", Exit.COULD_NOT_RUN)
+        raise could_not_run("no_model", f"{plan.session.model} is missing.")
     return plan
 
 
@@ -64,7 +64,7 @@ def _relocated(plan: Plan, place: Callable[[str], str]) -> Plan:
         "custom_ops": tuple(place(f"{LIBRARY_DIR}/{PureWindowsPath(path).name}") for path in session.custom_ops),
         "cache_dir": session.cache_dir and place(CACHE_DIR),
     }
-    return plan.model_copy(update={"session": session.model_copy(update=moved)})
+    return plan.replace(session=session.replace(**moved))
 
 
 def _gather(folder: Path, plan: Plan, model: ModelFacts) -> Plan:

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from bench.core.config import Value, show
-from bench.core.errors import BenchError, Exit
+from bench.core.errors import BenchError, could_not_run
 from bench.core.plan import CACHE_DIR, CPU_PROVIDER, Plan
 from bench.core.provider import Stack
 from bench.core.result import Measured
@@ -68,7 +68,7 @@ def export(run: Run, stack: Stack, out: Path) -> list[str]:
         message = (
             f"{stack} cannot express {', or '.join(lacking)}. `bench run --for {stack}` searches only what it can."
         )
-        raise BenchError("not_expressible", message, Exit.COULD_NOT_RUN)
+        raise could_not_run("not_expressible", message)
     if not (source / plan.session.model).is_file():
         raise BenchError("bad_run", f"{source / plan.session.model} is missing. Copy the run folder again.")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):

@@ -42,4 +42,4 @@ class Candidate:
     def alone(self) -> Self:
         """One replica with one caller, for reading outputs or a trace."""
         plan = self.plan.changed("launch", replicas=self.plan.launch.replicas[:1])
-        return replace(self, plan=plan, workload=self.workload.model_copy(update={"load": Load()}))
+        return replace(self, plan=plan, workload=self.workload.replace(load=Load()))

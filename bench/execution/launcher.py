@@ -1,6 +1,7 @@
 """Start the workers of candidates on this machine."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from bench.core.machine import Machine
 from bench.execution.candidate import Candidate
 from bench.execution.outputs import Outputs
 from bench.execution.replicas import Replicas
-from bench.execution.timing import Timing
+from bench.execution.schedule import Timing
 from bench.machine.detect import room_for_workers_mb
 
 
@@ -21,12 +22,17 @@ class Launcher:
     def launch(self, candidate: Candidate, timing: Timing | None = None) -> Replicas:
         return Replicas(candidate, timing or self.timing, self.machine, self.scratch)
 
-    def outputs(self, candidate: Candidate, feeds: Iterable[str]) -> dict[str, Outputs]:
-        """From a process that is not timed."""
-        with self.launch(candidate.alone()) as replicas:
+    @contextmanager
+    def started(self, candidate: Candidate, timing: Timing | None = None) -> Iterator[Replicas]:
+        """Loaded and called once, for work that is not raced."""
+        with self.launch(candidate, timing) as replicas:
             replicas.await_ready()
             replicas.load()
             replicas.first_call()
+            yield replicas
+
+    def outputs(self, candidate: Candidate, feeds: Iterable[str]) -> dict[str, Outputs]:
+        with self.started(candidate.alone()) as replicas:
             return {feed: replicas.outputs(feed) for feed in feeds}
 
     def fit_together(self, candidates: Sequence[Candidate]) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bench.core.errors import BenchError, Exit
+from bench.core.errors import BenchError, could_not_run
 from bench.core.workload import Load
 from bench.execution.candidate import Candidate, Pilot
 from bench.execution.launcher import Launcher
@@ -18,7 +18,7 @@ from bench.execution.replicas import Replicas
 
 def run_pilot(launcher: Launcher, candidate: Candidate, check: OutputCheck, input_hint: str) -> Pilot:
     """`check` learns what the candidate returns, and is the Pilot's."""
-    workload = candidate.workload.model_copy(update={"load": Load()})
+    workload = candidate.workload.replace(load=Load())
     with first_use(launcher, replace(candidate, workload=workload), input_hint) as (replicas, load_s):
         warm = replicas.warm_up()
         replicas.read_back()
@@ -58,9 +58,7 @@ def _cannot_load(failure: WorkerFailure, candidate: Candidate) -> BenchError:
     """ORT has one error code for all of these, so only its text tells them apart."""
     cause = f"{candidate.plan.launch.runtime.label} cannot load the model: {failure.cause.rstrip('.')}."
     if failure.kind is not Failure.RAISED:
-        return BenchError(
-            "load_failed", f"{cause} Check the free memory, or try another --runtime.", Exit.COULD_NOT_RUN
-        )
+        return could_not_run("load_failed", f"{cause} Check the free memory, or try another --runtime.")
     if re.search("opset|IR version", failure.cause, re.IGNORECASE) and "support" in failure.cause:
         return BenchError(
             "model_too_new", f"{cause} Export it for an older opset and IR version, or pass a newer --runtime."

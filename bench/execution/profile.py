@@ -50,14 +50,7 @@ def take_traces(launcher: Launcher, candidates: Sequence[Candidate], runs: int) 
     builds = any(candidate.plan.session.cache_dir for candidate in candidates)
     timing = replace(launcher.timing, load_timeout_s=BUILD_TIMEOUT_S) if builds else launcher.timing
     with ExitStack() as stack:
-        running = [
-            stack.enter_context(launcher.launch(_traced(candidate, launcher.scratch), timing))
-            for candidate in candidates
-        ]
-        for replicas in running:
-            replicas.await_ready()
-            replicas.load()
-            replicas.first_call()
+        running = [stack.enter_context(launcher.started(_traced(c, launcher.scratch), timing)) for c in candidates]
         warm = [replicas.run_block(BlockSpec(None, WARM_UP_S, long=False)).latency_ms for replicas in running]
         turns = min(runs, TURNS)
         for turn in range(turns):

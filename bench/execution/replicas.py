@@ -18,8 +18,7 @@ from bench.execution.nodes import RECORD_ASSIGNMENT, count_nodes
 from bench.execution.outputs import Outputs
 from bench.execution.process import WorkerProcess
 from bench.execution.sample import Block, Sample
-from bench.execution.schedule import BlockSpec, arrivals, request_order
-from bench.execution.timing import Timing
+from bench.execution.schedule import BlockSpec, Timing, arrivals, request_order
 from bench.machine.cpulist import format_list
 from bench.machine.nvidia import GpuState, gpu_state
 
@@ -135,8 +134,8 @@ class Replicas:
         path.unlink()
         return arrays
 
-    def ask_all(self, op: str) -> list[dict[str, Any]]:
-        return self._ask(op, [{}] * len(self._workers), self._timing.load_timeout_s)
+    def ask_all(self, op: str, **arguments: object) -> list[dict[str, Any]]:
+        return self._ask(op, [arguments] * len(self._workers), self._timing.load_timeout_s)
 
     def _ask(self, op: str, messages: Sequence[dict[str, Any]], timeout_s: float) -> list[dict[str, Any]]:
         workers = self._workers[: len(messages)]

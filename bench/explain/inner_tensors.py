@@ -12,14 +12,14 @@ from bench.execution.launcher import Launcher
 from bench.execution.outputs import Outputs
 from bench.execution.pilot import first_use
 from bench.execution.process import WorkerFailure
-from bench.execution.timing import pilot_timing
+from bench.execution.schedule import pilot_timing
 from bench.graph.anatomy import inlined
 from bench.prepare.job import JobSpec
 from bench.prepare.model import PreparedModel
-from bench.prepare.planners import Planners
+from bench.prepare.planner import Planners
 from bench.scenario.model import parse_model
 from bench.variants.building import build_variant
-from bench.variants.files import companions
+from bench.variants.stages import companions
 
 
 class InnerTensors:
@@ -50,8 +50,8 @@ class InnerTensors:
         self._cache = folder / "engines"
         plan = plan.changed("session", model=str(self._path), cache_dir=plan.session.cache_dir and str(self._cache))
         first = prepared.workload.shapes[0]
-        one = {"shapes": (first.model_copy(update={"feeds": first.feeds[:1]}),), "batches": {}}
-        self._candidate = Candidate("layers", plan, prepared.workload.model_copy(update=one)).alone()
+        one = {"shapes": (first.replace(feeds=first.feeds[:1]),), "batches": {}}
+        self._candidate = Candidate("layers", plan, prepared.workload.replace(**one)).alone()
         self._launcher = Launcher(job.machine, folder, pilot_timing(job.source.scenario.budget))
 
     def run(self, names: Sequence[str], calls: int = 1) -> list[Outputs]:

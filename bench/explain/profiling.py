@@ -44,9 +44,6 @@ def _peak_gflops(launcher: Launcher, plan: Plan) -> float:
     """What ORT's own float MatMul reaches on large matrices, with the threads of one replica."""
     model, workload = one_node(launcher.scratch, "MatMul", (PEAK_SIDE, PEAK_SIDE), (PEAK_SIDE, PEAK_SIDE))
     session = Session(model=str(model), options={k: v for k, v in plan.session.options.items() if k == THREADS})
-    with launcher.launch(
-        Candidate("a large MatMul", Plan(launch=plan.launch, session=session), workload).alone()
-    ) as replicas:
-        replicas.await_ready()
-        replicas.start()
+    matmul = Candidate("a large MatMul", Plan(launch=plan.launch, session=session), workload)
+    with launcher.started(matmul.alone()) as replicas:
         return 2e-6 * PEAK_SIDE**3 / float(replicas.run_block(BlockSpec(None, 0.15, long=True)).latency_ms.min())

@@ -16,13 +16,13 @@ from bench.execution.candidate import Candidate
 from bench.execution.launcher import Launcher
 from bench.execution.process import WorkerFailure, load_once
 from bench.execution.profile import take_trace
-from bench.execution.timing import pilot_timing
+from bench.execution.schedule import pilot_timing
 from bench.prepare.job import JobSpec, read_job
 from bench.prepare.model import PreparedModel, prepare_model
-from bench.prepare.planners import Planners
+from bench.prepare.planner import Planners
 from bench.runtimes.describe import open_runtime
 from bench.scenario.flags import Flags
-from bench.scenario.index_limits import all_graphs
+from bench.scenario.index_limits import all_nodes
 from bench.scenario.model import Model, parse_model
 from bench.trace.events import observed_nodes
 
@@ -56,7 +56,7 @@ def ask_runtimes(
 
 def save_optimized(target: str | Path, flags: Flags, folder: Path, progress: Progress) -> Path:
     job = read_job(target, flags, progress)
-    prepared = prepare_model(job.source, folder / "inputs", flags.offline, job.notices, progress)
+    prepared = job.prepare_model(folder / "inputs")
     runtime = Planners(job, prepared, folder).of(job.requested.registry.default).context.runtime
     if refusal := _refusal(prepared, runtime, "all", folder / "optimized.onnx"):
         raise BenchError("bad_model", f"{runtime.label} cannot load the model: {refusal}")
@@ -118,9 +118,7 @@ def _levels(prepared: PreparedModel, runtime: Runtime, scratch: Path, progress: 
     counts, saved = {}, scratch / "level.onnx"
     for level in GRAPH_LEVELS:
         if not _refusal(prepared, runtime, level, saved):
-            counts[level] = Counter(
-                node.op_type for graph in all_graphs(parse_model(saved).graph) for node in graph.node
-            )
+            counts[level] = Counter(node.op_type for node in all_nodes(parse_model(saved).graph))
         saved.with_name(f"{saved.name}.data").unlink(missing_ok=True)
     steps = pairwise([*islice(counts.items(), 1), *counts.items()])
     return {

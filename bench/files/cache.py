@@ -59,6 +59,13 @@ def discard(entry: Path) -> None:
     beside(entry, SEAL).unlink(missing_ok=True)
 
 
+def replace(entry: Path, made: Path) -> None:
+    """Make the folder `made` the entry."""
+    discard(entry)
+    seal(entry, made)
+    made.rename(entry)
+
+
 def forget_download(file: Path) -> None:
     """So that a server's mistake is not kept."""
     if file.parent.parent == cache_root() / Kind.MODELS:

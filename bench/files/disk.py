@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from platformdirs import user_cache_path
 
-from bench.core.errors import BenchError, Exit
+from bench.core.errors import could_not_run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +30,7 @@ def cache_dir(kind: str) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         message = f"Cannot write the cache, {folder}: {error.strerror}. Name another folder in BENCH_CACHE_DIR."
-        raise BenchError("bad_cache", message, Exit.COULD_NOT_RUN) from None
+        raise could_not_run("bad_cache", message) from None
     return folder
 
 

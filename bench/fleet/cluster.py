@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from distributed import Client, KilledWorker, Security
 
-from bench.core.errors import BenchError, Exit
+from bench.core.errors import BenchError, could_not_run
 from bench.core.machine import Machine
 from bench.core.progress import Notices
 from bench.fleet import host
@@ -49,7 +49,7 @@ class Cluster:
             self._ask(self._client.run_on_scheduler, metadata.version, "ortbench")
         except ImportError:
             message = f"The scheduler at {self.address} has no bench. Install it as on the workers, and restart it."
-            raise BenchError("version_differs", message, Exit.COULD_NOT_RUN) from None
+            raise could_not_run("version_differs", message) from None
 
     def survey(self, known: Sequence[Host], on_refusal: Callable[[BenchError], None] | None = None) -> list[str]:
         """Forget the workers that have left, and return those that are new. `known` kinds keep their names."""
@@ -85,7 +85,7 @@ class Cluster:
             has = f"bench {version}" if isinstance(version, str) else "no bench"
             has += f", which fails ({facts!r})" if isinstance(facts, Exception) else " from other code" * bool(facts)
             message = f"The worker {address} has {has}, and this is bench {own}. Install the same one, and restart it."
-            checked[address] = BenchError("version_differs", message, Exit.COULD_NOT_RUN)
+            checked[address] = could_not_run("version_differs", message)
         return checked
 
     def _admit(self, address: str, facts: dict[str, Any], known: Sequence[Host]) -> bool:
@@ -155,7 +155,7 @@ class Cluster:
             return self._client.sync(ask, callback_timeout=ANSWER_S)
         except (OSError, CancelledError, RuntimeError, AttributeError):
             message = f"The cluster at {self.address} no longer answers. Check its scheduler and workers."
-            raise BenchError("cluster_lost", message, Exit.COULD_NOT_RUN) from None
+            raise could_not_run("cluster_lost", message) from None
 
 
 @contextmanager
@@ -172,7 +172,7 @@ def connect(access: Access, known: Sequence[Host], notices: Notices) -> Iterator
         while not cluster.survey(known):
             if time.monotonic() > deadline:
                 step = f"On each machine to be measured, start `dask worker {access.address}`."
-                raise BenchError("cluster_empty", f"The cluster has no worker. {step}", Exit.COULD_NOT_RUN)
+                raise could_not_run("cluster_empty", f"The cluster has no worker. {step}")
             time.sleep(LOOK_S)
         yield cluster
     finally:
@@ -197,4 +197,4 @@ def _client(access: Access) -> Client:
         cause = str(error.__cause__ or error).rstrip(".").rpartition(">: ")[2]
         step = "Check that `dask scheduler` runs there, and the port and the certificates."
         message = f"Cannot reach the scheduler at {access.address} ({cause}). {step}"
-        raise BenchError("cluster_unreachable", message, Exit.COULD_NOT_RUN) from None
+        raise could_not_run("cluster_unreachable", message) from None

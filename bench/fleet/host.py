@@ -71,9 +71,7 @@ def receive(digest: str, offset: int, piece: bytes, last: bool) -> bool:
             file.write(piece)
         whole = not last or cache.hash_of(partial / CONTENT) == digest
         if last and whole and not _holds(digest):
-            cache.discard(entry)
-            cache.seal(entry, partial)
-            partial.rename(entry)
+            cache.replace(entry, partial)
         if last:
             remove(partial)
         return whole

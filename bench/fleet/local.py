@@ -6,8 +6,7 @@ from typing import Any
 
 from bench.core.errors import Exit, as_failure
 from bench.core.progress import Progress
-from bench.jobs.resume import resume
-from bench.jobs.run import run
+from bench.jobs.run import resume, run
 from bench.scenario.flags import Flags
 from bench.scenario.loader import Source
 from bench.store.overview import JobState

@@ -81,17 +81,15 @@ def _cell(suite: Suite, job: Job, kind: str) -> Cell:
     )
     if outcome.comparison:
         gated = gate.apply_gate(outcome.comparison, suite.record.faults)
-        return cell.model_copy(
-            update={"comparison": gated, "exit_code": Exit.CHECK_FAILED if gated.failures else Exit.DONE}
-        )
+        return cell.replace(comparison=gated, exit_code=Exit.CHECK_FAILED if gated.failures else Exit.DONE)
     folder = next((file.parent for file in run_files(suite.home(job))), None)
     if outcome.state is not JobState.DONE:
-        return cell.model_copy(update={"run_dir": folder and str(folder)})
+        return cell.replace(run_dir=folder and str(folder))
     try:
-        return cell.model_copy(update=_figures(load(folder or suite.home(job)), suite.record.prices.get(kind)))
+        return cell.replace(**_figures(load(folder or suite.home(job)), suite.record.prices.get(kind)))
     except BenchError as error:
         cause = Notice(code=error.code, message=error.message)
-        return cell.model_copy(update={"state": JobState.FAILED, "error": cause, "exit_code": error.exit_code})
+        return cell.replace(state=JobState.FAILED, error=cause, exit_code=error.exit_code)
 
 
 def _figures(run: Run, price: float | None) -> dict[str, object]:
@@ -210,5 +208,5 @@ def comparisons_of(overview: Overview) -> list[Comparison]:
         comparison = cell.comparison or concluded(
             ComparisonSpec(name, Criteria(Metric.LATENCY_P50, 0)), Side(label="old"), lacking
         )
-        found.append(gate.apply_gate(comparison, overview.fail_on).model_copy(update={"name": name}))
+        found.append(gate.apply_gate(comparison, overview.fail_on).replace(name=name))
     return found

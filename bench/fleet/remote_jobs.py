@@ -6,7 +6,7 @@ from tempfile import TemporaryFile
 from typing import Any
 from zipfile import ZipFile
 
-from bench.core.errors import BenchError, Exit
+from bench.core.errors import BenchError, Exit, could_not_run
 from bench.core.record import fingerprint
 from bench.files.disk import remove
 from bench.fleet import host
@@ -61,9 +61,7 @@ class RemoteJobs:
                 offset, piece = file.tell(), file.read(PIECE_BYTES)
                 last = len(piece) < PIECE_BYTES
                 if not self._cluster.call(address, host.receive, digest, offset, piece, last):
-                    raise BenchError(
-                        "file_changed", f"{path} changed while the suite ran. Resume it.", Exit.COULD_NOT_RUN
-                    )
+                    raise could_not_run("file_changed", f"{path} changed while the suite ran. Resume it.")
 
     def _fetch(self, address: str, key: str, job: Job) -> None:
         home = self._suite.home(job)

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bench.core.errors import BenchError, Exit, Interrupted, kept_in
+from bench.core.errors import BenchError, Interrupted, could_not_run, kept_in
 from bench.core.progress import Notices, Progress
 from bench.files.secrets import public_name
 from bench.fleet.access import Access
@@ -19,7 +19,7 @@ from bench.fleet.kinds import host_of, prices_by_kind
 from bench.fleet.local import run_here
 from bench.fleet.overview import sum_up
 from bench.jobs.compare import pair_up
-from bench.jobs.resume import require_unchanged
+from bench.jobs.run import require_unchanged
 from bench.machine.detect import detect
 from bench.runtimes.describe import is_official
 from bench.scenario.flags import Flags
@@ -129,7 +129,7 @@ def _begin(
         )
         suite = new_suite(out.expanduser(), record)
         # A signed address is used, and never stored.
-        suite.record = record.model_copy(update={"tasks": tasks})
+        suite.record = record.replace(tasks=tasks)
         with sole_writer(suite.folder):
             return _run_to_end(suite, flags, where, runner, notices)
 
@@ -161,7 +161,7 @@ def _hosts(
         yield [host_of(machine.hostname, machine, None, known)], partial(run_here, progress=progress)
         return
     if not importlib.util.find_spec("distributed"):
-        raise BenchError("missing_extra", "--cluster needs `ortbench[fleet]`. Install it.", Exit.COULD_NOT_RUN)
+        raise could_not_run("missing_extra", "--cluster needs `ortbench[fleet]`. Install it.")
     from bench.fleet.cluster import connect
     from bench.fleet.dispatch import run_on
 
@@ -191,13 +191,11 @@ def _tasks(targets: list[list[Target]]) -> tuple[Task, ...]:
     for sides in targets:
         name = Path(public_name(sides[-1].path)).stem
         seen[name] += 1
-        absolute = [
-            s if "://" in s.path else s.model_copy(update={"path": str(resolve_path(s.path, Path()))}) for s in sides
-        ]
+        absolute = [s if "://" in s.path else s.replace(path=str(resolve_path(s.path, Path()))) for s in sides]
         tasks.append(Task(name=name if seen[name] == 1 else f"{name} ({seen[name]})", targets=tuple(absolute)))
     return tuple(tasks)
 
 
 def _public(task: Task) -> Task:
-    targets = tuple(target.model_copy(update={"path": public_name(target.path)}) for target in task.targets)
-    return task.model_copy(update={"targets": targets})
+    targets = tuple(target.replace(path=public_name(target.path)) for target in task.targets)
+    return task.replace(targets=targets)

@@ -16,7 +16,7 @@ from bench.core.record import Record, fingerprint
 from bench.graph.anatomy import Anatomy
 from bench.graph.edges import reads, type_of
 from bench.graph.weights import constants, pieces, values
-from bench.scenario.index_limits import all_graphs
+from bench.scenario.index_limits import all_nodes
 
 STRUCTURAL = ("interface", "node", "wiring", "attribute")
 
@@ -205,7 +205,7 @@ def _interface(side: Compared) -> dict[str, str]:
 
 
 def _counts(model: onnx.ModelProto) -> dict[str, str]:
-    counts = Counter(node.op_type for graph in all_graphs(model.graph) for node in graph.node)
+    counts = Counter(node.op_type for node in all_nodes(model.graph))
     return {op_type: str(count) for op_type, count in counts.items()}
 
 

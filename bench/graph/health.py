@@ -12,7 +12,7 @@ from onnx import TensorProto
 from bench.core.result import Finding
 from bench.graph.anatomy import Anatomy
 from bench.graph.weights import FLOATS, constants, pieces, values
-from bench.scenario.index_limits import all_graphs
+from bench.scenario.index_limits import all_graphs, all_nodes
 
 STANDARD = ("", "ai.onnx", "ai.onnx.ml", "ai.onnx.training", "ai.onnx.preview.training")
 SHAPE_ARITHMETIC = {"Gather", "Unsqueeze", "Squeeze", "Concat", "Slice", "Cast", "Add", "Sub", "Mul", "Div"}
@@ -21,7 +21,7 @@ SMALL = 1024
 
 
 def check_health(model: onnx.ModelProto, folder: Path, anatomy: Anatomy) -> list[Finding]:
-    nodes = [node for graph in all_graphs(model.graph) for node in graph.node]
+    nodes = all_nodes(model.graph)
     tensors = constants(model.graph)
     found = [
         *_validity(model, anatomy),
@@ -98,7 +98,7 @@ def _interface(model: onnx.ModelProto, tensors: dict[str, TensorProto]) -> Found
         )
     doubles = [entry.name for entry in inputs if entry.type.tensor_type.elem_type == TensorProto.DOUBLE]
     doubles += [name for name, tensor in tensors.items() if tensor.data_type == TensorProto.DOUBLE]
-    casts = (node for graph in all_graphs(model.graph) for node in graph.node if node.op_type == "Cast")
+    casts = (node for node in all_nodes(model.graph) if node.op_type == "Cast")
     doubles += [
         node.output[0] for node in casts if any(a.name == "to" and a.i == TensorProto.DOUBLE for a in node.attribute)
     ]

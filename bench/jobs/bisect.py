@@ -13,7 +13,6 @@ from bench.core.progress import Progress
 from bench.core.result import Difference
 from bench.execution.candidate import Candidate
 from bench.prepare.job import read_job
-from bench.prepare.model import prepare_model
 from bench.race.criteria import Criteria
 from bench.regression.bisection import narrow, outputs_step, raced_step
 from bench.regression.comparing import ComparisonSpec, race_sides
@@ -50,7 +49,7 @@ def bisect(
     spec, steps, span = ComparisonSpec(job.source.name, criteria, budget_s), list[Step](), list[str]()
 
     with open_sides(job.machine, job.source.name, job.progress) as sides:
-        prepared = prepare_model(job.source, sides.scratch / "inputs", job.flags.offline, job.notices, job.progress)
+        prepared = job.prepare_model(sides.scratch / "inputs")
         release = cache(lambda version: sides.from_release(f"{distribution}=={version}", job, prepared))
 
         def required(version: str) -> Candidate:
@@ -65,7 +64,7 @@ def bisect(
                 step = outputs_step(oldest, found)
             else:
                 step = raced_step(sides, oldest, found, whole.ratio.value, criteria.for_race(len(steps) + 1), budget_s)
-            steps.append(step.model_copy(update={"version": version}))
+            steps.append(step.replace(version=version))
             job.progress.stage(f"{version} is {step.outcome}")
             return step
 
@@ -91,7 +90,7 @@ def bisect(
         warnings=(*job.notices.all, *comparison.warnings),
     )
     report = bug_report(found, str(first), job.machine, prepared.facts(job.source), prepared.workload)
-    return found.model_copy(update={"report": report})
+    return found.replace(report=report)
 
 
 def _ends(good: str, bad: str) -> tuple[str, Version, Version]:

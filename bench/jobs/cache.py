@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from bench.core.config import describe
-from bench.core.errors import BenchError, Exit
+from bench.core.errors import could_not_run
 from bench.core.record import Record
 from bench.files import cache
 from bench.files.disk import cache_root, remove
@@ -40,7 +40,7 @@ def entries(kinds: Collection[cache.Kind] = (), check: bool = False) -> list[Ent
 def prune(kinds: Collection[cache.Kind], unused_s: float, dry_run: bool) -> list[Entry]:
     """Remove what is damaged, what was left half made, and what has not been used for this long."""
     if not dry_run and (user := next((each for each in holders() if each.cache == str(cache_root())), None)):
-        raise BenchError("cache_in_use", f"The cache is in use by {user}. Prune it afterwards.", Exit.COULD_NOT_RUN)
+        raise could_not_run("cache_in_use", f"The cache is in use by {user}. Prune it afterwards.")
     patience = {"whole": unused_s, "damaged": 0.0, "partial": min(unused_s, ABANDONED_S)}
     going = [e for e in entries(kinds, check=unused_s > 0) if time.time() - e.used_at.timestamp() >= patience[e.state]]
     for entry in going if not dry_run else ():

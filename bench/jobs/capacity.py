@@ -41,8 +41,8 @@ def capacity(
         providers.require_a_trial()
         result = search.confirm(demand or asked.source.scenario.load.rate)
         assert writer.record.workload and result.capacity
-        load = tuner.workload.load.model_copy(update={"rate": result.capacity.steps[-1].rate_per_s})
-        writer.update(workload=writer.record.workload.model_copy(update={"load": load}), pareto=())
+        load = tuner.workload.load.replace(rate=result.capacity.steps[-1].rate_per_s)
+        writer.update(workload=writer.record.workload.replace(load=load), pareto=())
         return result
 
     return record_job("capacity", job, out, stages)

@@ -13,7 +13,6 @@ from bench.execution.candidate import Candidate
 from bench.files.secrets import public_name
 from bench.machine.detect import detect
 from bench.prepare.job import read_job
-from bench.prepare.model import prepare_model
 from bench.race.criteria import Criteria
 from bench.regression import gate, identity, stored
 from bench.regression.comparing import ComparisonSpec, concluded, race_sides, side_of, timed
@@ -149,7 +148,7 @@ def _read(target: str | Source, flags: Flags, sides: Sides, folder: str) -> Targ
 
     job = read_job(target, flags, sides.progress)
     source, scenario = job.source, job.source.scenario
-    prepared = prepare_model(source, sides.scratch / folder, flags.offline, job.notices, sides.progress)
+    prepared = job.prepare_model(sides.scratch / folder)
     budget_s = scenario.budget if "budget" in source.written else USUAL_BUDGET_S
 
     def try_once(name: str, workload: Workload) -> Candidate:
@@ -190,4 +189,4 @@ def _compare(old: Target, new: Target, spec: ComparisonSpec, sides: Sides, store
     else:
         before, after = (side_of(each) if isinstance(each, Candidate) else each for each in tried)
         found = concluded(spec, before, after)
-    return found.model_copy(update={"warnings": tuple(dict.fromkeys([*warnings, *found.warnings]))})
+    return found.replace(warnings=tuple(dict.fromkeys([*warnings, *found.warnings])))

@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from bench.core.accuracy import Gate, Score
-from bench.core.errors import BenchError, Exit
+from bench.core.errors import BenchError, could_not_run
 from bench.core.progress import Progress
 from bench.core.record import Record
 from bench.core.result import Notice
@@ -13,12 +13,11 @@ from bench.execution.candidate import Candidate
 from bench.execution.process import WorkerFailure
 from bench.files.disk import atomic
 from bench.prepare.job import read_job
-from bench.prepare.model import prepare_model
 from bench.race.executor import Executor
 from bench.scenario.flags import Flags
-from bench.tuning.accuracy import AccuracyCheck
+from bench.tuning.outputs import AccuracyCheck
 from bench.tuning.tuner import set_up
-from bench.variants.files import companions
+from bench.variants.stages import companions
 
 
 class Converted(Record):
@@ -38,14 +37,14 @@ def convert(scenario: str | Path, flags: Flags, out: Path, progress: Progress) -
         raise BenchError("exists", f"{out} exists. Name a new or empty folder with --out.")
     job = read_job(scenario, flags, progress)
     with TemporaryDirectory(prefix="bench-") as inputs:
-        prepared = prepare_model(job.source, Path(inputs), flags.offline, job.notices, progress)
+        prepared = job.prepare_model(Path(inputs))
         with set_up(job, prepared, searches=False) as setup:
             baseline = setup.baseline
             try:
                 recipe = setup.tuner.preparer.variant(baseline)
                 accuracy, problem = _check(setup.tuner.executor, baseline, prepared.gate)
             except WorkerFailure as failure:
-                raise BenchError("not_converted", f"The variant failed: {failure.cause}.", Exit.COULD_NOT_RUN) from None
+                raise could_not_run("not_converted", f"The variant failed: {failure.cause}.") from None
     model = Path(baseline.plan.session.model)
     names = [model.name, *companions(baseline.plan, prepared.model.external)]
     for name in reversed(names):

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from bench.core.errors import BenchError, Exit
+from bench.core.errors import BenchError, could_not_run
 from bench.core.progress import Progress
 from bench.core.result import Notice
 from bench.execution.candidate import Candidate
 from bench.execution.process import WorkerFailure
 from bench.prepare.job import JobSpec, read_job
-from bench.prepare.model import PreparedModel, prepare_model
-from bench.prepare.planners import BASELINE
+from bench.prepare.model import PreparedModel
+from bench.prepare.planner import BASELINE
 from bench.race.criteria import Criteria
 from bench.race.evidence import Evidence
 from bench.race.verdict import recommend
@@ -42,14 +42,14 @@ def measure_releases(
     def require_one() -> None:
         if not usable:
             reasons = "\n".join(notice.message for notice in job.notices.all)
-            raise BenchError("no_releases", f"No release could be measured. {reasons}".strip(), Exit.COULD_NOT_RUN)
+            raise could_not_run("no_releases", f"No release could be measured. {reasons}".strip())
 
     def drop(failure: WorkerFailure) -> None:
         leave_out(failure.owner, f"It failed in the race: {failure.cause}.")
         require_one()
 
     with open_sides(job.machine, job.source.name, progress) as sides:
-        prepared = prepare_model(job.source, sides.scratch / "inputs", flags.offline, job.notices, progress)
+        prepared = job.prepare_model(sides.scratch / "inputs")
         for runtime in runtimes:
             if isinstance(found := sides.from_release(runtime, job, prepared), BenchError):
                 leave_out(runtime, found.message)
@@ -77,9 +77,7 @@ def _store(
 ) -> None:
     """As `bench measure` would have, from this release's part of the race."""
     candidate, result = evidence.candidate(BASELINE), recommend(evidence, criteria)
-    writer = RunWriter(
-        out, first_record("measure", job).model_copy(update={"label": candidate.plan.launch.runtime.version})
-    )
+    writer = RunWriter(out, first_record("measure", job).replace(label=candidate.plan.launch.runtime.version))
     shutil.copytree(Path(prepared.workload.feeds[0]).parent, writer.folder / INPUTS)
     for heat in evidence.all_heats:
         writer.add_heat(result.race, heat)

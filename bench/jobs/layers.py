@@ -67,7 +67,7 @@ def layers(
     found = Layers(job.source.name, compared=against is not None)
     with TemporaryDirectory(prefix="bench-") as folder, ExitStack() as stack:
         scratch = Path(folder)
-        prepared = prepare_model(job.source, scratch / "inputs", job.flags.offline, job.notices, job.progress)
+        prepared = job.prepare_model(scratch / "inputs")
         own = InnerTensors(job, prepared, scratch / "own")
         other = _other(str(against), model, job, prepared, scratch) if against else None
         check = OutputCheck(job.source.scenario.tolerance.rtol, job.source.scenario.tolerance.atol)
@@ -105,7 +105,7 @@ def _other(
         names = ", ".join(opened.workload.input_names)
         raise BenchError("bad_input", f"{against} takes other inputs ({names}), so its tensors cannot be compared.")
     # It gets the very same request, but keeps its own samples to calibrate on.
-    workload = opened.workload.model_copy(update={"shapes": prepared.workload.shapes})
+    workload = opened.workload.replace(shapes=prepared.workload.shapes)
     return InnerTensors(theirs, replace(opened, workload=workload), scratch / "other")
 
 

@@ -6,11 +6,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from bench.core.errors import BenchError, Exit
+from bench.core.errors import BenchError, Exit, could_not_run
 from bench.core.progress import Progress
 from bench.core.result import Measured, Notice, Rejection, Result, Trial
 from bench.prepare.job import read_job, require_a_provider
-from bench.prepare.model import prepare_model
 from bench.race.constants import MOST_HEATS, USUAL_HEATS
 from bench.scenario.flags import Flags
 from bench.tuning.confirmation import race_finalists, size_for
@@ -37,7 +36,7 @@ def measure(scenario: str | Path, flags: Flags, out: Path | None, progress: Prog
         assert run.baseline
         return Measurement(run.baseline, run.record.warnings, run.run_dir)
     with TemporaryDirectory(prefix="bench-") as inputs:
-        prepared = prepare_model(job.source, Path(inputs), flags.offline, job.notices, job.progress)
+        prepared = job.prepare_model(Path(inputs))
         with set_up(job, prepared, searches=False) as setup:
             result = _baseline(setup, lambda trial: None)
     return Measurement(result.baseline, [*job.notices.all, *result.cautions], None)
@@ -48,7 +47,7 @@ def _baseline(setup: Setup, on_trial: Callable[[Trial], None]) -> Result:
     tuner.require_time_for_tails(setup.baseline, candidates=1)
     trial = trials.screen(setup.baseline)
     if trial.rejection is Rejection.IDLE_PROVIDER:
-        raise BenchError("provider_failed", f"{trial.cause}, so no time would be its own.", Exit.COULD_NOT_RUN)
+        raise could_not_run("provider_failed", f"{trial.cause}, so no time would be its own.")
     if trial.rejection in (Rejection.OUTPUTS, Rejection.ACCURACY):
         known = [notice.message for notice in tuner.notices.all if notice.code == "optimizer_changes_outputs"]
         cause = known[0] if known else f"This configuration is wrong: {trial.cause}."

@@ -1,27 +1,39 @@
-"""`bench run`: search, confirm, and write the deployment."""
+"""`bench run`: search, confirm, and write the deployment. With --resume it goes on where a run stopped."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+from bench.core.errors import BenchError
+from bench.core.machine import Machine
 from bench.core.progress import Progress
 from bench.core.result import Result, Trial
-from bench.prepare.job import read_job, require_a_provider
+from bench.prepare.job import JobSpec, read_job, require_a_provider
+from bench.prepare.model import PreparedModel, gate_of, libraries_of
+from bench.regression.identity import first_difference, machine_identity
+from bench.report.dashboard import write_report
+from bench.runtimes.describe import is_official
 from bench.scenario.flags import Flags
-from bench.scenario.loader import Source
+from bench.scenario.loader import Origin, Source, source_of
+from bench.scenario.model import read_model
+from bench.scenario.sources import open_source
 from bench.search.study import Study
+from bench.store.folders import sole_writer
 from bench.store.journal import EndOfScreening, Journal
-from bench.store.record import JOURNAL, STUDY
-from bench.store.run import Run
+from bench.store.record import JOURNAL, REPORT, STUDY, ResumeSettings, Status, trial_name
+from bench.store.repair import repair
+from bench.store.run import Run, load
 from bench.store.writer import RunWriter
 from bench.tuning.confirmation import confirm
-from bench.tuning.recording import record_job
-from bench.tuning.screening import screen_all
-from bench.tuning.search import ProviderSearch
+from bench.tuning.recording import record_job, run_to_end
+from bench.tuning.search import ProviderSearch, screen_all
 from bench.tuning.tuner import Setup
 from bench.tuning.worth import weigh_options
+
+CAN_CHANGE = ("budget", "runtimes", "offline", "allow_code")
 
 
 def run(
@@ -60,3 +72,91 @@ def tune(earlier: Sequence[Trial], setup: Setup, writer: RunWriter) -> Result:
     result = confirm(tuner, search.trials)
     search.restore(earlier[screened.trials :])
     return weigh_options(tuner, search.trials, result, search.spaces)
+
+
+def resume(run_dir: str | Path, *, progress: Progress | None = None, source: Source | None = None, **flags: Any) -> Run:
+    """Finish a run that was interrupted, killed or failed. A finished one is returned as it is.
+
+    `flags` are `budget`, which is the new total, `runtimes`, `offline` and `allow_code`.
+    Raises BenchError where the model or the machine has changed.
+    """
+    require_unchanged(Flags(**flags), CAN_CHANGE)
+    run = load(run_dir)
+    if run.record.status is Status.FINISHED:
+        if not (run.run_dir / REPORT).is_file():
+            write_report(run)
+        return run
+    if run.record.command != "run":
+        raise BenchError("usage", f"`bench {run.record.command}` made {run_dir}, and cannot be resumed. Run it again.")
+    with sole_writer(run.run_dir):
+        return _go_on(load(run_dir), Flags(**flags), source, progress or Progress())
+
+
+def require_unchanged(flags: Flags, free: Collection[str]) -> None:
+    if fixed := [name for name, value in asdict(flags).items() if value and name not in free]:
+        raise BenchError("usage", f"A run keeps its {fixed[0]} when it is resumed. Start a new run to change that.")
+
+
+def _go_on(run: Run, flags: Flags, source: Source | None, progress: Progress) -> Run:
+    record, request = run.record, run.record.request or ResumeSettings(folder=".")
+    runtimes = flags.runtimes or request.runtimes
+    if source is None:
+        source = _stored_source(run, request, flags)
+        named = [f"the runtime {spec}" for spec in runtimes if not (flags.runtimes or is_official(spec))]
+        named += [f"`{'.'.join(key)}`" for key in source.scenario.code if key != ("model",) or not record.model]
+        if named and not flags.allow_code:
+            raise BenchError("needs_code", f"The run uses {named[0]}, which would run as you. Pass --allow-code again.")
+    flags = replace(flags, runtimes=runtimes, stack=request.stack, offline=flags.offline or request.offline)
+    job = read_job(source, flags, progress)
+    _require_same_machine(record.machine, job.machine)
+    prepared = _prepared(run, job) if record.model else None
+    for warning in record.warnings:
+        job.notices.add(warning.code, warning.message)
+
+    journal, trials = Journal(run.run_dir / JOURNAL), run.trial_records
+    repair(run, journal, trial_name(len(trials)))
+    writer = RunWriter(run.run_dir, record, resumed=True)
+    writer.update(status=Status.RUNNING, error=None, finished_at=None)
+    if source.scenario.budget != record.budget_s:
+        journal.clear()
+        writer.update(budget_s=source.scenario.budget, scenario=record.scenario | {"budget": source.written["budget"]})
+    progress.stage(f"Going on after {len(trials)} trials")
+
+    def confirmed(setup: Setup, writer: RunWriter) -> Result:
+        """It stopped while it wrote `deploy/`, or while it profiled."""
+        setup.tuner.budget.spend(record.measured_s - setup.tuner.budget.spent_s)
+        return run.require_result()
+
+    return run_to_end(job, writer, confirmed if record.result else partial(tune, trials), prepared)
+
+
+def _stored_source(run: Run, request: ResumeSettings, flags: Flags) -> Source:
+    written = dict(run.record.scenario)
+    if written.pop("command", None) and not run.record.model:
+        raise BenchError("bad_run", f"{run.run_dir} stopped before its model was made. Start the run again.")
+    return source_of(written, Origin(base=Path(request.folder)), flags.overrides())
+
+
+def _require_same_machine(then: Machine, now: Machine) -> None:
+    sides = [
+        machine_identity(machine.model_dump(mode="json")) | {"allowed": machine.allowed, "hostname": machine.hostname}
+        for machine in (then, now)
+    ]
+    if difference := first_difference("machine", *sides):
+        step = "Resume it where it began (a container needs the same --hostname), or start a new run."
+        raise BenchError("machine_changed", f"The machine has changed: {difference}. {step}")
+
+
+def _prepared(run: Run, job: JobSpec) -> PreparedModel:
+    facts, source = run.record.model, job.source
+    assert facts
+    job.progress.stage("Reading the model")
+    model, gate = read_model(open_source(facts.path, None, Path(), True, job.progress)), gate_of(source)
+    if model.sha256 != facts.sha256:
+        message = f"The model has changed: {facts.path} has another hash. Put the old one back, or start a new run."
+        raise BenchError("model_changed", message)
+    if gate != run.record.gate:
+        raise BenchError("model_changed", "`accuracy.metric` has changed. Put the old one back, or start a new run.")
+    return PreparedModel(
+        model, run.workload, libraries_of(source), gate, "Its inputs/ may be damaged: start a new run."
+    )

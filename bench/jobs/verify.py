@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from bench.core.errors import BenchError, Exit
+from bench.core.errors import BenchError, could_not_run
 from bench.core.options import GRAPH_LEVELS
 from bench.core.plan import Launch, Plan, Runtime, Session
 from bench.core.progress import Progress
@@ -15,9 +15,8 @@ from bench.execution.candidate import Candidate
 from bench.machine.detect import detect
 from bench.machine.layouts import suggested
 from bench.race.criteria import Criteria
-from bench.regression.comparing import ComparisonSpec, race_sides, timed
+from bench.regression.comparing import ComparisonSpec, output_change, race_sides, timed
 from bench.regression.identity import machine_identity
-from bench.regression.outputs import output_change
 from bench.regression.sides import CANNOT_RUN, Sides, open_sides
 from bench.runtimes.describe import describe, open_recorded, open_runtime
 from bench.scenario.flags import Flags
@@ -112,7 +111,7 @@ def _baseline(run: Run, deploy: Path, new: Candidate, sides: Sides, flags: Flags
         return sides.from_plan(Candidate("the baseline", plan, run.workload, baseline.config), run, runtime, flags)
     except BenchError as error:
         message = f"There is nothing to race against. {error.message}"
-        raise BenchError("baseline_failed", message, Exit.COULD_NOT_RUN) from None
+        raise could_not_run("baseline_failed", message) from None
 
 
 def _check_outputs(

@@ -23,7 +23,7 @@ INSTRUCTION_SETS = re.compile(r"sse4_[12]|avx.*|fma|f16c|amx.*|asimd(hp|dp)?|sve
 
 def detect() -> Machine:
     machine = _this_linux() if sys.platform == "linux" else _portable()
-    return machine.model_copy(update={"hostname": platform.node(), "arch": platform.machine(), "nvidia": read_nvidia()})
+    return machine.replace(hostname=platform.node(), arch=platform.machine(), nvidia=read_nvidia())
 
 
 def read_sysroot(root: Path) -> Machine:
@@ -45,7 +45,7 @@ def _linux(root: Path) -> Machine:
     flags = (_field(cpuinfo, "flags") or _field(cpuinfo, "Features")).split()
     if "asimd" in flags and len(nodes) < 2:
         # Many Arm kernels number the clusters of one chip as packages. A real second socket is a NUMA node.
-        cpus = tuple(cpu.model_copy(update={"socket": 0}) for cpu in cpus)
+        cpus = tuple(cpu.replace(socket=0) for cpu in cpus)
     memory_kb = _field(read(root / "proc/meminfo"), "MemTotal").removesuffix(" kB")
     quota, period_s = cgroups.cpu_quota(root) or (None, 0.1)
     with_memory = _among([node.id for node in nodes], read(root / "sys/devices/system/node/has_memory"))
@@ -74,7 +74,7 @@ def _this_linux() -> Machine:
         machine = _portable()
     problem = machine.memory_policy_problem or _memory_policy_refusal(machine.allowed_nodes[0])
     allowed = tuple(sorted(os.sched_getaffinity(0)))
-    return machine.model_copy(update={"allowed": allowed, "memory_policy_problem": problem})
+    return machine.replace(allowed=allowed, memory_policy_problem=problem)
 
 
 def _memory_policy_refusal(node: int) -> str | None:

@@ -32,7 +32,7 @@ def read_nvidia() -> Nvidia:
         with _nvml():
             gpus = _visible([_gpu(index) for index in range(pynvml.nvmlDeviceGetCount())])
             return Nvidia(
-                gpus=tuple(gpu.model_copy(update={"index": index}) for index, gpu in enumerate(gpus)),
+                gpus=tuple(gpu.replace(index=index) for index, gpu in enumerate(gpus)),
                 driver=pynvml.nvmlSystemGetDriverVersion(),
                 cuda_major=pynvml.nvmlSystemGetCudaDriverVersion() // 1000,
                 problem=None if gpus else "the driver shows no GPU; check CUDA_VISIBLE_DEVICES",

@@ -16,7 +16,7 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
-from bench.core.errors import BenchError, Exit
+from bench.core.errors import could_not_run
 from bench.core.machine import Machine
 from bench.core.plan import Device
 from bench.core.progress import Progress
@@ -109,7 +109,7 @@ def _queue() -> Iterator[Path]:
             yield folder
     except OSError as error:
         message = f"Cannot queue for the machine in {folder}: {error.strerror}. Name another folder in BENCH_LOCK_DIR."
-        raise BenchError("no_turn", message, Exit.COULD_NOT_RUN) from None
+        raise could_not_run("no_turn", message) from None
 
 
 def _live(folder: Path) -> dict[Path, Ticket]:

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.core.errors import BenchError, Exit
+from bench.core.errors import BenchError, could_not_run
 from bench.core.machine import Machine
 from bench.core.progress import Notices, Progress
 from bench.machine.detect import detect
+from bench.prepare.model import PreparedModel, prepare_model
 from bench.prepare.requested import RequestedOptions, read_requested
 from bench.race.criteria import Criteria
 from bench.scenario.flags import Flags, read_source
@@ -23,6 +24,10 @@ class JobSpec:
     notices: Notices
     progress: Progress
 
+    def prepare_model(self, folder: Path) -> PreparedModel:
+        """Its requests are saved in `folder`."""
+        return prepare_model(self.source, folder, self.flags.offline, self.notices, self.progress)
+
     @property
     def criteria(self) -> Criteria:
         scenario = self.source.scenario
@@ -37,7 +42,7 @@ def read_job(target: str | Path | Source, flags: Flags, progress: Progress | Non
 
 def unavailable(reasons: Mapping[str, str | None]) -> BenchError:
     message = "\n".join(f"{name} cannot be used here. {reason}" for name, reason in reasons.items())
-    return BenchError("provider_unavailable", message, Exit.COULD_NOT_RUN)
+    return could_not_run("provider_unavailable", message)
 
 
 def require_a_provider(job: JobSpec, searched: bool = True) -> None:

@@ -1,6 +1,7 @@
-"""Resolve a Config to a Plan. Configs that would do the same thing get equal Plans."""
+"""Resolve a Config to a Plan, in the runtime where its provider works. Configs that do the same get equal Plans."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from bench.core.accuracy import Gate
 from bench.core.config import Config, Value
@@ -9,11 +10,17 @@ from bench.core.plan import Launch, Plan, Session
 from bench.core.provider import Context, Provider, Stack, complete
 from bench.core.record import fingerprint
 from bench.core.variant import Stage
+from bench.execution.candidate import Candidate
 from bench.files.disk import cache_dir
-from bench.machine.layouts import layout_of, place
+from bench.machine.layouts import layout_of, place, suggested
+from bench.prepare.job import JobSpec, unavailable
+from bench.prepare.model import PreparedModel
 from bench.prepare.stacks import inexpressible
+from bench.runtimes.availability import Availability, Prober
 from bench.scenario.model import Model
 from bench.variants.stages import file_of, stages_for
+
+BASELINE = "baseline"
 
 
 @dataclass(frozen=True)
@@ -30,7 +37,7 @@ class Planner:
         provider, context = self.provider, self.context
         threads, replicas = place(layout_of(config), context.machine)
         if not provider.uses_ort_threads:
-            replicas = tuple(replica.model_copy(update={"pins": ()}) for replica in replicas)
+            replicas = tuple(replica.replace(pins=()) for replica in replicas)
         config = complete(provider, config | {"intra_threads": threads})
         # One inter-op thread is sequential to ORT, except that it stops the default pool from pinning itself.
         if config.get("inter_threads") == 1 and threads:
@@ -50,7 +57,7 @@ class Planner:
             variant=variant,
             launch=launch,
             session=self._session(config, launch, variant),
-            call=provider.call(config, context).model_copy(update={"max_batch": max_batch}),
+            call=provider.call(config, context).replace(max_batch=max_batch),
             lossy=any(config.get(name) in option.lossy for name, option in provider.options.items()),
         )
         if lacking := inexpressible(self.stack, plan):
@@ -66,21 +73,19 @@ class Planner:
         own, machine = self.provider.session(config, self.context), self.context.machine
         # In these formats the optimizations are baked into the file, and are not run again when it loads.
         level = "disabled" if config["format"] in ("optimized", "ort") else str(config["graph_optimization"])
-        session = own.model_copy(
-            update={
-                "model": str(file_of(variant[-1]) if variant else self.model.path),
-                "from_bytes": config.get("load_from") == "bytes",
-                "options": _session_options(config, level) | own.options,
-                "config_entries": _config_entries(config) | own.config_entries,
-                "custom_ops": self.custom_ops,
-            }
+        session = own.replace(
+            model=str(file_of(variant[-1]) if variant else self.model.path),
+            from_bytes=config.get("load_from") == "bytes",
+            options=_session_options(config, level) | own.options,
+            config_entries=_config_entries(config) | own.config_entries,
+            custom_ops=self.custom_ops,
         )
         if not session.uses_cache:
             return session
         device = (launch.device.model_dump(), launch.environment, machine.nvidia.driver, machine.cpu_model)
         runtime = (launch.runtime.label, launch.runtime.requirements)
         key = fingerprint(self.model.sha256, session.model_dump(), runtime, device)
-        return session.model_copy(update={"cache_dir": str(cache_dir("engines") / key)})
+        return session.replace(cache_dir=str(cache_dir("engines") / key))
 
 
 def _session_options(config: Config, level: str) -> dict[str, Value]:
@@ -105,3 +110,54 @@ def _config_entries(config: Config) -> dict[str, str]:
         if config["execution_mode"] == "parallel":
             entries["session.inter_op.allow_spinning"] = "0"
     return entries
+
+
+class Planners:
+    def __init__(self, job: JobSpec, prepared: PreparedModel, scratch: Path, install: bool = True) -> None:
+        self._job, self._prepared, self._install = job, prepared, install
+        self._prober = Prober(job.machine, job.flags.runtimes, job.flags.offline, scratch, job.progress)
+        self.operators = prepared.model.operators
+        self._found: dict[str, Availability] = {}
+
+    def availability(self, provider: Provider) -> Availability:
+        if provider.name not in self._found:
+            requested = self._job.requested
+            settings: Config = {name: own[0] for name, own in requested.limits.get(provider.name, {}).items() if own}
+            own = requested.baseline if provider is requested.baseline_provider else settings
+            # An option that has no default, such as QNN's backend, may be what the provider needs in order to start.
+            needed = {
+                name: own[name] for name, option in provider.options.items() if name in own and option.default == ""
+            }
+            self._found[provider.name] = self._prober.check(provider, needed, self._install)
+        return self._found[provider.name]
+
+    def of(self, provider: Provider) -> Planner:
+        found, prepared = self.availability(provider), self._prepared
+        if found.runtime is None:
+            raise unavailable({provider.name: found.reason})
+        model = prepared.model
+        context = Context(
+            self._job.machine,
+            found.runtime,
+            prepared.workload,
+            found.devices,
+            model.tensor_outputs,
+            model.control_flow,
+            model.operators,
+            model.opset,
+        )
+        return Planner(provider, context, model, prepared.custom_ops, prepared.gate)
+
+    def baseline(self) -> Candidate:
+        requested = self._job.requested
+        try:
+            plan = self.of(requested.baseline_provider).plan(requested.baseline)
+        except ValueError as error:
+            raise self._job.source.origin.error(("baseline",), f"{error}. Change it.") from None
+        return Candidate(BASELINE, plan, self._prepared.workload, requested.baseline)
+
+    def original(self, level: str) -> Candidate:
+        """The model as it is, on the CPU and within the allowed CPUs, at one level of graph optimization."""
+        provider, layout = self._job.requested.registry.default, suggested(self._job.machine, 1)[0]
+        config = complete(provider, layout._asdict() | {"graph_optimization": level})
+        return Candidate("the original", self.of(provider).plan(config), self._prepared.workload, config)

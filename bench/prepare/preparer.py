@@ -16,7 +16,7 @@ from bench.execution.profile import take_trace
 from bench.execution.sample import Sample
 from bench.files import cache
 from bench.files.disk import atomic
-from bench.race.budget import Budget
+from bench.race.sizing import Budget
 from bench.scenario.model import Model
 from bench.variants.building import build_variant, read_recipe
 from bench.variants.recipe import Recipe, Step

@@ -1,10 +1,16 @@
-"""What a user asks of a race."""
+"""What a user asks of a race. Each constraint is met, missed or unsettled."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 from bench.core.metric import Metric
+from bench.execution.sample import MAX_UTILIZATION, Sample
+from bench.race.evidence import Evidence
+from bench.race.heat import Heat
+
+# These rank behind any miss of a limit.
+OVERLOADED, REJECTED = 1e6, 1e9
 
 
 @dataclass(frozen=True)
@@ -27,3 +33,53 @@ class Criteria:
     def for_race(self, number: int) -> Self:
         """Of a search that races again and again, from 1. The shares 1/2, 1/6, 1/12, ... add up to less than 1."""
         return replace(self, comparisons=self.comparisons * number * (number + 1))
+
+
+class Shortfall(NamedTuple):
+    text: str
+    share: float
+    """Of the limit, at the unfavourable end of the interval. Below 0 the constraint is met."""
+    is_shown: bool
+    """Whether it is missed, and not only unsettled."""
+
+
+def miss(metric: Metric, value: float, limit: float) -> float:
+    """By what share of the limit it is missed. Below 0 it is met."""
+    return (limit / value if metric.higher_is_better else value / limit) - 1
+
+
+def violation(heat: Heat, name: str, limits: Mapping[Metric, float]) -> float:
+    """The largest miss, by the figures of one process."""
+    if heat.samples[name].overloaded:
+        return _overload(heat.samples[name])
+    return max((miss(metric, heat.figures[name][metric], limit) for metric, limit in limits.items()), default=0.0)
+
+
+def shortfalls(evidence: Evidence, name: str, limits: Mapping[Metric, float]) -> list[Shortfall]:
+    """One for each limit, or for a rate that is not held, and one for whatever else rules the candidate out."""
+    samples = evidence.samples(name)
+    found = [Shortfall(fault[1], REJECTED, True) for sample in samples if (fault := sample.rejection)][:1]
+    if overloads := [heat for heat in evidence.heats if heat.samples[name].overloaded]:
+        text = f"it cannot hold {evidence.candidate(name).workload.load.rate:,g} requests/s"
+        spared = evidence.slowdown_by_load(name, Metric.THROUGHPUT) * MAX_UTILIZATION
+        is_shown = any(not heat.disturbed or heat.samples[name].utilization > spared for heat in overloads)
+        return [Shortfall(text + " under other load" * (not is_shown), max(map(_overload, samples)), is_shown), *found]
+    return [*(_against_limit(evidence, name, metric, limit) for metric, limit in limits.items()), *found]
+
+
+def _against_limit(evidence: Evidence, name: str, metric: Metric, limit: float) -> Shortfall:
+    interval = evidence.figure(name, metric)
+    if interval is None:
+        return Shortfall(f"{metric.label} needs {metric.least_calls:,} calls, and had too few", 1.0, False)
+    best, worst = (interval.high, interval.low) if metric.higher_is_better else (interval.low, interval.high)
+    far, beyond = ("low", "under the floor") if metric.higher_is_better else ("high", "over the limit")
+    is_shown = 1 + miss(metric, best, limit) > evidence.slowdown_by_load(name, metric)
+    if miss(metric, best, limit) > 0:
+        text = f"{metric.label} is {metric.show(interval.value)}{'' if is_shown else ' under other load'}"
+    else:
+        text = f"{metric.label} may be as {far} as {metric.show(worst)}"
+    return Shortfall(f"{text}, {beyond} of {metric.show(limit)}", miss(metric, worst, limit), is_shown)
+
+
+def _overload(sample: Sample) -> float:
+    return OVERLOADED + sample.utilization / MAX_UTILIZATION

@@ -17,8 +17,7 @@ from bench.execution.candidate import Candidate
 from bench.execution.sample import Floats, Sample
 from bench.race import stats
 from bench.race.constants import ALPHA, LEAST_HEATS, QUIET_SHARE
-from bench.race.figures import is_reported, latencies
-from bench.race.heat import Heat
+from bench.race.heat import Heat, is_reported, latencies
 from bench.race.other_load import slowdown_bound, uses_cpus_alike
 
 
@@ -34,7 +33,7 @@ class Gain:
     @property
     def on_a_quiet_machine(self) -> Interval:
         ends = {"low": self.measured.low / self.made_by_load, "high": self.measured.high * self.hidden_by_load}
-        return self.measured.model_copy(update=ends)
+        return self.measured.replace(**ends)
 
     @property
     def load_margin(self) -> float:

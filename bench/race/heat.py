@@ -1,14 +1,90 @@
-"""A heat is one fresh process of each candidate, timed side by side."""
+"""A heat is one fresh process of each candidate, timed side by side. This is how each Metric is taken from it."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-from bench.execution.sample import Sample
-from bench.execution.timing import LONG_BLOCK_S
+import numpy as np
+
+from bench.core.metric import Metric, Sampling
+from bench.execution.sample import Block, Floats, Sample
+from bench.execution.schedule import LONG_BLOCK_S
 from bench.machine.disturbance import too_busy
-from bench.race.figures import Figures, is_reported, paired_figures
+
+Figures = dict[Metric, float]
+
+# Some systems count CPU time in ticks, so that a short block can show none.
+TINY = 1e-9
+
+
+def latencies(blocks: Sequence[Block], shape: int | None = None) -> Floats:
+    parts = [block.latency_ms if shape is None else block.latency_ms[block.shape == shape] for block in blocks]
+    return np.concatenate([np.empty(0), *parts])
+
+
+def _median_ms(sample: Sample, blocks: Sequence[Block]) -> float:
+    """The median of a mix would ignore every shape but one, so each shape's median counts by its weight."""
+    calls = [(latencies(blocks, shape), weight) for shape, weight in enumerate(sample.candidate.workload.weights)]
+    medians = [(np.median(own), weight) for own, weight in calls if own.size]
+    return float(sum(median * weight for median, weight in medians) / sum(weight for _, weight in medians))
+
+
+def _tail(metric: Metric) -> Callable[[Sample, Sequence[Block]], float]:
+    return lambda _, blocks: float(np.quantile(latencies(blocks), metric.quantile or 0))
+
+
+SAMPLERS: dict[Metric, Callable[[Sample, Sequence[Block]], float | None]] = {
+    Metric.LATENCY_P50: _median_ms,
+    **{metric: _tail(metric) for metric in Metric if metric.is_tail},
+    Metric.THROUGHPUT: lambda _, blocks: sum(b.per_s * b.wall_s for b in blocks) / sum(b.wall_s for b in blocks),
+    Metric.CPU_TIME: lambda _, blocks: max(TINY, 1e3 * sum(b.cpu_s for b in blocks) / len(latencies(blocks))),
+    Metric.MEMORY: lambda sample, _: sample.peak_memory_mb,
+    Metric.DEVICE_MEMORY: lambda sample, _: sample.peak_device_memory_mb,
+    Metric.STARTUP: lambda sample, _: sample.startup_ms,
+}
+
+
+def own_figures(sample: Sample) -> Figures:
+    """All that one process gives, however few calls it rests on."""
+    blocks = {
+        metric: sample.long_blocks if metric.sampling is Sampling.LONG_BLOCKS else sample.blocks for metric in Metric
+    }
+    return {metric: value for metric, own in blocks.items() if own and (value := SAMPLERS[metric](sample, own))}
+
+
+def paired_figures(samples: Mapping[str, Sample]) -> dict[str, Figures]:
+    """Of the processes of one heat, such that the ratio of two figures is the best estimate that the heat gives.
+
+    The machine's speed changes within a heat, so two medians of all calls can come from different speeds. Each
+    process therefore takes its distance from the others from the rounds, and only their common level from all calls.
+    """
+    figures = {name: own_figures(sample) for name, sample in samples.items()}
+    for metric in (metric for metric in Metric if metric.sampling is Sampling.SHORT_BLOCKS and len(samples) > 1):
+        rounds = np.array([log_rounds(sample, metric) for sample in samples.values()])
+        distances = np.median(rounds - np.median(rounds, axis=0), axis=1)
+        level = np.median(np.log([own[metric] for own in figures.values()]) - distances)
+        for own, distance in zip(figures.values(), distances, strict=True):
+            own[metric] = math.exp(level + distance)
+    return figures
+
+
+def log_rounds(sample: Sample, metric: Metric) -> Floats:
+    """The log of its figure in each round. Empty for a metric that one block cannot give."""
+    blocks = [block for block in sample.blocks if block.round is not None]
+    too_short = metric.sampling is Sampling.LONG_BLOCKS and not blocks[0].long
+    if too_short or metric.is_tail or metric.sampling is Sampling.ONCE:
+        return np.empty(0)
+    return np.log([SAMPLERS[metric](sample, [block]) or TINY for block in blocks])
+
+
+def is_reported(metric: Metric, samples: Sequence[Sample]) -> bool:
+    """A queue that keeps growing has no latency, and a tail needs its calls."""
+    if metric.is_latency and any(sample.overloaded for sample in samples):
+        return False
+    calls = sum(len(block.latency_ms) for sample in samples for block in sample.long_blocks)
+    return not metric.is_tail or calls >= metric.least_calls
 
 
 @dataclass(frozen=True)

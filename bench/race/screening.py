@@ -1,20 +1,20 @@
-"""Screening: a short heat for each candidate against a reference, so that the machine's drift cancels."""
+"""Screening: short heats that guide a search, and are never its result."""
 
 import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from bench.core.metric import Sampling
+from bench.core.metric import Metric, Sampling
+from bench.core.result import Measured
 from bench.execution.candidate import Candidate
 from bench.execution.process import Failure, WorkerFailure
-from bench.execution.sample import Floats, Sample
+from bench.execution.sample import MAX_UTILIZATION, Floats, Sample
 from bench.race import constants
-from bench.race.constraints import violation
-from bench.race.criteria import Criteria
+from bench.race.constants import MOST_PROBES, RATE_STEP
+from bench.race.criteria import Criteria, violation
 from bench.race.executor import Executor
-from bench.race.figures import log_rounds
-from bench.race.heat import Heat, HeatSize
+from bench.race.heat import Heat, HeatSize, log_rounds
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,8 @@ class Reference:
 
 
 class Screener:
+    """Each candidate runs beside a reference, so that the machine's drift cancels."""
+
     def __init__(self, executor: Executor, criteria: Criteria, on_heat: Callable[[Heat], None]) -> None:
         self._executor, self._criteria, self._on_heat = executor, criteria, on_heat
         self._sign = -1 if criteria.objective.higher_is_better else 1
@@ -86,3 +88,31 @@ class Screener:
             heat = self._executor.heat(both, size, keep, has_lost)
         self._on_heat(heat)
         return heat
+
+
+def highest_rate(
+    probe: Callable[[float], Heat], limits: Mapping[Metric, float], first: float, to_beat: float | None
+) -> tuple[float, Heat]:
+    """By bisection, and 0 where it holds no more than `to_beat`. Returns the heat that shows it."""
+    rate = RATE_STEP * to_beat if to_beat else first
+    held, failed, shown = 0.0, math.inf, None
+    for number in range(MOST_PROBES):
+        heat = probe(rate)
+        ((name, sample),) = heat.samples.items()
+        if sample.rejection:
+            return 0.0, heat
+        if violation(heat, name, limits) <= 0:
+            held, shown = rate, heat
+        else:
+            failed = rate
+        # With little to do, or before batches fill, utilization says nothing of where the queue gives way.
+        ceiling = min(failed, MAX_UTILIZATION * rate / sample.utilization if sample.utilization else 3 * rate)
+        if (held and ceiling < RATE_STEP * held) or (not held and (to_beat or number == 2)):
+            break
+        rate = (held + ceiling) / 2 if held else ceiling / 3
+    return held, shown or heat
+
+
+def lower_rate(rate: float, nearest: Measured) -> float:
+    """The next to race, after one at which no candidate was shown to hold."""
+    return rate * (0.9 if nearest.overloaded or nearest.violation < 0.25 else 0.8)

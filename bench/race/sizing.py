@@ -1,16 +1,46 @@
-"""Size a heat and a race, from what their candidates cost and the time there is."""
+"""The clock of a run, and the heats and races that fit into it."""
 
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from bench.core.metric import Metric, Sampling
 from bench.execution.candidate import Candidate
-from bench.execution.timing import LONG_BLOCK_S, Timing
+from bench.execution.schedule import LONG_BLOCK_S, Timing
 from bench.race import constants
 from bench.race.constants import LEAST_HEATS, MOST_HEATS
 from bench.race.criteria import Criteria
 from bench.race.heat import HeatSize
+
+
+class Budget:
+    """Downloads, conversions and engine builds stop it."""
+
+    def __init__(self, seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self.seconds, self._clock = seconds, clock
+        self._began = clock()
+
+    @property
+    def spent_s(self) -> float:
+        return self._clock() - self._began
+
+    @property
+    def left_s(self) -> float:
+        return self.seconds - self.spent_s
+
+    def spend(self, seconds: float) -> None:
+        """For work that was done before the run was interrupted."""
+        self._began -= seconds
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        spent_s = self.spent_s
+        try:
+            yield
+        finally:
+            self._began = self._clock() - spent_s
 
 
 @dataclass(frozen=True)

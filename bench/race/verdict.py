@@ -8,8 +8,7 @@ from typing import Any
 from bench.core.metric import Metric
 from bench.core.result import Difference, Interval, Measured, Result, Verdict, Worth
 from bench.race.constants import DAILY_DRIFT, DAILY_MEMORY_DRIFT, HOST_MARGIN
-from bench.race.constraints import shortfalls
-from bench.race.criteria import Criteria
+from bench.race.criteria import Criteria, shortfalls
 from bench.race.evidence import Evidence, Gain
 from bench.race.stats import around, effort_to_settle, is_precise
 from bench.race.warnings import race_warnings

@@ -7,7 +7,7 @@ from bench.execution.candidate import Candidate
 from bench.execution.process import WorkerFailure
 from bench.race.criteria import Criteria
 from bench.race.verdict import has_most_of
-from bench.regression.outputs import output_change
+from bench.regression.comparing import output_change
 from bench.regression.sides import Sides
 from bench.store.comparison import Step
 

@@ -1,4 +1,4 @@
-"""Race an old and a new side now, on this machine."""
+"""Compare an old and a new side, by a race on this machine and by their outputs."""
 
 import math
 from collections.abc import Mapping
@@ -8,17 +8,16 @@ from typing import Any
 from bench.core.metric import Metric, Sampling
 from bench.core.result import Difference, Notice
 from bench.execution.candidate import Candidate
+from bench.execution.outputs import OutputCheck
 from bench.execution.process import WorkerFailure
-from bench.race.constraints import shortfalls
-from bench.race.criteria import Criteria
+from bench.race.criteria import Criteria, shortfalls
 from bench.race.evidence import Evidence, Gain
 from bench.race.stats import effort_to_settle
 from bench.race.verdict import comparison_is_final
 from bench.race.warnings import race_warnings
 from bench.regression.blame import blame
-from bench.regression.outputs import output_change
 from bench.regression.sides import Sides
-from bench.store.comparison import Change, Comparison, Side
+from bench.store.comparison import Change, Comparison, OutputChange, Side
 
 ALWAYS_REPORTED = (Metric.LATENCY_P50, Metric.MEMORY, Metric.STARTUP)
 
@@ -51,11 +50,9 @@ def race_sides(sides: Sides, old: Candidate, new: Candidate, spec: ComparisonSpe
     try:
         evidence = sides.race([old, new], criteria, spec.budget_s, is_settled).shared_by(criteria.comparisons)
     except WorkerFailure as failure:
-        both[failure.owner] = both[failure.owner].model_copy(
-            update={"error": f"It failed in the race: {failure.cause}."}
-        )
+        both[failure.owner] = both[failure.owner].replace(error=f"It failed in the race: {failure.cause}.")
         return concluded(spec, both[old.name], both[new.name])
-    before, after = (side.model_copy(update=_measured(evidence, name, criteria)) for name, side in both.items())
+    before, after = (side.replace(**_measured(evidence, name, criteria)) for name, side in both.items())
     if before.error or after.error:
         return concluded(spec, before, after)
 
@@ -114,3 +111,23 @@ def _measured(evidence: Evidence, name: str, criteria: Criteria) -> dict[str, An
         "unmet": tuple(each.text for each in missed if each.is_shown),
         "unsettled": tuple(each.text for each in missed if not each.is_shown),
     }
+
+
+def output_change(old: Candidate, new: Candidate) -> OutputChange:
+    if old.workload.feeds != new.workload.feeds:
+        return OutputChange(detail="The two sides take other inputs, so their outputs were not compared.")
+    before, after = old.pilot.outputs, new.pilot.outputs
+    varying = before.varying | after.varying
+    check = OutputCheck(before.rtol, before.atol, varying=varying)
+    for feed, expected in before.expected.items():
+        actual = after.expected.get(feed, expected)
+        # An exporter may name the outputs anew.
+        if len(actual) == len(expected) and actual.keys() != expected.keys() and not varying:
+            actual = dict(zip(expected, actual.values(), strict=True))
+        if problem := check.difference(expected, actual):
+            return OutputChange(changed=True, detail=f"The outputs changed: {problem}.")
+    if not varying:
+        return OutputChange(changed=False, detail="The outputs are equal, within the tolerance.")
+    steady = any(name not in varying for outputs in before.expected.values() for name in outputs)
+    detail = f"These outputs differ from call to call, and were not compared: {', '.join(sorted(varying))}."
+    return OutputChange(changed=False if steady else None, detail=detail)

@@ -25,7 +25,7 @@ def apply_gate(comparison: Comparison, faults: Collection[Fault]) -> Comparison:
         found.append("the comparison is inconclusive")
     if Fault.OUTPUTS in faults and comparison.outputs.changed:
         found.append("the outputs changed")
-    return comparison.model_copy(update={"failures": tuple(found)})
+    return comparison.replace(failures=tuple(found))
 
 
 def verdicts_in(faults: Collection[Fault]) -> int:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bench.core.errors import BenchError, Exit
+from bench.core.errors import BenchError, could_not_run
 from bench.core.machine import Machine
 from bench.core.plan import Device, Plan, Runtime
 from bench.core.progress import Progress
@@ -22,18 +22,17 @@ from bench.execution.outputs import OutputCheck
 from bench.execution.pilot import run_pilot
 from bench.execution.process import WorkerFailure
 from bench.execution.profile import Trace, take_trace, take_traces, traced_runs
-from bench.execution.timing import choose_timing, pilot_timing
+from bench.execution.schedule import choose_timing, pilot_timing
 from bench.machine.turns import Turn
 from bench.prepare.job import JobSpec
 from bench.prepare.model import PreparedModel
-from bench.prepare.planners import Planners
+from bench.prepare.planner import Planners
 from bench.prepare.preparer import Preparer
-from bench.race.budget import Budget
 from bench.race.criteria import Criteria
 from bench.race.engine import IsSettled, Race, give_up
 from bench.race.evidence import Evidence
 from bench.race.executor import Executor
-from bench.race.sizing import size_race
+from bench.race.sizing import Budget, size_race
 from bench.runtimes.describe import open_recorded, open_runtime
 from bench.scenario.flags import Flags
 from bench.scenario.schema import Tolerance
@@ -70,7 +69,7 @@ class Sides:
             Preparer(launcher, prepared.model, prepared.gate, Budget(0), self.progress).build(baseline)
         except WorkerFailure as failure:
             message = f"{name} cannot load the model: {failure.cause}."
-            raise BenchError("load_failed", message, Exit.COULD_NOT_RUN) from None
+            raise could_not_run("load_failed", message) from None
         return self._piloted(launcher, baseline, scenario.tolerance, prepared.input_hint)
 
     def from_release(self, runtime: str, job: JobSpec, prepared: PreparedModel) -> Candidate | BenchError:
@@ -139,7 +138,7 @@ class Sides:
     def _device(self, recorded: Device) -> Device:
         """A GPU of the same model and number, on this machine."""
         same = (own.uuid for own in self.machine.nvidia.gpus if f"{own.name} ({own.index})" == recorded.name)
-        return recorded.model_copy(update={"nvml_uuid": next(same, None)})
+        return recorded.replace(nvml_uuid=next(same, None))
 
     def _require_fit(self, run: Run, name: str, plan: Plan) -> None:
         allowed, replicas, device, problem = self.machine.allowed, plan.launch.replicas, plan.launch.device, None
@@ -151,7 +150,7 @@ class Sides:
         elif is_optimized and run.record.machine.instruction_sets != self.machine.instruction_sets:
             problem = "its model was optimized for another kind of CPU"
         if problem:
-            raise BenchError("does_not_fit", f"{name} cannot be run: {problem}.", Exit.COULD_NOT_RUN)
+            raise could_not_run("does_not_fit", f"{name} cannot be run: {problem}.")
 
     def _launcher(self, plan: Plan, budget_s: float) -> Launcher:
         self.turn.take([plan.launch.device])
@@ -161,7 +160,7 @@ class Sides:
         self.progress.stage(f"Trying {candidate.name}")
         pilot, plan = run_pilot(launcher, candidate, OutputCheck(**dict(tolerance)), hint), candidate.plan
         if plan.can_fall_back and (idle := idle_provider(take_trace(launcher, candidate, 0).placement, plan.provider)):
-            raise BenchError("provider_failed", f"{idle}, so no time would be its own.", Exit.COULD_NOT_RUN)
+            raise could_not_run("provider_failed", f"{idle}, so no time would be its own.")
         return replace(candidate, pilot=pilot)
 
 

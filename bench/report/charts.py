@@ -1,13 +1,13 @@
 """Draw the charts. Plotly reads some HTML in labels, so a user's text is escaped."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from html import escape
 
 import pandas as pd
 import plotly.graph_objects as go
 
 from bench.core.metric import Metric
-from bench.core.result import Capacity
+from bench.core.result import Capacity, Interval
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -30,6 +30,10 @@ def empty_figure(x: str, y: str, height: int = 340) -> go.Figure:
             "yaxis": {"title": {"text": y, "standoff": 8}, **axis},
         }
     )
+
+
+def error_bars(intervals: Collection[Interval], **style: object) -> dict[str, object]:
+    return {"array": [i.high - i.value for i in intervals], "arrayminus": [i.value - i.low for i in intervals], **style}
 
 
 def _colour(title: str, titles: Sequence[str]) -> str:

@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 from bench.core.config import describe
 from bench.core.result import Difference
 from bench.report import words
-from bench.report.charts import COLOURS, empty_figure
+from bench.report.charts import COLOURS, empty_figure, error_bars
 from bench.report.page import write_page
 from bench.store.overview import Cell, JobState, Overview
 from bench.store.record import REPORT
@@ -128,11 +128,7 @@ def _costs(overview: Overview) -> go.Figure:
         drawing.add_scatter(
             x=[cost.value for _, cost in costs],
             y=[escape(cell.scenario) for cell, _ in costs],
-            error_x={
-                "array": [cost.high - cost.value for _, cost in costs],
-                "arrayminus": [cost.value - cost.low for _, cost in costs],
-                "width": 0,
-            },
+            error_x=error_bars([cost for _, cost in costs], width=0),
             name=escape(kind.name),
             mode="markers",
             orientation="h",

@@ -11,7 +11,7 @@ from bench.core.metric import Metric, figure
 from bench.core.plan import Plan
 from bench.core.result import Interval, Measured
 from bench.report import words
-from bench.report.charts import COLOURS, GREY, empty_figure
+from bench.report.charts import COLOURS, GREY, empty_figure, error_bars
 from bench.store.run import Run
 
 MOST_NODES = 12
@@ -41,11 +41,7 @@ def draw_intervals(bars: Bars, axis: str, reference: float | None = None) -> go.
         drawing.add_bar(
             x=[each.value for each in own.values()],
             y=[escape(label) for label in own],
-            error_x={
-                "array": [e.high - e.value for e in own.values()],
-                "arrayminus": [e.value - e.low for e in own.values()],
-                "color": COLOURS[1],
-            },
+            error_x=error_bars(own.values(), color=COLOURS[1]),
             name=title,
             orientation="h",
             marker={"color": GREY if title == "baseline" else COLOURS[0]},

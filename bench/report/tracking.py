@@ -7,7 +7,7 @@ from pathlib import Path
 import plotly.graph_objects as go
 
 from bench.report import verdicts
-from bench.report.charts import COLOURS, GREY, empty_figure
+from bench.report.charts import COLOURS, GREY, empty_figure, error_bars
 from bench.report.page import write_page
 from bench.store.comparison import Comparison
 from bench.store.history import History, Series
@@ -41,13 +41,7 @@ def _trend(series: Series) -> go.Figure:
     figure.add_scatter(
         x=positions,
         y=[point.figure.value for point in points],
-        error_y={
-            "array": [point.figure.high - point.figure.value for point in points],
-            "arrayminus": [point.figure.value - point.figure.low for point in points],
-            "width": 0,
-            "thickness": 1,
-            "color": "rgba(0,114,178,0.45)",
-        },
+        error_y=error_bars([point.figure for point in points], width=0, thickness=1, color="rgba(0,114,178,0.45)"),
         text=[escape(f"{point.title}, {point.runtime}, {point.started_at:%Y-%m-%d}") for point in points],
         hovertemplate="%{y:.3~r}: %{text}<extra></extra>",
         mode="markers",
@@ -58,15 +52,7 @@ def _trend(series: Series) -> go.Figure:
     figure.add_scatter(x=positions, y=series.level, mode="lines", line=line, name="level", hoverinfo="skip")
     for change in series.changes:
         colour = COLOURS[1] if change.worse else COLOURS[2]
-        figure.add_shape(
-            type="line",
-            x0=change.index - 0.5,
-            x1=change.index - 0.5,
-            y0=0,
-            y1=1,
-            yref="paper",
-            line={"color": colour, "dash": "dot"},
-        )
+        figure.add_vline(x=change.index - 0.5, line={"color": colour, "dash": "dot"})
         words = f" {change.ratio.value:.2f}x{'?' if change.provisional else ''}"
         figure.add_annotation(
             x=change.index - 0.5, y=1, yref="paper", text=words, showarrow=False, xanchor="left", font_color=colour

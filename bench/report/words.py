@@ -199,10 +199,6 @@ def variant_rows(trials: list[Trial]) -> list[list[str]]:
     ]
 
 
-def provider_rows(record: RunRecord) -> list[list[str]]:
-    return [[name, status.status, status.reason or status.runtime or ""] for name, status in record.providers.items()]
-
-
 def trial_rows(trials: list[Trial]) -> list[list[str]]:
     return [[str(trial.number), changes(trial), outcome(trial), trial.runtime.partition("==")[2]] for trial in trials]
 

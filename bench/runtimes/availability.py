@@ -12,10 +12,12 @@ from bench.core.machine import Machine
 from bench.core.plan import CPU_PROVIDER, Launch, Plan, Runtime
 from bench.core.progress import Progress
 from bench.core.provider import Context, Provider
-from bench.core.request import MAIN_SESSION
 from bench.core.workload import Workload
+from bench.execution.candidate import Candidate
+from bench.execution.launcher import Launcher
 from bench.execution.one_node import one_node
-from bench.execution.process import START_TIMEOUT_S, WorkerFailure, WorkerProcess, gist
+from bench.execution.process import START_TIMEOUT_S, WorkerFailure, gist
+from bench.execution.schedule import Timing
 from bench.runtimes.describe import describe, open_environment, open_runtime
 from bench.runtimes.environments import locate
 
@@ -75,15 +77,14 @@ class Prober:
             wheels = provider.requirements(self._machine)
             step = f"Add --runtime '{wheels[0]}'." if wheels else provider.remedy("", self._machine)
             return Availability(reason=f"{runtime.label} does not hold {provider.ort_name}. {step}")
-        session = session.model_copy(update={"model": str(model), "cache_dir": str(self._scratch / "probe-cache")})
-        plan = Plan(launch=Launch(runtime=runtime), session=session)
+        session = session.replace(model=str(model), cache_dir=str(self._scratch / "probe-cache"))
+        plan = Plan(launch=Launch(runtime=runtime, environment=provider.environment(config, context)), session=session)
+        launcher = Launcher(self._machine, self._scratch, Timing(load_timeout_s=START_TIMEOUT_S))
         self._progress.stage(f"Trying {provider.name} in {runtime.label}")
         try:
-            with WorkerProcess(runtime.python, provider.environment(config, context)) as worker:
-                worker.ask("load", START_TIMEOUT_S, plan=plan.model_dump(), replica=0, name=MAIN_SESSION)
-                worker.ask("first_call", START_TIMEOUT_S, names=workload.input_names, feeds=workload.feeds, callers=1)
+            with launcher.started(Candidate(provider.name, plan, workload)) as replicas:
                 query = provider.device_query
-                devices = worker.ask("devices", START_TIMEOUT_S, query=query)["devices"] if query else []
+                devices = replicas.ask_all("devices", query=query)[0]["devices"] if query else []
         except WorkerFailure as failure:
             # Where a library is missing, ORT only logs that, and goes on without the provider.
             logged = [line for line in failure.log.splitlines() if "[E:" in line][:1]

@@ -5,7 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from bench.core.errors import BenchError, Exit
+from bench.core.errors import could_not_run
 from bench.core.options import CONFIG_ENTRIES
 from bench.core.plan import Runtime
 from bench.core.progress import Progress
@@ -22,11 +22,11 @@ def describe(python: str, requirements: tuple[str, ...] = ()) -> Runtime:
         if requirements:
             step = f"It may be damaged: after `bench runtimes remove {requirements[0]}` the next run makes it anew."
         message = f"{python} cannot run ONNX Runtime: {failure.cause}. {step}"
-        raise BenchError("runtime_broken", message, Exit.COULD_NOT_RUN) from None
+        raise could_not_run("runtime_broken", message) from None
     wheels = facts.pop("distributions")
     if len(wheels) > 1:
         message = f"{python} has {' and '.join(wheels)}, which overwrite each other. Uninstall all, then install one."
-        raise BenchError("runtime_broken", message, Exit.COULD_NOT_RUN)
+        raise could_not_run("runtime_broken", message)
     return Runtime(
         python=python, distribution=wheels[0] if wheels else "onnxruntime", requirements=requirements, **facts
     )
@@ -58,5 +58,5 @@ def open_recorded(recorded: Runtime, offline: bool, progress: Progress) -> Runti
         return open_environment(recorded.requirements, offline, progress)
     if not is_official(recorded.label):
         message = f"{recorded.label} is not one of ORT's own wheels. If you trust it, pass it as --runtime."
-        raise BenchError("runtime_missing", message, Exit.COULD_NOT_RUN)
+        raise could_not_run("runtime_missing", message)
     return open_environment(requirements_for(recorded.label), offline, progress)

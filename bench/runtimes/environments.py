@@ -16,7 +16,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
 from uv import find_uv_bin
 
-from bench.core.errors import BenchError, Exit
+from bench.core.errors import BenchError, could_not_run
 from bench.core.progress import Progress
 from bench.core.record import fingerprint
 from bench.files import cache
@@ -89,7 +89,7 @@ def ensure(requirements: Sequence[str], offline: bool, progress: Progress, wheel
         message = (
             f"{requirements[0]} is not installed, and --offline forbids fetching it. See `bench runtimes prepare`."
         )
-        raise BenchError("runtime_missing", message, Exit.COULD_NOT_RUN)
+        raise could_not_run("runtime_missing", message)
     progress.stage(f"Installing {' '.join(requirements)}")
     with _lock(environment):
         if not environment.ready:
@@ -114,7 +114,7 @@ def newest(requirement: str, python_version: str) -> Version | None:
     if "No solution found" in done.stderr:
         return None
     message = f"Could not list the releases: {' '.join(done.stderr.split())[-300:]} Check the network."
-    raise BenchError("no_releases", message, Exit.COULD_NOT_RUN)
+    raise could_not_run("no_releases", message)
 
 
 def remove(environment: Environment) -> None:
@@ -144,7 +144,7 @@ def _install(environment: Environment, wheels: Path | None, progress: Progress) 
         if "Python ABI" not in problem and "Python version" not in problem:
             break
     message = f"Could not install {' '.join(environment.requirements)}: {problem} Check the version and the network."
-    raise BenchError("runtime_install_failed", message, Exit.COULD_NOT_RUN)
+    raise could_not_run("runtime_install_failed", message)
 
 
 def _uv(arguments: list[str], progress: Progress) -> str | None:

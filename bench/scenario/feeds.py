@@ -27,7 +27,7 @@ LEAST_SAMPLES, GENERATED_SAMPLES = 4, 8
 
 
 @dataclass(frozen=True)
-class Request:
+class Feed:
     file: str
     notes: tuple[InputNote, ...]
     dims: dict[str, int]
@@ -55,7 +55,9 @@ class Feeds:
             for label, (rs, weight) in zip(labels, groups, strict=True)
         )
         batches = self._batches(shapes[0])
-        judged = self._judged(names, samples) if scenario.accuracy or "precision" in scenario.baseline else {}
+        for_accuracy = (
+            self._for_accuracy(names, samples) if scenario.accuracy or "precision" in scenario.baseline else {}
+        )
         return Workload(
             shapes=shapes,
             load=Load(rate=scenario.load.rate, clients=scenario.load.clients),
@@ -63,10 +65,10 @@ class Feeds:
             batches=batches,
             bounds=self._bounds(),
             constant_dims=self._constant_dims(),
-            **judged,
+            **for_accuracy,
         )
 
-    def _samples(self) -> tuple[list[str], list[Request]]:
+    def _samples(self) -> tuple[list[str], list[Feed]]:
         """The user's own, and a name for each: its file, or its line of text."""
         scenario, inputs = self._source.scenario, self._model.inputs
         if scenario.data is None:
@@ -79,7 +81,7 @@ class Feeds:
             arrays = (read_sample(Path(name), inputs) for name in names)
         return names, [self._request(MixEntry(), sample) for sample in arrays]
 
-    def _judged(self, names: list[str], samples: list[Request]) -> dict[str, Any]:
+    def _for_accuracy(self, names: list[str], samples: list[Feed]) -> dict[str, Any]:
         """The fields of the Workload that accuracy needs. Samples are dealt in turn, as a folder is often sorted."""
         scenario = self._source.scenario
         if not samples:
@@ -101,7 +103,7 @@ class Feeds:
             "data_sha256": digest.hexdigest(),
         }
 
-    def _request(self, mix: MixEntry, sample: dict[str, Array]) -> Request:
+    def _request(self, mix: MixEntry, sample: dict[str, Array]) -> Feed:
         specs = dict(self._source.scenario.inputs)
         for name, spec in mix.inputs.items():
             keeps_values = name in specs and spec.model_fields_set == {"shape"}
@@ -129,7 +131,7 @@ class Feeds:
             InputNote(name=name, dtype="string" if a.dtype.kind == "U" else a.dtype.name, shape=a.shape, values=words)
             for name, (a, words) in ordered.items()
         )
-        return Request(self._save({name: array for name, (array, _) in ordered.items()}), notes, sizes.dims)
+        return Feed(self._save({name: array for name, (array, _) in ordered.items()}), notes, sizes.dims)
 
     def _require_room(self, shapes: Mapping[str, tuple[int, ...]], is_sample: bool) -> None:
         """Before anything is generated, as if every request of the workload were like this one."""
@@ -206,9 +208,9 @@ def check_names(source: Source, model: Model) -> None:
         raise error(("batch", "dim"), f"the model has no such dimension. {suggest(scenario.batch.dim, dims)}")
 
 
-def _spanning_groups(samples: list[Request]) -> list[tuple[list[Request], float]]:
+def _spanning_groups(samples: list[Feed]) -> list[tuple[list[Feed], float]]:
     """Samples of one shape each, with the number of samples that they stand for."""
-    by_shape: dict[tuple[tuple[int, ...], ...], list[Request]] = {}
+    by_shape: dict[tuple[tuple[int, ...], ...], list[Feed]] = {}
     keys = [tuple(note.shape for note in sample.notes) for sample in samples]
     for key, sample in zip(keys, samples, strict=True):
         by_shape.setdefault(key, []).append(sample)
@@ -222,7 +224,7 @@ def _spanning_groups(samples: list[Request]) -> list[tuple[list[Request], float]
     return [(by_shape[key][:TIMED_SAMPLES_PER_SHAPE], weight) for key, weight in weights.items()]
 
 
-def _labels(requests: list[Request]) -> list[str]:
+def _labels(requests: list[Feed]) -> list[str]:
     """What tells the shapes apart."""
     varying = [name for name in requests[0].dims if len({request.dims.get(name) for request in requests}) > 1]
     labels = [

@@ -27,9 +27,13 @@ def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
                 yield from all_graphs(subgraph)
 
 
+def all_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    return [node for part in all_graphs(graph) for node in part.node]
+
+
 def index_limits(graph: onnx.GraphProto) -> dict[str, int]:
     """For each tensor that ends up as indices, the size of the smallest table."""
-    nodes = [node for part in all_graphs(graph) for node in part.node]
+    nodes = all_nodes(graph)
     shapes = _known_shapes(graph, nodes)
     limits: dict[str, int] = {}
 
@@ -52,7 +56,7 @@ def index_limits(graph: onnx.GraphProto) -> dict[str, int]:
 
 def implied_sizes(graph: onnx.GraphProto) -> dict[str, dict[int, int]]:
     """For each tensor that meets a weight, the axis whose size that fixes, and the size."""
-    nodes = [node for part in all_graphs(graph) for node in part.node]
+    nodes = all_nodes(graph)
     shapes = _known_shapes(graph, nodes)
     sizes: dict[str, dict[int, int]] = {}
     for node in reversed(nodes):

@@ -13,7 +13,7 @@ from bench.files import cache
 from bench.files.disk import hash_files
 from bench.scenario.categories import Category, known_categories
 from bench.scenario.external import external_files
-from bench.scenario.index_limits import RECURRENT, all_graphs, implied_sizes, index_limits
+from bench.scenario.index_limits import RECURRENT, all_graphs, all_nodes, implied_sizes, index_limits
 from bench.scenario.sources import Fetch
 
 Dim = int | str | None
@@ -97,7 +97,7 @@ def read_with_graph(fetch: Fetch) -> tuple[Model, onnx.ModelProto]:
         inputs=tuple(entry for entry in _inputs(graph) if entry.name not in weights),
         tensor_outputs=all(out.type.tensor_type.elem_type not in (0, onnx.TensorProto.STRING) for out in graph.output),
         control_flow=len(list(all_graphs(graph))) > 1,
-        operators=frozenset(node.op_type for part in all_graphs(graph) for node in part.node),
+        operators=frozenset(node.op_type for node in all_nodes(graph)),
         opset=next((entry.version for entry in parsed.opset_import if entry.domain in ("", "ai.onnx")), 0),
     )
     return model, parsed
@@ -135,7 +135,7 @@ def _appearance(path: Path) -> str:
 
 def _inputs(graph: onnx.GraphProto) -> Iterator[ModelInput]:
     limits, implied, categories = index_limits(graph), implied_sizes(graph), known_categories(graph)
-    nodes = [node for part in all_graphs(graph) for node in part.node]
+    nodes = all_nodes(graph)
     divisors = {name for node in nodes if node.op_type in ("Div", "Mod") for name in node.input[1:]}
     lengths = {name: node.input[0] for node in nodes if node.op_type in RECURRENT for name in node.input[4:5]}
     for entry in graph.input:

@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from filelock import FileLock
 
-from bench.core.errors import BenchError, Exit
+from bench.core.errors import BenchError, could_not_run
 from bench.core.progress import Progress
 from bench.core.record import fingerprint
 from bench.files import cache
@@ -127,7 +127,7 @@ def _not_fetched(name: str, offline: bool, error: BaseException | None) -> Bench
         message = f"{name} is not whole in the cache, and --offline forbids fetching it. Run once without --offline."
     else:
         message = f"Could not download {name} ({_gist(error)}). Check the network, or give the path of a local copy."
-    return BenchError("download_failed", message, Exit.COULD_NOT_RUN)
+    return could_not_run("download_failed", message)
 
 
 def _gist(error: BaseException | None) -> str:

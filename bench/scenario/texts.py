@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.core.errors import BenchError, Exit
+from bench.core.errors import BenchError, could_not_run
 from bench.scenario.model import ModelInput
 from bench.scenario.values import Array, dtype_of
 
@@ -57,9 +57,7 @@ def _open(path: Path, length: int | None) -> Any:
     try:
         from tokenizers import Tokenizer
     except ImportError:
-        raise BenchError(
-            "missing_extra", "Text samples need `ortbench[text]`. Install it.", Exit.COULD_NOT_RUN
-        ) from None
+        raise could_not_run("missing_extra", "Text samples need `ortbench[text]`. Install it.") from None
     try:
         tokenizer = Tokenizer.from_file(str(path))
     except Exception as error:  # The library raises nothing narrower.

@@ -49,6 +49,21 @@ def write_record(path: Path, record: Record) -> None:
         partial.write_text(record.model_dump_json(indent=1), encoding="utf-8")
 
 
+@contextmanager
+def opening(path: Path, newest_format: int, if_damaged: str) -> Iterator[Any]:
+    """Its record as plain JSON. Whatever fails while that is taken apart is the folder's damage."""
+    try:
+        stored = read_record(path)
+        if stored["format"] > newest_format:
+            message = f"{path} has format {stored['format']}, and this bench reads up to {newest_format}."
+            raise BenchError("bad_run", f"{message} Upgrade bench.")
+        yield stored
+    except OSError as error:
+        raise BenchError("bad_run", f"Cannot read {path}: {error.strerror}. Name a folder that bench made.") from None
+    except (ValueError, KeyError, TypeError):
+        raise BenchError("bad_run", f"{path} is damaged, or is not bench's. {if_damaged}") from None
+
+
 def read_record(path: Path) -> Any:
     """As plain JSON. Raises OSError or ValueError."""
     with path.open("rb") as file:

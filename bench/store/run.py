@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import pandas as pd
-from pydantic import ValidationError
 
 from bench.core.config import describe
 from bench.core.errors import BenchError
 from bench.core.result import Interval, Measured, Metrics, Notice, Result, Trial, TrialState, Verdict
 from bench.core.workload import Workload
 from bench.store import record as names
-from bench.store.folders import read_record, whole_lines
+from bench.store.folders import opening, whole_lines
 from bench.store.record import FORMAT, RunRecord
 from bench.trace.tables import NODE_COLUMNS, per_operator
 
@@ -170,14 +169,5 @@ class Run:
 def load(run_dir: str | Path) -> Run:
     """Open a run folder, finished or not."""
     folder = Path(run_dir).expanduser().absolute()
-    path = folder / names.RUN
-    try:
-        stored = read_record(path)
-        if stored["format"] > FORMAT:
-            message = f"{path} has format {stored['format']}, and this bench reads up to {FORMAT}. Upgrade bench."
-            raise BenchError("bad_run", message)
+    with opening(folder / names.RUN, FORMAT, "Copy the run folder again.") as stored:
         return Run(folder, RunRecord.model_validate(stored))
-    except OSError as error:
-        raise BenchError("bad_run", f"Cannot read {path}: {error.strerror}. Name a folder that bench made.") from None
-    except (ValueError, KeyError, TypeError, ValidationError):
-        raise BenchError("bad_run", f"{path} is damaged, or is not bench's. Copy the run folder again.") from None

@@ -12,7 +12,7 @@ from bench.core.record import Record
 from bench.core.result import Notice
 from bench.files.secrets import public_text
 from bench.store.comparison import Comparison, Fault
-from bench.store.folders import append_lines, new_folder, read_record, replace_lines, slug, whole_lines, write_record
+from bench.store.folders import append_lines, new_folder, opening, replace_lines, slug, whole_lines, write_record
 from bench.store.overview import Command, JobState
 
 SUITE_FORMAT = 1
@@ -103,7 +103,7 @@ class Suite:
         self.note(job, state=JobState.FAILED, host=host, error=cause, exit_code=error.exit_code)
 
     def update(self, **fields: object) -> None:
-        self.record = self.record.model_copy(update=fields)
+        self.record = self.record.replace(**fields)
         write_record(self.folder / SUITE, self.record)
 
     def repair(self) -> None:
@@ -121,17 +121,8 @@ def is_suite(folder: Path) -> bool:
 
 def load_suite(folder: Path) -> Suite:
     path = folder.expanduser().absolute() / SUITE
-    try:
-        stored = read_record(path)
-        if stored["format"] > SUITE_FORMAT:
-            raise BenchError("bad_run", f"{path} has format {stored['format']}, which is too new. Upgrade bench.")
+    with opening(path, SUITE_FORMAT, "Copy the folder again; its runs still open one by one.") as stored:
         suite = Suite(path.parent, SuiteRecord.model_validate(stored))
         for outcome in map(Outcome.model_validate_json, whole_lines(path.with_name(OUTCOMES))):
             suite.outcomes[Job(outcome.task, outcome.place)] = outcome
-    except OSError as error:
-        raise BenchError("bad_run", f"Cannot read {path}: {error.strerror}. Name a folder that bench made.") from None
-    except (ValueError, KeyError, TypeError):
-        raise BenchError(
-            "bad_run", f"{path.parent} is damaged. Copy it again; its runs still open one by one."
-        ) from None
     return suite

@@ -38,7 +38,7 @@ class RunWriter:
         return max(self._heats, default=0)
 
     def update(self, **fields: object) -> None:
-        self.record = self.record.model_copy(update=fields)
+        self.record = self.record.replace(**fields)
         write_record(self.folder / names.RUN, self.record)
 
     def describe(self, model: ModelFacts, workload: Workload, **fields: object) -> None:

@@ -9,9 +9,9 @@ from itertools import zip_longest
 from bench.core.config import Config
 from bench.core.result import Capacity, CapacityStep, Result, TrialState
 from bench.execution.candidate import Candidate
-from bench.race import rates
+from bench.race import screening
 from bench.race.constants import RATE_STEP, USUAL_HEATS
-from bench.race.constraints import violation
+from bench.race.criteria import violation
 from bench.race.heat import Heat, HeatSize
 from bench.search.space import Space
 from bench.tuning.confirmation import CONFIRMATION_SHARE, race_finalists, size_for
@@ -50,13 +50,13 @@ class CapacitySearch:
         )
         # That the baseline gives way first is the finding, not a fault of the measurement.
         cautions = tuple(caution for caution in result.cautions if caution.code != "overload")
-        return result.model_copy(update={"capacity": capacity, "cautions": cautions})
+        return result.replace(capacity=capacity, cautions=cautions)
 
     def _highest_rate(self, candidate: Candidate) -> Outcome:
         tuner, held = self._tuner, [t.held_per_s for t in self._trials.all if t.state is TrialState.COMPLETE]
         tuner.progress.stage(f"Finding the rate that {candidate.name} holds")
         probe = partial(self._probe, candidate)
-        rate, heat = rates.highest_rate(
+        rate, heat = screening.highest_rate(
             probe, tuner.criteria.limits, 0.5 / tuner.pilot.call_s, held[-1] if held else None
         )
         state = TrialState.COMPLETE if rate else TrialState.PRUNED
@@ -97,7 +97,7 @@ class CapacitySearch:
             self._steps.append(CapacityStep.model_validate(step | {"trial": trial, "confirmed": True}))
             if result.best:
                 return result, rate
-            rate = rates.lower_rate(rate, shown)
+            rate = screening.lower_rate(rate, shown)
         return result, None
 
 

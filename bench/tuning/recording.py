@@ -9,14 +9,14 @@ from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 
-from bench.core.errors import BenchError, Exit, Interrupted, as_failure, kept_in
+from bench.core.errors import BenchError, Interrupted, as_failure, could_not_run, kept_in
 from bench.core.result import Notice, Result
 from bench.deploy.folder import write_deploy, write_for_verifying
 from bench.explain.profiling import profile_result
 from bench.files.disk import atomic, remove
 from bench.files.secrets import public_scenario
 from bench.prepare.job import JobSpec
-from bench.prepare.model import PreparedModel, prepare_model
+from bench.prepare.model import PreparedModel
 from bench.report.dashboard import write_report
 from bench.store import record as names
 from bench.store.folders import sole_writer
@@ -64,7 +64,7 @@ def run_to_end(job: JobSpec, writer: RunWriter, stages: Stages, prepared: Prepar
         if interrupted:
             raise Interrupted(writer.folder, resume_with) from None
         if isinstance(error, OSError):
-            raise BenchError("os_error", f"{cause} {kept_in(writer.folder, resume_with)}", Exit.COULD_NOT_RUN) from None
+            raise could_not_run("os_error", f"{cause} {kept_in(writer.folder, resume_with)}") from None
         raise
 
 
@@ -98,7 +98,7 @@ def commit_of(folder: Path) -> str | None:
 
 def _prepare(job: JobSpec, writer: RunWriter) -> PreparedModel:
     inputs = writer.folder / names.INPUTS
-    prepared = prepare_model(job.source, inputs, job.flags.offline, job.notices, job.progress)
+    prepared = job.prepare_model(inputs)
     writer.describe(prepared.facts(job.source), prepared.workload, gate=prepared.gate, warnings=tuple(job.notices.all))
     return prepared
 

@@ -1,21 +1,30 @@
-"""What every search over providers shares: which of them take part, and what became of each."""
+"""A search over providers: which of them take part, what is screened, and what became of each."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from bench.core.errors import BenchError, Exit
+from bench.core.config import Config
+from bench.core.errors import BenchError, could_not_run
 from bench.core.metric import Metric
 from bench.core.provider import Provider, Stack, complete
 from bench.core.result import ProviderState, ProviderStatus, Trial
 from bench.execution.candidate import Candidate
 from bench.machine.detect import room_for_workers_mb
 from bench.prepare.job import unavailable
-from bench.race.ranking import pareto_front, ranked
+from bench.race.ranking import choose_finalists, pareto_front, ranked
+from bench.race.sizing import least_cost_s
+from bench.search.proposals import Proposer
 from bench.search.space import MOST_LISTED, Space
 from bench.store.writer import RunWriter
+from bench.tuning.confirmation import CONFIRMATION_SHARE
 from bench.tuning.trials import Trials
-from bench.tuning.tuner import Setup
+from bench.tuning.tuner import Setup, Tuner
+
+# However small the budget, a search that tried nothing has no answer.
+LEAST_TRIALS = 3
+# Screening may take this much of the budget beyond its share, since a clear race ends early.
+OVERRUN = 0.1
 
 
 def open_spaces(setup: Setup) -> list[Space]:
@@ -98,7 +107,7 @@ class ProviderSearch:
         statuses = {provider.name: self._status(provider) for provider in self._job.requested.providers}
         if not any(status.status is ProviderState.MEASURED for status in statuses.values()):
             message = "\n".join(f"{name} gave no result. {status.reason}" for name, status in statuses.items())
-            raise BenchError("provider_failed", message, Exit.COULD_NOT_RUN)
+            raise could_not_run("provider_failed", message)
 
     def _record(self, trial: Trial) -> None:
         self._writer.add_trial(trial)
@@ -136,3 +145,28 @@ class ProviderSearch:
                 status=ProviderState.UNAVAILABLE, reason=self._setup.planners.availability(provider).reason
             )
         return ProviderStatus(status=ProviderState.SKIPPED, reason=f"No trial was made: {space.conflict or 'not yet'}.")
+
+
+def screen_all(
+    tuner: Tuner, trials: Trials, baseline: Candidate, spaces: Sequence[Space], sample: Callable[[Space], Config]
+) -> None:
+    criteria, budget, gate = tuner.criteria, tuner.budget, tuner.accuracy.gate if tuner.accuracy else None
+    proposer = Proposer(spaces, sample, criteria.wanted, criteria.threshold, tuner.preparer.affordable, gate)
+    if not trials.all:
+        trials.screen(baseline)
+    while proposal := proposer.next(trials.all):
+        space, candidate = proposal
+        racing = [trials.candidate(trial) for trial in (trials.all[0], *choose_finalists(trials.all, criteria).needed)]
+        reserve_s = max(
+            CONFIRMATION_SHARE * budget.seconds, least_cost_s(racing, tuner.executor.timing, criteria.calls)
+        )
+        reserve_s -= OVERRUN * budget.seconds
+        if (
+            budget.left_s <= reserve_s
+            and len(trials.all) >= LEAST_TRIALS
+            and space not in proposer.untouched(trials.all)
+        ):
+            break
+        tuner.progress.stage("Screening")
+        tuner.progress.advance(budget.spent_s, max(budget.spent_s, budget.seconds - reserve_s))
+        trials.screen(candidate)

@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from bench.core.errors import BenchError, Exit
+from bench.core.errors import could_not_run
 from bench.core.metric import Metric
 from bench.core.result import Rejection, Trial, TrialState
 from bench.execution.candidate import Candidate
 from bench.execution.nodes import idle_provider
 from bench.execution.process import WorkerFailure
-from bench.race.constraints import violation
+from bench.race.criteria import violation
 from bench.race.heat import Heat
 from bench.race.ranking import ranked
 from bench.race.screening import Screener
@@ -65,7 +65,7 @@ class Trials:
         self._on_trial(trial)
         if not trial.number and trial.state is TrialState.FAILED:
             message = f"The baseline does not run: {trial.cause}. Check `baseline`, or try another --runtime."
-            raise BenchError("baseline_failed", message, Exit.COULD_NOT_RUN)
+            raise could_not_run("baseline_failed", message)
         return trial
 
     def restore(self, trial: Trial, candidate: Candidate) -> None:
@@ -75,7 +75,7 @@ class Trials:
             with suppress(WorkerFailure):  # The cache may have been pruned since. A race then shows the failure.
                 self._tuner.preparer.build(candidate)
         # A Plan holds paths, and its key changes with them.
-        self._keep(trial.model_copy(update={"plan_key": candidate.plan.key}), candidate)
+        self._keep(trial.replace(plan_key=candidate.plan.key), candidate)
 
     def checked(self, heat: Heat, name: str, state: TrialState) -> Outcome:
         """What one process shows, with where its nodes ran and its accuracy."""

@@ -15,22 +15,21 @@ from bench.execution.candidate import Candidate, Pilot
 from bench.execution.outputs import OutputCheck
 from bench.execution.pilot import run_pilot
 from bench.execution.process import WorkerFailure
-from bench.execution.timing import choose_timing, pilot_timing
+from bench.execution.schedule import choose_timing, pilot_timing
 from bench.machine.turns import Turn
 from bench.prepare.job import JobSpec
 from bench.prepare.model import PreparedModel
-from bench.prepare.planners import Planners
+from bench.prepare.planner import Planners
 from bench.prepare.preparer import Preparer
 from bench.race import sizing
-from bench.race.budget import Budget
 from bench.race.criteria import Criteria
 from bench.race.engine import IsSettled, Race, give_up
 from bench.race.evidence import Evidence
 from bench.race.executor import Executor
 from bench.race.heat import Heat
+from bench.race.sizing import Budget
 from bench.store.journal import Journal
-from bench.tuning.accuracy import AccuracyCheck
-from bench.tuning.reference import accept_baseline, learn_reference, warn_of_inputs
+from bench.tuning.outputs import AccuracyCheck, accept_baseline, learn_reference, warn_of_inputs
 
 # A tail that would take this many budgets to measure, and this long, is more likely an oversight than a wish.
 TOO_MANY_BUDGETS, TOO_LONG_S = 3, 180.0
@@ -56,7 +55,7 @@ class Tuner:
         return replace(candidate, name=name, workload=self.workload, pilot=self.pilot)
 
     def at_rate(self, rate: float) -> Self:
-        workload = self.workload.model_copy(update={"load": self.workload.load.model_copy(update={"rate": rate})})
+        workload = self.workload.replace(load=self.workload.load.replace(rate=rate))
         timing = choose_timing(self.criteria.objective, workload, self.executor.machine, [self.pilot])
         return replace(self, workload=workload, executor=replace(self.executor, timing=timing))
 
@@ -119,7 +118,7 @@ def set_up(job: JobSpec, prepared: PreparedModel, searches: bool) -> Iterator[Se
         budget, check = Budget(scenario.budget), OutputCheck(**dict(scenario.tolerance), gated=gate is not None)
         executor = Executor(job.machine, Path(scratch), pilot_timing(scenario.budget), check)
         job.progress.stage("Trying the model")
-        timed = replace(original, workload=workload.model_copy(update={"accuracy_feeds": (), "held_out_feeds": ()}))
+        timed = replace(original, workload=workload.replace(accuracy_feeds=(), held_out_feeds=()))
         pilot = run_pilot(executor, timed, OutputCheck(check.rtol, check.atol), prepared.input_hint)
         learn_reference(executor, planners, job.notices)
         warn_of_inputs(check, job, workload)

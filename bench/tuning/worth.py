@@ -33,8 +33,8 @@ def weigh_options(tuner: Tuner, trials: Trials, result: Result, spaces: Mapping[
             return result
     if simpler and simpler.best and simpler.verdict is Verdict.IMPROVED and simpler.best.name != best.name:
         result, best = simpler, simpler.best
-    worth = [each.model_copy(update={"dropped": each.option not in best.changes}) for each in worth]
-    return result.model_copy(update={"worth": tuple(worth)})
+    worth = [each.replace(dropped=each.option not in best.changes) for each in worth]
+    return result.replace(worth=tuple(worth))
 
 
 def _of_provider(result: Result, best: Measured) -> list[Worth]:
@@ -59,7 +59,7 @@ def _of_options(tuner: Tuner, trials: Trials, result: Result, winner: Trial, spa
             return Worth(option=option, note="`search` or the other options require it")
         if not _counts(trial):
             return Worth(option=option, note=f"without it: {trial.cause or 'a constraint is missed'}")
-        return leads[trial_name(trial.number)].model_copy(update={"option": option})
+        return leads[trial_name(trial.number)].replace(option=option)
 
     return [worth(option, trial) for option, trial in without.items()]
 

@@ -58,7 +58,6 @@ def _carry_out(stage: Stage, job: Job, plan: Plan, before: Recipe, progress: Pro
     chosen = {name: True if isinstance(value, dict) else value for name, value in stage.settings.items() if value}
     progress.stage(f"Building {describe(chosen)}")
     folder, partial, began = folder_of(stage), job.target.parent, time.monotonic()
-    cache.discard(folder)
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()
     try:
@@ -67,10 +66,9 @@ def _carry_out(stage: Stage, job: Job, plan: Plan, before: Recipe, progress: Pro
         else:
             made = ask_builder(stage.kind, job=job.model_dump(mode="json"))
         step = Step(stage=stage, seconds=time.monotonic() - began, **made)
-        recipe = before.model_copy(update={"steps": (*before.steps, step)})
+        recipe = before.replace(steps=(*before.steps, step))
         (partial / RECIPE).write_text(recipe.model_dump_json(indent=1), encoding="utf-8")
-        cache.seal(folder, partial)
-        partial.rename(folder)
+        cache.replace(folder, partial)
     except WorkerFailure as failure:
         # ORT's own writers do not say why they failed.
         if shutil.disk_usage(partial).free < 1 << 16:

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
-from bench.core.errors import BenchError, Exit
+from bench.core.errors import BenchError, could_not_run
 from bench.core.progress import Progress
 from bench.core.record import fingerprint
 from bench.execution.process import WorkerFailure, ask_builder
@@ -45,7 +45,7 @@ def _run_command(command: list[str], folder: Path, progress: Progress) -> None:
     if done.returncode:
         said = "\n".join(done.stdout.decode(errors="replace").splitlines()[-10:])
         message = f"`command` ended with code {done.returncode}. Run it by hand to see why.\nIt ended with:\n{said}"
-        raise BenchError("command_failed", message, Exit.COULD_NOT_RUN)
+        raise could_not_run("command_failed", message)
 
 
 def _from_checkpoint(model: str, revision: str | None, offline: bool, progress: Progress) -> Path:
@@ -60,7 +60,7 @@ def _from_checkpoint(model: str, revision: str | None, offline: bool, progress: 
                 made = _export(
                     "export_checkpoint", model, Path(scratch), progress, repo=repo, revision=commit, offline=offline
                 )
-                _keep(made.parent, folder)
+                cache.replace(folder, made.parent)
     return folder / "model.onnx"
 
 
@@ -72,14 +72,8 @@ def _from_module(location: str, progress: Progress) -> Path:
         folder = cache_dir("exports") / hash_files(files_in(made.parent))[:20]
         with FileLock(folder.with_suffix(".lock")):
             if not cache.use(folder):
-                _keep(made.parent, folder)
+                cache.replace(folder, made.parent)
     return folder / "model.onnx"
-
-
-def _keep(made: Path, entry: Path) -> None:
-    cache.discard(entry)
-    cache.seal(entry, made)
-    made.rename(entry)
 
 
 def _export(op: str, name: str, scratch: Path, progress: Progress, **arguments: object) -> Path:
@@ -90,11 +84,11 @@ def _export(op: str, name: str, scratch: Path, progress: Progress, **arguments: 
         ask_builder(op, target=str(target), **arguments)
     except WorkerFailure as failure:
         message = f"{name} could not be exported: {failure.cause.rstrip('.')}. You can also export it yourself."
-        raise BenchError("export_failed", message, Exit.COULD_NOT_RUN) from None
+        raise could_not_run("export_failed", message) from None
     return target
 
 
 def _require(packages: tuple[str, ...], name: str) -> None:
     if missing := [package for package in packages if not importlib.util.find_spec(package)]:
         message = f"{name} is a PyTorch model, and exporting it needs {', '.join(missing)}. Install `ortbench[torch]`."
-        raise BenchError("missing_extra", message, Exit.COULD_NOT_RUN)
+        raise could_not_run("missing_extra", message)

@@ -1,5 +1,6 @@
-"""From a Config to the stages that make its model, and to where the cache keeps each."""
+"""From a Config to the stages that make its model, and to the files that the cache keeps of each."""
 
+from collections.abc import Sequence
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -7,10 +8,12 @@ from typing import Any
 
 from bench.core.accuracy import Gate
 from bench.core.config import Config, Option
+from bench.core.plan import Plan
 from bench.core.provider import Context
 from bench.core.record import fingerprint
 from bench.core.variant import GRAPH_OPTIONS, PRECISION_OPTIONS, STATIC, Stage
 from bench.files.disk import cache_dir
+from bench.variants.formats import required_operators
 
 RECIPE = "recipe.json"
 FILES = {"optimized": "model.optimized.onnx", "ort": "model.ort", "ort_runtime": "model.with_runtime_opt.ort"}
@@ -66,3 +69,12 @@ def file_of(stage: Stage) -> Path:
 
 def _settings(config: Config, options: tuple[Option, ...]) -> dict[str, Any]:
     return {option.name: config[option.name] for option in options if option.name in config}
+
+
+def companions(plan: Plan, external: Sequence[str]) -> list[str]:
+    """Those beside the model file that must go with it, by their relative names. `external` are the original's."""
+    if not plan.variant:
+        return list(external)
+    model = Path(plan.session.model)
+    operators = [required_operators(model).name] if model.suffix == ".ort" else []
+    return [RECIPE, *operators, *(path.name for path in model.parent.glob("*.data"))]

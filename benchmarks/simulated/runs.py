@@ -21,21 +21,20 @@ from bench.core.result import Result, Trial
 from bench.core.workload import InputNote, Shape, Workload
 from bench.execution.candidate import Candidate, Pilot
 from bench.execution.outputs import OutputCheck
-from bench.execution.timing import choose_timing
+from bench.execution.schedule import choose_timing
 from bench.prepare.planner import Planner
 from bench.prepare.preparer import Preparer
 from bench.prepare.requested import Limits
-from bench.race.budget import Budget
 from bench.race.criteria import Criteria
 from bench.race.engine import IsSettled, Race
 from bench.race.evidence import Evidence
-from bench.race.sizing import size_race
+from bench.race.sizing import Budget, size_race
 from bench.runtimes.registry import Registry
 from bench.scenario.model import Model
 from bench.search.space import Space
 from bench.search.study import Study
 from bench.tuning.confirmation import confirm
-from bench.tuning.screening import screen_all
+from bench.tuning.search import screen_all
 from bench.tuning.trials import Trials
 from bench.tuning.tuner import Tuner
 from benchmarks.simulated.executor import PYTHON_START_S, Noise, SimulatedExecutor

@@ -3,8 +3,7 @@ import pytest
 from bench.core.metric import Metric
 from bench.core.result import Trial
 from bench.race.criteria import Criteria
-from bench.race.finalists import choose_finalists
-from bench.race.ranking import pareto_front
+from bench.race.ranking import choose_finalists, pareto_front
 
 CRITERIA = Criteria(Metric.LATENCY_P50, 0.02)
 

@@ -8,11 +8,10 @@ from bench.core.plan import Launch, Plan, Session
 from bench.core.workload import Load
 from bench.execution.candidate import Candidate, Pilot
 from bench.execution.sample import Block, Sample
-from bench.execution.timing import Timing
+from bench.execution.schedule import Timing
 from bench.race.criteria import Criteria
 from bench.race.evidence import Evidence
-from bench.race.figures import SAMPLERS
-from bench.race.heat import Heat
+from bench.race.heat import SAMPLERS, Heat
 from bench.race.other_load import uses_cpus_alike
 from bench.race.sizing import heat_cost_s, size_race
 from bench.race.verdict import is_final, recommend

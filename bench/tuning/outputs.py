@@ -2,18 +2,18 @@
 
 from contextlib import suppress
 
-from bench.core.accuracy import Gate
+from bench.core.accuracy import Gate, Score
 from bench.core.errors import BenchError
 from bench.core.options import GRAPH_LEVELS
 from bench.core.progress import Notices
 from bench.core.workload import Workload
 from bench.execution.accuracy import score
-from bench.execution.candidate import Pilot
+from bench.execution.candidate import Candidate, Pilot
 from bench.execution.outputs import OutputCheck, Outputs
 from bench.execution.pilot import run_pilot
 from bench.execution.process import WorkerFailure
 from bench.prepare.job import JobSpec
-from bench.prepare.planners import Planners
+from bench.prepare.planner import Planners
 from bench.prepare.preparer import Preparer
 from bench.race.executor import Executor
 
@@ -94,3 +94,20 @@ def warn_of_inputs(check: OutputCheck, job: JobSpec, workload: Workload) -> None
         )
     if scenario.batch and not workload.load.rate:
         notices.add("no_effect", "`batch` applies only under `load.rate` or in `bench capacity`, and is left out.")
+
+
+class AccuracyCheck:
+    def __init__(self, executor: Executor, gate: Gate) -> None:
+        self._executor, self.gate = executor, gate
+        self._scores: dict[tuple[str, bool], Score] = {}
+
+    def score(self, candidate: Candidate, held_out: bool) -> Score:
+        key, workload, check = (candidate.plan.arithmetic, held_out), candidate.workload, self._executor.check
+        if key not in self._scores:
+            feeds = workload.held_out_feeds if held_out else workload.accuracy_feeds
+            actual = self._executor.outputs(candidate, feeds)
+            sides = ([outputs[feed] for feed in feeds] for outputs in (check.expected, actual))
+            self._scores[key] = score(
+                self.gate, next(sides), next(sides), workload.sample_names[held_out::2], check.varying
+            )
+        return self._scores[key]
