@@ -112,9 +112,7 @@ class Cuda(NvidiaProvider):
             allowed=("EXHAUSTIVE", "HEURISTIC", "DEFAULT"),
             helps=(Metric.STARTUP,),
         ),
-        Option(
-            "cuda.io_binding", False, "Call through an IOBinding.", when=lambda config: not config["cuda.cuda_graph"]
-        ),
+        Option("cuda.io_binding", False, "Call with I/O binding.", when=lambda config: not config["cuda.cuda_graph"]),
         Option(
             "cuda.arena_extend_strategy",
             "kNextPowerOfTwo",

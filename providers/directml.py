@@ -37,9 +37,7 @@ class DirectML(Provider):
         return ("onnxruntime-directml==1.24.4",)
 
     def remedy(self, error: str, machine: Machine) -> str:
-        return (
-            "It needs a DirectX 12 GPU, not a software adapter. Update the graphics driver, or set `directml.adapter`."
-        )
+        return "It needs a DirectX 12 GPU, not a software adapter. Update its driver, or set `directml.adapter`."
 
     def choices(self, context: Context) -> Choices:
         return {

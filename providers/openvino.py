@@ -61,9 +61,7 @@ class OpenVINO(Provider):
         return (WHEEL, WINDOWS_LIBRARIES) if machine.os == "windows" else (WHEEL,)
 
     def remedy(self, error: str, machine: Machine) -> str:
-        return (
-            "Check `openvino.device` and its driver, or make the environment again: `bench runtimes remove openvino`."
-        )
+        return "Check `openvino.device` and its driver, or install it anew: `bench runtimes remove openvino`."
 
     def choices(self, context: Context) -> Choices:
         clients = context.workload.load.clients or 1

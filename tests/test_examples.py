@@ -1,24 +1,29 @@
 """Every example scenario runs."""
 
+import os
+
 import pytest
 
 import bench
 from tests.models import SCENARIOS
 from tests.variants.test_sources import needs_torch
 
+pytestmark = pytest.mark.slow
+
 SWEEPS = ("bert", "conv")
 # Exporting or quantizing these takes minutes, so the whole of them runs in benchmarks/.
 HEAVY = ("bert-base", "bert-int8", "resnet")
-
-
 LIGHT = [path.stem for path in sorted(SCENARIOS.glob("*.yaml")) if path.stem not in HEAVY]
 
 
+@pytest.mark.race
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.network] * (name in SWEEPS)) for name in LIGHT])
-def test_it_gives_a_confirmed_answer(name, tmp_path):
-    run = bench.run(SCENARIOS / f"{name}.yaml", budget="1s", out=tmp_path)
-    assert run.baseline.processes >= 5
-    assert run.result.finalists
+def test_it_replaces_a_baseline_with_far_too_many_threads(name, tmp_path):
+    crowded = {"intra_threads": 4 * os.cpu_count()}
+    run = bench.run(SCENARIOS / f"{name}.yaml", budget="1s", settings=crowded, out=tmp_path)
+    assert run.verdict == ("meets_constraints" if run.baseline.unmet else "improved")
+    assert run.best.config["intra_threads"] <= os.cpu_count()
+    assert run.baseline.overloaded or run.improvement.value > 1.3
     assert not run.trials["cause"].any()
     for status in run.record.providers.values():
         assert status.runtime if status.status == "measured" else status.reason

@@ -23,6 +23,7 @@ def call(*command, cwd):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.slow
 def test_bench_runs_when_installed_from(source, tmp_path):
     copy, uv = tmp_path / "source", find_uv_bin()
     for folder in ("bench", "providers"):

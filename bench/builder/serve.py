@@ -30,9 +30,7 @@ class Builder:
         with atomic(Path(target)) as partial:
             create_config_from_models([*map(Path, models)], partial, enable_type_reduction=False)
             # Its comments name the files in the cache.
-            partial.write_text(
-                "".join(line for line in partial.read_text().splitlines(True) if not line.startswith("#"))
-            )
+            partial.write_text("".join(line for line in partial.read_text().splitlines(True) if line[0] != "#"))
         return {}
 
     def export_checkpoint(self, repo: str, revision: str, offline: bool, target: str) -> dict[str, Any]:

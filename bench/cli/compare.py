@@ -15,9 +15,7 @@ from bench.store.comparison import Comparison, Fault
 STYLES = {Difference.SLOWER: "red", Difference.FASTER: "green", Difference.INCONCLUSIVE: "yellow"}
 
 
-Runtimes = Annotated[
-    list[str] | None, Option(metavar="SPEC", help="Given twice, the old and the new ORT for every target.")
-]
+Runtimes = Annotated[list[str] | None, Option(metavar="SPEC", help="Twice: the old and the new ORT, for every target.")]
 Out = Annotated[Path, Option("--out", "-o", metavar="DIR", help="Where a cluster's results are kept.")]
 
 

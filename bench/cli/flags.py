@@ -14,31 +14,15 @@ from bench.core.metric import OBJECTIVES
 from bench.core.provider import Stack
 
 Target = Annotated[str, Argument(metavar="SCENARIO", help="A scenario file, or a model: a path, hf:// or https://.")]
-Dims = Annotated[list[str] | None, Option("--dim", metavar="NAME=N", help="The size of a symbolic dimension.")]
-Shapes = Annotated[list[str] | None, Option("--shape", metavar="INPUT=1x3x48x320", help="The shape of an input.")]
-Values = Annotated[list[str] | None, Option("--value", metavar="INPUT=V", help="The value that fills an input.")]
-Revision = Annotated[str | None, Option(metavar="REV", help="The commit, tag or branch of an hf:// model.")]
-Budget = Annotated[str | None, Option(metavar="TIME", help="A soft limit on measuring time, such as 60s or 5min.")]
-Providers = Annotated[list[str] | None, Option("--provider", metavar="NAME", help="Search only this one. Repeatable.")]
 Runtimes = Annotated[
     list[str] | None,
     Option("--runtime", metavar="SPEC", help="The ORT to use: DIST==VERSION or an interpreter's path. Repeatable."),
 ]
 Offline = Annotated[bool, Option("--offline", help="Download nothing.")]
 Out = Annotated[Path, Option("--out", "-o", metavar="DIR", help="Where run folders are made.")]
-Label = Annotated[str | None, Option(metavar="TEXT", help="The name of this release, for `bench history`.")]
-Settings = Annotated[
-    list[str] | None, Option("--set", metavar="OPTION=V", help="An option to change from the baseline. Repeatable.")
-]
-Objective = Annotated[str | None, Option(metavar="NAME", help=f"One of {', '.join(OBJECTIVES)}.")]
-Threshold = Annotated[str | None, Option(metavar="SHARE", help="The smallest difference that matters, such as 5%.")]
-AllowCode = Annotated[bool, Option("--allow-code", help="Run the code and load the libraries that a scenario names.")]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a page with charts.")]
-For = Annotated[Stack | None, Option("--for", help="Search only what `bench export` can write for this stack.")]
 Resume = Annotated[Path | None, Option(metavar="RUN", help="Go on with a run or a suite that was stopped.")]
-Cluster = Annotated[
-    str | None, Option(metavar="ADDRESS", help="Measure on each kind of machine of this Dask scheduler.")
-]
+Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Measure on each kind of host of this Dask scheduler.")]
 EachHost = Annotated[bool, Option("--each-host", help="On every host of the cluster, and not on one of each kind.")]
 TlsCaFile = Annotated[Path | None, Option(metavar="FILE", help="The cluster's certificate authority.")]
 TlsCert = Annotated[Path | None, Option(metavar="FILE", help="Your certificate for the cluster.")]
@@ -61,11 +45,11 @@ def pairs(flag: str, typed: Sequence[str] | None, split_last: bool = True) -> di
     return found
 
 
-def _values(typed: Values) -> dict[str, list[str]]:
+def _values(typed: list[str] | None) -> dict[str, list[str]]:
     return {name: text.strip("[]").split(",") for name, text in pairs("--value", typed).items()}
 
 
-def _seconds(budget: Budget) -> str | None:
+def _seconds(budget: str | None) -> str | None:
     """A budget is a time whose unit nobody would doubt, so on the command line a bare number is seconds."""
     return f"{budget}s" if budget and budget.replace(".", "", 1).isdecimal() else budget
 
@@ -82,19 +66,29 @@ class Flag(NamedTuple):
     default: object = None
 
 
+def _flag(key: str, name: str, metavar: str, text: str, read: Callable[[Any], object] | None = None) -> Flag:
+    """One that can be repeated has a way to `read` its list."""
+    option = Option(name, metavar=metavar, help=text)
+    return Flag(Annotated[list[str] | None, option], key, read) if read else Flag(Annotated[str | None, option], key)
+
+
+_settings = partial(pairs, "--set", split_last=False)
+Budget = Annotated[str | None, Option(metavar="TIME", help="A soft limit on measuring time, such as 60s or 5min.")]
+AllowCode = Annotated[bool, Option("--allow-code", help="Run the code and load the libraries that a scenario names.")]
+For = Annotated[Stack | None, Option("--for", help="Search only what `bench export` can write for this stack.")]
 FLAGS = {
-    "dim": Flag(Dims, "dims", partial(pairs, "--dim")),
-    "shape": Flag(Shapes, "shapes", partial(pairs, "--shape")),
-    "value": Flag(Values, "values", _values),
-    "revision": Flag(Revision, "revision"),
-    "settings": Flag(Settings, "settings", partial(pairs, "--set", split_last=False)),
+    "dim": _flag("dims", "--dim", "NAME=N", "The size of a symbolic dimension.", partial(pairs, "--dim")),
+    "shape": _flag("shapes", "--shape", "INPUT=1x3x48x320", "The shape of an input.", partial(pairs, "--shape")),
+    "value": _flag("values", "--value", "INPUT=V", "The value that fills an input.", _values),
+    "revision": _flag("revision", "--revision", "REV", "The commit, tag or branch of an hf:// model."),
+    "settings": _flag("settings", "--set", "OPTION=V", "An option to change from the baseline. Repeatable.", _settings),
     "budget": Flag(Budget, "budget", _seconds),
-    "objective": Flag(Objective, "objective"),
-    "threshold": Flag(Threshold, "threshold"),
-    "provider": Flag(Providers, "providers", _listed),
+    "objective": _flag("objective", "--objective", "NAME", f"One of {', '.join(OBJECTIVES)}."),
+    "threshold": _flag("threshold", "--threshold", "SHARE", "The smallest difference that matters, such as 5%."),
+    "provider": _flag("providers", "--provider", "NAME", "Search only this one. Repeatable.", _listed),
     "stack": Flag(For, "stack"),
     "runtime": Flag(Runtimes, "runtimes", _listed),
-    "label": Flag(Label, "label"),
+    "label": _flag("label", "--label", "TEXT", "The name of this release, for `bench history`."),
     "offline": Flag(Offline, "offline", default=False),
     "allow_code": Flag(AllowCode, "allow_code", default=False),
 }

@@ -24,9 +24,7 @@ def history(
     asked: flags.Asked,
     targets: Annotated[
         list[str] | None,
-        Argument(
-            metavar="[SCENARIO] [DIR]...", help="A scenario to follow, and folders of runs. Default: all in --out."
-        ),
+        Argument(metavar="[SCENARIO] [DIR]...", help="A scenario to follow, and folders of runs. Default: --out."),
     ] = None,
     release: Annotated[
         list[str] | None,

@@ -3,7 +3,6 @@ import threading
 from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated
 
 from typer import Option
@@ -13,6 +12,7 @@ from bench.cli.output import say
 from bench.cli.progress import showing_progress
 from bench.cli.summary import print_sections
 from bench.core.errors import could_not_run
+from bench.files.disk import scratch_folder
 from bench.report import sections
 
 
@@ -49,9 +49,9 @@ def inspect(
     elif netron:
         from bench.explain.runtimes import save_optimized
 
-        with TemporaryDirectory(prefix="bench-") as folder:
+        with scratch_folder() as scratch:
             with showing_progress() as progress:
-                path = save_optimized(model, Flags(**asked), Path(folder), progress)
+                path = save_optimized(model, Flags(**asked), scratch, progress)
             _serve(path)
 
 

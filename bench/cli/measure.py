@@ -32,9 +32,7 @@ def measure(
         measured, warnings, run_dir = job.measure(scenario, Flags(**asked), out, progress)
     if as_json:
         content = measured.model_dump(mode="json", exclude={"name", "changes", "improvement", "difference"})
-        print_json(
-            content | {"run_dir": run_dir and str(run_dir), "warnings": [warning.model_dump() for warning in warnings]}
-        )
+        print_json(content | {"run_dir": run_dir and str(run_dir), "warnings": [*map(dict, warnings)]})
         return
     say(f"\n{describe(measured.config)}\n")
     print_table([f"over {measured.processes} processes", "with 95% intervals"], words.metric_rows([measured]))

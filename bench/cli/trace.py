@@ -37,17 +37,13 @@ def trace(
     if traces[1:]:
         summary = {"traces": summaries, "warnings": [warning for own in summaries for warning in own["warnings"]]}
     if len(traces) == 2 and (changes := blame(traces[0].nodes, traces[1].nodes)):
-        summary["comparison"] = {
-            key: [*map(dict, own)] if isinstance(own, tuple) else own for key, own in changes.items()
-        }
+        summary["comparison"] = {k: [*map(dict, own)] if isinstance(own, tuple) else own for k, own in changes.items()}
         note = "Two traces cannot tell a change from drift. `bench compare` can."
         rows = verdicts.time_rows(sorted(changes["operators"], key=lambda change: -abs(change.delta_ms)))
         shown.append(Section("The second against the first", ["operator", *verdicts.TIME_HEAD], rows, [note]))
     if html:
         from bench.report import explaining
 
-        figures = {
-            f"timeline{n}": explaining.timeline(own.events) for n, own in enumerate(traces) if not own.events.empty
-        }
+        figures = {f"timeline{n}": explaining.timeline(t.events) for n, t in enumerate(traces) if not t.events.empty}
         explaining.write_sections(html, "Trace", shown, summary["warnings"], figures)
     print_sections(summary, shown, as_json)

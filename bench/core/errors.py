@@ -69,3 +69,8 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if close := get_close_matches(word.lower(), choices, n=1):
         return f"Did you mean '{close[0]}'?"
     return f"Choose from: {', '.join(choices)}." if choices else "There are none to choose from."
+
+
+def first_few(names: Iterable[str]) -> str:
+    names = list(names)
+    return ", ".join(names[:4]) + f" and {len(names) - 4} more" * bool(names[4:])

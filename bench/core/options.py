@@ -1,6 +1,6 @@
 """The options that every provider shares. Their defaults are ORT's own."""
 
-from bench.core.config import Config, Option
+from bench.core.config import Config, Option, Value
 from bench.core.metric import Metric
 from bench.core.variant import FORMAT_OPTIONS, GRAPH_OPTIONS, PRECISION_OPTIONS
 
@@ -9,6 +9,15 @@ GRAPH_LEVELS = {
     "basic": "ORT_ENABLE_BASIC",
     "extended": "ORT_ENABLE_EXTENDED",
     "all": "ORT_ENABLE_ALL",
+}
+# A Plan leaves these out. An export writes them all, since the defaults of Triton and Node are not Python's.
+ORT_DEFAULTS: dict[str, Value] = {
+    "intra_op_num_threads": 0,
+    "inter_op_num_threads": 0,
+    "execution_mode": "ORT_SEQUENTIAL",
+    "graph_optimization_level": "ORT_ENABLE_ALL",
+    "enable_cpu_mem_arena": True,
+    "enable_mem_pattern": True,
 }
 OFF = dict.fromkeys(("off", "no", "false"), "none")
 

@@ -1,7 +1,7 @@
 """The requests that a Plan is measured on. The workload is given, never searched."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -88,3 +88,7 @@ class Workload(Record):
     def fixed_shapes(self) -> dict[str, tuple[int, ...]]:
         """The dynamic inputs that have one shape in all the feeds."""
         return {name: smallest for name, (smallest, largest) in self.bounds.items() if smallest == largest}
+
+
+def dtype_name(array: Any) -> str:
+    return "string" if array.dtype.kind == "U" else str(array.dtype.name)

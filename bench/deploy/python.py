@@ -25,7 +25,10 @@ TEMPLATES.filters["literal"] = lambda value: pformat(value, width=100, sort_dict
 def session_source(plan: Plan, config: Config, machine: Machine, model_bytes: int) -> str:
     """`plan` has paths relative to the folder of the file."""
     session, replicas = plan.session, plan.launch.replicas
-    threads = int(session.options.get("intra_op_num_threads", 1))
+    threads, level = (
+        int(session.options.get("intra_op_num_threads", 1)),
+        GRAPH_LEVELS[str(config["graph_optimization"])],
+    )
     body = TEMPLATES.get_template("session.py.jinja").render(
         plan=plan,
         session=session,
@@ -36,9 +39,7 @@ def session_source(plan: Plan, config: Config, machine: Machine, model_bytes: in
         pinned=any(replica.pins for replica in replicas),
         bound=any(replica.memory for replica in replicas),
         cpus_needed=min(len(replicas) * threads, len(machine.allowed)),
-        baked_level=GRAPH_LEVELS[str(config["graph_optimization"])]
-        if config["format"] in ("optimized", "ort")
-        else None,
+        baked_level=level if config["format"] in ("optimized", "ort") else None,
         model_bytes=model_bytes,
         call=plan.call.model_dump() if needs_runner(plan.call) else None,
     )

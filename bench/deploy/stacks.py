@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 from bench.core.config import Value, show
 from bench.core.errors import BenchError, could_not_run
+from bench.core.options import ORT_DEFAULTS
 from bench.core.plan import CACHE_DIR, CPU_PROVIDER, Plan
 from bench.core.provider import Stack
 from bench.core.result import Measured
@@ -36,15 +37,6 @@ LEVELS = {
     "ORT_ENABLE_EXTENDED": {"java": "EXTENDED_OPT", "node": "extended", "triton": 1},
     "ORT_ENABLE_ALL": {"java": "ALL_OPT", "node": "all", "triton": 0},
 }
-# All are written out, since the defaults of Triton and Node are not Python's.
-DEFAULTS: dict[str, Value] = {
-    "intra_op_num_threads": 0,
-    "inter_op_num_threads": 0,
-    "execution_mode": "ORT_SEQUENTIAL",
-    "graph_optimization_level": "ORT_ENABLE_ALL",
-    "enable_cpu_mem_arena": True,
-    "enable_mem_pattern": True,
-}
 
 
 def c_string(text: str) -> str:
@@ -63,11 +55,9 @@ def export(run: Run, stack: Stack, out: Path) -> list[str]:
         raise BenchError("nothing_to_export", f"{run.run_dir} found nothing that meets its constraints. Loosen them.")
     plan = relative_plan(best.plan)
     if lacking := inexpressible(stack, plan) + [
-        f"the option {name}" for name in plan.session.options.keys() - DEFAULTS.keys() if stack in FILES
+        f"the option {name}" for name in plan.session.options.keys() - ORT_DEFAULTS.keys() if stack in FILES
     ]:
-        message = (
-            f"{stack} cannot express {', or '.join(lacking)}. `bench run --for {stack}` searches only what it can."
-        )
+        message = f"{stack} cannot express {', or '.join(lacking)}. `bench run --for {stack}` keeps to what it can."
         raise could_not_run("not_expressible", message)
     if not (source / plan.session.model).is_file():
         raise BenchError("bad_run", f"{source / plan.session.model} is missing. Copy the run folder again.")
@@ -106,7 +96,7 @@ def _write(run: Run, best: Measured, plan: Plan, stack: Stack, out: Path) -> Non
 
 
 def _content(plan: Plan, stack: Stack, name: str) -> dict[str, object]:
-    session, options = plan.session, DEFAULTS | plan.session.options
+    session, options = plan.session, ORT_DEFAULTS | plan.session.options
 
     def filled(value: Value) -> str:
         """As Python's binding would hand it to ORT, but for booleans: the C API takes these as 1 and 0."""

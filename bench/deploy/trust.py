@@ -3,10 +3,9 @@
 import re
 
 from bench.core.config import Config
-from bench.core.options import CONFIG_ENTRIES
+from bench.core.options import CONFIG_ENTRIES, ORT_DEFAULTS
 from bench.core.plan import CACHE_DIR, Plan, Session
 from bench.core.provider import Context, complete
-from bench.deploy.stacks import DEFAULTS
 from bench.runtimes.registry import Registry
 from bench.store.run import Run
 
@@ -27,7 +26,7 @@ def beyond_tuning(plan: Plan, config: Config, run: Run) -> str | None:
     odd = {
         "sets the environment variable": {name for name, _ in plan.launch.environment.items() - environment.items()},
         "imports": set(session.preload_modules) - set(usual.preload_modules),
-        "sets the session option": session.options.keys() - DEFAULTS.keys() - usual.options.keys(),
+        "sets the session option": session.options.keys() - ORT_DEFAULTS.keys() - usual.options.keys(),
         "sets": {key for key, _ in session.config_entries.items() - usual.config_entries.items()} - USUAL_ENTRIES,
         "gives its provider the path": {str(value) for value in values if _is_path(str(value))},
     }

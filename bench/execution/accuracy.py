@@ -33,14 +33,13 @@ def score(
             errors.append(float(np.abs(a - b).max(initial=0.0)))
         if gate.min_top1 is not None:
             agreements.append(np.ravel(_classes(want[names[0]]) == _classes(got[names[0]])))
+    drop = _metric(gate.metric, expected, samples) - _metric(gate.metric, actual, samples) if gate.metric else None
     return Score(
         samples=len(samples),
         worst_cosine=min(cosines, default=None),
         max_error=max(errors, default=None),
         top1=float(np.concatenate(agreements).mean()) if agreements else None,
-        metric_drop=_metric(gate.metric, expected, samples) - _metric(gate.metric, actual, samples)
-        if gate.metric
-        else None,
+        metric_drop=drop,
         others_differ=others_differ,
     )
 

@@ -60,13 +60,9 @@ def _cannot_load(failure: WorkerFailure, candidate: Candidate) -> BenchError:
     if failure.kind is not Failure.RAISED:
         return could_not_run("load_failed", f"{cause} Check the free memory, or try another --runtime.")
     if re.search("opset|IR version", failure.cause, re.IGNORECASE) and "support" in failure.cause:
-        return BenchError(
-            "model_too_new", f"{cause} Export it for an older opset and IR version, or pass a newer --runtime."
-        )
+        return BenchError("model_too_new", f"{cause} Export it for an older opset or IR, or pass a newer --runtime.")
     if "Failed to load library" in failure.cause:
-        return BenchError(
-            "bad_library", f"{cause} Check `custom_ops`, and that the library was built for this machine."
-        )
+        return BenchError("bad_library", f"{cause} Check `custom_ops`, and that the library is built for this machine.")
     if "not a registered function/op" in failure.cause:
         return BenchError("bad_model", f"{cause} Name the library that holds this operator under `custom_ops`.")
     return BenchError("bad_model", f"{cause} Export it again, or try another --runtime.")

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from bench.core.result import NodePlacement
+from bench.core.result import NodePlacement, Notice
 from bench.execution.candidate import Candidate
 from bench.execution.launcher import Launcher
 from bench.execution.nodes import count_nodes, is_copy
-from bench.execution.process import BUILD_TIMEOUT_S
+from bench.execution.process import BUILD_TIMEOUT_S, WorkerFailure
 from bench.execution.replicas import Replicas
 from bench.execution.schedule import BlockSpec
 from bench.trace.events import read_profile
@@ -64,10 +64,8 @@ def take_traces(launcher: Launcher, candidates: Sequence[Candidate], runs: int) 
 
 
 def _traced(candidate: Candidate, scratch: Path) -> Candidate:
-    alone, profiling = (
-        candidate.alone(),
-        {"enable_profiling": True, "profile_file_prefix": str(scratch / uuid.uuid4().hex)},
-    )
+    alone = candidate.alone()
+    profiling = {"enable_profiling": True, "profile_file_prefix": str(scratch / uuid.uuid4().hex)}
     plan = alone.plan.changed("session", options=alone.plan.session.options | profiling)
     return replace(alone, plan=plan.changed("call", max_batch=1))
 
@@ -78,6 +76,12 @@ def _end(replicas: Replicas, warm_up_runs: int) -> Trace:
     events = read_profile(path).events
     placement = _placement(events, assignment, replicas.candidate.plan.provider)
     return Trace(path, events, placement, replicas.sample.startup_ms / 1e3, warm_up_runs)
+
+
+def no_profile(failure: WorkerFailure) -> Notice:
+    return Notice(
+        code="no_profile", message=f"{failure.owner} could not be profiled: {failure.cause}. The times stand."
+    )
 
 
 def traced_runs(call_s: float) -> int:

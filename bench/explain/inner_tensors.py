@@ -27,9 +27,7 @@ class InnerTensors:
         folder.mkdir()
         baseline = Planners(job, prepared, folder).baseline()
         if baseline.config["format"] != "onnx":
-            raise BenchError(
-                "usage", "A saved format has no inner tensors to read. Compare `graph_optimization` levels."
-            )
+            raise BenchError("usage", "A saved format hides its inner tensors. Compare `graph_optimization` levels.")
         plan, self._hint = baseline.plan, prepared.input_hint
         try:
             if plan.variant:

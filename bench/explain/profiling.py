@@ -9,7 +9,7 @@ from bench.execution.candidate import Candidate, Pilot
 from bench.execution.launcher import Launcher
 from bench.execution.one_node import one_node
 from bench.execution.process import WorkerFailure
-from bench.execution.profile import take_traces, traced_runs
+from bench.execution.profile import no_profile, take_traces, traced_runs
 from bench.execution.schedule import BlockSpec
 from bench.store.writer import RunWriter
 from bench.trace.insights import insights
@@ -32,7 +32,7 @@ def profile_result(
         traces = take_traces(launcher, candidates, traced_runs(pilot.call_s))
         peak_gflops = _peak_gflops(launcher, plan) if on_cpu else None
     except WorkerFailure as failure:
-        notices.add("no_profile", f"{failure.owner} could not be profiled: {failure.cause}. The times stand.")
+        notices.extend([no_profile(failure)])
         return
     alone = traces.pop(ONE_THREAD).nodes if ONE_THREAD in traces else None
     findings = insights(traces[shown.name].nodes, alone, min(threads, len(machine.allowed)), peak_gflops)

@@ -3,7 +3,6 @@
 from collections import Counter
 from itertools import islice, pairwise
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from bench.core.config import Value
@@ -17,6 +16,7 @@ from bench.execution.launcher import Launcher
 from bench.execution.process import WorkerFailure, load_once
 from bench.execution.profile import take_trace
 from bench.execution.schedule import pilot_timing
+from bench.files.disk import scratch_folder
 from bench.prepare.job import JobSpec, read_job
 from bench.prepare.model import PreparedModel, prepare_model
 from bench.prepare.planner import Planners
@@ -32,12 +32,9 @@ def ask_runtimes(
 ) -> dict[str, Any]:
     """With `observe`, `observed` has each node's shapes from a real call."""
     job = read_job(target, flags, progress)
-    with TemporaryDirectory(prefix="bench-") as folder:
-        scratch = Path(folder)
+    with scratch_folder() as scratch:
         try:
-            prepared = prepare_model(
-                job.source, scratch / "inputs", flags.offline, Notices(Progress()), Progress(), model
-            )
+            prepared = prepare_model(job.source, scratch, flags.offline, Notices(Progress()), Progress(), model)
         except BenchError as error:
             notices.add("runtimes_not_asked", f"No runtime was asked. {error.message}")
             return {}
@@ -86,9 +83,7 @@ def _placement(
     job.progress.stage(f"Asking {provider.name}")
     try:
         plan = planners.of(provider).plan(complete(provider, {}))
-        placement = take_trace(
-            _launcher(job, scratch), Candidate(provider.name, plan, prepared.workload), runs=0
-        ).placement
+        placement = take_trace(_launcher(job, scratch), Candidate(provider.name, plan, prepared.workload), 0).placement
     except (WorkerFailure, ValueError) as failure:
         return {"status": "failed", "runtime": found.runtime.label, "reason": str(failure)}
     taken = placement.nodes.get(provider.ort_name, 0)

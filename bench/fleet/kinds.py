@@ -43,6 +43,5 @@ def prices_by_kind(typed: Mapping[str, float | str], hosts: Sequence[Host]) -> d
 
 
 def _short(parts: Sequence[str]) -> str:
-    return re.sub(r"[^a-z0-9.]+", "-", re.sub(NOISE, "", " , ".join(p.partition("@")[0] for p in parts).lower())).strip(
-        "-"
-    )
+    words = re.sub(NOISE, "", " , ".join(part.partition("@")[0] for part in parts).lower())
+    return re.sub(r"[^a-z0-9.]+", "-", words).strip("-")

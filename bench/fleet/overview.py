@@ -178,9 +178,7 @@ def _since_last(suite: Suite, cells: Sequence[Cell]) -> Iterator[Regression]:
         if cell.figure and (before := latest.get(fingerprint(record.name, record.objective, *identity))):
             gain = stored_gain(before.figure, cell.figure, record.objective)
             facts = {"verdict": gain.difference(record.threshold), "ratio": gain.measured.inverse(), "basis": "stored"}
-            yield Regression.model_validate(
-                {"scenario": cell.scenario, "kind": cell.kind, "against": before.title, **facts}
-            )
+            yield Regression.model_validate(dict(facts, scenario=cell.scenario, kind=cell.kind, against=before.title))
 
 
 def _earlier(suite: Suite) -> dict[str, Point]:

@@ -142,9 +142,8 @@ def _run_to_end(suite: Suite, flags: Flags, where: Where, runner: Runner, notice
         with suppress(OSError):
             sum_up(suite, notices.all)
         if isinstance(error, BenchError):
-            raise BenchError(
-                error.code, f"{error.message} {kept_in(suite.folder, resume_with)}", error.exit_code
-            ) from None
+            message = f"{error.message} {kept_in(suite.folder, resume_with)}"
+            raise BenchError(error.code, message, error.exit_code) from None
         raise Interrupted(suite.folder, resume_with) from None
     if suite.unfinished:
         count = f"{len(suite.unfinished)} of {len(suite.jobs)} jobs have no result."

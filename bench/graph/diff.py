@@ -71,9 +71,7 @@ class _Matcher:
         """Each old tensor to the new one in its place."""
 
     def graphs(self, old: onnx.GraphProto, new: onnx.GraphProto) -> Iterator[Change]:
-        fed = [
-            [e.name for e in g.input if e.name not in side.tensors] for g, side in ((old, self._old), (new, self._new))
-        ]
+        fed = [[e.name for e in g.input if e.name not in s.tensors] for g, s in ((old, self._old), (new, self._new))]
         self._twins |= {name: name for name in fed[0]} if {*fed[0]} == {*fed[1]} else dict(zip(*fed, strict=False))
         before, after = _canonical(old), _canonical(new)
         pairs = _align(before, after, [(self._old.content, self._new.content), (_kind, _kind)])
@@ -137,9 +135,7 @@ def _align(old: Sequence[onnx.NodeProto], new: Sequence[onnx.NodeProto], tokens:
         return list(zip(old, new, strict=True))
     pairs: Pairs = []
     for tag, a, b, c, d in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
-        pairs += (
-            list(zip(old[a:b], new[c:d], strict=True)) if tag == "equal" else _align(old[a:b], new[c:d], tokens[1:])
-        )
+        pairs += zip(old[a:b], new[c:d], strict=True) if tag == "equal" else _align(old[a:b], new[c:d], tokens[1:])
     return pairs
 
 

@@ -1,7 +1,7 @@
 """What is wrong with a model, or will make it slow."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from math import prod
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
+from bench.core.errors import first_few
 from bench.core.result import Finding
 from bench.graph.anatomy import Anatomy
 from bench.graph.weights import FLOATS, constants, pieces, values
@@ -18,6 +19,21 @@ STANDARD = ("", "ai.onnx", "ai.onnx.ml", "ai.onnx.training", "ai.onnx.preview.tr
 SHAPE_ARITHMETIC = {"Gather", "Unsqueeze", "Squeeze", "Concat", "Slice", "Cast", "Add", "Sub", "Mul", "Div"}
 # Tensors larger than this are weights, which the checker and shape inference need not be handed.
 SMALL = 1024
+REMEDIES = {
+    "checker": "Export it again. ORT may load it all the same, but other tools will not.",
+    "shape_conflict": "Delete the stale `value_info`, or mend the shapes of its inputs and outputs.",
+    "shape_inference": "Set yours with --dim or --shape.",
+    "unknown_shapes": "`bench layers` shows them. Providers that compile a graph may rebuild for each.",
+    "training_mode": "Call `eval()` before exporting.",
+    "fixed_batch": "Export it with a dynamic first axis to batch requests.",
+    "double_precision": "Export it in float32, which is faster and which every provider takes.",
+    "unused_weights": "`bench convert --set rewrite=slim` removes them.",
+    "nan_weights": "Export it from a checkpoint before they diverged.",
+    "shape_arithmetic": "For fixed sizes, `bench convert --set fixed_dims=true --set rewrite=slim` folds them.",
+    "ort_operators": "Keep the original for other runtimes.",
+    "custom_operators": "Name their library under `custom_ops`.",
+    "deprecated_operators": "Export it for a newer opset, or run `bench convert --set opset=17`.",
+}
 
 
 def check_health(model: onnx.ModelProto, folder: Path, anatomy: Anatomy) -> list[Finding]:
@@ -30,15 +46,10 @@ def check_health(model: onnx.ModelProto, folder: Path, anatomy: Anatomy) -> list
         *_weights(model, nodes, tensors, folder),
         *_operators(model, nodes),
     ]
-    return [Finding(code=code, cause=cause, remedy=remedy) for code, cause, remedy in found]
+    return [Finding(code=code, cause=cause, remedy=REMEDIES[code]) for code, cause in found]
 
 
-Found = Iterator[tuple[str, str, str]]
-
-
-def _some(names: Iterable[str]) -> str:
-    names = list(names)
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if names[4:] else "")
+Found = Iterator[tuple[str, str]]
 
 
 def _weightless(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -58,23 +69,19 @@ def _validity(model: onnx.ModelProto, anatomy: Anatomy) -> Found:
     try:
         onnx.checker.check_model(light)
     except onnx.checker.ValidationError as error:
-        cause = f"ONNX's checker refuses it: {' '.join(str(error).split())[:300]}"
-        yield "checker", cause, "Export it again. ORT may load it all the same, but other tools will not."
+        yield "checker", f"ONNX's checker refuses it: {' '.join(str(error).split())[:300]}"
     try:
         onnx.shape_inference.infer_shapes(light, strict_mode=True)
     except onnx.shape_inference.InferenceError as error:
-        cause = f"Its shapes or types conflict: {' '.join(str(error).split())[:300]}"
-        yield "shape_conflict", cause, "Delete the stale `value_info`, or mend the shapes of its inputs and outputs."
+        yield "shape_conflict", f"Its shapes or types conflict: {' '.join(str(error).split())[:300]}"
     unknown = [node.node for node in anatomy.nodes if node.output_shapes[:1] == (None,)]
     if anatomy.failure:
-        yield (
-            "shape_inference",
-            f"Shape inference failed at these sizes: {anatomy.failure}",
-            "Set yours with --dim or --shape.",
-        )
+        yield "shape_inference", f"Shape inference failed at these sizes: {anatomy.failure}"
     elif unknown:
-        cause = f"The shapes of {len(unknown)} nodes cannot be inferred without a call, from {unknown[0]} on."
-        yield "unknown_shapes", cause, "`bench layers` shows them. Providers that compile a graph may rebuild for each."
+        yield (
+            "unknown_shapes",
+            f"The shapes of {len(unknown)} nodes cannot be inferred without a call, from {unknown[0]} on.",
+        )
 
 
 def _training(nodes: list[onnx.NodeProto], tensors: dict[str, TensorProto], folder: Path) -> Found:
@@ -84,27 +91,20 @@ def _training(nodes: list[onnx.NodeProto], tensors: dict[str, TensorProto], fold
         return node.op_type == "BatchNormalization" and any(a.name == "training_mode" and a.i for a in node.attribute)
 
     if names := [node.name or node.op_type for node in nodes if trains(node)]:
-        yield "training_mode", f"These nodes are in training mode: {_some(names)}.", "Call `eval()` before exporting."
+        yield "training_mode", f"These nodes are in training mode: {first_few(names)}."
 
 
 def _interface(model: onnx.ModelProto, tensors: dict[str, TensorProto]) -> Found:
     inputs = [entry for entry in model.graph.input if entry.name not in tensors]
     firsts = [shape.dim[0].dim_value for entry in inputs if len((shape := entry.type.tensor_type.shape).dim) > 1]
     if firsts and all(size > 0 for size in firsts):
-        yield (
-            "fixed_batch",
-            f"The batch is fixed at {firsts[0]}.",
-            "Export it with a dynamic first axis to batch requests.",
-        )
+        yield "fixed_batch", f"The batch is fixed at {firsts[0]}."
     doubles = [entry.name for entry in inputs if entry.type.tensor_type.elem_type == TensorProto.DOUBLE]
     doubles += [name for name, tensor in tensors.items() if tensor.data_type == TensorProto.DOUBLE]
     casts = (node for node in all_nodes(model.graph) if node.op_type == "Cast")
-    doubles += [
-        node.output[0] for node in casts if any(a.name == "to" and a.i == TensorProto.DOUBLE for a in node.attribute)
-    ]
+    doubles += [n.output[0] for n in casts if any(a.name == "to" and a.i == TensorProto.DOUBLE for a in n.attribute)]
     if doubles:
-        cause = f"These tensors are double precision: {_some(doubles)}."
-        yield "double_precision", cause, "Export it in float32, which is faster and which every provider takes."
+        yield "double_precision", f"These tensors are double precision: {first_few(doubles)}."
 
 
 def _weights(
@@ -112,20 +112,14 @@ def _weights(
 ) -> Found:
     used = {name for node in nodes for name in node.input}
     used |= {entry.name for graph in all_graphs(model.graph) for entry in graph.output}
-    if unused := [
-        tensor for graph in all_graphs(model.graph) for tensor in graph.initializer if tensor.name not in used
-    ]:
-        cause = f"Nothing reads {_some(t.name for t in unused)}: {sum(prod(t.dims) for t in unused):,} parameters."
-        yield "unused_weights", cause, "`bench convert --set rewrite=slim` removes them."
-    floats = {name: tensor for name, tensor in tensors.items() if tensor.data_type in FLOATS}
-    if broken := [
-        name for name, tensor in floats.items() if any(np.isnan(piece).any() for piece in pieces(tensor, folder))
-    ]:
+    if unused := [t for graph in all_graphs(model.graph) for t in graph.initializer if t.name not in used]:
         yield (
-            "nan_weights",
-            f"These weights hold NaN: {_some(broken)}.",
-            "Export it from a checkpoint before they diverged.",
+            "unused_weights",
+            f"Nothing reads {first_few(t.name for t in unused)}: {sum(prod(t.dims) for t in unused):,} parameters.",
         )
+    floats = {name: tensor for name, tensor in tensors.items() if tensor.data_type in FLOATS}
+    if broken := [name for name in floats if any(np.isnan(piece).any() for piece in pieces(floats[name], folder))]:
+        yield "nan_weights", f"These weights hold NaN: {first_few(broken)}."
 
 
 def _operators(model: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> Found:
@@ -135,31 +129,15 @@ def _operators(model: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> Found:
             shapes.update(node.output)
             arithmetic += 1
     if arithmetic:
-        cause = f"{arithmetic} nodes only compute shapes, on the CPU and in every call."
-        yield (
-            "shape_arithmetic",
-            cause,
-            "Where sizes never change, `bench convert --set fixed_dims=true --set rewrite=slim` folds them.",
-        )
+        yield "shape_arithmetic", f"{arithmetic} nodes only compute shapes, on the CPU and in every call."
 
     counts = Counter((node.domain, node.op_type) for node in nodes)
     if contrib := sorted(op_type for domain, op_type in counts if domain.startswith("com.microsoft")):
-        yield "ort_operators", f"Only ONNX Runtime has {_some(contrib)}.", "Keep the original for other runtimes."
+        yield "ort_operators", f"Only ONNX Runtime has {first_few(contrib)}."
     if custom := sorted(f"{d}.{op}" for d, op in counts if d not in STANDARD and not d.startswith("com.microsoft")):
-        yield (
-            "custom_operators",
-            f"These operators are custom: {_some(custom)}.",
-            "Name their library under `custom_ops`.",
-        )
-    standard = [(domain.replace("ai.onnx", "") if domain == "ai.onnx" else domain, op) for domain, op in counts]
-    old = sorted(
-        op
-        for domain, op in standard
-        if onnx.defs.has(op, domain) and onnx.defs.get_schema(op, domain=domain).deprecated
-    )
+        yield "custom_operators", f"These operators are custom: {first_few(custom)}."
+    standard = [("" if domain == "ai.onnx" else domain, op) for domain, op in counts]
+    known = (onnx.defs.get_schema(op, domain=domain) for domain, op in standard if onnx.defs.has(op, domain))
+    old = sorted(schema.name for schema in known if schema.deprecated)
     if old:
-        yield (
-            "deprecated_operators",
-            f"ONNX has deprecated {_some(old)}.",
-            "Export it for a newer opset, or run `bench convert --set opset=17`.",
-        )
+        yield "deprecated_operators", f"ONNX has deprecated {first_few(old)}."

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from bench.core.workload import dtype_name
 from bench.graph.edges import ancestors
 from bench.scenario.values import Array
 
@@ -30,10 +31,7 @@ def batches(names: Sequence[str], sizes: Mapping[str, int | None]) -> Iterator[l
 
 
 def statistics(array: Array) -> dict[str, Any]:
-    facts: dict[str, Any] = {
-        "shape": list(array.shape),
-        "dtype": "string" if array.dtype.kind == "U" else array.dtype.name,
-    }
+    facts: dict[str, Any] = {"shape": list(array.shape), "dtype": dtype_name(array)}
     if array.dtype.kind not in "biuf":
         return facts
     finite = array[np.isfinite(array)].astype(np.float64)

@@ -62,18 +62,10 @@ def _entry(kind: cache.Kind, path: Path, check: bool) -> Entry:
     facts = [part.lstat() for part in (*parts, cache.beside(path, cache.SEAL)) if part.exists()]
     holds = _holds(kind, path)
     partial = path.name.startswith(".") or path.suffix == ".partial" or holds == ""
-    return Entry(
-        kind=kind,
-        holds=holds or path.name,
-        path=path,
-        size_mb=sum(each.st_size for each in facts) / 1e6,
-        used_at=datetime.fromtimestamp(max((each.st_mtime for each in facts), default=0), UTC),
-        state="partial"
-        if partial
-        else "damaged"
-        if holds is None or (check and not cache.is_intact(path))
-        else "whole",
-    )
+    damaged = not partial and (holds is None or (check and not cache.is_intact(path)))
+    state, size_mb = "partial" if partial else "damaged" if damaged else "whole", sum(f.st_size for f in facts) / 1e6
+    used_at = datetime.fromtimestamp(max((each.st_mtime for each in facts), default=0), UTC)
+    return Entry(kind=kind, holds=holds or path.name, path=path, size_mb=size_mb, used_at=used_at, state=state)
 
 
 def _holds(kind: cache.Kind, path: Path) -> str | None:

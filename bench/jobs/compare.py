@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 from bench.core.errors import BenchError
@@ -73,13 +74,7 @@ def compare_pairs(
 ) -> list[Comparison]:
     """Every pair is read before any is raced, so that a mistake in the last does not cost the others."""
     with open_sides(detect(), "a comparison", progress) as sides:
-        read = [
-            [
-                _read(target, replace(flags, runtimes=on), sides, f"{number}-{side}")
-                for side, (target, on) in enumerate(pair)
-            ]
-            for number, pair in enumerate(pairs)
-        ]
+        read = [[_read(target, replace(flags, runtimes=on), sides) for target, on in pair] for pair in pairs]
         found = []
         for pair, both in zip(pairs, read, strict=True):
             old, new = (replace(each, label=label) for each, label in zip(both, _labels(both, pair), strict=True))
@@ -117,11 +112,7 @@ def _scenarios(target: str) -> dict[str, str]:
 
 def _labels(sides: Sequence[Target], pair: Pair) -> list[str]:
     """The first of these that tells the sides apart."""
-    choices = [
-        [" ".join(runtimes) for _, runtimes in pair],
-        [side.label for side in sides],
-        [_shown(t) for t, _ in pair],
-    ]
+    choices = [" ".join(on) for _, on in pair], [side.label for side in sides], [_shown(target) for target, _ in pair]
     return next((labels for labels in choices if labels[0] != labels[1]), ["old", "new"])
 
 
@@ -129,7 +120,7 @@ def _shown(target: str | Source) -> str:
     return public_name(target if isinstance(target, str) else str(target.origin.file))
 
 
-def _read(target: str | Source, flags: Flags, sides: Sides, folder: str) -> Target:
+def _read(target: str | Source, flags: Flags, sides: Sides) -> Target:
     if isinstance(target, str) and Path(target).is_dir():
         run = load(target)
         run.require_result()
@@ -148,7 +139,7 @@ def _read(target: str | Source, flags: Flags, sides: Sides, folder: str) -> Targ
 
     job = read_job(target, flags, sides.progress)
     source, scenario = job.source, job.source.scenario
-    prepared = job.prepare_model(sides.scratch / folder)
+    prepared = job.prepare_model(Path(mkdtemp(dir=sides.scratch)))
     budget_s = scenario.budget if "budget" in source.written else USUAL_BUDGET_S
 
     def try_once(name: str, workload: Workload) -> Candidate:

@@ -2,7 +2,6 @@
 
 import shutil
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from bench.core.accuracy import Gate, Score
 from bench.core.errors import BenchError, could_not_run
@@ -36,15 +35,13 @@ def convert(scenario: str | Path, flags: Flags, out: Path, progress: Progress) -
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise BenchError("exists", f"{out} exists. Name a new or empty folder with --out.")
     job = read_job(scenario, flags, progress)
-    with TemporaryDirectory(prefix="bench-") as inputs:
-        prepared = job.prepare_model(Path(inputs))
-        with set_up(job, prepared, searches=False) as setup:
-            baseline = setup.baseline
-            try:
-                recipe = setup.tuner.preparer.variant(baseline)
-                accuracy, problem = _check(setup.tuner.executor, baseline, prepared.gate)
-            except WorkerFailure as failure:
-                raise could_not_run("not_converted", f"The variant failed: {failure.cause}.") from None
+    with set_up(job, None, searches=False) as setup:
+        baseline, prepared = setup.baseline, setup.prepared
+        try:
+            recipe = setup.tuner.preparer.variant(baseline)
+            accuracy, problem = _check(setup.tuner.executor, baseline, prepared.gate)
+        except WorkerFailure as failure:
+            raise could_not_run("not_converted", f"The variant failed: {failure.cause}.") from None
     model = Path(baseline.plan.session.model)
     names = [model.name, *companions(baseline.plan, prepared.model.external)]
     for name in reversed(names):

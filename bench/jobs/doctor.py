@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from bench.core.machine import Machine, count_cores, group
 from bench.core.progress import Progress
 from bench.core.result import Notice
+from bench.files.disk import scratch_folder
 from bench.machine.detect import detect, read_sysroot
 from bench.machine.disturbance import live_warnings, setting_warnings
 from bench.runtimes.availability import Availability, Prober
@@ -68,8 +68,8 @@ def diagnose(runtimes: Sequence[str], offline: bool, progress: Progress) -> Diag
     """Installs nothing but the runtimes that are named."""
     machine = detect()
     warnings = [*live_warnings(machine), *setting_warnings(machine, Path("/"))]
-    with TemporaryDirectory(prefix="bench-") as scratch:
-        prober = Prober(machine, runtimes, offline, Path(scratch), progress)
+    with scratch_folder() as scratch:
+        prober = Prober(machine, runtimes, offline, scratch, progress)
         found = {name: prober.check(provider, install=False) for name, provider in Registry().providers.items()}
     return Diagnosis(machine, found, warnings)
 

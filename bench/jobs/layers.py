@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from bench.core.progress import Progress
 from bench.core.result import Notice
 from bench.execution.outputs import OutputCheck, Outputs
 from bench.explain.inner_tensors import InnerTensors
-from bench.files.disk import atomic
+from bench.files.disk import atomic, scratch_folder
 from bench.graph import tensors
 from bench.graph.anatomy import dissect
 from bench.prepare.job import JobSpec, read_job
@@ -65,8 +64,7 @@ def layers(
     """`against` is a model, an .npz that `save` wrote, OPTION=VALUE pairs, a provider, or a runtime."""
     job = read_job(model, Flags(**flags), progress)
     found = Layers(job.source.name, compared=against is not None)
-    with TemporaryDirectory(prefix="bench-") as folder, ExitStack() as stack:
-        scratch = Path(folder)
+    with scratch_folder() as scratch, ExitStack() as stack:
         prepared = job.prepare_model(scratch / "inputs")
         own = InnerTensors(job, prepared, scratch / "own")
         other = _other(str(against), model, job, prepared, scratch) if against else None
@@ -141,9 +139,7 @@ def _find_divergence(
 ) -> None:
     shared = [row for row in found.rows if "varies" in row]
     if not shared:
-        raise BenchError(
-            "nothing_shared", "The two sides have no tensor of the same name. `bench compare` compares outputs."
-        )
+        raise BenchError("nothing_shared", "The sides have no tensor of one name. `bench compare` compares outputs.")
     if varying := [row["name"] for row in shared if row["varies"]]:
         message = f"{len(varying)} tensors differ between equal calls, from {varying[0]} on, and were not compared."
         job.notices.add("outputs_vary", message)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from bench.core.errors import BenchError, Exit, could_not_run
@@ -35,10 +34,8 @@ def measure(scenario: str | Path, flags: Flags, out: Path | None, progress: Prog
         run = record_job("measure", job, out, lambda setup, writer: _baseline(setup, writer.add_trial))
         assert run.baseline
         return Measurement(run.baseline, run.record.warnings, run.run_dir)
-    with TemporaryDirectory(prefix="bench-") as inputs:
-        prepared = job.prepare_model(Path(inputs))
-        with set_up(job, prepared, searches=False) as setup:
-            result = _baseline(setup, lambda trial: None)
+    with set_up(job, None, searches=False) as setup:
+        result = _baseline(setup, lambda trial: None)
     return Measurement(result.baseline, [*job.notices.all, *result.cautions], None)
 
 

@@ -157,6 +157,4 @@ def _prepared(run: Run, job: JobSpec) -> PreparedModel:
         raise BenchError("model_changed", message)
     if gate != run.record.gate:
         raise BenchError("model_changed", "`accuracy.metric` has changed. Put the old one back, or start a new run.")
-    return PreparedModel(
-        model, run.workload, libraries_of(source), gate, "Its inputs/ may be damaged: start a new run."
-    )
+    return PreparedModel(model, run.workload, libraries_of(source), gate, "Its inputs/ may be damaged: start again.")

@@ -125,10 +125,8 @@ def _check_outputs(
     options = {"intra_op_num_threads": suggested(sides.machine, 1)[0].intra_threads}
     session = Session(model=run.record.model.path, options={**options, "graph_optimization_level": GRAPH_LEVELS[level]})
     plan = read_plan(_beside(deploy, ORIGINAL_DIR), Plan(launch=Launch(runtime=runtime), session=session))
-    if (
-        read_model(open_source(plan.session.model, None, Path(), True, sides.progress)).sha256
-        != run.record.model.sha256
-    ):
+    model = read_model(open_source(plan.session.model, None, Path(), True, sides.progress))
+    if model.sha256 != run.record.model.sha256:
         return True, f"{plan.session.model} is not the model that was tuned: its hash differs."
     plan = plan.changed("session", custom_ops=new.plan.session.custom_ops)
     original = sides.from_plan(Candidate("the original", plan, run.workload), run, runtime, flags)

@@ -32,9 +32,7 @@ def read_sysroot(root: Path) -> Machine:
     except ValueError as error:
         raise BenchError("bad_sysroot", f"{root} holds a file that the kernel did not write: {error}.") from None
     if not machine.cpus:
-        raise BenchError(
-            "bad_sysroot", f"{root} has no sys/devices/system/cpu. Name the folder that holds sys/ and proc/."
-        )
+        raise BenchError("bad_sysroot", f"{root} has no sys/devices/system/cpu. Name the folder with sys/ and proc/.")
     return machine
 
 

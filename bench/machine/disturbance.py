@@ -59,9 +59,7 @@ class ThrottleMeter:
 
     def _hot_count(self) -> int:
         folders = [self._root / f"sys/devices/system/cpu/cpu{cpu}/thermal_throttle" for cpu in self._cpus]
-        return sum(
-            int(read(folder / f"{part}_throttle_count") or 0) for folder in folders for part in ("core", "package")
-        )
+        return sum(int(read(path / f"{part}_throttle_count") or 0) for path in folders for part in ("core", "package"))
 
 
 class OtherLoadMeter:
@@ -119,9 +117,7 @@ def setting_warnings(machine: Machine, root: Path) -> list[Notice]:
             "Use the one that production uses; `cpupower frequency-set -g performance` is the steadiest."
         )
     if any(int(read(path / "thermal_throttle/core_throttle_count") or 0) for path in folders):
-        found["thermal_throttling"] = (
-            "The CPU has slowed down from heat since boot. Long runs may drift; check its cooling."
-        )
+        found["thermal_throttling"] = "The CPU has slowed from heat since boot, so runs may drift. Check its cooling."
     if machine.throttled:
         found["cpu_quota"] = (
             f"A quota of {machine.quota:g} CPUs applies, and ORT's default thread count ignores it. "

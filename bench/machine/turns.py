@@ -79,7 +79,7 @@ class Turn:
         with ExitStack() as stack:
             with _queue() as folder:
                 ahead, path = _live(folder), folder / f"{uuid.uuid4().hex}.json"
-                stack.callback(_tear_up, path)
+                stack.callback(_remove, path)
                 stack.enter_context(_lock(path))
                 path.write_text(own.model_dump_json(), encoding="utf-8")
                 path.chmod(0o644)
@@ -87,7 +87,7 @@ class Turn:
                 if shared := own.shared_with(ticket):
                     self._progress.stage(f"Waiting for {ticket}, which measures on {shared}")
                     with _lock(other).acquire(poll_interval=POLL_S):
-                        _tear_up(other)
+                        _remove(other)
             yield
 
 
@@ -118,7 +118,7 @@ def _live(folder: Path) -> dict[Path, Ticket]:
     for path in folder.glob("*.json"):
         try:
             with _lock(path).acquire(timeout=0):
-                _tear_up(path)
+                _remove(path)
         except Timeout:
             with suppress(FileNotFoundError, ValueError):
                 found[path] = Ticket.model_validate_json(path.read_bytes())
@@ -129,7 +129,7 @@ def _lock(path: Path) -> FileLock:
     return FileLock(path.with_suffix(".lock"), mode=0o666)
 
 
-def _tear_up(path: Path) -> None:
+def _remove(path: Path) -> None:
     for file in (path, path.with_suffix(".lock")):
         with suppress(OSError):
             file.unlink()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bench.core.accuracy import Gate
 from bench.core.config import Config, Value
-from bench.core.options import CONFIG_ENTRIES, GRAPH_LEVELS
+from bench.core.options import CONFIG_ENTRIES, GRAPH_LEVELS, ORT_DEFAULTS
 from bench.core.plan import Launch, Plan, Session
 from bench.core.provider import Context, Provider, Stack, complete
 from bench.core.record import fingerprint
@@ -89,16 +89,11 @@ class Planner:
 
 
 def _session_options(config: Config, level: str) -> dict[str, Value]:
-    """Each with ORT's default, which is left out."""
-    options: dict[str, tuple[Value, Value]] = {
-        "intra_op_num_threads": (config["intra_threads"], 0),
-        "inter_op_num_threads": (config.get("inter_threads", 0), 0),
-        "execution_mode": (f"ORT_{str(config['execution_mode']).upper()}", "ORT_SEQUENTIAL"),
-        "graph_optimization_level": (GRAPH_LEVELS[level], GRAPH_LEVELS["all"]),
-        "enable_cpu_mem_arena": (config["memory_arena"], True),
-        "enable_mem_pattern": (config.get("memory_pattern", True), True),
-    }
-    return {name: value for name, (value, default) in options.items() if value != default}
+    options = {"intra_op_num_threads": config["intra_threads"], "inter_op_num_threads": config.get("inter_threads", 0)}
+    options["execution_mode"] = f"ORT_{str(config['execution_mode']).upper()}"
+    options |= {"graph_optimization_level": GRAPH_LEVELS[level], "enable_cpu_mem_arena": config["memory_arena"]}
+    options["enable_mem_pattern"] = config.get("memory_pattern", True)
+    return {name: value for name, value in options.items() if value != ORT_DEFAULTS[name]}
 
 
 def _config_entries(config: Config) -> dict[str, str]:
@@ -125,9 +120,7 @@ class Planners:
             settings: Config = {name: own[0] for name, own in requested.limits.get(provider.name, {}).items() if own}
             own = requested.baseline if provider is requested.baseline_provider else settings
             # An option that has no default, such as QNN's backend, may be what the provider needs in order to start.
-            needed = {
-                name: own[name] for name, option in provider.options.items() if name in own and option.default == ""
-            }
+            needed = {name: own[name] for name, each in provider.options.items() if name in own and each.default == ""}
             self._found[provider.name] = self._prober.check(provider, needed, self._install)
         return self._found[provider.name]
 
@@ -136,16 +129,8 @@ class Planners:
         if found.runtime is None:
             raise unavailable({provider.name: found.reason})
         model = prepared.model
-        context = Context(
-            self._job.machine,
-            found.runtime,
-            prepared.workload,
-            found.devices,
-            model.tensor_outputs,
-            model.control_flow,
-            model.operators,
-            model.opset,
-        )
+        graph = model.tensor_outputs, model.control_flow, model.operators, model.opset
+        context = Context(self._job.machine, found.runtime, prepared.workload, found.devices, *graph)
         return Planner(provider, context, model, prepared.custom_ops, prepared.gate)
 
     def baseline(self) -> Candidate:

@@ -48,9 +48,7 @@ SAMPLERS: dict[Metric, Callable[[Sample, Sequence[Block]], float | None]] = {
 
 def own_figures(sample: Sample) -> Figures:
     """All that one process gives, however few calls it rests on."""
-    blocks = {
-        metric: sample.long_blocks if metric.sampling is Sampling.LONG_BLOCKS else sample.blocks for metric in Metric
-    }
+    blocks = {m: sample.long_blocks if m.sampling is Sampling.LONG_BLOCKS else sample.blocks for m in Metric}
     return {metric: value for metric, own in blocks.items() if own and (value := SAMPLERS[metric](sample, own))}
 
 
@@ -118,11 +116,8 @@ class Heat:
 
     def reported(self, name: str) -> dict[str, float]:
         """Its row of the evidence, by the keys of `metrics`."""
-        return {
-            metric.key: value
-            for metric, value in self.figures[name].items()
-            if is_reported(metric, [self.samples[name]])
-        }
+        own = [self.samples[name]]
+        return {metric.key: value for metric, value in self.figures[name].items() if is_reported(metric, own)}
 
     def of(self, names: Mapping[str, str]) -> Self:
         """With only these candidates, each under its new name."""

@@ -40,9 +40,8 @@ def _bound(heat: Heat, name: str, metric: Metric) -> float:
     sample, figures = heat.samples[name], heat.figures[name]
     load, threads = max(load_level(heat.foreign_cores, heat.cpus), bool(heat.throttled)), _threads(sample.candidate)
     has_room = threads and threads + max(threads, heat.foreign_cores) <= heat.cpus and not heat.throttled
-    bound = float(np.interp(load, LOADS, SLOWDOWN_WITH_IDLE_CPUS if has_room else SLOWDOWN_ON_ALL_CPUS)) * max(
-        1.0, load
-    )
+    slowdowns = SLOWDOWN_WITH_IDLE_CPUS if has_room else SLOWDOWN_ON_ALL_CPUS
+    bound = float(np.interp(load, LOADS, slowdowns)) * max(1.0, load)
     if metric.is_latency:
         # Under a rate slower calls also make the queue longer.
         busy = min(sample.utilization, MAX_UTILIZATION)

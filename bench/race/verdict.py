@@ -88,9 +88,7 @@ def is_final(result: Result, threshold: float) -> bool:
         return False
     if result.best is None or result.best is result.baseline or result.improvement is None:
         return True
-    rivals = [
-        finalist.improvement.value for finalist in result.finalists if finalist.improvement and not finalist.unmet
-    ]
+    rivals = [each.improvement.value for each in result.finalists if each.improvement and not each.unmet]
     return is_precise(result.improvement, threshold) and max(rivals) <= result.improvement.value * (1 + threshold)
 
 
@@ -149,14 +147,10 @@ def _may_win(evidence: Evidence, finalist: Measured, criteria: Criteria) -> bool
 
 def _simplest_unbeaten(winners: Sequence[Measured], evidence: Evidence, criteria: Criteria) -> Measured:
     """More options must be shown to beat fewer. This choice claims nothing, so it needs no correction."""
-    best, *others = sorted(winners, key=lambda each: len(each.changes))
+    threshold, (best, *others) = criteria.threshold, sorted(winners, key=lambda each: len(each.changes))
     for other in others:
-        gain, as_simple = (
-            evidence.gain(other.name, best.name, criteria.objective),
-            len(other.changes) == len(best.changes),
-        )
-        if gain and (
-            gain.measured.value > 1 if as_simple else gain.difference(criteria.threshold) is Difference.FASTER
-        ):
+        gain = evidence.gain(other.name, best.name, criteria.objective)
+        as_simple = len(other.changes) == len(best.changes)
+        if gain and (gain.measured.value > 1 if as_simple else gain.difference(threshold) is Difference.FASTER):
             best = other
     return best

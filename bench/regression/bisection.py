@@ -9,7 +9,7 @@ from bench.race.criteria import Criteria
 from bench.race.verdict import has_most_of
 from bench.regression.comparing import output_change
 from bench.regression.sides import Sides
-from bench.store.comparison import Step
+from bench.store.comparison import Outcome, Step
 
 
 def narrow(releases: Sequence[str], try_release: Callable[[str], Step]) -> list[str]:
@@ -29,10 +29,8 @@ def raced_step(
     sides: Sides, good: Candidate, release: Candidate, slowdown: float, criteria: Criteria, seconds: float
 ) -> Step:
     """A release is bad where it has most of the slowdown, so that a small change on the way does not mislead."""
-    is_bad, step = (
-        partial(has_most_of, slowdown, criteria=criteria),
-        partial(Step, version=release.plan.launch.runtime.version),
-    )
+    is_bad = partial(has_most_of, slowdown, criteria=criteria)
+    step = partial(Step, version=release.plan.launch.runtime.version)
     try:
         evidence = sides.race([good, release], criteria, seconds, lambda evidence: is_bad(evidence) is not None)
     except WorkerFailure as failure:
@@ -47,7 +45,5 @@ def raced_step(
 
 def outputs_step(good: Candidate, release: Candidate) -> Step:
     change, version = output_change(good, release), release.plan.launch.runtime.version
-    outcome = "skipped" if change.changed is None else "bad" if change.changed else "good"
-    return Step.model_validate(
-        {"version": version, "outcome": outcome, "note": None if outcome == "good" else change.detail}
-    )
+    outcome: Outcome = "skipped" if change.changed is None else "bad" if change.changed else "good"
+    return Step(version=version, outcome=outcome, note=None if outcome == "good" else change.detail)

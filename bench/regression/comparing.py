@@ -10,6 +10,7 @@ from bench.core.result import Difference, Notice
 from bench.execution.candidate import Candidate
 from bench.execution.outputs import OutputCheck
 from bench.execution.process import WorkerFailure
+from bench.execution.profile import no_profile
 from bench.race.criteria import Criteria, shortfalls
 from bench.race.evidence import Evidence, Gain
 from bench.race.stats import effort_to_settle
@@ -60,17 +61,13 @@ def race_sides(sides: Sides, old: Candidate, new: Candidate, spec: ComparisonSpe
     more: dict[str, Any] = {"pairs": len(evidence.heats), "disturbed": evidence.disturbed}
     more |= {"outputs": output_change(old, new), "warnings": race_warnings(evidence)}
     if (gain := gains[criteria.objective]) and gain.difference(criteria.threshold) is Difference.INCONCLUSIVE:
-        effort = effort_to_settle(
-            max(gain.measured, gain.measured.inverse(), key=lambda r: r.value), criteria.threshold
-        )
-        more["settling_budget_s"] = 10 * math.ceil(effort * spec.budget_s / 10)
+        size = gain.measured if gain.measured.value > 1 else gain.measured.inverse()
+        more["settling_budget_s"] = 10 * math.ceil(effort_to_settle(size, criteria.threshold) * spec.budget_s / 10)
     try:
         if profile:
             more |= blame(*(trace.nodes for trace in sides.trace([old, new], criteria).values()))
     except WorkerFailure as failure:
-        more["warnings"] += (
-            Notice(code="no_profile", message=f"{failure.owner} could not be profiled: {failure.cause}."),
-        )
+        more["warnings"] += (no_profile(failure),)
     return concluded(spec, before, after, gains, **more)
 
 

@@ -42,9 +42,7 @@ def history(*folders: str | Path, name: str | None = None, metric: Metric | str 
         where = ", ".join(map(str, folders or ["results"]))
         missing = f"There is no finished run{f' of {name}' if name else ''} in {where}."
         raise BenchError("no_history", f"{missing} Make one with `bench measure SCENARIO --label NAME`.")
-    message = (
-        f"{len(unreadable)} runs are damaged or of a newer format, and were left out: {', '.join(unreadable[:3])}."
-    )
+    message = f"{len(unreadable)} damaged or newer runs were left out: {', '.join(unreadable[:3])}."
     series = sorted((_series(head, list(points.values())) for head, points in groups.values()), key=lambda s: s.name)
     return History(series=tuple(series), warnings=(Notice(code="unreadable_runs", message=message),) * bool(unreadable))
 

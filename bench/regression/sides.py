@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from bench.core.errors import BenchError, could_not_run
 from bench.core.machine import Machine
@@ -23,6 +22,7 @@ from bench.execution.pilot import run_pilot
 from bench.execution.process import WorkerFailure
 from bench.execution.profile import Trace, take_trace, take_traces, traced_runs
 from bench.execution.schedule import choose_timing, pilot_timing
+from bench.files.disk import scratch_folder
 from bench.machine.turns import Turn
 from bench.prepare.job import JobSpec
 from bench.prepare.model import PreparedModel
@@ -40,14 +40,8 @@ from bench.store.record import DEPLOY
 from bench.store.run import Run
 
 # The codes of errors that say something of a release, and are not the user's mistake.
-CANNOT_RUN = (
-    "load_failed",
-    "model_too_new",
-    "bad_model",
-    "trial_call_failed",
-    "provider_failed",
-    "provider_unavailable",
-)
+CANNOT_LOAD = ("load_failed", "model_too_new", "bad_model")
+CANNOT_RUN = (*CANNOT_LOAD, "trial_call_failed", "provider_failed", "provider_unavailable")
 # A release that lacks an option of the baseline raises bad_scenario.
 UNUSABLE_RELEASE = (*CANNOT_RUN, "runtime_install_failed", "runtime_missing", "runtime_broken", "bad_scenario")
 
@@ -166,8 +160,8 @@ class Sides:
 
 @contextmanager
 def open_sides(machine: Machine, job: str, progress: Progress) -> Iterator[Sides]:
-    with TemporaryDirectory(prefix="bench-") as scratch, Turn(machine, job, progress) as turn:
-        yield Sides(machine, Path(scratch), progress, turn)
+    with scratch_folder() as scratch, Turn(machine, job, progress) as turn:
+        yield Sides(machine, scratch, progress, turn)
 
 
 def recommended(run: Run) -> Measured:

@@ -62,9 +62,7 @@ def find_trend(values: Floats, errors: Floats, threshold: float) -> Trend:
             sloped = False
     ratios = [_ratio(size, spread) for size, spread in zip(sizes, spreads, strict=True)]
     ends = [*starts[1:], len(logs)]
-    shifts = tuple(
-        Shift(start, ratio, end - start == 1) for start, end, ratio in zip(starts, ends, ratios, strict=False)
-    )
+    shifts = tuple(Shift(at, ratio, end - at == 1) for at, end, ratio in zip(starts, ends, ratios, strict=False))
     return Trend(shifts, ratios[-1] if sloped else None, np.exp(level))
 
 

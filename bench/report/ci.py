@@ -17,18 +17,14 @@ def junit(comparisons: Sequence[Comparison]) -> str:
     suite = ElementTree.Element("testsuite", name="bench compare", tests=str(len(comparisons)))
     for name, comparison in zip(_names(comparisons), comparisons, strict=True):
         case = ElementTree.SubElement(suite, "testcase", classname="bench", name=_xml(name))
-        lines = [
-            verdicts.headline(comparison),
-            *verdicts.findings(comparison),
-            *(w.message for w in comparison.warnings),
-        ]
+        lines = [verdicts.headline(comparison), *verdicts.findings(comparison)]
+        lines += [warning.message for warning in comparison.warnings]
+        text = _xml("\n".join(lines))
         if comparison.failures:
-            ElementTree.SubElement(case, "failure", message=", ".join(comparison.failures)).text = _xml(
-                "\n".join(lines)
-            )
+            ElementTree.SubElement(case, "failure", message=", ".join(comparison.failures)).text = text
         elif comparison.verdict is Difference.INCONCLUSIVE:
             ElementTree.SubElement(case, "skipped", message=_xml(lines[0]))
-        ElementTree.SubElement(case, "system-out").text = _xml("\n".join(lines))
+        ElementTree.SubElement(case, "system-out").text = text
     suite.set("failures", str(len(suite.findall("*/failure"))))
     suite.set("skipped", str(len(suite.findall("*/skipped"))))
     suites = ElementTree.Element("testsuites")

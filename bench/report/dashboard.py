@@ -46,11 +46,11 @@ def _confirmed(run: Run, columns: dict[str, Measured]) -> dict[str, go.Figure]:
     if not (quantiles := tables.latency_quantiles(run)).empty:
         figures["latency"] = charts.latency_distribution(quantiles, list(tables.titles(run).values()))
     if any(len(own) > 1 for own in result_views.tails(columns).values()):
-        figures["tails"] = result_views.draw_intervals(result_views.tails(columns), "latency (ms)")
+        figures["tails"] = charts.bars(result_views.tails(columns), "latency (ms)")
     if any(result_views.shapes(columns).values()):
-        figures["shapes"] = result_views.draw_intervals(result_views.shapes(columns), "median latency (ms)")
+        figures["shapes"] = charts.bars(result_views.shapes(columns), "median latency (ms)")
     if result and (worth := {each.option: each.gain for each in result.worth if each.gain}):
-        figures["worth"] = result_views.draw_intervals({"worth": worth}, "gain from this option alone (x)", 1.0)
+        figures["worth"] = charts.bars({"worth": worth}, "gain from this option (x)").add_vline(1, line=charts.DOTTED)
     if result and result.capacity:
         figures["load"] = charts.latency_against_load(result.capacity)
     return figures
@@ -59,7 +59,11 @@ def _confirmed(run: Run, columns: dict[str, Measured]) -> dict[str, go.Figure]:
 def _traced(run: Run, columns: dict[str, Measured]) -> dict[str, go.Figure]:
     figures = {}
     if columns and not run.profile.empty and not (times := tables.operator_times(run)).empty:
-        figures["operators"] = charts.operator_bars(times, list(tables.titles(run).values()))
+        own = {
+            title: times[times["title"] == title].set_index("operator")["self_ms"]
+            for title in tables.titles(run).values()
+        }
+        figures["operators"] = charts.bars({t: dict(ms) for t, ms in own.items() if len(ms)}, "time per inference (ms)")
         try:
             figures["timeline"] = explaining.timeline(read_profile(run.trace_of([*columns.values()][-1].name)).events)
         except BenchError:  # Traces are large, and are the first thing that people delete.
@@ -78,6 +82,6 @@ def _screened(run: Run) -> dict[str, go.Figure]:
         figures["scaling"] = search_views.draw_scaling(scaling)
     if len(trials) >= ENOUGH_TRIALS and not (values := search_views.option_values(run, trials)).empty:
         shares = search_views.importance(values, trials["gain"])
-        figures["importance"] = search_views.draw_importance(shares)
+        figures["importance"] = charts.bars({"share": dict(100 * shares.head(10))}, "share of the differences (%)")
         figures["parallel"] = search_views.draw_parallel(values[shares.index], trials["gain"])
     return figures

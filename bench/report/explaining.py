@@ -73,6 +73,5 @@ def timeline(events: pd.DataFrame) -> go.Figure:
             hovertemplate="%{customdata}<extra></extra>",
         )
     rows = [*map(escape, order), "all others"]
-    return figure.update_layout(barmode="overlay").update_yaxes(
-        type="category", categoryarray=rows, autorange="reversed"
-    )
+    figure.update_layout(barmode="overlay")
+    return figure.update_yaxes(type="category", categoryarray=rows, autorange="reversed")

@@ -7,6 +7,7 @@ from urllib.parse import quote
 import plotly.graph_objects as go
 
 from bench.core.config import describe
+from bench.core.errors import first_few
 from bench.core.result import Difference
 from bench.report import words
 from bench.report.charts import COLOURS, empty_figure, error_bars
@@ -91,11 +92,7 @@ def failures(overview: Overview) -> list[str]:
         cause = cell.error.message if cell.error else "The suite was stopped first."
         hosts.setdefault((cell.scenario, cause), []).append(cell.host or cell.kind)
     several = sum(len(kind.hosts) for kind in overview.kinds) > 1
-    return [f"{scenario}{f' on {_some(names)}' * several}: {cause}" for (scenario, cause), names in hosts.items()]
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:4]) + f" and {len(names) - 4} more" * bool(names[4:])
+    return [f"{scenario}{f' on {first_few(names)}' * several}: {cause}" for (scenario, cause), names in hosts.items()]
 
 
 def write_overview(overview: Overview) -> Path:

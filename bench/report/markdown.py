@@ -68,9 +68,7 @@ def bug_report(found: Bisection, good: str, machine: Machine, model: ModelFacts,
         parts.append(f"{', '.join(found.skipped)} could not be judged, so the change may have come there.")
     if found.steps:
         head = ["release", "outcome", *[f"cost over {good}"] * (found.metric != OUTPUTS)]
-        rows = [
-            [s.version, f"{s.outcome}. {s.note}" if s.note else s.outcome, words.interval(s.ratio)] for s in found.steps
-        ]
+        rows = [[s.version, s.outcome + f". {s.note}" * bool(s.note), words.interval(s.ratio)] for s in found.steps]
         parts += ["### Releases tried", table(head, [row[: len(head)] for row in rows])]
     raced = f"{comparison.pairs} pairs of fresh Python processes in interleaved blocks, with 95% intervals"
     facts: Mapping[str, str] = {

@@ -1,17 +1,14 @@
-"""The confirmed result from several sides: the data, and the charts of it."""
+"""The confirmed result from several sides: the data of its charts and tables."""
 
-from html import escape
 from typing import Any
 
 import pandas as pd
-import plotly.graph_objects as go
 
 from bench.core.machine import Machine, group
 from bench.core.metric import Metric, figure
 from bench.core.plan import Plan
 from bench.core.result import Interval, Measured
 from bench.report import words
-from bench.report.charts import COLOURS, GREY, empty_figure, error_bars
 from bench.store.run import Run
 
 MOST_NODES = 12
@@ -34,26 +31,6 @@ def shapes(columns: dict[str, Measured]) -> Bars:
     return {title: {label: median for label, median in own.items() if median} for title, own in medians.items()}
 
 
-def draw_intervals(bars: Bars, axis: str, reference: float | None = None) -> go.Figure:
-    rows = list(dict.fromkeys(label for own in bars.values() for label in own))
-    drawing = empty_figure(axis, "", height=110 + 24 * len(rows) * len(bars) + 10 * len(rows))
-    for title, own in bars.items():
-        drawing.add_bar(
-            x=[each.value for each in own.values()],
-            y=[escape(label) for label in own],
-            error_x=error_bars(own.values(), color=COLOURS[1]),
-            name=title,
-            orientation="h",
-            marker={"color": GREY if title == "baseline" else COLOURS[0]},
-            hovertemplate="%{y}: %{x:.3~r}",
-        )
-    if reference:
-        drawing.add_vline(x=reference, line={"color": GREY, "dash": "dot", "width": 1})
-    return drawing.update_layout(showlegend=len(bars) > 1).update_yaxes(
-        type="category", autorange="reversed", showgrid=False
-    )
-
-
 def provider_rows(run: Run) -> list[list[str]]:
     """With each one's best screened gain, and where its nodes ran."""
     rows = []
@@ -69,11 +46,10 @@ def provider_rows(run: Run) -> list[list[str]]:
 
 def node_rows(run: Run, columns: dict[str, Measured]) -> list[list[str]]:
     """The slowest nodes, with their time on each side. A fusion shows as a node that one side lacks."""
-    own = run.profile[run.profile["name"].isin([each.name for each in columns.values()])]
+    sides = [each.name for each in columns.values()]
+    own = run.profile[run.profile["name"].isin(sides)]
     table = own.pivot_table(index=["node", "op_type"], columns="name", values="self_ms", aggfunc="sum")
-    table = table.reindex(columns=[each.name for each in columns.values()]).loc[
-        table.max(axis=1).nlargest(MOST_NODES).index
-    ]
+    table = table.reindex(columns=sides).loc[table.max(axis=1).nlargest(MOST_NODES).index]
     cells = [["-" if pd.isna(ms) else figure(ms) for ms in row] for row in table.to_numpy()]
     return [[*names, *row] for names, row in zip(table.index, cells, strict=True)]
 
@@ -83,20 +59,13 @@ def topology(machine: Machine, plan: Plan | None) -> list[dict[str, Any]]:
     replicas = plan.launch.replicas if plan else ()
 
     def cpu_view(cpu: Any) -> dict[str, Any]:
-        owners = [number for number, replica in enumerate(replicas) if cpu.id in replica.cpus]
-        return {
-            "id": cpu.id,
-            "allowed": cpu.id in machine.allowed,
-            "efficiency": not cpu.performance,
-            "replicas": owners,
-        }
+        own = [number for number, replica in enumerate(replicas) if cpu.id in replica.cpus]
+        return {"id": cpu.id, "allowed": cpu.id in machine.allowed, "efficiency": not cpu.performance, "replicas": own}
 
     return [
         {
             "title": f"socket {node[0].socket}, node {node[0].node}",
-            "memory": [
-                n for n, replica in enumerate(replicas) if replica.memory and node[0].node in replica.memory.nodes
-            ],
+            "memory": [n for n, own in enumerate(replicas) if own.memory and node[0].node in own.memory.nodes],
             "caches": [
                 [[*map(cpu_view, core)] for core in group(cache, lambda cpu: cpu.core)]
                 for cache in group(node, lambda cpu: cpu.cache)

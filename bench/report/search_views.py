@@ -17,9 +17,7 @@ def option_values(run: Run, trials: pd.DataFrame) -> pd.DataFrame:
     """As words, for the options that vary. One without effect counts as having its commonest value."""
     names = list(dict.fromkeys(name for trial in run.trial_records for name in trial.config))
     configs = {trial.number: trial.config for trial in run.trial_records}
-    table = pd.DataFrame(
-        [{n: show(v) for n, v in configs[number].items()} for number in trials["number"]], columns=names
-    )
+    table = pd.DataFrame([{n: show(v) for n, v in configs[t].items()} for t in trials["number"]], columns=names)
     table = table.loc[:, table.nunique() > 1]
     return table.fillna(table.mode().iloc[0]) if not table.empty else table
 
@@ -46,18 +44,6 @@ def thread_scaling(trials: pd.DataFrame) -> pd.DataFrame:
     return best[best.groupby("provider")["gain"].transform("size") > 1]
 
 
-def draw_importance(shares: pd.Series) -> go.Figure:
-    shown = shares.head(MOST_AXES + 3)
-    figure = empty_figure("share of the differences between trials (%)", "", height=90 + 26 * len(shown))
-    figure.add_bar(
-        x=(100 * shown).tolist(),
-        y=[escape(str(name)) for name in shown.index],
-        orientation="h",
-        hovertemplate="%{y}: %{x:.0f}%<extra></extra>",
-    )
-    return figure.update_layout(showlegend=False).update_yaxes(type="category", autorange="reversed", showgrid=False)
-
-
 def draw_parallel(values: pd.DataFrame, gains: pd.Series) -> go.Figure:
     """As lines, since plotly's own parallel coordinates need WebGL, which print and many viewers lack."""
     columns = values.iloc[:, :MOST_AXES]
@@ -68,27 +54,17 @@ def draw_parallel(values: pd.DataFrame, gains: pd.Series) -> go.Figure:
     heights = np.column_stack([heights + 0.06 * (ranks[:, None] - 0.5), (gains - gains.min()) / (np.ptp(gains) or 1)])
     levels["gain"] = [f"{gains.min():.2f}x", f"{gains.max():.2f}x"]
     figure = empty_figure("", "", height=380)
-    for name, low, high, colour in (
-        ("the others", 0, 0.75, "rgba(127,127,127,0.3)"),
-        ("the best quarter", 0.75, 1, COLOURS[0]),
-    ):
-        rows = heights[(ranks > low) & (ranks <= high)]
+    groups = {"the others": (ranks <= 0.75, "rgba(127,127,127,0.3)"), "the best quarter": (ranks > 0.75, COLOURS[0])}
+    for name, (chosen, colour) in groups.items():
+        rows = heights[chosen]
         xs, ys = [*range(len(levels)), None] * len(rows), [y for row in rows.round(3).tolist() for y in (*row, None)]
         figure.add_scatter(x=xs, y=ys, mode="lines", line={"color": colour, "width": 1.3}, name=name, hoverinfo="skip")
-    labels = [
-        (x, n / (len(own) - 1), escape(word)) for x, own in enumerate(levels.values()) for n, word in enumerate(own)
-    ]
+    labels = [(x, n / (len(own) - 1), escape(w)) for x, own in enumerate(levels.values()) for n, w in enumerate(own)]
     x, y, text = zip(*labels, strict=True)
-    figure.add_scatter(
-        x=x,
-        y=[height + (0.08 if height else -0.08) for height in y],
-        text=text,
-        mode="text",
-        showlegend=False,
-        hoverinfo="skip",
-    )
+    beside = [height + (0.08 if height else -0.08) for height in y]
+    figure.add_scatter(x=x, y=beside, text=text, mode="text", showlegend=False, hoverinfo="skip")
     figure.update_xaxes(
-        tickvals=list(range(len(levels))), ticktext=[escape(name) for name in levels], range=[-0.5, len(levels) - 0.5]
+        tickvals=[*range(len(levels))], ticktext=[*map(escape, levels)], range=[-0.5, len(levels) - 0.5]
     )
     return figure.update_yaxes(visible=False)
 

@@ -112,10 +112,8 @@ def of_diff(found: Summary) -> list[Section]:
 def of_layers(found: Summary, compared: bool) -> list[Section]:
     rows = found["tensors"]
     broken = next((row for row in rows if row["nan"] or row["inf"]), None)
-    lines = [
-        f"{len(rows)} tensors. "
-        + (f"The first with NaN or infinity is {broken['name']}." if broken else "None holds NaN or infinity.")
-    ]
+    holds = f"The first with NaN or infinity is {broken['name']}." if broken else "None holds NaN or infinity."
+    lines = [f"{len(rows)} tensors. {holds}"]
     keys = ["min", "max", "mean", "std", "zeros", "nan", "inf"]
     if compared:
         keys = ["max_error", "relative_error", "cosine"]

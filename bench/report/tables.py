@@ -42,9 +42,8 @@ def operator_times(run: Run) -> pd.DataFrame:
     shown = dict(list(titles(run).items())[:2])
     table = run.operators[run.operators["name"].isin(shown)]
     kinds = {"launch": " (launch only)", "fused": " (compiled subgraph)"}
-    table = table.assign(
-        title=table["name"].map(shown), operator=table["op_type"] + table["timing"].map(kinds).fillna("")
-    )
+    operators = table["op_type"] + table["timing"].map(kinds).fillna("")
+    table = table.assign(title=table["name"].map(shown), operator=operators)
     top = table.groupby("operator")["self_ms"].max().nlargest(TOP_OPERATORS).index
     order = pd.CategoricalDtype([*top, "all others"], ordered=True)
     table = table.assign(operator=table["operator"].where(table["operator"].isin(top), "all others").astype(order))
@@ -74,10 +73,8 @@ def speed_and_accuracy(run: Run) -> tuple[pd.DataFrame, str, float | None]:
 def rate_rows(run: Run) -> list[list[str]]:
     """The slowest nodes whose arithmetic is known, against the machine's measured peak."""
     shown, peak = run.best or run.baseline, run.record.peak_gflops
-    nodes = run.profile[(run.profile["name"] == (shown and shown.name)) & run.profile["gflops"].notna()].head(
-        TOP_OPERATORS
-    )
-    columns = (nodes[name] for name in ("node", "op_type", "self_ms", "gflops"))
+    nodes = run.profile[(run.profile["name"] == (shown and shown.name)) & run.profile["gflops"].notna()]
+    columns = (nodes[name].head(TOP_OPERATORS) for name in ("node", "op_type", "self_ms", "gflops"))
     return [
         [node, op_type, figure(ms), figure(rate), f"{rate / peak:.0%}" if peak else "-"]
         for node, op_type, ms, rate in zip(*columns, strict=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 import plotly.graph_objects as go
 
 from bench.report import verdicts
-from bench.report.charts import COLOURS, GREY, empty_figure, error_bars
+from bench.report.charts import COLOURS, GREY, bars, empty_figure, error_bars
 from bench.report.page import write_page
 from bench.store.comparison import Comparison
 from bench.store.history import History, Series
@@ -27,11 +27,9 @@ def write_history(path: Path, history: History) -> Path:
 
 def _operator_changes(comparison: Comparison) -> go.Figure:
     shown = sorted(comparison.operators, key=lambda change: -max(change.old_ms, change.new_ms))[:MOST_OPERATORS]
-    names = [escape(row[0]) for row in verdicts.time_rows(shown)]
-    figure = empty_figure("time per inference (ms)", "", height=120 + 36 * len(shown))
-    figure.add_bar(x=[change.old_ms for change in shown], y=names, name="old", orientation="h", marker_color=GREY)
-    figure.add_bar(x=[change.new_ms for change in shown], y=names, name="new", orientation="h", marker_color=COLOURS[0])
-    return figure.update_yaxes(type="category", autorange="reversed", showgrid=False)
+    names = [row[0] for row in verdicts.time_rows(shown)]
+    times = {"old": [change.old_ms for change in shown], "new": [change.new_ms for change in shown]}
+    return bars({side: dict(zip(names, own, strict=True)) for side, own in times.items()}, "time per inference (ms)")
 
 
 def _trend(series: Series) -> go.Figure:

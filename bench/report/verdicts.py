@@ -24,10 +24,8 @@ def headline(comparison: Comparison) -> str:
         cause = f"{failed} could not be measured" if failed else f"there is no figure for {objective.label}"
         return f"{failure} No comparison: {cause}.".strip()
     cost = "time per request" if objective.higher_is_better else objective.label
-    verdict = (
-        comparison.verdict if objective.load_affects else SAID.get(comparison.verdict, comparison.verdict)
-    ).capitalize()
-    outcome = failure if failure and comparison.verdict is not Difference.SLOWER else f"{verdict}:"
+    verdict = comparison.verdict if objective.load_affects else SAID.get(comparison.verdict, comparison.verdict)
+    outcome = failure if failure and comparison.verdict is not Difference.SLOWER else f"{verdict.capitalize()}:"
     sentence = f"{outcome} {new.label} has {words.ratio(ratio)} the {cost} of {old.label}."
     if comparison.disturbed and comparison.verdict is Difference.INCONCLUSIVE:
         margin = comparison.changes[objective].load_margin
@@ -81,9 +79,7 @@ def time_rows(changes: list[TimeChange]) -> list[list[str]]:
 
 def blame_tables(comparison: Comparison) -> list[tuple[list[str], list[list[str]]]]:
     kinds = {"operator": comparison.operators, "node": comparison.nodes}
-    return [
-        ([kind, *TIME_HEAD], time_rows(found)) for kind, own in kinds.items() if (found := culprits(comparison, own))
-    ]
+    return [([kind, *TIME_HEAD], time_rows(top)) for kind, own in kinds.items() if (top := culprits(comparison, own))]
 
 
 def findings(comparison: Comparison) -> list[str]:

@@ -18,7 +18,8 @@ def interval(value: Interval | None) -> str:
 
 
 def ratio(value: Interval) -> str:
-    return f"{value.value:.2f}x (95% interval {value.low:.2f} to {value.high:.2f})"
+    middle, low, high = (f"{end:.2f}" if value.value >= 0.1 else figure(end) for _, end in value)
+    return f"{middle}x (95% interval {low} to {high})"
 
 
 def changes(measured: Measured | Trial) -> str:
@@ -129,11 +130,8 @@ def placement(measured: Measured) -> str | None:
 
 
 def inputs(workload: Workload) -> list[str]:
-    return [
-        f"{note.name}: {note.dtype} {list(note.shape)}, {note.values}"
-        for shape in workload.shapes
-        for note in shape.inputs
-    ]
+    notes = [note for shape in workload.shapes for note in shape.inputs]
+    return [f"{note.name}: {note.dtype} {list(note.shape)}, {note.values}" for note in notes]
 
 
 def outcome(trial: Trial) -> str:
@@ -166,16 +164,10 @@ def details(result: Result) -> list[str]:
 
 
 def finalist_rows(result: Result) -> list[list[str]]:
-    return [
-        [
-            finalist.name,
-            changes(finalist),
-            ratio(finalist.improvement) if finalist.improvement else "-",
-            shortfalls(finalist)
-            or (SAID.get(finalist.difference, finalist.difference) if finalist.difference else "holds"),
-        ]
-        for finalist in result.finalists
-    ]
+    def found(each: Measured) -> str:
+        return shortfalls(each) or (SAID.get(each.difference, each.difference) if each.difference else "holds")
+
+    return [[f.name, changes(f), ratio(f.improvement) if f.improvement else "-", found(f)] for f in result.finalists]
 
 
 def layout(measured: Measured) -> str:
@@ -208,15 +200,11 @@ def setting_rows(record: RunRecord) -> list[list[str]]:
     if record.workload:
         shapes, lines = record.workload.shapes, inputs(record.workload)
         rows += [["input", line] for line in lines[: len(shapes[0].inputs)]]
-        rows += [["shapes", "; ".join(f"{shape.label} (weight {shape.weight:g})" for shape in shapes)]] * (
-            len(shapes) > 1
-        )
+        rows += [["shapes", "; ".join(f"{s.label} (weight {s.weight:g})" for s in shapes)]] * (len(shapes) > 1)
         load = {name: value for name, value in record.workload.load if value}
         rows.append(["load", describe(load) or "one caller for each replica, back to back"])
     rows.append(["objective", record.objective.label])
-    rows += [
-        ["constraint", f"{objective.label}: {objective.show(limit)}"] for objective, limit in record.limits.items()
-    ]
+    rows += [["constraint", f"{metric.label}: {metric.show(limit)}"] for metric, limit in record.limits.items()]
     rows.append(["measuring time", f"{record.measured_s:.0f} s, of a budget of {record.budget_s:g} s"])
     rows.append(["libraries", ", ".join(f"{name} {version}" for name, version in record.libraries.items())])
     return rows

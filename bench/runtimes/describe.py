@@ -27,9 +27,7 @@ def describe(python: str, requirements: tuple[str, ...] = ()) -> Runtime:
     if len(wheels) > 1:
         message = f"{python} has {' and '.join(wheels)}, which overwrite each other. Uninstall all, then install one."
         raise could_not_run("runtime_broken", message)
-    return Runtime(
-        python=python, distribution=wheels[0] if wheels else "onnxruntime", requirements=requirements, **facts
-    )
+    return Runtime(python=python, distribution=[*wheels, "onnxruntime"][0], requirements=requirements, **facts)
 
 
 def open_runtime(spec: str, offline: bool, progress: Progress) -> Runtime:

@@ -86,9 +86,7 @@ def ensure(requirements: Sequence[str], offline: bool, progress: Progress, wheel
     if environment.ready and cache.use(environment.folder):
         return environment
     if offline and not wheels:
-        message = (
-            f"{requirements[0]} is not installed, and --offline forbids fetching it. See `bench runtimes prepare`."
-        )
+        message = f"{requirements[0]} is not installed, and --offline forbids that. See `bench runtimes prepare`."
         raise could_not_run("runtime_missing", message)
     progress.stage(f"Installing {' '.join(requirements)}")
     with _lock(environment):

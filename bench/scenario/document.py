@@ -46,9 +46,7 @@ class _Reader:
             raise self._error(error.problem_mark, _explained(error, content)) from None
         except (YAMLError, ValueError, OverflowError, AssertionError) as error:
             cause = str(error).partition("\n")[0]
-            raise BenchError(
-                "bad_scenario", f"{self._file} is not readable text ({cause}). Save it as UTF-8."
-            ) from None
+            raise BenchError("bad_scenario", f"{self._file} is unreadable text ({cause}). Save it as UTF-8.") from None
         document = root and self._plain(root, (), 0)
         if document is None:
             raise BenchError("bad_scenario", f"{self._file} is empty. It needs at least `model: PATH`.")
@@ -86,9 +84,7 @@ class _Reader:
             if key.tag == f"{TAG}merge":
                 merged = self._merged(value, path, depth) | merged
             elif name.isdecimal() and node.flow_style and own and value.value == "":
-                problem = (
-                    f"inside braces a comma starts a new key, here {name}. Write a list as [1, 3], and 1000 plain."
-                )
+                problem = f"in braces a comma starts a new key, here {name}. Write a list as [1, 3], and 1000 plain."
                 raise self._error(key.start_mark, problem)
             elif name in own:
                 problem = f'found duplicate key "{name}", which is on line {lines[name]} too. Keep one of the two.'

@@ -35,10 +35,8 @@ def leaves_folder(name: str) -> bool:
 
 def _homes(path: Path) -> list[Path]:
     """In the Hugging Face cache every file is a link into `blobs`, which repositories can share."""
-    repositories = [
-        up.parent for up in path.parents if up.name == "snapshots" and up.parent.name.startswith("models--")
-    ]
-    blobs = [folder.resolve() / "blobs" for repository in repositories for folder in (repository, repository.parent)]
+    repos = [up.parent for up in path.parents if up.name == "snapshots" and up.parent.name.startswith("models--")]
+    blobs = [folder.resolve() / "blobs" for repo in repos for folder in (repo, repo.parent)]
     return [path.parent.resolve(), path.resolve().parent, *blobs]
 
 
@@ -70,6 +68,4 @@ def _in_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
             elif field.name == "sparse_tensor":
                 yield from (value.values, value.indices)
             elif field.name in ("g", "graphs"):
-                yield from (
-                    tensor for graph in ([value] if field.name == "g" else value) for tensor in _in_graph(graph)
-                )
+                yield from (each for graph in ([value] if field.name == "g" else value) for each in _in_graph(graph))

@@ -1,6 +1,5 @@
 """Turn a scenario's words about inputs into a Workload, with its requests saved as files."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import cycle, islice
@@ -10,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from bench.core.errors import suggest
-from bench.core.workload import InputNote, Load, Shape, Workload
+from bench.core.workload import InputNote, Load, Shape, Workload, dtype_name
 from bench.files import limits
+from bench.files.disk import hash_files
 from bench.scenario.loader import Source
 from bench.scenario.model import Model
 from bench.scenario.samples import list_samples, read_sample, read_tensor
@@ -55,9 +55,7 @@ class Feeds:
             for label, (rs, weight) in zip(labels, groups, strict=True)
         )
         batches = self._batches(shapes[0])
-        for_accuracy = (
-            self._for_accuracy(names, samples) if scenario.accuracy or "precision" in scenario.baseline else {}
-        )
+        scored = self._for_accuracy(names, samples) if scenario.accuracy or "precision" in scenario.baseline else {}
         return Workload(
             shapes=shapes,
             load=Load(rate=scenario.load.rate, clients=scenario.load.clients),
@@ -65,7 +63,7 @@ class Feeds:
             batches=batches,
             bounds=self._bounds(),
             constant_dims=self._constant_dims(),
-            **for_accuracy,
+            **scored,
         )
 
     def _samples(self) -> tuple[list[str], list[Feed]]:
@@ -86,21 +84,17 @@ class Feeds:
         scenario = self._source.scenario
         if not samples:
             mix = cycle(entry for entry in scenario.workloads or [MixEntry()] for _ in range(2))
-            samples = [
-                self._request(entry, {}) for entry in islice(mix, max(GENERATED_SAMPLES, 2 * len(scenario.workloads)))
-            ]
+            samples = [self._request(e, {}) for e in islice(mix, max(GENERATED_SAMPLES, 2 * len(scenario.workloads)))]
             names = [f"generated {number}" for number in range(len(samples))]
         if len(samples) < LEAST_SAMPLES:
             problem = f"there are {len(samples)} samples, and half are held out to judge accuracy on."
             raise self._source.origin.error(("data",), f"{problem} Give at least {LEAST_SAMPLES}, and better 64.")
-        tuning, digest = tuple(sample.file for sample in samples[::2]), hashlib.sha256()
-        for file in tuning:
-            digest.update(Path(file).read_bytes())
+        tuning = tuple(sample.file for sample in samples[::2])
         return {
             "accuracy_feeds": tuning,
             "held_out_feeds": tuple(sample.file for sample in samples[1::2]),
             "sample_names": tuple(names),
-            "data_sha256": digest.hexdigest(),
+            "data_sha256": hash_files(map(Path, tuning)),
         }
 
     def _request(self, mix: MixEntry, sample: dict[str, Array]) -> Feed:
@@ -127,10 +121,7 @@ class Feeds:
             length = length_for(entry, sizes.shapes)
             filled[entry.name] = generate(entry, sizes.shapes[entry.name], specs.get(entry.name, Input()), length, rng)
         ordered = {entry.name: filled[entry.name] for entry in inputs}
-        notes = tuple(
-            InputNote(name=name, dtype="string" if a.dtype.kind == "U" else a.dtype.name, shape=a.shape, values=words)
-            for name, (a, words) in ordered.items()
-        )
+        notes = tuple(InputNote(name=n, dtype=dtype_name(a), shape=a.shape, values=v) for n, (a, v) in ordered.items())
         return Feed(self._save({name: array for name, (array, _) in ordered.items()}), notes, sizes.dims)
 
     def _require_room(self, shapes: Mapping[str, tuple[int, ...]], is_sample: bool) -> None:
@@ -151,9 +142,7 @@ class Feeds:
             arrays = {note.name: array for note, array in zip(shape.inputs, archive.values(), strict=True)}
 
         def stacked(size: int) -> dict[str, Array]:
-            return {
-                name: np.tile(a, [size if dim == batch.dim else 1 for dim in dims[name]]) for name, a in arrays.items()
-            }
+            return {n: np.tile(a, [size if dim == batch.dim else 1 for dim in dims[n]]) for n, a in arrays.items()}
 
         return {size: self._save(stacked(size)) for size in sorted(set(batch.sizes) - {1})}
 
@@ -183,12 +172,8 @@ class Feeds:
 def input_sizes(scenario: Scenario, model: Model) -> Sizes:
     """Those of the scenario's first generated request."""
     mix = (scenario.workloads or [MixEntry()])[0]
-    given = {
-        name: spec.shape
-        for specs in (scenario.inputs, mix.inputs)
-        for name, spec in specs.items()
-        if spec.shape is not None
-    }
+    specs = [*scenario.inputs.items(), *mix.inputs.items()]
+    given = {name: spec.shape for name, spec in specs if spec.shape is not None}
     return size_inputs([entry for entry in model.inputs if entry.kind == "tensor"], scenario.dims | mix.dims, given)
 
 

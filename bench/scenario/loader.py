@@ -96,11 +96,7 @@ def _validate(written: object, origin: Origin) -> Scenario:
             raise origin.error((*first["loc"], cause.key), str(cause)) from None
         if first["type"] == "missing":
             raise origin.error(first["loc"], "this is required. Add it.") from None
-        problem = (
-            str(cause)
-            if cause
-            else f"{first['msg'].replace('Input should', 'should')}, not {reprlib.repr(first['input'])}."
-        )
+        problem = str(cause or f"{first['msg'].replace('Input should', 'should')}, not {reprlib.repr(first['input'])}.")
         raise origin.error(first["loc"], problem) from None
 
 

@@ -20,9 +20,7 @@ from bench.scenario.values import Array, dtype_of
 def list_samples(data: Path) -> list[Path]:
     if data.is_file() or any(data.glob("input_*.pb")):
         return [data]
-    found = [
-        path for path in (*data.glob("*.[nN][pP][zZ]"), *data.glob("test_data_set_*")) if not path.name.startswith(".")
-    ]
+    found = [*data.glob("[!.]*.[nN][pP][zZ]"), *data.glob("test_data_set_*")]
     if not found:
         problem = "holds no .npz file and no test_data_set_N folder" if data.is_dir() else "does not exist"
         raise BenchError("bad_data", f"`data` names {data}, which {problem}. Save each sample with numpy.savez.")

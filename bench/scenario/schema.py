@@ -50,11 +50,8 @@ def _listed(value: object) -> object:
 
 def _words(value: object) -> object:
     # A backslash is part of a Windows path, unless it is there for a space or a quote.
-    words = (
-        shlex.split(re.sub(r"('[^']*'|\\\\)|\\(?=[\w.])", lambda m: m[1] or "\\\\", value))
-        if isinstance(value, str)
-        else value
-    )
+    backslashes = re.compile(r"('[^']*'|\\\\)|\\(?=[\w.])")
+    words = shlex.split(backslashes.sub(lambda found: found[1] or "\\\\", value)) if isinstance(value, str) else value
     if not words:
         raise ValueError("expected a program and its arguments.")
     return words

@@ -89,11 +89,8 @@ def _download(url: str, path: Path, progress: Progress) -> None:
     name = public_name(url)
     progress.stage(f"Downloading {name}")
     try:
-        with (
-            urllib.request.urlopen(_request(url), timeout=60) as response,
-            atomic(path) as partial,
-            partial.open("wb") as file,
-        ):
+        response = urllib.request.urlopen(_request(url), timeout=60)
+        with response, atomic(path) as partial, partial.open("wb") as file:
             if response.headers.get_content_type() == "text/html":
                 raise BenchError("bad_model", f"{name} is an HTML page. Use the link to the raw file.")
             size = int(response.headers.get("Content-Length", 0))

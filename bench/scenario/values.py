@@ -27,9 +27,7 @@ def dtype_of(entry: ModelInput) -> np.dtype[Any]:
         if dtype.isbuiltin == 1 and dtype.kind in "biuf":
             return dtype
     kind = onnx.TensorProto.DataType.Name(entry.elem_type).lower() if entry.kind == "tensor" else entry.kind
-    message = (
-        f"Input '{entry.name}' is of type {kind}, which bench cannot feed. Export the model with a plain tensor there."
-    )
+    message = f"Input '{entry.name}' is of type {kind}, which bench cannot feed. Export it with a plain tensor."
     raise BenchError("unsupported_input", message)
 
 

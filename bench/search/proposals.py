@@ -1,6 +1,5 @@
 """Which Config to screen next. The choice depends only on the trials so far, and on chance."""
 
-import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile, zip_longest
@@ -92,9 +91,7 @@ class Proposer:
         """For trials that beat every safe one but miss the gate, or only just pass it."""
         used = {t.number: self._gate.used(t.accuracy) for t in trials if t.accuracy and self._gate}
         safe = min((t.ratio for t in ranked(trials) if t.ratio and used.get(t.number, 0) <= SAFE_SHARE), default=1.0)
-        fast = [
-            t for t in trials if used.get(t.number, 0) > SAFE_SHARE and (t.ratio or math.inf) * WORTH_MENDING < safe
-        ]
+        fast = [t for t in trials if used.get(t.number, 0) > SAFE_SHARE and t.ratio and t.ratio * WORTH_MENDING < safe]
         menders = [name for name, option in space.provider.options.items() if option.mends]
         # Options that change nothing but accuracy go first, and then the least damaged trial needs the fewest floats.
         for name in sorted(menders, key=lambda name: name == "selective"):

@@ -54,11 +54,7 @@ class Study:
 
     def _view(self, provider: str) -> optuna.Study:
         if provider not in self._views:
-            own = {
-                trial.number: (trial, frozen)
-                for trial, frozen in self._recorded
-                if trial.config["provider"] == provider
-            }
+            own = {pair[0].number: pair for pair in self._recorded if pair[0].config["provider"] == provider}
             best = [trial.number for trial in ranked(trial for trial, _ in own.values())[:SEEN_BEST]]
             self._views[provider] = optuna.create_study()
             self._views[provider].add_trials(own[n][1] for n in sorted({*best, *list(own)[-SEEN_LATEST:]}))

@@ -12,6 +12,7 @@ from bench.core.result import Difference, Interval, Metrics, Notice
 
 # What `bisect` can follow, beside the metrics.
 OUTPUTS = "outputs"
+Outcome = Literal["good", "bad", "skipped"]
 
 
 class Side(Record):
@@ -99,7 +100,7 @@ class Fault(StrEnum):
 
 class Step(Record):
     version: str
-    outcome: Literal["good", "bad", "skipped"]
+    outcome: Outcome
     ratio: Interval | None = None
     """Its cost over that of the release given as good."""
     note: str | None = None

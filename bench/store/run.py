@@ -87,19 +87,16 @@ class Run:
             for trial in self.trial_records
         ]
         options = dict.fromkeys(name for trial in self.trial_records for name in trial.config)
-        return pd.DataFrame(
-            rows, columns=[*TRIAL_COLUMNS, "duration_s", *ACCURACY_COLUMNS, *Metrics.model_fields, *options]
-        )
+        columns = [*TRIAL_COLUMNS, "duration_s", *ACCURACY_COLUMNS, *Metrics.model_fields, *options]
+        return pd.DataFrame(rows, columns=columns)
 
     @cached_property
     def samples(self) -> pd.DataFrame:
         return self.samples_of(None)
 
     def samples_of(self, race: int | None) -> pd.DataFrame:
-        files = sorted(
-            (self.run_dir / names.SAMPLES).glob("[0-9]*.parquet" if race is None else f"{race:02}-*.parquet")
-        )
-        parts = self._tables(files)
+        pattern = "[0-9]*.parquet" if race is None else f"{race:02}-*.parquet"
+        parts = self._tables(sorted((self.run_dir / names.SAMPLES).glob(pattern)))
         if not parts:
             return pd.DataFrame(columns=SAMPLE_COLUMNS)
         return self._staged(pd.concat(parts, ignore_index=True))[SAMPLE_COLUMNS]
@@ -107,9 +104,8 @@ class Run:
     @cached_property
     def processes(self) -> pd.DataFrame:
         columns = ["race", "heat", "name", "foreign_cores", "disturbed", *Metrics.model_fields]
-        return self._staged(
-            pd.DataFrame(self._lines(names.PROCESSES, lambda line: dict(json.loads(line))), columns=columns)
-        )
+        rows = self._lines(names.PROCESSES, lambda line: dict(json.loads(line)))
+        return self._staged(pd.DataFrame(rows, columns=columns))
 
     @cached_property
     def profile(self) -> pd.DataFrame:
@@ -126,12 +122,10 @@ class Run:
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""
         states = Counter(trial.state for trial in self.trial_records)
+        shown = {"status", "objective", "providers", "pareto", "findings", "peak_gflops", "warnings"}
         return {
             "run_dir": str(self.run_dir),
-            **self.record.model_dump(
-                mode="json",
-                include={"status", "objective", "providers", "pareto", "findings", "peak_gflops", "warnings"},
-            ),
+            **self.record.model_dump(mode="json", include=shown),
             **(self.result.model_dump(mode="json") if self.result else {}),
             "trials": {state.value: states[state] for state in TrialState},
         }

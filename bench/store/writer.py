@@ -14,7 +14,7 @@ from bench.core.workload import Workload
 from bench.execution.profile import Trace
 from bench.execution.sample import Sample
 from bench.files.disk import atomic
-from bench.race.heat import Heat
+from bench.race.heat import Heat, latencies
 from bench.store import record as names
 from bench.store.folders import append_lines, new_folder, write_record
 from bench.store.record import ModelFacts, RunRecord, stored_heats
@@ -71,11 +71,6 @@ def _calls(sample: Sample) -> pd.DataFrame:
     blocks = sample.blocks
     sizes = [len(block.latency_ms) for block in blocks]
     labels = np.array([shape.label for shape in sample.candidate.workload.shapes], dtype=object)
-    return pd.DataFrame(
-        {
-            "round": np.repeat([-1 if block.round is None else block.round for block in blocks], sizes),
-            "long": np.repeat([block.long for block in blocks], sizes),
-            "shape": labels[np.concatenate([block.shape for block in blocks])],
-            "latency_ms": np.concatenate([block.latency_ms for block in blocks]),
-        }
-    )
+    calls = pd.DataFrame([(-1 if b.round is None else b.round, b.long) for b in blocks], columns=["round", "long"])
+    shapes = labels[np.concatenate([block.shape for block in blocks])]
+    return calls.loc[calls.index.repeat(sizes)].assign(shape=shapes, latency_ms=latencies(blocks))

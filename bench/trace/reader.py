@@ -59,9 +59,7 @@ class Events:
                     found = found or event.cat in ("Session", "Node")
                     yield event
         except OSError as error:
-            raise BenchError(
-                "no_trace", f"Cannot read the trace {self._path}: {error.strerror}. Check the path."
-            ) from None
+            raise BenchError("no_trace", f"Cannot read {self._path}: {error.strerror}. Check the path.") from None
         if not found:
             step = "Make one with `SessionOptions.enable_profiling`."
             raise BenchError(

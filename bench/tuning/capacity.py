@@ -55,10 +55,8 @@ class CapacitySearch:
     def _highest_rate(self, candidate: Candidate) -> Outcome:
         tuner, held = self._tuner, [t.held_per_s for t in self._trials.all if t.state is TrialState.COMPLETE]
         tuner.progress.stage(f"Finding the rate that {candidate.name} holds")
-        probe = partial(self._probe, candidate)
-        rate, heat = screening.highest_rate(
-            probe, tuner.criteria.limits, 0.5 / tuner.pilot.call_s, held[-1] if held else None
-        )
+        probe, to_beat = partial(self._probe, candidate), held[-1] if held else None
+        rate, heat = screening.highest_rate(probe, tuner.criteria.limits, 0.5 / tuner.pilot.call_s, to_beat)
         state = TrialState.COMPLETE if rate else TrialState.PRUNED
         return self._trials.checked(heat, candidate.name, state) | {"held_per_s": rate or None}
 
@@ -68,11 +66,9 @@ class CapacitySearch:
         size = HeatSize(max(1, round(seconds / tuner.executor.timing.block_s)))
         heat = tuner.executor.heat([tuner.enter(name, candidate)], size)
         tuner.save_heat(0, heat)
-        latency_ms = None if heat.samples[name].overloaded else heat.figures[name][tuner.criteria.objective]
+        ms = None if heat.samples[name].overloaded else heat.figures[name][tuner.criteria.objective]
         held, trial = violation(heat, name, tuner.criteria.limits) <= 0, len(self._trials.all)
-        self._steps.append(
-            CapacityStep(trial=trial, rate_per_s=rate, latency_ms=latency_ms, held=held, confirmed=False)
-        )
+        self._steps.append(CapacityStep(trial=trial, rate_per_s=rate, latency_ms=ms, held=held, confirmed=False))
         return heat
 
     def _step_down(self) -> tuple[Result, float | None]:
@@ -82,10 +78,8 @@ class CapacitySearch:
         # Where no probe held, the trial that came nearest gets one race at a low rate.
         ran = [trial for trial in trials.all if trial.state is TrialState.PRUNED] or trials.all[:1]
         leader = held[-1] if held else min(ran, key=lambda trial: trial.violation)
-        rate, finalists = (
-            (leader.held_per_s or 0.25 / self._tuner.pilot.call_s) / RATE_STEP,
-            [leader] * bool(leader.number),
-        )
+        rate = (leader.held_per_s or 0.25 / self._tuner.pilot.call_s) / RATE_STEP
+        finalists = [leader] if leader.number else []
         for number in range(1, (MOST_RACES if held else 1) + 1):
             rate = float(f"{rate:.3g}")
             tuner = replace(self._tuner.at_rate(rate), criteria=self._tuner.criteria.for_race(number))

@@ -112,9 +112,8 @@ def accurate_finalists(tuner: Tuner, trials: Trials) -> Finalists:
             message = f"{describe(trial.changes)} passed on the tuning samples, but not on the others: {miss}."
             tuner.notices.add("held_out_failed", f"{message} It is out.")
     if tuner.accuracy and not any(trial.accuracy for trial in ranked(left)):
-        _warn_that_none_passed(
-            [t for t in trials.all if trials.candidate(t).plan.lossy], tuner.accuracy.gate, tuner.notices
-        )
+        lossy = [trial for trial in trials.all if trials.candidate(trial).plan.lossy]
+        _warn_that_none_passed(lossy, tuner.accuracy.gate, tuner.notices)
     return finalists
 
 

@@ -39,9 +39,7 @@ def accept_baseline(
     if baseline.plan.lossy and check.gated:
         return
     known = {planners.original("all").plan.arithmetic: pilot.outputs.expected}
-    known[planners.original("disabled").plan.arithmetic] = {
-        feed: check.expected[feed] for feed in pilot.outputs.expected
-    }
+    known[planners.original("disabled").plan.arithmetic] = {f: check.expected[f] for f in pilot.outputs.expected}
     with suppress(WorkerFailure):  # Its trial gives the cause.
         preparer.build(baseline)
         own = known.get(baseline.plan.arithmetic) or executor.outputs(baseline, pilot.outputs.expected)
@@ -89,9 +87,7 @@ def warn_of_inputs(check: OutputCheck, job: JobSpec, workload: Workload) -> None
             "Give real samples under `data` before you deploy a lossy variant.",
         )
     elif 0 < held_out < ENOUGH_HELD_OUT:
-        notices.add(
-            "few_samples", f"Only {held_out} samples are held out to judge accuracy on. Give 64 or more in all."
-        )
+        notices.add("few_samples", f"Only {held_out} samples are held out to judge accuracy. Give 64 or more in all.")
     if scenario.batch and not workload.load.rate:
         notices.add("no_effect", "`batch` applies only under `load.rate` or in `bench capacity`, and is left out.")
 
@@ -106,8 +102,6 @@ class AccuracyCheck:
         if key not in self._scores:
             feeds = workload.held_out_feeds if held_out else workload.accuracy_feeds
             actual = self._executor.outputs(candidate, feeds)
-            sides = ([outputs[feed] for feed in feeds] for outputs in (check.expected, actual))
-            self._scores[key] = score(
-                self.gate, next(sides), next(sides), workload.sample_names[held_out::2], check.varying
-            )
+            want, got = ([outputs[feed] for feed in feeds] for outputs in (check.expected, actual))
+            self._scores[key] = score(self.gate, want, got, workload.sample_names[held_out::2], check.varying)
         return self._scores[key]

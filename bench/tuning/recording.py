@@ -51,16 +51,10 @@ def run_to_end(job: JobSpec, writer: RunWriter, stages: Stages, prepared: Prepar
             raise
         interrupted = isinstance(error, KeyboardInterrupt)
         resume_with = "bench run" if writer.record.command == "run" else None
-        expected = isinstance(error, BenchError | OSError)
-        cause = (
-            as_failure(error).message
-            if isinstance(error, Exception) and expected
-            else None
-            if interrupted
-            else repr(error)
-        )
+        cause = as_failure(error).message if isinstance(error, BenchError | OSError) else repr(error)
+        status = (Status.INTERRUPTED, None) if interrupted else (Status.FAILED, cause)
         with suppress(OSError):  # The disk may be full, and the folder can be read as it is.
-            close(writer, job.notices.all, Status.INTERRUPTED if interrupted else Status.FAILED, cause)
+            close(writer, job.notices.all, *status)
         if interrupted:
             raise Interrupted(writer.folder, resume_with) from None
         if isinstance(error, OSError):
@@ -109,9 +103,7 @@ def _run(job: JobSpec, writer: RunWriter, stages: Stages, prepared: PreparedMode
         result, budget = stages(setup, writer), setup.tuner.budget
         job.notices.extend(result.cautions)
         if budget.spent_s > 1.3 * budget.seconds + 2:
-            message = (
-                f"Measuring took {budget.spent_s:.0f} s: {budget.seconds:g} s is too short to confirm anything here."
-            )
+            message = f"Measuring took {budget.spent_s:.0f} s: {budget.seconds:g} s is too short to confirm anything."
             job.notices.add("over_budget", f"{message} A larger --budget also searches further.")
         writer.update(measured_s=budget.spent_s, warnings=tuple(job.notices.all))
         write_result(writer, result)

@@ -34,16 +34,8 @@ def open_spaces(setup: Setup) -> list[Space]:
     if not usable:
         raise unavailable({provider.name: planners.availability(provider).reason for provider in requested.providers})
     stack, lossy = Stack(job.flags.stack or Stack.PYTHON), job.source.scenario.accuracy is not None
-    spaces = [
-        Space(
-            replace(planners.of(p), stack=stack),
-            requested.limits[p.name],
-            requested.baseline,
-            _most_replicas(setup),
-            lossy,
-        )
-        for p in usable
-    ]
+    bounds = requested.baseline, _most_replicas(setup), lossy
+    spaces = [Space(replace(planners.of(p), stack=stack), requested.limits[p.name], *bounds) for p in usable]
     if not any(space.candidate(config) for space in spaces for config in islice(space, MOST_LISTED)):
         raise job.source.origin.error(("search",), f"nothing in it can run: {spaces[0].conflict}. Widen it.")
     candidates = [space.candidate(config) for space in spaces for config in space.starts()] + [
@@ -82,9 +74,7 @@ class ProviderSearch:
             candidate = self._candidate(trial)
             if candidate is None or candidate.plan.launch.runtime.label != trial.runtime:
                 now = f"it would run in {candidate.plan.launch.runtime.label}" if candidate else "it cannot run here"
-                message = (
-                    f"Trial {trial.number} ran on {trial.config.get('provider')} in {trial.runtime}, and now {now}."
-                )
+                message = f"Trial {trial.number} ran on {trial.config.get('provider')} in {trial.runtime}; now {now}."
                 raise BenchError("runtime_changed", f"{message} Pass that --runtime, or start a new run.")
             self.trials.restore(trial, candidate)
             self._tell(trial)
@@ -141,9 +131,8 @@ class ProviderSearch:
             return ProviderStatus(status=ProviderState.SKIPPED, reason="It was not asked for.")
         space = self.spaces.get(provider.name)
         if space is None:
-            return ProviderStatus(
-                status=ProviderState.UNAVAILABLE, reason=self._setup.planners.availability(provider).reason
-            )
+            reason = self._setup.planners.availability(provider).reason
+            return ProviderStatus(status=ProviderState.UNAVAILABLE, reason=reason)
         return ProviderStatus(status=ProviderState.SKIPPED, reason=f"No trial was made: {space.conflict or 'not yet'}.")
 
 
@@ -157,15 +146,10 @@ def screen_all(
     while proposal := proposer.next(trials.all):
         space, candidate = proposal
         racing = [trials.candidate(trial) for trial in (trials.all[0], *choose_finalists(trials.all, criteria).needed)]
-        reserve_s = max(
-            CONFIRMATION_SHARE * budget.seconds, least_cost_s(racing, tuner.executor.timing, criteria.calls)
-        )
-        reserve_s -= OVERRUN * budget.seconds
-        if (
-            budget.left_s <= reserve_s
-            and len(trials.all) >= LEAST_TRIALS
-            and space not in proposer.untouched(trials.all)
-        ):
+        least_s = least_cost_s(racing, tuner.executor.timing, criteria.calls)
+        reserve_s = max(CONFIRMATION_SHARE * budget.seconds, least_s) - OVERRUN * budget.seconds
+        must_try = len(trials.all) < LEAST_TRIALS or space in proposer.untouched(trials.all)
+        if budget.left_s <= reserve_s and not must_try:
             break
         tuner.progress.stage("Screening")
         tuner.progress.advance(budget.spent_s, max(budget.spent_s, budget.seconds - reserve_s))

@@ -80,12 +80,8 @@ class Trials:
     def checked(self, heat: Heat, name: str, state: TrialState) -> Outcome:
         """What one process shows, with where its nodes ran and its accuracy."""
         tuner, sample = self._tuner, heat.samples[name]
-        candidate, placement, accuracy, fault = (
-            sample.candidate,
-            tuner.preparer.placement(sample),
-            None,
-            sample.rejection,
-        )
+        candidate, placement = sample.candidate, tuner.preparer.placement(sample)
+        accuracy, fault = None, sample.rejection
         if placement and (idle := idle_provider(placement, candidate.plan.provider)):
             fault = Rejection.IDLE_PROVIDER, idle
         if tuner.accuracy and candidate.plan.lossy:
@@ -110,9 +106,8 @@ class Trials:
         tuner, best = self._tuner, next((trial.ratio for trial in ranked(self.all) if trial.violation <= 0), None)
         size = size_trial(candidate, tuner.executor.timing, tuner.criteria, tuner.budget.seconds)
         found = self._screener.screen(candidate, size, best)
-        outcome = self.checked(
-            found.heat, candidate.name, TrialState.PRUNED if found.stopped_early else TrialState.COMPLETE
-        )
+        state = TrialState.PRUNED if found.stopped_early else TrialState.COMPLETE
+        outcome = self.checked(found.heat, candidate.name, state)
         return outcome | {"ratio": None if outcome["overloaded"] else found.ratio, "error": found.error}
 
     def _keep(self, trial: Trial, candidate: Candidate) -> None:

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import count
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Self
 
 from bench.core.errors import BenchError
@@ -16,6 +14,7 @@ from bench.execution.outputs import OutputCheck
 from bench.execution.pilot import run_pilot
 from bench.execution.process import WorkerFailure
 from bench.execution.schedule import choose_timing, pilot_timing
+from bench.files.disk import scratch_folder
 from bench.machine.turns import Turn
 from bench.prepare.job import JobSpec
 from bench.prepare.model import PreparedModel
@@ -106,17 +105,18 @@ class Setup:
 
 
 @contextmanager
-def set_up(job: JobSpec, prepared: PreparedModel, searches: bool) -> Iterator[Setup]:
+def set_up(job: JobSpec, prepared: PreparedModel | None, searches: bool) -> Iterator[Setup]:
     """Only where it `searches` do the baseline's outputs pass as they are."""
-    scenario, workload, gate = job.source.scenario, prepared.workload, prepared.gate
-    with TemporaryDirectory(prefix="bench-") as scratch, Turn(job.machine, job.source.name, job.progress) as turn:
+    with scratch_folder() as scratch, Turn(job.machine, job.source.name, job.progress) as turn:
+        prepared = prepared or job.prepare_model(scratch / "inputs")
+        scenario, workload, gate = job.source.scenario, prepared.workload, prepared.gate
         turn.take()
-        planners = Planners(job, prepared, Path(scratch))
+        planners = Planners(job, prepared, scratch)
         original, baseline = planners.original("all"), planners.baseline()
         turn.take([baseline.plan.launch.device])
 
         budget, check = Budget(scenario.budget), OutputCheck(**dict(scenario.tolerance), gated=gate is not None)
-        executor = Executor(job.machine, Path(scratch), pilot_timing(scenario.budget), check)
+        executor = Executor(job.machine, scratch, pilot_timing(scenario.budget), check)
         job.progress.stage("Trying the model")
         timed = replace(original, workload=workload.replace(accuracy_feeds=(), held_out_feeds=()))
         pilot = run_pilot(executor, timed, OutputCheck(check.rtol, check.atol), prepared.input_hint)

@@ -38,10 +38,8 @@ def stages_for(config: Config, source_sha256: str, context: Context, gate: Gate 
     if any(config[option.name] != option.default for option in GRAPH_OPTIONS):
         if config["fixed_dims"] and not workload.fixed_shapes:
             raise ValueError("`fixed_dims` needs a dynamic input that has one shape in all requests")
-        add(
-            "graph",
-            _settings(config, GRAPH_OPTIONS) | {"fixed_dims": workload.fixed_shapes if config["fixed_dims"] else {}},
-        )
+        shapes = workload.fixed_shapes if config["fixed_dims"] else {}
+        add("graph", _settings(config, GRAPH_OPTIONS) | {"fixed_dims": shapes})
     if config["precision"] != "original":
         settings = _settings(config, PRECISION_OPTIONS)
         if config["selective"] and gate is None:

@@ -77,6 +77,7 @@ def codes(warnings):
     return {warning.code for warning in warnings}
 
 
+@pytest.mark.slow
 def test_it_is_tuned_traced_deployed_and_verified(model, tmp_path):
     run = bench.run(model, providers=["cpu"], budget=1, out=tmp_path, shapes={"input:0": "1x16"}, values={"/a/b.0": 7})
     assert set(run.trials["state"]) <= {"complete", "pruned"}

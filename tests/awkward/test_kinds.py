@@ -126,6 +126,7 @@ def test_weights_that_are_cut_short_are_named(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_a_model_over_2_gb_is_inspected_and_measured_without_its_weights_in_benchs_process(tmp_path):
     stored_apart(tmp_path / "m.onnx", "weights.bin", rows=530_000)
     code = """

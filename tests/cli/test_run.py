@@ -39,6 +39,7 @@ def test_the_summary_whole(capsys, monkeypatch):
     assert capsys.readouterr().out == (STORED.parent / "format-1.txt").read_text()
 
 
+@pytest.mark.slow
 def test_a_space_of_one_keeps_the_baseline_long_before_the_budget(cli, scenario):
     said = cli(
         "run",
@@ -52,6 +53,7 @@ def test_a_space_of_one_keeps_the_baseline_long_before_the_budget(cli, scenario)
     assert said.json["best"]["processes"] <= 12
 
 
+@pytest.mark.slow
 def test_nothing_feasible_exits_1_with_the_nearest(cli, scenario):
     said = cli("run", scenario(constraints={"memory": "1MB"}, objective="startup"), "--json")
     assert (said.code, said.json["verdict"], said.json["best"]) == (1, "infeasible", None)
@@ -59,6 +61,7 @@ def test_nothing_feasible_exits_1_with_the_nearest(cli, scenario):
 
 
 @needs_two_cpus
+@pytest.mark.slow
 def test_under_a_mask_no_recommended_thread_runs_elsewhere(cli, scenario):
     cpu = str(min(os.sched_getaffinity(0)))
     answer = cli("run", scenario(objective="memory"), "--json", prefix=["taskset", "-c", cpu]).json
@@ -79,6 +82,7 @@ def test_measure_gives_every_figure_for_each_shape_and_warns(cli, scenario, tmp_
     assert "no_effect" in [warning["code"] for warning in answer["warnings"]]
 
 
+@pytest.mark.slow
 def test_a_model_whose_outputs_vary_is_still_measured(cli, tmp_path):
     said = cli("measure", models.noisy(tmp_path / "m.onnx"), "--budget", "1s")
     assert said.code == 0
@@ -86,6 +90,7 @@ def test_a_model_whose_outputs_vary_is_still_measured(cli, tmp_path):
 
 
 @pytest.mark.race
+@pytest.mark.slow
 def test_capacity_names_a_rate_and_the_machines_for_a_demand(cli, scenario):
     path = scenario(
         model=models.RANKER,

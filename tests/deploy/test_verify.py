@@ -21,12 +21,14 @@ def deploy(improved_run, tmp_path):
     return copy
 
 
+@pytest.mark.slow
 def test_advice_that_holds_on_another_machine(cli, deploy):
     said = cli("verify", deploy(lambda record: record["machine"].update(cpu_model="Older")), "--budget", "1s", "--json")
     assert (said.code, said.json["holds"], said.json["problems"]) == (0, True, [])
     assert [difference.split(",")[0] for difference in said.json["differences"]] == ["cpu_model was Older"]
 
 
+@pytest.mark.slow
 def test_a_gain_that_is_gone_and_a_missed_limit_exit_1(cli, deploy):
     def swap(record):
         result = record["result"]
@@ -37,6 +39,7 @@ def test_a_gain_that_is_gone_and_a_missed_limit_exit_1(cli, deploy):
     assert (said.code, "no longer better" in said.out, "over the limit" in said.out) == (1, True, True)
 
 
+@pytest.mark.slow
 def test_a_model_that_answers_otherwise_than_the_original_is_found(deploy):
     folder = deploy()
     shutil.copytree(folder / "model", folder / "verify/original/model")

@@ -37,6 +37,7 @@ def on_disk(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_keeps_the_trials_and_no_half_of_deploy(on_disk, scenario, tmp_path):
     path = scenario(model=models.matmuls(tmp_path / "m.onnx", width=1024, rows=1), search={"intra_threads": 1})
     done = on_disk("size=4m", f"{BENCH} run {path} --out disk --json; echo $? > code; cp -r disk copy")
@@ -100,6 +101,7 @@ def test_a_broken_or_damaged_download_is_never_used(server, tmp_path):
     assert (model_at(server.url, tmp_path).sha256, len(server.heard)) == (whole.sha256, 4)
 
 
+@pytest.mark.slow
 def test_a_password_and_a_signature_reach_the_server_and_no_file(server, cli, scenario, tmp_path):
     url = server.url.replace("://", "://me:hunter2@") + "?signature=hunter2"
     path = scenario(model=url, command=[sys.executable, "-c", "", "--token=hunter2"])
@@ -116,6 +118,7 @@ def flip(file):
     file.write_bytes(content)
 
 
+@pytest.mark.slow
 def test_a_damaged_variant_is_made_again_and_the_cache_is_listed_and_pruned(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("BENCH_CACHE_DIR", str(tmp_path / "cache"))
     model, flags = models.matmuls(tmp_path / "m.onnx"), Flags(settings={"format": "ort"})

@@ -17,6 +17,7 @@ on_a_small_machine = pytest.mark.skipif((os.cpu_count() or 1) > 10, reason="this
 @needs_two_cpus
 @on_a_small_machine
 @pytest.mark.race
+@pytest.mark.slow
 def test_under_load_a_large_gain_stands_although_the_sides_use_the_cpus_differently(scenario, tmp_path):
     model, search = models.foldable(tmp_path / "slow.onnx"), DEFAULTS | {"intra_threads": 1}
     with other_load(0.5):

@@ -27,6 +27,7 @@ def stop(process, name):
     return process.wait(), said
 
 
+@pytest.mark.slow
 def test_a_run_is_stopped_in_every_way_and_loses_and_repeats_nothing(scenario, tmp_path):
     with started("run", scenario(budget="10min"), "--out", tmp_path / "out") as process:
         await_line(process, "trial 1 ")

@@ -56,6 +56,7 @@ def test_only_jobs_that_share_a_cpu_or_a_gpu_wait_and_they_keep_their_order():
     assert not holders()
 
 
+@pytest.mark.slow
 def test_a_second_run_waits_until_the_first_is_killed(scenario, tmp_path):
     path = scenario(name="overnight", budget="10min")
     with started("run", path, "--out", tmp_path / "first") as first:

@@ -111,6 +111,7 @@ def timed_environment(cluster, name):
     return next((f["environ"] for f in map(facts, measuring(cluster, name)) if f["cmdline"][-1:] == [""]), None)
 
 
+@pytest.mark.slow
 def test_a_killed_workers_job_moves_and_its_run_folder_comes_back_whole(cluster, suite, tmp_path):
     with_workers(cluster, "a", "b")
     with started("run", suite, *cluster.flags, "--price", "a=3.6", "--out", tmp_path / "out", "--json") as process:
@@ -140,6 +141,7 @@ def test_a_killed_workers_job_moves_and_its_run_folder_comes_back_whole(cluster,
     assert not list((cluster.folder / "a/jobs").iterdir())
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_and_a_host_that_is_gone_is_reported(cluster, suite, tmp_path, monkeypatch):
     with_workers(cluster, "a", "b")
     with started("run", suite / "one.json", *cluster.flags, "--each-host", "--out", tmp_path / "out") as process:
@@ -159,6 +161,7 @@ def test_an_interrupted_run_resumes_and_a_host_that_is_gone_is_reported(cluster,
     assert Path(found.jobs[0].run_dir, "trials.jsonl").read_bytes() == trials
 
 
+@pytest.mark.slow
 def test_a_comparison_is_raced_on_the_host_and_gates_there(cluster, cli, tmp_path):
     with_workers(cluster, "a")
     for name, layers in (("old", 1), ("new", 16)):

@@ -20,6 +20,7 @@ from tests.machines import NVIDIA, machine
 from tests.store.test_run import STORED
 
 
+@pytest.mark.slow
 def test_a_folder_of_scenarios_goes_on_past_one_that_fails_and_resumes_only_that(cli, tmp_path):
     (tmp_path / "all").mkdir()
     models.matmuls(tmp_path / "all/m.onnx")

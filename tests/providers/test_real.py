@@ -86,6 +86,7 @@ entry-points."bench.providers".unpacked = "unpacked:Unpacked"
 
 
 @pytest.mark.network
+@pytest.mark.slow
 def test_a_third_party_provider_is_installed_and_searched(cli, scenario, tmp_path):
     (tmp_path / "package").mkdir()
     (tmp_path / "package/unpacked.py").write_text(THIRD_PARTY)

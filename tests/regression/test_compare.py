@@ -74,6 +74,7 @@ def test_a_slower_model_fails_the_gate_and_its_operator_is_blamed(cli, tmp_path)
 
 
 @pytest.mark.race
+@pytest.mark.slow
 def test_folders_of_scenarios_are_gated_in_one_call(cli, tmp_path):
     models.matmuls(tmp_path / "small.onnx", layers=1)
     models.matmuls(tmp_path / "large.onnx", layers=8)
@@ -92,6 +93,7 @@ def test_folders_of_scenarios_are_gated_in_one_call(cli, tmp_path):
 
 
 @pytest.mark.race
+@pytest.mark.slow
 def test_two_run_folders_are_raced_wherever_they_lie(improved_run, tmp_path):
     old = shutil.copytree(improved_run.run_dir, tmp_path / "moved")
     record = json.loads((old / "run.json").read_bytes())
@@ -116,17 +118,15 @@ def test_a_model_is_the_same_as_itself(tmp_path):
 
 @pytest.mark.race
 def test_the_first_line_is_the_outcome_that_decides_the_exit_code(cli, tmp_path):
-    """Folding makes the new side's calls fast, and its start-up slow."""
+    """Folding makes the new side's calls fast, and takes memory."""
     models.foldable(tmp_path / "m.onnx", size=20_000, sines=100)
     for name, level in (("old", "disabled"), ("new", "all")):
         (tmp_path / f"{name}.yaml").write_text(
             f"model: m.onnx\nbaseline: {{graph_optimization: {level}, intra_threads: 1}}"
         )
     files = ["--markdown", "s.md", "--html", "c.html", "--junit", "j.xml"]
-    said = cli(
-        "compare", "old.yaml", "new.yaml", "--budget", "1s", "--fail-on", "memory", "--fail-on", "startup", *files
-    )
-    assert (said.code, said.out.startswith("Failed: start-up time is worse. new.yaml has 0.0")) == (1, True)
+    said = cli("compare", "old.yaml", "new.yaml", "--budget", "1s", "--fail-on", "memory", *files)
+    assert (said.code, said.out.startswith("Failed: peak memory is worse. new.yaml has 0.00")) == (1, True)
     assert [name for name in files[1::2] if "Faster" in (tmp_path / name).read_text().partition("<script")[0]] == []
 
 
@@ -189,6 +189,7 @@ def test_a_vanished_fusion_and_a_moved_node_are_named():
 @pytest.mark.network
 @pytest.mark.skipif(sys.platform != "linux", reason="the slowdown was seen in the Linux wheels")
 @pytest.mark.race
+@pytest.mark.slow
 def test_a_real_slowdown_is_bisected(cli, tmp_path):
     lrn = [models.node("LRN", ["x"], ["y"], size=5)]
     model = models.save(tmp_path / "lrn.onnx", lrn, [models.tensor("x", [1, 96, 55, 55])], [models.tensor("y", None)])

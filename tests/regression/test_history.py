@@ -2,6 +2,8 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 import bench
 from tests.regression.test_compare import edited, scaled
 
@@ -30,6 +32,7 @@ def test_copied_folders_make_a_series_for_each_machine(cli, tmp_path):
     assert "&lt;b&gt;Other" in (tmp_path / "artifacts/history.html").read_text()
 
 
+@pytest.mark.slow
 def test_labelled_runs_and_filled_releases_join_one_history(cli, scenario, tmp_path):
     path = scenario()
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]

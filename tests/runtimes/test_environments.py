@@ -70,6 +70,7 @@ def test_a_bad_runtime_is_bad_input(spec, said):
 
 
 @pytest.mark.network
+@pytest.mark.slow
 def test_the_worker_runs_on_the_oldest_release(cli, scenario):
     said = cli("measure", scenario(), "--runtime", "onnxruntime==1.17.3", "--json").json
     assert said["plan"]["launch"]["runtime"]["version"] == "1.17.3"

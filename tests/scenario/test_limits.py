@@ -43,6 +43,7 @@ for name in sys.argv[1:]:
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="sets resource limits")
+@pytest.mark.slow
 def test_each_limit_is_refused_at_once(tmp_path):
     models.lookup(tmp_path / "m.onnx")
     with zipfile.ZipFile(tmp_path / "bomb.npz", "w") as archive:

@@ -26,6 +26,7 @@ def pool(tmp_path):
 
 
 @pytest.mark.network
+@pytest.mark.slow
 def test_a_correct_baseline_is_kept_and_the_level_that_is_wrong_is_rejected(scenario, pool, tmp_path):
     path = scenario(model=pool, baseline={"graph_optimization": "disabled", "intra_threads": 1}, search=LEVELS)
     run = bench.run(path, runtimes=BUGGY, out=tmp_path)

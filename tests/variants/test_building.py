@@ -104,6 +104,7 @@ def test_a_variant_is_built_once_and_so_is_one_that_is_useless(build, tmp_path):
 
 
 @pytest.mark.race
+@pytest.mark.slow
 def test_a_search_mends_a_fast_variant_by_keeping_the_fragile_node_in_float(scenario, tmp_path):
     (tmp_path / "data").mkdir()
     for n in range(8):
@@ -132,6 +133,7 @@ def test_a_search_mends_a_fast_variant_by_keeping_the_fragile_node_in_float(scen
     assert "Speed against accuracy" in (run.run_dir / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_variant_that_fails_on_the_held_out_samples_is_not_the_answer(scenario, tmp_path):
     """Every other sample has an outlier, which only the held-out half gets."""
     (tmp_path / "data").mkdir()
@@ -154,6 +156,7 @@ def test_a_variant_that_fails_on_the_held_out_samples_is_not_the_answer(scenario
     assert {"held_out_failed", "no_lossy_variant"} <= {warning.code for warning in run.record.warnings}
 
 
+@pytest.mark.slow
 def test_convert_hands_over_the_model_its_recipe_and_its_operators(cli, tmp_path):
     arguments = ["convert", models.RANKER, "--set", "precision=int8_weights", "--set", "format=ort", "-o", "out"]
     answer = cli(*arguments, "--json").json

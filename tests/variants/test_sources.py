@@ -64,6 +64,7 @@ def test_a_command_makes_the_model(cli, scenario, tmp_path):
     assert (said.code, "no weights" in said.err) == (3, True)
 
 
+@pytest.mark.slow
 def test_a_real_custom_operator_loads_in_workers_conversions_and_deploy(scenario, tmp_path):
     spec = importlib.util.find_spec("onnxruntime_extensions")
     library = next(models.Path(spec.origin).parent.glob("_extensions_pydll*.so"))
@@ -91,6 +92,7 @@ def test_a_real_custom_operator_loads_in_workers_conversions_and_deploy(scenario
 
 
 @needs_torch
+@pytest.mark.slow
 def test_a_module_is_exported_in_eval_mode_with_a_dynamic_batch(cli, tmp_path):
     (tmp_path / "net.py").write_text(MODULE.replace("BIAS", "1"))
     answer = cli("convert", "net.py:build", "--dim", "batch=5", "-o", "out", "--json").json
@@ -98,6 +100,7 @@ def test_a_module_is_exported_in_eval_mode_with_a_dynamic_batch(cli, tmp_path):
 
 
 @needs_torch
+@pytest.mark.slow
 def test_an_export_that_differs_from_pytorch_is_refused(cli, tmp_path):
     (tmp_path / "net.py").write_text(MODULE.replace("BIAS", "float(torch.compiler.is_exporting())"))
     said = cli("convert", "net.py:build", "-o", "out")
