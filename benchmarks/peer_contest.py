@@ -9,8 +9,8 @@ from dataclasses import replace
 from functools import cache
 
 from benchmarks.harness import run_targets, scenario_for
-from benchmarks.peers.contest import Bout, bouts
-from benchmarks.peers.scores import Score, judge_repeats, score, words
+from benchmarks.peers.contest import Case, cases
+from benchmarks.peers.scores import Score, score, truth_repeats, words
 from benchmarks.peers.task import AXES, LOADS
 from benchmarks.peers.tools import new_task, run_bench, run_olive
 
@@ -18,18 +18,18 @@ TOOLS = ("bench", "olive", "optuna", "grid")
 
 
 @cache
-def _bouts() -> list[Bout]:
-    return list(bouts(int(os.environ.get("CONTEST_PASSES", "1"))))
+def _cases() -> list[Case]:
+    return list(cases(int(os.environ.get("CONTEST_PASSES", "1"))))
 
 
 def _scores(tool: str, objective: str | None = None) -> list[Score]:
-    chosen = [bout for bout in _bouts() if objective in (None, bout.objective)]
-    return [score(answer, bout.truth) for bout in chosen for answer in bout.answers if answer.tool == tool]
+    chosen = [case for case in _cases() if objective in (None, case.objective)]
+    return [score(answer, case.truth) for case in chosen for answer in case.answers if answer.tool == tool]
 
 
 def ahead_of_the_peers() -> tuple[bool, str]:
     lines = [f"{o or 'all'}, {tool}: {words(_scores(tool, o))}" for o in (*LOADS, None) for tool in TOOLS]
-    lines += [f"the best for {bout.objective} of {bout.model}: {tuple(bout.truth.best)}" for bout in _bouts()]
+    lines += [f"the best for {case.objective} of {case.model}: {tuple(case.truth.best)}" for case in _cases()]
     own, *others = (statistics.mean(each.regret for each in _scores(tool)) for tool in TOOLS)
     return own <= min(others), "".join(f"\n  {line}" for line in lines)
 
@@ -39,8 +39,8 @@ def regret() -> tuple[bool, str]:
     median, worst = statistics.median(s.regret for s in found), max(found, key=lambda s: s.regret)
     over = [s for s in found if s.regret > 0.03]
     figures = (
-        f"{median:.1%} median, {worst.regret:.1%} worst (the judge: ±{worst.doubt:.1%}); {len(over)} of {len(found)} "
-        f"over 3%, and {sum(s.regret - s.doubt > 0.03 for s in over)} of them by more than the judge's error"
+        f"{median:.1%} median, {worst.regret:.1%} worst (the ground truth: ±{worst.error:.1%}); {len(over)} of {len(found)} "
+        f"over 3%, and {sum(s.regret - s.error > 0.03 for s in over)} of them by more than the ground truth's error"
     )
     return median <= 0.01 and not over, figures
 
@@ -48,9 +48,12 @@ def regret() -> tuple[bool, str]:
 def true_claims() -> tuple[bool, str]:
     found = _scores("bench")
     false = sum(s.kept is not None and s.kept <= 0 for s in found)
-    repeats = [held for bout in _bouts() for held in judge_repeats(bout.truth)]
+    repeats = [held for case in _cases() for held in truth_repeats(case.truth)]
     met = len(found) >= 50 and not false and sum(bool(s.agrees) for s in found) >= 0.9 * len(found)
-    return met, f"{words(found)}; the judge's early intervals hold {sum(repeats)} of its {len(repeats)} late estimates"
+    return (
+        met,
+        f"{words(found)}; the ground truth's early intervals hold {sum(repeats)} of its {len(repeats)} late estimates",
+    )
 
 
 def olives_twelve() -> tuple[bool, str]:

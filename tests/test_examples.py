@@ -19,7 +19,7 @@ LIGHT = [path.stem for path in sorted(SCENARIOS.glob("*.yaml")) if path.stem not
 @pytest.mark.race
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.network] * (name in SWEEPS)) for name in LIGHT])
 def test_it_replaces_a_baseline_with_far_too_many_threads(name, tmp_path):
-    crowded = {"intra_threads": 4 * os.cpu_count()}
+    crowded = {"intra_threads": 4 * os.cpu_count(), "execution_mode": "parallel", "inter_threads": 8}
     run = bench.run(SCENARIOS / f"{name}.yaml", budget="1s", settings=crowded, out=tmp_path)
     assert run.verdict == ("meets_constraints" if run.baseline.unmet else "improved")
     assert run.best.config["intra_threads"] <= os.cpu_count()

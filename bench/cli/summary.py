@@ -79,7 +79,7 @@ def print_sections(summary: Summary, sections: Sequence[Section], as_json: bool)
         for line in section.lines:
             say(line)
         if section.rows:
-            print_table(section.head, section.rows[: section.brief])
-        if more := section.rows[section.brief :]:
+            print_table(section.head, section.rows[: section.terminal_rows])
+        if more := section.rows[section.terminal_rows :]:
             say(f"and {len(more)} more, which --html and --json give", "dim")
     print_warnings(map(Notice.model_validate, summary["warnings"]))

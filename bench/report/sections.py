@@ -19,8 +19,7 @@ class Section:
     rows: Sequence[Sequence[str]] = ()
     lines: Sequence[str] = ()
     chart: str | None = None
-    brief: int = 12
-    """The rows that a terminal shows."""
+    terminal_rows: int = 12
 
 
 def _number(value: float | None) -> str:
@@ -70,10 +69,10 @@ def of_inspection(found: Summary) -> list[Section]:
         for n in sorted(found["nodes"], key=lambda node: (-(node["macs"] or 0), -(node["activation_bytes"] or 0)))
     ]
     sections = [
-        Section("Model", rows=overview, brief=len(overview)),
+        Section("Model", rows=overview, terminal_rows=len(overview)),
         Section("Findings", lines=finding_lines(found["findings"]) or ["None."]),
         Section("Operators", ["type", "nodes", "MACs"], [[name, str(n), f"{macs[name]:,}"] for name, n in operators]),
-        Section("Nodes", ["node", "type", "output", "MACs", "MB"], nodes, chart="costs", brief=5),
+        Section("Nodes", ["node", "type", "output", "MACs", "MB"], nodes, chart="costs", terminal_rows=5),
     ]
     return sections + (_compatibility(found) if "runtimes" in found else [])
 
@@ -93,7 +92,7 @@ def _compatibility(found: Summary) -> list[Section]:
         for name, own in found["levels"].items()
     ]
     return [
-        Section("Where it runs", rows=rows, brief=len(rows)),
+        Section("Where it runs", rows=rows, terminal_rows=len(rows)),
         Section("Optimization levels, each against the one before", ["level", "nodes", "adds", "removes"], levels),
     ]
 
@@ -130,7 +129,10 @@ def of_layers(found: Summary, compared: bool) -> list[Section]:
         for row in rows
     ]
     head = ["tensor", "made by", "type", *(key.replace("_", " ") for key in keys)]
-    return [Section("Summary", lines=lines, chart="range"), Section("Tensors", head, cells, chart="sketch", brief=20)]
+    return [
+        Section("Summary", lines=lines, chart="range"),
+        Section("Tensors", head, cells, chart="sketch", terminal_rows=20),
+    ]
 
 
 def of_trace(found: Summary) -> list[Section]:
@@ -141,7 +143,7 @@ def of_trace(found: Summary) -> list[Section]:
         lines.append(f"Counted: {figure(min(steady))} to {figure(max(steady))} ms, mean {figure(mean(steady))}.")
     whole = sum(row["self_ms"] for row in found["nodes"]) or 1.0
 
-    def table(title: str, name: str, keys: list[str], brief: int, chart: str | None = None) -> Section:
+    def table(title: str, name: str, keys: list[str], terminal_rows: int, chart: str | None = None) -> Section:
         rows = [
             [
                 *(row[key] for key in keys),
@@ -154,7 +156,7 @@ def of_trace(found: Summary) -> list[Section]:
             for row in found[name]
         ]
         head = [*(key.replace("op_type", "type") for key in keys), "timing", "calls", "ms", "share", "GFLOP/s"]
-        return Section(title, head, rows, chart=chart, brief=brief)
+        return Section(title, head, rows, chart=chart, terminal_rows=terminal_rows)
 
     return [
         Section(found["file"], lines=[" ".join(lines), *finding_lines(found["findings"])], chart="timeline"),

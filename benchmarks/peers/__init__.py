@@ -1,1 +1,1 @@
-"""Other tuners, and a judge of them all."""
+"""Other tuners, and the ground truth that they are scored against."""

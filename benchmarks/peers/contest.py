@@ -1,4 +1,4 @@
-"""Every tool on every model and objective, with the judge's race around their runs."""
+"""Every tool on every model and objective, with the ground truth's race around their runs."""
 
 import hashlib
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ SMALL_REQUESTS: dict[str, dict[str, object]] = {
 
 
 @dataclass(frozen=True)
-class Bout:
+class Case:
     model: str
     objective: str
     answers: list[Answer]
@@ -37,7 +37,7 @@ class Bout:
         return Truth(map(dict, self.heats))
 
 
-def bouts(passes: int) -> Iterator[Bout]:
+def cases(passes: int) -> Iterator[Case]:
     """Each is kept when it ends, so that a contest of the same bench goes on where it was stopped."""
     sources = sorted(Path(bench.__file__).parent.rglob("*.py"))
     folder = OUT / f"contest-{hashlib.sha256(b''.join(map(Path.read_bytes, sources))).hexdigest()[:8]}"
@@ -48,13 +48,13 @@ def bouts(passes: int) -> Iterator[Bout]:
             for model in MODELS:
                 kept = folder / f"{number}-{objective}-{model}.json"
                 if not kept.exists():
-                    kept.write_bytes(msgspec.json.encode(_bout(model, objective, olives.get(model))))
-                bout = msgspec.json.decode(kept.read_bytes(), type=Bout)
-                olives.setdefault(model, [answer for answer in bout.answers if answer.tool == "olive"])
-                yield bout
+                    kept.write_bytes(msgspec.json.encode(_case(model, objective, olives.get(model))))
+                case = msgspec.json.decode(kept.read_bytes(), type=Case)
+                olives.setdefault(model, [answer for answer in case.answers if answer.tool == "olive"])
+                yield case
 
 
-def _bout(model: str, objective: str, olives: list[Answer] | None) -> Bout:
+def _case(model: str, objective: str, olives: list[Answer] | None) -> Case:
     """Olive has one objective, so its picks for latency stand for the others too, without their claims."""
     small = SMALL_REQUESTS.get(model, {}) if objective == "cpu_time" else {}
     task, truth = new_task(scenario_for(model) | small, objective, BUDGET_S), Truth()
@@ -65,4 +65,4 @@ def _bout(model: str, objective: str, olives: list[Answer] | None) -> Bout:
         answers += [] if olives else [run_olive(task)]
         named = {point for answer in answers for point in (answer.pick, *(answer.stated or ())[:1])}
         race(task, truth, JUDGING_S, named)
-    return Bout(model, objective, answers, [list(heat.items()) for heat in truth.heats])
+    return Case(model, objective, answers, [list(heat.items()) for heat in truth.heats])

@@ -16,7 +16,7 @@ from benchmarks.peers.task import BASELINES, Point, Task
 # The length of a block, and the rounds of a heat.
 BLOCKS = {"latency_p50": (0.05, 8), "throughput": (0.2, 3), "cpu_time": (0.4, 2)}
 # A point leaves the race once it is behind the best by 2% and by this over the root of its number of heats.
-DOUBT = 0.3
+ERROR_OF_ONE_HEAT = 0.3
 
 Heat = dict[Point, list[float]]
 """The log cost of each round."""
@@ -58,7 +58,7 @@ def race(task: Task, truth: Truth, seconds: float, also: Collection[Point] = ())
 
 
 def _contenders(truth: Truth) -> list[Point]:
-    best, allowed = truth.best, 0.02 + DOUBT / math.sqrt(len(truth.heats))
+    best, allowed = truth.best, 0.02 + ERROR_OF_ONE_HEAT / math.sqrt(len(truth.heats))
     return [point for point in truth.heats[-1] if truth.gain(best, point)[0] < allowed]
 
 

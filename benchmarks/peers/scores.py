@@ -1,4 +1,4 @@
-"""Hold each tool's answers against the judge's figures."""
+"""Hold each tool's answers against the ground truth's figures."""
 
 import math
 import statistics
@@ -15,18 +15,18 @@ NEAR = 0.02
 class Score:
     answer: Answer
     regret: float
-    doubt: float
-    """The half width of the judge's interval for the regret."""
+    error: float
+    """The half width of the ground truth's interval for the regret."""
     near_after_s: float
     """From when on its leader was within 2% of the best. Infinite where its pick is not."""
     kept: float | None
-    """The share of the claimed gain, as a logarithm, that the judge finds."""
+    """The share of the claimed gain, as a logarithm, that the ground truth finds."""
     holds: bool | None
-    """Whether the stated interval holds the judge's estimate."""
+    """Whether the stated interval holds the ground truth's estimate."""
     agrees: bool | None
-    """Whether it does once it is widened by the judge's own error."""
+    """Whether it does once it is widened by the ground truth's own error."""
     off_by: float | None
-    """How far the stated gain is from the judge's."""
+    """How far the stated gain is from the ground truth's."""
 
 
 def score(answer: Answer, truth: Truth) -> Score:
@@ -43,11 +43,11 @@ def score(answer: Answer, truth: Truth) -> Score:
         holds = low <= math.exp(found) <= high
         apart = abs(found - math.log(value))
         agrees, off_by = apart <= math.hypot(math.log(high / low) / 2, margin), math.expm1(apart)
-    doubt = truth.gain(truth.best, answer.pick)[1]
-    return Score(answer, truth.regret(answer.pick), doubt, near_after_s, kept, holds, agrees, off_by)
+    error = truth.gain(truth.best, answer.pick)[1]
+    return Score(answer, truth.regret(answer.pick), error, near_after_s, kept, holds, agrees, off_by)
 
 
-def judge_repeats(truth: Truth) -> list[bool]:
+def truth_repeats(truth: Truth) -> list[bool]:
     """For the best's gain over each baseline: does the interval from the early heats hold the late ones' estimate?"""
     half, best = len(truth.heats) // 2, truth.best
     if half < 3:

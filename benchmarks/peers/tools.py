@@ -53,7 +53,7 @@ def run_bench(task: Task, baseline: str) -> Answer:
     improved = answer["verdict"] == "improved"
     shown = answer["best"] if improved else answer["finalists"][0]
     gain, trials = shown["improvement"], run.trial_records
-    assert gain, f"The load overloads this machine, so {run.run_dir} has no gain to judge. Give it smaller requests."
+    assert gain, f"The load overloads this machine, so {run.run_dir} has no gain to score. Give it smaller requests."
     last_heats = run.processes.query("race == 0").drop_duplicates(["name", "startup_ms"]).groupby("name")["heat"].max()
     ends = [(run.run_dir / heat_file(0, last_heats[trial_name(t.number)])).stat().st_mtime - began for t in trials]
     leaders = [(end, simplest_near_best(trials[: n + 1], THRESHOLD)) for n, end in enumerate(ends)]

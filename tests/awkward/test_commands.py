@@ -95,6 +95,7 @@ def test_it_is_tuned_traced_deployed_and_verified(model, tmp_path):
     assert "varying" in verify(run.run_dir / "deploy", Flags(budget=1), Progress()).outputs
 
 
+@pytest.mark.slow
 def test_what_varies_is_not_blamed_on_the_new_side(model):
     found = bench.compare(model, model, budget=1)
     assert (found.outputs.changed, "varying" in found.outputs.detail) == (False, True)

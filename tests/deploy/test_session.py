@@ -72,6 +72,7 @@ print(json.dumps([o.intra_op_num_threads, o.inter_op_num_threads, o.execution_mo
     assert inside(folder, code) == [3, 2, "ORT_PARALLEL", "ORT_ENABLE_BASIC", False, "0"]
 
 
+@pytest.mark.slow
 def test_ort_format_and_external_weights_are_handed_over(deploy, tmp_path):
     model = models.matmuls(tmp_path / "m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
     code = """print(json.dumps(create_session().run(None, {"x": np.ones((32, 128), "f")})[0].sum().item()))"""

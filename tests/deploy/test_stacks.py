@@ -77,6 +77,7 @@ int main() {
 
 @needs_two_cpus
 @pytest.mark.skipif(not (PREFIX.is_dir() and shutil.which("g++")), reason="needs g++ and ONNXRUNTIME_PREFIX")
+@pytest.mark.slow
 def test_cpp_compiles_runs_and_pins_its_pool(exported):
     compiler = ["g++", "-std=c++17", f"-I{next(PREFIX.glob('include/**/onnxruntime_cxx_api.h')).parent}"]
     folder = exported("cpp", pinned=True, fixed_dims={EVIL: 1})
@@ -104,6 +105,7 @@ require("./session.js").createSession().then(async session => {
 @needs_two_cpus
 @pytest.mark.network
 @pytest.mark.skipif(not shutil.which("npm"), reason="needs npm")
+@pytest.mark.slow
 def test_node_runs_and_pins_its_pool(exported):
     folder = exported("node", pinned=True)
     install = ["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "onnxruntime-node@latest"]

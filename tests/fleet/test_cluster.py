@@ -175,6 +175,7 @@ def test_a_comparison_is_raced_on_the_host_and_gates_there(cluster, cli, tmp_pat
     assert "new is worse on" in Path(said.json["page"]).read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_a_scheduler_that_dies_is_named_with_the_way_to_go_on(cluster, suite, tmp_path):
     with_workers(cluster, "a")
     with started("run", suite, *cluster.flags, "--out", tmp_path / "out", "--json") as process:

@@ -24,6 +24,7 @@ def needs(name):
 
 @pytest.mark.network
 @needs("openvino")
+@pytest.mark.slow
 def test_openvino_takes_nodes_in_its_own_runtime_and_deploys_there(scenario, tmp_path):
     search = {"provider": "openvino", "intra_threads": 1, "affinity": "none", "graph_optimization": "all"}
     search |= {"openvino.hint": "latency", "openvino.cache": True, "openvino.device": "CPU"}
@@ -53,6 +54,7 @@ def test_fast_and_wrong_is_refused(cli, scenario):
 
 @pytest.mark.network
 @needs("openvino")
+@pytest.mark.slow
 def test_a_provider_that_registers_but_takes_no_node_gives_no_result(cli, scenario, tmp_path):
     nodes = [models.node("Binarizer", ["x"], ["y"], domain="ai.onnx.ml")]
     model = models.save(tmp_path / "ml.onnx", nodes, [models.tensor("x", [4])], [models.tensor("y", [4])])

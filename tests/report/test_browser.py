@@ -87,6 +87,7 @@ def test_every_chart_is_drawn_and_names_stay_text(visit, hostile, width):
     assert page.locator("#options").bounding_box()["y"] < 500
 
 
+@pytest.mark.slow
 def test_the_controls_work(visit, hostile):
     page = visit(hostile)
     page.get_by_role("button", name="Copy").click()
@@ -116,6 +117,7 @@ def test_the_index_leads_to_each_run_and_names_what_it_cannot_read(visit, hostil
     assert page.locator(".verdict").text_content().startswith("Improved")
 
 
+@pytest.mark.slow
 def test_the_other_pages(visit, cli, improved_run, tmp_path):
     model = models.matmuls(tmp_path / "m.onnx", name=EVIL)
     cli("layers", model, "--html", "layers.html")

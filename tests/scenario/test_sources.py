@@ -36,6 +36,7 @@ def test_a_url_is_fetched_once_with_its_weights(tmp_path, server):
     assert model_at(f"{server}/m.onnx", tmp_path, offline=True).external == ("weights.bin",)
 
 
+@pytest.mark.slow
 def test_weights_behind_the_links_of_the_hugging_face_cache_are_run_converted_and_copied(cli, tmp_path):
     repo = tmp_path / "hub/models--owner--repo"
     snapshot = repo / "snapshots" / ("a" * 40) / "onnx"

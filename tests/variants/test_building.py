@@ -91,6 +91,7 @@ def test_a_lossy_variant_is_close_but_not_equal(build, baseline, model, operator
     assert found.max_error > 0
 
 
+@pytest.mark.slow
 def test_a_variant_is_built_once_and_so_is_one_that_is_useless(build, tmp_path):
     model = models.matmuls(tmp_path / "m.onnx", seed=7)
 
