@@ -39,7 +39,7 @@ def regret() -> tuple[bool, str]:
     median, worst = statistics.median(s.regret for s in found), max(found, key=lambda s: s.regret)
     over = [s for s in found if s.regret > 0.03]
     figures = (
-        f"{median:.1%} median, {worst.regret:.1%} worst (the ground truth: ±{worst.error:.1%}); {len(over)} of {len(found)} "
+        f"{median:.1%} median, {worst.regret:.1%} worst (±{worst.error:.1%}); {len(over)} of {len(found)} "
         f"over 3%, and {sum(s.regret - s.error > 0.03 for s in over)} of them by more than the ground truth's error"
     )
     return median <= 0.01 and not over, figures
