@@ -22,12 +22,12 @@ DAILY_DRIFT, DAILY_MEMORY_DRIFT = 0.2, 0.01
 # Two hosts are not raced, so beyond their intervals they must differ by this much.
 HOST_MARGIN = 1.05
 
-# The most by which other load slows a process, at each of these loads in cores. They are the largest slowdowns that
-# `benchmarks.other_load` finds, rounded up. A process that leaves half of the CPUs idle is hardly slowed, and one that
-# needs them all waits at every barrier for the thread that was displaced.
+# The most by which other load slows a process, at each of these loads in cores. No slowdown that
+# `benchmarks.other_load` finds lies wholly beyond them. A process that leaves half of the CPUs idle is hardly slowed,
+# and one that needs them all waits at every barrier for the thread that was displaced.
 LOADS = (0.0, 0.1, 0.25, 0.5, 1.0)
 SLOWDOWN_WITH_IDLE_CPUS = (1.0, 1.1, 1.1, 1.15, 1.2)
-SLOWDOWN_ON_ALL_CPUS = (1.0, 1.3, 1.45, 2.5, 3.5)
+SLOWDOWN_ON_ALL_CPUS = (1.0, 1.35, 1.6, 2.5, 3.5)
 # A tail of the first kind grows by up to this much more. One of the second kind can be the load's alone.
 TAIL_WITH_IDLE_CPUS = 1.5
 
