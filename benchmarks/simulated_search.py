@@ -1,20 +1,18 @@
-"""The search on a SIMULATED machine of 96 CPUs, as it is and with one part changed at a time."""
+"""The search on a SIMULATED machine of 96 CPUs, with bench's sampler and with Optuna's."""
 
 import statistics
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
-from unittest.mock import patch
+from functools import cache, partial
+from itertools import product
+
+import optuna
+from optuna.samplers import BaseSampler
 
 from bench.core.config import Config
 from bench.core.metric import Metric
-from bench.core.result import Trial, Verdict
-from bench.machine import layouts
-from bench.race import constants
-from bench.search import proposals
-from bench.search.space import Space
+from bench.core.result import Verdict
 from benchmarks.harness import run_targets
 from benchmarks.peers.scores import regret_words
 from benchmarks.simulated.surface import Surface
@@ -24,20 +22,12 @@ OBJECTIVES = (Metric.LATENCY_P50, Metric.THROUGHPUT)
 SEEDS = range(100, 130)
 
 
-def _sampler_alone(self: Any, space: Space, trials: Sequence[Trial]) -> Iterator[Config]:
-    """As Optuna does by default: ten at random, and then TPE."""
-    if len(trials) >= 10:
-        yield from (self._sample(space) for _ in range(4))
-    yield from space.remainder(self._rng)
-
-
-WAYS: dict[str, Callable[[], AbstractContextManager[object]]] = {
-    "TPE alone": lambda: patch.object(proposals.Proposer, "_configs", _sampler_alone),
-    "random": lambda: patch.object(proposals.Proposer, "_configs", lambda own, s, _: s.remainder(own._rng)),
-    "no TPE": lambda: patch.object(proposals, "SAMPLER_DRAWS", 0),
-    "no seeds from the hardware": lambda: patch.object(layouts, "suggested", lambda *_: [layouts.Layout()]),
-    "no early stop": lambda: patch.object(constants, "CLEAR_LOSS", float("inf")),
-    "no second look at a leader": lambda: patch.object(constants, "MOST_SCREENINGS", 1),
+SAMPLERS: dict[str, Callable[[int], BaseSampler | None]] = {
+    "bench": lambda seed: None,
+    "tpe": lambda seed: optuna.samplers.TPESampler(seed=seed),
+    "gp": lambda seed: optuna.samplers.GPSampler(seed=seed),
+    "nsgaii": lambda seed: optuna.samplers.NSGAIISampler(population_size=10, seed=seed),
+    "random": lambda seed: optuna.samplers.RandomSampler(seed=seed),
 }
 
 
@@ -61,9 +51,10 @@ def _least_cost(objective: Metric, seed: int) -> float:
     return min(surface.cost(config) for config in _whole(objective))
 
 
-def _score(objective: Metric, seed: int, space: Space, budget_s: float) -> Score:
+def _score(sampler: str, budget_s: float, objective: Metric, seed: int) -> Score:
     surface = Surface(seed)
-    result, tried = surface.simulation(objective).tune(space, budget_s, seed)
+    simulation = surface.simulation(objective)
+    result, tried = simulation.tune(simulation.space(), budget_s, seed, lambda parameters: SAMPLERS[sampler](seed))
     trials = len(tried)
     assert result.best
     shown = result.best if result.verdict is Verdict.IMPROVED else result.finalists[0]
@@ -77,12 +68,9 @@ def _score(objective: Metric, seed: int, space: Space, budget_s: float) -> Score
     )
 
 
-def scores(budget_s: float, way: Callable[[], AbstractContextManager[object]] = nullcontext) -> list[Score]:
-    for objective in OBJECTIVES:
-        _whole(objective)
-    with way():
-        spaces = {objective: Surface(0).simulation(objective).space() for objective in OBJECTIVES}
-        return [_score(objective, seed, spaces[objective], budget_s) for objective in OBJECTIVES for seed in SEEDS]
+def scores(sampler: str, budget_s: float, seeds: Sequence[int] = SEEDS) -> list[Score]:
+    with ProcessPoolExecutor() as pool:
+        return list(pool.map(partial(_score, sampler, budget_s), *zip(*product(OBJECTIVES, seeds), strict=True)))
 
 
 def words(found: list[Score]) -> str:
@@ -95,19 +83,19 @@ def words(found: list[Score]) -> str:
 
 
 def near_the_best() -> tuple[bool, str]:
-    """Nine runs in ten within 2% of the best, in five minutes of the simulated clock."""
-    found = scores(300)
+    """57 runs of 60 within 2% of the best, in five minutes of the simulated clock."""
+    found = scores("bench", 300)
     near = sum(score.regret <= 0.02 and score.share <= 0.05 for score in found)
     sizes = " and ".join(f"{len(_whole(objective)):,}" for objective in OBJECTIVES)
-    return near >= 0.9 * len(found), f"SIMULATED, {sizes} configurations: {words(found)}"
+    return near >= 0.95 * len(found), f"SIMULATED, {sizes} configurations: {words(found)}"
 
 
-def other_ways() -> tuple[bool, str]:
-    """In a minute, no other way has a mean regret that is lower by half a point."""
-    found = {name: scores(60, way) for name, way in ({"as it is": nullcontext} | WAYS).items()}
+def samplers() -> tuple[bool, str]:
+    """In a minute, no other sampler has a lower mean regret. The time that a sampler takes is not on the clock."""
+    found = {name: scores(name, 60) for name in SAMPLERS}
     own, *others = (statistics.mean(score.regret for score in each) for each in found.values())
-    return own <= min(others) + 0.005, "SIMULATED" + "".join(f"\n  {n}: {words(each)}" for n, each in found.items())
+    return own <= min(others), "SIMULATED" + "".join(f"\n  {name}: {words(each)}" for name, each in found.items())
 
 
 if __name__ == "__main__":
-    run_targets(near_the_best, other_ways)
+    run_targets(near_the_best, samplers)

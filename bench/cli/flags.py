@@ -73,7 +73,7 @@ def _flag(key: str, name: str, metavar: str, text: str, read: Callable[[Any], ob
 
 
 _settings = partial(pairs, "--set", split_last=False)
-Budget = Annotated[str | None, Option(metavar="TIME", help="A soft limit on measuring time, such as 60s or 5min.")]
+Budget = Annotated[str | None, Option(metavar="TIME", help="How long it may take, such as 60s or 5min.")]
 AllowCode = Annotated[bool, Option("--allow-code", help="Run the code and load the libraries that a scenario names.")]
 For = Annotated[Stack | None, Option("--for", help="Search only what `bench export` can write for this stack.")]
 FLAGS = {
@@ -86,6 +86,9 @@ FLAGS = {
     "objective": _flag("objective", "--objective", "NAME", f"One of {', '.join(OBJECTIVES)}."),
     "threshold": _flag("threshold", "--threshold", "SHARE", "The smallest difference that matters, such as 5%."),
     "provider": _flag("providers", "--provider", "NAME", "Search only this one. Repeatable.", _listed),
+    "rate": _flag("rate", "--rate", "N", "Poisson arrivals per second, in place of calls back to back."),
+    "clients": _flag("clients", "--clients", "N", "Callers at the same time."),
+    "sampler": _flag("sampler", "--sampler", "NAME", "bench's own, or one of Optuna's, such as tpe."),
     "stack": Flag(For, "stack"),
     "runtime": Flag(Runtimes, "runtimes", _listed),
     "label": _flag("label", "--label", "TEXT", "The name of this release, for `bench history`."),

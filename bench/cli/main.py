@@ -8,6 +8,7 @@ import typer
 
 from bench.cli.commands import COMMANDS, application
 from bench.cli.output import print_json, say
+from bench.core import clock
 from bench.core.errors import BenchError, Exit, Interrupted, as_failure
 
 
@@ -19,6 +20,7 @@ def __getattr__(name: str) -> typer.Typer:
 
 
 def main() -> NoReturn:
+    clock.start_command()
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         # Under nohup a hang-up is ignored, and stays so.
         if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):

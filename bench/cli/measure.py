@@ -12,7 +12,7 @@ from bench.core.errors import BenchError
 from bench.report import words
 
 
-@flags.taking(*flags.MODEL, "settings", "budget", "runtime", "label")
+@flags.taking(*flags.MODEL, "settings", "budget", "rate", "clients", "runtime", "label")
 def measure(
     asked: flags.Asked,
     scenario: flags.Target,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -19,23 +20,38 @@ MOST_HOSTS = 20
 class TerminalProgress(Progress):
     def __init__(self, live: Live) -> None:
         self._live, self._stage = live, ""
+        self._status = ""
+        self._share: float | None = None
         self._said: set[str] = set()
         self._hosts: dict[str, str] = {}
 
     def stage(self, text: str) -> None:
         if text != self._stage:
-            self._stage = text
-            if STDERR.is_terminal:
-                self._live.update(plain(f"{text} ...", "dim"), refresh=True)
-            elif text not in self._said:
+            self._stage, self._share = text, None
+            self._draw()
+            if not STDERR.is_terminal and text not in self._said:
                 self._said.add(text)
                 say(text, stderr=True)
 
     def advance(self, done: float, total: float) -> None:
-        if STDERR.is_terminal and total:
+        self._share = done / total if total else None
+        self._draw()
+
+    def status(self, left_s: float, leader: str | None) -> None:
+        self._status = f"{left_s:.0f} s left" + (f". In the lead: {leader}" if leader else "")
+        self._draw()
+
+    def extra_time(self, text: str) -> None:
+        say(text, "dim", stderr=True)
+
+    def _draw(self) -> None:
+        if STDERR.is_terminal:
             line = Table.grid(padding=(0, 1))
-            line.add_row(ProgressBar(total, done, width=24), f"{done / total:4.0%}", plain(self._stage, "dim"))
-            self._live.update(line, refresh=True)
+            bar: list[RenderableType] = (
+                [] if self._share is None else [ProgressBar(1, self._share, width=24), f"{self._share:4.0%}"]
+            )
+            line.add_row(*bar, plain(f"{self._stage} ...", "dim"))
+            self._live.update(Group(line, plain(self._status)) if self._status else line, refresh=True)
 
     def workload(self, workload: Workload) -> None:
         lines = words.inputs(workload)
@@ -51,11 +67,12 @@ class TerminalProgress(Progress):
         say(f"  trial {trial.number:<3} {line}", "yellow" if trial.cause else "", stderr=True)
 
     def notice(self, notice: Notice) -> None:
-        if notice.code in ("guessed_shape", "accuracy_unproven"):  # The others can wait for the summary.
+        if notice.code in ("guessed_shape", "accuracy_unproven", "over_budget"):  # The others can wait for the summary.
             say(f"warning: {notice.message}", "yellow", stderr=True)
 
     def scenario(self, name: str, number: int, count: int) -> None:
         self._said.clear()
+        self._status = ""
         say(f"{name}, {number} of {count}", "bold", stderr=True)
 
     def host(self, name: str, text: str) -> None:

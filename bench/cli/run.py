@@ -13,7 +13,19 @@ if TYPE_CHECKING:
     from bench.store.run import Run
 
 
-@flags.taking(*flags.MODEL, "budget", "objective", "threshold", "provider", "stack", "runtime", "label")
+@flags.taking(
+    *flags.MODEL,
+    "budget",
+    "objective",
+    "threshold",
+    "provider",
+    "rate",
+    "clients",
+    "sampler",
+    "stack",
+    "runtime",
+    "label",
+)
 def run(
     asked: flags.Asked,
     scenarios: Annotated[

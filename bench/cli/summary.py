@@ -10,7 +10,7 @@ from bench.cli.output import print_json, print_table, say
 from bench.core.config import show
 from bench.core.errors import Exit
 from bench.core.result import Notice, ProviderState, Verdict
-from bench.report import words
+from bench.report import advice, words
 from bench.report.sections import Section, Summary
 from bench.store.record import DEPLOY, REPORT
 
@@ -36,14 +36,22 @@ def print_summary(run: "Run") -> None:
     say(words.headline(record), f"bold {STYLES.get(result.verdict, '')}")
     for line in words.details(result):
         say(line)
-    say()
-    columns = words.compared(result)
-    print_table(["with 95% intervals", *columns], words.metric_rows(list(columns.values())))
     if result.best and result.best.changes:
         say("\nSet:", "bold")
         for name, value in result.best.changes.items():
             worth = words.worth_of(result, name) if len(result.best.changes) > 1 else ""
             say(f"  {name}: {show(value)}" + (f"  # {worth}" if worth else ""))
+    if step := advice.next_step(record, shortened(run.run_dir)):
+        say("\nNext:", "bold")
+        say(f"  {step}")
+    if result.opportunities:
+        say(f"\n{advice.OPPORTUNITIES}:", "bold")
+        for change, gain, price, step in advice.opportunity_rows(result):
+            say(f"  {change}: {gain}, but {price}.")
+            say(f"    {step}", "dim")
+    say()
+    columns = words.compared(result)
+    print_table(["with 95% intervals", *columns], words.metric_rows(list(columns.values())))
     if record.findings:
         say("\nWhere the time goes:", "bold")
         for finding in record.findings:

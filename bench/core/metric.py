@@ -40,6 +40,11 @@ class Metric(StrEnum):
     LATENCY_P95 = Row("latency_p95", "latency_p95_ms", "p95 latency", "ms", Sampling.LONG_BLOCKS, 0.95, 200)
     LATENCY_P99 = Row("latency_p99", "latency_p99_ms", "p99 latency", "ms", Sampling.LONG_BLOCKS, 0.99, 1000)
     THROUGHPUT = Row("throughput", "throughput_per_s", "throughput", "/s", Sampling.LONG_BLOCKS, higher_is_better=True)
+    ITEM_THROUGHPUT = Row(
+        *("item_throughput", "items_per_s", "throughput in items", "/s", Sampling.LONG_BLOCKS),
+        higher_is_better=True,
+        can_be_objective=False,
+    )
     CPU_TIME = Row("cpu_time", "cpu_ms_per_request", "CPU time per request", "ms", Sampling.LONG_BLOCKS)
     MEMORY = Row("memory", "peak_memory_mb", "peak memory", "MB", Sampling.ONCE, load_affects=False)
     DEVICE_MEMORY = Row(

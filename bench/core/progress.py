@@ -1,7 +1,9 @@
 """How the library tells its caller what is going on. This base class tells nobody."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
+from bench.core import clock
 from bench.core.result import Notice, Trial
 from bench.core.workload import Workload
 
@@ -12,6 +14,12 @@ class Progress:
 
     def advance(self, done: float, total: float) -> None:
         """The current activity got this far."""
+
+    def status(self, left_s: float, leader: str | None) -> None:
+        """A heat ended, with this much of the budget left and this configuration in the lead."""
+
+    def extra_time(self, text: str) -> None:
+        """Work will come on top of the budget, since the cache lacks something."""
 
     def workload(self, workload: Workload) -> None:
         """The inputs were made."""
@@ -31,6 +39,15 @@ class Progress:
     def host_trial(self, name: str, text: str) -> None:
         """A trial ended on a host of a fleet."""
         self.host(name, text)
+
+
+@contextmanager
+def filling_cache(progress: Progress, activity: str) -> Iterator[None]:
+    """For a download, an install or an export."""
+    progress.stage(activity)
+    progress.extra_time(f"{activity} comes on top of the budget.")
+    with clock.stopped():
+        yield
 
 
 class Notices:

@@ -116,7 +116,7 @@ class Trial(Record):
     ratio: float | None = None
     """Its cost over the baseline's, or over the first that held the rate. Below 1 is better, for any objective."""
     error: float | None = None
-    """The standard error of the log of `ratio`, over its rounds."""
+    """The standard error of the log of `ratio`, within and between processes."""
     violation: float = 0.0
     """Its largest relative miss of a constraint. Below 0 it is headroom."""
     overloaded: bool = False
@@ -223,6 +223,18 @@ class Worth(Record):
     dropped: bool = False
 
 
+class Opportunity(Record):
+    """A gain that needs the user's consent, and so is never recommended."""
+
+    code: str
+    change: str
+    metric: Metric
+    gain: Interval
+    """In that metric, over the recommendation."""
+    price: str
+    next_step: str
+
+
 class Result(Record):
     verdict: Verdict
     improvement: Interval | None
@@ -240,6 +252,11 @@ class Result(Record):
     worth: tuple[Worth, ...] = ()
     lead: dict[str, Worth] = Field(default_factory=dict, exclude=True)
     """Of `best` over each other candidate of its race, by that one's name."""
+    could_gain: dict[str, float] = Field(default_factory=dict, exclude=True)
+    """The most by which each of those could beat `best`."""
+    headroom: float | None = None
+    """The most by which any candidate that was raced could still beat `best`, as a ratio."""
+    opportunities: tuple[Opportunity, ...] = ()
     race: int = 1
     """The race that these figures come from."""
     repeated_heats: tuple[int, ...] = ()

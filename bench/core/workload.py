@@ -35,6 +35,8 @@ class Shape(Record):
     inputs: tuple[InputNote, ...]
     feeds: tuple[str, ...]
     """Files of one request each: an .npz whose arrays are in the order of `inputs`."""
+    items: int = 0
+    """The size of a request's batch dimension. 0 where the model has none."""
 
 
 class Workload(Record):
@@ -66,6 +68,11 @@ class Workload(Record):
     def weights(self) -> list[float]:
         total = sum(shape.weight for shape in self.shapes)
         return [shape.weight / total for shape in self.shapes]
+
+    @property
+    def items(self) -> float:
+        """In the average request."""
+        return sum(shape.items * weight for shape, weight in zip(self.shapes, self.weights, strict=True))
 
     def request(self, feed: str) -> Request:
         return Request(calls=(SessionCall(feed=feed, inputs=tuple(self.input_names)),))

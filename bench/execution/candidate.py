@@ -31,6 +31,8 @@ class Candidate:
     changes: Config = field(default_factory=dict)
     """The options that differ from the baseline's."""
     pilot: Pilot = field(default_factory=Pilot, compare=False)
+    block_s: float | None = None
+    """Of its rounds, where its load is not that of the others in its race."""
 
     @property
     def callers(self) -> list[int]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bench.core.machine import Machine
@@ -10,6 +10,7 @@ from bench.execution.candidate import Candidate
 from bench.execution.outputs import Outputs
 from bench.execution.replicas import Replicas
 from bench.execution.schedule import Timing
+from bench.execution.spares import Spares
 from bench.machine.detect import room_for_workers_mb
 
 
@@ -18,9 +19,10 @@ class Launcher:
     machine: Machine
     scratch: Path
     timing: Timing
+    spares: Spares = field(default_factory=Spares, kw_only=True)
 
     def launch(self, candidate: Candidate, timing: Timing | None = None) -> Replicas:
-        return Replicas(candidate, timing or self.timing, self.machine, self.scratch)
+        return Replicas(candidate, timing or self.timing, self.machine, self.scratch, self.spares)
 
     @contextmanager
     def started(self, candidate: Candidate, timing: Timing | None = None) -> Iterator[Replicas]:

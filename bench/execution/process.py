@@ -58,7 +58,7 @@ class WorkerProcess:
         self, python: str, environment: Mapping[str, str] | None = None, owner: str = "", serve: str = ""
     ) -> None:
         """`serve` names a module of bench that answers in the worker's place."""
-        self._owner = owner
+        self.owner = owner
         self.cpu_s = 0.0
         """Of all its threads, from its start to its last reply."""
         self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -99,6 +99,10 @@ class WorkerProcess:
             self._process = psutil.Process(json.loads(self._next_line(START_TIMEOUT_S))["bench_worker"])
             self._cancel_kill = parent_death.kill_with_parent(self._process.pid)
         return self._process
+
+    @property
+    def is_alive(self) -> bool:
+        return self._child.poll() is None
 
     @property
     def log(self) -> str:
@@ -160,7 +164,7 @@ class WorkerProcess:
         return line
 
     def _failure(self, cause: str, kind: Failure = Failure.CRASHED) -> WorkerFailure:
-        return WorkerFailure(cause, self._owner, self.log, kind)
+        return WorkerFailure(cause, self.owner, self.log, kind)
 
     def _death(self) -> WorkerFailure:
         try:

@@ -84,6 +84,12 @@ def no_profile(failure: WorkerFailure) -> Notice:
     )
 
 
+def profiling_cost_s(candidates: Sequence[Candidate]) -> float:
+    """An estimate, with the reading of the traces."""
+    turns_s = [(each.pilot, each.pilot.call_s * len(each.workload.shapes)) for each in candidates]
+    return sum(pilot.ready_s + 0.3 + max(0.4, 4 * turn_s) for pilot, turn_s in turns_s)
+
+
 def traced_runs(call_s: float) -> int:
     return max(3, min(32, round(0.4 / call_s)))
 

@@ -4,6 +4,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,6 +20,7 @@ from bench.execution.outputs import Outputs
 from bench.execution.process import WorkerProcess
 from bench.execution.sample import Block, Sample
 from bench.execution.schedule import BlockSpec, Timing, arrivals, request_order
+from bench.execution.spares import Spares
 from bench.machine.cpulist import format_list
 from bench.machine.nvidia import GpuState, gpu_state
 
@@ -30,8 +32,9 @@ WARM_UP_S = {"cpu": 0.04, "accelerator": 1.0}
 class Replicas:
     """Its workers are frozen except while one of its methods runs, since idle ORT threads spin."""
 
-    def __init__(self, candidate: Candidate, timing: Timing, machine: Machine, scratch: Path) -> None:
+    def __init__(self, candidate: Candidate, timing: Timing, machine: Machine, scratch: Path, spares: Spares) -> None:
         self.candidate, self._timing, self._machine, self._scratch = candidate, timing, machine, scratch
+        self._spares = spares
         self.sample = Sample(candidate)
         self._call_ms = float("inf")
         self._batch_sizes = sorted(size for size in candidate.workload.batches if size <= candidate.plan.call.max_batch)
@@ -43,7 +46,7 @@ class Replicas:
         launch = self.candidate.plan.launch
         try:
             for _ in launch.replicas:
-                self._workers.append(WorkerProcess(launch.runtime.python, launch.environment, self.candidate.name))
+                self._workers.append(self._spares.take(launch, self.candidate.name))
         except BaseException:
             self.__exit__()
             raise
@@ -63,11 +66,19 @@ class Replicas:
         self.sample.ready_s = time.monotonic() - self._began
 
     def load(self) -> float:
+        self.begin_load()
+        return self.end_load()
+
+    def begin_load(self) -> None:
         plan = self.candidate.plan.model_dump()
         if self.candidate.plan.can_fall_back:
             plan["session"]["config_entries"][RECORD_ASSIGNMENT] = "1"
         messages = [{"plan": plan, "replica": replica, "name": MAIN_SESSION} for replica in range(len(self._workers))]
-        seconds: float = max(reply["seconds"] for reply in self._ask("load", messages, self._timing.load_timeout_s))
+        self._send("load", messages)
+
+    def end_load(self) -> float:
+        replies = self._receive(len(self._workers), self._timing.load_timeout_s)
+        seconds: float = max(reply["seconds"] for reply in replies)
         self.sample.startup_ms = 1e3 * seconds
         return seconds
 
@@ -92,15 +103,16 @@ class Replicas:
         self._note_clock()
         return block
 
-    def start(self) -> None:
-        began = time.monotonic()
-        self.load()
+    def start(self, is_loading: bool) -> None:
+        """One that `is_loading` already has done so beside others, and so has no start-up time."""
+        self.end_load() if is_loading else self.load()
         self.first_call()
-        self.warm_up()
-        self.sample.ready_s += time.monotonic() - began
+        self.sample.ready_s += self.sample.startup_ms / 1e3 + self.warm_up().wall_s
+        self.sample.startup_ms *= not is_loading
 
     def run_block(self, spec: BlockSpec) -> Block:
         time.sleep(self._timing.idle_s)
+        spec = replace(spec, seconds=self.candidate.block_s or spec.seconds)
         rate, order = self.candidate.workload.load.rate, request_order(self.candidate.workload, spec)
         block = self._paced(rate, spec, *order) if rate else self._back_to_back(spec, *order)
         self.sample.blocks.append(block)
@@ -138,10 +150,16 @@ class Replicas:
         return self._ask(op, [arguments] * len(self._workers), self._timing.load_timeout_s)
 
     def _ask(self, op: str, messages: Sequence[dict[str, Any]], timeout_s: float) -> list[dict[str, Any]]:
-        workers = self._workers[: len(messages)]
-        for worker, message in zip(workers, messages, strict=True):
+        self._send(op, messages)
+        return self._receive(len(messages), timeout_s)
+
+    def _send(self, op: str, messages: Sequence[dict[str, Any]]) -> None:
+        for worker, message in zip(self._workers, messages, strict=False):
             worker.thaw()  # First, or a message that is larger than the pipe would never be read.
             worker.send(op, **message)
+
+    def _receive(self, count: int, timeout_s: float) -> list[dict[str, Any]]:
+        workers = self._workers[:count]
         replies = [worker.receive(timeout_s) for worker in workers]
         for worker in workers:
             worker.freeze()

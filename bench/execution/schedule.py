@@ -87,6 +87,8 @@ def choose_timing(objective: Metric, workload: Workload, machine: Machine, pilot
     call_s, block_s = max(pilot.call_s for pilot in pilots), SHORT_BLOCK_S
     if objective.sampling is Sampling.LONG_BLOCKS or workload.load.concurrent:
         block_s = max(LONG_BLOCK_S, min(8 * call_s * (workload.load.clients or 1), 2.0))
+    if call_s * len(workload.shapes) >= LONG_BLOCK_S and len(shape_cycle(workload.weights)) <= 2 * len(workload.shapes):
+        block_s = max(block_s, LONG_BLOCK_S)  # The shortest block is a long one already.
     if machine.throttled:
         # Within one period a wide pool runs at full speed, and only then pays for it.
         block_s = max(block_s, 6 * machine.quota_period_s)

@@ -7,6 +7,7 @@ from typing import Any
 
 from packaging.version import Version
 
+from bench.core import clock
 from bench.core.errors import BenchError, suggest
 from bench.core.metric import Metric
 from bench.core.progress import Progress
@@ -48,7 +49,7 @@ def bisect(
     budget_s = 0.0 if followed == OUTPUTS else job.source.scenario.budget if job.flags.budget else STEP_BUDGET_S
     spec, steps, span = ComparisonSpec(job.source.name, criteria, budget_s), list[Step](), list[str]()
 
-    with open_sides(job.machine, job.source.name, job.progress) as sides:
+    with open_sides(job.machine, job.source.name, job.progress, job.began) as sides:
         prepared = job.prepare_model(sides.scratch / "inputs")
         release = cache(lambda version: sides.from_release(f"{distribution}=={version}", job, prepared))
 
@@ -72,7 +73,8 @@ def bisect(
         whole = comparison = race_sides(sides, oldest, newest, replace(spec, criteria=criteria.for_race(1)))
         if whole.outputs.changed if followed == OUTPUTS else whole.verdict is Difference.SLOWER:
             job.progress.stage("Listing the releases")
-            versions = sorted({first, last, *published(distribution, first, last, job.flags.offline)})
+            with clock.stopped():
+                versions = sorted({first, last, *published(distribution, first, last, job.flags.offline)})
             steps.append(Step(version=str(last), outcome="bad", ratio=None if followed == OUTPUTS else whole.ratio))
             span = narrow([*map(str, versions)], try_release)
             if (span[0], span[-1]) != (str(first), str(last)):

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from bench.core import clock
 from bench.core.errors import BenchError, could_not_run
 from bench.core.progress import Progress
 from bench.core.result import Notice
 from bench.execution.candidate import Candidate
 from bench.execution.process import WorkerFailure
+from bench.execution.profile import profiling_cost_s
 from bench.prepare.job import JobSpec, read_job
 from bench.prepare.model import PreparedModel
 from bench.prepare.planner import BASELINE
@@ -22,7 +24,7 @@ from bench.runtimes.releases import parse_release, published
 from bench.scenario.flags import Flags
 from bench.store.record import INPUTS, Status
 from bench.store.writer import RunWriter
-from bench.tuning.recording import close, first_record, write_result
+from bench.tuning.recording import WRITING_S, close, first_record, write_result
 
 SECONDS_PER_RELEASE = 10.0
 
@@ -32,7 +34,8 @@ def measure_releases(
 ) -> list[Notice]:
     """`releases` are versions, DIST==VERSION, or FIRST..LAST. `flags.runtimes` are measured too."""
     job = read_job(scenario, flags, progress)
-    runtimes = [*(runtime for typed in releases for runtime in _expand(typed, flags.offline)), *flags.runtimes]
+    with clock.stopped():
+        runtimes = [*(runtime for typed in releases for runtime in _expand(typed, flags.offline)), *flags.runtimes]
     criteria, usable = replace(job.criteria, limits={}), dict[str, Candidate]()
 
     def leave_out(runtime: str, why: str) -> None:
@@ -48,7 +51,7 @@ def measure_releases(
         leave_out(failure.owner, f"It failed in the race: {failure.cause}.")
         require_one()
 
-    with open_sides(job.machine, job.source.name, progress) as sides:
+    with open_sides(job.machine, job.source.name, progress, job.began) as sides:
         prepared = job.prepare_model(sides.scratch / "inputs")
         for runtime in runtimes:
             if isinstance(found := sides.from_release(runtime, job, prepared), BenchError):
@@ -57,11 +60,13 @@ def measure_releases(
                 usable[runtime] = found
         require_one()
         budget_s = job.source.scenario.budget if flags.budget else SECONDS_PER_RELEASE * len(usable)
-        evidence = sides.race(list(usable.values()), criteria, budget_s, None, drop)
+        candidates = list(usable.values())
+        finishing_s = profiling_cost_s(candidates) + WRITING_S * len(candidates)
+        evidence = sides.race(candidates, criteria, budget_s, None, drop, finishing_s)
         for name in evidence.names:
             own = replace(evidence, all_heats=[heat.of({name: BASELINE}) for heat in evidence.all_heats])
             _store(own, criteria, job, prepared, sides, out)
-    job.notices.extend(race_warnings(evidence))
+    job.notices.extend([*race_warnings(evidence), *sides.notices.all])
     return job.notices.all
 
 

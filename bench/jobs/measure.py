@@ -41,7 +41,7 @@ def measure(scenario: str | Path, flags: Flags, out: Path | None, progress: Prog
 
 def _baseline(setup: Setup, on_trial: Callable[[Trial], None]) -> Result:
     tuner, trials = setup.tuner, Trials(setup.tuner, on_trial)
-    tuner.require_time_for_tails(setup.baseline, candidates=1)
+    tuner.require_time(setup.baseline, trials=1, candidates=1)
     trial = trials.screen(setup.baseline)
     if trial.rejection is Rejection.IDLE_PROVIDER:
         raise could_not_run("provider_failed", f"{trial.cause}, so no time would be its own.")

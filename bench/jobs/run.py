@@ -7,6 +7,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from optuna.samplers import BaseSampler
+
 from bench.core.errors import BenchError
 from bench.core.machine import Machine
 from bench.core.progress import Progress
@@ -20,16 +22,20 @@ from bench.scenario.flags import Flags
 from bench.scenario.loader import Origin, Source, source_of
 from bench.scenario.model import read_model
 from bench.scenario.sources import open_source
-from bench.search.study import Study
+from bench.search import samplers
+from bench.search.log import StudyLog
+from bench.search.samplers import MakeSampler
 from bench.store.folders import sole_writer
 from bench.store.journal import EndOfScreening, Journal
 from bench.store.record import JOURNAL, REPORT, STUDY, ResumeSettings, Status, trial_name
 from bench.store.repair import repair
 from bench.store.run import Run, load
 from bench.store.writer import RunWriter
-from bench.tuning.confirmation import confirm
+from bench.tuning.confirmation import confirm, with_headroom
+from bench.tuning.opportunities import reserve_time, with_opportunities
 from bench.tuning.recording import record_job, run_to_end
 from bench.tuning.search import ProviderSearch, screen_all
+from bench.tuning.selection import select
 from bench.tuning.tuner import Setup
 from bench.tuning.worth import weigh_options
 
@@ -37,20 +43,35 @@ CAN_CHANGE = ("budget", "runtimes", "offline", "allow_code")
 
 
 def run(
-    scenario: str | Path | Source, *, out: str | Path = "results", progress: Progress | None = None, **flags: Any
+    scenario: str | Path | Source,
+    *,
+    out: str | Path = "results",
+    progress: Progress | None = None,
+    sampler: str | BaseSampler | None = None,
+    **flags: Any,
 ) -> Run:
     """Tune a scenario file or a bare model, and return the run folder that holds the answer.
 
+    `sampler` is the name of an Optuna sampler, or an instance of one.
     `flags` are those of the command line: `dims`, `shapes`, `values`, `revision`, `budget`, `objective`, `threshold`,
-    `providers`, `runtimes`, `offline`, `label`, `allow_code` and `stack`.
+    `rate`, `clients`, `providers`, `runtimes`, `offline`, `label`, `allow_code` and `stack`.
     Raises BenchError where the input is bad or the work cannot be done.
     """
-    job = read_job(scenario, Flags(**flags), progress)
+    name = None if sampler is None or isinstance(sampler, BaseSampler) else str(sampler)
+    job = read_job(scenario, Flags(**flags, sampler=name), progress)
+    make_sampler = samplers.of_instance(sampler) if isinstance(sampler, BaseSampler) else _sampler_of(job)
     require_a_provider(job)
-    return record_job("run", job, out, partial(tune, ()))
+    return record_job("run", job, out, partial(tune, make_sampler, ()))
 
 
-def tune(earlier: Sequence[Trial], setup: Setup, writer: RunWriter) -> Result:
+def _sampler_of(job: JobSpec) -> MakeSampler:
+    try:
+        return samplers.by_name(job.source.scenario.sampler)
+    except ValueError as error:
+        raise job.source.origin.error(("sampler",), str(error)) from None
+
+
+def tune(make_sampler: MakeSampler, earlier: Sequence[Trial], setup: Setup, writer: RunWriter) -> Result:
     """`earlier` are the trials that the run had finished before it was interrupted."""
     tuner, job, journal = setup.tuner, setup.job, Journal(writer.folder / JOURNAL)
     tuner.journal, screened = journal, journal.screened if earlier else None
@@ -58,20 +79,23 @@ def tune(earlier: Sequence[Trial], setup: Setup, writer: RunWriter) -> Result:
     if earlier:
         tuner.budget.spend((screened.spent_s if screened else writer.record.measured_s) - tuner.budget.spent_s)
     search = ProviderSearch(setup, writer)
-    study = Study(writer.folder / STUDY, job.source.name, list(job.requested.registry.providers), search.spaces)
-    search.listeners.append(study.record)
-
+    spaces, trials = search.spaces, search.trials
+    log = StudyLog(writer.folder / STUDY, job.source.name, list(job.requested.registry.providers), spaces)
+    search.listeners.append(log.record)
     # Weighing the winner's options adds trials, which must not change who the finalists were.
-    with tuner.budget.paused():
-        search.restore(earlier[: screened.trials] if screened else earlier)
+    search.restore(earlier[: screened.trials] if screened else earlier)
+    reserve_time(setup, spaces)
     if not screened:
-        screen_all(tuner, search.trials, setup.baseline, list(search.spaces.values()), study.sample)
-        screened = EndOfScreening(len(search.trials.all), tuner.budget.spent_s)
+        screen_all(tuner, trials, setup.baseline, list(spaces.values()), make_sampler)
+        screened = EndOfScreening(len(trials.all), tuner.budget.spent_s)
         journal.end_screening(screened)
     search.require_a_trial()
-    result = confirm(tuner, search.trials)
+    selected = select(tuner, trials)
+    result = confirm(tuner, trials, selected)
     search.restore(earlier[screened.trials :])
-    return weigh_options(tuner, search.trials, result, search.spaces)
+    result = with_headroom(weigh_options(tuner, trials, result, spaces), trials, selected.selection)
+    search.warn_of_untried()
+    return with_opportunities(setup, spaces, trials, result)
 
 
 def resume(run_dir: str | Path, *, progress: Progress | None = None, source: Source | None = None, **flags: Any) -> Run:
@@ -127,7 +151,7 @@ def _go_on(run: Run, flags: Flags, source: Source | None, progress: Progress) ->
         setup.tuner.budget.spend(record.measured_s - setup.tuner.budget.spent_s)
         return run.require_result()
 
-    return run_to_end(job, writer, confirmed if record.result else partial(tune, trials), prepared)
+    return run_to_end(job, writer, confirmed if record.result else partial(tune, _sampler_of(job), trials), prepared)
 
 
 def _stored_source(run: Run, request: ResumeSettings, flags: Flags) -> Source:

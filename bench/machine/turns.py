@@ -16,6 +16,7 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
+from bench.core import clock
 from bench.core.errors import could_not_run
 from bench.core.machine import Machine
 from bench.core.plan import Device
@@ -86,7 +87,7 @@ class Turn:
             for other, ticket in ahead.items():
                 if shared := own.shared_with(ticket):
                     self._progress.stage(f"Waiting for {ticket}, which measures on {shared}")
-                    with _lock(other).acquire(poll_interval=POLL_S):
+                    with clock.stopped(), _lock(other).acquire(poll_interval=POLL_S):
                         _remove(other)
             yield
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench.core import clock
 from bench.core.errors import BenchError, could_not_run
 from bench.core.machine import Machine
 from bench.core.progress import Notices, Progress
@@ -23,6 +24,8 @@ class JobSpec:
     requested: RequestedOptions
     notices: Notices
     progress: Progress
+    began: float
+    """By the clock that budgets run on."""
 
     def prepare_model(self, folder: Path) -> PreparedModel:
         """Its requests are saved in `folder`."""
@@ -35,9 +38,9 @@ class JobSpec:
 
 
 def read_job(target: str | Path | Source, flags: Flags, progress: Progress | None) -> JobSpec:
-    progress = progress or Progress()
+    progress, began = progress or Progress(), clock.start_job()
     source, machine, notices = read_source(target, flags), detect(), Notices(progress)
-    return JobSpec(source, flags, machine, read_requested(source, machine, notices), notices, progress)
+    return JobSpec(source, flags, machine, read_requested(source, machine, notices), notices, progress, began)
 
 
 def unavailable(reasons: Mapping[str, str | None]) -> BenchError:

@@ -1,5 +1,7 @@
 """Get a Plan ready to be timed: convert its model, build its engine, and learn where its nodes run."""
 
+import math
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -7,7 +9,7 @@ from filelock import FileLock
 
 from bench.core.accuracy import Gate
 from bench.core.plan import Plan
-from bench.core.progress import Progress
+from bench.core.progress import Progress, filling_cache
 from bench.core.record import fingerprint
 from bench.core.result import NodePlacement
 from bench.execution.candidate import Candidate
@@ -16,17 +18,23 @@ from bench.execution.profile import take_trace
 from bench.execution.sample import Sample
 from bench.files import cache
 from bench.files.disk import atomic
-from bench.race.sizing import Budget
 from bench.scenario.model import Model
 from bench.variants.building import build_variant, read_recipe
 from bench.variants.recipe import Recipe, Step
 
-EXACT_BUILD_SHARE, LOSSY_BUILD_SHARE, LEAST_LOSSY_BUILD_S = 0.2, 0.5, 30.0
+# Of the budget, which building comes on top of. A variant that is exact seldom gains much.
+EXACT_BUILD_SHARE, BUILD_SHARE = 0.2, 0.9
+# However small the budget, this many variants that the user asks for are built.
+LEAST_BUILDS = 2
+# An estimate of one stage: the builder's imports, and its time for each MB. Selection makes the model several times.
+BUILD_START_S, BUILD_S_PER_MB, SELECTIVE_BUILDS = 1.5, 0.03, 6
 
 
 class Preparer:
-    def __init__(self, launcher: Launcher, model: Model, gate: Gate | None, budget: Budget, progress: Progress) -> None:
-        self._launcher, self._model, self._budget, self._progress = launcher, model, budget, progress
+    def __init__(
+        self, launcher: Launcher, model: Model, gate: Gate | None, budget_s: float, progress: Progress
+    ) -> None:
+        self._launcher, self._model, self._budget_s, self._progress = launcher, model, budget_s, progress
         self._gate = gate
         self._steps: dict[str, Step] = {}
         self._traced: dict[str, NodePlacement] = {}
@@ -35,20 +43,18 @@ class Preparer:
         """Make what the Plan loads. Returns the time that its engine took to build, if it has one."""
         self.variant(candidate)
         engines = candidate.plan.session.cache_dir
-        with self._budget.paused():
-            return self._engine(candidate, Path(engines)) if engines else None
+        return self._engine(candidate, Path(engines)) if engines else None
 
     def variant(self, candidate: Candidate) -> Recipe | None:
         if not candidate.plan.variant:
             return None
         try:
-            with self._budget.paused():
-                return build_variant(candidate.plan, self._model, candidate.workload, self._gate, self._progress)
+            return build_variant(candidate.plan, self._model, candidate.workload, self._gate, self._progress)
         finally:
             recipes = filter(None, map(read_recipe, candidate.plan.variant))
             self._steps |= {recipe.steps[-1].stage.key: recipe.steps[-1] for recipe in recipes}
 
-    def affordable(self, plan: Plan) -> bool:
+    def affordable(self, plan: Plan, is_asked_for: bool = False) -> bool:
         """Whether a search may still ask for this Plan's variant.
 
         Building comes on top of the budget, but not without end. What the cache holds counts as if it had been built
@@ -56,8 +62,26 @@ class Preparer:
         """
         if all(stage.key in self._steps for stage in plan.variant):
             return not any(self._steps[stage.key].useless for stage in plan.variant)
-        allowed_s = self._budget.seconds * (LOSSY_BUILD_SHARE if plan.lossy else EXACT_BUILD_SHARE)
-        return sum(step.seconds for step in self._steps.values()) < max(allowed_s, LEAST_LOSSY_BUILD_S * plan.lossy)
+        if is_asked_for and len(self._steps) < LEAST_BUILDS:
+            return True
+        new = [stage for stage in plan.variant if stage.key not in self._steps]
+        once_s = BUILD_S_PER_MB * self._model.size_mb
+        needed_s = sum(BUILD_START_S + once_s * (SELECTIVE_BUILDS if s.settings.get("selective") else 1) for s in new)
+        allowed_s = self._budget_s * (BUILD_SHARE if plan.lossy or is_asked_for else EXACT_BUILD_SHARE)
+        return sum(step.seconds for step in self._steps.values()) + needed_s <= allowed_s
+
+    def announce(self, plans: Iterable[Plan], is_asked_for: bool) -> None:
+        """Say what will come on top of the budget, if these are built."""
+        cold = [plan for plan in plans if not all(map(read_recipe, plan.variant))]
+        if likely := [plan for plan in cold if self.affordable(plan, is_asked_for)]:
+            share = BUILD_SHARE if is_asked_for else EXACT_BUILD_SHARE
+            most_s = share * self._budget_s + (BUILD_START_S + BUILD_S_PER_MB * self._model.size_mb) * any(
+                plan.lossy for plan in likely
+            ) * (not is_asked_for)
+            self._progress.extra_time(
+                f"Building variants of the model comes on top of the budget, for up to about {math.ceil(most_s)} s. "
+                "The cache keeps them for the next run."
+            )
 
     def placement(self, sample: Sample) -> NodePlacement | None:
         """None for the CPU provider, which has nothing to fall back to."""
@@ -78,10 +102,10 @@ class Preparer:
             with suppress(OSError, ValueError):
                 if cache.use(folder):
                     return float(record.read_text())
-            self._progress.stage(f"Building an engine for {candidate.plan.provider}")
             record.unlink(missing_ok=True)
             cache.discard(folder)
-            trace = take_trace(self._launcher, candidate, runs=0)
+            with filling_cache(self._progress, f"Building an engine for {candidate.plan.provider}"):
+                trace = take_trace(self._launcher, candidate, runs=0)
             self._traced[_graph(candidate.plan)] = trace.placement
             cache.seal(folder)
             with atomic(record) as partial:

@@ -8,8 +8,6 @@ LOOK_SHARES = {1: 0.06, 2: 0.06, 4: 0.04, 8: 0.02, 16: 0.02}
 # With fewer, the spread between processes is itself too uncertain for an interval to be of use.
 LEAST_HEATS = 5
 USUAL_HEATS, MOST_HEATS = 12, 200
-# A race of many finalists in fewer heats than this settles nothing.
-ENOUGH_HEATS = 8
 # Disturbed heats that are made up for. If there are more, the load stays, and repeating would only cost time.
 MOST_REPEATS = 2
 # The quiet heats alone are the evidence if they are this share of all. Fewer say less than all do with a load margin.
@@ -31,9 +29,10 @@ SLOWDOWN_ON_ALL_CPUS = (1.0, 1.35, 1.6, 2.5, 3.5)
 # A tail of the first kind grows by up to this much more. One of the second kind can be the load's alone.
 TAIL_WITH_IDLE_CPUS = 1.5
 
-# Heats and rounds, from the least that counts as evidence. Processes differ more than rounds do, so heats grow first.
-SHORT_SIZES = ((5, 3), (5, 6), (6, 8), (8, 8), (8, 11), (8, 15), (10, 15), (12, 15), (12, 22), (12, 30))
-LONG_SIZES = ((5, 1), (5, 2), (6, 2), (8, 2), (8, 3), (10, 3), (10, 4), (12, 4), (12, 6))
+# The least share of a heat that goes to timed calls, where the race has the time, and the most rounds in a heat.
+TIMED_SHARE, MOST_ROUNDS = 0.63, 40
+# For estimates of cost: what is left of a start where sessions are made at the same time, and a process's end.
+PARALLEL_START, ENDING_S = 0.7, 0.05
 # A candidate that is slower than it was screened must still reach the calls that a tail needs.
 CALL_MARGIN = 1.25
 # The most of a race that goes to tails which nobody asked for.
@@ -46,11 +45,27 @@ CLEAR_LOSS = 1.12
 BETTER_REFERENCE = 1.5
 # The best of many screenings can be this lucky, so a smaller lead is screened again, up to this many heats in all.
 LUCK, MOST_SCREENINGS = 1.2, 2
-# Two screenings of one Plan differ by about the first on a quiet machine. Beyond the second, a lead is worth a race.
-LEAST_NOISE, MOST_NOISE = 0.02, 0.12
+# How much the figures of equal processes are taken to differ until a race shows it: in all, where rounds give no
+# error, and beyond the error of their rounds. That guess counts as this many observations.
+HEAT_SPREAD, PROCESS_SPREAD, PRIOR_WEIGHT = 0.04, 0.01, 3
+# One process can be this much slower than its Plan for all its life, so a trial within it of the best may be raced.
+BAD_LUCK = 1.5
+# Blocks that are further apart in a round share less of the machine's drift.
+MOST_CANDIDATES = 16
+# Of the time for selection, the most that its first heat may take.
+FIRST_HEAT_SHARE = 0.45
+# Each option must bring this share of the threshold, or the error of the estimates if that is larger.
+OPTION_PRICE = 0.25
+# A candidate leaves the selection once it cannot beat the leader by this share of the threshold.
+INDIFFERENCE = 0.5
+# A trial that is within its limits by this share of them is likely to be confirmed.
+SAFE_MARGIN = 0.2
 # Each finalist widens every interval and takes time from the others.
 MOST_FINALISTS = 3
-
+# The fewest heats that give a figure which decides nothing: a cell of a sweep, or an opportunity.
+FEWEST_HEATS = 3
+# The least gain that is offered as an opportunity.
+LARGE_GAIN = 1.1
 # A rival must hold this much more than the best rate so far, and a search for a rate stops this near to it.
 RATE_STEP, MOST_PROBES = 1.06, 6
 # GPU clocks that move this much between processes move the times with them.

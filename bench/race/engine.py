@@ -1,8 +1,11 @@
 """The one race: heats of fresh processes, until a question is settled or the time is up."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
+from bench.core.errors import first_few
+from bench.core.metric import Metric
 from bench.core.progress import Progress
 from bench.execution.candidate import Candidate
 from bench.execution.process import Failure, WorkerFailure
@@ -10,9 +13,10 @@ from bench.race.constants import ALPHA, LOOK_SHARES, MOST_REPEATS
 from bench.race.evidence import Evidence
 from bench.race.executor import Executor
 from bench.race.heat import Heat
-from bench.race.sizing import RaceSize
+from bench.race.sizing import RaceSize, next_heat
 
 IsSettled = Callable[[Evidence], bool]
+Survivors = Callable[[Sequence[Heat]], Collection[str]]
 
 
 def give_up(failure: WorkerFailure) -> None:
@@ -30,34 +34,50 @@ class Race:
     on_failure: Callable[[WorkerFailure], None] = give_up
     """If it returns, the race goes on without the candidate that failed."""
 
+    objective: Metric | None = None
+    """Heats are sized to the noise in it."""
+    survivors: Survivors | None = None
+    """The others leave the race, and it ends when one is left. Their heats stay in the evidence."""
+
     def run(self, progress: Progress, earlier: Sequence[Heat] = ()) -> Evidence:
         """`earlier` are its heats from before an interruption."""
         running = {c.name: c for c in self.candidates if all(c.name in heat.samples for heat in earlier)}
-        heats, killed = _of(earlier, running), set[str]()
-        progress.stage(f"Racing {', '.join(running)} in fresh processes")
-        while not (evidence := self._look(heats)):
-            try:
-                heats.append(self.executor.heat(list(running.values()), self.size.heat))
-            except WorkerFailure as failure:
-                # Each candidate has run before, so one kill can be the machine's doing.
-                if failure.kind is not Failure.KILLED or failure.owner in killed:
-                    self.on_failure(failure)
-                    del running[failure.owner]
-                    heats = _of(heats, running)
-                killed.add(failure.owner)
-            else:
-                self.on_heat(heats[-1])
-                progress.advance(len(heats), max(len(heats), self.size.planned))
+        heats, killed = list(earlier) if self.survivors else _of(earlier, running), set[str]()
+        progress.stage(f"Racing {first_few(running)} in fresh processes")
+        with closing(self.executor):
+            while not (evidence := self._look(heats)):
+                if self.survivors and heats:
+                    left = self.survivors(heats)
+                    running = {name: candidate for name, candidate in running.items() if name in left}
+                if self.survivors and len(running) < 2:
+                    return Evidence(heats, least_heats=self.size.least)
+                size = next_heat(self.size, heats, self.size.least - self._counted(heats), self.objective)
+                try:
+                    heats.append(self.executor.heat(list(running.values()), size))
+                except WorkerFailure as failure:
+                    # Each candidate has run before, so one kill can be the machine's doing.
+                    if failure.kind is not Failure.KILLED or failure.owner in killed:
+                        self.on_failure(failure)
+                        del running[failure.owner]
+                        heats = _of(heats, [c.name for c in self.candidates if c.name != failure.owner])
+                    killed.add(failure.owner)
+                else:
+                    self.on_heat(heats[-1])
+                    progress.advance(len(heats), max(len(heats), self.size.planned))
         return evidence
+
+    def _counted(self, heats: Sequence[Heat]) -> int:
+        """A disturbed heat is made up for."""
+        return len(heats) - min(MOST_REPEATS, sum(heat.disturbed for heat in heats))
 
     def _look(self, heats: Sequence[Heat]) -> Evidence | None:
         """The evidence, if the race ends here. The looks are planned beforehand, and share one chance of an error."""
-        size = self.size
-        done = len(heats) - min(MOST_REPEATS, sum(heat.disturbed for heat in heats))
-        if done < size.least:
+        size, done = self.size, self._counted(heats)
+        spent_s = sum(heat.seconds for heat in heats)
+        if done < size.least and not (len(heats) >= size.least and 0 < size.seconds < spent_s):
             return None
         looks = {times * size.least: share for times, share in LOOK_SHARES.items() if self.is_settled}
-        if done >= size.most or sum(heat.seconds for heat in heats) * (1 + 0.5 / len(heats)) >= size.seconds:
+        if done >= size.most or spent_s + heats[-1].seconds / 2 >= size.seconds:
             spent = sum(share for count, share in looks.items() if count < done)
             return Evidence(list(heats), ALPHA * (1 - spent), size.least)
         if self.is_settled and done in looks:
@@ -66,5 +86,5 @@ class Race:
         return None
 
 
-def _of(heats: Sequence[Heat], running: dict[str, Candidate]) -> list[Heat]:
+def _of(heats: Sequence[Heat], running: Collection[str]) -> list[Heat]:
     return [heat.of({name: name for name in running}) for heat in heats]

@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,8 @@ from bench.machine.disturbance import OtherLoadMeter
 from bench.race.heat import Heat, HeatSize
 
 T = TypeVar("T")
+# Where it takes longer than this, a Plan's outputs are checked in its first process and not in every one.
+COSTLY_CHECK_S = 0.05
 ShouldStop = Callable[[dict[str, Sample]], bool]
 
 
@@ -28,9 +31,14 @@ class Executor(Launcher):
         self._rng = random.Random()
         self._heats = self._rng.randrange(120)
         self._kept: Replicas | None = None
+        self._passed = Counter[str]()
 
     def close(self) -> None:
-        """End the workers that were kept between heats."""
+        """End the workers that were kept between heats, and those that were started for the next."""
+        self.spares.close()
+        self.end_kept()
+
+    def end_kept(self) -> None:
         if self._kept:
             self._kept.__exit__()
         self._kept = None
@@ -49,12 +57,14 @@ class Executor(Launcher):
             specs.append(BlockSpec(None, size.long_s, True, self._rng.getrandbits(30)))
         together = self.fit_together(candidates)
         if not together or (self._kept and self._kept.candidate != keep):
-            self.close()
+            self.end_kept()
         try:
             if together:
-                parts = [self._side_by_side(candidates, specs, keep, should_stop)]
+                parts = [self._side_by_side(candidates, specs, size.times_startup, keep, should_stop)]
             else:
-                parts = [self._side_by_side([one], specs, None, lambda _: False) for one in self._shuffled(candidates)]
+                parts = [
+                    self._side_by_side([one], specs, True, None, lambda _: False) for one in self._shuffled(candidates)
+                ]
         except BaseException:
             self.close()
             raise
@@ -63,15 +73,22 @@ class Executor(Launcher):
         return replace(worst, samples={c.name: taken[c.name] for c in candidates}, seconds=time.monotonic() - began)
 
     def _side_by_side(
-        self, candidates: Sequence[Candidate], specs: list[BlockSpec], keep: Candidate | None, should_stop: ShouldStop
+        self,
+        candidates: Sequence[Candidate],
+        specs: list[BlockSpec],
+        times_startup: bool,
+        keep: Candidate | None,
+        should_stop: ShouldStop,
     ) -> Heat:
         cpus = {cpu for c in candidates for own in c.plan.launch.replicas for cpu in own.cpus or self.machine.allowed}
         with ExitStack() as stack:
             fresh, running = self._launch_all(candidates, keep, stack)
             meter = OtherLoadMeter(cpus, self.machine, lambda: sum(replicas.cpu_s for replicas in running))
-            # Python has started in all of them at once, which is not timed. Sessions are made one at a time.
+            # Python has started in all of them at once, which is not timed.
+            for replicas in () if times_startup else fresh:
+                replicas.begin_load()
             for replicas in self._shuffled(fresh):
-                replicas.start()
+                replicas.start(is_loading=not times_startup)
             if self.timing.timed:
                 meter.restart()  # Or a long start-up would hide the load that falls on the blocks.
             samples, stopped_early = {replicas.candidate.name: replicas.sample for replicas in running}, False
@@ -82,6 +99,7 @@ class Executor(Launcher):
                     if spec.round is not None or replicas is not self._kept:
                         replicas.run_block(spec)
             foreign_cores, throttled = meter.read()
+            self.spares.start(candidate.plan.launch for candidate in candidates if candidate != keep)
             for replicas in fresh:
                 self._read_back(replicas)
         return Heat(samples, foreign_cores, len(cpus), throttled, stopped_early)
@@ -99,6 +117,7 @@ class Executor(Launcher):
         if keep and not self._kept:
             self._kept = self.launch(keep).__enter__()
             fresh.append(self._kept)
+        self.spares.close()
         for replicas in fresh:
             replicas.await_ready()
         if self._kept:
@@ -110,9 +129,13 @@ class Executor(Launcher):
         """Outputs are checked after the timing, when a stale buffer or a captured graph would show."""
         replicas.read_back()
         candidate = replicas.candidate
+        is_costly = candidate.pilot.call_s * len(candidate.workload.shapes) > COSTLY_CHECK_S
+        if is_costly and self._passed[candidate.plan.key]:
+            return
         if self.check.expected and not (self.check.gated and candidate.plan.lossy):
             actual = {feed: replicas.outputs(feed) for feed in candidate.workload.checked_feeds}
             replicas.sample.wrong_outputs = self.check.mismatch(actual)
+            self._passed[candidate.plan.key] += not replicas.sample.wrong_outputs
 
     def _shuffled(self, items: Sequence[T]) -> list[T]:
         return self._rng.sample(items, len(items))

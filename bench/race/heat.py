@@ -17,6 +17,8 @@ Figures = dict[Metric, float]
 
 # Some systems count CPU time in ticks, so that a short block can show none.
 TINY = 1e-9
+# For normal noise, the standard error of a median is this many median deviations over the root of the count.
+MEDIAN_ERROR = 1.86
 
 
 def latencies(blocks: Sequence[Block], shape: int | None = None) -> Floats:
@@ -31,6 +33,10 @@ def _median_ms(sample: Sample, blocks: Sequence[Block]) -> float:
     return float(sum(median * weight for median, weight in medians) / sum(weight for _, weight in medians))
 
 
+def _per_s(sample: Sample, blocks: Sequence[Block]) -> float:
+    return sum(block.per_s * block.wall_s for block in blocks) / sum(block.wall_s for block in blocks)
+
+
 def _tail(metric: Metric) -> Callable[[Sample, Sequence[Block]], float]:
     return lambda _, blocks: float(np.quantile(latencies(blocks), metric.quantile or 0))
 
@@ -38,7 +44,8 @@ def _tail(metric: Metric) -> Callable[[Sample, Sequence[Block]], float]:
 SAMPLERS: dict[Metric, Callable[[Sample, Sequence[Block]], float | None]] = {
     Metric.LATENCY_P50: _median_ms,
     **{metric: _tail(metric) for metric in Metric if metric.is_tail},
-    Metric.THROUGHPUT: lambda _, blocks: sum(b.per_s * b.wall_s for b in blocks) / sum(b.wall_s for b in blocks),
+    Metric.THROUGHPUT: _per_s,
+    Metric.ITEM_THROUGHPUT: lambda sample, blocks: sample.candidate.workload.items * _per_s(sample, blocks),
     Metric.CPU_TIME: lambda _, blocks: max(TINY, 1e3 * sum(b.cpu_s for b in blocks) / len(latencies(blocks))),
     Metric.MEMORY: lambda sample, _: sample.peak_memory_mb,
     Metric.DEVICE_MEMORY: lambda sample, _: sample.peak_device_memory_mb,
@@ -92,6 +99,8 @@ class HeatSize:
     """One more block after the rounds, where theirs are too short for tails, throughput and CPU time. 0 is none."""
     block_s: float | None = None
     """Of the rounds, in place of the Timing's."""
+    times_startup: bool = True
+    """If not, the sessions are made at the same time, and have no start-up time."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +123,24 @@ class Heat:
     def figures(self) -> dict[str, Figures]:
         return paired_figures(self.samples)
 
+    @property
+    def rounds(self) -> int:
+        return sum(block.round is not None for block in next(iter(self.samples.values())).blocks)
+
+    def errors(self, metric: Metric) -> dict[str, float]:
+        """The standard error of the log of each figure, from its rounds. Empty where they cannot tell."""
+        rounds = np.array([log_rounds(sample, metric) for sample in self.samples.values()])
+        if min(rounds.shape) < 2:
+            return {}
+        residuals = rounds - rounds.mean(axis=0)
+        spreads = residuals.std(axis=1, ddof=1)
+        if metric.sampling is Sampling.SHORT_BLOCKS and self.rounds > 4:
+            # The figure is a median of the rounds, which a stall hardly moves.
+            deviations = np.abs(residuals - np.median(residuals, axis=1, keepdims=True))
+            spreads = np.minimum(spreads, MEDIAN_ERROR * np.median(deviations, axis=1))
+        scale = math.sqrt(len(rounds) / (len(rounds) - 1) / self.rounds)
+        return {name: float(scale * spread) for name, spread in zip(self.samples, spreads, strict=True)}
+
     def reported(self, name: str) -> dict[str, float]:
         """Its row of the evidence, by the keys of `metrics`."""
         own = [self.samples[name]]
@@ -121,4 +148,4 @@ class Heat:
 
     def of(self, names: Mapping[str, str]) -> Self:
         """With only these candidates, each under its new name."""
-        return replace(self, samples={new: self.samples[old] for old, new in names.items()})
+        return replace(self, samples={new: self.samples[old] for old, new in names.items() if old in self.samples})

@@ -2,19 +2,28 @@
 
 import math
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from bench.core.metric import Metric, Sampling
 from bench.core.result import Measured
 from bench.execution.candidate import Candidate
 from bench.execution.process import Failure, WorkerFailure
-from bench.execution.sample import MAX_UTILIZATION, Floats, Sample
+from bench.execution.sample import MAX_UTILIZATION, Sample
 from bench.race import constants
 from bench.race.constants import MOST_PROBES, RATE_STEP
 from bench.race.criteria import Criteria, violation
-from bench.race.executor import Executor
+from bench.race.estimates import variances
+from bench.race.executor import Executor, ShouldStop
 from bench.race.heat import Heat, HeatSize, log_rounds
+from bench.race.other_load import slowdown_bound, uses_cpus_alike
+
+Prune = Callable[[Sequence[float]], bool]
+"""Given a trial's cost over the best so far in each of its rounds, whether to stop it."""
+
+
+def is_clear_loss(costs: Sequence[float]) -> bool:
+    return len(costs) >= 2 and min(costs) > constants.CLEAR_LOSS
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,7 @@ class Screened:
     ratio: float = 1.0
     """Its cost over the first reference's."""
     error: float | None = None
+    """The standard error of the log of `ratio`, with what processes differ by and what other load could explain."""
     stopped_early: bool = False
 
 
@@ -38,6 +48,7 @@ class Screener:
 
     def __init__(self, executor: Executor, criteria: Criteria, on_heat: Callable[[Heat], None]) -> None:
         self._executor, self._criteria, self._on_heat = executor, criteria, on_heat
+        self._was_disturbed = False
         self._sign = -1 if criteria.objective.higher_is_better else 1
         self._references: dict[str, Reference] = {}
         """By kind of device, since each kind drifts in its own way."""
@@ -47,34 +58,40 @@ class Screener:
         if kind not in self._references or ratio * constants.BETTER_REFERENCE < self._references[kind].ratio:
             self._references[kind] = Reference(candidate, ratio)
 
-    def screen(self, candidate: Candidate, size: HeatSize, best: float | None) -> Screened:
+    def screen(self, candidate: Candidate, size: HeatSize, best: float | None, prune: Prune) -> Screened:
         """`best` is the lowest ratio so far. Raises WorkerFailure."""
         references, objective = self._references, self._criteria.objective
         reference = references.get(candidate.plan.launch.device.kind) or next(iter(references.values()), None)
-        heats = [self._heat(candidate, reference, size, best)]
-        while reference:
-            new, old = candidate.name, reference.candidate.name
+        if reference is None:
+            return Screened(self._heat(candidate, None, size, lambda samples: False))
+        new, old = candidate.name, reference.candidate.name
+
+        def has_lost(samples: dict[str, Sample]) -> bool:
+            costs = self._sign * (log_rounds(samples[new], objective) - log_rounds(samples[old], objective))
+            return bool(best) and prune([reference.ratio * math.exp(cost) / (best or 1.0) for cost in costs])
+
+        heat = self._heat(candidate, reference, size, has_lost)
+        # Load that comes and goes is waited out. Load that stays would only double the time of every trial.
+        if heat.disturbed and not self._was_disturbed:
+            heat = self._heat(candidate, reference, size, lambda samples: False)
+        self._was_disturbed, heats = heat.disturbed, [heat]
+        while True:
             ratios = [heat.figures[new][objective] / heat.figures[old][objective] for heat in heats]
             ratio = reference.ratio * statistics.geometric_mean(ratios) ** self._sign
             may_be_luck = best and 1 + self._criteria.threshold < best / ratio < constants.LUCK
             is_out = heats[-1].samples[new].rejection or violation(heats[-1], new, self._criteria.limits) > 0
             if len(heats) == constants.MOST_SCREENINGS or is_out or not may_be_luck:
-                rounds = [each for heat in heats for each in self._log_costs(heat.samples[new], heat.samples[old])]
-                error = statistics.stdev(rounds) / math.sqrt(len(rounds)) if rounds[1:] else None
-                return Screened(heats[-1], ratio, error, heats[0].stopped_early)
-            heats.append(self._heat(candidate, reference, size, best))
-        return Screened(heats[0])
+                return Screened(heats[-1], ratio, self._error(heats, new, old), heats[0].stopped_early)
+            heats.append(self._heat(candidate, reference, size, lambda samples: False))
 
-    def _log_costs(self, new: Sample, old: Sample) -> Floats:
-        return self._sign * (log_rounds(new, self._criteria.objective) - log_rounds(old, self._criteria.objective))
+    def _error(self, heats: Sequence[Heat], new: str, old: str) -> float:
+        objective = self._criteria.objective
+        variance = statistics.mean(sum(variances(heat, objective).values()) for heat in heats) / len(heats)
+        plans = (heats[0].samples[name].candidate.plan for name in (new, old))
+        by_load = 1.0 if uses_cpus_alike(*plans) else max(slowdown_bound(heats, name, objective) for name in (new, old))
+        return math.hypot(math.sqrt(variance), math.log(by_load) / 2)
 
-    def _heat(self, candidate: Candidate, reference: Reference | None, size: HeatSize, best: float | None) -> Heat:
-        def has_lost(samples: dict[str, Sample]) -> bool:
-            if not (reference and best):
-                return False
-            costs = self._log_costs(samples[candidate.name], samples[reference.candidate.name])
-            return len(costs) >= 2 and reference.ratio * math.exp(costs.min()) > constants.CLEAR_LOSS * best
-
+    def _heat(self, candidate: Candidate, reference: Reference | None, size: HeatSize, has_lost: ShouldStop) -> Heat:
         both = [reference.candidate, candidate] if reference else [candidate]
         # A time that a process gives only once, such as start-up, needs a fresh reference too.
         once = self._criteria.objective.sampling is Sampling.ONCE and self._criteria.objective.load_affects

@@ -1,46 +1,18 @@
-"""The clock of a run, and the heats and races that fit into it."""
+"""The heats and races that fit into a time."""
 
 import math
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from bench.core.metric import Metric, Sampling
 from bench.execution.candidate import Candidate
 from bench.execution.schedule import LONG_BLOCK_S, Timing
 from bench.race import constants
-from bench.race.constants import LEAST_HEATS, MOST_HEATS
+from bench.race.constants import LEAST_HEATS, MOST_HEATS, USUAL_HEATS
 from bench.race.criteria import Criteria
-from bench.race.heat import HeatSize
-
-
-class Budget:
-    """Downloads, conversions and engine builds stop it."""
-
-    def __init__(self, seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
-        self.seconds, self._clock = seconds, clock
-        self._began = clock()
-
-    @property
-    def spent_s(self) -> float:
-        return self._clock() - self._began
-
-    @property
-    def left_s(self) -> float:
-        return self.seconds - self.spent_s
-
-    def spend(self, seconds: float) -> None:
-        """For work that was done before the run was interrupted."""
-        self._began -= seconds
-
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        spent_s = self.spent_s
-        try:
-            yield
-        finally:
-            self._began = self._clock() - spent_s
+from bench.race.heat import Heat, HeatSize
 
 
 @dataclass(frozen=True)
@@ -51,6 +23,8 @@ class RaceSize:
     """The heats that are expected to fit into `seconds`."""
     most: int = MOST_HEATS
     seconds: float = 0.0
+    least_rounds: int | None = None
+    """Of a heat. Without it, every heat has the size of the first."""
 
 
 def calls_per_s(candidate: Candidate) -> float:
@@ -59,10 +33,11 @@ def calls_per_s(candidate: Candidate) -> float:
 
 def heat_cost_s(size: HeatSize, candidates: Sequence[Candidate], timing: Timing) -> float:
     def one(candidate: Candidate) -> float:
-        pilot, block_s = candidate.pilot, timing.block_cost_s(candidate.workload, candidate.pilot.call_s)
-        long_s = 0.0 if timing.long or not size.long_s else max(size.long_s + timing.idle_s, block_s)
-        read_back_s = 0.03 + pilot.call_s * len(candidate.workload.shapes)
-        return pilot.ready_s + size.rounds * block_s + long_s + read_back_s
+        pilot, workload = candidate.pilot, candidate.workload
+        own = replace(timing, block_s=candidate.block_s or size.block_s or timing.block_s)
+        long_s = replace(timing, block_s=size.long_s, long=True).block_cost_s(workload, pilot.call_s)
+        blocks_s = size.rounds * own.block_cost_s(workload, pilot.call_s) + long_s * bool(size.long_s and not own.long)
+        return pilot.ready_s * (1.0 if size.times_startup else constants.PARALLEL_START) + constants.ENDING_S + blocks_s
 
     return sum(map(one, candidates))
 
@@ -73,41 +48,91 @@ def size_trial(like: Candidate, timing: Timing, criteria: Criteria, budget_s: fl
     tail_s, rate = min(criteria.calls / calls_per_s(like), 3 * share_s), like.workload.load.rate
     if rate and not any(metric.is_latency for metric in criteria.wanted) and not timing.idle_s:
         # Paced blocks are long so that a queue can form, which only latency depends on.
-        return HeatSize(2, block_s=min(timing.block_s, max(share_s, LONG_BLOCK_S, 5 / rate)))
+        return HeatSize(2, block_s=min(timing.block_s, max(share_s / 2, LONG_BLOCK_S, 5 / rate)))
+    if timing.long and not (rate or timing.idle_s or tail_s) and block_s > share_s:
+        return HeatSize(2, block_s=max(LONG_BLOCK_S, timing.block_s / 3))
     if timing.long:
-        return HeatSize(max(2, min(6, round(share_s / block_s)), round(tail_s / block_s)))
+        return HeatSize(max(2, min(4, round(share_s / block_s)), round(tail_s / block_s)))
     rounds = round(share_s / 2 / block_s) if timing.timed else 2
     totals = any(metric.sampling is Sampling.LONG_BLOCKS and not metric.is_tail for metric in criteria.limits)
-    return HeatSize(max(2 if block_s > 0.1 else 4, min(15, rounds)), max(0.3 if totals else 0.06, tail_s))
+    return HeatSize(max(2 if block_s > 0.1 else 4, min(10, rounds)), max(0.3 if totals else 0.06, tail_s))
 
 
 def size_race(
-    candidates: Sequence[Candidate], timing: Timing, calls: int | None, seconds: float, most: int = MOST_HEATS
+    candidates: Sequence[Candidate],
+    timing: Timing,
+    calls: int | None,
+    seconds: float,
+    most: int = MOST_HEATS,
+    least: int = LEAST_HEATS,
+    times_startup: bool = True,
 ) -> RaceSize:
-    """The largest race that fits `seconds` and gives each candidate `calls` in long blocks, or else the smallest.
+    """A race that fits `seconds` and gives each candidate `calls` in long blocks, or else the smallest that gives them.
 
     With `calls` None it has no long block but its rounds.
     """
-    sizes = constants.LONG_SIZES if timing.long else constants.SHORT_SIZES
-    per_s = min(map(calls_per_s, candidates))
-    optional_calls = constants.OPTIONAL_TAIL_SHARE * seconds * per_s / len(candidates)
+
+    def cost_s(rounds: int, long_s: float = 0.0) -> float:
+        return heat_cost_s(HeatSize(rounds, long_s, times_startup=times_startup), candidates, timing)
+
+    start_s, round_s, per_s = cost_s(0), cost_s(1) - cost_s(0), min(map(calls_per_s, candidates))
+    optional_calls = constants.OPTIONAL_TAIL_SHARE * seconds * per_s / len(candidates) * (calls is not None)
     affordable = [metric.least_calls for metric in Metric if metric.is_tail and metric.least_calls <= optional_calls]
     long_total_s = constants.CALL_MARGIN * max([calls or 0, *affordable]) / per_s
+    heats = max(least, min(USUAL_HEATS, most, int(seconds / (start_s + _timed_s(start_s) + round_s))))
+    long_s = 0.0 if calls is None or timing.long else max(LONG_BLOCK_S, long_total_s / heats)
+    fewest = 1 if timing.long or round_s > 0.1 * len(candidates) else 3
+    if timing.long:
+        fewest = max(fewest, math.ceil(long_total_s / heats / timing.block_s))
+    needed_heats = constants.CALL_MARGIN * (calls or 0) / per_s / (long_s or fewest * timing.block_s)
+    least, fixed_s = max(least, math.ceil(needed_heats - 1e-9)), cost_s(0, long_s)
+    usual = math.ceil(max(start_s, _timed_s(start_s) - (fixed_s - start_s)) / round_s)
+    filling = min(constants.MOST_ROUNDS, int((seconds / most - fixed_s) / round_s))
+    rounds = max(fewest, min(max(usual, filling), int((seconds / least - fixed_s) / round_s)) * timing.timed)
+    planned = max(least, min(most, int(seconds / cost_s(rounds, long_s))))
+    heat = HeatSize(rounds, long_s, times_startup=times_startup)
+    return RaceSize(heat, least, planned, most, seconds, fewest if timing.timed else None)
 
-    def heat_size(heats: int, rounds: int) -> HeatSize:
-        rounds = rounds if timing.timed else sizes[0][1]
-        if timing.long:
-            return HeatSize(max(rounds, math.ceil(long_total_s / heats / timing.block_s)))
-        return HeatSize(rounds, 0.0 if calls is None else max(LONG_BLOCK_S, long_total_s / heats))
 
-    fitting = [s for s in sizes if s[0] * heat_cost_s(heat_size(*s), candidates, timing) <= seconds] or [sizes[0]]
-    heat = heat_size(*fitting[-1])
-    long_s = heat.rounds * timing.block_s if timing.long else heat.long_s
-    least = max(LEAST_HEATS, math.ceil(constants.CALL_MARGIN * calls / per_s / long_s - 1e-9) if calls else 0)
-    planned = max(least, min(most, int(seconds / heat_cost_s(heat, candidates, timing))))
-    return RaceSize(heat, least, planned, most, seconds)
+def _timed_s(start_s: float) -> float:
+    """The calls that it takes to make a start worth its time."""
+    return start_s * constants.TIMED_SHARE / (1 - constants.TIMED_SHARE)
 
 
-def least_cost_s(candidates: Sequence[Candidate], timing: Timing, calls: int) -> float:
-    size = size_race(candidates, timing, calls, 0.0)
+def least_cost_s(candidates: Sequence[Candidate], timing: Timing, calls: int | None, least: int = LEAST_HEATS) -> float:
+    size = size_race(candidates, timing, calls, 0.0, least=least)
     return size.least * heat_cost_s(size.heat, candidates, timing)
+
+
+def next_heat(size: RaceSize, heats: Sequence[Heat], needed: int, objective: Metric | None) -> HeatSize:
+    """By what the heats so far have cost, and by where their noise lies. `needed` more must fit into the time.
+
+    It never looks at who leads.
+    """
+    if not heats or size.least_rounds is None:
+        return size.heat
+    last = heats[-1]
+    blocks = [block for sample in last.samples.values() for block in sample.blocks]
+    rounds_s = sum(block.wall_s for block in blocks if block.round is not None)
+    round_s, fixed_s = rounds_s / last.rounds, last.seconds - rounds_s
+    wanted = math.ceil(_timed_s(last.seconds - sum(block.wall_s for block in blocks)) / round_s)
+    wanted -= int(sum(block.wall_s for block in blocks if block.round is None) / round_s)
+    if objective and (ratio := variance_ratio(heats, objective)):
+        # For a given time, this many rounds give the narrowest interval. But Student's interval also needs heats.
+        best = min(math.sqrt(ratio * fixed_s / round_s), (size.seconds / USUAL_HEATS - fixed_s) / round_s)
+        wanted = max(wanted, min(constants.MOST_ROUNDS, round(best)))
+    left_s = size.seconds - sum(heat.seconds for heat in heats)
+    fitting = int((left_s / max(1, needed) - fixed_s) / round_s) if needed > 0 else math.inf
+    return replace(size.heat, rounds=int(max(size.least_rounds, min(max(wanted, size.heat.rounds), fitting))))
+
+
+def variance_ratio(heats: Sequence[Heat], metric: Metric) -> float | None:
+    """The variance of one round over the variance between processes. None where the heats cannot tell."""
+    names = [name for name in heats[-1].samples if all(metric in heat.figures[name] for heat in heats)]
+    if len(heats) < 3 or len(names) < 2 or not heats[-1].errors(metric):
+        return None
+    logs = np.log([[heat.figures[name][metric] for name in names] for heat in heats])
+    total = np.var(logs - logs.mean(axis=1, keepdims=True), axis=0, ddof=1).sum() / (len(names) - 1)
+    within = [(error**2, heat.rounds) for heat in heats for error in heat.errors(metric).values()]
+    between = max(total - np.mean([variance for variance, _ in within]), total / 10, 1e-12)
+    return float(np.mean([variance * rounds for variance, rounds in within]) / between)

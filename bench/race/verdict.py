@@ -7,9 +7,10 @@ from typing import Any
 
 from bench.core.metric import Metric
 from bench.core.result import Difference, Interval, Measured, Result, Verdict, Worth
-from bench.race.constants import DAILY_DRIFT, DAILY_MEMORY_DRIFT, HOST_MARGIN
+from bench.race.constants import DAILY_DRIFT, DAILY_MEMORY_DRIFT, HOST_MARGIN, LARGE_GAIN
 from bench.race.criteria import Criteria, shortfalls
 from bench.race.evidence import Evidence, Gain
+from bench.race.selection import Selection
 from bench.race.stats import around, effort_to_settle, is_precise
 from bench.race.warnings import race_warnings
 
@@ -50,6 +51,11 @@ def recommend(evidence: Evidence, criteria: Criteria, known: Known | None = None
             name: worth(strict, best.name, name, criteria)
             for name in evidence.names
             if winners and best and name != best.name
+        },
+        could_gain={
+            name: gain.on_a_quiet_machine.high
+            for name in evidence.names
+            if best and name != best.name and (gain := strict.gain(name, best.name, criteria.objective))
         },
         cautions=race_warnings(evidence),
     )
@@ -92,6 +98,19 @@ def is_final(result: Result, threshold: float) -> bool:
     return is_precise(result.improvement, threshold) and max(rivals) <= result.improvement.value * (1 + threshold)
 
 
+def headroom(result: Result, selection: Selection) -> float | None:
+    """The most by which a candidate that was raced could still beat the recommendation.
+
+    It is wrong only if the bound of the one that is truly best is, so it needs no correction for their number.
+    """
+    if result.best is None:
+        return None
+    confirmed = {each.name: each for each in (result.baseline, *result.finalists)}
+    rivals = [name for name, each in confirmed.items() if name != result.best.name and not each.unmet]
+    bounds = [*(result.could_gain.get(name) for name in rivals), selection.most_gain(result.best.name, confirmed)]
+    return max(1.0, *found) if (found := [*filter(None, bounds)]) else None
+
+
 def effort_needed(result: Result, threshold: float) -> float:
     """How many times as long an inconclusive race would have to be. Under other load it must only be quiet."""
     gains = [f.improvement for f in result.finalists if f.improvement and not f.unmet and not result.disturbed]
@@ -106,6 +125,13 @@ def worth(evidence: Evidence, winner: str, without: str, criteria: Criteria) -> 
     if gain.is_swayed(criteria.threshold) and gain.made_by_load > 1:
         return Worth(option="", gain=gain.measured, note="other load could explain that", dropped=True)
     return Worth(option="", gain=gain.measured, dropped=gain.measured.value <= 1 + criteria.threshold)
+
+
+def large_gain(evidence: Evidence, new: str, old: str, metric: Metric, threshold: float) -> Interval | None:
+    """The gain, if it is shown and is worth a change that has a price."""
+    gain = evidence.gain(new, old, metric)
+    is_large = gain and gain.difference(max(threshold, LARGE_GAIN - 1)) is Difference.FASTER
+    return gain.measured if gain and is_large else None
 
 
 def comparison_is_final(evidence: Evidence, criteria: Criteria, also: Sequence[Metric]) -> bool:

@@ -10,7 +10,7 @@ from bench.core.result import Difference, Notice
 from bench.execution.candidate import Candidate
 from bench.execution.outputs import OutputCheck
 from bench.execution.process import WorkerFailure
-from bench.execution.profile import no_profile
+from bench.execution.profile import no_profile, profiling_cost_s
 from bench.race.criteria import Criteria, shortfalls
 from bench.race.evidence import Evidence, Gain
 from bench.race.stats import effort_to_settle
@@ -49,7 +49,9 @@ def race_sides(sides: Sides, old: Candidate, new: Candidate, spec: ComparisonSpe
         return comparison_is_final(evidence, criteria, spec.also_decides)
 
     try:
-        evidence = sides.race([old, new], criteria, spec.budget_s, is_settled).shared_by(criteria.comparisons)
+        finishing_s = profiling_cost_s([old, new]) * profile
+        evidence = sides.race([old, new], criteria, spec.budget_s, is_settled, finishing_s=finishing_s)
+        evidence = evidence.shared_by(criteria.comparisons)
     except WorkerFailure as failure:
         both[failure.owner] = both[failure.owner].replace(error=f"It failed in the race: {failure.cause}.")
         return concluded(spec, both[old.name], both[new.name])
@@ -59,7 +61,7 @@ def race_sides(sides: Sides, old: Candidate, new: Candidate, spec: ComparisonSpe
 
     gains = {metric: evidence.gain(new.name, old.name, metric) for metric in spec.reported}
     more: dict[str, Any] = {"pairs": len(evidence.heats), "disturbed": evidence.disturbed}
-    more |= {"outputs": output_change(old, new), "warnings": race_warnings(evidence)}
+    more |= {"outputs": output_change(old, new), "warnings": (*race_warnings(evidence), *sides.notices.all)}
     if (gain := gains[criteria.objective]) and gain.difference(criteria.threshold) is Difference.INCONCLUSIVE:
         size = gain.measured if gain.measured.value > 1 else gain.measured.inverse()
         more["settling_budget_s"] = 10 * math.ceil(effort_to_settle(size, criteria.threshold) * spec.budget_s / 10)

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from bench.core import clock
 from bench.core.errors import BenchError, could_not_run
 from bench.core.machine import Machine
 from bench.core.plan import Device, Plan, Runtime
-from bench.core.progress import Progress
+from bench.core.progress import Notices, Progress
 from bench.core.result import Measured
 from bench.core.workload import Workload
 from bench.deploy.folder import read_plan
@@ -28,11 +29,13 @@ from bench.prepare.job import JobSpec
 from bench.prepare.model import PreparedModel
 from bench.prepare.planner import Planners
 from bench.prepare.preparer import Preparer
+from bench.race.budget import Budget
 from bench.race.criteria import Criteria
 from bench.race.engine import IsSettled, Race, give_up
 from bench.race.evidence import Evidence
 from bench.race.executor import Executor
-from bench.race.sizing import Budget, size_race
+from bench.race.heat import Heat
+from bench.race.sizing import least_cost_s, size_race
 from bench.runtimes.describe import open_recorded, open_runtime
 from bench.scenario.flags import Flags
 from bench.scenario.schema import Tolerance
@@ -46,7 +49,7 @@ CANNOT_RUN = (*CANNOT_LOAD, "trial_call_failed", "provider_failed", "provider_un
 UNUSABLE_RELEASE = (*CANNOT_RUN, "runtime_install_failed", "runtime_missing", "runtime_broken", "bad_scenario")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sides:
     """Makes candidates that have each had a pilot of their own, and races them."""
 
@@ -54,13 +57,17 @@ class Sides:
     scratch: Path
     progress: Progress
     turn: Turn
+    since: float
+    """When the work for the next race began, which counts towards its budget."""
+    notices: Notices
+    """About the time that the last race took."""
 
     def from_scenario(self, name: str, job: JobSpec, prepared: PreparedModel) -> Candidate:
         """Its baseline: what is deployed today."""
         scenario, baseline = job.source.scenario, replace(Planners(job, prepared, self.scratch).baseline(), name=name)
         launcher = self._launcher(baseline.plan, scenario.budget)
         try:
-            Preparer(launcher, prepared.model, prepared.gate, Budget(0), self.progress).build(baseline)
+            Preparer(launcher, prepared.model, prepared.gate, 0.0, self.progress).build(baseline)
         except WorkerFailure as failure:
             message = f"{name} cannot load the model: {failure.cause}."
             raise could_not_run("load_failed", message) from None
@@ -111,12 +118,25 @@ class Sides:
         seconds: float,
         is_settled: IsSettled | None,
         on_failure: Callable[[WorkerFailure], None] = give_up,
+        finishing_s: float = 0.0,
     ) -> Evidence:
         """Where it has a question to settle, all its time goes to the figures that the question is about."""
         executor = self._executor(candidates, criteria)
         calls = criteria.calls if is_settled is None or executor.timing.long or criteria.limits else None
-        size = size_race(candidates, executor.timing, calls, seconds)
-        return Race(executor, candidates, size, is_settled, on_failure=on_failure).run(self.progress)
+        budget, self.notices = Budget(seconds, self.since), Notices(self.progress)
+        budget.finishing_s = finishing_s
+        budget.warn_unless_fits(least_cost_s(candidates, executor.timing, calls), self.notices)
+        size = size_race(candidates, executor.timing, calls, max(0.0, budget.left_s))
+
+        def show_status(heat: Heat) -> None:
+            self.progress.status(max(0.0, seconds - budget.spent_s), None)
+
+        try:
+            return Race(executor, candidates, size, is_settled, show_status, on_failure, criteria.objective).run(
+                self.progress
+            )
+        finally:
+            self.since = clock.now() + finishing_s
 
     def trace(self, candidates: Sequence[Candidate], criteria: Criteria) -> dict[str, Trace]:
         self.progress.stage("Profiling")
@@ -159,9 +179,9 @@ class Sides:
 
 
 @contextmanager
-def open_sides(machine: Machine, job: str, progress: Progress) -> Iterator[Sides]:
+def open_sides(machine: Machine, job: str, progress: Progress, began: float | None = None) -> Iterator[Sides]:
     with scratch_folder() as scratch, Turn(machine, job, progress) as turn:
-        yield Sides(machine, scratch, progress, turn)
+        yield Sides(machine, scratch, progress, turn, began or clock.start_job(), Notices(progress))
 
 
 def recommended(run: Run) -> Measured:

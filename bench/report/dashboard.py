@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 from bench.core.errors import BenchError
 from bench.core.result import Measured
 from bench.files.disk import spreadsheet_text
-from bench.report import charts, explaining, result_views, search_views, tables, words
+from bench.report import advice, charts, explaining, result_views, search_views, tables, words
 from bench.report.page import write_page
 from bench.store.record import REPORT
 from bench.store.run import Run
@@ -27,6 +27,8 @@ def write_report(run: Run) -> Path:
         record=run.record,
         result=run.result,
         columns=columns,
+        advice=advice,
+        next_step=advice.next_step(run.record, Path()),
         trials=run.trial_records,
         providers=result_views.provider_rows(run),
         nodes=result_views.node_rows(run, columns) if "operators" in figures else [],

@@ -1,5 +1,6 @@
 """The wording that the terminal and the page share."""
 
+import math
 from collections import Counter
 
 from bench.core.config import describe
@@ -43,9 +44,18 @@ def _verdict(result: Result, record: RunRecord) -> str:
         return f"A configuration meets the constraints, and the baseline does not: {shortfalls(result.baseline)}."
     if result.verdict is Verdict.IMPROVED and result.improvement:
         return f"Improved: {label} is better than the baseline's by {ratio(result.improvement)}."
+    if result.headroom and result.baseline.meets_constraints and not _unproven(result):
+        kept = "baseline" if record.scenario.get("baseline") else "defaults"
+        # Less a little, or 1.03 would be rounded up to 4%.
+        percent = math.ceil(100 * (result.headroom - 1) - 1e-9)
+        found = (
+            f"no option that was raced gains more than {percent}% in"
+            if percent
+            else "every option that was raced has a worse"
+        )
+        return f"Keep the {kept}: {found} {label}."
     if result.verdict is Verdict.INCONCLUSIVE:
-        step = f"A budget of {result.settling_budget_s or 0:g}s should settle it."
-        return f"{_inconclusive(result, label, threshold)} {WHEN_QUIET if result.disturbed else step}"
+        return f"{_inconclusive(result, label, threshold)} {_to_settle(result)}"
     if not result.finalists:
         return "Keep the baseline: nothing else could be measured."
     if all(finalist.unmet for finalist in result.finalists):
@@ -53,15 +63,25 @@ def _verdict(result: Result, record: RunRecord) -> str:
     return f"Keep the baseline: none of the finalists improves {label} by more than {threshold}."
 
 
+def _to_settle(result: Result) -> str:
+    return WHEN_QUIET if result.disturbed else f"A budget of {result.settling_budget_s or 0:g}s should settle it."
+
+
+def _unproven(result: Result) -> Measured | None:
+    """A finalist whose gain other load or a constraint leaves in doubt."""
+    gains = [(each.improvement.low, each) for each in result.finalists if each.improvement and not each.unmet]
+    low, leader = max(gains, key=lambda pair: pair[0], default=(0.0, result.baseline))
+    return leader if low > 1 and (leader.swayed or leader.unsettled) else None
+
+
 def _inconclusive(result: Result, label: str, threshold: str) -> str:
     """The finalist that may be the answer comes first."""
     baseline, keep = result.baseline, "Keep the baseline for now."
     gains = [(each.improvement, each) for each in result.finalists if each.improvement and not each.unmet]
-    gain, leader = max(gains, key=lambda pair: pair[0].low, default=(None, baseline))
-    if gain and gain.low > 1 and (leader.swayed or leader.unsettled):
+    if (leader := _unproven(result)) and leader.improvement:
         margin = f"up to {leader.load_margin:.2f}x" if leader.load_margin > 1 else "it"
         doubt = shortfalls(leader) or f"other load disturbed the race, and could explain {margin}"
-        return f"Unproven: {changes(leader)} improved {label} by {ratio(gain)}, but {doubt}. {keep}"
+        return f"Unproven: {changes(leader)} improved {label} by {ratio(leader.improvement)}, but {doubt}. {keep}"
     if not baseline.meets_constraints:
         rival = min((each for each in result.finalists if not each.unmet), key=lambda f: f.violation, default=None)
         about = f" With {changes(rival)}, {shortfalls(rival) or 'they are met'}." if rival else ""
@@ -109,6 +129,8 @@ def metric_rows(columns: list[Measured]) -> list[list[str]]:
         for metric in Metric:
             values = [metrics.of(metric) for metrics in figures]
             overload = [measured.overloaded and metric.is_latency for measured in columns]
+            if metric is Metric.ITEM_THROUGHPUT and values == [metrics.of(Metric.THROUGHPUT) for metrics in figures]:
+                continue
             if any(values) or (any(overload) and not metric.is_tail):
                 cells = ["overload" if over else interval(value) for value, over in zip(values, overload, strict=True)]
                 rows.append([f"{metric.label}{suffix} ({metric.unit})", *cells])
@@ -150,6 +172,13 @@ def outcome(trial: Trial) -> str:
 def details(result: Result) -> list[str]:
     """What else there is to say of the best."""
     best, lines = result.best, []
+    if result.headroom and best and not best.changes and best.meets_constraints and not _unproven(result):
+        for rival in result.finalists[:1]:
+            found = shortfalls(rival) or (f"it gave {ratio(rival.improvement)}" if rival.improvement else "")
+            lines.append(f"The nearest rival was {changes(rival)}: {found}.")
+        if result.verdict is Verdict.INCONCLUSIVE:
+            load = " Other load disturbed the race." * result.disturbed
+            lines.append(f"A smaller gain is neither shown nor ruled out.{load} {_to_settle(result)}")
     if best and result.verdict is Verdict.MEETS_CONSTRAINTS and result.improvement:
         lines.append(f"Against the baseline, where above 1 is better: {ratio(result.improvement)}.")
     if best and (gain := result.over_provider_defaults):

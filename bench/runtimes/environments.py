@@ -17,7 +17,7 @@ from packaging.version import Version
 from uv import find_uv_bin
 
 from bench.core.errors import BenchError, could_not_run
-from bench.core.progress import Progress
+from bench.core.progress import Progress, filling_cache
 from bench.core.record import fingerprint
 from bench.files import cache
 from bench.files.disk import cache_dir
@@ -88,8 +88,7 @@ def ensure(requirements: Sequence[str], offline: bool, progress: Progress, wheel
     if offline and not wheels:
         message = f"{requirements[0]} is not installed, and --offline forbids that. See `bench runtimes prepare`."
         raise could_not_run("runtime_missing", message)
-    progress.stage(f"Installing {' '.join(requirements)}")
-    with _lock(environment):
+    with filling_cache(progress, f"Installing {' '.join(requirements)}"), _lock(environment):
         if not environment.ready:
             _clear(environment)
             building = Path(tempfile.mkdtemp(prefix=f".{environment.folder.name}.", dir=environment.folder.parent))

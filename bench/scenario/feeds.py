@@ -50,8 +50,15 @@ class Feeds:
         else:
             groups = [([self._request(entry, {})], entry.weight) for entry in scenario.workloads or [MixEntry()]]
         labels = _labels([requests[0] for requests, _ in groups])
+        batch = batch_dim(scenario, self._model) or ""
         shapes = tuple(
-            Shape(label=label, weight=weight, inputs=rs[0].notes, feeds=tuple(r.file for r in rs))
+            Shape(
+                label=label,
+                weight=weight,
+                inputs=rs[0].notes,
+                feeds=tuple(r.file for r in rs),
+                items=rs[0].dims.get(batch, 0),
+            )
             for label, (rs, weight) in zip(labels, groups, strict=True)
         )
         batches = self._batches(shapes[0])
@@ -133,18 +140,12 @@ class Feeds:
         limits.require_within(limits.GENERATED_ELEMENTS, requests * sum(counts), "The workload", "elements", step)
 
     def _batches(self, shape: Shape) -> dict[int, str]:
-        """The one request, stacked along every axis that bears the batch dimension's name."""
         batch = self._source.scenario.batch
         if batch is None:
             return {}
-        dims = {entry.name: entry.dims or () for entry in self._model.inputs}
-        with np.load(shape.feeds[0]) as archive:
-            arrays = {note.name: array for note, array in zip(shape.inputs, archive.values(), strict=True)}
-
-        def stacked(size: int) -> dict[str, Array]:
-            return {n: np.tile(a, [size if dim == batch.dim else 1 for dim in dims[n]]) for n, a in arrays.items()}
-
-        return {size: self._save(stacked(size)) for size in sorted(set(batch.sizes) - {1})}
+        return {
+            size: self._save(stacked(shape, self._model, batch.dim, size)) for size in sorted(set(batch.sizes) - {1})
+        }
 
     def _bounds(self) -> dict[str, tuple[tuple[int, ...], tuple[int, ...]]]:
         dynamic = [entry for entry in self._model.inputs if not all(isinstance(dim, int) for dim in entry.dims or ())]
@@ -167,6 +168,23 @@ class Feeds:
         self._saved += 1
         np.savez(path, *arrays.values())
         return str(path)
+
+
+def stacked(shape: Shape, model: Model, batch: str, size: int) -> dict[str, Array]:
+    """Its first request, repeated along every axis that bears the batch dimension's name."""
+    dims = {entry.name: entry.dims or () for entry in model.inputs}
+    with np.load(shape.feeds[0]) as archive:
+        arrays = {note.name: array for note, array in zip(shape.inputs, archive.values(), strict=True)}
+    return {name: np.tile(array, [size if dim == batch else 1 for dim in dims[name]]) for name, array in arrays.items()}
+
+
+def batch_dim(scenario: Scenario, model: Model) -> str | None:
+    """The one that the scenario names, else one that is named so, else one that every input starts with."""
+    if scenario.batch:
+        return scenario.batch.dim
+    named = [name for name in model.dim_names if "batch" in name.lower()]
+    firsts = {entry.dims[0] for entry in model.inputs if entry.dims and entry.dims[1:]}
+    return next((name for name in (*named, *(firsts if len(firsts) == 1 else ())) if isinstance(name, str)), None)
 
 
 def input_sizes(scenario: Scenario, model: Model) -> Sizes:

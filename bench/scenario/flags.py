@@ -31,6 +31,9 @@ class Flags:
     allow_code: bool = False
     stack: str | None = None
     """Search only what can be exported to this."""
+    rate: str | float | None = None
+    clients: str | int | None = None
+    sampler: str | None = None
 
     def as_json(self) -> dict[str, Any]:
         return dict(json.loads(json.dumps(asdict(self), default=str)))
@@ -48,6 +51,9 @@ class Flags:
             ("budget",): f"{self.budget}s" if isinstance(self.budget, int | float) else self.budget,
             ("threshold",): self.threshold,
             ("objective",): self.objective,
+            ("load", "rate"): self.rate,
+            ("load", "clients"): self.clients,
+            ("sampler",): self.sampler,
             ("search", "provider"): [name for typed in _listed(self.providers) for name in str(typed).split(",")]
             or None,
         }

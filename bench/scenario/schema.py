@@ -248,10 +248,14 @@ class Scenario(Section):
     """What you deploy today. The default is ORT's defaults on the CPU."""
     search: dict[str, Scalars] = Field(default_factory=dict)
     """A value fixes an option, a list limits it, and no entry leaves it to bench."""
+    sampler: str = "bench"
+    """What chooses the trials: bench's own sampler, or one of Optuna's, such as tpe, gp, random or grid."""
+    vary: dict[str, Scalars] = Field(default_factory=dict)
+    """For `bench sweep`: the values of each dimension, option, `rate` or `clients`."""
     threshold: Annotated[Share, Field(lt=1)] = 0.02
     """The smallest difference that matters."""
     budget: Seconds = 60.0
-    """A soft limit on measuring time."""
+    """How long the command may take. Downloads and builds come on top."""
 
     @property
     def is_checkpoint(self) -> bool:

@@ -6,13 +6,14 @@ import http.client
 import os
 import urllib.request
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from filelock import FileLock
 
 from bench.core.errors import BenchError, could_not_run
-from bench.core.progress import Progress
+from bench.core.progress import Progress, filling_cache
 from bench.core.record import fingerprint
 from bench.files import cache
 from bench.files.disk import NO_ROOM, atomic, cache_dir
@@ -26,7 +27,7 @@ Fetch = Callable[[str | None], Path]
 
 def open_source(model: str, revision: str | None, folder: Path, offline: bool, progress: Progress) -> Fetch:
     if model.startswith("hf://"):
-        return _hugging_face(model, revision, offline)
+        return _hugging_face(model, revision, offline, progress)
     if model.startswith(("https://", "http://")):
         return _web(model, offline, progress)
     if "://" in model:
@@ -35,9 +36,9 @@ def open_source(model: str, revision: str | None, folder: Path, offline: bool, p
     return lambda beside: path.parent / beside if beside else path
 
 
-def _hugging_face(model: str, revision: str | None, offline: bool) -> Fetch:
+def _hugging_face(model: str, revision: str | None, offline: bool, progress: Progress) -> Fetch:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
     parts = model.removeprefix("hf://").split("/", 2)
     if len(parts) < 3 or not all(parts):
@@ -47,7 +48,9 @@ def _hugging_face(model: str, revision: str | None, offline: bool) -> Fetch:
     def fetch(beside: str | None) -> Path:
         name = str(file.parent / beside if beside else file)
         try:
-            return Path(hf_hub_download(repo, name, revision=revision, local_files_only=offline))
+            is_cached = offline or try_to_load_from_cache(repo, name, revision=revision)
+            with nullcontext() if is_cached else filling_cache(progress, f"Downloading hf://{repo}/{name}"):
+                return Path(hf_hub_download(repo, name, revision=revision, local_files_only=offline))
         except (
             errors.RepositoryNotFoundError,
             errors.RevisionNotFoundError,
@@ -78,7 +81,8 @@ def _web(model: str, offline: bool, progress: Progress) -> Fetch:
             if not cache.is_intact(folder):
                 cache.discard(folder)
             if not path.is_file():
-                _download(url, path, progress)
+                with filling_cache(progress, f"Downloading {public_name(url)}"):
+                    _download(url, path, progress)
                 cache.seal(folder)
         return path
 
@@ -87,7 +91,6 @@ def _web(model: str, offline: bool, progress: Progress) -> Fetch:
 
 def _download(url: str, path: Path, progress: Progress) -> None:
     name = public_name(url)
-    progress.stage(f"Downloading {name}")
     try:
         response = urllib.request.urlopen(_request(url), timeout=60)
         with response, atomic(path) as partial, partial.open("wb") as file:

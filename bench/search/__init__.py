@@ -1,1 +1,1 @@
-"""The search space, and which Config of it to screen next."""
+"""The search space, and the Optuna studies, sampler and pruner that choose what to screen."""

@@ -3,12 +3,14 @@
 import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
+from functools import cached_property
+from itertools import chain, product, zip_longest
 
 from bench.core.config import Config, Value
 from bench.core.machine import count_cores
 from bench.core.options import CONFIG_ENTRIES
 from bench.core.provider import complete
+from bench.core.result import Trial
 from bench.core.variant import FORMAT_OPTIONS, GRAPH_OPTIONS, PRECISION_OPTIONS
 from bench.execution.candidate import Candidate
 from bench.machine import layouts
@@ -84,6 +86,33 @@ class Space:
         own = (option for option in (*GRAPH_OPTIONS, *PRECISION_OPTIONS[:1], *FORMAT_OPTIONS[:1]))
         return all(option.name in self._limits for option in own if config[option.name] != option.default)
 
+    @cached_property
+    def listed(self) -> dict[tuple[str, Value], Candidate]:
+        """For each value that the user lists, the Config nearest to the start in which it has an effect."""
+        found, starts = {}, self.starts()[:1]
+        lists = [[(name, value) for value in values] for name, values in self._limits.items() if values[1:]]
+        for name, value in (item for turn in zip_longest(*lists) for item in turn if item and starts):
+            bases = chain(starts, self.moves(starts[0]))
+            configs = (config for base in bases if (config := self.moved(base, name, value)).get(name) == value)
+            if candidate := next(filter(None, map(self.candidate, configs)), None):
+                found[name, value] = candidate
+        return found
+
+    def untried(self, trials: Sequence[Trial]) -> dict[tuple[str, Value], Candidate]:
+        """Those of `listed` that none of these trials has."""
+        own = [trial for trial in trials if trial.config["provider"] == self.provider.name]
+        items, plans = {item for trial in own for item in trial.config.items()}, {trial.plan_key for trial in own}
+        return {item: each for item, each in self.listed.items() if item not in items and each.plan.key not in plans}
+
+    def moves(self, centre: Config) -> list[Config]:
+        """One change each: of an option, or of the layout."""
+        names = [name for name in self.axes if not self.provider.options[name].mends or name in self._limits]
+        by_axis = [[self.moved(centre, name, value) for value in self.axes[name]] for name in names]
+        return _in_turn([_in_turn(by_axis, centre), [self.point(layout, centre) for layout in self.layouts]], centre)
+
+    def is_limited(self, name: str) -> bool:
+        return name in self._limits
+
     def changes(self, config: Config) -> Config:
         return {name: value for name, value in config.items() if value != self._usual(name)}
 
@@ -139,3 +168,8 @@ class Space:
     @staticmethod
     def _nearest(layout: Layout, among: Sequence[Layout]) -> Layout:
         return min(among, key=lambda other: sum(a != b for a, b in zip(layout, other, strict=True)))
+
+
+def _in_turn(lists: list[list[Config]], skipped: Config) -> list[Config]:
+    without = [[config for config in configs if config != skipped] for configs in lists]
+    return [config for turn in zip_longest(*without) for config in turn if config]

@@ -1,84 +1,144 @@
-"""The Optuna study: it records every trial, and its TPE sampler proposes combinations of options."""
+"""An Optuna study for each provider, and which of them gets the next trial."""
 
-from collections.abc import Mapping
-from pathlib import Path
+import random
+import warnings
+from collections.abc import Callable, Sequence
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution
-from optuna.storages import JournalStorage
-from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
+from optuna.trial import TrialState as States
 
 from bench.core.config import Config, Value
-from bench.core.result import Trial, TrialState
-from bench.machine.layouts import Layout, layout_of
-from bench.race.ranking import ranked
+from bench.core.plan import Plan
+from bench.core.result import Trial
+from bench.core.variant import BUILT
+from bench.execution.candidate import Candidate
+from bench.machine.layouts import layout_of
+from bench.race.ranking import rank, ranked
+from bench.race.screening import Prune
+from bench.search.parameters import Parameters
+from bench.search.pruner import ClearLossPruner
+from bench.search.sampler import RECORD, Exhausted, Goal, HardwareSampler
+from bench.search.samplers import MakeSampler
 from bench.search.space import Space
 
-States = optuna.trial.TrialState
-# A draw takes time for each trial that the sampler sees, so in a long run it sees only the best and the latest.
-SEEN_BEST, SEEN_LATEST = 10, 30
+# A provider this far behind the best gets a smaller share of the time.
+CONTENTION, TRAILING_SHARE = 1.15, 0.2
+# Optuna's samplers repeat themselves in a small space. After this many repeats in a row, an untried Config is enqueued.
+MOST_REPEATS = 10
+
+Screen = Callable[[Candidate, Prune], Trial]
+Affordable = Callable[[Plan, bool], bool]
+"""Whether a Plan's variant may be built, given whether the user asked for it."""
 
 
-class Study:
-    """Each provider's parameters have names of their own, and one without effect is absent from a trial."""
+class ProviderStudy:
+    """A study of its own gives a provider a fixed space, which most samplers need."""
 
-    def __init__(self, path: Path, name: str, providers: list[str], spaces: Mapping[str, Space]) -> None:
+    def __init__(self, space: Space, goal: Goal, make_sampler: MakeSampler, affordable: Affordable) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        storage = JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))
-        self._sampler = optuna.samplers.TPESampler(n_startup_trials=0, multivariate=False)
-        self._study = optuna.create_study(storage=storage, sampler=self._sampler, study_name=name, load_if_exists=True)
-        self._providers, self._spaces = CategoricalDistribution(providers), spaces
-        self._recorded: list[tuple[Trial, optuna.trial.FrozenTrial]] = []
-        self._views: dict[str, optuna.Study] = {}
+        self.space, self._parameters, self._affordable = space, Parameters(space), affordable
+        sampler = make_sampler(self._parameters) or HardwareSampler(space, goal, self._is_new)
+        self._study = optuna.create_study(sampler=sampler, pruner=ClearLossPruner())
+        self._trials: dict[str, Trial] = {}
+        self._spent: set[tuple[tuple[str, Value], ...]] = set()
+        """Configs that were tried or cannot run, which need not be planned again for each proposal."""
 
-    def record(self, trial: Trial) -> None:
-        provider = str(trial.config["provider"])
-        axes = _axes(self._spaces[provider]) if provider in self._spaces else {}
-        values = {**trial.config, "layout": _label(layout_of(trial.config))}
-        # A baseline can lie outside the space.
-        own = [name for name, axis in axes.items() if values.get(name) in axis.choices]
-        distributions: dict[str, BaseDistribution] = {_parameter(provider, name): axes[name] for name in own}
-        counts = trial.ratio is not None and trial.state in (TrialState.COMPLETE, TrialState.PRUNED)
+    def add(self, trial: Trial) -> None:
+        """One that it did not ask for: the baseline, or a trial from before an interruption."""
+        self._trials[trial.plan_key] = trial
+        parameters = self._parameters.all_of(trial.config)
+        # Samplers ignore a failed trial, and learn to avoid a pruned one.
+        is_inside, value = self._parameters.config(parameters) == trial.config, _value(trial)
         frozen = optuna.trial.create_trial(
-            # The sampler ignores a failed trial, and learns to avoid a pruned one.
-            state=States.COMPLETE if counts else States.PRUNED,
-            value=trial.ratio if counts else None,
-            params={"provider": provider} | {_parameter(provider, name): values[name] for name in own},
-            distributions={"provider": self._providers} | distributions,
+            state=States.FAIL if not is_inside else States.COMPLETE if value else States.PRUNED,
+            value=value if is_inside else None,
+            params=parameters,
+            distributions=self._parameters.distributions,
             constraints={"violation": trial.violation},
-            user_attrs={"state": trial.state.value, "cause": trial.cause, "runtime": trial.runtime},
+            user_attrs={RECORD: trial},
         )
         self._study.add_trial(frozen)
-        self._recorded.append((trial, frozen))
-        self._views.pop(provider, None)
 
-    def _view(self, provider: str) -> optuna.Study:
-        if provider not in self._views:
-            own = {pair[0].number: pair for pair in self._recorded if pair[0].config["provider"] == provider}
-            best = [trial.number for trial in ranked(trial for trial, _ in own.values())[:SEEN_BEST]]
-            self._views[provider] = optuna.create_study()
-            self._views[provider].add_trials(own[n][1] for n in sorted({*best, *list(own)[-SEEN_LATEST:]}))
-        return self._views[provider]
+    def required(self) -> Config | None:
+        """The next that comes before any sampler's choice: the defaults, and then each value that the user lists."""
+        listed = [each.config for each in self.space.untried([*self._trials.values()]).values()]
+        starts = [start for start in self.space.starts() if self._is_new(start, must_build=True)]
+        return next(iter(starts), None) or next(filter(self._is_new, listed), None)
 
-    def sample(self, space: Space) -> Config:
-        # Optuna's own ask() would store a running trial for each draw that repeats a Plan.
-        draft, seen = optuna.trial.create_trial(state=States.RUNNING), self._view(space.provider.name)
-        drawn: dict[str, Value] = {
-            name: self._sampler.sample_independent(seen, draft, _parameter(space.provider.name, name), axis)
-            for name, axis in _axes(space).items()
-        }
-        labels = {_label(layout): layout for layout in space.layouts}
-        return space.point(labels.get(str(drawn.get("layout")), space.layouts[0]), drawn)
+    def screen_next(self, screen: Screen) -> bool:
+        """False where nothing is left to try."""
+        count = len(self._trials)
+        for repeats in range(MOST_REPEATS + 1):
+            config = self.required()
+            if not config and (repeats == MOST_REPEATS or not self._parameters.choices):
+                config = next(filter(self._is_new, self.space.remainder(random.Random())), None)
+                if config is None:
+                    break
+            if config:
+                self._study.enqueue_trial(self._parameters.all_of(config))
+            try:
+                with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+                    self._study.optimize(lambda asked: self._objective(asked, screen), n_trials=1)
+            except Exhausted:
+                break
+            if len(self._trials) > count:
+                return True
+        return False
+
+    def _objective(self, asked: optuna.Trial, screen: Screen) -> float:
+        def prune(costs: Sequence[float]) -> bool:
+            if costs:
+                asked.report(costs[-1], len(costs))
+            return asked.should_prune()
+
+        choices = self._parameters.choices
+        config = self._parameters.config({name: asked.suggest_categorical(name, choices[name]) for name in choices})
+        candidate = self.space.candidate(config)
+        if candidate and config not in self.space.starts() and not self._may_build(candidate):
+            # Or a sampler that knows nothing of builds would hardly ever draw a Config that can be tried.
+            first = self.space.starts()[0]
+            candidate = self.space.candidate(
+                self.space.point(layout_of(config), config | {n: first[n] for n in BUILT & first.keys()})
+            )
+        trial = self._trials.get(candidate.plan.key) if candidate else None
+        if candidate and not trial:
+            trial = self._trials[candidate.plan.key] = screen(candidate, prune)
+            asked.set_user_attr(RECORD, trial)
+        value = _value(trial) if trial else None
+        if trial:
+            asked.set_constraint("violation", trial.violation)
+        if value is None:
+            raise optuna.TrialPruned
+        # Also for one that was stopped early: its ratio is on the scale of the others, and tells a sampler more.
+        return value
+
+    def _may_build(self, candidate: Candidate) -> bool:
+        return self._affordable(candidate.plan, self.space.insists_on(candidate.config))
+
+    def _is_new(self, config: Config, must_build: bool = False) -> bool:
+        if (items := tuple(config.items())) in self._spent:
+            return False
+        candidate = self.space.candidate(config)
+        if not candidate or candidate.plan.key in self._trials:
+            self._spent.add(items)
+            return False
+        return must_build or self._may_build(candidate)
 
 
-def _axes(space: Space) -> dict[str, CategoricalDistribution]:
-    axes = {"layout": tuple(map(_label, space.layouts)), **space.axes}
-    return {name: CategoricalDistribution(values) for name, values in axes.items() if len(values) > 1}
+def _value(trial: Trial) -> float | None:
+    return trial.ratio if ranked([trial]) else None
 
 
-def _parameter(provider: str, name: str) -> str:
-    return name if "." in name else f"{provider}.{name}"
+def next_study(studies: Sequence[ProviderStudy], trials: Sequence[Trial]) -> ProviderStudy:
+    """One that has had no trial, else one with a value that the user lists, else by their shares of the time."""
 
+    def priority(study: ProviderStudy) -> tuple[bool, bool, float]:
+        own = [trial for trial in trials if trial.config["provider"] == study.space.provider.name]
+        contends = False
+        if best := ranked(own):
+            (miss, cost), (least_miss, least_cost) = rank(best[0]), rank(ranked(trials)[0])
+            contends = 1 + miss <= CONTENTION * (1 + least_miss) and (miss > 0 or cost <= CONTENTION * least_cost)
+        used_s = sum(trial.duration_s for trial in own) / (1.0 if contends else TRAILING_SHARE)
+        return bool(own), not study.required(), used_s
 
-def _label(layout: Layout) -> str:
-    return f"{layout.replicas}x{layout.intra_threads} affinity={layout.affinity} numa={layout.numa}"
+    return min(studies, key=priority)

@@ -34,6 +34,7 @@ class StartedRace:
     number: int
     names: list[str]
     size: RaceSize
+    is_selection: bool = False
     heats: list[dict[str, Any]] = field(default_factory=list)
     """The fields of each Heat, and of each of its Samples but the candidate."""
 
@@ -50,9 +51,14 @@ class Journal:
     def end_screening(self, screened: EndOfScreening) -> None:
         self._write("screened", screened)
 
-    def recall(self, candidates: Sequence[Candidate]) -> tuple[StartedRace, list[Heat]] | None:
+    def entered(self, is_selection: bool) -> list[str] | None:
+        """Who was in the interrupted run's selection, or in its confirmation. None where it had not come so far."""
+        own = (race.names for race in self.races if race.is_selection == is_selection)
+        return next(own, [] if is_selection and self.races else None)
+
+    def recall(self, candidates: Sequence[Candidate], is_selection: bool) -> tuple[StartedRace, list[Heat]] | None:
         now = {candidate.name: candidate for candidate in candidates}
-        for race in (race for race in self.races if race.names == list(now)):
+        for race in (race for race in self.races if (race.names, race.is_selection) == (list(now), is_selection)):
             self.races.remove(race)
             heats = [dict(heat) for heat in race.heats]
             for heat in heats:
@@ -60,8 +66,8 @@ class Journal:
             return race, [Heat(**heat) for heat in heats]
         return None
 
-    def start(self, number: int, candidates: Sequence[Candidate], size: RaceSize) -> StartedRace:
-        race = StartedRace(number, [candidate.name for candidate in candidates], size)
+    def start(self, number: int, candidates: Sequence[Candidate], size: RaceSize, is_selection: bool) -> StartedRace:
+        race = StartedRace(number, [candidate.name for candidate in candidates], size, is_selection)
         self._write(f"race-{number:04}", race)
         return race
 

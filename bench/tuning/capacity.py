@@ -13,12 +13,16 @@ from bench.race import screening
 from bench.race.constants import RATE_STEP, USUAL_HEATS
 from bench.race.criteria import violation
 from bench.race.heat import Heat, HeatSize
+from bench.race.sizing import least_cost_s
 from bench.search.space import Space
-from bench.tuning.confirmation import CONFIRMATION_SHARE, race_finalists, size_for
+from bench.store.record import trial_name
+from bench.tuning.confirmation import race_finalists, size_for
 from bench.tuning.trials import Outcome, Trials
 from bench.tuning.tuner import Tuner
 
 MOST_RACES = 5
+# Of the budget. Each race then gets half of what is left, since the rate may have to step down.
+SCREENING_SHARE = 0.45
 
 
 class CapacitySearch:
@@ -33,7 +37,10 @@ class CapacitySearch:
         budget = self._tuner.budget
         self._trials.add(baseline, self._highest_rate)
         for is_first, candidate in _candidates(spaces):
-            if not is_first and budget.left_s < CONFIRMATION_SHARE * budget.seconds:
+            if (
+                not is_first
+                and budget.left_s < (1 - SCREENING_SHARE) * budget.seconds + self._trials.all[-1].duration_s / 2
+            ):
                 break
             if not self._trials.of_plan(candidate):
                 self._trials.add(candidate, self._highest_rate)
@@ -83,7 +90,13 @@ class CapacitySearch:
         for number in range(1, (MOST_RACES if held else 1) + 1):
             rate = float(f"{rate:.3g}")
             tuner = replace(self._tuner.at_rate(rate), criteria=self._tuner.criteria.for_race(number))
-            size = size_for(tuner, trials, finalists, CONFIRMATION_SHARE * tuner.budget.seconds / 2, USUAL_HEATS)
+            size = size_for(tuner, trials, finalists, tuner.budget.left_s / 2, USUAL_HEATS)
+            like = [
+                tuner.enter(trial_name(trial.number), trials.candidate(trial)) for trial in (trials.all[0], *finalists)
+            ]
+            tuner.budget.warn_unless_fits(
+                least_cost_s(like, tuner.executor.timing, tuner.criteria.calls), tuner.notices
+            )
             result = race_finalists(tuner, trials, finalists, size, stops_early=False, must_hold=True)
             shown = result.best or result.nearest or result.baseline
             latency, trial = shown.metrics.of(tuner.criteria.objective), leader.number * (shown is not result.baseline)

@@ -5,38 +5,49 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from bench.core.accuracy import Gate
-from bench.core.config import describe
 from bench.core.errors import could_not_run
-from bench.core.progress import Notices
-from bench.core.result import Interval, Result, Trial, TrialState, Verdict
+from bench.core.result import Interval, Result, Trial, Verdict
 from bench.execution.process import WorkerFailure
-from bench.race.constants import ENOUGH_HEATS, MOST_HEATS
+from bench.race.constants import MOST_HEATS
 from bench.race.evidence import Evidence
-from bench.race.ranking import Finalists, choose_finalists, provider_defaults, ranked
-from bench.race.sizing import RaceSize
-from bench.race.verdict import NO_CHANGE, effort_needed, is_final, recommend
+from bench.race.ranking import choose_finalists, provider_defaults, ranked
+from bench.race.selection import Selection
+from bench.race.sizing import RaceSize, least_cost_s
+from bench.race.verdict import NO_CHANGE, effort_needed, headroom, is_final, recommend
 from bench.store.record import trial_name
+from bench.tuning.selection import Selected
 from bench.tuning.trials import Trials
 from bench.tuning.tuner import Tuner
 
-CONFIRMATION_SHARE = 0.5
-# Each look at the held-out samples makes them a little less unseen.
-MOST_FAILURES = 3
+# About what confirmation gets of a budget, and what is kept back from it to weigh a winner's options.
+USUAL_SHARE, WEIGHING_SHARE = 0.25, 0.3
 
 
-def confirm(tuner: Tuner, trials: Trials) -> Result:
-    """With what is left of the budget, and its share at least."""
-    budget, (finalists, spare) = tuner.budget, accurate_finalists(tuner, trials)
-    seconds, began = max(budget.left_s, CONFIRMATION_SHARE * budget.seconds), budget.spent_s
-    for trial in spare:
-        if size_for(tuner, trials, [*finalists, trial], seconds).planned >= ENOUGH_HEATS:
-            finalists.append(trial)
+def confirm(tuner: Tuner, trials: Trials, selected: Selected) -> Result:
+    """With what is left of the budget."""
+    budget, began, timing = tuner.budget, tuner.budget.spent_s, tuner.executor.timing
+    wanted = choose_finalists(selected.order, trials.all[0], tuner.criteria, bool(selected.selection.all_heats))
+
+    def fits(finalists: Sequence[Trial]) -> bool:
+        candidates = [trials.candidate(trial) for trial in (trials.all[0], *finalists)]
+        return least_cost_s(candidates, timing, tuner.criteria.calls) <= budget.left_s
+
+    finalists = next((wanted[:count] for count in range(len(wanted), 1, -1) if fits(wanted[:count])), wanted[:1])
+    if names := tuner.journal.entered(is_selection=False):
+        finalists = [*map(trials.named, names[1:])]
+    will_weigh = any(len(trial.changes.keys() - {"provider"}) > 1 for trial in finalists[:1])
+    seconds = budget.left_s * (1 - WEIGHING_SHARE * will_weigh)
     result = race_finalists(tuner, trials, finalists, size_for(tuner, trials, finalists, seconds))
     if result.verdict is not Verdict.INCONCLUSIVE:
         return result
-    needed_s = effort_needed(result, tuner.criteria.threshold) * (budget.spent_s - began) / CONFIRMATION_SHARE
+    needed_s = effort_needed(result, tuner.criteria.threshold) * (budget.spent_s - began) / USUAL_SHARE
     return result.replace(settling_budget_s=30 * math.ceil(max(needed_s, 1.5 * budget.seconds) / 30))
+
+
+def with_headroom(result: Result, trials: Trials, selection: Selection) -> Result:
+    """The recommendation need not have been in the selection."""
+    compared = [*selection.trials.values(), *([trials.named(result.best.name)] if result.best else [])]
+    return result.replace(headroom=headroom(result, trials.selection(compared, selection.all_heats)))
 
 
 def size_for(
@@ -88,39 +99,3 @@ def _over_defaults(result: Result, trials: Trials) -> Interval | None:
         return None
     name = trial_name(provider_defaults(ranked(trials.all), best.config).number)
     return NO_CHANGE if name == best.name else result.lead[name].gain if name in result.lead else None
-
-
-def accurate_finalists(tuner: Tuner, trials: Trials) -> Finalists:
-    passed: dict[str, bool] = {}
-
-    def key(trial: Trial) -> str:
-        return trials.candidate(trial).plan.arithmetic
-
-    while True:
-        may_look = list(passed.values()).count(False) < MOST_FAILURES
-        left = [t for t in trials.all if t.accuracy is None or not t.number or passed.get(key(t), may_look)]
-        finalists = choose_finalists(left, tuner.criteria)
-        trial = next((t for t in (*finalists.needed, *finalists.spare) if t.accuracy and key(t) not in passed), None)
-        if trial is None or tuner.accuracy is None:
-            break
-        try:
-            miss = tuner.accuracy.gate.miss(tuner.accuracy.score(trials.candidate(trial), held_out=True))
-        except WorkerFailure as failure:
-            miss = failure.cause
-        passed[key(trial)] = not miss
-        if miss:
-            message = f"{describe(trial.changes)} passed on the tuning samples, but not on the others: {miss}."
-            tuner.notices.add("held_out_failed", f"{message} It is out.")
-    if tuner.accuracy and not any(trial.accuracy for trial in ranked(left)):
-        lossy = [trial for trial in trials.all if trials.candidate(trial).plan.lossy]
-        _warn_that_none_passed(lossy, tuner.accuracy.gate, tuner.notices)
-    return finalists
-
-
-def _warn_that_none_passed(lossy: list[Trial], gate: Gate, notices: Notices) -> None:
-    step = "Loosen `accuracy`, or raise the budget so that more are tried."
-    if scored := [(gate.used(t.accuracy), t) for t in lossy if t.accuracy and t.state is TrialState.REJECTED]:
-        nearest = min(scored, key=lambda pair: pair[0])[1]
-        step = f"Nearest was {describe(nearest.changes)}, with {nearest.accuracy}. {step}"
-    tried = "passed `accuracy`" if lossy else "was tried"
-    notices.add("no_lossy_variant", f"No lossy variant {tried}, so the answer is the best exact configuration. {step}")

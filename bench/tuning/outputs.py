@@ -10,7 +10,7 @@ from bench.core.workload import Workload
 from bench.execution.accuracy import score
 from bench.execution.candidate import Candidate, Pilot
 from bench.execution.outputs import OutputCheck, Outputs
-from bench.execution.pilot import run_pilot
+from bench.execution.pilot import first_use
 from bench.execution.process import WorkerFailure
 from bench.prepare.job import JobSpec
 from bench.prepare.planner import Planners
@@ -22,13 +22,21 @@ ENOUGH_HELD_OUT = 16
 QUANTIZERS, REQUANTIZED = {"QuantizeLinear", "DynamicQuantizeLinear"}, Gate(min_cosine=0.98)
 
 
-def learn_reference(executor: Executor, planners: Planners, notices: Notices) -> None:
+def learn_reference(executor: Executor, planners: Planners, pilot: Pilot, notices: Notices) -> None:
+    def learn(level: str) -> None:
+        original = planners.original(level)
+        workload = original.workload
+        feeds = dict.fromkeys([*workload.checked_feeds, *workload.accuracy_feeds, *workload.held_out_feeds])
+        with first_use(executor, original.alone(), "") as (replicas, _):
+            executor.check.expected |= {feed: replicas.outputs(feed) for feed in feeds}
+
+    executor.check.varying |= pilot.outputs.varying
     try:
-        run_pilot(executor, planners.original("disabled"), executor.check, "")
+        learn("disabled")
     except BenchError as error:
         message = "The graph does not run with no optimization, so outputs are checked against ORT's default level"
         notices.add("no_reference", f"{message}. {error.message.strip()}")
-        run_pilot(executor, planners.original("all"), executor.check, "")
+        learn("all")
 
 
 def accept_baseline(

@@ -12,11 +12,13 @@ from pathlib import Path
 from bench.core.errors import BenchError, Interrupted, as_failure, could_not_run, kept_in
 from bench.core.result import Notice, Result
 from bench.deploy.folder import write_deploy, write_for_verifying
+from bench.execution.profile import profiling_cost_s
 from bench.explain.profiling import profile_result
 from bench.files.disk import atomic, remove
 from bench.files.secrets import public_scenario
 from bench.prepare.job import JobSpec
 from bench.prepare.model import PreparedModel
+from bench.prepare.planner import BASELINE
 from bench.report.dashboard import write_report
 from bench.store import record as names
 from bench.store.folders import sole_writer
@@ -27,6 +29,8 @@ from bench.tuning.tuner import Setup, set_up
 
 LIBRARIES = ("ortbench", "onnx", "numpy", "optuna", "pandas")
 
+# An estimate, for `deploy/` and the page.
+WRITING_S = 2.0
 Stages = Callable[[Setup, RunWriter], Result]
 
 
@@ -99,15 +103,18 @@ def _prepare(job: JobSpec, writer: RunWriter) -> PreparedModel:
 
 def _run(job: JobSpec, writer: RunWriter, stages: Stages, prepared: PreparedModel) -> None:
     with set_up(job, prepared, searches=writer.record.command != "measure") as setup:
-        setup.tuner.save_heat = writer.add_heat
+        setup.tuner.save_heat, like = writer.add_heat, setup.tuner.enter(BASELINE, setup.baseline)
+        # The baseline, a finalist and one thread are traced.
+        setup.tuner.budget.finishing_s = WRITING_S + profiling_cost_s(
+            [like] * (3 - (writer.record.command == "measure"))
+        )
         result, budget = stages(setup, writer), setup.tuner.budget
         job.notices.extend(result.cautions)
-        if budget.spent_s > 1.3 * budget.seconds + 2:
-            message = f"Measuring took {budget.spent_s:.0f} s: {budget.seconds:g} s is too short to confirm anything."
-            job.notices.add("over_budget", f"{message} A larger --budget also searches further.")
+        budget.warn_unless_fits(0.0, job.notices)
         writer.update(measured_s=budget.spent_s, warnings=tuple(job.notices.all))
         write_result(writer, result)
         job.progress.stage("Profiling")
+        setup.tuner.executor.close()
         profile_result(setup.tuner.executor, result, setup.tuner.workload, setup.tuner.pilot, writer, job.notices)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from bench.core.config import Config
+from bench.core.config import describe
 from bench.core.errors import BenchError, could_not_run
 from bench.core.metric import Metric
 from bench.core.provider import Provider, Stack, complete
@@ -12,19 +12,24 @@ from bench.core.result import ProviderState, ProviderStatus, Trial
 from bench.execution.candidate import Candidate
 from bench.machine.detect import room_for_workers_mb
 from bench.prepare.job import unavailable
-from bench.race.ranking import choose_finalists, pareto_front, ranked
+from bench.race.constants import MOST_CANDIDATES
+from bench.race.ranking import pareto_front, rank, ranked
 from bench.race.sizing import least_cost_s
-from bench.search.proposals import Proposer
+from bench.search.sampler import Goal
+from bench.search.samplers import MakeSampler
 from bench.search.space import MOST_LISTED, Space
+from bench.search.study import ProviderStudy, next_study
 from bench.store.writer import RunWriter
-from bench.tuning.confirmation import CONFIRMATION_SHARE
+from bench.tuning.selection import show_leader
 from bench.tuning.trials import Trials
 from bench.tuning.tuner import Setup, Tuner
 
 # However small the budget, a search that tried nothing has no answer.
 LEAST_TRIALS = 3
-# Screening may take this much of the budget beyond its share, since a clear race ends early.
-OVERRUN = 0.1
+# Of the time that is left when it starts. Selection and confirmation get the rest.
+SCREENING_SHARE = 0.42
+# With this gain in hand, a search ends once no likely change is left.
+CLEAR_GAIN = 1.5
 
 
 def open_spaces(setup: Setup) -> list[Space]:
@@ -38,15 +43,17 @@ def open_spaces(setup: Setup) -> list[Space]:
     spaces = [Space(replace(planners.of(p), stack=stack), requested.limits[p.name], *bounds) for p in usable]
     if not any(space.candidate(config) for space in spaces for config in islice(space, MOST_LISTED)):
         raise job.source.origin.error(("search",), f"nothing in it can run: {spaces[0].conflict}. Widen it.")
-    candidates = [space.candidate(config) for space in spaces for config in space.starts()] + [
-        space.candidate(space.moved(start, option.name, value))
-        for space in spaces
-        for start in space.starts()[:1]
-        for option in space.provider.own_options
-        for value in space.axes.get(option.name, ())
-    ]
-    setup.turn.take(candidate.plan.launch.device for candidate in candidates if candidate)
+    setup.turn.take(candidate.plan.launch.device for candidate in near_starts(spaces))
     return spaces
+
+
+def near_starts(spaces: Sequence[Space]) -> list[Candidate]:
+    """Each provider's defaults, and those with one option changed."""
+    options = [(space, start, name) for space in spaces for start in space.starts() for name in space.axes]
+    found = (
+        space.candidate(space.moved(start, name, value)) for space, start, name in options for value in space.axes[name]
+    )
+    return [*filter(None, found)]
 
 
 def _most_replicas(setup: Setup) -> int:
@@ -60,9 +67,8 @@ def _most_replicas(setup: Setup) -> int:
 class ProviderSearch:
     def __init__(self, setup: Setup, writer: RunWriter) -> None:
         self._setup, self._job, self._writer = setup, setup.job, writer
-        setup.tuner.require_time_for_tails(setup.baseline, candidates=2)
-        with setup.tuner.budget.paused():
-            self.spaces = {space.provider.name: space for space in open_spaces(setup)}
+        self.spaces = {space.provider.name: space for space in open_spaces(setup)}
+        setup.tuner.require_time(setup.baseline, max(LEAST_TRIALS, len(self.spaces)), candidates=2)
         self.trials = Trials(setup.tuner, self._record)
         self.listeners: list[Callable[[Trial], None]] = []
         self._front: list[Trial] = []
@@ -98,6 +104,17 @@ class ProviderSearch:
         if not any(status.status is ProviderState.MEASURED for status in statuses.values()):
             message = "\n".join(f"{name} gave no result. {status.reason}" for name, status in statuses.items())
             raise could_not_run("provider_failed", message)
+
+    def warn_of_untried(self) -> None:
+        untried = [space.untried(self.trials.all) for space in self.spaces.values()]
+        tried = {
+            item
+            for space, own in zip(self.spaces.values(), untried, strict=True)
+            for item in space.listed.keys() - own.keys()
+        }
+        if items := [describe({name: value}) for own in untried for name, value in own if (name, value) not in tried]:
+            message = f"The budget left out these values under `search`: {', '.join(dict.fromkeys(items))}."
+            self._job.notices.add("values_not_tried", f"{message} Give a larger --budget, or list fewer.")
 
     def _record(self, trial: Trial) -> None:
         self._writer.add_trial(trial)
@@ -137,20 +154,38 @@ class ProviderSearch:
 
 
 def screen_all(
-    tuner: Tuner, trials: Trials, baseline: Candidate, spaces: Sequence[Space], sample: Callable[[Space], Config]
+    tuner: Tuner, trials: Trials, baseline: Candidate, spaces: Sequence[Space], make_sampler: MakeSampler
 ) -> None:
     criteria, budget, gate = tuner.criteria, tuner.budget, tuner.accuracy.gate if tuner.accuracy else None
-    proposer = Proposer(spaces, sample, criteria.wanted, criteria.threshold, tuner.preparer.affordable, gate)
+
+    def is_clear() -> bool:
+        return any(trial.violation <= 0 and rank(trial)[1] * CLEAR_GAIN < 1 for trial in ranked(trials.all)[:1])
+
+    goal = Goal(criteria.wanted, criteria.threshold, gate, is_clear)
+    studies = [
+        ProviderStudy(space, goal, make_sampler, tuner.preparer.affordable) for space in spaces if space.starts()
+    ]
+    # An interrupted run has used some of the share.
+    racing_s = (1 - SCREENING_SHARE) * (budget.left_s + sum(trial.duration_s for trial in trials.all))
     if not trials.all:
         trials.screen(baseline)
-    while proposal := proposer.next(trials.all):
-        space, candidate = proposal
-        racing = [trials.candidate(trial) for trial in (trials.all[0], *choose_finalists(trials.all, criteria).needed)]
+    for study in studies:
+        for trial in (trial for trial in trials.all if trial.config["provider"] == study.space.provider.name):
+            study.add(trial)
+    while studies:
+        study, leaders = next_study(studies, trials.all), ranked(trials.all[1:])[:1]
+        racing = [trials.candidate(trial) for trial in (trials.all[0], *(leaders or trials.all[:1]))]
         least_s = least_cost_s(racing, tuner.executor.timing, criteria.calls)
-        reserve_s = max(CONFIRMATION_SHARE * budget.seconds, least_s) - OVERRUN * budget.seconds
-        must_try = len(trials.all) < LEAST_TRIALS or space in proposer.untouched(trials.all)
-        if budget.left_s <= reserve_s and not must_try:
+        # A value that the user lists is worth more than the time of a selection.
+        reserve_s = max(racing_s / 2 if study.required() else racing_s, least_s)
+        is_untouched = all(trial.config["provider"] != study.space.provider.name for trial in trials.all)
+        if (
+            budget.left_s <= reserve_s + trials.all[-1].duration_s / 2
+            and len(trials.all) >= LEAST_TRIALS
+            and not is_untouched
+        ):
             break
         tuner.progress.stage("Screening")
-        tuner.progress.advance(budget.spent_s, max(budget.spent_s, budget.seconds - reserve_s))
-        trials.screen(candidate)
+        show_leader(tuner, trials.selection(ranked(trials.all)[:MOST_CANDIDATES]))
+        if not study.screen_next(trials.screen):
+            studies.remove(study)

@@ -1,6 +1,6 @@
 """The trials of a run: each candidate is built, screened, checked and recorded."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,9 +13,10 @@ from bench.execution.candidate import Candidate
 from bench.execution.nodes import idle_provider
 from bench.execution.process import WorkerFailure
 from bench.race.criteria import violation
-from bench.race.heat import Heat
+from bench.race.heat import Heat, HeatSize
 from bench.race.ranking import ranked
-from bench.race.screening import Screener
+from bench.race.screening import Prune, Screener, is_clear_loss
+from bench.race.selection import Selection
 from bench.race.sizing import size_trial
 from bench.store.record import trial_name
 from bench.tuning.tuner import Tuner
@@ -40,11 +41,20 @@ class Trials:
         pilot = replace(candidate.pilot, ready_s=trial.ready_s, call_s=call_s, per_s=figures.get(Metric.THROUGHPUT.key))
         return replace(candidate, pilot=pilot)
 
+    def named(self, name: str) -> Trial:
+        return next(trial for trial in self.all if trial_name(trial.number) == name)
+
     def of_plan(self, candidate: Candidate) -> Trial | None:
         return next((trial for trial in self.all if trial.plan_key == candidate.plan.key), None)
 
-    def screen(self, candidate: Candidate) -> Trial:
-        return self.add(candidate, self._screened)
+    def screen(self, candidate: Candidate, prune: Prune = is_clear_loss, size: HeatSize | None = None) -> Trial:
+        return self.add(candidate, partial(self._screened, prune=prune, size=size))
+
+    def selection(self, trials: Sequence[Trial], heats: Sequence[Heat] = ()) -> Selection:
+        """Of the baseline and these."""
+        named = {trial_name(trial.number): trial for trial in (self.all[0], *trials)}
+        plans = {name: self._candidates[trial.number].plan for name, trial in named.items()}
+        return Selection(named, plans, self._tuner.criteria, heats)
 
     def add(self, candidate: Candidate, measure: Callable[[Candidate], Outcome]) -> Trial:
         candidate, began = self._tuner.enter(trial_name(len(self.all)), candidate), self._tuner.budget.spent_s
@@ -102,10 +112,10 @@ class Trials:
             "ready_s": sample.ready_s,
         }
 
-    def _screened(self, candidate: Candidate) -> Outcome:
+    def _screened(self, candidate: Candidate, prune: Prune, size: HeatSize | None) -> Outcome:
         tuner, best = self._tuner, next((trial.ratio for trial in ranked(self.all) if trial.violation <= 0), None)
-        size = size_trial(candidate, tuner.executor.timing, tuner.criteria, tuner.budget.seconds)
-        found = self._screener.screen(candidate, size, best)
+        size = size or size_trial(candidate, tuner.executor.timing, tuner.criteria, tuner.budget.seconds)
+        found = self._screener.screen(candidate, size, best, prune)
         state = TrialState.PRUNED if found.stopped_early else TrialState.COMPLETE
         outcome = self.checked(found.heat, candidate.name, state)
         return outcome | {"ratio": None if outcome["overloaded"] else found.ratio, "error": found.error}

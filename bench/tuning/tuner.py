@@ -21,12 +21,12 @@ from bench.prepare.model import PreparedModel
 from bench.prepare.planner import Planners
 from bench.prepare.preparer import Preparer
 from bench.race import sizing
+from bench.race.budget import Budget
 from bench.race.criteria import Criteria
-from bench.race.engine import IsSettled, Race, give_up
+from bench.race.engine import IsSettled, Race, Survivors, give_up
 from bench.race.evidence import Evidence
 from bench.race.executor import Executor
 from bench.race.heat import Heat
-from bench.race.sizing import Budget
 from bench.store.journal import Journal
 from bench.tuning.outputs import AccuracyCheck, accept_baseline, learn_reference, warn_of_inputs
 
@@ -49,6 +49,8 @@ class Tuner:
     """Takes the number of the race that it belongs to. Screening is race 0."""
     race_numbers: Iterator[int] = field(default_factory=lambda: count(1))
     journal: Journal = field(default_factory=Journal)
+    leader: str | None = None
+    """For the live line."""
 
     def enter(self, name: str, candidate: Candidate) -> Candidate:
         return replace(candidate, name=name, workload=self.workload, pilot=self.pilot)
@@ -67,21 +69,33 @@ class Tuner:
         size: sizing.RaceSize,
         is_settled: IsSettled | None = None,
         on_failure: Callable[[WorkerFailure], None] = give_up,
+        survivors: Survivors | None = None,
     ) -> tuple[int, Evidence]:
         """Its number in the run folder, and what it measured. One that an interrupted run had started goes on."""
-        recalled = self.journal.recall(candidates)
-        started, earlier = recalled or (self.journal.start(next(self.race_numbers), candidates, size), [])
+        recalled = self.journal.recall(candidates, bool(survivors))
+        self.executor.end_kept()
+        started, earlier = recalled or (
+            self.journal.start(next(self.race_numbers), candidates, size, bool(survivors)),
+            [],
+        )
         self.budget.spend(sum(heat.seconds for heat in earlier))
 
         def keep(heat: Heat) -> None:
             self.save_heat(started.number, heat)
             self.journal.add(started, heat)
+            self.show_status()
 
-        self.executor.close()
-        race = Race(self.executor, candidates, started.size, is_settled, keep, on_failure)
+        self.show_status()
+        race = Race(
+            self.executor, candidates, started.size, is_settled, keep, on_failure, self.criteria.objective, survivors
+        )
         return started.number, race.run(self.progress, earlier)
 
-    def require_time_for_tails(self, baseline: Candidate, candidates: int) -> None:
+    def show_status(self) -> None:
+        self.progress.status(max(0.0, self.budget.seconds - self.budget.spent_s), self.leader)
+
+    def require_time(self, baseline: Candidate, trials: int, candidates: int) -> None:
+        """For this many trials and then a race. It warns where they outlast the budget, and refuses a long tail."""
         like, calls = self.enter(baseline.name, baseline), self.criteria.calls
         needed_s = sizing.least_cost_s([like] * candidates, self.executor.timing, calls)
         if calls and needed_s > max(TOO_MANY_BUDGETS * self.budget.seconds, TOO_LONG_S):
@@ -90,6 +104,9 @@ class Tuner:
                 f"a second. Pass --budget {round(1.3 * needed_s / 60)}min, or use a lower percentile."
             )
             raise BenchError("budget_too_small", message)
+        trial = sizing.size_trial(like, self.executor.timing, self.criteria, self.budget.seconds)
+        trials_s = trials * sizing.heat_cost_s(trial, [like] * min(2, candidates), self.executor.timing)
+        self.budget.warn_unless_fits(trials_s + needed_s, self.notices)
 
 
 @dataclass(frozen=True)
@@ -115,14 +132,17 @@ def set_up(job: JobSpec, prepared: PreparedModel | None, searches: bool) -> Iter
         original, baseline = planners.original("all"), planners.baseline()
         turn.take([baseline.plan.launch.device])
 
-        budget, check = Budget(scenario.budget), OutputCheck(**dict(scenario.tolerance), gated=gate is not None)
+        budget, check = (
+            Budget(scenario.budget, job.began),
+            OutputCheck(**dict(scenario.tolerance), gated=gate is not None),
+        )
         executor = Executor(job.machine, scratch, pilot_timing(scenario.budget), check)
         job.progress.stage("Trying the model")
         timed = replace(original, workload=workload.replace(accuracy_feeds=(), held_out_feeds=()))
         pilot = run_pilot(executor, timed, OutputCheck(check.rtol, check.atol), prepared.input_hint)
-        learn_reference(executor, planners, job.notices)
+        learn_reference(executor, planners, pilot, job.notices)
         warn_of_inputs(check, job, workload)
-        preparer = Preparer(executor, prepared.model, gate, budget, job.progress)
+        preparer = Preparer(executor, prepared.model, gate, budget.seconds, job.progress)
         accuracy = AccuracyCheck(executor, gate) if gate else None
         tuner = Tuner(job.criteria, workload, executor, pilot, preparer, budget, job.notices, job.progress, accuracy)
         executor.timing = choose_timing(scenario.objective, workload, job.machine, [pilot])

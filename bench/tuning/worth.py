@@ -2,20 +2,23 @@
 
 from collections.abc import Mapping
 
-from bench.core.config import Config
+from bench.core.metric import Metric
 from bench.core.result import Measured, Result, Trial, Verdict, Worth
+from bench.execution.candidate import Candidate
 from bench.execution.process import WorkerFailure
 from bench.race import verdict
-from bench.race.constants import USUAL_HEATS
+from bench.race.constants import FEWEST_HEATS, LEAST_HEATS, USUAL_HEATS
 from bench.race.ranking import ranked
+from bench.race.sizing import least_cost_s, size_race
 from bench.search.space import Space
 from bench.store.record import trial_name
 from bench.tuning.confirmation import race_finalists, size_for
 from bench.tuning.trials import Trials
 from bench.tuning.tuner import Tuner
 
-# Of the budget, on top of it.
+# Of the budget, at most.
 SHARE = 0.15
+NO_TIME = "the budget left no time to weigh it"
 
 
 def weigh_options(tuner: Tuner, trials: Trials, result: Result, spaces: Mapping[str, Space]) -> Result:
@@ -23,14 +26,13 @@ def weigh_options(tuner: Tuner, trials: Trials, result: Result, spaces: Mapping[
     if best is None or result.verdict is not Verdict.IMPROVED:
         return result
     space = spaces[str(best.config["provider"])]
-    winner = next(trial for trial in trials.all if trial_name(trial.number) == best.name)
-    with tuner.budget.paused():
-        try:
-            worth = [*_of_provider(result, best), *_of_options(tuner, trials, result, winner, space)]
-            simpler = _without([each.option for each in worth if each.dropped], tuner, trials, winner, space)
-        except WorkerFailure as failure:
-            tuner.notices.add("not_weighed", f"The options could not be weighed: {failure.cause}. The result stands.")
-            return result
+    winner = trials.named(best.name)
+    try:
+        worth = [*_of_provider(result, best), *_of_options(tuner, trials, result, winner, space)]
+        simpler = _without([each.option for each in worth if each.dropped], tuner, trials, winner, space)
+    except WorkerFailure as failure:
+        tuner.notices.add("not_weighed", f"The options could not be weighed: {failure.cause}. The result stands.")
+        return result
     if simpler and simpler.best and simpler.verdict is Verdict.IMPROVED and simpler.best.name != best.name:
         result, best = simpler, simpler.best
     worth = [each.replace(dropped=each.option not in best.changes) for each in worth]
@@ -45,33 +47,40 @@ def _of_provider(result: Result, best: Measured) -> list[Worth]:
 
 def _of_options(tuner: Tuner, trials: Trials, result: Result, winner: Trial, space: Space) -> list[Worth]:
     names = [name for name in winner.changes if name != "provider"]
-    without = {name: _trial(trials, space, space.reverted(winner.config, name)) for name in names}
     leads, best = dict(result.lead), trials.candidate(winner)
+    has_time = _has_time(tuner, [best] * (1 + len(names)), FEWEST_HEATS)
+    candidates = {name: space.candidate(space.reverted(winner.config, name)) for name in names}
+    without: dict[str, Trial | None] = dict.fromkeys(names)
+    for name, candidate in candidates.items():
+        if candidate:
+            without[name] = trials.of_plan(candidate) or (trials.screen(candidate) if has_time else None)
     rivals = [trials.candidate(trial) for trial in without.values() if trial and trial is not winner and _counts(trial)]
-    if unraced := {rival.name: rival for rival in rivals if rival.name not in leads}:
-        candidates = [best, *unraced.values()]
-        _, evidence = tuner.race(candidates, tuner.size_race(candidates, SHARE * tuner.budget.seconds, USUAL_HEATS))
-        evidence = evidence.shared_by(len(unraced))
+    if has_time and (unraced := {rival.name: rival for rival in rivals if rival.name not in leads}):
+        entered, seconds = [best, *unraced.values()], min(SHARE * tuner.budget.seconds, tuner.budget.left_s)
+        times_startup = Metric.STARTUP in tuner.criteria.wanted
+        size = size_race(
+            entered, tuner.executor.timing, tuner.criteria.calls, seconds, USUAL_HEATS, FEWEST_HEATS, times_startup
+        )
+        evidence = tuner.race(entered, size)[1].shared_by(len(unraced))
         leads |= {name: verdict.worth(evidence, best.name, name, tuner.criteria) for name in unraced}
 
     def worth(option: str, trial: Trial | None) -> Worth:
-        if trial is None or trial is winner:
+        if candidates[option] is None or trial is winner:
             return Worth(option=option, note="`search` or the other options require it")
-        if not _counts(trial):
+        if trial and not _counts(trial):
             return Worth(option=option, note=f"without it: {trial.cause or 'a constraint is missed'}")
-        return leads[trial_name(trial.number)].replace(option=option)
+        lead = leads.get(trial_name(trial.number)) if trial else None
+        return lead.replace(option=option) if lead else Worth(option=option, note=NO_TIME)
 
     return [worth(option, trial) for option, trial in without.items()]
 
 
+def _has_time(tuner: Tuner, candidates: list[Candidate], heats: int) -> bool:
+    return least_cost_s(candidates, tuner.executor.timing, tuner.criteria.calls, heats) <= tuner.budget.left_s
+
+
 def _counts(trial: Trial) -> bool:
     return bool(ranked([trial])) and trial.violation <= 0
-
-
-def _trial(trials: Trials, space: Space, config: Config) -> Trial | None:
-    """The trial of this Config, which is screened now if it has not been."""
-    candidate = space.candidate(config)
-    return None if candidate is None else trials.of_plan(candidate) or trials.screen(candidate)
 
 
 def _without(idle: list[str], tuner: Tuner, trials: Trials, winner: Trial, space: Space) -> Result | None:
@@ -79,8 +88,15 @@ def _without(idle: list[str], tuner: Tuner, trials: Trials, winner: Trial, space
     config = winner.config
     for name in idle:
         config = space.reverted(config, name)
-    simpler = _trial(trials, space, config) if 0 < len(idle) < len(winner.changes) else None
-    if simpler is None or simpler is winner or not simpler.number or not _counts(simpler):
+    candidate = space.candidate(config) if 0 < len(idle) < len(winner.changes) else None
+    if candidate is None or not _has_time(
+        tuner, [*map(trials.candidate, (trials.all[0], winner, winner))], LEAST_HEATS
+    ):
         return None
-    size = size_for(tuner, trials, [winner, simpler], 2 * SHARE * tuner.budget.seconds, USUAL_HEATS)
+    simpler = trials.of_plan(candidate) or trials.screen(candidate)
+    if simpler is winner or not simpler.number or not _counts(simpler):
+        return None
+    size = size_for(
+        tuner, trials, [winner, simpler], min(2 * SHARE * tuner.budget.seconds, tuner.budget.left_s), USUAL_HEATS
+    )
     return race_finalists(tuner, trials, [winner, simpler], size)

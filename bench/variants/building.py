@@ -7,6 +7,7 @@ import time
 
 from filelock import FileLock
 
+from bench.core import clock
 from bench.core.accuracy import Gate
 from bench.core.config import describe
 from bench.core.plan import Plan
@@ -46,7 +47,10 @@ def build_variant(plan: Plan, model: Model, workload: Workload, gate: Gate | Non
             gate=gate,
         )
         with FileLock(folder_of(stage).with_suffix(".lock")):
-            recipe = read_recipe(stage) or _carry_out(stage, job, plan, recipe, progress)
+            if (built := read_recipe(stage)) is None:
+                with clock.stopped():
+                    built = _carry_out(stage, job, plan, recipe, progress)
+            recipe = built
         if useless := recipe.steps[-1].useless:
             raise WorkerFailure(f"not built: {useless}")
         source, external = file_of(stage), tuple(path.name for path in folder_of(stage).glob("*.data"))

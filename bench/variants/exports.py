@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock
 
 from bench.core.errors import BenchError, could_not_run
-from bench.core.progress import Progress
+from bench.core.progress import Progress, filling_cache
 from bench.core.record import fingerprint
 from bench.execution.process import WorkerFailure, ask_builder
 from bench.files import cache
@@ -25,7 +25,8 @@ def produce(source: Source, offline: bool, progress: Progress) -> str:
     """Where the scenario's ONNX model is, once it has been made."""
     scenario, folder = source.scenario, source.origin.folder
     if scenario.command:
-        _run_command(scenario.command, folder, progress)
+        with filling_cache(progress, f"Running {scenario.command[0]}"):
+            _run_command(scenario.command, folder)
     if scenario.is_checkpoint:
         return str(_from_checkpoint(scenario.model, scenario.revision, offline, progress))
     if scenario.is_module:
@@ -34,8 +35,7 @@ def produce(source: Source, offline: bool, progress: Progress) -> str:
     return scenario.model
 
 
-def _run_command(command: list[str], folder: Path, progress: Progress) -> None:
-    progress.stage(f"Running {command[0]}")
+def _run_command(command: list[str], folder: Path) -> None:
     try:
         done = subprocess.run(
             command, cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False
@@ -77,11 +77,11 @@ def _from_module(location: str, progress: Progress) -> Path:
 
 
 def _export(op: str, name: str, scratch: Path, progress: Progress, **arguments: object) -> Path:
-    progress.stage(f"Exporting {name} to ONNX")
     target = scratch / "export" / "model.onnx"
     target.parent.mkdir()
     try:
-        ask_builder(op, target=str(target), **arguments)
+        with filling_cache(progress, f"Exporting {name} to ONNX"):
+            ask_builder(op, target=str(target), **arguments)
     except WorkerFailure as failure:
         message = f"{name} could not be exported: {failure.cause.rstrip('.')}. You can also export it yourself."
         raise could_not_run("export_failed", message) from None

@@ -9,6 +9,7 @@ import numpy as np
 from bench.core.config import Config
 from bench.execution.candidate import Candidate
 from bench.execution.sample import Block, Sample
+from bench.race.constants import PARALLEL_START
 from bench.race.executor import Executor, ShouldStop
 from bench.race.heat import Heat, HeatSize
 
@@ -72,7 +73,7 @@ class SimulatedExecutor(Executor):
         self._wait(PYTHON_START_S)
         for name in fresh:
             samples[name].ready_s = PYTHON_START_S + self.load_s + 0.04 + 3e-3 * call_ms[name]
-            self._wait(samples[name].ready_s - PYTHON_START_S)
+            self._wait((samples[name].ready_s - PYTHON_START_S) * (1.0 if size.times_startup else PARALLEL_START))
         for number in range(size.rounds):
             if stopped_early := bool(number and should_stop(samples)):
                 break

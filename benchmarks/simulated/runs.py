@@ -5,10 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from unittest.mock import patch
-
-import optuna
 
 from bench.core.config import Config
 from bench.core.machine import Cpu, Machine
@@ -25,18 +22,21 @@ from bench.execution.schedule import choose_timing
 from bench.prepare.planner import Planner
 from bench.prepare.preparer import Preparer
 from bench.prepare.requested import Limits
+from bench.race.budget import Budget
 from bench.race.criteria import Criteria
 from bench.race.engine import IsSettled, Race
 from bench.race.evidence import Evidence
-from bench.race.sizing import Budget, size_race
+from bench.race.sizing import size_race
 from bench.runtimes.registry import Registry
 from bench.scenario.model import Model
+from bench.search.samplers import MakeSampler
 from bench.search.space import Space
-from bench.search.study import Study
-from bench.tuning.confirmation import confirm
+from bench.tuning.confirmation import confirm, with_headroom
 from bench.tuning.search import screen_all
+from bench.tuning.selection import select
 from bench.tuning.trials import Trials
 from bench.tuning.tuner import Tuner
+from bench.tuning.worth import weigh_options
 from benchmarks.simulated.executor import PYTHON_START_S, Noise, SimulatedExecutor
 
 CPU = Registry().default
@@ -74,28 +74,27 @@ class Simulation:
         ]
         executor = self._executor(candidates[0].pilot, seed)
         size = size_race(candidates, executor.timing, self.criteria.calls, seconds)
-        return Race(executor, candidates, size, is_settled).run(Progress())
+        return Race(executor, candidates, size, is_settled, objective=self.criteria.objective).run(Progress())
 
     def tuner(self, budget_s: float, seed: int) -> Tuner:
         pilot, quiet = self._pilot(complete(CPU, {})), Progress()
         executor = self._executor(pilot, seed)
-        budget = Budget(budget_s, lambda: executor.now_s)
+        budget = Budget(budget_s, now=lambda: executor.now_s)
         budget.spend(2 * pilot.ready_s)
-        preparer = Preparer(executor, MODEL, None, budget, quiet)
+        preparer = Preparer(executor, MODEL, None, budget_s, quiet)
         return Tuner(self.criteria, WORKLOAD, executor, pilot, preparer, budget, Notices(quiet), quiet)
 
-    def tune(self, space: Space, budget_s: float, seed: int) -> tuple[Result, list[Trial]]:
+    def tune(
+        self, space: Space, budget_s: float, seed: int, make_sampler: MakeSampler = lambda parameters: None
+    ) -> tuple[Result, list[Trial]]:
         tuner, baseline = self.tuner(budget_s, seed), space.candidate(complete(CPU, {}))
         assert baseline
-        with (
-            TemporaryDirectory() as scratch,
-            patch.object(optuna.samplers, "TPESampler", partial(optuna.samplers.TPESampler, seed=seed)),
-            patch.object(random, "Random", partial(random.Random, seed)),
-        ):
-            study = Study(Path(scratch, "study.log"), "simulated", [CPU.name], {CPU.name: space})
-            trials = Trials(tuner, study.record)
-            screen_all(tuner, trials, baseline, [space], study.sample)
-        return confirm(tuner, trials), trials.all
+        trials = Trials(tuner)
+        with patch.object(random, "Random", partial(random.Random, seed)):
+            screen_all(tuner, trials, baseline, [space], make_sampler)
+        selected = select(tuner, trials)
+        result = weigh_options(tuner, trials, confirm(tuner, trials, selected), {CPU.name: space})
+        return with_headroom(result, trials, selected.selection), trials.all
 
     def under(self, **noise: float) -> "Simulation":
         return replace(self, noise=replace(self.noise, **noise))

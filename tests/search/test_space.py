@@ -9,9 +9,10 @@ from bench.prepare.planner import Planner
 from bench.race.ranking import ranked
 from bench.runtimes.registry import Registry
 from bench.scenario.model import Model
-from bench.search.proposals import Proposer
+from bench.search.sampler import Goal
+from bench.search.samplers import by_name
 from bench.search.space import Space
-from bench.search.study import Study
+from bench.search.study import ProviderStudy
 from tests.machines import RUNTIME, context, machine
 
 MODEL = Model(Path("m.onnx"), (), "0" * 64, 1.0, (), True, False)
@@ -24,32 +25,38 @@ def space_of(on=None, limits=None, baseline=None, provider=CPU, replicas=1, loss
     return Space(planner, limits or {}, complete(CPU, baseline or {}), replicas, lossy)
 
 
-def search(tmp_path, space, cost, most=1000):
-    """The real proposer and study, on a made-up response."""
-    study = Study(tmp_path / "study.log", "test", ["cpu"], {"cpu": space})
-    proposer, trials = Proposer([space], study.sample, [Metric.LATENCY_P50], 0.02), []
-    while len(trials) < most and (proposal := proposer.next(trials)):
-        found = proposal[1]
+def search(space, cost, most=1000, sampler="bench"):
+    """The real study and sampler, on a made-up response."""
+    goal, trials = Goal([Metric.LATENCY_P50], 0.02), []
+    study = ProviderStudy(space, goal, by_name(sampler), lambda plan, is_asked_for: True)
+
+    def screen(found, prune):
         fields = {"config": found.config, "changes": found.changes, "plan_key": found.plan.key, "runtime": ""}
         trials.append(Trial(number=len(trials), state="complete", ratio=cost(found.config), **fields))
-        study.record(trials[-1])
+        return trials[-1]
+
+    while len(trials) < most and study.screen_next(screen):
+        pass
     return trials
 
 
-def test_no_plan_is_tried_twice_and_the_search_ends(tmp_path):
+@pytest.mark.parametrize(
+    "sampler", ["bench", "TPE", "random", "grid", "BruteForceSampler", "qmc", "nsga-ii", "nsgaiii"]
+)
+def test_no_plan_is_tried_twice_and_the_search_ends(sampler):
     limits = FIXED | {"intra_threads": (1, 2), "spinning": (True, False), "inter_threads": (1, 2)}
     limits["execution_mode"] = ("sequential", "parallel")
-    trials = search(tmp_path, space_of(limits=limits), lambda config: 1.0)
+    trials = search(space_of(limits=limits), lambda config: 1.0, sampler=sampler)
     # One thread has no pool to spin, and parallel with one inter-op thread is sequential.
     assert len({trial.plan_key for trial in trials}) == len(trials) == 3 + 4
 
 
-def test_a_good_layout_and_option_are_found_on_a_large_machine(tmp_path):
+def test_a_good_layout_and_option_are_found_on_a_large_machine():
     def cost(config):
         local = config["intra_threads"] == 6 and config["numa"] == "local"
         return (0.5 if local else 1.0) * (0.8 if config.get("dynamic_block_base") else 1.0)
 
-    trials = search(tmp_path, space_of(machine(48, nodes=8, smt=2, per_cache=3)), cost, most=30)
+    trials = search(space_of(machine(48, nodes=8, smt=2, per_cache=3)), cost, most=30)
     assert ranked(trials)[0].ratio == 0.4
 
 
@@ -88,3 +95,18 @@ def test_a_change_can_be_taken_back():
         {"memory_arena": False},
         {"intra_threads": 2},
     ]
+
+
+@pytest.mark.parametrize("sampler", ["bench", "tpe"])
+def test_the_values_that_are_listed_come_first_each_where_it_has_an_effect(sampler):
+    limits = {"graph_optimization": ("all", "extended", "basic"), "inter_threads": (2, 3), "intra_threads": (2, 5)}
+    space = space_of(machine(8), limits)
+    trials = search(space, lambda config: 1.0, most=6, sampler=sampler)
+    tried = {item for trial in trials for item in trial.config.items()}
+    assert {(name, value) for name, values in limits.items() for value in values} <= tried
+    assert (space.untried(trials), ("graph_optimization", "basic") in space.untried(trials[:2])) == ({}, True)
+
+
+def test_an_unknown_sampler_is_named():
+    with pytest.raises(ValueError, match="Did you mean 'tpe'"):
+        by_name("tpee")

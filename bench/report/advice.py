@@ -1,0 +1,35 @@
+"""What a run tells its user to do, in the words that the terminal and the page share."""
+
+import shlex
+from pathlib import Path
+
+from bench.core.result import Result, Verdict
+from bench.race.constants import LARGE_GAIN
+from bench.report import words
+from bench.store.record import DEPLOY, RunRecord
+
+OPPORTUNITIES = "Larger gains that need your consent"
+
+
+def next_step(record: RunRecord, run_dir: Path) -> str | None:
+    result = record.result
+    if result is None or record.command == "measure":
+        return None
+    if result.best and result.best.changes:
+        deploy = run_dir / DEPLOY
+        return f"Ship {deploy}, and check it on the production machine: bench verify {shlex.quote(str(deploy))}"
+    for first in result.opportunities[:1]:
+        return f"For {first.gain.value:.2f}x in {first.metric.label} from {first.change}: {first.next_step}"
+    if result.best is None:
+        return "Loosen `constraints`, or try a smaller model or a faster machine."
+    if result.verdict is Verdict.INCONCLUSIVE and (result.disturbed or (result.headroom or LARGE_GAIN) >= LARGE_GAIN):
+        return words.WHEN_QUIET if result.disturbed else f"Run again with --budget {result.settling_budget_s or 0:g}s."
+    return "Only a change to the model or the machine will gain much. The report shows where the time goes."
+
+
+def opportunity_rows(result: Result) -> list[list[str]]:
+    """The change, its gain, its price and the step that takes it."""
+    return [
+        [each.change, f"{words.ratio(each.gain)} in {each.metric.label}", each.price, each.next_step]
+        for each in result.opportunities
+    ]

@@ -1,0 +1,116 @@
+"""bench's own Optuna sampler: what the hardware suggests, and then changes to the leader, likeliest gain first."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution
+from optuna.samplers import BaseSampler, RandomSampler
+from optuna.trial import FrozenTrial
+
+from bench.core.accuracy import SAFE_SHARE, Gate
+from bench.core.config import Config
+from bench.core.machine import count_cores
+from bench.core.metric import Metric
+from bench.core.result import Trial
+from bench.core.variant import BUILT
+from bench.machine.layouts import layout_of
+from bench.race.ranking import ranked, simplest_near_best
+from bench.search.parameters import Parameters
+from bench.search.space import Space
+from bench.search.surrogate import Surrogate
+
+# Single changes come first, since they show whether an option has earned its place. Once none of them promises to come
+# this near the leader, those that lost by less than the second are combined.
+WORTH_TRYING, WORTH_COMBINING = 0.02, 0.1
+COMBINATIONS, MOST_COMBINED = 4, 3
+WORTH_MENDING = 1.1
+# The user attribute of an Optuna trial that holds bench's Trial.
+RECORD = "record"
+
+
+class Exhausted(Exception):
+    """The sampler has nothing more to propose."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    wanted: Sequence[Metric]
+    """The objective and the constrained figures."""
+    threshold: float
+    gate: Gate | None = None
+    is_clear: Callable[[], bool] = lambda: False
+    """Whether so large a gain has been found that only likely changes are worth the user's wait."""
+
+
+class HardwareSampler(BaseSampler):
+    def __init__(self, space: Space, goal: Goal, is_new: Callable[[Config], bool]) -> None:
+        """`is_new` says whether a Config can be run, and has a Plan that was not tried."""
+        self._space, self._parameters, self._goal, self._is_new = space, Parameters(space), goal, is_new
+        self._rng = random.Random()
+
+    def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
+        return self._parameters.distributions
+
+    def sample_relative(
+        self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        trials = [each.user_attrs[RECORD] for each in study.get_trials(deepcopy=False) if RECORD in each.user_attrs]
+        for config in filter(self._is_new, self._configs(self._space, trials)):
+            return self._parameters.all_of(config)
+        raise Exhausted
+
+    def sample_independent(
+        self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
+    ) -> Any:
+        return RandomSampler().sample_independent(study, trial, param_name, param_distribution)
+
+    def _configs(self, space: Space, trials: Sequence[Trial]) -> Iterator[Config]:
+        starts = space.starts()
+        # Precision can gain more than any option, so it comes early. Mending takes long to build, so it comes after.
+        yield from (space.moved(starts[-1], "precision", precision) for precision in space.axes["precision"])
+        yield from self._mended(space, trials)
+        yield from (space.point(layout, starts[0]) for layout in space.suggested[:3])
+        leader = simplest_near_best(trials, self._goal.threshold)
+        if leader is None:
+            # Nothing has worked yet. Where no single change mends that, combinations will not either.
+            yield from space.moves(starts[0])
+            return
+        centre = space.moved(leader.config, "replicas", leader.config["replicas"])
+        helpful = {name for name, option in space.provider.options.items() if {*self._goal.wanted} & {*option.helps}}
+        surrogate = Surrogate(trials, leader, helpful, count_cores(space.planner.context.machine.cpus))
+        moves = sorted(space.moves(centre), key=surrogate.predict)
+        yield from (config for config in space.reversions(centre) if layout_of(config) == layout_of(centre))
+        yield from takewhile(lambda config: surrogate.predict(config) < WORTH_TRYING, moves)
+        if self._goal.is_clear():
+            return
+        near = [*takewhile(lambda config: surrogate.predict(config) < WORTH_COMBINING, moves)]
+        yield from (self._combined(centre, near) for _ in range(COMBINATIONS))
+        yield from moves
+        yield from space.remainder(self._rng)
+
+    def _mended(self, space: Space, trials: Sequence[Trial]) -> Iterator[Config]:
+        """For trials that beat every safe one but miss the gate, or only just pass it."""
+        gate = self._goal.gate
+        used = {t.number: gate.used(t.accuracy) for t in trials if t.accuracy and gate}
+        safe = min((t.ratio for t in ranked(trials) if t.ratio and used.get(t.number, 0) <= SAFE_SHARE), default=1.0)
+        fast = [t for t in trials if used.get(t.number, 0) > SAFE_SHARE and t.ratio and t.ratio * WORTH_MENDING < safe]
+        menders = [name for name, option in space.provider.options.items() if option.mends]
+        # Options that change nothing but accuracy go first, and then the least damaged trial needs the fewest floats.
+        for name in sorted(menders, key=lambda name: name == "selective"):
+            for trial in sorted(fast, key=lambda trial: used[trial.number]):
+                if name in trial.config and not trial.config.get("selective"):
+                    yield from (space.moved(trial.config, name, value) for value in space.axes[name])
+
+    def _combined(self, centre: Config, moves: Sequence[Config]) -> Config:
+        """For options that help only together. A variant takes long to build, so it is only tried on its own."""
+        changes = [{name: value for name, value in move.items() if centre.get(name) != value} for move in moves]
+        changes = [change for change in changes if not BUILT & change.keys()]
+        config = centre
+        for change in self._rng.sample(changes, min(len(changes), self._rng.randint(2, MOST_COMBINED))):
+            for name, value in change.items():
+                config = self._space.moved(config, name, value)
+        return config

@@ -1,0 +1,55 @@
+"""The samplers that `sampler:` can name."""
+
+import copy
+import importlib.util
+import math
+import re
+from collections.abc import Callable
+from itertools import count
+
+import optuna
+from optuna.samplers import BaseSampler
+
+from bench.core.errors import BenchError, suggest
+from bench.search.parameters import Parameters
+
+OWN = "bench"
+# Those that are not samplers by themselves are left out.
+OPTUNAS = {
+    name.removesuffix("Sampler").lower(): name
+    for name in optuna.samplers.__all__
+    if name.endswith("Sampler") and not name.startswith(("Base", "Partial"))
+}
+NEEDS = {"gp": "torch", "cmaes": "cmaes"}
+# Optuna lists a grid's points when it is made.
+MOST_GRID_POINTS = 1_000_000
+
+MakeSampler = Callable[[Parameters], BaseSampler | None]
+"""For one provider's space. None is bench's own."""
+
+
+def by_name(typed: str) -> MakeSampler:
+    """Raises ValueError with the reason."""
+    name = re.sub(r"[-_ ]|sampler$", "", typed.strip().lower())
+    if name == OWN:
+        return lambda parameters: None
+    if name not in OPTUNAS:
+        raise ValueError(f"there is no sampler '{typed}'. {suggest(name, [OWN, *OPTUNAS])}")
+    if name in NEEDS and not importlib.util.find_spec(NEEDS[name]):
+        raise ValueError(f"Optuna's {OPTUNAS[name]} needs the package {NEEDS[name]}. Install it.")
+    if name == "grid":
+        return _grid
+    return lambda parameters: getattr(optuna.samplers, OPTUNAS[name])()
+
+
+def of_instance(sampler: BaseSampler) -> MakeSampler:
+    """It serves the first provider. The others get copies, since a sampler may remember its study."""
+    unused, made = copy.deepcopy(sampler), count()
+    return lambda parameters: copy.deepcopy(unused) if next(made) else sampler
+
+
+def _grid(parameters: Parameters) -> BaseSampler:
+    if (points := math.prod(map(len, parameters.choices.values()))) > MOST_GRID_POINTS:
+        message = f"sampler: the grid has {points:,} points. Limit more options under `search`, or use `random`."
+        raise BenchError("bad_scenario", message)
+    return optuna.samplers.GridSampler(parameters.choices)

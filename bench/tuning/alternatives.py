@@ -1,0 +1,137 @@
+"""The changes that may gain more than any option, but need the user's consent. `opportunities` measures them."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from bench.core.config import Value, describe
+from bench.core.metric import Metric
+from bench.core.provider import complete
+from bench.core.variant import INT8
+from bench.core.workload import Workload
+from bench.execution.candidate import Candidate
+from bench.files.disk import hash_files
+from bench.files.secrets import public_name
+from bench.machine import layouts
+from bench.machine.detect import room_for_workers_mb
+from bench.prepare.job import JobSpec
+from bench.scenario.feeds import batch_dim, stacked
+from bench.search.space import Space
+from bench.tuning.tuner import Setup
+
+BATCH = 8
+# Spinning costs most where a session is idle. This load keeps it busy for this share of the time, at this rate at most.
+LIGHT_LOAD, LIGHT_RATE = 0.25, 20.0
+
+
+@dataclass(frozen=True)
+class Alternative:
+    code: str
+    change: str
+    metric: Metric
+    candidate: Candidate
+    against: Candidate
+    """The recommendation, under the load at which the two are compared."""
+    next_step: str = ""
+    """Empty for a lossy one, whose step follows from its accuracy."""
+
+
+def alternatives(
+    setup: Setup, spaces: Mapping[str, Space], own: Candidate, leaders: Sequence[Candidate]
+) -> list[Alternative]:
+    """To `own`, largest likely gain first. `leaders` are the trials, best first.
+
+    An option that the scenario fixes or limits is left as the user wants it.
+    """
+    space = spaces.get(str(own.config["provider"]))
+    found = [] if setup.prepared.gate or own.plan.lossy else [*_lower_precision(setup, spaces, leaders, own)]
+    if space and setup.tuner.criteria.objective.is_latency and not own.workload.load.rate:
+        found += [*_replicas(setup, space, own), *_batching(setup, space, own)]
+    if space and setup.tuner.criteria.objective.is_latency:
+        found += _no_spinning(setup, space, own)
+    return found
+
+
+def _lower_precision(
+    setup: Setup, spaces: Mapping[str, Space], leaders: Sequence[Candidate], best: Candidate
+) -> Iterator[Alternative]:
+    """The likeliest int8 variant, and each provider's own lower precision."""
+    workload, objective, has_int8 = best.workload, setup.tuner.criteria.objective, False
+    # Ranges are calibrated on the requests that are timed.
+    sampled = workload.replace(accuracy_feeds=tuple(workload.feeds), data_sha256=hash_files(map(Path, workload.feeds)))
+    for name, space in spaces.items():
+        base = next((each for each in leaders if each.config["provider"] == name and not each.plan.variant), None)
+        choices = space.provider.choices(space.planner.context)
+        for option in (each for each in space.provider.options.values() if not space.is_limited(each.name)):
+            values = [value for value in choices.get(option.name, ()) if value in option.lossy]
+            is_int8 = bool(values) and values[0] in INT8
+            if not (base and values) or (is_int8 and has_int8):
+                continue
+            settings = {option.name: values[0], "reduce_range": any(choices.get("reduce_range", ()))}
+            if candidate := _changed(space, base, settings, sampled):
+                has_int8 |= is_int8
+                change = describe({option.name: values[0]})
+                yield Alternative("int8" if is_int8 else "lower_precision", change, objective, candidate, best)
+
+
+def _replicas(setup: Setup, space: Space, best: Candidate) -> Iterator[Alternative]:
+    machine, load = setup.job.machine, best.workload.load
+    most = min(len(machine.allowed), int(room_for_workers_mb(machine) / 2 / max(1.0, best.pilot.memory_mb)))
+    if not space.provider.computes_on_cpu or space.is_limited("replicas") or load.clients or most < 2:
+        return
+    for layout in [layout for layout in layouts.suggested(machine, most) if layout.replicas > 1][:1]:
+        if candidate := _changed(space, best, layout._asdict(), best.workload):
+            change = f"{layout.replicas} replicas of {layout.intra_threads} thread{'s' * (layout.intra_threads > 1)}"
+            step = f"{_command(setup.job)} --objective throughput"
+            yield Alternative("replicas", change, Metric.THROUGHPUT, candidate, best, step)
+
+
+def _batching(setup: Setup, space: Space, best: Candidate) -> Iterator[Alternative]:
+    source, model = setup.job.source, setup.prepared.model
+    dim = batch_dim(source.scenario, model)
+    if not dim or best.workload.items != 1 or best.workload.feeds[1:] or space.is_limited("max_batch"):
+        return
+    feed = str(setup.tuner.executor.scratch / "batch.npz")
+    np.savez(feed, *stacked(best.workload.shapes[0], model, dim, BATCH).values())
+    shape = best.workload.shapes[0].replace(feeds=(feed,), items=BATCH)
+    if candidate := _changed(space, best, {"fixed_dims": False}, best.workload.replace(shapes=(shape,))):
+        pilot = replace(best.pilot, call_s=BATCH * best.pilot.call_s, per_s=None)
+        step = f"{_command(setup.job, 'sweep')} --vary {shlex.quote(f'{dim}=1,2,4,{BATCH},{2 * BATCH}')}"
+        change = f"batches of {BATCH}"
+        yield Alternative("batching", change, Metric.ITEM_THROUGHPUT, replace(candidate, pilot=pilot), best, step)
+
+
+def _no_spinning(setup: Setup, space: Space, best: Candidate) -> Iterator[Alternative]:
+    if not (space.provider.uses_ort_threads and best.config.get("spinning")) or False not in space.axes["spinning"]:
+        return
+    load = best.workload.load
+    rate = load.rate or float(f"{min(LIGHT_RATE, LIGHT_LOAD / best.pilot.call_s):.2g}")
+    paced = best.workload.replace(load=load.replace(rate=rate))
+    against = replace(best, name=f"{best.name} at {rate:g}/s", workload=paced, block_s=max(0.4, 5 / rate))
+    if candidate := _changed(space, against, {"spinning": False}, paced):
+        step = f"{_command(setup.job)} --objective cpu_time --rate {rate:g}"
+        change = f"spinning=false, at {rate:g} requests/s"
+        yield Alternative("spinning_off", change, Metric.CPU_TIME, candidate, against, step)
+
+
+def _changed(space: Space, like: Candidate, settings: Mapping[str, Value], workload: Workload) -> Candidate | None:
+    config = complete(space.provider, {**like.config, **settings})
+    try:
+        plan = replace(space.planner, context=replace(space.planner.context, workload=workload)).plan(config)
+    except ValueError:
+        return None
+    return replace(like, plan=plan, config=config, workload=workload)
+
+
+def _command(job: JobSpec, name: str = "run") -> str:
+    """On the same model and requests."""
+    flags, source = job.flags, job.source
+    words = ["bench", name, str(source.origin.file or public_name(source.scenario.model))]
+    for flag, given in {"--dim": flags.dims, "--shape": flags.shapes, "--value": flags.values}.items():
+        for key, value in given.items():
+            words += [flag, f"{key}={','.join(map(str, value)) if isinstance(value, list | tuple) else value}"]
+    words += ["--revision", flags.revision] if flags.revision else []
+    return shlex.join([*words, *["--allow-code"] * flags.allow_code])
