@@ -31,6 +31,8 @@ TAIL_WITH_IDLE_CPUS = 1.5
 
 # The least share of a heat that goes to timed calls, where the race has the time, and the most rounds in a heat.
 TIMED_SHARE, MOST_ROUNDS = 0.63, 40
+# A process that is slow to start does not get more calls than these for that: a race needs heats too.
+ENOUGH_TIMED_S = 0.8
 # For estimates of cost: what is left of a start where sessions are made at the same time, and a process's end.
 PARALLEL_START, ENDING_S = 0.7, 0.05
 # A candidate that is slower than it was screened must still reach the calls that a tail needs.
@@ -56,7 +58,8 @@ MOST_CANDIDATES = 16
 FIRST_HEAT_SHARE = 0.45
 # Each option must bring this share of the threshold, or the error of the estimates if that is larger.
 OPTION_PRICE = 0.25
-# A candidate leaves the selection once it cannot beat the leader by this share of the threshold.
+# A candidate leaves the selection once it cannot beat the leader by this share of the threshold, and an option of the
+# winner that gains no more is dropped.
 INDIFFERENCE = 0.5
 # A trial that is within its limits by this share of them is likely to be confirmed.
 SAFE_MARGIN = 0.2

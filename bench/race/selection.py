@@ -44,9 +44,13 @@ class Selection:
 
     @cached_property
     def _estimates(self) -> Estimates:
-        """Screening counts as one more heat."""
+        """Screening counts as one more heat, but a loose one: its trials ran at other times, and were chosen by it."""
         usual = statistics.median([trial.error for trial in self.trials.values() if trial.error] or [HEAT_SPREAD])
-        screened = {name: (math.log(t.ratio), (t.error or usual) ** 2) for name, t in self.trials.items() if t.ratio}
+        screened = {
+            name: (math.log(t.ratio), (t.error or usual) ** 2 + HEAT_SPREAD**2 / 2)
+            for name, t in self.trials.items()
+            if t.ratio
+        }
         return estimate([screened, *(observed(heat, self.criteria.objective) for heat in self._heats)])
 
     @cached_property
@@ -78,9 +82,10 @@ class Selection:
         # Against the baseline only a gain beyond the threshold would be recommended.
         least = math.log1p(threshold * (1.0 if not self.trials[leader].number else INDIFFERENCE))
         may_hold = [name for name in rivals if self._miss(name) <= self._miss(leader) + HEAT_SPREAD]
-        hopeful = sorted(
-            (name for name in may_hold if self._miss(leader) or hope(name) > least), key=hope, reverse=True
-        )
+        hopeful = [
+            name for name in may_hold if self._miss(leader) or hope(name) > least or self._may_be_unlucky(name, leader)
+        ]
+        hopeful.sort(key=hope, reverse=True)
         left_s = seconds - sum(heat.seconds for heat in self.all_heats)
         room = int(left_s / 2 / (last.seconds / len(last.samples)))
         return [leader, *hopeful[: max(1, room - 1)]]
@@ -94,6 +99,13 @@ class Selection:
         return max(
             math.exp(found.cost(over) - found.cost(name) + found.margin(name, over)) * self._by_load(name, over)
             for name in rivals
+        )
+
+    def _may_be_unlucky(self, name: str, leader: str) -> bool:
+        """One heat is not enough to lose a lead that it had in screening."""
+        return (
+            len(self._of(name)) < 2
+            and rank(self.trials[name])[1] * (1 + self.criteria.threshold) < rank(self.trials[leader])[1]
         )
 
     def _of(self, name: str) -> list[Heat]:

@@ -79,14 +79,15 @@ def size_race(
     optional_calls = constants.OPTIONAL_TAIL_SHARE * seconds * per_s / len(candidates) * (calls is not None)
     affordable = [metric.least_calls for metric in Metric if metric.is_tail and metric.least_calls <= optional_calls]
     long_total_s = constants.CALL_MARGIN * max([calls or 0, *affordable]) / per_s
-    heats = max(least, min(USUAL_HEATS, most, int(seconds / (start_s + _timed_s(start_s) + round_s))))
+    timed_s = _timed_s(start_s, len(candidates))
+    heats = max(least, min(USUAL_HEATS, most, int(seconds / (start_s + timed_s + round_s))))
     long_s = 0.0 if calls is None or timing.long else max(LONG_BLOCK_S, long_total_s / heats)
     fewest = 1 if timing.long or round_s > 0.1 * len(candidates) else 3
     if timing.long:
         fewest = max(fewest, math.ceil(long_total_s / heats / timing.block_s))
     needed_heats = constants.CALL_MARGIN * (calls or 0) / per_s / (long_s or fewest * timing.block_s)
     least, fixed_s = max(least, math.ceil(needed_heats - 1e-9)), cost_s(0, long_s)
-    usual = math.ceil(max(start_s, _timed_s(start_s) - (fixed_s - start_s)) / round_s)
+    usual = math.ceil(max(timed_s / 2, timed_s - (fixed_s - start_s)) / round_s)
     filling = min(constants.MOST_ROUNDS, int((seconds / most - fixed_s) / round_s))
     rounds = max(fewest, min(max(usual, filling), int((seconds / least - fixed_s) / round_s)) * timing.timed)
     planned = max(least, min(most, int(seconds / cost_s(rounds, long_s))))
@@ -94,9 +95,9 @@ def size_race(
     return RaceSize(heat, least, planned, most, seconds, fewest if timing.timed else None)
 
 
-def _timed_s(start_s: float) -> float:
-    """The calls that it takes to make a start worth its time."""
-    return start_s * constants.TIMED_SHARE / (1 - constants.TIMED_SHARE)
+def _timed_s(start_s: float, candidates: int) -> float:
+    """The calls that it takes to make the start of a heat worth its time."""
+    return min(start_s * constants.TIMED_SHARE / (1 - constants.TIMED_SHARE), constants.ENOUGH_TIMED_S * candidates)
 
 
 def least_cost_s(candidates: Sequence[Candidate], timing: Timing, calls: int | None, least: int = LEAST_HEATS) -> float:
@@ -115,7 +116,7 @@ def next_heat(size: RaceSize, heats: Sequence[Heat], needed: int, objective: Met
     blocks = [block for sample in last.samples.values() for block in sample.blocks]
     rounds_s = sum(block.wall_s for block in blocks if block.round is not None)
     round_s, fixed_s = rounds_s / last.rounds, last.seconds - rounds_s
-    wanted = math.ceil(_timed_s(last.seconds - sum(block.wall_s for block in blocks)) / round_s)
+    wanted = math.ceil(_timed_s(last.seconds - sum(block.wall_s for block in blocks), len(last.samples)) / round_s)
     wanted -= int(sum(block.wall_s for block in blocks if block.round is None) / round_s)
     if objective and (ratio := variance_ratio(heats, objective)):
         # For a given time, this many rounds give the narrowest interval. But Student's interval also needs heats.

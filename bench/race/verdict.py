@@ -7,7 +7,7 @@ from typing import Any
 
 from bench.core.metric import Metric
 from bench.core.result import Difference, Interval, Measured, Result, Verdict, Worth
-from bench.race.constants import DAILY_DRIFT, DAILY_MEMORY_DRIFT, HOST_MARGIN, LARGE_GAIN
+from bench.race.constants import DAILY_DRIFT, DAILY_MEMORY_DRIFT, HOST_MARGIN, INDIFFERENCE, LARGE_GAIN
 from bench.race.criteria import Criteria, shortfalls
 from bench.race.evidence import Evidence, Gain
 from bench.race.selection import Selection
@@ -124,7 +124,7 @@ def worth(evidence: Evidence, winner: str, without: str, criteria: Criteria) -> 
         return Worth(option="", note="without it the rate is not held")
     if gain.is_swayed(criteria.threshold) and gain.made_by_load > 1:
         return Worth(option="", gain=gain.measured, note="other load could explain that", dropped=True)
-    return Worth(option="", gain=gain.measured, dropped=gain.measured.value <= 1 + criteria.threshold)
+    return Worth(option="", gain=gain.measured, dropped=gain.measured.value <= 1 + INDIFFERENCE * criteria.threshold)
 
 
 def large_gain(evidence: Evidence, new: str, old: str, metric: Metric, threshold: float) -> Interval | None:

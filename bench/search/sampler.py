@@ -23,10 +23,11 @@ from bench.search.parameters import Parameters
 from bench.search.space import Space
 from bench.search.surrogate import Surrogate
 
-# Single changes come first, since they show whether an option has earned its place. Once none of them promises to come
-# this near the leader, those that lost by less than the second are combined.
-WORTH_TRYING, WORTH_COMBINING = 0.02, 0.1
-COMBINATIONS, MOST_COMBINED = 4, 3
+# Single changes come first, since they show whether an option has earned its place. These are how far behind the
+# leader one may be predicted to be, in log cost: to be tried at once, to be combined with others, and to be tried
+# where a gain is clear already.
+WORTH_TRYING, WORTH_COMBINING, WORTH_A_LOOK = 0.02, 0.1, 0.25
+COMBINATIONS, MOST_COMBINED = 4, 4
 WORTH_MENDING = 1.1
 # The user attribute of an Optuna trial that holds bench's Trial.
 RECORD = "record"
@@ -85,10 +86,18 @@ class HardwareSampler(BaseSampler):
         moves = sorted(space.moves(centre), key=surrogate.predict)
         yield from (config for config in space.reversions(centre) if layout_of(config) == layout_of(centre))
         yield from takewhile(lambda config: surrogate.predict(config) < WORTH_TRYING, moves)
+        near = [*takewhile(lambda config: surrogate.predict(config) < WORTH_COMBINING, moves)]
+        # Gains that are each too small to take the lead add up.
+        helping = [move for move in near if surrogate.gained(move)]
+        yield from (self._combined(centre, helping[:count]) for count in range(2, min(len(helping), MOST_COMBINED) + 1))
+        yield from takewhile(lambda config: surrogate.predict(config) < WORTH_A_LOOK, moves)
+        # Some options have an effect only beside another.
+        for move in near:
+            names = [name for name in move.keys() - centre.keys() if not space.provider.options[name].mends]
+            yield from (space.moved(move, name, value) for name in sorted(names) for value in space.axes[name])
         if self._goal.is_clear():
             return
-        near = [*takewhile(lambda config: surrogate.predict(config) < WORTH_COMBINING, moves)]
-        yield from (self._combined(centre, near) for _ in range(COMBINATIONS))
+        yield from (self._combined(centre, self._rng.sample(near, min(len(near), 2))) for _ in range(COMBINATIONS))
         yield from moves
         yield from space.remainder(self._rng)
 
@@ -106,11 +115,11 @@ class HardwareSampler(BaseSampler):
                     yield from (space.moved(trial.config, name, value) for value in space.axes[name])
 
     def _combined(self, centre: Config, moves: Sequence[Config]) -> Config:
-        """For options that help only together. A variant takes long to build, so it is only tried on its own."""
-        changes = [{name: value for name, value in move.items() if centre.get(name) != value} for move in moves]
-        changes = [change for change in changes if not BUILT & change.keys()]
+        """A variant takes long to build, so it is only tried on its own."""
         config = centre
-        for change in self._rng.sample(changes, min(len(changes), self._rng.randint(2, MOST_COMBINED))):
-            for name, value in change.items():
-                config = self._space.moved(config, name, value)
+        for move in moves:
+            changes = {name: value for name, value in move.items() if centre.get(name) != value}
+            if not BUILT & changes.keys():
+                layout = layout_of(config if layout_of(move) == layout_of(centre) else move)
+                config = self._space.point(layout, config | changes)
         return config

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from bench.core.config import Config, Value
 from bench.core.result import Trial, TrialState
 from bench.machine.layouts import Layout, layout_of
+from bench.race.ranking import rank, ranked
 
 # Predictions are changes of log cost, so that below 0 is a gain.
 UNTRIED_OPTION, UNTRIED_HELPFUL_OPTION, FAILURE = -0.06, -0.5, 1.0
@@ -25,6 +26,7 @@ class Surrogate:
     def __init__(self, trials: Sequence[Trial], leader: Trial, helpful: Collection[str], cores: int) -> None:
         """`helpful` are the options known to help what is wanted."""
         self._centre, self._helpful, self._cores = leader.config, helpful, cores
+        self._better = [trial.config for trial in ranked(trials) if rank(trial) < rank(leader)]
         self._lags: dict[tuple[str, Value], float] = {}
         """For each value of an option, how near a trial with it has come to the best of its time."""
         by_layout: dict[Layout, float] = {}
@@ -52,6 +54,11 @@ class Surrogate:
             self._lags.get(item, UNTRIED_HELPFUL_OPTION if item[0] in self._helpful else UNTRIED_OPTION)
             for item in changed
         )
+
+    def gained(self, config: Config) -> bool:
+        """Whether this change was tried, and did better than the leader."""
+        changed = [item for item in config.items() if self._centre.get(*item) != item[1]]
+        return bool(changed) and any({*changed} <= {*better.items()} for better in self._better)
 
     def _of_layout(self, layout: Layout) -> float:
         near = _kernel(self._features([layout]), self._tried)[0]
