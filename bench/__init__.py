@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from bench.jobs.layers import layers as layers
     from bench.jobs.run import resume as resume
     from bench.jobs.run import run as run
+    from bench.jobs.sweep import sweep as sweep
     from bench.jobs.trace import read_trace as read_trace
     from bench.regression.history import history as history
     from bench.store.run import Run as Run
@@ -34,6 +35,7 @@ _HOMES = {
     "load": "bench.store.run",
     "resume": "bench.jobs.run",
     "run_suite": "bench.fleet.suites",
+    "sweep": "bench.jobs.sweep",
     "run": "bench.jobs.run",
 }
 __all__ = sorted(_HOMES)

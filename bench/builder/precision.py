@@ -1,8 +1,9 @@
 """Reduce a model's precision, with ORT's own tools, leaving some nodes as they are."""
 
+import copy as shallow
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import onnx
 import onnxruntime as ort
@@ -39,6 +40,16 @@ class Reducer:
             # The tools know a node by its name alone.
             node.name = node.name if node.name and node.name not in names else f"{node.op_type}#{number}"
             names.add(node.name)
+
+    def of(self, model: onnx.ModelProto, large: bool) -> Self:
+        """For a model that was made from this one's, and needs no preparing."""
+        other = shallow.copy(self)
+        other.model, other._job, other._ranges = (
+            model,
+            self._job.replace(large=large),
+            scratch_file().with_suffix(".json"),
+        )
+        return other
 
     def candidates(self) -> list[str]:
         """The nodes whose precision can be reduced."""

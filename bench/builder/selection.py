@@ -1,20 +1,20 @@
 """Keep in float the nodes that cause the most error, and no more of them than the gate needs."""
 
 from bisect import bisect_left
-from collections.abc import Collection
 
 import numpy as np
 import onnx
 
 from bench.builder.models import Made, read_feeds, run
 from bench.builder.precision import Reducer
+from bench.builder.switches import switch_name, with_switches
 from bench.core.accuracy import SAFE_SHARE, Gate, Score
 from bench.core.variant import STATIC
 from bench.execution.accuracy import score
 from bench.execution.outputs import OutputCheck
 from bench.variants.recipe import Job
 
-# A model is built and run for each group, so neighbours are ranked together where there are many.
+# The model is run for each group, so neighbours are ranked together where there are many.
 MOST_GROUPS = 40
 RANKING_SAMPLES = 4
 
@@ -24,14 +24,10 @@ def reduce_precision(model: onnx.ModelProto, job: Job) -> Made:
     nodes, precision = reducer.candidates(), job.settings["precision"]
     if not nodes:
         return Made(useless=f"no node can be {precision}")
-    made = Made(details={"kept_in_float": []})
-    if job.settings["selective"] and job.gate:
-        kept = _select(reducer, _Scorer(model, job, job.gate))
-        if kept is None:
-            return Made(useless="it misses `accuracy` until every node is back in float")
-        made.details["kept_in_float"] = kept
-    kept = made.details["kept_in_float"]
-    made.model = reducer.make(kept)
+    found = _select(model, reducer, job, job.gate) if job.settings["selective"] and job.gate else ([], reducer.make([]))
+    if found is None:
+        return Made(useless="it misses `accuracy` until every node is back in float")
+    kept, made = found[0], Made(found[1], details={"kept_in_float": found[0]})
     rest = f", and the {len(kept)} that cause the most error stay in float" if kept else ""
     made.notes.append(f"{len(nodes) - len(kept)} of {len(nodes)} nodes are {precision}{rest}.")
     if precision in STATIC:
@@ -42,39 +38,47 @@ def reduce_precision(model: onnx.ModelProto, job: Job) -> Made:
 
 
 class _Scorer:
-    def __init__(self, original: onnx.ModelProto, job: Job, gate: Gate) -> None:
-        self.gate, self._large = gate, job.large
+    def __init__(self, original: onnx.ModelProto, job: Job) -> None:
         self._feeds, self._names = read_feeds(job.workload), job.workload.sample_names[::2]
         again, *self._expected = run(original, [self._feeds[0], *self._feeds], job.large)
         check = OutputCheck()
         check.learn("", self._expected[0], again)
         self._varying = check.varying
 
-    def score(self, model: onnx.ModelProto, samples: int | None = None, gate: Gate | None = None) -> Score:
-        actual = run(model, self._feeds[:samples], self._large)
-        return score(gate or self.gate, self._expected[:samples], actual, self._names[:samples], self._varying)
+    def score(self, model: onnx.ModelProto, large: bool, gate: Gate) -> Score:
+        return score(gate, self._expected, run(model, self._feeds, large), self._names, self._varying)
+
+    def each_switch(self, model: onnx.ModelProto, large: bool, count: int) -> list[Score]:
+        """With only that group reduced, on a few samples."""
+        feeds, off = self._feeds[:RANKING_SAMPLES], {switch_name(group): np.array(False) for group in range(count)}
+        actual = run(model, [feed | off | {name: np.array(True)} for name in off for feed in feeds], large)
+        parts = (actual[start : start + len(feeds)] for start in range(0, len(actual), len(feeds)))
+        return [score(Gate(), self._expected[: len(feeds)], part, self._names, self._varying) for part in parts]
 
 
-def _select(reducer: Reducer, scorer: _Scorer) -> list[str] | None:
-    nodes = reducer.candidates()
+def _select(
+    original: onnx.ModelProto, reducer: Reducer, job: Job, gate: Gate
+) -> tuple[list[str], onnx.ModelProto] | None:
+    """The nodes to keep in float, and the model that keeps them."""
+    nodes, scorer, passed = reducer.candidates(), _Scorer(original, job), None
     groups: list[list[str]] = [part.tolist() for part in np.array_split(nodes, min(len(nodes), MOST_GROUPS))]
 
-    def passes(kept: Collection[str]) -> bool:
-        return scorer.gate.used(scorer.score(reducer.make(kept))) <= SAFE_SHARE
+    def passes(count: int) -> bool:
+        """With the first groups kept. Of those that pass, a bisection asks for the least last."""
+        nonlocal passed
+        model = reducer.make(kept := [node for group in groups[:count] for node in group])
+        if is_safe := gate.used(scorer.score(model, job.large, gate)) <= SAFE_SHARE:
+            passed = kept, model
+        return is_safe
 
-    def harm(group: list[str]) -> tuple[bool, float]:
-        """The error when only this group is reduced. A cosine ranks finely where a top-1 or a metric would tie."""
-        found = scorer.score(reducer.make(set(nodes) - set(group)), RANKING_SAMPLES, Gate())
-        by_error = scorer.gate.max_error is not None and scorer.gate.min_cosine is None
+    def harm(found: Score) -> tuple[bool, float]:
+        """A cosine ranks finely where a top-1 or a metric would tie."""
+        by_error = gate.max_error is not None and gate.min_cosine is None
         error = found.max_error if by_error else 1 - (found.worst_cosine or 0.0)
         return bool(found.problem or found.others_differ), error or 0.0
 
-    if passes([]):
-        return []
-    groups.sort(key=harm, reverse=True)
-
-    def worst(count: int) -> list[str]:
-        return [node for group in groups[:count] for node in group]
-
-    count = bisect_left(range(len(groups)), True, lo=1, key=lambda count: passes(worst(count)))
-    return worst(count) if count < len(groups) else None
+    if not passes(0):
+        harms = map(harm, scorer.each_switch(*with_switches(reducer, groups, job), len(groups)))
+        groups = [group for _, group in sorted(zip(harms, groups, strict=True), key=lambda pair: pair[0], reverse=True)]
+        bisect_left(range(len(groups)), True, lo=1, key=passes)
+    return passed

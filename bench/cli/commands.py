@@ -10,6 +10,7 @@ from bench.core.errors import Exit
 COMMANDS = {
     "run": "Search for the best configuration, confirm it, and write a report and deployment files.",
     "measure": "Measure one configuration: the scenario's baseline, with the options that --set changes.",
+    "sweep": "Measure every cell of a grid of dimensions, options and loads, and write a table and plots.",
     "capacity": "Find the highest rate that this machine holds within a latency limit, and the layout that holds it.",
     "convert": "Make one variant of a model, such as --set format=ort, and check its outputs.",
     "report": "Build the page of a run or a suite again, or an index.html over many runs.",

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from bench.core.errors import could_not_run
 from bench.core.result import NodePlacement, Notice
 from bench.execution.candidate import Candidate
 from bench.execution.launcher import Launcher
-from bench.execution.nodes import count_nodes, is_copy
+from bench.execution.nodes import count_nodes, idle_provider, is_copy
 from bench.execution.process import BUILD_TIMEOUT_S, WorkerFailure
 from bench.execution.replicas import Replicas
 from bench.execution.schedule import BlockSpec
@@ -61,6 +62,13 @@ def take_traces(launcher: Launcher, candidates: Sequence[Candidate], runs: int) 
             replicas.candidate.name: _end(replicas, 1 + len(times))
             for replicas, times in zip(running, warm, strict=True)
         }
+
+
+def require_own_time(launcher: Launcher, candidate: Candidate) -> None:
+    """That its provider takes some of the nodes."""
+    plan = candidate.plan
+    if plan.can_fall_back and (idle := idle_provider(take_trace(launcher, candidate, 0).placement, plan.provider)):
+        raise could_not_run("provider_failed", f"{idle}, so no time would be its own.")
 
 
 def _traced(candidate: Candidate, scratch: Path) -> Candidate:

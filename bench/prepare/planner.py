@@ -1,7 +1,9 @@
 """Resolve a Config to a Plan, in the runtime where its provider works. Configs that do the same get equal Plans."""
 
+import copy
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from bench.core.accuracy import Gate
 from bench.core.config import Config, Value
@@ -113,6 +115,12 @@ class Planners:
         self._prober = Prober(job.machine, job.flags.runtimes, job.flags.offline, scratch, job.progress)
         self.operators = prepared.model.operators
         self._found: dict[str, Availability] = {}
+
+    def for_job(self, job: JobSpec, prepared: PreparedModel) -> Self:
+        """For other options or requests on the same model. It knows already which providers work."""
+        other = copy.copy(self)
+        other._job, other._prepared = job, prepared
+        return other
 
     def availability(self, provider: Provider) -> Availability:
         if provider.name not in self._found:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
-from bench.core.errors import first_few
 from bench.core.metric import Metric
 from bench.core.progress import Progress
 from bench.execution.candidate import Candidate
@@ -43,7 +42,8 @@ class Race:
         """`earlier` are its heats from before an interruption."""
         running = {c.name: c for c in self.candidates if all(c.name in heat.samples for heat in earlier)}
         heats, killed = list(earlier) if self.survivors else _of(earlier, running), set[str]()
-        progress.stage(f"Racing {first_few(running)} in fresh processes")
+        names = ", ".join(running)
+        progress.stage(f"Racing {names if len(names) < 60 else f'{len(running)} candidates'} in fresh processes")
         with closing(self.executor):
             while not (evidence := self._look(heats)):
                 if self.survivors and heats:

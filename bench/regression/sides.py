@@ -17,11 +17,10 @@ from bench.deploy.folder import read_plan
 from bench.deploy.trust import beyond_tuning
 from bench.execution.candidate import Candidate
 from bench.execution.launcher import Launcher
-from bench.execution.nodes import idle_provider
 from bench.execution.outputs import OutputCheck
 from bench.execution.pilot import run_pilot
 from bench.execution.process import WorkerFailure
-from bench.execution.profile import Trace, take_trace, take_traces, traced_runs
+from bench.execution.profile import Trace, require_own_time, take_traces, traced_runs
 from bench.execution.schedule import choose_timing, pilot_timing
 from bench.files.disk import scratch_folder
 from bench.machine.turns import Turn
@@ -172,9 +171,8 @@ class Sides:
 
     def _piloted(self, launcher: Launcher, candidate: Candidate, tolerance: Tolerance, hint: str) -> Candidate:
         self.progress.stage(f"Trying {candidate.name}")
-        pilot, plan = run_pilot(launcher, candidate, OutputCheck(**dict(tolerance)), hint), candidate.plan
-        if plan.can_fall_back and (idle := idle_provider(take_trace(launcher, candidate, 0).placement, plan.provider)):
-            raise could_not_run("provider_failed", f"{idle}, so no time would be its own.")
+        pilot = run_pilot(launcher, candidate, OutputCheck(**dict(tolerance)), hint)
+        require_own_time(launcher, candidate)
         return replace(candidate, pilot=pilot)
 
 

@@ -34,6 +34,7 @@ class Flags:
     rate: str | float | None = None
     clients: str | int | None = None
     sampler: str | None = None
+    vary: Mapping[str, Value | Sequence[Value]] = field(default_factory=dict)
 
     def as_json(self) -> dict[str, Any]:
         return dict(json.loads(json.dumps(asdict(self), default=str)))
@@ -62,6 +63,7 @@ class Flags:
             **{("dims", name): size for name, size in self.dims.items()},
             **{("inputs", name, "shape"): shape for name, shape in self.shapes.items()},
             **{("inputs", name, "value"): _listed(value) for name, value in self.values.items()},
+            **{("vary", name): _listed(values) for name, values in self.vary.items()},
             **{("baseline", name): value for name, value in self.settings.items()},
         }
 

@@ -4,6 +4,7 @@ import copy
 import importlib.util
 import math
 import re
+import warnings
 from collections.abc import Callable
 from itertools import count
 
@@ -39,7 +40,13 @@ def by_name(typed: str) -> MakeSampler:
         raise ValueError(f"Optuna's {OPTUNAS[name]} needs the package {NEEDS[name]}. Install it.")
     if name == "grid":
         return _grid
-    return lambda parameters: getattr(optuna.samplers, OPTUNAS[name])()
+    return lambda parameters: _made(OPTUNAS[name])
+
+
+def _made(kind: str) -> BaseSampler:
+    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+        sampler: BaseSampler = getattr(optuna.samplers, kind)()
+    return sampler
 
 
 def of_instance(sampler: BaseSampler) -> MakeSampler:

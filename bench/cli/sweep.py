@@ -1,0 +1,46 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from bench.cli import flags
+from bench.cli.output import print_json, print_table, say
+from bench.cli.progress import showing_progress
+from bench.cli.summary import print_warnings, shortened
+from bench.core.config import describe
+
+
+@flags.taking(*flags.MODEL, "settings", "budget", "rate", "clients", "runtime")
+def sweep(
+    asked: flags.Asked,
+    scenario: flags.Target,
+    vary: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=V,V...", help="The values of a dimension, an option, rate or clients. Repeatable."),
+    ] = None,
+    out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="Where its folder is made.")] = Path("results"),
+    as_json: flags.Json = False,
+) -> None:
+    with showing_progress() as progress:
+        progress.stage("Starting")
+        from bench.jobs.sweep import run_sweep
+        from bench.report import sweep as report
+        from bench.scenario.flags import Flags
+        from bench.store.record import REPORT
+
+        lists = {name: text.strip("[]").split(",") for name, text in flags.pairs("--vary", vary).items()}
+        found, folder = run_sweep(scenario, Flags(**asked, vary=lists), out, progress)
+    assert folder
+    if as_json:
+        print_json({"run_dir": str(folder), **found.model_dump(mode="json", include={"vary", "rows", "warnings"})})
+        return
+    head, rows = report.table(found, report.BRIEF)
+    has_problems = any(row.error for row in found.rows)
+    say()
+    print_table(head[: len(head) - has_problems], [row[: len(head) - has_problems] for row in rows])
+    say()
+    for line in [*(f"{describe(row.point)}: {row.error}" for row in found.rows if row.error), *report.notes(found)]:
+        say(line)
+    print_warnings(found.warnings)
+    say(f"\nReport  {shortened(folder / REPORT)}")
+    say(f"Table   {shortened(folder / report.CSV)}, and {report.MARKDOWN}")

@@ -1,0 +1,78 @@
+"""A sweep as a table, and the files that hold it."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+
+from bench.core.config import show
+from bench.core.metric import Metric, figure
+from bench.core.result import Interval
+from bench.files.disk import atomic, spreadsheet_text
+from bench.report import markdown, sweep_charts, words
+from bench.report.page import write_page
+from bench.store.folders import write_record
+from bench.store.record import REPORT
+from bench.store.sweep import Sweep
+
+JSON, CSV, MARKDOWN = "sweep.json", "sweep.csv", "sweep.md"
+# A terminal has no room for all.
+BRIEF = (Metric.LATENCY_P50, Metric.LATENCY_P95, Metric.THROUGHPUT, Metric.ITEM_THROUGHPUT, Metric.CPU_TIME)
+TITLES = dict(zip(BRIEF, ("median (ms)", "p95 (ms)", "requests/s", "items/s", "CPU (ms)"), strict=True))
+
+
+def table(sweep: Sweep, metrics: Iterable[Metric] = Metric) -> tuple[list[str], list[list[str]]]:
+    """The head and the rows, with the figures that any cell has. Those of a batch of one are not given twice."""
+    columns = {metric: [row.metrics.of(metric) for row in sweep.rows] for metric in metrics}
+    if columns.get(Metric.ITEM_THROUGHPUT) == columns.get(Metric.THROUGHPUT):
+        del columns[Metric.ITEM_THROUGHPUT]
+    cells = {name: [show(row.point[name]) for row in sweep.rows] for name in sweep.vary}
+    for metric, own in (column for column in columns.items() if any(column[1])):
+        cells[TITLES.get(metric, f"{metric.label} ({metric.unit})")] = [*map(_compact, own)]
+        if metric is Metric.LATENCY_P50 and own[1:]:
+            cells["relative"] = [_compact(row.relative_latency) for row in sweep.rows]
+    if any(row.error for row in sweep.rows):
+        cells["problem"] = [row.error or "" for row in sweep.rows]
+    return list(cells), [*map(list, zip(*cells.values(), strict=True))]
+
+
+def _compact(interval: Interval | None) -> str:
+    if interval is None or interval.high > 2 * interval.value:
+        return words.interval(interval)
+    percent = math.ceil(100 * (interval.high / interval.value - 1))
+    return figure(interval.value) + f" ±{percent}%" * bool(percent)
+
+
+def notes(sweep: Sweep) -> list[str]:
+    lines = [f"Each figure is from {max(row.processes for row in sweep.rows)} fresh processes, with its 95% interval."]
+    lines += ["Relative is the median over the first row's, in which the machine's drift cancels."] * bool(
+        sweep.rows[1:]
+    )
+    for label, row in sweep_charts.knees(sweep).items():
+        served, latency = (row.metrics.of(metric) for metric in (Metric.THROUGHPUT, Metric.LATENCY_P50))
+        assert served and latency
+        lines.append(
+            f"The knee{f' of {label}' * bool(label)} is at {figure(served.value)} requests/s and "
+            f"{figure(latency.value)} ms. Beyond it, latency grows faster than throughput."
+        )
+    return lines
+
+
+def write_sweep(sweep: Sweep, folder: Path) -> None:
+    head, rows = table(sweep)
+    parts = [f"## {markdown.text(sweep.name)}", markdown.table(head, rows), *map(markdown.text, notes(sweep))]
+    parts += [f"> {markdown.text(warning.message)}" for warning in sweep.warnings]
+    write_record(folder / JSON, sweep)
+    for name, text in {CSV: spreadsheet_text(sweep.table()), MARKDOWN: "\n\n".join(parts) + "\n"}.items():
+        with atomic(folder / name) as partial:
+            partial.write_text(text, encoding="utf-8")
+    figures = sweep_charts.draw(sweep)
+    write_page(
+        folder / REPORT,
+        "sweep.html.jinja",
+        figures,
+        sweep=sweep,
+        head=head,
+        rows=rows,
+        notes=notes(sweep),
+        titles={m.key: m.label for m in Metric},
+    )

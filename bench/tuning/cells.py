@@ -1,0 +1,179 @@
+"""The cells of a sweep: each is tried once, and then all are timed in one race."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+from bench.core.accuracy import Gate
+from bench.core.config import Config, describe
+from bench.core.errors import BenchError, could_not_run
+from bench.core.metric import Metric
+from bench.core.progress import Progress
+from bench.core.record import fingerprint
+from bench.core.workload import Load
+from bench.execution.accuracy import score
+from bench.execution.candidate import Candidate, Pilot
+from bench.execution.outputs import OutputCheck
+from bench.execution.pilot import run_pilot
+from bench.execution.process import WorkerFailure
+from bench.execution.profile import require_own_time
+from bench.execution.schedule import Timing, choose_timing, pilot_timing
+from bench.machine.turns import Turn
+from bench.prepare.grid import LOAD, job_at
+from bench.prepare.job import JobSpec
+from bench.prepare.model import PreparedModel, prepare_model
+from bench.prepare.planner import Planners
+from bench.prepare.preparer import Preparer
+from bench.race.budget import Budget
+from bench.race.constants import FEWEST_HEATS, LEAST_HEATS, USUAL_HEATS
+from bench.race.criteria import REJECTED, shortfalls
+from bench.race.engine import Race
+from bench.race.evidence import Evidence
+from bench.race.executor import Executor
+from bench.race.heat import Heat, HeatSize
+from bench.race.sizing import heat_cost_s, least_cost_s, size_race
+from bench.race.warnings import race_warnings
+from bench.scenario.model import Model
+from bench.store.sweep import SweepRow
+from bench.tuning.outputs import learn_reference
+from bench.tuning.recording import WRITING_S
+
+# The least that a cell's process can take, with its block.
+LEAST_PROCESS_S = 0.25
+# With fewer rounds in a heat, the cells share too little of the machine's drift.
+ENOUGH_ROUNDS = 3
+# A sweep that would take over this many budgets, and this much longer than one, is refused.
+TOO_MANY_BUDGETS, TOO_MUCH_LONGER_S = 2, 15.0
+
+
+def require_time(cells: int, needed_s: float, budget_s: float) -> None:
+    if needed_s > max(TOO_MANY_BUDGETS * budget_s, budget_s + TOO_MUCH_LONGER_S):
+        message = f"{cells:,} cells need at least {needed_s:,.0f} s, and the budget is {budget_s:g} s."
+        raise BenchError(
+            "budget_too_small", f"{message} Vary less, or pass --budget {math.ceil(1.5 * needed_s / 60)}min."
+        )
+
+
+class Cells:
+    def __init__(self, job: JobSpec, model: Model, scratch: Path, turn: Turn) -> None:
+        self._job, self._model, self._scratch, self._turn = job, model, scratch, turn
+        self._budget = Budget(job.source.scenario.budget, job.began)
+        self._budget.finishing_s = WRITING_S / 2
+        self._executor = Executor(job.machine, scratch, pilot_timing(self._budget.seconds))
+        self._planners: Planners | None = None
+        self._prepared: dict[str, PreparedModel] = {}
+        self._pilots: dict[tuple[str, str], Pilot] = {}
+        self._checks: dict[str, OutputCheck] = {}
+
+    def measure(self, points: list[Config]) -> list[SweepRow]:
+        named, errors, candidates = {describe(point): point for point in points}, dict[str, str | None](), []
+        self._turn.take()
+        self._job.progress.stage("Trying each cell")
+        for number, (name, point) in enumerate(named.items()):
+            self._job.progress.advance(number, len(named))
+            try:
+                candidate, errors[name] = self._tried(name, point)
+            except (BenchError, WorkerFailure) as error:
+                errors[name] = str(error).partition("\n")[0]
+            else:
+                candidates.append(candidate)
+                # The cells that are still to be tried are taken to be like the cheapest so far.
+                costs_s = [least_cost_s([each], self._timing([each]), None, FEWEST_HEATS) for each in candidates]
+                needed_s = sum(costs_s) + min(costs_s) * (len(named) - number - 1)
+                require_time(len(named), self._budget.spent_s + needed_s, self._budget.seconds)
+        if not candidates:
+            raise BenchError("no_cells", f"No cell can be measured. {next(iter(named))}: {next(iter(errors.values()))}")
+        evidence = self._race(candidates, errors)
+        self._job.notices.extend(each for each in race_warnings(evidence) if each.code != "overload")
+        return [_row(point, name, evidence, errors[name]) for name, point in named.items()]
+
+    def _race(self, candidates: list[Candidate], errors: dict[str, str | None]) -> Evidence:
+        budget, timing, progress = self._budget, self._timing(candidates), self._job.progress
+        budget.warn_unless_fits(least_cost_s(candidates, timing, None, FEWEST_HEATS), self._job.notices)
+        has_time = LEAST_HEATS * heat_cost_s(HeatSize(ENOUGH_ROUNDS), candidates, timing) <= budget.left_s
+        least = LEAST_HEATS if has_time else FEWEST_HEATS
+        size, left = (
+            size_race(candidates, timing, None, max(0.0, budget.left_s), USUAL_HEATS, least),
+            {each.name for each in candidates},
+        )
+
+        def drop(failure: WorkerFailure) -> None:
+            errors[failure.owner] = f"It failed in the race: {failure.cause}."
+            left.remove(failure.owner)
+            if not left:
+                raise could_not_run("no_cells", f"No cell could be measured. {failure.owner}: {failure.cause}.")
+
+        def show_status(heat: Heat) -> None:
+            progress.status(max(0.0, budget.seconds - budget.spent_s), None)
+
+        return Race(replace(self._executor, timing=timing), candidates, size, None, show_status, drop).run(progress)
+
+    def _timing(self, candidates: list[Candidate]) -> Timing:
+        """Each cell's blocks are as long as its load needs, and give all of its figures."""
+        pilots = [candidate.pilot for candidate in candidates]
+        timing = choose_timing(Metric.LATENCY_P50, candidates[0].workload, self._job.machine, pilots)
+        return replace(timing, long=True)
+
+    def _tried(self, name: str, point: Config) -> tuple[Candidate, str | None]:
+        """With how its outputs are wrong, if they are."""
+        job = job_at(point, self._job, self._model)
+        scenario, prepared = job.source.scenario, self._requests(job)
+        workload = prepared.workload.replace(load=Load(rate=scenario.load.rate, clients=scenario.load.clients))
+        planners = self._planners = (self._planners or Planners(job, prepared, self._scratch)).for_job(
+            job, replace(prepared, workload=workload)
+        )
+        candidate = replace(planners.baseline(), name=name)
+        self._turn.take([candidate.plan.launch.device])
+        if (key := (candidate.plan.key, workload.feeds[0])) not in self._pilots:
+            Preparer(self._executor, self._model, prepared.gate, 0.0, job.progress).build(candidate)
+            self._pilots[key] = run_pilot(self._executor, candidate, OutputCheck(**dict(scenario.tolerance)), "")
+            require_own_time(self._executor, candidate)
+        pilot = self._pilots[key]
+        metric = Metric.THROUGHPUT if candidate.callers[1:] else Metric.LATENCY_P50
+        block_s = choose_timing(metric, workload, job.machine, [pilot]).block_s
+        candidate = replace(candidate, pilot=pilot, block_s=block_s)
+        varies_options = any(name not in (*LOAD, *self._model.dim_names) for name in point)
+        return candidate, self._wrong_outputs(candidate, planners, prepared.gate) if varies_options else None
+
+    def _requests(self, job: JobSpec) -> PreparedModel:
+        """Cells of equal sizes get the very same ones."""
+        key = fingerprint(job.source.scenario.dims, "precision" in job.source.scenario.baseline)
+        if key not in self._prepared:
+            progress = Progress() if self._prepared else job.progress
+            self._prepared[key] = prepare_model(
+                job.source, self._scratch / key, job.flags.offline, job.notices, progress, self._model
+            )
+        return self._prepared[key]
+
+    def _wrong_outputs(self, candidate: Candidate, planners: Planners, gate: Gate | None) -> str | None:
+        """They may be those of the graph with no optimization, or those of ORT's default level."""
+        own, workload = candidate.pilot.outputs, candidate.workload
+        if workload.feeds[0] not in self._checks:
+            check = self._checks[workload.feeds[0]] = OutputCheck(own.rtol, own.atol, varying=own.varying)
+            learn_reference(replace(self._executor, check=check), planners, candidate.pilot, self._job.notices)
+        check, actual = self._checks[workload.feeds[0]], {feed: own.expected[feed] for feed in workload.checked_feeds}
+        if gate and candidate.plan.lossy:
+            both = ([outputs.expected[feed] for feed in workload.held_out_feeds] for outputs in (check, own))
+            miss = gate.miss(score(gate, next(both), next(both), workload.sample_names[1::2], check.varying))
+            return miss and f"It misses `accuracy`: {miss}."
+        if check.mismatch(actual) and not check.baseline:
+            check.baseline = self._executor.outputs(planners.original("all"), workload.checked_feeds)
+        return (problem := check.mismatch(actual)) and f"Its outputs are not the original's: {problem}."
+
+
+def _row(point: Config, name: str, evidence: Evidence, error: str | None) -> SweepRow:
+    if name not in evidence.names:
+        return SweepRow(point=point, error=error)
+    faults = [
+        f"Overload: {each.text}." if each.share < REJECTED else f"Its times do not count: {each.text}."
+        for each in shortfalls(evidence, name, {})
+    ]
+    first = next((each for each in evidence.names if evidence.has(each, Metric.LATENCY_P50)), name)
+    gain = evidence.gain(name, first, Metric.LATENCY_P50)
+    return SweepRow(
+        point=point,
+        relative_latency=gain.measured.inverse() if gain else None,
+        metrics=evidence.metrics(name),
+        error=error or next(iter(faults), None),
+        processes=len(evidence.heats),
+    )
