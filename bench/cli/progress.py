@@ -41,8 +41,9 @@ class TerminalProgress(Progress):
         self._status = f"{left_s:.0f} s left" + (f". In the lead: {leader}" if leader else "")
         self._draw()
 
-    def extra_time(self, text: str) -> None:
-        say(text, "dim", stderr=True)
+    def extra_time(self, activity: str) -> None:
+        is_said = activity == self._stage and not STDERR.is_terminal
+        say(f"{'  That' if is_said else activity} comes on top of the budget.", "dim", stderr=True)
 
     def _draw(self) -> None:
         if STDERR.is_terminal:

@@ -18,8 +18,8 @@ class Progress:
     def status(self, left_s: float, leader: str | None) -> None:
         """A heat ended, with this much of the budget left and this configuration in the lead."""
 
-    def extra_time(self, text: str) -> None:
-        """Work will come on top of the budget, since the cache lacks something."""
+    def extra_time(self, activity: str) -> None:
+        """This will come on top of the budget, since the cache lacks something."""
 
     def workload(self, workload: Workload) -> None:
         """The inputs were made."""
@@ -45,7 +45,7 @@ class Progress:
 def filling_cache(progress: Progress, activity: str) -> Iterator[None]:
     """For a download, an install or an export."""
     progress.stage(activity)
-    progress.extra_time(f"{activity} comes on top of the budget.")
+    progress.extra_time(activity)
     with clock.stopped():
         yield
 

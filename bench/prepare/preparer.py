@@ -27,7 +27,7 @@ EXACT_BUILD_SHARE, BUILD_SHARE = 0.2, 0.9
 # However small the budget, this many variants that the user asks for are built.
 LEAST_BUILDS = 2
 # An estimate of one stage: the builder's imports, and its time for each MB. Selection makes the model several times.
-BUILD_START_S, BUILD_S_PER_MB, SELECTIVE_BUILDS = 1.5, 0.03, 6
+BUILD_START_S, BUILD_S_PER_MB, SELECTIVE_BUILDS = 1.5, 0.03, 8
 
 
 class Preparer:
@@ -64,24 +64,22 @@ class Preparer:
             return not any(self._steps[stage.key].useless for stage in plan.variant)
         if is_asked_for and len(self._steps) < LEAST_BUILDS:
             return True
-        new = [stage for stage in plan.variant if stage.key not in self._steps]
-        once_s = BUILD_S_PER_MB * self._model.size_mb
-        needed_s = sum(BUILD_START_S + once_s * (SELECTIVE_BUILDS if s.settings.get("selective") else 1) for s in new)
         allowed_s = self._budget_s * (BUILD_SHARE if plan.lossy or is_asked_for else EXACT_BUILD_SHARE)
-        return sum(step.seconds for step in self._steps.values()) + needed_s <= allowed_s
+        return sum(step.seconds for step in self._steps.values()) + self._needed_s(plan) <= allowed_s
 
     def announce(self, plans: Iterable[Plan], is_asked_for: bool) -> None:
         """Say what will come on top of the budget, if these are built."""
         cold = [plan for plan in plans if not all(map(read_recipe, plan.variant))]
         if likely := [plan for plan in cold if self.affordable(plan, is_asked_for)]:
-            share = BUILD_SHARE if is_asked_for else EXACT_BUILD_SHARE
-            most_s = share * self._budget_s + (BUILD_START_S + BUILD_S_PER_MB * self._model.size_mb) * any(
-                plan.lossy for plan in likely
-            ) * (not is_asked_for)
-            self._progress.extra_time(
-                f"Building variants of the model comes on top of the budget, for up to about {math.ceil(most_s)} s. "
-                "The cache keeps them for the next run."
-            )
+            unasked_s = EXACT_BUILD_SHARE * self._budget_s + max(self._needed_s(plan) * plan.lossy for plan in likely)
+            most_s = max(BUILD_SHARE * self._budget_s, self._needed_s(likely[0])) if is_asked_for else unasked_s
+            self._progress.extra_time(f"Up to about {math.ceil(most_s)} s of building variants, which the cache keeps,")
+
+    def _needed_s(self, plan: Plan) -> float:
+        builds = [
+            SELECTIVE_BUILDS if s.settings.get("selective") else 1 for s in plan.variant if s.key not in self._steps
+        ]
+        return sum(BUILD_START_S + count * BUILD_S_PER_MB * self._model.size_mb for count in builds)
 
     def placement(self, sample: Sample) -> NodePlacement | None:
         """None for the CPU provider, which has nothing to fall back to."""

@@ -30,8 +30,8 @@ from bench.race.criteria import REJECTED, shortfalls
 from bench.race.engine import Race
 from bench.race.evidence import Evidence
 from bench.race.executor import Executor
-from bench.race.heat import Heat, HeatSize
-from bench.race.sizing import heat_cost_s, least_cost_s, size_race
+from bench.race.heat import Heat
+from bench.race.sizing import least_cost_s, size_race
 from bench.race.warnings import race_warnings
 from bench.scenario.model import Model
 from bench.store.sweep import SweepRow
@@ -40,8 +40,6 @@ from bench.tuning.recording import WRITING_S
 
 # The least that a cell's process can take, with its block.
 LEAST_PROCESS_S = 0.25
-# With fewer rounds in a heat, the cells share too little of the machine's drift.
-ENOUGH_ROUNDS = 3
 # A sweep that would take over this many budgets, and this much longer than one, is refused.
 TOO_MANY_BUDGETS, TOO_MUCH_LONGER_S = 2, 15.0
 
@@ -90,8 +88,7 @@ class Cells:
     def _race(self, candidates: list[Candidate], errors: dict[str, str | None]) -> Evidence:
         budget, timing, progress = self._budget, self._timing(candidates), self._job.progress
         budget.warn_unless_fits(least_cost_s(candidates, timing, None, FEWEST_HEATS), self._job.notices)
-        has_time = LEAST_HEATS * heat_cost_s(HeatSize(ENOUGH_ROUNDS), candidates, timing) <= budget.left_s
-        least = LEAST_HEATS if has_time else FEWEST_HEATS
+        least = LEAST_HEATS if least_cost_s(candidates, timing, None) <= budget.left_s else FEWEST_HEATS
         size, left = (
             size_race(candidates, timing, None, max(0.0, budget.left_s), USUAL_HEATS, least),
             {each.name for each in candidates},
