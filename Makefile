@@ -28,7 +28,7 @@ test-numa: $(READY)
 	tests/qemu/boot.sh
 
 benchmark: extras
-	status=0; for name in tuning false_claims other_load provider_choice load regressions quantization inspection \
+	status=0; for name in tuning budgets false_claims other_load provider_choice load regressions quantization inspection \
 		reports model_survey faults fleet overhead simulated_search peer_contest; do \
 		$(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 

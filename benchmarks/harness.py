@@ -80,6 +80,10 @@ class Outcome:
     peak_mb: float
     """Of bench's own process."""
 
+    @property
+    def said_it_takes_longer(self) -> bool:
+        return any(warning["code"] == "over_budget" for warning in self.answer["warnings"])
+
 
 def bench(*arguments: str | Path, prefix: Sequence[str] = ()) -> Outcome:
     began, peak = time.monotonic(), 0

@@ -7,7 +7,6 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,48 +15,56 @@ from unittest.mock import patch
 from bench.execution.one_node import one_node
 from bench.execution.process import ENVIRONMENT
 from bench.execution.replicas import Replicas
+from bench.execution.sample import Block
+from bench.execution.schedule import BlockSpec, arrivals
 from bench.jobs import run as tune
+from bench.race.engine import Race
+from bench.tuning.tuner import Tuner
+from bench.worker.timing import paced
 from benchmarks.harness import OUT, SCENARIOS, run_targets, saved, scenario_for
 
-INSIDE, STARTING = "inside ORT", "starting Python"
+TIMED, LOADING, RACING = "timed calls", "loading and warming up", "racing"
 
 
-def _shares(model: str) -> dict[str, float]:
-    """Of the default budget on the CPU. The time inside ORT is by the workers' own clocks."""
+def _shares(model: str) -> tuple[float, float]:
+    """Of the races of a run on the CPU: inside ORT, and in timed calls. Calls are by the workers' own clocks."""
     seconds: Counter[str] = Counter()
-    shares: dict[str, float] = {}
 
-    def counting(method: str, kind: str, taken: Callable[[Any, float], float]) -> Any:
-        real = getattr(Replicas, method)
+    def counting(owner: type, method: str, kind: str, taken: Callable[[Any, float], float]) -> Any:
+        real = getattr(owner, method)
 
         def counted(*arguments: Any) -> Any:
             began, result = time.monotonic(), real(*arguments)
             seconds.update({kind: taken(result, time.monotonic() - began)})
             return result
 
-        return patch.object(Replicas, method, counted)
+        return patch.object(owner, method, counted)
 
-    def weigh(tuner: Any, _: object, result: Any, *__: object) -> Any:
-        """The budget ends here."""
-        shares.update({kind: spent / tuner.budget.spent_s for kind, spent in seconds.items()})
-        return result
+    def calls_s(block: Block, waited: float) -> float:
+        return float(block.latency_ms.sum()) / 1e3
 
-    with ExitStack() as stack:
-        for method in ("load", "first_call"):
-            stack.enter_context(counting(method, INSIDE, lambda reported, _: reported))
-        stack.enter_context(counting("_back_to_back", INSIDE, lambda block, _: block.latency_ms.sum() / 1e3))
-        stack.enter_context(counting("await_ready", STARTING, lambda _, waited: waited))
-        stack.enter_context(patch.object(tune, "weigh_options", weigh))
+    real = Tuner.race
+
+    def race(*arguments: Any) -> Any:
+        with (
+            # Sessions that are made at the same time count once.
+            counting(Replicas, "end_load", LOADING, min),
+            counting(Replicas, "first_call", LOADING, min),
+            counting(Replicas, "warm_up", LOADING, calls_s),
+            counting(Replicas, "run_block", TIMED, calls_s),
+            counting(Race, "run", RACING, lambda evidence, waited: waited),
+        ):
+            return real(*arguments)
+
+    with patch.object(Tuner, "race", race):
         tune.run(saved(scenario_for(model)), out=OUT, providers="cpu", budget="60s")
-    return shares
+    return (seconds[TIMED] + seconds[LOADING]) / seconds[RACING], seconds[TIMED] / seconds[RACING]
 
 
 def inside_ort() -> tuple[bool, str]:
     found = {model: _shares(model) for model in ("bert", "vad")}
-    figures = [
-        f"{model}: {each[INSIDE]:.0%} {INSIDE}, {each[STARTING]:.0%} {STARTING}" for model, each in found.items()
-    ]
-    return all(each[INSIDE] >= 0.7 for each in found.values()), "; ".join(figures)
+    figures = [f"{model}: {inside:.0%} inside ORT, {timed:.0%} {TIMED}" for model, (inside, timed) in found.items()]
+    return all(inside >= 0.85 and timed >= 0.6 for inside, timed in found.values()), "; ".join(figures)
 
 
 def per_call() -> tuple[bool, str]:
@@ -67,6 +74,21 @@ def per_call() -> tuple[bool, str]:
         said = subprocess.run(command, check=True, capture_output=True, env=os.environ | ENVIRONMENT).stdout
     bare, timed, whole = map(float, said.split())
     return timed < 1, f"a call of {bare:.2f} µs reads {timed:.2f} µs longer, and the loop takes {whole:.2f} µs more"
+
+
+def per_paced_request() -> tuple[bool, str]:
+    """The CPU time of a request that does nothing, at 20 a second, against that in the contest's plain loop."""
+
+    def plain(arrivals_ns: list[int]) -> float:
+        began, cpu_s = time.perf_counter(), time.process_time()
+        for due in (*arrivals_ns, 10**9):
+            time.sleep(max(0.0, began + due / 1e9 - time.perf_counter()))
+        return time.process_time() - cpu_s
+
+    schedules = [arrivals(20, BlockSpec(0, 1.0, True, seed), 1)[0] for seed in range(10)]
+    pairs = [(paced([[lambda: None]], due, [0] * 20, [], 1.0, 2.0, "", 0.0)["cpu_s"], plain(due)) for due in schedules]
+    own, bare = (1e6 * statistics.median(each) / 20 for each in zip(*pairs, strict=True))
+    return own < 1.25 * bare, f"{own:.0f} µs, against {bare:.0f} µs"
 
 
 def first_words() -> tuple[bool, str]:
@@ -84,4 +106,4 @@ def first_words() -> tuple[bool, str]:
 
 
 if __name__ == "__main__":
-    run_targets(first_words, per_call, inside_ort)
+    run_targets(first_words, per_call, per_paced_request, inside_ort)

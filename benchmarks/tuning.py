@@ -5,35 +5,62 @@ import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
-import psutil
-
+from bench.store.run import load
+from benchmarks import slowdowns
 from benchmarks.harness import OUT, SCENARIOS, bench, gain_words, long_race, run_targets, scenario_for, tune
+from benchmarks.peers.task import CORES
+from tests.conftest import DEFAULTS
 
 CPU_ONLY = {"search": {"provider": "cpu"}}
 
 
 def bert_in_a_minute() -> tuple[bool, str]:
-    bench("runtimes", "prepare")
-    bench(
-        "init",
-        scenario_for("bert")["model"],
-        "--revision",
-        scenario_for("bert")["revision"],
-        "-o",
-        OUT / "x.yaml",
-        "--force",
+    """Nine runs in ten end in a gain or a small headroom, and offer int8. The first fills the cache."""
+    runs = [bench("run", SCENARIOS / "bert.yaml", "--budget", "60s", "--out", OUT) for _ in range(10)]
+    answers = [run.answer for run in runs]
+    decisive = sum(answer["verdict"] == "improved" or (answer["headroom"] or 2) <= 1.04 for answer in answers)
+    int8 = sum(any(each["code"] == "int8" for each in answer["opportunities"]) for answer in answers)
+    each = "".join(
+        f"\n  {run.wall_s:.0f} s, {run.peak_mb:.0f} MB, {sum(a['trials'].values())} trials: {a['verdict']} "
+        f"{gain_words(a['finalists'][0]['improvement'])} {a['finalists'][0]['changes']}, headroom {a['headroom']:.3f}, "
+        + ", ".join(f"{one['code']} {one['gain']['value']:.2f}x" for one in a["opportunities"])
+        for run, a in zip(runs, answers, strict=True)
     )
-    run = bench("run", SCENARIOS / "bert.yaml", "--budget", "60s", "--out", OUT)
-    trials = sum(run.answer["trials"].values())
-    figures = (
-        f"{trials} trials in {run.wall_s:.0f} s, {run.peak_mb:.0f} MB in bench's own process; {run.answer['verdict']}"
-    )
-    return trials >= 20 and run.wall_s < 100 and run.peak_mb < 600, figures
+    return min(decisive, int8) >= 9, f"{decisive} of 10 decisive, and int8 in {int8}{each}"
+
+
+def clear_gain() -> tuple[bool, str]:
+    """A gain of about 2x, with ten minutes to spend. The times are from the command's start to its last heat."""
+    scenario: dict[str, Any] = {"name": "twice", "model": str(slowdowns.half_constant()), "budget": "10min"}
+    scenario |= {"baseline": {"graph_optimization": "disabled"}}
+    listed = DEFAULTS | {"graph_optimization": ["disabled", "all"]}
+    searches: list[dict[str, Any]] = [*[{"search": listed}] * 3, CPU_ONLY]
+    runs = [load(tune(scenario | keys).answer["run_dir"]) for keys in searches]
+    found = [
+        f"{run.verdict} {run.improvement and run.improvement.value:.2f}x in {run.record.measured_s:.0f} s"
+        for run in runs
+    ]
+    met = all(run.verdict == "improved" and run.record.measured_s < 15 for run in runs[:-1])
+    return met, f"{', '.join(found[:-1])}; with every option searched, {found[-1]}"
+
+
+def samplers() -> tuple[bool, str]:
+    """On the CPU, from twice as many threads as cores. No other sampler's pick beats that of bench's own."""
+    lines, beaten = [], False
+    for model in ("magika", "ocr-rec"):
+        scenario = scenario_for(model) | CPU_ONLY | {"baseline": {"intra_threads": 2 * CORES}, "budget": "25s"}
+        own, *others = (tune(scenario | {"sampler": name}).answer for name in ("bench", "tpe", "random"))
+        for name, other in zip(("tpe", "random"), others, strict=True):
+            found = bench("compare", own["run_dir"], other["run_dir"], "--budget", "10s").answer
+            lines.append(f"\n  {model}, {name}: {gain_words(found['ratio'])} the time, with {other['best']['changes']}")
+            beaten |= found["verdict"] == "faster"
+    return not beaten, "".join(lines)
 
 
 def bad_baseline() -> tuple[bool, str]:
-    threads = 2 * (psutil.cpu_count(logical=False) or 1)
+    threads = 2 * CORES
     answer = tune(scenario_for("bert") | CPU_ONLY | {"baseline": {"intra_threads": threads}}).answer
 
     def median_ms(*extra: str) -> float:
@@ -73,4 +100,4 @@ def other_models() -> tuple[bool, str]:
 
 
 if __name__ == "__main__":
-    run_targets(bert_in_a_minute, bad_baseline, no_false_gain, other_models)
+    run_targets(bert_in_a_minute, clear_gain, samplers, bad_baseline, no_false_gain, other_models)

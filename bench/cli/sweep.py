@@ -7,7 +7,6 @@ from bench.cli import flags
 from bench.cli.output import print_json, print_table, say
 from bench.cli.progress import showing_progress
 from bench.cli.summary import print_warnings, shortened
-from bench.core.config import describe
 
 
 @flags.taking(*flags.MODEL, "settings", "budget", "rate", "clients", "runtime")
@@ -34,12 +33,10 @@ def sweep(
     if as_json:
         print_json({"run_dir": str(folder), **found.model_dump(mode="json", include={"vary", "rows", "warnings"})})
         return
-    head, rows = report.table(found, report.BRIEF)
-    has_problems = any(row.error for row in found.rows)
     say()
-    print_table(head[: len(head) - has_problems], [row[: len(head) - has_problems] for row in rows])
+    print_table(*report.table(found, report.BRIEF))
     say()
-    for line in [*(f"{describe(row.point)}: {row.error}" for row in found.rows if row.error), *report.notes(found)]:
+    for line in report.notes(found):
         say(line)
     print_warnings(found.warnings)
     say(f"\nReport  {shortened(folder / REPORT)}")

@@ -52,6 +52,8 @@ LUCK, MOST_SCREENINGS = 1.2, 2
 HEAT_SPREAD, PROCESS_SPREAD, PRIOR_WEIGHT = 0.04, 0.01, 3
 # One process can be this much slower than its Plan for all its life, so a trial within it of the best may be raced.
 BAD_LUCK = 1.5
+# With this gain in hand, only likely changes and a short selection are worth the user's wait.
+CLEAR_GAIN = 1.5
 # Blocks that are further apart in a round share less of the machine's drift.
 MOST_CANDIDATES = 16
 # Of the time for selection, the most that its first heat may take.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from bench.core.config import Config
 from bench.core.metric import Metric
 from bench.core.result import Trial, TrialState
-from bench.race.constants import HEAT_SPREAD, LUCK, MOST_FINALISTS, SAFE_MARGIN
+from bench.race.constants import CLEAR_GAIN, HEAT_SPREAD, LUCK, MOST_FINALISTS, SAFE_MARGIN
 from bench.race.criteria import Criteria
 
 
@@ -19,6 +19,10 @@ def rank(trial: Trial) -> tuple[float, float]:
 def ranked(trials: Iterable[Trial]) -> list[Trial]:
     """Those whose figures count, best first."""
     return sorted((trial for trial in trials if trial.state in (TrialState.COMPLETE, TrialState.PRUNED)), key=rank)
+
+
+def has_clear_gain(trials: Iterable[Trial]) -> bool:
+    return any(trial.violation <= 0 and rank(trial)[1] * CLEAR_GAIN < 1 for trial in ranked(trials)[:1])
 
 
 def simplest_near_best(trials: Iterable[Trial], threshold: float) -> Trial | None:

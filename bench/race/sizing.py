@@ -88,7 +88,8 @@ def size_race(
     needed_heats = constants.CALL_MARGIN * (calls or 0) / per_s / (long_s or fewest * timing.block_s)
     least, fixed_s = max(least, math.ceil(needed_heats - 1e-9)), cost_s(0, long_s)
     usual = math.ceil(max(timed_s / 2, timed_s - (fixed_s - start_s)) / round_s)
-    filling = min(constants.MOST_ROUNDS, int((seconds / most - fixed_s) / round_s))
+    # A race that may have any number of heats starts with short ones, since a clear answer needs no more.
+    filling = min(constants.MOST_ROUNDS, int((seconds / most - fixed_s) / round_s)) * (most < MOST_HEATS)
     rounds = max(fewest, min(max(usual, filling), int((seconds / least - fixed_s) / round_s)) * timing.timed)
     planned = max(least, min(most, int(seconds / cost_s(rounds, long_s))))
     heat = HeatSize(rounds, long_s, times_startup=times_startup)
@@ -118,7 +119,7 @@ def next_heat(size: RaceSize, heats: Sequence[Heat], needed: int, objective: Met
     round_s, fixed_s = rounds_s / last.rounds, last.seconds - rounds_s
     wanted = math.ceil(_timed_s(last.seconds - sum(block.wall_s for block in blocks), len(last.samples)) / round_s)
     wanted -= int(sum(block.wall_s for block in blocks if block.round is None) / round_s)
-    if objective and (ratio := variance_ratio(heats, objective)):
+    if objective and needed <= 0 and (ratio := variance_ratio(heats, objective)):
         # For a given time, this many rounds give the narrowest interval. But Student's interval also needs heats.
         best = min(math.sqrt(ratio * fixed_s / round_s), (size.seconds / USUAL_HEATS - fixed_s) / round_s)
         wanted = max(wanted, min(constants.MOST_ROUNDS, round(best)))

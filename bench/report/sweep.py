@@ -1,10 +1,11 @@
 """A sweep as a table, and the files that hold it."""
 
 import math
+import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 
-from bench.core.config import show
+from bench.core.config import describe, show
 from bench.core.metric import Metric, figure
 from bench.core.result import Interval
 from bench.files.disk import atomic, spreadsheet_text
@@ -17,6 +18,8 @@ from bench.store.sweep import Sweep
 JSON, CSV, MARKDOWN = "sweep.json", "sweep.csv", "sweep.md"
 # A terminal has no room for all.
 BRIEF = (Metric.LATENCY_P50, Metric.LATENCY_P95, Metric.THROUGHPUT, Metric.ITEM_THROUGHPUT, Metric.CPU_TIME)
+# In the table. The notes below it have each reason whole.
+PROBLEM_WIDTH = 28
 TITLES = dict(zip(BRIEF, ("median (ms)", "p95 (ms)", "requests/s", "items/s", "CPU (ms)"), strict=True))
 
 
@@ -31,7 +34,7 @@ def table(sweep: Sweep, metrics: Iterable[Metric] = Metric) -> tuple[list[str], 
         if metric is Metric.LATENCY_P50 and own[1:]:
             cells["relative"] = [_compact(row.relative_latency) for row in sweep.rows]
     if any(row.error for row in sweep.rows):
-        cells["problem"] = [row.error or "" for row in sweep.rows]
+        cells["problem"] = [textwrap.shorten(row.error or "", PROBLEM_WIDTH, placeholder=" ...") for row in sweep.rows]
     return list(cells), [*map(list, zip(*cells.values(), strict=True))]
 
 
@@ -43,7 +46,8 @@ def _compact(interval: Interval | None) -> str:
 
 
 def notes(sweep: Sweep) -> list[str]:
-    lines = [f"Each figure is from {max(row.processes for row in sweep.rows)} fresh processes, with its 95% interval."]
+    lines = [f"{describe(row.point)}: {row.error}" for row in sweep.rows if row.error]
+    lines += [f"Each figure is from {max(row.processes for row in sweep.rows)} fresh processes, with its 95% interval."]
     lines += ["Relative is the median over the first row's, in which the machine's drift cancels."] * bool(
         sweep.rows[1:]
     )

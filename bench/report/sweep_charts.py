@@ -9,6 +9,8 @@ from bench.core.metric import Metric, figure
 from bench.report import charts
 from bench.store.sweep import Sweep, SweepRow
 
+# Or cells that differ only by noise would span all the colours.
+LEAST_COLOUR_RANGE = 1.5
 Series = dict[str, list[SweepRow]]
 
 
@@ -98,7 +100,7 @@ def _lines(sweep: Sweep, axis: str, metric: Metric) -> go.Figure:
             marker=marker,
             hoverinfo="skip",
         )
-    is_wide = not load_axis(sweep) and 0 < 8 * values[0] <= values[-1]
+    is_wide = axis != "rate" and 0 < 8 * values[0] <= values[-1]
     drawing.update_xaxes(tickvals=values, type="log" if is_wide else "linear")
     if axis == "rate":
         for rate in (
@@ -113,6 +115,7 @@ def _lines(sweep: Sweep, axis: str, metric: Metric) -> go.Figure:
 def _heat_map(sweep: Sweep, axis: str, metric: Metric) -> go.Figure:
     rows = series(sweep, axis)
     cells = [[row.metrics.of(metric) for row in own] for own in rows.values()]
+    values = [cell.value for own in cells for cell in own if cell]
     drawing = charts.empty_figure(escape(axis), "", height=130 + 44 * len(rows))
     drawing.add_heatmap(
         x=[escape(show(row.point[axis])) for row in next(iter(rows.values()))],
@@ -122,6 +125,8 @@ def _heat_map(sweep: Sweep, axis: str, metric: Metric) -> go.Figure:
         texttemplate="%{text}",
         hovertemplate=f"%{{y}}, {escape(axis)}=%{{x}}: %{{text}} {metric.unit}<extra></extra>",
         hoverongaps=False,
+        zmin=min(*values, max(values) / LEAST_COLOUR_RANGE) if metric.higher_is_better else min(values),
+        zmax=max(values) if metric.higher_is_better else max(*values, LEAST_COLOUR_RANGE * min(values)),
         # The best is the lightest.
         colorscale="Viridis" if metric.higher_is_better else "Viridis_r",
         colorbar={"title": {"text": metric.unit}},

@@ -13,7 +13,7 @@ from bench.execution.candidate import Candidate
 from bench.machine.detect import room_for_workers_mb
 from bench.prepare.job import unavailable
 from bench.race.constants import MOST_CANDIDATES
-from bench.race.ranking import pareto_front, rank, ranked
+from bench.race.ranking import has_clear_gain, pareto_front, ranked
 from bench.race.sizing import least_cost_s
 from bench.search.sampler import Goal
 from bench.search.samplers import MakeSampler
@@ -28,8 +28,6 @@ from bench.tuning.tuner import Setup, Tuner
 LEAST_TRIALS = 3
 # Of the time that is left when it starts. Selection and confirmation get the rest.
 SCREENING_SHARE = 0.42
-# With this gain in hand, a search ends once no likely change is left.
-CLEAR_GAIN = 1.5
 
 
 def open_spaces(setup: Setup) -> list[Space]:
@@ -158,10 +156,7 @@ def screen_all(
 ) -> None:
     criteria, budget, gate = tuner.criteria, tuner.budget, tuner.accuracy.gate if tuner.accuracy else None
 
-    def is_clear() -> bool:
-        return any(trial.violation <= 0 and rank(trial)[1] * CLEAR_GAIN < 1 for trial in ranked(trials.all)[:1])
-
-    goal = Goal(criteria.wanted, criteria.threshold, gate, is_clear)
+    goal = Goal(criteria.wanted, criteria.threshold, gate, lambda: has_clear_gain(trials.all))
     studies = [
         ProviderStudy(space, goal, make_sampler, tuner.preparer.affordable) for space in spaces if space.starts()
     ]

@@ -13,7 +13,7 @@ from bench.execution.candidate import Candidate
 from bench.execution.process import WorkerFailure
 from bench.race.constants import FIRST_HEAT_SHARE, LUCK, MOST_CANDIDATES
 from bench.race.heat import Heat
-from bench.race.ranking import rank, ranked
+from bench.race.ranking import has_clear_gain, rank, ranked
 from bench.race.selection import Selection, plausible
 from bench.race.sizing import RaceSize, heat_cost_s, least_cost_s, size_race
 from bench.store.record import trial_name
@@ -22,6 +22,8 @@ from bench.tuning.tuner import Tuner
 
 # Of the time that screening left. Confirmation gets the rest.
 SELECTION_SHARE = 0.55
+# With a clear gain in hand, it takes no longer than this many heats of all its candidates.
+CLEAR_HEATS = 3
 # Each look at the held-out samples makes them a little less unseen.
 MOST_FAILURES = 3
 
@@ -46,9 +48,8 @@ def select(tuner: Tuner, trials: Trials) -> Selected:
 
     def size_of(entered: Sequence[Trial]) -> RaceSize:
         times_startup = Metric.STARTUP in criteria.wanted
-        return replace(
-            size_race(candidates(entered), timing, calls, seconds, least=3, times_startup=times_startup), least=1
-        )
+        size = size_race(candidates(entered), timing, calls, seconds, least=1, times_startup=times_startup)
+        return replace(size, least=1)
 
     def fits(entered: Sequence[Trial]) -> bool:
         return heat_cost_s(size_of(entered).heat, candidates(entered), timing) <= FIRST_HEAT_SHARE * seconds
@@ -66,6 +67,8 @@ def select(tuner: Tuner, trials: Trials) -> Selected:
         entered = next((hopeful[:count] for count in range(len(hopeful), 1, -1) if fits(hopeful[:count])), [])
     else:
         entered = [*map(trials.named, names)]
+    if entered and has_clear_gain(eligible):
+        seconds = min(seconds, CLEAR_HEATS * heat_cost_s(size_of(entered).heat, candidates(entered), timing))
     heats: Sequence[Heat] = ()
     # The baseline and one rival need no selection: confirmation races them.
     if sum(bool(trial.number) for trial in entered) > 1:

@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 from itertools import cycle
 from typing import Any
 
@@ -58,33 +59,39 @@ def paced(
     many others that are waiting as `batches` allows: `batches[n - 2]` is the feed that serves n requests.
     `tickets` is the file through which replicas share the queue, or empty for a single process.
     """
-    local = LocalTickets()
+    # Threads can share a list's iterator with no lock.
+    local, shared = LocalTickets(), iter([(first, 1) for first in range(len(arrivals_ns))])
 
     def caller(own: Calls, start: int) -> Record:
-        served: list[int] = []
-        latencies: list[int] = []
-        full_ns = full_requests = 0
-
         def waiting(first: int) -> int:
             return max(1, min(len(batches) + 1, bisect_right(arrivals_ns, clock() - start) - first))
 
+        # After a sleep the caches are cold, and each step of Python adds to the CPU time of a request. So the loop does
+        # the least that it can, and the sums come after it.
+        made: list[tuple[int, int, int, int]] = []
+        give_up = start + give_up_s * NS
         with Tickets(tickets) if tickets else nullcontext(local) as queue:
-            while clock() - start < give_up_s * NS:
-                first, count = queue.take(waiting)
-                if first >= len(arrivals_ns):
-                    break
-                _sleep_until(start + arrivals_ns[first])
+            for first, count in iter(partial(queue.take, waiting), None) if tickets or batches else shared:
                 began = clock()
+                if first >= len(arrivals_ns) or began >= give_up:
+                    break
+                if began < start + arrivals_ns[first]:
+                    time.sleep((start + arrivals_ns[first] - began) / NS)
+                    began = clock()
                 own[order[first] if count == 1 else batches[count - 2]]()
-                ended = clock()
-                served.extend(range(first, first + count))
-                latencies.extend(ended - start - arrival for arrival in arrivals_ns[first : first + count])
-                if count == len(batches) + 1:
-                    full_ns, full_requests = full_ns + ended - began, full_requests + count
+                made.append((first, count, began, clock()))
         # Idle threads that spin are part of the cost, so the block lasts its whole time.
         _sleep_until(start + int(seconds * NS))
-        timed = {"latency_ns": latencies, "elapsed_s": (clock() - start) / NS}
-        return {**timed, "served": served, "full_s": full_ns / NS, "full_requests": full_requests}
+        elapsed_s = (clock() - start) / NS
+        served = [(index, ended) for first, count, _, ended in made for index in range(first, first + count)]
+        full = [ended - began for _, count, began, ended in made if count == len(batches) + 1]
+        return {
+            "latency_ns": [ended - start - arrivals_ns[index] for index, ended in served],
+            "served": [index for index, _ in served],
+            "elapsed_s": elapsed_s,
+            "full_s": sum(full) / NS,
+            "full_requests": len(full) * (len(batches) + 1),
+        }
 
     return _together(caller, calls, start_at)
 

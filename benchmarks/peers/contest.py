@@ -1,6 +1,6 @@
 """Every tool on every model and objective, with the ground truth's race around their runs."""
 
-import hashlib
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,13 +8,15 @@ from pathlib import Path
 import msgspec
 
 import bench
+from bench.files.disk import hash_files
 from benchmarks.harness import OUT, scenario_for
 from benchmarks.peers.ground_truth import Truth, race
 from benchmarks.peers.task import BASELINES, LOADS, Answer, Point
 from benchmarks.peers.tools import new_task, run_bench, run_olive, run_plain
 
 MODELS = ("vad", "magika", "ocr-rec", "bert", "ocr-det")
-BUDGET_S, JUDGING_S = 60.0, 35.0
+BUDGET_S, TRUTH_S = 60.0, 35.0
+PEERS = os.environ.get("CONTEST_PEERS", "olive,optuna,grid").split(",")
 # From each baseline, for each model. That makes 50 runs.
 BENCH_RUNS = {"latency_p50": 2, "throughput": 2, "cpu_time": 1}
 # At their usual sizes, 20 requests a second are no light load for these.
@@ -40,7 +42,7 @@ class Case:
 def cases(passes: int) -> Iterator[Case]:
     """Each is kept when it ends, so that a contest of the same bench goes on where it was stopped."""
     sources = sorted(Path(bench.__file__).parent.rglob("*.py"))
-    folder = OUT / f"contest-{hashlib.sha256(b''.join(map(Path.read_bytes, sources))).hexdigest()[:8]}"
+    folder = OUT / f"contest-{hash_files(sources)[:8]}-{'-'.join(PEERS)}"
     folder.mkdir(parents=True, exist_ok=True)
     for number in range(passes):
         olives: dict[str, list[Answer]] = {}
@@ -61,8 +63,8 @@ def _case(model: str, objective: str, olives: list[Answer] | None) -> Case:
     answers = [replace(answer, claimed=None) for answer in olives or ()]
     for turn, peer in enumerate(("optuna", "grid")):
         answers += [run_bench(task, baseline) for baseline in BASELINES if turn < BENCH_RUNS[objective]]
-        answers += run_plain(task, peer)
-        answers += [] if olives else [run_olive(task)]
+        answers += run_plain(task, peer) if peer in PEERS else []
+        answers += [] if olives or "olive" not in PEERS else [run_olive(task)]
         named = {point for answer in answers for point in (answer.pick, *(answer.stated or ())[:1])}
-        race(task, truth, JUDGING_S, named)
+        race(task, truth, TRUTH_S, named)
     return Case(model, objective, answers, [list(heat.items()) for heat in truth.heats])

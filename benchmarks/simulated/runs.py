@@ -59,10 +59,10 @@ class Simulation:
     machine: Machine = TWO_CORES
     load_s: float = 0.1
 
-    def space(self) -> Space:
+    def space(self, limits: Limits = NO_VARIANTS) -> Space:
         replicas = len(self.machine.allowed) if self.criteria.objective is Metric.THROUGHPUT else 1
         planner = Planner(CPU, Context(self.machine, RUNTIME, WORKLOAD), MODEL)
-        return Space(planner, NO_VARIANTS, complete(CPU, {}), replicas, lossy=False)
+        return Space(planner, limits, complete(CPU, {}), replicas, lossy=False)
 
     def race(self, changes: Sequence[Config], seconds: float, seed: int, is_settled: IsSettled | None) -> Evidence:
         """Of the defaults with each of these changes. The candidates are named by their positions."""

@@ -15,7 +15,7 @@ from tests.store.test_run import STORED
 
 METRICS = {
     *("latency_p50_ms", "latency_p95_ms", "latency_p99_ms", "throughput_per_s", "cpu_ms_per_request"),
-    *("peak_memory_mb", "peak_device_memory_mb", "startup_ms"),
+    *("peak_memory_mb", "peak_device_memory_mb", "startup_ms", "items_per_s"),
 }
 
 

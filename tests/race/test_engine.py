@@ -49,7 +49,7 @@ def test_a_true_gain_is_recommended_under_load_and_a_clear_one_ends_the_race_ear
 def test_intervals_hold_the_truth_although_a_race_stops_when_it_likes_what_it_sees():
     simulation = machine(1.06)
     is_settled = partial(comparison_is_final, criteria=simulation.criteria, also=())
-    races = [simulation.under(outliers=0, process=0.01).race([{}, BETTER], 40, seed, is_settled) for seed in range(60)]
+    races = [simulation.under(outliers=0, process=0.01).race([{}, BETTER], 20, seed, is_settled) for seed in range(60)]
     gains = [evidence.gain("1", "0", Metric.LATENCY_P50).measured for evidence in races]
     assert sum(gain.low <= 1.06 <= gain.high for gain in gains) >= 56
     assert len({len(evidence.heats) for evidence in races}) > 1
@@ -58,7 +58,7 @@ def test_intervals_hold_the_truth_although_a_race_stops_when_it_likes_what_it_se
 def test_all_the_looks_of_a_race_share_one_chance_of_an_error():
     looks = []
     last = machine().race([{}, BETTER], 150, 0, lambda evidence: looks.append((len(evidence.heats), evidence.alpha)))
-    assert [heats for heats, _ in looks] == [5, 10, 20, 40]
+    assert [heats for heats, _ in looks] == [5, 10, 20, 40, 80]
     assert sum(alpha for _, alpha in looks) + last.alpha == pytest.approx(ALPHA)
     assert sum(1 / machine().criteria.for_race(number).comparisons for number in range(1, 1000)) < 1
 
@@ -106,3 +106,18 @@ def test_a_candidate_that_fails_is_dropped_and_the_others_keep_their_heats(monke
     monkeypatch.setattr(Race, "run", lambda race, _: run(replace(race, on_failure=dropped.append), Progress()))
     evidence = machine().race([{}, BETTER, NO_SPINNING], 0, 0, None)
     assert (evidence.names, len(evidence.heats), calls, len(dropped)) == (["0", "1"], 5, [3, 3, 3, 3, 2, 2, 2], 1)
+
+
+def test_heats_grow_where_the_noise_lies_within_a_process():
+    def rounds(**noise):
+        races = [machine().under(outliers=0, **noise).race([{}, BETTER], 60, seed, None) for seed in range(3)]
+        return [evidence.heats[-1].rounds for evidence in races]
+
+    assert min(rounds(process=0.001, block=0.05)) > 1.5 * max(rounds(process=0.05, block=0.005))
+
+
+@pytest.mark.parametrize("load_s", [0.02, 0.25])
+def test_most_of_a_race_is_timed_calls_and_it_ends_in_time(load_s):
+    evidence = replace(machine(), load_s=load_s).race([{}, BETTER], 20, 0, None)
+    timed_s = sum(block.wall_s for heat in evidence.heats for own in heat.samples.values() for block in own.blocks)
+    assert 0.6 * evidence.seconds < timed_s < evidence.seconds < 21.5

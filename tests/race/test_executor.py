@@ -26,16 +26,22 @@ def workers():
 
 
 def test_between_blocks_every_worker_is_frozen_and_afterwards_gone(set_up, scenario):
-    setup, states = set_up(scenario()), []
+    setup, states, used = set_up(scenario()), [], []
 
     def look(samples):
         # A stop takes effect a moment after the signal.
         psutil.wait_procs(workers(), timeout=0.05)
         states.append([worker.status() for worker in workers()])
+        used.append({worker.pid for worker in workers()})
 
     heat = setup.tuner.executor.heat([baseline_of(setup, "a"), baseline_of(setup, "b")], HeatSize(3), should_stop=look)
     assert states == [[psutil.STATUS_STOPPED] * 2] * 2
     assert [block.round for block in heat.samples["b"].blocks] == [0, 1, 2, None]
+    # Those that are left wait for the next heat, which starts no others.
+    spares = {worker.pid for worker in psutil.Process().children()}
+    setup.tuner.executor.heat([baseline_of(setup, "a"), baseline_of(setup, "b")], HeatSize(2), should_stop=look)
+    assert (len(spares), states[2:], used[-1]) == (2, [[psutil.STATUS_STOPPED] * 2], spares)
+    setup.tuner.executor.close()
     assert not workers()
 
 

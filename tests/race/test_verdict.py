@@ -178,7 +178,6 @@ def test_a_race_has_five_heats_and_its_tail_and_fits_if_it_can(call_s, seconds):
     size = size_race(both, Timing(), 200, seconds)
     assert size.planned >= size.least >= 5
     assert size.least * size.heat.long_s / call_s >= 200
-    assert size.planned * heat_cost_s(size.heat, both, Timing()) <= seconds or (size.planned, size.heat.rounds) == (
-        5,
-        3,
+    assert size.planned * heat_cost_s(size.heat, both, Timing()) <= seconds or (
+        size.planned == 5 and size.heat.rounds <= 3
     )

@@ -8,11 +8,14 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import bench
+from bench.prepare.grid import points
 from bench.report.dashboard import write_report
 from bench.report.index import write_any
 from bench.report.search_views import importance
+from bench.report.sweep import write_sweep
 from tests import models
 from tests.machines import machine
+from tests.report.test_sweep import made_up_sweep
 
 EVIL = "</script><img src=x onerror=alert(1)>"
 
@@ -40,7 +43,7 @@ def visit(browser):
         page.goto(path.as_uri())
         if charts := page.locator(".chart").count():
             page.wait_for_selector("body[data-drawn]")
-            assert page.locator(".chart:has(.trace)").count() == charts
+            assert page.locator(".chart:has(.trace, .hm)").count() == charts
         assert page.locator("img").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         return page
@@ -69,6 +72,10 @@ def hostile(improved_run, tmp_path_factory):
             }
             file.write(json.dumps(first | own | ({"state": "failed", "cause": EVIL} if number == 111 else {})) + "\n")
     record = json.loads((folder / "run.json").read_bytes())
+    gain = {"value": 2, "low": 1.9, "high": 2.1}
+    record["result"]["worth"] = [{"option": EVIL, "gain": gain}]
+    words = dict.fromkeys(("code", "change", "price", "next_step"), EVIL)
+    record["result"]["opportunities"] = [words | {"metric": "latency_p50", "gain": gain}]
     record["machine"] = machine(48, nodes=8, smt=2, per_cache=3).model_dump()
     record["result"]["best"]["plan"]["launch"]["replicas"] = [{"cpus": [0, 1]}, {"cpus": [6, 7]}]
     (folder / "run.json").write_text(json.dumps(record))
@@ -85,6 +92,7 @@ def test_every_chart_is_drawn_and_names_stay_text(visit, hostile, width):
     assert f"={EVIL}" in page.locator("#chart-operators").text_content()
     assert page.locator(".cpu.used").all_text_contents() == ["0r0", "1r0", "6r1", "7r1"]
     assert page.locator("#options").bounding_box()["y"] < 500
+    assert page.locator("h2").first.text_content() == "Larger gains that need your consent"
 
 
 @pytest.mark.slow
@@ -147,3 +155,19 @@ def test_importance_goes_to_the_option_that_matters():
     assert importance(values, pd.Series([1, 1.01, 2, 2.02, 1, 1])).to_dict() == pytest.approx(
         {"threads": 1, "arena": 0}, abs=0.01
     )
+
+
+@pytest.mark.parametrize(
+    ("vary", "dims", "selector", "count"),
+    [
+        ({EVIL: [1, 2, 4], "spinning": [True, False]}, [EVIL], ".scatterlayer .trace", 2),
+        ({"intra_threads": [1, 2], "provider": ["cpu", EVIL]}, [], ".heatmap-label", 4),
+        ({"provider": ["cpu", EVIL]}, [], ".bars .point", 2),
+        ({"rate": [10, 20, 30, 40]}, [], ".scatterlayer .trace", 2),
+    ],
+)
+def test_a_sweep_gets_the_plot_that_suits_it(visit, tmp_path, vary, dims, selector, count):
+    write_sweep(made_up_sweep(vary, dims), tmp_path)
+    page = visit(tmp_path / "report.html")
+    assert page.locator(f"#chart-latency_p50_ms {selector}").count() == count
+    assert page.locator("tbody tr").count() == len(points(vary))

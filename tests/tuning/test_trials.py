@@ -19,6 +19,7 @@ def test_a_crash_a_hang_and_a_wrong_answer_are_recorded_and_the_search_goes_on(s
     endless = baseline_of(setup, model=str(models.looping(tmp_path / "endless.onnx", 2**62)))
     trials.screen(setup.baseline)
     trials.screen(baseline_of(setup, model=str(models.looping(tmp_path / "other.onnx", 3))))
+    setup.tuner.executor.spares.close()
     kept = set(psutil.Process().children())
 
     def kill_the_new_worker():

@@ -44,7 +44,7 @@ def one_fragile_layer(path):
     rng, width = np.random.default_rng(0), 512
     weights = {f"w{n}": rng.normal(0, width**-0.5, (width, width)).astype("f") for n in range(6)}
     weights["w1"][0] = 0
-    weights["spike"] = np.eye(1, width, dtype="f") * 300
+    weights["spike"] = np.eye(width, dtype="f")[0] * 300
     nodes = [node("MatMul", ["x", "w0"], ["a"]), node("Add", ["a", "spike"], ["h0"])]
     nodes += [node("MatMul", [f"h{n - 1}", f"w{n}"], [f"h{n}"], f"layer{n}") for n in range(1, 6)]
     return models.save(path, nodes, [tensor("x", [64, width])], [tensor("h5", [64, width])], weights)
@@ -176,3 +176,42 @@ def test_too_few_samples_get_a_message(cli, scenario, tmp_path):
     np.savez(tmp_path / "one.npz", x=np.ones((32, 128)))
     said = cli("run", scenario(data="one.npz", accuracy=LOOSE))
     assert (said.code, "Give at least 4" in said.err) == (2, True)
+
+
+def in_a_branch(path):
+    inner = onnx.load(one_fragile_layer(path)).graph
+    branches = {
+        f"{side}_branch": onnx.helper.make_graph(nodes, side, [], [tensor(output, [64, 512])], weights)
+        for side, nodes, output, weights in (
+            ("then", inner.node, "h5", inner.initializer),
+            ("else", [node("Neg", ["x"], ["negative"])], "negative", []),
+        )
+    }
+    nodes = [node("If", ["choice"], ["y"], **branches)]
+    return models.save(path, nodes, [*inner.input, tensor("choice", [], models.BOOL)], [tensor("y", [64, 512])])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("precision", "model"),
+    [
+        ("int8_dynamic", one_fragile_layer),
+        ("int8_dynamic", in_a_branch),
+        ("int8_qdq", one_fragile_layer),
+        ("int8_qoperator", one_fragile_layer),
+    ],
+)
+def test_one_model_with_switches_finds_the_fragile_node(build, tmp_path, precision, model):
+    baseline = {"precision": precision, "selective": True, "reduce_range": True}
+    inputs = {"choice": {"value": True}} if model is in_a_branch else {}
+    *_, recipe = build(baseline, model=model(tmp_path / "m.onnx"), inputs=inputs, accuracy={"min_cosine": 0.99})
+    assert recipe.steps[0].details["kept_in_float"] == ["layer1"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("precision", "gate"), [("fp16", {"max_error": 1e-3}), ("int4_weights", {"min_cosine": 0.99})])
+def test_other_precisions_are_ranked_too(build, tmp_path, precision, gate):
+    model = one_fragile_layer(tmp_path / "m.onnx")
+    tuner, candidate, recipe = build({"precision": precision, "selective": True}, model=model, accuracy=gate)
+    assert 0 < len(recipe.steps[0].details["kept_in_float"]) < 7
+    assert tuner.accuracy.gate.miss(tuner.accuracy.score(candidate, held_out=False)) is None
