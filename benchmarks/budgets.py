@@ -21,14 +21,15 @@ def warm() -> tuple[bool, str]:
     bert["search"] |= {"opset": 0, "fixed_dims": False, "precision": "original"}
     path = saved(bert)
     mix = saved(bert | {"name": "mix", "workloads": [{"dims": {"sequence_length": n}} for n in range(8, 264, 8)]})
-    limited = saved(bert | {"name": "limited", "constraints": {"latency_p50": "100ms"}})
+    short = {"dims": {"batch_size": 1, "sequence_length": 16}, "constraints": {"latency_p50": "20ms"}}
+    limited = saved(bert | {"name": "limited"} | short)
     found = {
-        "run": _timed(20, "run", path, "--out", OUT),
+        "run": _timed(30, "run", path, "--out", OUT),
         "measure": _timed(10, "measure", path),
         "measure of 32 shapes": _timed(15, "measure", mix),
         "compare": _timed(15, "compare", path, path),
         "sweep": _timed(20, "sweep", path, "--vary", "sequence_length=16,64,128", "--out", OUT),
-        "capacity": _timed(60, "capacity", limited, "--out", OUT),
+        "capacity": _timed(40, "capacity", limited, "--out", OUT),
     }
     found["verify"] = _timed(15, "verify", Path(found["run"][1].answer["run_dir"], "deploy"))
     words = [

@@ -35,6 +35,7 @@ def capacity(
 
     def stages(setup: Setup, writer: RunWriter) -> Result:
         tuner = setup.tuner.at_rate(0.5 / setup.tuner.pilot.call_s)
+        tuner.require_time(setup.baseline, trials=0, candidates=2)
         providers = ProviderSearch(replace(setup, tuner=tuner), writer)
         search = CapacitySearch(tuner, providers.trials)
         search.screen(setup.baseline, list(providers.spaces.values()))

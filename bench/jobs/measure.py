@@ -8,8 +8,10 @@ from typing import NamedTuple
 from bench.core.errors import BenchError, Exit, could_not_run
 from bench.core.progress import Progress
 from bench.core.result import Measured, Notice, Rejection, Result, Trial
+from bench.execution.schedule import SHORT_BLOCK_S
 from bench.prepare.job import read_job, require_a_provider
 from bench.race.constants import MOST_HEATS, USUAL_HEATS
+from bench.race.heat import HeatSize
 from bench.scenario.flags import Flags
 from bench.tuning.confirmation import race_finalists, size_for
 from bench.tuning.recording import record_job
@@ -41,8 +43,8 @@ def measure(scenario: str | Path, flags: Flags, out: Path | None, progress: Prog
 
 def _baseline(setup: Setup, on_trial: Callable[[Trial], None]) -> Result:
     tuner, trials = setup.tuner, Trials(setup.tuner, on_trial)
-    tuner.require_time(setup.baseline, trials=1, candidates=1)
-    trial = trials.screen(setup.baseline)
+    tuner.budget.warn_unless_fits(tuner.require_time(setup.baseline, trials=1, candidates=1), tuner.notices)
+    trial = trials.screen(setup.baseline, size=HeatSize(1, SHORT_BLOCK_S))
     if trial.rejection is Rejection.IDLE_PROVIDER:
         raise could_not_run("provider_failed", f"{trial.cause}, so no time would be its own.")
     if trial.rejection in (Rejection.OUTPUTS, Rejection.ACCURACY):

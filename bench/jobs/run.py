@@ -34,8 +34,8 @@ from bench.store.writer import RunWriter
 from bench.tuning.confirmation import confirm, with_headroom
 from bench.tuning.opportunities import reserve_time, with_opportunities
 from bench.tuning.recording import record_job, run_to_end
-from bench.tuning.search import ProviderSearch, screen_all
-from bench.tuning.selection import select
+from bench.tuning.search import LEAST_TRIALS, ProviderSearch, screen_all
+from bench.tuning.selection import select_best
 from bench.tuning.tuner import Setup
 from bench.tuning.worth import weigh_options
 
@@ -83,16 +83,18 @@ def tune(make_sampler: MakeSampler, earlier: Sequence[Trial], setup: Setup, writ
     log = StudyLog(writer.folder / STUDY, job.source.name, list(job.requested.registry.providers), spaces)
     search.listeners.append(log.record)
     # Weighing the winner's options adds trials, which must not change who the finalists were.
-    search.restore(earlier[: screened.trials] if screened else earlier)
-    reserve_time(setup, spaces)
+    before = screened.trials if screened and journal.entered(is_selection=False) else len(earlier)
+    search.restore(earlier[:before])
+    least_s = tuner.require_time(setup.baseline, 0 if earlier else max(LEAST_TRIALS, len(spaces)), candidates=2)
+    tuner.budget.warn_unless_fits(least_s, job.notices)
+    reserve_time(setup, spaces, least_s)
     if not screened:
         screen_all(tuner, trials, setup.baseline, list(spaces.values()), make_sampler)
-        screened = EndOfScreening(len(trials.all), tuner.budget.spent_s)
-        journal.end_screening(screened)
+        journal.end_screening(EndOfScreening(len(trials.all), tuner.budget.spent_s))
     search.require_a_trial()
-    selected = select(tuner, trials)
+    selected = select_best(tuner, trials, spaces)
     result = confirm(tuner, trials, selected)
-    search.restore(earlier[screened.trials :])
+    search.restore(earlier[before:])
     result = with_headroom(weigh_options(tuner, trials, result, spaces), trials, selected.selection)
     search.warn_of_untried()
     return with_opportunities(setup, spaces, trials, result)

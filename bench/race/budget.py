@@ -6,8 +6,9 @@ from collections.abc import Callable
 from bench.core import clock
 from bench.core.progress import Notices
 
-# A job aims to end within the first of these times its budget, so that a wrong estimate stays within the second.
-AIM, LIMIT = 1.08, 1.2
+# A job aims to end within this many times its budget, so that a wrong estimate stays within 1.2. One that is expected
+# to miss that aim by more than the second says so.
+AIM, SLACK = 1.08, 0.03
 
 
 class Budget:
@@ -34,7 +35,7 @@ class Budget:
     def warn_unless_fits(self, needed_s: float, notices: Notices) -> None:
         """`needed_s` is the least that an honest figure will take from here on. It warns once."""
         total_s = self.spent_s + needed_s + self.finishing_s
-        if total_s > (AIM + LIMIT) / 2 * self.seconds > 0 and all(n.code != "over_budget" for n in notices.all):
+        if total_s > (AIM + SLACK) * self.seconds > 0 and all(n.code != "over_budget" for n in notices.all):
             notices.add(
                 "over_budget",
                 f"This takes about {math.ceil(total_s)} s, since a budget of {self.seconds:g} s holds too few fresh "

@@ -38,6 +38,9 @@ class Race:
     survivors: Survivors | None = None
     """The others leave the race, and it ends when one is left. Their heats stay in the evidence."""
 
+    is_futile: Callable[[Sequence[Heat]], bool] = lambda heats: False
+    """Whether no more heats could show what is hoped for. Stopping for that claims nothing, so it is no look."""
+
     def run(self, progress: Progress, earlier: Sequence[Heat] = ()) -> Evidence:
         """`earlier` are its heats from before an interruption."""
         running = {c.name: c for c in self.candidates if all(c.name in heat.samples for heat in earlier)}
@@ -74,6 +77,8 @@ class Race:
         """The evidence, if the race ends here. The looks are planned beforehand, and share one chance of an error."""
         size, done = self.size, self._counted(heats)
         spent_s = sum(heat.seconds for heat in heats)
+        if heats[1:] and self.is_futile(heats):
+            return Evidence(list(heats), least_heats=size.least)
         if done < size.least and not (len(heats) >= size.least and 0 < size.seconds < spent_s):
             return None
         looks = {times * size.least: share for times, share in LOOK_SHARES.items() if self.is_settled}

@@ -22,8 +22,12 @@ Observed = Mapping[str, tuple[float, float]]
 
 def variances(heat: Heat, metric: Metric) -> dict[str, float]:
     """Of the log of each figure: from its rounds, and between processes."""
-    errors, unknown = heat.errors(metric), HEAT_SPREAD * metric.load_affects
-    return {name: PROCESS_SPREAD**2 + errors.get(name, unknown) ** 2 for name in heat.samples}
+    errors = heat.errors(metric)
+    if not errors:
+        return dict.fromkeys(heat.samples, PROCESS_SPREAD**2 + HEAT_SPREAD**2 * metric.load_affects)
+    # A few rounds often agree by chance, so no error counts as less than the heat's usual one.
+    usual = float(np.median([*errors.values()]))
+    return {name: PROCESS_SPREAD**2 + max(error, usual) ** 2 for name, error in errors.items()}
 
 
 def observed(heat: Heat, metric: Metric) -> Observed:

@@ -9,7 +9,7 @@ from itertools import chain
 
 from bench.core.plan import Plan
 from bench.core.result import Trial
-from bench.race.constants import BAD_LUCK, HEAT_SPREAD, INDIFFERENCE, OPTION_PRICE
+from bench.race.constants import BAD_LUCK, CLEAR_LOSS, HEAT_SPREAD, INDIFFERENCE, OPTION_PRICE
 from bench.race.criteria import Criteria, violation
 from bench.race.estimates import Estimates, estimate, observed
 from bench.race.evidence import Evidence
@@ -67,8 +67,8 @@ class Selection:
             return None
         return math.exp(self._estimates.cost(baseline) - self._estimates.cost(name))
 
-    def survivors(self, seconds: float) -> list[str]:
-        """Of the last heat's candidates: the leader, and those that may beat it, as far as `seconds` will hold them."""
+    def survivors(self, left_s: float) -> list[str]:
+        """Of the last heat's candidates: the leader, and those that may beat it, as far as the time will hold them."""
         last, threshold = self.all_heats[-1], self.criteria.threshold
         running = [name for name in self.order if name in last.samples and not last.samples[name].overloaded]
         if not running:
@@ -86,9 +86,14 @@ class Selection:
             name for name in may_hold if self._miss(leader) or hope(name) > least or self._may_be_unlucky(name, leader)
         ]
         hopeful.sort(key=hope, reverse=True)
-        left_s = seconds - sum(heat.seconds for heat in self.all_heats)
         room = int(left_s / 2 / (last.seconds / len(last.samples)))
         return [leader, *hopeful[: max(1, room - 1)]]
+
+    def near_leader(self) -> list[str]:
+        """The leader, and those whose options may be what keeps them near it."""
+        leader, found = self.order[0], self._estimates
+        rivals = [name for name in self.order[1:] if self._of(name) and self.trials[name].ratio]
+        return [leader, *(name for name in rivals if found.cost(name) - found.cost(leader) < math.log(CLEAR_LOSS))]
 
     def most_gain(self, over: str, but: Collection[str]) -> float | None:
         """The most by which a candidate that was raced could beat this one, leaving some out."""

@@ -42,6 +42,15 @@ def heat_cost_s(size: HeatSize, candidates: Sequence[Candidate], timing: Timing)
     return sum(map(one, candidates))
 
 
+def ranking_block_s(like: Candidate, timing: Timing, criteria: Criteria) -> float:
+    """Blocks that only rank can be shorter, so that those of a round share more of the drift.
+
+    Not where a queue, a quota or a tail needs their length.
+    """
+    is_needed = like.workload.load.rate or timing.idle_s or criteria.calls or not timing.long
+    return timing.block_s if is_needed else max(LONG_BLOCK_S / 2, timing.block_s / 3)
+
+
 def size_trial(like: Candidate, timing: Timing, criteria: Criteria, budget_s: float) -> HeatSize:
     """A trial takes under a second where calls are fast, and grows with the budget."""
     block_s, share_s = timing.block_cost_s(like.workload, like.pilot.call_s), budget_s / 120
@@ -49,8 +58,8 @@ def size_trial(like: Candidate, timing: Timing, criteria: Criteria, budget_s: fl
     if rate and not any(metric.is_latency for metric in criteria.wanted) and not timing.idle_s:
         # Paced blocks are long so that a queue can form, which only latency depends on.
         return HeatSize(2, block_s=min(timing.block_s, max(share_s / 2, LONG_BLOCK_S, 5 / rate)))
-    if timing.long and not (rate or timing.idle_s or tail_s) and block_s > share_s:
-        return HeatSize(2, block_s=max(LONG_BLOCK_S, timing.block_s / 3))
+    if (ranking_s := ranking_block_s(like, timing, criteria)) < timing.block_s:
+        return HeatSize(max(2, min(8, round(share_s / ranking_s))), block_s=ranking_s)
     if timing.long:
         return HeatSize(max(2, min(4, round(share_s / block_s)), round(tail_s / block_s)))
     rounds = round(share_s / 2 / block_s) if timing.timed else 2

@@ -10,6 +10,7 @@ from bench.core.result import Difference, Interval, Measured, Result, Verdict, W
 from bench.race.constants import DAILY_DRIFT, DAILY_MEMORY_DRIFT, HOST_MARGIN, INDIFFERENCE, LARGE_GAIN
 from bench.race.criteria import Criteria, shortfalls
 from bench.race.evidence import Evidence, Gain
+from bench.race.heat import Heat
 from bench.race.selection import Selection
 from bench.race.stats import around, effort_to_settle, is_precise
 from bench.race.warnings import race_warnings
@@ -111,6 +112,11 @@ def headroom(result: Result, selection: Selection) -> float | None:
     return max(1.0, *found) if (found := [*filter(None, bounds)]) else None
 
 
+def none_holds_the_rate(heats: Sequence[Heat]) -> bool:
+    """Each candidate was overloaded in a heat that nothing disturbed."""
+    return all(any(heat.samples[name].overloaded and not heat.disturbed for heat in heats) for name in heats[0].samples)
+
+
 def effort_needed(result: Result, threshold: float) -> float:
     """How many times as long an inconclusive race would have to be. Under other load it must only be quiet."""
     gains = [f.improvement for f in result.finalists if f.improvement and not f.unmet and not result.disturbed]
@@ -125,6 +131,11 @@ def worth(evidence: Evidence, winner: str, without: str, criteria: Criteria) -> 
     if gain.is_swayed(criteria.threshold) and gain.made_by_load > 1:
         return Worth(option="", gain=gain.measured, note="other load could explain that", dropped=True)
     return Worth(option="", gain=gain.measured, dropped=gain.measured.value <= 1 + INDIFFERENCE * criteria.threshold)
+
+
+def is_as_good(lead: Worth, criteria: Criteria) -> bool:
+    """Whether a simpler configuration with this lead, which may be below 1, loses nothing that matters."""
+    return bool(lead.note or (lead.gain and lead.gain.value * (1 + INDIFFERENCE * criteria.threshold) >= 1))
 
 
 def large_gain(evidence: Evidence, new: str, old: str, metric: Metric, threshold: float) -> Interval | None:

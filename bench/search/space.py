@@ -110,6 +110,16 @@ class Space:
         by_axis = [[self.moved(centre, name, value) for value in self.axes[name]] for name in names]
         return _in_turn([_in_turn(by_axis, centre), [self.point(layout, centre) for layout in self.layouts]], centre)
 
+    def crossed(self, config: Config, others: Sequence[Config]) -> list[Config]:
+        """The Config with the layout of each of the others, or with one of their options."""
+        found = []
+        for other in (other for other in others if other["provider"] == config["provider"]):
+            found.append(self.point(layout_of(other), config))
+            found += [
+                self.moved(config, name, value) for name, value in self.changes(other).items() if name in self.axes
+            ]
+        return [*{tuple(each.items()): each for each in found if each != config}.values()]
+
     def is_limited(self, name: str) -> bool:
         return name in self._limits
 

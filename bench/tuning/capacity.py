@@ -20,7 +20,8 @@ from bench.tuning.confirmation import race_finalists, size_for
 from bench.tuning.trials import Outcome, Trials
 from bench.tuning.tuner import Tuner
 
-MOST_RACES = 5
+# A race at a rate that is not held ends early.
+MOST_RACES, USUAL_RACES = 5, 1.5
 # Of the budget. Each race then gets half of what is left, since the rate may have to step down.
 SCREENING_SHARE = 0.45
 
@@ -35,12 +36,14 @@ class CapacitySearch:
 
     def screen(self, baseline: Candidate, spaces: Sequence[Space]) -> None:
         budget = self._tuner.budget
+        both = [self._tuner.enter(baseline.name, baseline)] * 2
+        race_s = least_cost_s(both, self._tuner.executor.timing, self._tuner.criteria.calls)
+        reserve_s = max((1 - SCREENING_SHARE) * budget.seconds, USUAL_RACES * race_s)
+        # A probe takes about as long as one process of a race, and a search for a rate has a handful.
+        budget.warn_unless_fits((USUAL_RACES + (1 + len(spaces)) / 2) * race_s, self._tuner.notices)
         self._trials.add(baseline, self._highest_rate)
         for is_first, candidate in _candidates(spaces):
-            if (
-                not is_first
-                and budget.left_s < (1 - SCREENING_SHARE) * budget.seconds + self._trials.all[-1].duration_s / 2
-            ):
+            if not is_first and budget.left_s < reserve_s + self._trials.all[-1].duration_s / 2:
                 break
             if not self._trials.of_plan(candidate):
                 self._trials.add(candidate, self._highest_rate)
@@ -94,9 +97,8 @@ class CapacitySearch:
             like = [
                 tuner.enter(trial_name(trial.number), trials.candidate(trial)) for trial in (trials.all[0], *finalists)
             ]
-            tuner.budget.warn_unless_fits(
-                least_cost_s(like, tuner.executor.timing, tuner.criteria.calls), tuner.notices
-            )
+            race_s = least_cost_s(like, tuner.executor.timing, tuner.criteria.calls)
+            tuner.budget.warn_unless_fits(race_s, tuner.notices)
             result = race_finalists(tuner, trials, finalists, size, stops_early=False, must_hold=True)
             shown = result.best or result.nearest or result.baseline
             latency, trial = shown.metrics.of(tuner.criteria.objective), leader.number * (shown is not result.baseline)
@@ -104,7 +106,7 @@ class CapacitySearch:
             self._steps.append(CapacityStep.model_validate(step | {"trial": trial, "confirmed": True}))
             if result.best:
                 return result, rate
-            rate = screening.lower_rate(rate, shown)
+            rate = screening.lower_rate(rate, shown, is_last=tuner.budget.left_s < 2 * race_s)
         return result, None
 
 

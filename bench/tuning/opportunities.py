@@ -37,13 +37,14 @@ BLOCK_S = 0.12
 GATE_ROOM, LOWEST_GATE, HIGHEST_GATE = 1.25, 0.95, 0.99
 
 
-def reserve_time(setup: Setup, spaces: Mapping[str, Space]) -> None:
-    """For those of the baseline, which the recommendation's will be like. It also says what builds will come on top."""
+def reserve_time(setup: Setup, spaces: Mapping[str, Space], search_s: float) -> None:
+    """For those of the baseline, which the recommendation's will be like, and never out of the `search_s` that a search
+    needs. It also says what builds will come on top.
+    """
     budget, near = setup.tuner.budget, [setup.tuner.enter("", each) for each in near_starts([*spaces.values()])]
     found = alternatives(setup, spaces, setup.tuner.enter(BASELINE, setup.baseline), near)
-    chosen = _fitting(setup.tuner, found, RESERVED_SHARE * budget.seconds) or _fitting(
-        setup.tuner, found[:1], MOST_SHARE * budget.seconds
-    )
+    usual_s, most_s = (min(share * budget.seconds, budget.left_s - search_s) for share in (RESERVED_SHARE, MOST_SHARE))
+    chosen = _fitting(setup.tuner, found, usual_s) or _fitting(setup.tuner, found[:1], most_s)
     budget.reserved_s = _cost_s(setup.tuner, chosen) if chosen else 0.0
     is_asked_for = bool(setup.prepared.gate) or any(
         space.is_limited(name) and space.axes[name][1:]

@@ -66,7 +66,6 @@ class ProviderSearch:
     def __init__(self, setup: Setup, writer: RunWriter) -> None:
         self._setup, self._job, self._writer = setup, setup.job, writer
         self.spaces = {space.provider.name: space for space in open_spaces(setup)}
-        setup.tuner.require_time(setup.baseline, max(LEAST_TRIALS, len(self.spaces)), candidates=2)
         self.trials = Trials(setup.tuner, self._record)
         self.listeners: list[Callable[[Trial], None]] = []
         self._front: list[Trial] = []

@@ -27,6 +27,7 @@ from bench.race.engine import IsSettled, Race, Survivors, give_up
 from bench.race.evidence import Evidence
 from bench.race.executor import Executor
 from bench.race.heat import Heat
+from bench.race.verdict import none_holds_the_rate
 from bench.store.journal import Journal
 from bench.tuning.outputs import AccuracyCheck, accept_baseline, learn_reference, warn_of_inputs
 
@@ -89,13 +90,15 @@ class Tuner:
         race = Race(
             self.executor, candidates, started.size, is_settled, keep, on_failure, self.criteria.objective, survivors
         )
+        if not survivors:
+            race = replace(race, is_futile=none_holds_the_rate)
         return started.number, race.run(self.progress, earlier)
 
     def show_status(self) -> None:
         self.progress.status(max(0.0, self.budget.seconds - self.budget.spent_s), self.leader)
 
-    def require_time(self, baseline: Candidate, trials: int, candidates: int) -> None:
-        """For this many trials and then a race. It warns where they outlast the budget, and refuses a long tail."""
+    def require_time(self, baseline: Candidate, trials: int, candidates: int) -> float:
+        """The least that this many trials and then a race will take. It refuses a tail that would take far too long."""
         like, calls = self.enter(baseline.name, baseline), self.criteria.calls
         needed_s = sizing.least_cost_s([like] * candidates, self.executor.timing, calls)
         if calls and needed_s > max(TOO_MANY_BUDGETS * self.budget.seconds, TOO_LONG_S):
@@ -105,8 +108,9 @@ class Tuner:
             )
             raise BenchError("budget_too_small", message)
         trial = sizing.size_trial(like, self.executor.timing, self.criteria, self.budget.seconds)
-        trials_s = trials * sizing.heat_cost_s(trial, [like] * min(2, candidates), self.executor.timing)
-        self.budget.warn_unless_fits(trials_s + needed_s, self.notices)
+        check_s = like.pilot.call_s * len(like.workload.shapes)
+        trials_s = trials * (sizing.heat_cost_s(trial, [like] * min(2, candidates), self.executor.timing) + check_s)
+        return trials_s + needed_s
 
 
 @dataclass(frozen=True)

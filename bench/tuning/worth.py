@@ -34,7 +34,9 @@ def weigh_options(tuner: Tuner, trials: Trials, result: Result, spaces: Mapping[
         tuner.notices.add("not_weighed", f"The options could not be weighed: {failure.cause}. The result stands.")
         return result
     if simpler and simpler.best and simpler.verdict is Verdict.IMPROVED and simpler.best.name != best.name:
-        result, best = simpler, simpler.best
+        result, best = (
+            (simpler, simpler.best) if verdict.is_as_good(simpler.lead[best.name], tuner.criteria) else (result, best)
+        )
     worth = [each.replace(dropped=each.option not in best.changes) for each in worth]
     return result.replace(worth=tuple(worth))
 

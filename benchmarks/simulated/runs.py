@@ -33,7 +33,7 @@ from bench.search.samplers import MakeSampler
 from bench.search.space import Space
 from bench.tuning.confirmation import confirm, with_headroom
 from bench.tuning.search import screen_all
-from bench.tuning.selection import select
+from bench.tuning.selection import select_best
 from bench.tuning.trials import Trials
 from bench.tuning.tuner import Tuner
 from bench.tuning.worth import weigh_options
@@ -92,7 +92,7 @@ class Simulation:
         trials = Trials(tuner)
         with patch.object(random, "Random", partial(random.Random, seed)):
             screen_all(tuner, trials, baseline, [space], make_sampler)
-        selected = select(tuner, trials)
+        selected = select_best(tuner, trials, {CPU.name: space})
         result = weigh_options(tuner, trials, confirm(tuner, trials, selected), {CPU.name: space})
         return with_headroom(result, trials, selected.selection), trials.all
 

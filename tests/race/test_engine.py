@@ -121,3 +121,9 @@ def test_most_of_a_race_is_timed_calls_and_it_ends_in_time(load_s):
     evidence = replace(machine(), load_s=load_s).race([{}, BETTER], 20, 0, None)
     timed_s = sum(block.wall_s for heat in evidence.heats for own in heat.samples.values() for block in own.blocks)
     assert 0.6 * evidence.seconds < timed_s < evidence.seconds < 21.5
+
+
+def test_a_race_that_can_no_longer_show_anything_ends(monkeypatch):
+    run = Race.run
+    monkeypatch.setattr(Race, "run", lambda race, quiet: run(replace(race, is_futile=lambda heats: True), quiet))
+    assert len(machine().race([{}, BETTER], 60, 0, None).heats) == 2
