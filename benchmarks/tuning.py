@@ -35,7 +35,7 @@ def clear_gain() -> tuple[bool, str]:
     """A gain of about 2x, with ten minutes to spend. The times are from the command's start to its last heat."""
     scenario: dict[str, Any] = {"name": "twice", "model": str(slowdowns.half_constant()), "budget": "10min"}
     scenario |= {"baseline": {"graph_optimization": "disabled"}}
-    listed = DEFAULTS | {"graph_optimization": ["disabled", "all"]}
+    listed = DEFAULTS | {"provider": "cpu", "graph_optimization": ["disabled", "all"]}
     searches: list[dict[str, Any]] = [*[{"search": listed}] * 3, CPU_ONLY]
     runs = [load(tune(scenario | keys).answer["run_dir"]) for keys in searches]
     found = [

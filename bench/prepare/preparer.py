@@ -21,6 +21,7 @@ from bench.files.disk import atomic
 from bench.scenario.model import Model
 from bench.variants.building import build_variant, read_recipe
 from bench.variants.recipe import Recipe, Step
+from bench.variants.stages import file_of
 
 # Of the budget, which building comes on top of. A variant that is exact seldom gains much.
 EXACT_BUILD_SHARE, BUILD_SHARE = 0.2, 0.9
@@ -62,7 +63,7 @@ class Preparer:
         """
         if all(stage.key in self._steps for stage in plan.variant):
             return not any(self._steps[stage.key].useless for stage in plan.variant)
-        if is_asked_for and len(self._steps) < LEAST_BUILDS:
+        if is_asked_for and (len(self._steps) < LEAST_BUILDS or all(file_of(stage).exists() for stage in plan.variant)):
             return True
         allowed_s = self._budget_s * (BUILD_SHARE if plan.lossy or is_asked_for else EXACT_BUILD_SHARE)
         return sum(step.seconds for step in self._steps.values()) + self._needed_s(plan) <= allowed_s

@@ -37,8 +37,8 @@ ENOUGH_TIMED_S = 0.8
 PARALLEL_START, ENDING_S = 0.7, 0.05
 # A candidate that is slower than it was screened must still reach the calls that a tail needs.
 CALL_MARGIN = 1.25
-# The most of a race that goes to tails which nobody asked for.
-OPTIONAL_TAIL_SHARE = 0.3
+# The most of a race, and of each candidate's time, that goes to tails which nobody asked for.
+OPTIONAL_TAIL_SHARE, OPTIONAL_TAIL_S = 0.3, 4.0
 
 # Screening stops a candidate that lost each of its first rounds to the best by this much.
 CLEAR_LOSS = 1.12

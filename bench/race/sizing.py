@@ -85,7 +85,8 @@ def size_race(
         return heat_cost_s(HeatSize(rounds, long_s, times_startup=times_startup), candidates, timing)
 
     start_s, round_s, per_s = cost_s(0), cost_s(1) - cost_s(0), min(map(calls_per_s, candidates))
-    optional_calls = constants.OPTIONAL_TAIL_SHARE * seconds * per_s / len(candidates) * (calls is not None)
+    optional_s = min(constants.OPTIONAL_TAIL_SHARE * seconds / len(candidates), constants.OPTIONAL_TAIL_S)
+    optional_calls = optional_s * per_s * (calls is not None)
     affordable = [metric.least_calls for metric in Metric if metric.is_tail and metric.least_calls <= optional_calls]
     long_total_s = constants.CALL_MARGIN * max([calls or 0, *affordable]) / per_s
     timed_s = _timed_s(start_s, len(candidates))

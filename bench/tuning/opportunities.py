@@ -32,6 +32,8 @@ from bench.tuning.tuner import Setup, Tuner
 RESERVED_SHARE, MOST_SHARE = 0.15, 0.3
 # They may run this much over their time, since the recommendation's can cost more than the baseline's.
 LATE = 1.15
+# However much time is left, the race takes at most this many times its least: a large gain needs no fine figure.
+MOST_LEAST_COSTS = 2
 BLOCK_S = 0.12
 # A suggested gate leaves this much room for other samples, and stays within these cosines.
 GATE_ROOM, LOWEST_GATE, HIGHEST_GATE = 1.25, 0.95, 0.99
@@ -68,6 +70,7 @@ def with_opportunities(setup: Setup, spaces: Mapping[str, Space], trials: Trials
     # They have other requests and other outputs than the reference's.
     executor = replace(tuner.executor, timing=_timing(tuner), check=OutputCheck())
     candidates = _candidates(chosen)
+    seconds = min(seconds, MOST_LEAST_COSTS * _cost_s(tuner, chosen))
     size = size_race(candidates, executor.timing, None, seconds, LEAST_HEATS, FEWEST_HEATS, _times_startup(tuner))
     tuner.executor.close()
     race = Race(executor, candidates, size, on_heat=lambda heat: tuner.show_status(), on_failure=_drop(candidates[0]))

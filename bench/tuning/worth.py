@@ -16,8 +16,8 @@ from bench.tuning.confirmation import race_finalists, size_for
 from bench.tuning.trials import Trials
 from bench.tuning.tuner import Tuner
 
-# Of the budget, at most.
-SHARE = 0.15
+# A race takes this share of the budget, and this long, at most.
+SHARE, MOST_S = 0.15, 30.0
 NO_TIME = "the budget left no time to weigh it"
 
 
@@ -58,7 +58,7 @@ def _of_options(tuner: Tuner, trials: Trials, result: Result, winner: Trial, spa
             without[name] = trials.of_plan(candidate) or (trials.screen(candidate) if has_time else None)
     rivals = [trials.candidate(trial) for trial in without.values() if trial and trial is not winner and _counts(trial)]
     if has_time and (unraced := {rival.name: rival for rival in rivals if rival.name not in leads}):
-        entered, seconds = [best, *unraced.values()], min(SHARE * tuner.budget.seconds, tuner.budget.left_s)
+        entered, seconds = [best, *unraced.values()], min(SHARE * tuner.budget.seconds, MOST_S, tuner.budget.left_s)
         times_startup = Metric.STARTUP in tuner.criteria.wanted
         size = size_race(
             entered, tuner.executor.timing, tuner.criteria.calls, seconds, USUAL_HEATS, FEWEST_HEATS, times_startup
@@ -99,6 +99,10 @@ def _without(idle: list[str], tuner: Tuner, trials: Trials, winner: Trial, space
     if simpler is winner or not simpler.number or not _counts(simpler):
         return None
     size = size_for(
-        tuner, trials, [winner, simpler], min(2 * SHARE * tuner.budget.seconds, tuner.budget.left_s), USUAL_HEATS
+        tuner,
+        trials,
+        [winner, simpler],
+        min(2 * SHARE * tuner.budget.seconds, MOST_S, tuner.budget.left_s),
+        USUAL_HEATS,
     )
     return race_finalists(tuner, trials, [winner, simpler], size)
