@@ -7,13 +7,12 @@ from itertools import product
 
 from bench.core.config import Config
 from bench.core.metric import Metric
-from bench.core.provider import Provider
 from bench.core.result import Difference, Verdict
 from bench.race.constants import ALPHA
 from bench.race.criteria import Criteria
 from bench.race.verdict import comparison_is_final
 from benchmarks import slowdowns
-from benchmarks.harness import bench, other_load, run_targets, tune
+from benchmarks.harness import DEFAULTS, bench, other_load, run_targets, tune
 from benchmarks.simulated.executor import Noise
 from benchmarks.simulated.runs import Simulation
 
@@ -21,7 +20,6 @@ RUNS = 2000
 # Cores of other load, and the share of heats on which it falls.
 LOADS = ((0.0, 0.0), (0.0, 0.0), (0.25, 1.0), (0.5, 0.3), (1.0, 0.7))
 CONDITIONS = [*product(LOADS, (Metric.LATENCY_P50, Metric.THROUGHPUT, Metric.LATENCY_P95), (0.015, 0.05), (0.0, 0.08))]
-DEFAULTS = {name: option.default for name, option in Provider().options.items()} | {"provider": "cpu"}
 
 
 def _machine(seed: int) -> Simulation:

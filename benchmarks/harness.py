@@ -15,6 +15,7 @@ import psutil
 from ruamel.yaml import YAML
 from uv import find_uv_bin
 
+from bench.core.provider import Provider
 from bench.core.record import fingerprint
 from bench.files.disk import cache_dir
 
@@ -33,6 +34,7 @@ MODELS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "ocr-det": ("rapidocr-onnxruntime==1.4.4", "ch_PP-OCRv4_det_infer.onnx", {"x": {"shape": [1, 3, 960, 960]}}),
 }
 
+DEFAULTS = {name: option.default for name, option in Provider().options.items()} | {"provider": "cpu"}
 LOAD = """
 import random, sys, time
 cores, period_s = map(float, sys.argv[1:])

@@ -22,8 +22,7 @@ from bench.race.heat import Heat, HeatSize
 from bench.scenario.flags import Flags
 from bench.tuning.tuner import set_up
 from benchmarks import slowdowns
-from benchmarks.false_claims import DEFAULTS
-from benchmarks.harness import SCENARIOS, gain_words, other_load, run_targets, tune
+from benchmarks.harness import DEFAULTS, SCENARIOS, gain_words, other_load, run_targets, tune
 
 LAYOUTS: dict[str, Config] = {
     "default": {},

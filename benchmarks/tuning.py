@@ -9,9 +9,8 @@ from typing import Any
 
 from bench.store.run import load
 from benchmarks import slowdowns
-from benchmarks.harness import OUT, SCENARIOS, bench, gain_words, long_race, run_targets, scenario_for, tune
+from benchmarks.harness import DEFAULTS, OUT, SCENARIOS, bench, gain_words, long_race, run_targets, scenario_for, tune
 from benchmarks.peers.task import CORES
-from tests.conftest import DEFAULTS
 
 CPU_ONLY = {"search": {"provider": "cpu"}}
 

@@ -31,10 +31,11 @@ TAIL_WITH_IDLE_CPUS = 1.5
 
 # The least share of a heat that goes to timed calls, where the race has the time, and the most rounds in a heat.
 TIMED_SHARE, MOST_ROUNDS = 0.63, 40
-# A process that is slow to start does not get more calls than these for that: a race needs heats too.
+# The calls of one process that make the start of its Python a small part. After a race's first look each gets them,
+# and one that is slow to start gets no more for that, since a race needs heats too.
 ENOUGH_TIMED_S = 0.8
 # For estimates of cost: what is left of a start where sessions are made at the same time, and a process's end.
-PARALLEL_START, ENDING_S = 0.7, 0.05
+PARALLEL_START, ENDING_S = 0.85, 0.08
 # A candidate that is slower than it was screened must still reach the calls that a tail needs.
 CALL_MARGIN = 1.25
 # The most of a race, and of each candidate's time, that goes to tails which nobody asked for.

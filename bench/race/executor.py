@@ -19,7 +19,7 @@ from bench.race.heat import Heat, HeatSize
 
 T = TypeVar("T")
 # Where it takes longer than this, a Plan's outputs are checked in its first process and not in every one.
-COSTLY_CHECK_S = 0.05
+COSTLY_CHECK_S = 0.01
 ShouldStop = Callable[[dict[str, Sample]], bool]
 
 
