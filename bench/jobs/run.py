@@ -15,6 +15,7 @@ from bench.core.progress import Progress
 from bench.core.result import Result, Trial
 from bench.prepare.job import JobSpec, read_job, require_a_provider
 from bench.prepare.model import PreparedModel, gate_of, libraries_of
+from bench.prepare.planner import BASELINE
 from bench.regression.identity import first_difference, machine_identity
 from bench.report.dashboard import write_report
 from bench.runtimes.describe import is_official
@@ -34,7 +35,7 @@ from bench.store.writer import RunWriter
 from bench.tuning.confirmation import confirm, with_headroom
 from bench.tuning.opportunities import reserve_time, with_opportunities
 from bench.tuning.recording import record_job, run_to_end
-from bench.tuning.search import LEAST_TRIALS, ProviderSearch, screen_all
+from bench.tuning.search import LEAST_TRIALS, ProviderSearch, near_starts, screen_all
 from bench.tuning.selection import select_best
 from bench.tuning.tuner import Setup
 from bench.tuning.worth import weigh_options
@@ -87,11 +88,13 @@ def tune(make_sampler: MakeSampler, earlier: Sequence[Trial], setup: Setup, writ
     search.restore(earlier[:before])
     least_s = tuner.require_time(setup.baseline, 0 if earlier else max(LEAST_TRIALS, len(spaces)), candidates=2)
     tuner.budget.warn_unless_fits(least_s, job.notices)
-    reserve_time(setup, spaces, least_s)
+    untried = [tuner.enter(BASELINE, each) for each in (setup.baseline, *near_starts([*spaces.values()]))]
+    search.announce_builds(reserve_time(setup, spaces, untried, least_s))
     if not screened:
         screen_all(tuner, trials, setup.baseline, list(spaces.values()), make_sampler)
         journal.end_screening(EndOfScreening(len(trials.all), tuner.budget.spent_s))
     search.require_a_trial()
+    reserve_time(setup, spaces, trials.leaders(), tuner.require_time(setup.baseline, trials=0, candidates=2))
     selected = select_best(tuner, trials, spaces)
     result = confirm(tuner, trials, selected)
     search.restore(earlier[before:])

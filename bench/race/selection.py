@@ -57,7 +57,8 @@ class Selection:
     def order(self) -> list[str]:
         """Those that can be recommended, best first."""
         counting = [name for name, trial in self.trials.items() if ranked([trial])]
-        sound = [name for name in counting if not any(h.samples[name].rejection for h in self._of(name))]
+        rejected = {name for heat in self.all_heats for name, sample in heat.samples.items() if sample.rejection}
+        sound = [name for name in counting if name not in rejected]
         return sorted(sound, key=lambda name: (self._miss(name), self._score(name)))
 
     def gain(self, name: str) -> float | None:

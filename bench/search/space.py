@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import chain, product, zip_longest
+from itertools import product, zip_longest
 
 from bench.core.config import Config, Value
 from bench.core.machine import count_cores
@@ -90,9 +90,9 @@ class Space:
     def listed(self) -> dict[tuple[str, Value], Candidate]:
         """For each value that the user lists, the Config nearest to the start in which it has an effect."""
         found, starts = {}, self.starts()[:1]
+        bases = [*starts, *(move for start in starts for move in self.moves(start))]
         lists = [[(name, value) for value in values] for name, values in self._limits.items() if values[1:]]
-        for name, value in (item for turn in zip_longest(*lists) for item in turn if item and starts):
-            bases = chain(starts, self.moves(starts[0]))
+        for name, value in (item for turn in zip_longest(*lists) for item in turn if item):
             configs = (config for base in bases if (config := self.moved(base, name, value)).get(name) == value)
             if candidate := next(filter(None, map(self.candidate, configs)), None):
                 found[name, value] = candidate

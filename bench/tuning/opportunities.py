@@ -1,88 +1,86 @@
-"""One short race of the alternatives to a recommendation. Those that gain much are offered, with their prices."""
+"""Short races of the alternatives to a recommendation. Those that gain much are offered, with their prices."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from bench.core.accuracy import Gate
-from bench.core.metric import Metric, figure
+from bench.core.metric import Metric, Sampling, figure
 from bench.core.result import Opportunity, Result
-from bench.core.variant import BUILT
 from bench.execution.accuracy import score
 from bench.execution.candidate import Candidate
 from bench.execution.outputs import OutputCheck
 from bench.execution.process import WorkerFailure
-from bench.execution.schedule import Timing
-from bench.prepare.planner import BASELINE
-from bench.race.constants import FEWEST_HEATS, LEAST_HEATS
+from bench.execution.schedule import SHORT_BLOCK_S, Timing
+from bench.race.constants import FEWEST_HEATS
 from bench.race.engine import Race, give_up
 from bench.race.evidence import Evidence
 from bench.race.heat import HeatSize
-from bench.race.ranking import ranked
-from bench.race.sizing import heat_cost_s, size_race
+from bench.race.sizing import RaceSize, heat_cost_s
 from bench.race.verdict import large_gain
 from bench.scenario.loader import Source
 from bench.search.space import Space
 from bench.tuning.alternatives import BATCH, Alternative, alternatives
-from bench.tuning.search import near_starts
 from bench.tuning.trials import Trials
 from bench.tuning.tuner import Setup, Tuner
 
 # Of the budget: what is kept back for them, and the most that they may take of time that is left over.
 RESERVED_SHARE, MOST_SHARE = 0.15, 0.3
-# They may run this much over their time, since the recommendation's can cost more than the baseline's.
+# They may run this much over their time, since the recommendation can cost more than the leader did.
 LATE = 1.15
-# However much time is left, the race takes at most this many times its least: a large gain needs no fine figure.
+# However much time is left, a race takes at most this many times its least: a large gain needs no fine figure.
 MOST_LEAST_COSTS = 2
-BLOCK_S = 0.12
+# The rounds of a heat where blocks are short, and the long block that gives a throughput.
+ROUNDS, LONG_S = 4, 0.12
 # A suggested gate leaves this much room for other samples, and stays within these cosines.
 GATE_ROOM, LOWEST_GATE, HIGHEST_GATE = 1.25, 0.95, 0.99
 
 
-def reserve_time(setup: Setup, spaces: Mapping[str, Space], search_s: float) -> None:
-    """For those of the baseline, which the recommendation's will be like, and never out of the `search_s` that a search
-    needs. It also says what builds will come on top.
-    """
-    budget, near = setup.tuner.budget, [setup.tuner.enter("", each) for each in near_starts([*spaces.values()])]
-    found = alternatives(setup, spaces, setup.tuner.enter(BASELINE, setup.baseline), near)
+def reserve_time(
+    setup: Setup, spaces: Mapping[str, Space], leaders: Sequence[Candidate], search_s: float
+) -> list[Candidate]:
+    """Keep time back for the alternatives to the first of `leaders`, and return them. The search needs `search_s`."""
+    tuner, budget = setup.tuner, setup.tuner.budget
+    found, budget.reserved_s = alternatives(setup, spaces, leaders[0], leaders), 0.0
     usual_s, most_s = (min(share * budget.seconds, budget.left_s - search_s) for share in (RESERVED_SHARE, MOST_SHARE))
-    chosen = _fitting(setup.tuner, found, usual_s) or _fitting(setup.tuner, found[:1], most_s)
-    budget.reserved_s = _cost_s(setup.tuner, chosen) if chosen else 0.0
-    is_asked_for = bool(setup.prepared.gate) or any(
-        space.is_limited(name) and space.axes[name][1:]
-        for space in spaces.values()
-        for name in BUILT & space.axes.keys()
-    )
-    setup.tuner.preparer.announce([each.plan for each in (*near, *(each.candidate for each in chosen))], is_asked_for)
+    chosen = _fitting(tuner, found, max(usual_s, min(most_s, _cost_s(tuner, found[:1]))))
+    budget.reserved_s = _cost_s(tuner, chosen)
+    return [each.candidate for each in chosen]
 
 
 def with_opportunities(setup: Setup, spaces: Mapping[str, Space], trials: Trials, result: Result) -> Result:
-    tuner, shown = setup.tuner, result.best or result.nearest or result.baseline
+    tuner, budget = setup.tuner, setup.tuner.budget
     # The time that was kept back is theirs even if the race before them ran late.
-    seconds = min(MOST_SHARE * tuner.budget.seconds, tuner.budget.reserved_s + max(0.0, tuner.budget.left_s))
-    tuner.budget.reserved_s = 0.0
-    found = alternatives(
-        setup, spaces, trials.candidate(trials.named(shown.name)), [*map(trials.candidate, ranked(trials.all))]
-    )
+    seconds = min(MOST_SHARE * budget.seconds, budget.reserved_s + max(0.0, budget.left_s))
+    budget.reserved_s = 0.0
+    shown = trials.candidate(trials.named((result.best or result.nearest or result.baseline).name))
+    found = alternatives(setup, spaces, shown, trials.leaders())
     chosen = [each for each in _fitting(tuner, found, LATE * seconds) if _is_built(tuner, each.candidate)]
-    if not chosen:
-        return result
-    # They have other requests and other outputs than the reference's.
-    executor = replace(tuner.executor, timing=_timing(tuner), check=OutputCheck())
-    candidates = _candidates(chosen)
-    seconds = min(seconds, MOST_LEAST_COSTS * _cost_s(tuner, chosen))
-    size = size_race(candidates, executor.timing, None, seconds, LEAST_HEATS, FEWEST_HEATS, _times_startup(tuner))
-    tuner.executor.close()
-    race = Race(executor, candidates, size, on_heat=lambda heat: tuner.show_status(), on_failure=_drop(candidates[0]))
+    offers = []
     try:
-        evidence = race.run(tuner.progress)
-        offers = [_offer(tuner, each, evidence, setup.job.source) for each in chosen]
+        for group in _by_load(chosen):
+            evidence = _race(tuner, group, min(MOST_LEAST_COSTS, seconds / _cost_s(tuner, chosen)))
+            offers += [_offer(tuner, each, evidence, setup.job.source) for each in group]
     except WorkerFailure as failure:
-        tuner.notices.add(
-            "no_opportunities", f"Larger gains could not be measured: {failure.cause}. The result stands."
-        )
-        return result
+        message = f"Larger gains could not be measured: {failure.cause}. The result stands."
+        tuner.notices.add("no_opportunities", message)
     return result.replace(opportunities=tuple(filter(None, offers)))
+
+
+def _by_load(chosen: Sequence[Alternative]) -> list[list[Alternative]]:
+    """Each group has a race, since paced blocks are far longer than the others."""
+    return [list(group) for _, group in groupby(chosen, key=lambda each: each.against.name)]
+
+
+def _race(tuner: Tuner, group: Sequence[Alternative], times_least: float) -> Evidence:
+    candidates, (timing, heat) = _candidates(group), _shape(tuner, group)
+    # They have other requests and other outputs than the reference's.
+    executor = replace(tuner.executor, timing=timing, check=OutputCheck())
+    size = RaceSize(heat, FEWEST_HEATS, FEWEST_HEATS, 2 * FEWEST_HEATS, times_least * _cost_s(tuner, group))
+    tuner.executor.end_kept()
+    race = Race(executor, candidates, size, on_heat=lambda heat: tuner.show_status(), on_failure=_drop(candidates[0]))
+    return race.run(tuner.progress)
 
 
 def _drop(needed: Candidate) -> Callable[[WorkerFailure], None]:
@@ -100,26 +98,23 @@ def _fitting(tuner: Tuner, found: Sequence[Alternative], seconds: float) -> list
 
 def _cost_s(tuner: Tuner, chosen: Sequence[Alternative]) -> float:
     """With a process for the outputs of each lossy one."""
-    size = HeatSize(1, times_startup=_times_startup(tuner))
-    checks_s = sum(each.candidate.pilot.ready_s for each in chosen if each.candidate.plan.lossy)
-    return FEWEST_HEATS * heat_cost_s(size, _candidates(chosen), _timing(tuner)) + checks_s
+    shapes = [(_candidates(group), *_shape(tuner, group)) for group in _by_load(chosen)]
+    heats_s = sum(heat_cost_s(heat, candidates, timing) for candidates, timing, heat in shapes)
+    return FEWEST_HEATS * heats_s + sum(each.candidate.pilot.ready_s for each in chosen if each.candidate.plan.lossy)
 
 
-def _times_startup(tuner: Tuner) -> bool:
-    return tuner.criteria.objective is Metric.STARTUP
+def _shape(tuner: Tuner, group: Sequence[Alternative]) -> tuple[Timing, HeatSize]:
+    timing, against, times_startup = tuner.executor.timing, group[0].against, tuner.criteria.objective is Metric.STARTUP
+    timing = replace(timing, call_timeout_s=BATCH * timing.call_timeout_s)
+    if against.workload.load.rate:
+        return replace(timing, long=True), HeatSize(1, times_startup=times_startup)
+    rounds = max(1, round(ROUNDS * SHORT_BLOCK_S / max(timing.block_s, against.pilot.call_s)))
+    long_s = LONG_S * any(each.metric.sampling is Sampling.LONG_BLOCKS for each in group)
+    return timing, HeatSize(rounds, long_s, times_startup=times_startup)
 
 
-def _timing(tuner: Tuner) -> Timing:
-    """Every block is long, so that one gives latency, throughput and CPU time."""
-    timing = tuner.executor.timing
-    return replace(
-        timing, block_s=max(timing.block_s, BLOCK_S), long=True, call_timeout_s=BATCH * timing.call_timeout_s
-    )
-
-
-def _candidates(chosen: Sequence[Alternative]) -> list[Candidate]:
-    pairs = [(each.against, replace(each.candidate, name=each.change)) for each in chosen]
-    return list({candidate.name: candidate for pair in pairs for candidate in pair}.values())
+def _candidates(group: Sequence[Alternative]) -> list[Candidate]:
+    return [group[0].against, *(replace(each.candidate, name=each.change) for each in group)]
 
 
 def _is_built(tuner: Tuner, candidate: Candidate) -> bool:
@@ -146,11 +141,9 @@ def _offer(tuner: Tuner, alternative: Alternative, evidence: Evidence, source: S
         assert before and after
         price = f"median latency goes from {figure(before.value)} to {figure(after.value)} ms"
         step = alternative.next_step
-    return (
-        Opportunity(code=alternative.code, change=new, metric=metric, gain=gain, price=price, next_step=step)
-        if price
-        else None
-    )
+    if not price:
+        return None
+    return Opportunity(code=alternative.code, change=new, metric=metric, gain=gain, price=price, next_step=step)
 
 
 def _accuracy(tuner: Tuner, candidate: Candidate, source: Source) -> tuple[str, str]:

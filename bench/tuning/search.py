@@ -9,6 +9,7 @@ from bench.core.errors import BenchError, could_not_run
 from bench.core.metric import Metric
 from bench.core.provider import Provider, Stack, complete
 from bench.core.result import ProviderState, ProviderStatus, Trial
+from bench.core.variant import BUILT
 from bench.execution.candidate import Candidate
 from bench.machine.detect import room_for_workers_mb
 from bench.prepare.job import unavailable
@@ -102,6 +103,15 @@ class ProviderSearch:
             message = "\n".join(f"{name} gave no result. {status.reason}" for name, status in statuses.items())
             raise could_not_run("provider_failed", message)
 
+    def announce_builds(self, others: Sequence[Candidate]) -> None:
+        """Those of the search, and of these."""
+        spaces = self.spaces.values()
+        lists_some = any(
+            space.is_limited(name) and space.axes[name][1:] for space in spaces for name in BUILT & space.axes.keys()
+        )
+        plans = [candidate.plan for candidate in (*near_starts([*spaces]), *others)]
+        self._setup.tuner.preparer.announce(plans, is_asked_for=lists_some or bool(self._setup.prepared.gate))
+
     def warn_of_untried(self) -> None:
         untried = [space.untried(self.trials.all) for space in self.spaces.values()]
         tried = {
@@ -172,12 +182,9 @@ def screen_all(
         least_s = least_cost_s(racing, tuner.executor.timing, criteria.calls)
         # A value that the user lists is worth more than the time of a selection.
         reserve_s = max(racing_s / 2 if study.required() else racing_s, least_s)
-        is_untouched = all(trial.config["provider"] != study.space.provider.name for trial in trials.all)
-        if (
-            budget.left_s <= reserve_s + trials.all[-1].duration_s / 2
-            and len(trials.all) >= LEAST_TRIALS
-            and not is_untouched
-        ):
+        has_run = any(trial.config["provider"] == study.space.provider.name for trial in trials.all)
+        is_late = budget.left_s <= reserve_s + trials.all[-1].duration_s / 2
+        if is_late and has_run and len(trials.all) >= LEAST_TRIALS:
             break
         tuner.progress.stage("Screening")
         show_leader(tuner, trials.selection(ranked(trials.all)[:MOST_CANDIDATES]))

@@ -2,23 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
-from bench.core.accuracy import Gate
 from bench.core.config import describe
 from bench.core.metric import Metric, Sampling
-from bench.core.progress import Notices
-from bench.core.result import Trial, TrialState
+from bench.core.result import Trial
 from bench.execution.candidate import Candidate
 from bench.execution.process import WorkerFailure
-from bench.race.constants import FIRST_HEAT_SHARE, LUCK, MOST_CANDIDATES
+from bench.race.constants import FIRST_HEAT_SHARE, MOST_CANDIDATES
 from bench.race.heat import Heat
-from bench.race.ranking import has_clear_gain, rank, ranked
+from bench.race.ranking import has_clear_gain
 from bench.race.selection import Selection, plausible
 from bench.race.sizing import RaceSize, heat_cost_s, least_cost_s, ranking_block_s, size_race
 from bench.search.space import Space
 from bench.store.journal import EndOfScreening
 from bench.store.record import trial_name
+from bench.tuning.held_out import accurate_trials
 from bench.tuning.trials import Trials
 from bench.tuning.tuner import Tuner
 
@@ -28,8 +28,6 @@ SELECTION_SHARE = 0.55
 CLEAR_GAIN_S = 45.0
 # A second selection needs this share of the budget to be left, and takes this many new trials at most.
 SECOND_SHARE, MOST_CROSSED = 0.45, 8
-# Each look at the held-out samples makes them a little less unseen.
-MOST_FAILURES = 3
 
 
 class Selected(NamedTuple):
@@ -40,90 +38,82 @@ class Selected(NamedTuple):
 
 def select_best(tuner: Tuner, trials: Trials, spaces: Mapping[str, Space]) -> Selected:
     """Where much time is left, the survivor then takes on the options of those that came near it, and races again."""
-    selected, budget = select(tuner, trials), tuner.budget
-    if (
-        not (selected.selection.all_heats and selected.selection.order)
-        or budget.left_s < SECOND_SHARE * budget.seconds
-        or tuner.journal.entered(False)
-    ):
+    selected, budget, journal = select(tuner, trials), tuner.budget, tuner.journal
+    was_raced = selected.selection.all_heats and selected.selection.order
+    if not was_raced or budget.left_s < SECOND_SHARE * budget.seconds or journal.entered(is_selection=False):
         return selected
     leader, *near = map(trials.named, selected.selection.near_leader())
-    count, own = (
-        len(trials.all),
-        [space for space in spaces.values() if space.provider.name == leader.config["provider"]],
-    )
-    crossed = [
-        space.candidate(config) for space in own for config in space.crossed(leader.config, [t.config for t in near])
-    ]
-    for candidate in filter(None, crossed):
-        if (
-            len(trials.all) < count + MOST_CROSSED
-            and not trials.of_plan(candidate)
-            and tuner.preparer.affordable(candidate.plan)
-        ):
-            trials.screen(candidate)
-    if len(trials.all) == count:
+    space = spaces.get(str(leader.config["provider"]))
+    crossed = _screen_crossed(tuner, trials, space, leader, near) if space else []
+    if not crossed:
         return selected
-    tuner.journal.clear()
-    tuner.journal.end_screening(EndOfScreening(len(trials.all), budget.spent_s))
-    return select(tuner, trials, selected.selection, [leader, *near[:2], *trials.all[count:]])
+    journal.clear()
+    journal.end_screening(EndOfScreening(len(trials.all), budget.spent_s))
+    return select(tuner, trials, selected.selection, [leader, *near[:2], *crossed])
+
+
+def _screen_crossed(tuner: Tuner, trials: Trials, space: Space, leader: Trial, near: Sequence[Trial]) -> list[Trial]:
+    candidates = filter(None, map(space.candidate, space.crossed(leader.config, [trial.config for trial in near])))
+    new = (each for each in candidates if not trials.of_plan(each) and tuner.preparer.affordable(each.plan))
+    return [*map(trials.screen, islice(new, MOST_CROSSED))]
 
 
 def select(tuner: Tuner, trials: Trials, earlier: Selection | None = None, among: Sequence[Trial] = ()) -> Selected:
     """A second selection is `among` a few trials, and keeps the evidence of the `earlier` one."""
-    eligible, timing, criteria = accurate_trials(tuner, trials), tuner.executor.timing, tuner.criteria
-    hopeful, failed = plausible([t for t in among if t in eligible] or eligible)[:MOST_CANDIDATES], set[str]()
+    eligible, failed = accurate_trials(tuner, trials), set[str]()
+    hopeful = plausible([trial for trial in among if trial in eligible] or eligible)[:MOST_CANDIDATES]
     known, before = ([*earlier.trials.values()], [*earlier.all_heats]) if earlier else ([], [])
-
-    def candidates(entered: Sequence[Trial]) -> list[Candidate]:
-        return [trials.candidate(trial) for trial in entered]
-
-    confirming_s = least_cost_s(candidates([trials.all[0], *hopeful[:1]]), timing, criteria.calls)
-    seconds = min(SELECTION_SHARE * tuner.budget.left_s, tuner.budget.left_s - confirming_s)
+    seconds = _seconds(tuner, [*map(trials.candidate, (trials.all[0], *hopeful[:1]))])
     seconds = min(seconds, CLEAR_GAIN_S) if has_clear_gain(eligible) else seconds
-    # Half of the calls that a tail needs are enough to rank by it.
-    calls = criteria.calls // 2 if any(metric.sampling is Sampling.LONG_BLOCKS for metric in criteria.wanted) else None
-
-    def size_of(entered: Sequence[Trial]) -> RaceSize:
-        times_startup = Metric.STARTUP in criteria.wanted
-        block_s = ranking_block_s(trials.candidate(trials.all[0]), timing, criteria)
-        size = size_race(
-            candidates(entered), replace(timing, block_s=block_s), calls, seconds, least=1, times_startup=times_startup
-        )
-        return replace(size, heat=replace(size.heat, block_s=block_s), least=1)
-
-    def fits(entered: Sequence[Trial]) -> bool:
-        return heat_cost_s(size_of(entered).heat, candidates(entered), timing) <= FIRST_HEAT_SHARE * seconds
+    if (names := tuner.journal.entered(is_selection=True)) is None:
+        entered = hopeful[: _how_many_fit(tuner, [*map(trials.candidate, hopeful)], seconds)]
+    else:
+        entered = [*map(trials.named, names)]
 
     def so_far(heats: Sequence[Heat]) -> Selection:
-        selection = trials.selection(
-            [t for t in (*known, *(entered or hopeful)) if trial_name(t.number) not in failed], [*before, *heats]
-        )
+        sound = [trial for trial in (*known, *(entered or hopeful)) if trial_name(trial.number) not in failed]
+        selection = trials.selection(sound, [*before, *heats])
         show_leader(tuner, selection)
         return selection
 
+    def survivors(heats: Sequence[Heat]) -> list[str]:
+        return so_far(heats).survivors(seconds - sum(heat.seconds for heat in heats))
+
     def drop(failure: WorkerFailure) -> None:
-        tuner.notices.add("finalist_failed", f"{failure.owner} failed in a race and is out: {failure.cause}.")
+        tuner.notices.add("finalist_failed", f"{failure.owner} failed in selection, and left it: {failure.cause}.")
         failed.add(failure.owner)
 
-    if (names := tuner.journal.entered(is_selection=True)) is None:
-        entered = next((hopeful[:count] for count in range(len(hopeful), 1, -1) if fits(hopeful[:count])), [])
-    else:
-        entered = [*map(trials.named, names)]
     heats: Sequence[Heat] = ()
     # The baseline and one rival need no selection: confirmation races them.
     if sum(bool(trial.number) for trial in entered) > 1:
-        _, evidence = tuner.race(
-            candidates(entered),
-            size_of(entered),
-            None,
-            drop,
-            lambda heats: so_far(heats).survivors(seconds - sum(heat.seconds for heat in heats)),
-        )
-        heats = evidence.all_heats
+        candidates = [*map(trials.candidate, entered)]
+        heats = tuner.race(candidates, _size(tuner, candidates, seconds), None, drop, survivors)[1].all_heats
     selection = so_far(heats)
     others = [trial for trial in eligible if trial_name(trial.number) not in {*selection.trials, *failed}]
     return Selected(selection, [t for t in (*map(trials.named, selection.order), *others) if t.number])
+
+
+def _seconds(tuner: Tuner, finalists: Sequence[Candidate]) -> float:
+    left_s = tuner.budget.left_s
+    return min(SELECTION_SHARE * left_s, left_s - least_cost_s(finalists, tuner.executor.timing, tuner.criteria.calls))
+
+
+def _size(tuner: Tuner, candidates: Sequence[Candidate], seconds: float) -> RaceSize:
+    timing, criteria = tuner.executor.timing, tuner.criteria
+    # Half of the calls that a tail needs are enough to rank by it.
+    calls = criteria.calls // 2 if any(metric.sampling is Sampling.LONG_BLOCKS for metric in criteria.wanted) else None
+    timing = replace(timing, block_s=ranking_block_s(candidates[0], timing, criteria))
+    size = size_race(candidates, timing, calls, seconds, least=1, times_startup=Metric.STARTUP in criteria.wanted)
+    return replace(size, heat=replace(size.heat, block_s=timing.block_s), least=1)
+
+
+def _how_many_fit(tuner: Tuner, candidates: Sequence[Candidate], seconds: float) -> int:
+    def fit(first: Sequence[Candidate]) -> bool:
+        return (
+            heat_cost_s(_size(tuner, first, seconds).heat, first, tuner.executor.timing) <= FIRST_HEAT_SHARE * seconds
+        )
+
+    return next((count for count in range(len(candidates), 1, -1) if fit(candidates[:count])), 0)
 
 
 def show_leader(tuner: Tuner, selection: Selection) -> None:
@@ -132,41 +122,3 @@ def show_leader(tuner: Tuner, selection: Selection) -> None:
         tuner.leader = describe(trial.changes) or "the baseline"
         tuner.leader += f", {gain:.2f}x" if gain and trial.number else ""
     tuner.show_status()
-
-
-def accurate_trials(tuner: Tuner, trials: Trials) -> list[Trial]:
-    """Those that count, best first. A lossy one is among them only if it passes on the held-out samples too."""
-    passed: dict[str, bool] = {}
-    order = ranked(trials.all)
-    if tuner.accuracy is None:
-        return order
-
-    def key(trial: Trial) -> str:
-        return trials.candidate(trial).plan.arithmetic
-
-    for trial in (trial for trial in order if trial.accuracy and trial.number):
-        best = next((each for each in order if not each.accuracy or passed.get(key(each))), trial)
-        is_behind = rank(best) < (rank(trial)[0], rank(trial)[1] / LUCK)
-        if key(trial) in passed or list(passed.values()).count(False) >= MOST_FAILURES or is_behind:
-            continue
-        try:
-            miss = tuner.accuracy.gate.miss(tuner.accuracy.score(trials.candidate(trial), held_out=True))
-        except WorkerFailure as failure:
-            miss = failure.cause
-        passed[key(trial)] = not miss
-        if miss:
-            message = f"{describe(trial.changes)} passed on the tuning samples, but not on the others: {miss}."
-            tuner.notices.add("held_out_failed", f"{message} It is out.")
-    if not any(trial.accuracy and passed.get(key(trial), len(passed) < MOST_FAILURES) for trial in order):
-        lossy = [trial for trial in trials.all if trials.candidate(trial).plan.lossy]
-        _warn_that_none_passed(lossy, tuner.accuracy.gate, tuner.notices)
-    return [trial for trial in order if not trial.accuracy or not trial.number or passed.get(key(trial))]
-
-
-def _warn_that_none_passed(lossy: list[Trial], gate: Gate, notices: Notices) -> None:
-    step = "Loosen `accuracy`, or raise the budget so that more are tried."
-    if scored := [(gate.used(t.accuracy), t) for t in lossy if t.accuracy and t.state is TrialState.REJECTED]:
-        nearest = min(scored, key=lambda pair: pair[0])[1]
-        step = f"Nearest was {describe(nearest.changes)}, with {nearest.accuracy}. {step}"
-    tried = "passed `accuracy`" if lossy else "was tried"
-    notices.add("no_lossy_variant", f"No lossy variant {tried}, so the answer is the best exact configuration. {step}")

@@ -41,6 +41,10 @@ class Trials:
         pilot = replace(candidate.pilot, ready_s=trial.ready_s, call_s=call_s, per_s=figures.get(Metric.THROUGHPUT.key))
         return replace(candidate, pilot=pilot)
 
+    def leaders(self) -> list[Candidate]:
+        """Those that count, best first."""
+        return [self.candidate(trial) for trial in ranked(self.all)]
+
     def named(self, name: str) -> Trial:
         return next(trial for trial in self.all if trial_name(trial.number) == name)
 

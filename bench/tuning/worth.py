@@ -33,10 +33,10 @@ def weigh_options(tuner: Tuner, trials: Trials, result: Result, spaces: Mapping[
     except WorkerFailure as failure:
         tuner.notices.add("not_weighed", f"The options could not be weighed: {failure.cause}. The result stands.")
         return result
-    if simpler and simpler.best and simpler.verdict is Verdict.IMPROVED and simpler.best.name != best.name:
-        result, best = (
-            (simpler, simpler.best) if verdict.is_as_good(simpler.lead[best.name], tuner.criteria) else (result, best)
-        )
+    if simpler and simpler.best and simpler.verdict is Verdict.IMPROVED:
+        lead = simpler.lead.get(best.name)
+        if lead and verdict.is_as_good(lead, tuner.criteria):
+            result, best = simpler, simpler.best
     worth = [each.replace(dropped=each.option not in best.changes) for each in worth]
     return result.replace(worth=tuple(worth))
 
@@ -91,18 +91,12 @@ def _without(idle: list[str], tuner: Tuner, trials: Trials, winner: Trial, space
     for name in idle:
         config = space.reverted(config, name)
     candidate = space.candidate(config) if 0 < len(idle) < len(winner.changes) else None
-    if candidate is None or not _has_time(
-        tuner, [*map(trials.candidate, (trials.all[0], winner, winner))], LEAST_HEATS
-    ):
+    like = [*map(trials.candidate, (trials.all[0], winner, winner))]
+    if candidate is None or not _has_time(tuner, like, LEAST_HEATS):
         return None
     simpler = trials.of_plan(candidate) or trials.screen(candidate)
     if simpler is winner or not simpler.number or not _counts(simpler):
         return None
-    size = size_for(
-        tuner,
-        trials,
-        [winner, simpler],
-        min(2 * SHARE * tuner.budget.seconds, MOST_S, tuner.budget.left_s),
-        USUAL_HEATS,
-    )
+    seconds = min(2 * SHARE * tuner.budget.seconds, MOST_S, tuner.budget.left_s)
+    size = size_for(tuner, trials, [winner, simpler], seconds, USUAL_HEATS)
     return race_finalists(tuner, trials, [winner, simpler], size)

@@ -2,7 +2,9 @@
 
 import os
 import re
+import subprocess
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -10,7 +12,7 @@ import pytest
 import bench
 from bench.cli.summary import print_summary
 from tests import models
-from tests.conftest import DEFAULTS, needs_two_cpus
+from tests.conftest import DEFAULTS, SMALL, needs_two_cpus
 from tests.store.test_run import STORED
 
 METRICS = {
@@ -104,6 +106,31 @@ def test_capacity_names_a_rate_and_the_machines_for_a_demand(cli, scenario):
     assert answer["best"]["metrics"]["latency_p50_ms"]["high"] <= 50
     assert answer["best"]["metrics"]["throughput_per_s"]["value"] == pytest.approx(capacity["rate_per_s"], rel=0.25)
     assert 4 in bench.load(answer["run_dir"]).trials["max_batch"].tolist()
+
+
+@pytest.mark.parametrize("command", ["run", "measure"])
+def test_rate_and_clients_are_flags(cli, scenario, command):
+    path = scenario()
+    assert "load.rate: cannot read 'fast'" in cli(command, path, "--rate", "fast").err
+    assert "load.clients: should be greater than 0" in cli(command, path, "--clients", "0").err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+@pytest.mark.slow
+def test_a_terminal_shows_the_leader_and_the_time_left(scenario, tmp_path):
+    import pty
+
+    ours, theirs, shown = *pty.openpty(), b""
+    command = [sys.executable, "-m", "bench", "run", scenario(**SMALL), "--rate", "200", "--clients", "2", "--json"]
+    terminal = {"stdout": subprocess.DEVNULL, "stderr": theirs, "env": os.environ | {"TERM": "xterm"}}
+    with subprocess.Popen(command, cwd=tmp_path, **terminal):
+        os.close(theirs)
+        with suppress(OSError):
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+    os.close(ours)
+    assert b" s left. In the lead: the baseline" in shown
+    assert dict(bench.load(next((tmp_path / "results").iterdir())).workload.load) == {"rate": 200, "clients": 2}
 
 
 def test_init_writes_a_scenario_that_loads_and_overwrites_nothing(cli, tmp_path):

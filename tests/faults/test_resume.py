@@ -13,6 +13,7 @@ import bench
 from bench.core.progress import Progress
 from tests import models
 from tests.commands import are_gone, await_line, eventually, started
+from tests.conftest import SMALL
 from tests.store.test_run import STORED
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
@@ -133,3 +134,35 @@ def test_a_finished_run_is_left_as_it_is_and_keeps_its_settings(tmp_path):
     assert bench.resume(folder).verdict == "improved"
     with pytest.raises(bench.BenchError, match="keeps its objective"):
         bench.resume(folder, objective="memory")
+
+
+class StopInHeat(Progress):
+    """After the first heat of the run's race of this number."""
+
+    def __init__(self, race):
+        self._races_left = race
+
+    def stage(self, text):
+        self._races_left -= text.startswith("Racing")
+
+    def advance(self, done, total):
+        if not self._races_left:
+            raise KeyboardInterrupt
+
+
+@pytest.mark.slow
+@pytest.mark.race
+def test_a_selection_goes_on_where_it_stopped_and_is_not_run_again_for_a_confirmation(scenario, tmp_path):
+    search = SMALL["search"] | {"graph_optimization": ["all", "extended", "basic"]}
+    path = scenario(**SMALL | {"search": search, "budget": "20s"})
+    with pytest.raises(KeyboardInterrupt) as caught:
+        bench.run(path, out=tmp_path, progress=StopInHeat(1))
+    folder = caught.value.run_dir
+    first = (folder / "samples/01-0000.parquet").read_bytes()
+    with pytest.raises(KeyboardInterrupt):
+        bench.resume(folder, progress=StopInHeat(2))
+    run = bench.resume(folder)
+    assert (folder / "samples/01-0000.parquet").read_bytes() == first
+    assert (sorted(set(run.processes["race"])), run.result.race, len(run.trials)) == ([0, 1, 2], 2, 3)
+    assert run.processes.query("race == 1")["name"].nunique() == 3
+    assert run.result.headroom >= 1

@@ -1,0 +1,52 @@
+"""A lossy trial may win only if it passes the gate on the samples that nothing was tuned on."""
+
+from bench.core.accuracy import Gate
+from bench.core.config import describe
+from bench.core.progress import Notices
+from bench.core.result import Trial, TrialState
+from bench.execution.process import WorkerFailure
+from bench.race.constants import LUCK
+from bench.race.ranking import rank, ranked
+from bench.tuning.trials import Trials
+from bench.tuning.tuner import Tuner
+
+# Each look at the held-out samples makes them a little less unseen.
+MOST_FAILURES = 3
+
+
+def accurate_trials(tuner: Tuner, trials: Trials) -> list[Trial]:
+    """Those that count, best first. A lossy one is among them only if it passes on the held-out samples too."""
+    passed: dict[str, bool] = {}
+    order = ranked(trials.all)
+    if tuner.accuracy is None:
+        return order
+
+    def key(trial: Trial) -> str:
+        return trials.candidate(trial).plan.arithmetic
+
+    for trial in (trial for trial in order if trial.accuracy and trial.number):
+        best = next((each for each in order if not each.accuracy or passed.get(key(each))), trial)
+        is_behind = rank(best) < (rank(trial)[0], rank(trial)[1] / LUCK)
+        if key(trial) in passed or list(passed.values()).count(False) >= MOST_FAILURES or is_behind:
+            continue
+        try:
+            miss = tuner.accuracy.gate.miss(tuner.accuracy.score(trials.candidate(trial), held_out=True))
+        except WorkerFailure as failure:
+            miss = failure.cause
+        passed[key(trial)] = not miss
+        if miss:
+            message = f"{describe(trial.changes)} passed on the tuning samples, but not on the others: {miss}."
+            tuner.notices.add("held_out_failed", f"{message} It is out.")
+    if not any(trial.accuracy and passed.get(key(trial), len(passed) < MOST_FAILURES) for trial in order):
+        lossy = [trial for trial in trials.all if trials.candidate(trial).plan.lossy]
+        _warn_that_none_passed(lossy, tuner.accuracy.gate, tuner.notices)
+    return [trial for trial in order if not trial.accuracy or not trial.number or passed.get(key(trial))]
+
+
+def _warn_that_none_passed(lossy: list[Trial], gate: Gate, notices: Notices) -> None:
+    step = "Loosen `accuracy`, or raise the budget so that more are tried."
+    if scored := [(gate.used(t.accuracy), t) for t in lossy if t.accuracy and t.state is TrialState.REJECTED]:
+        nearest = min(scored, key=lambda pair: pair[0])[1]
+        step = f"Nearest was {describe(nearest.changes)}, with {nearest.accuracy}. {step}"
+    tried = "passed `accuracy`" if lossy else "was tried"
+    notices.add("no_lossy_variant", f"No lossy variant {tried}, so the answer is the best exact configuration. {step}")
