@@ -94,7 +94,7 @@ def tune(make_sampler: MakeSampler, earlier: Sequence[Trial], setup: Setup, writ
         screen_all(tuner, trials, setup.baseline, list(spaces.values()), make_sampler)
         journal.end_screening(EndOfScreening(len(trials.all), tuner.budget.spent_s))
     search.require_a_trial()
-    reserve_time(setup, spaces, trials.leaders(), tuner.require_time(setup.baseline, trials=0, candidates=2))
+    reserve_time(setup, spaces, trials.leaders() or untried, tuner.require_time(setup.baseline, trials=0, candidates=2))
     selected = select_best(tuner, trials, spaces)
     result = confirm(tuner, trials, selected)
     search.restore(earlier[before:])

@@ -72,12 +72,10 @@ def paced(
         give_up = start + give_up_s * NS
         with Tickets(tickets) if tickets else nullcontext(local) as queue:
             for first, count in iter(partial(queue.take, waiting), None) if tickets or batches else shared:
-                began = clock()
-                if first >= len(arrivals_ns) or began >= give_up:
+                if first >= len(arrivals_ns) or clock() >= give_up:
                     break
-                if began < start + arrivals_ns[first]:
-                    time.sleep((start + arrivals_ns[first] - began) / NS)
-                    began = clock()
+                _sleep_until(start + arrivals_ns[first])
+                began = clock()
                 own[order[first] if count == 1 else batches[count - 2]]()
                 made.append((first, count, began, clock()))
         # Idle threads that spin are part of the cost, so the block lasts its whole time.
