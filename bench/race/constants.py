@@ -32,7 +32,7 @@ TAIL_WITH_IDLE_CPUS = 1.5
 # The least share of a heat that goes to timed calls, where the race has the time, and the most rounds in a heat.
 TIMED_SHARE, MOST_ROUNDS = 0.63, 40
 # The calls of one process that make the start of its Python a small part. After a race's first look each gets them,
-# and one that is slow to start gets no more for that, since a race needs heats too.
+# unless its variances say otherwise. One that is slow to start gets no more for that, since a race needs heats too.
 ENOUGH_TIMED_S = 0.8
 # For estimates of cost: what is left of a start where sessions are made at the same time, and a process's end.
 PARALLEL_START, ENDING_S = 0.85, 0.08

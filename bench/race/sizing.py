@@ -127,10 +127,11 @@ def next_heat(size: RaceSize, heats: Sequence[Heat], needed: int, objective: Met
     blocks = [block for sample in last.samples.values() for block in sample.blocks]
     rounds_s = sum(block.wall_s for block in blocks if block.round is not None)
     round_s, fixed_s = rounds_s / last.rounds, last.seconds - rounds_s
-    start_s = last.seconds - sum(block.wall_s for block in blocks) if needed > 0 else math.inf
+    ratio = variance_ratio(heats, objective) if objective and needed <= 0 else None
+    start_s = last.seconds - sum(block.wall_s for block in blocks) if needed > 0 or ratio else math.inf
     long_s = sum(block.wall_s for block in blocks if block.round is None)
     wanted = math.ceil((_timed_s(start_s, len(last.samples)) - long_s) / round_s)
-    if objective and needed <= 0 and (ratio := variance_ratio(heats, objective)):
+    if ratio:
         # For a given time, this many rounds give the narrowest interval. But Student's interval also needs heats.
         best = min(math.sqrt(ratio * fixed_s / round_s), (size.seconds / USUAL_HEATS - fixed_s) / round_s)
         wanted = max(wanted, min(constants.MOST_ROUNDS, round(best)))

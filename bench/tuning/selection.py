@@ -24,7 +24,7 @@ from bench.tuning.tuner import Tuner
 
 # Of the time that screening left. Confirmation gets the rest.
 SELECTION_SHARE = 0.55
-# With a clear gain in hand, what is left to find is small beside it. Selection then takes at most this long.
+# With a clear gain in hand, what is left to find is small beside it. A selection then takes at most this long.
 CLEAR_GAIN_S = 45.0
 # A second selection needs this share of the budget to be left, and takes this many new trials at most.
 SECOND_SHARE, MOST_CROSSED = 0.45, 8

@@ -109,6 +109,7 @@ def test_capacity_names_a_rate_and_the_machines_for_a_demand(cli, scenario):
 
 
 @pytest.mark.parametrize("command", ["run", "measure"])
+@pytest.mark.slow
 def test_rate_and_clients_are_flags(cli, scenario, command):
     path = scenario()
     assert "load.rate: cannot read 'fast'" in cli(command, path, "--rate", "fast").err

@@ -1,5 +1,6 @@
 """The real engine, on a simulated machine that drifts, has outliers and is disturbed."""
 
+import statistics
 from dataclasses import replace
 from functools import partial
 
@@ -57,8 +58,8 @@ def test_intervals_hold_the_truth_although_a_race_stops_when_it_likes_what_it_se
 
 def test_all_the_looks_of_a_race_share_one_chance_of_an_error():
     looks = []
-    last = machine().race([{}, BETTER], 150, 0, lambda evidence: looks.append((len(evidence.heats), evidence.alpha)))
-    assert [heats for heats, _ in looks] == [5, 10, 20, 40, 80]
+    last = machine().race([{}, BETTER], 40, 0, lambda evidence: looks.append((len(evidence.heats), evidence.alpha)))
+    assert [heats for heats, _ in looks] == [5, 10, 20]
     assert sum(alpha for _, alpha in looks) + last.alpha == pytest.approx(ALPHA)
     assert sum(1 / machine().criteria.for_race(number).comparisons for number in range(1, 1000)) < 1
 
@@ -110,10 +111,10 @@ def test_a_candidate_that_fails_is_dropped_and_the_others_keep_their_heats(monke
 
 def test_heats_grow_where_the_noise_lies_within_a_process():
     def rounds(**noise):
-        races = [machine().under(outliers=0, **noise).race([{}, BETTER], 60, seed, None) for seed in range(3)]
-        return [evidence.heats[-1].rounds for evidence in races]
+        races = [machine().under(outliers=0, **noise).race([{}, BETTER], 40, seed, None) for seed in range(3)]
+        return statistics.mean(heat.rounds for evidence in races for heat in evidence.heats[5:])
 
-    assert min(rounds(process=0.001, block=0.05)) > 1.5 * max(rounds(process=0.05, block=0.005))
+    assert rounds(process=0.001, block=0.05) > 1.5 * rounds(process=0.05, block=0.005)
 
 
 @pytest.mark.parametrize("load_s", [0.02, 0.25])

@@ -104,6 +104,7 @@ class Counting(optuna.samplers.RandomSampler):
         return super().sample_independent(*arguments)
 
 
+@pytest.mark.slow
 def test_a_budget_that_is_too_small_is_named_first_and_so_is_what_it_left_out(scenario, tmp_path):
     levels, watcher = ["all", "extended", "basic", "disabled"], Watcher()
     path = scenario(**SMALL | {"search": SMALL["search"] | {"graph_optimization": levels}})
