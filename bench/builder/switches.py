@@ -64,7 +64,9 @@ def _twin(node: onnx.NodeProto, weights: dict[str, tuple[onnx.GraphProto, onnx.T
     """With inputs of its own, since a quantizer changes a tensor for all that read it."""
     twin, feeders = shallow.copy(node), []
     twin.name += TWIN
-    twin.output[:] = [name and name + TWIN for name in node.output]
+    twin.output[:] = [name and f"{name}/twin" for name in node.output]
+    # The quantizer turns a tensor back into floats for an Identity, and forgets to for a Where.
+    outputs = [helper.make_node("Identity", [f"{n}/twin"], [n + TWIN], f"{n}/twin") for n in node.output if n]
     for position, name in enumerate(node.input):
         twin.input[position] = own = name and f"{twin.name}/{position}"
         if name in weights:
@@ -73,7 +75,7 @@ def _twin(node: onnx.NodeProto, weights: dict[str, tuple[onnx.GraphProto, onnx.T
             graph.initializer[-1].name = own
         elif name:
             feeders.append(helper.make_node("Identity", [name], [own], own))
-    return [*feeders, twin]
+    return [*feeders, twin, *outputs]
 
 
 def _switched(node: onnx.NodeProto, group: int) -> list[onnx.NodeProto]:

@@ -24,7 +24,8 @@ def plausible(trials: Sequence[Trial]) -> list[Trial]:
     if not order:
         return []
     miss, cost = rank(order[0])
-    near = [t for t in order if t.ratio and t.ratio <= BAD_LUCK * cost and rank(t)[0] <= miss + HEAT_SPREAD]
+    near = [t for t in order if t.ratio and t.ratio / math.exp(t.error or 0) <= BAD_LUCK * cost]
+    near = [trial for trial in near if rank(trial)[0] <= miss + HEAT_SPREAD]
     orders = [sorted(near, key=lambda t: math.log(t.ratio or 1) + side * (t.error or 0)) for side in (1, -1)]
     return list({trial.number: trial for trial in chain(near[:1], *zip(*orders, strict=True))}.values())
 

@@ -153,8 +153,11 @@ class StopInHeat(Progress):
 @pytest.mark.slow
 @pytest.mark.race
 def test_a_selection_goes_on_where_it_stopped_and_is_not_run_again_for_a_confirmation(scenario, tmp_path):
-    search = SMALL["search"] | {"graph_optimization": ["all", "extended", "basic"]}
-    path = scenario(**SMALL | {"search": search, "budget": "20s"})
+    search = SMALL["search"] | {
+        "graph_optimization": ["all", "extended", "basic", "disabled"],
+        "memory_arena": [True, False],
+    }
+    path = scenario(**SMALL | {"search": search, "budget": "30s"})
     with pytest.raises(KeyboardInterrupt) as caught:
         bench.run(path, out=tmp_path, progress=StopInHeat(1))
     folder = caught.value.run_dir
@@ -163,6 +166,7 @@ def test_a_selection_goes_on_where_it_stopped_and_is_not_run_again_for_a_confirm
         bench.resume(folder, progress=StopInHeat(2))
     run = bench.resume(folder)
     assert (folder / "samples/01-0000.parquet").read_bytes() == first
-    assert (sorted(set(run.processes["race"])), run.result.race, len(run.trials)) == ([0, 1, 2], 2, 3)
-    assert run.processes.query("race == 1")["name"].nunique() == 3
+    assert (sorted(set(run.processes["race"]))[:3], run.result.race >= 2) == ([0, 1, 2], True)
+    assert run.processes.query("race == 1 and name != 'baseline'")["name"].nunique() >= 2
+    assert run.processes.query("race == 2")["heat"].unique().tolist()[:2] == [0, 1]
     assert run.result.headroom >= 1

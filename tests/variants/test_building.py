@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import bench
+from bench.core.variant import STATIC
 from bench.execution.process import WorkerFailure
 from bench.files.disk import cache_dir
 from bench.race.heat import HeatSize
@@ -205,7 +206,9 @@ def test_one_model_with_switches_finds_the_fragile_node(build, tmp_path, precisi
     baseline = {"precision": precision, "selective": True, "reduce_range": True}
     inputs = {"choice": {"value": True}} if model is in_a_branch else {}
     *_, recipe = build(baseline, model=model(tmp_path / "m.onnx"), inputs=inputs, accuracy={"min_cosine": 0.99})
-    assert recipe.steps[0].details["kept_in_float"] == ["layer1"]
+    kept = recipe.steps[0].details["kept_in_float"]
+    # Static ranges also round the huge value where the first layer makes it.
+    assert ([name for name in kept if name.startswith("layer")], len(kept)) == (["layer1"], 1 + (precision in STATIC))
 
 
 @pytest.mark.slow
