@@ -1,5 +1,6 @@
 """Trace a Plan, in a process that is never timed."""
 
+import math
 import uuid
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -16,12 +17,14 @@ from bench.execution.launcher import Launcher
 from bench.execution.nodes import count_nodes, idle_provider, is_copy
 from bench.execution.process import BUILD_TIMEOUT_S, WorkerFailure
 from bench.execution.replicas import Replicas
-from bench.execution.schedule import BlockSpec
+from bench.execution.schedule import BlockSpec, shape_cycle
 from bench.trace.events import read_profile
 from bench.trace.tables import per_node
 
 WARM_UP_S = 0.003
 TURNS = 8
+# An estimate of writing and reading the events of one inference.
+TRACED_CALL_S = 0.015
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,8 @@ def take_traces(launcher: Launcher, candidates: Sequence[Candidate], runs: int) 
     with ExitStack() as stack:
         running = [stack.enter_context(launcher.started(_traced(c, launcher.scratch), timing)) for c in candidates]
         warm = [replicas.run_block(BlockSpec(None, WARM_UP_S, long=False)).latency_ms for replicas in running]
-        turns = min(runs, TURNS)
+        # A turn holds the whole mix, which can be dozens of calls.
+        turns = min(TURNS, math.ceil(runs / len(shape_cycle(candidates[0].workload.weights))))
         for turn in range(turns):
             for replicas, times_ms in zip(running, warm, strict=True):
                 seconds = (runs / turns - 0.5) * float(times_ms.min()) / 1e3
@@ -94,8 +98,13 @@ def no_profile(failure: WorkerFailure) -> Notice:
 
 def profiling_cost_s(candidates: Sequence[Candidate]) -> float:
     """An estimate, with the reading of the traces."""
-    turns_s = [(each.pilot, each.pilot.call_s * len(each.workload.shapes)) for each in candidates]
-    return sum(pilot.ready_s + 0.3 + max(0.4, 4 * turn_s) for pilot, turn_s in turns_s)
+
+    def one(candidate: Candidate) -> float:
+        call_s, workload = candidate.pilot.call_s, candidate.workload
+        calls = len(workload.shapes) + max(traced_runs(call_s), len(shape_cycle(workload.weights)))
+        return candidate.pilot.ready_s + calls * (call_s + TRACED_CALL_S)
+
+    return sum(map(one, candidates))
 
 
 def traced_runs(call_s: float) -> int:

@@ -74,6 +74,8 @@ class Timing:
 
     def block_cost_s(self, workload: Workload, call_s: float) -> float:
         """A block ends only after a whole turn of the mix."""
+        if rate := workload.load.rate:
+            return self.idle_s + 0.002 + max(self.block_s + call_s / 2, len(shape_cycle(workload.weights)) / rate)
         turn_s = call_s * len(shape_cycle(workload.weights) if self.long else workload.shapes)
         return self.idle_s + 0.002 + max(self.block_s + turn_s / 2, turn_s)
 
