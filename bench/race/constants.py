@@ -8,6 +8,8 @@ LOOK_SHARES = {1: 0.06, 2: 0.06, 4: 0.04, 8: 0.02, 16: 0.02}
 # With fewer, the spread between processes is itself too uncertain for an interval to be of use.
 LEAST_HEATS = 5
 USUAL_HEATS, MOST_HEATS = 12, 200
+# Selection and further finalists leave time for this many where no gain is clear: a small one rarely shows in fewer.
+HEATS_FOR_SMALL_GAIN = 9
 # Disturbed heats that are made up for. If there are more, the load stays, and repeating would only cost time.
 MOST_REPEATS = 2
 # The quiet heats alone are the evidence if they are this share of all. Fewer say less than all do with a load margin.

@@ -12,10 +12,10 @@ from bench.race.constants import MOST_HEATS
 from bench.race.evidence import Evidence
 from bench.race.ranking import choose_finalists, provider_defaults, ranked
 from bench.race.selection import Selection
-from bench.race.sizing import RaceSize, least_cost_s
+from bench.race.sizing import RaceSize
 from bench.race.verdict import NO_CHANGE, effort_needed, headroom, is_final, recommend
 from bench.store.record import trial_name
-from bench.tuning.selection import Selected
+from bench.tuning.selection import Selected, confirming_s
 from bench.tuning.trials import Trials
 from bench.tuning.tuner import Tuner
 
@@ -25,14 +25,11 @@ USUAL_SHARE, WEIGHING_SHARE = 0.25, 0.3
 
 def confirm(tuner: Tuner, trials: Trials, selected: Selected) -> Result:
     """With what is left of the budget."""
-    budget, began, timing = tuner.budget, tuner.budget.spent_s, tuner.executor.timing
+    budget, began = tuner.budget, tuner.budget.spent_s
     wanted = choose_finalists(selected.order, trials.all[0], tuner.criteria, bool(selected.selection.all_heats))
 
-    def fits(finalists: Sequence[Trial]) -> bool:
-        candidates = [trials.candidate(trial) for trial in (trials.all[0], *finalists)]
-        return least_cost_s(candidates, timing, tuner.criteria.calls) <= budget.left_s
-
-    finalists = next((wanted[:count] for count in range(len(wanted), 1, -1) if fits(wanted[:count])), wanted[:1])
+    counts = (n for n in range(len(wanted), 1, -1) if confirming_s(tuner, trials, wanted[:n]) <= budget.left_s)
+    finalists = wanted[: next(counts, 1)]
     if names := tuner.journal.entered(is_selection=False):
         finalists = [*map(trials.named, names[1:])]
     will_weigh = any(len(trial.changes.keys() - {"provider"}) > 1 for trial in finalists[:1])

@@ -10,7 +10,7 @@ from bench.core.metric import Metric, Sampling
 from bench.core.result import Trial
 from bench.execution.candidate import Candidate
 from bench.execution.process import WorkerFailure
-from bench.race.constants import FIRST_HEAT_SHARE, MOST_CANDIDATES
+from bench.race.constants import FIRST_HEAT_SHARE, HEATS_FOR_SMALL_GAIN, LEAST_HEATS, MOST_CANDIDATES
 from bench.race.heat import Heat
 from bench.race.ranking import has_clear_gain
 from bench.race.selection import Selection, plausible
@@ -63,7 +63,8 @@ def select(tuner: Tuner, trials: Trials, earlier: Selection | None = None, among
     eligible, failed = accurate_trials(tuner, trials), set[str]()
     hopeful = plausible([trial for trial in among if trial in eligible] or eligible)[:MOST_CANDIDATES]
     known, before = ([*earlier.trials.values()], [*earlier.all_heats]) if earlier else ([], [])
-    seconds = _seconds(tuner, [*map(trials.candidate, (trials.all[0], *hopeful[:1]))])
+    left_s = tuner.budget.left_s
+    seconds = min(SELECTION_SHARE * left_s, left_s - confirming_s(tuner, trials, hopeful[:1]))
     seconds = min(seconds, CLEAR_GAIN_S) if has_clear_gain(eligible) else seconds
     if (names := tuner.journal.entered(is_selection=True)) is None:
         entered = hopeful[: _how_many_fit(tuner, [*map(trials.candidate, hopeful)], seconds)]
@@ -93,9 +94,11 @@ def select(tuner: Tuner, trials: Trials, earlier: Selection | None = None, among
     return Selected(selection, [t for t in (*map(trials.named, selection.order), *others) if t.number])
 
 
-def _seconds(tuner: Tuner, finalists: Sequence[Candidate]) -> float:
-    left_s = tuner.budget.left_s
-    return min(SELECTION_SHARE * left_s, left_s - least_cost_s(finalists, tuner.executor.timing, tuner.criteria.calls))
+def confirming_s(tuner: Tuner, trials: Trials, finalists: Sequence[Trial]) -> float:
+    """The least time in which a race of these and the baseline is likely to settle."""
+    candidates = [*map(trials.candidate, (trials.all[0], *finalists))]
+    heats = LEAST_HEATS if has_clear_gain(trials.all) else HEATS_FOR_SMALL_GAIN
+    return least_cost_s(candidates, tuner.executor.timing, tuner.criteria.calls, heats)
 
 
 def _size(tuner: Tuner, candidates: Sequence[Candidate], seconds: float) -> RaceSize:

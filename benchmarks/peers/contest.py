@@ -46,8 +46,8 @@ def cases(passes: int) -> Iterator[Case]:
     folder.mkdir(parents=True, exist_ok=True)
     for number in range(passes):
         olives: dict[str, list[Answer]] = {}
-        for objective in LOADS:
-            for model in MODELS:
+        for model in MODELS:
+            for objective in LOADS:
                 kept = folder / f"{number}-{objective}-{model}.json"
                 if not kept.exists():
                     kept.write_bytes(msgspec.json.encode(_case(model, objective, olives.get(model))))
