@@ -43,10 +43,10 @@ class _Scorer:
         again, *self._expected = run(original, [self._feeds[0], *self._feeds], job.large)
         check = OutputCheck()
         check.learn("", self._expected[0], again)
-        self._varying = check.varying
+        self._varying, self._large = check.varying, job.large
 
-    def score(self, model: onnx.ModelProto, large: bool, gate: Gate) -> Score:
-        return score(gate, self._expected, run(model, self._feeds, large), self._names, self._varying)
+    def score(self, model: onnx.ModelProto, gate: Gate) -> Score:
+        return score(gate, self._expected, run(model, self._feeds, self._large), self._names, self._varying)
 
     def each_switch(self, model: onnx.ModelProto, large: bool, count: int) -> list[Score]:
         """With only that group reduced, on a few samples."""
@@ -67,7 +67,7 @@ def _select(
         """With the first groups kept. Of those that pass, a bisection asks for the least last."""
         nonlocal passed
         model = reducer.make(kept := [node for group in groups[:count] for node in group])
-        if is_safe := gate.used(scorer.score(model, job.large, gate)) <= SAFE_SHARE:
+        if is_safe := gate.used(scorer.score(model, gate)) <= SAFE_SHARE:
             passed = kept, model
         return is_safe
 

@@ -45,8 +45,8 @@ def pairs(flag: str, typed: Sequence[str] | None, split_last: bool = True) -> di
     return found
 
 
-def _values(typed: list[str] | None) -> dict[str, list[str]]:
-    return {name: text.strip("[]").split(",") for name, text in pairs("--value", typed).items()}
+def lists(flag: str, typed: Sequence[str] | None) -> dict[str, list[str]]:
+    return {name: text.strip("[]").split(",") for name, text in pairs(flag, typed).items()}
 
 
 def _seconds(budget: str | None) -> str | None:
@@ -79,7 +79,7 @@ For = Annotated[Stack | None, Option("--for", help="Search only what `bench expo
 FLAGS = {
     "dim": _flag("dims", "--dim", "NAME=N", "The size of a symbolic dimension.", partial(pairs, "--dim")),
     "shape": _flag("shapes", "--shape", "INPUT=1x3x48x320", "The shape of an input.", partial(pairs, "--shape")),
-    "value": _flag("values", "--value", "INPUT=V", "The value that fills an input.", _values),
+    "value": _flag("values", "--value", "INPUT=V", "The value that fills an input.", partial(lists, "--value")),
     "revision": _flag("revision", "--revision", "REV", "The commit, tag or branch of an hf:// model."),
     "settings": _flag("settings", "--set", "OPTION=V", "An option to change from the baseline. Repeatable.", _settings),
     "budget": Flag(Budget, "budget", _seconds),

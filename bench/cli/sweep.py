@@ -27,8 +27,7 @@ def sweep(
         from bench.scenario.flags import Flags
         from bench.store.record import REPORT
 
-        lists = {name: text.strip("[]").split(",") for name, text in flags.pairs("--vary", vary).items()}
-        found, folder = run_sweep(scenario, Flags(**asked, vary=lists), out, progress)
+        found, folder = run_sweep(scenario, Flags(**asked, vary=flags.lists("--vary", vary)), out, progress)
     assert folder
     if as_json:
         print_json({"run_dir": str(folder), **found.model_dump(mode="json", include={"vary", "rows", "warnings"})})

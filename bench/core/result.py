@@ -1,5 +1,6 @@
 """What measuring yields, in the shape in which it is stored and printed as JSON."""
 
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
@@ -54,6 +55,12 @@ if TYPE_CHECKING:
     Metrics = _Metrics
 else:
     Metrics = create_model("Metrics", __base__=_Metrics, **{metric.key: (Interval | None, None) for metric in Metric})
+
+
+def worth_showing(metrics: Iterable[Metric], figures: Sequence[Metrics]) -> list[Metric]:
+    """Where a request is one item, its throughput is not given twice."""
+    items, requests = ([each.of(metric) for each in figures] for metric in (Metric.ITEM_THROUGHPUT, Metric.THROUGHPUT))
+    return [metric for metric in metrics if metric is not Metric.ITEM_THROUGHPUT or (any(items) and items != requests)]
 
 
 class Difference(StrEnum):

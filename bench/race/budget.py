@@ -25,6 +25,11 @@ class Budget:
         return self._now() - self._began
 
     @property
+    def unspent_s(self) -> float:
+        """As the user counts it."""
+        return max(0.0, self.seconds - self.spent_s)
+
+    @property
     def left_s(self) -> float:
         return min(self.seconds, AIM * self.seconds - self.finishing_s) - self.reserved_s - self.spent_s
 

@@ -70,7 +70,7 @@ INDIFFERENCE = 0.5
 SAFE_MARGIN = 0.2
 # Each finalist widens every interval and takes time from the others.
 MOST_FINALISTS = 3
-# The fewest heats that give a figure which decides nothing: a cell of a sweep, or an opportunity.
+# The fewest heats of a race that gives no verdict: for the cells of a sweep, opportunities or what options are worth.
 FEWEST_HEATS = 3
 # The least gain that is offered as an opportunity.
 LARGE_GAIN = 1.1

@@ -49,11 +49,11 @@ class Race:
         progress.stage(f"Racing {names if len(names) < 60 else f'{len(running)} candidates'} in fresh processes")
         with closing(self.executor):
             while not (evidence := self._look(heats)):
-                if self.survivors and heats:
-                    left = self.survivors(heats)
+                if self.survivors:
+                    left = self.survivors(heats) if heats else running
                     running = {name: candidate for name, candidate in running.items() if name in left}
-                if self.survivors and len(running) < 2:
-                    return Evidence(heats, least_heats=self.size.least)
+                    if len(running) < 2:
+                        return Evidence(heats, least_heats=self.size.least)
                 size = next_heat(self.size, heats, self.size.least - self._counted(heats), self.objective)
                 try:
                     heats.append(self.executor.heat(list(running.values()), size))

@@ -21,6 +21,10 @@ def ranked(trials: Iterable[Trial]) -> list[Trial]:
     return sorted((trial for trial in trials if trial.state in (TrialState.COMPLETE, TrialState.PRUNED)), key=rank)
 
 
+def counted_ratio(trial: Trial) -> float | None:
+    return trial.ratio if ranked([trial]) else None
+
+
 def has_clear_gain(trials: Iterable[Trial]) -> bool:
     return any(trial.violation <= 0 and rank(trial)[1] * CLEAR_GAIN < 1 for trial in ranked(trials)[:1])
 

@@ -128,7 +128,7 @@ class Sides:
         size = size_race(candidates, executor.timing, calls, max(0.0, budget.left_s))
 
         def show_status(heat: Heat) -> None:
-            self.progress.status(max(0.0, seconds - budget.spent_s), None)
+            self.progress.status(budget.unspent_s, None)
 
         try:
             return Race(executor, candidates, size, is_settled, show_status, on_failure, criteria.objective).run(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bench.core.config import describe, show
 from bench.core.metric import Metric, figure
-from bench.core.result import Interval
+from bench.core.result import Interval, worth_showing
 from bench.files.disk import atomic, spreadsheet_text
 from bench.report import markdown, sweep_charts, words
 from bench.report.page import write_page
@@ -25,9 +25,8 @@ TITLES = dict(zip(BRIEF, ("median (ms)", "p95 (ms)", "requests/s", "items/s", "C
 
 def table(sweep: Sweep, metrics: Iterable[Metric] = Metric) -> tuple[list[str], list[list[str]]]:
     """The head and the rows, with the figures that any cell has. Those of a batch of one are not given twice."""
-    columns = {metric: [row.metrics.of(metric) for row in sweep.rows] for metric in metrics}
-    if columns.get(Metric.ITEM_THROUGHPUT) == columns.get(Metric.THROUGHPUT):
-        del columns[Metric.ITEM_THROUGHPUT]
+    figures = [row.metrics for row in sweep.rows]
+    columns = {metric: [each.of(metric) for each in figures] for metric in worth_showing(metrics, figures)}
     cells = {name: [show(row.point[name]) for row in sweep.rows] for name in sweep.vary}
     for metric, own in (column for column in columns.items() if any(column[1])):
         cells[TITLES.get(metric, f"{metric.label} ({metric.unit})")] = [*map(_compact, own)]

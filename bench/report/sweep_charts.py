@@ -6,6 +6,7 @@ import plotly.graph_objects as go
 
 from bench.core.config import describe, show
 from bench.core.metric import Metric, figure
+from bench.core.result import worth_showing
 from bench.report import charts
 from bench.store.sweep import Sweep, SweepRow
 
@@ -46,9 +47,8 @@ def knees(sweep: Sweep) -> dict[str, SweepRow]:
 def draw(sweep: Sweep) -> dict[str, go.Figure]:
     """By the key of the metric that each shows."""
     varied = [name for name, values in sweep.vary.items() if values[1:]] or list(sweep.vary)
-    has_items = any(row.metrics.of(Metric.ITEM_THROUGHPUT) != row.metrics.of(Metric.THROUGHPUT) for row in sweep.rows)
-    has_items &= any(row.metrics.of(Metric.ITEM_THROUGHPUT) for row in sweep.rows)
-    metrics = [Metric.LATENCY_P50, Metric.ITEM_THROUGHPUT if has_items else Metric.THROUGHPUT]
+    rates = worth_showing([Metric.ITEM_THROUGHPUT, Metric.THROUGHPUT], [row.metrics for row in sweep.rows])
+    metrics = [Metric.LATENCY_P50, rates[0]]
     sizes = sorted((name for name in varied if name in sweep.dims), key=lambda name: -len(sweep.vary[name]))
     if axis := load_axis(sweep):
         metrics = [Metric.LATENCY_P50, Metric.LATENCY_P95, Metric.CPU_TIME if axis == "rate" else metrics[1]]

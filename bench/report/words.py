@@ -5,7 +5,7 @@ from collections import Counter
 
 from bench.core.config import describe
 from bench.core.metric import Metric, figure
-from bench.core.result import Capacity, Difference, Interval, Measured, Metrics, Result, Trial, Verdict
+from bench.core.result import Capacity, Difference, Interval, Measured, Metrics, Result, Trial, Verdict, worth_showing
 from bench.core.workload import Workload
 from bench.store.record import RunRecord
 
@@ -126,11 +126,9 @@ def metric_rows(columns: list[Measured]) -> list[list[str]]:
     tables += [(f", {shape}", [measured.shapes.get(shape, Metrics()) for measured in columns]) for shape in shapes]
     rows = []
     for suffix, figures in tables:
-        for metric in Metric:
+        for metric in worth_showing(Metric, figures):
             values = [metrics.of(metric) for metrics in figures]
             overload = [measured.overloaded and metric.is_latency for measured in columns]
-            if metric is Metric.ITEM_THROUGHPUT and values == [metrics.of(Metric.THROUGHPUT) for metrics in figures]:
-                continue
             if any(values) or (any(overload) and not metric.is_tail):
                 cells = ["overload" if over else interval(value) for value, over in zip(values, overload, strict=True)]
                 rows.append([f"{metric.label}{suffix} ({metric.unit})", *cells])

@@ -10,7 +10,7 @@ from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import TrialState as States
 
 from bench.core.result import Trial, TrialState
-from bench.race.ranking import ranked
+from bench.race.ranking import counted_ratio
 from bench.search.parameters import Parameters
 from bench.search.space import Space
 
@@ -26,7 +26,7 @@ class StudyLog:
         self._parameters = {name: Parameters(space) for name, space in spaces.items()}
 
     def record(self, trial: Trial) -> None:
-        provider, value = str(trial.config["provider"]), trial.ratio if ranked([trial]) else None
+        provider, value = str(trial.config["provider"]), counted_ratio(trial)
         known = self._parameters.get(provider)
         own = known.of(trial.config) if known else {}
         frozen = optuna.trial.create_trial(

@@ -60,7 +60,7 @@ class HardwareSampler(BaseSampler):
         self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
         trials = [each.user_attrs[RECORD] for each in study.get_trials(deepcopy=False) if RECORD in each.user_attrs]
-        for config in filter(self._is_new, self._configs(self._space, trials)):
+        for config in filter(self._is_new, self._configs(trials)):
             return self._parameters.all_of(config)
         raise Exhausted
 
@@ -69,11 +69,11 @@ class HardwareSampler(BaseSampler):
     ) -> Any:
         return RandomSampler().sample_independent(study, trial, param_name, param_distribution)
 
-    def _configs(self, space: Space, trials: Sequence[Trial]) -> Iterator[Config]:
-        starts = space.starts()
+    def _configs(self, trials: Sequence[Trial]) -> Iterator[Config]:
+        space, starts = self._space, self._space.starts()
         # Precision can gain more than any option, so it comes early. Mending takes long to build, so it comes after.
         yield from (space.moved(starts[-1], "precision", precision) for precision in space.axes["precision"])
-        yield from self._mended(space, trials)
+        yield from self._mended(trials)
         yield from (space.point(layout, starts[0]) for layout in space.suggested[:3])
         leader = simplest_near_best(trials, self._goal.threshold)
         if leader is None:
@@ -101,9 +101,9 @@ class HardwareSampler(BaseSampler):
         yield from moves
         yield from space.remainder(self._rng)
 
-    def _mended(self, space: Space, trials: Sequence[Trial]) -> Iterator[Config]:
+    def _mended(self, trials: Sequence[Trial]) -> Iterator[Config]:
         """For trials that beat every safe one but miss the gate, or only just pass it."""
-        gate = self._goal.gate
+        space, gate = self._space, self._goal.gate
         used = {t.number: gate.used(t.accuracy) for t in trials if t.accuracy and gate}
         safe = min((t.ratio for t in ranked(trials) if t.ratio and used.get(t.number, 0) <= SAFE_SHARE), default=1.0)
         fast = [t for t in trials if used.get(t.number, 0) > SAFE_SHARE and t.ratio and t.ratio * WORTH_MENDING < safe]

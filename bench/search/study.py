@@ -13,7 +13,7 @@ from bench.core.result import Trial
 from bench.core.variant import BUILT
 from bench.execution.candidate import Candidate
 from bench.machine.layouts import layout_of
-from bench.race.ranking import rank, ranked
+from bench.race.ranking import counted_ratio, rank, ranked
 from bench.race.screening import Prune
 from bench.search.parameters import Parameters
 from bench.search.pruner import ClearLossPruner
@@ -48,7 +48,7 @@ class ProviderStudy:
         self._trials[trial.plan_key] = trial
         parameters = self._parameters.all_of(trial.config)
         # Samplers ignore a failed trial, and learn to avoid a pruned one.
-        is_inside, value = self._parameters.config(parameters) == trial.config, _value(trial)
+        is_inside, value = self._parameters.config(parameters) == trial.config, counted_ratio(trial)
         frozen = optuna.trial.create_trial(
             state=States.FAIL if not is_inside else States.COMPLETE if value else States.PRUNED,
             value=value if is_inside else None,
@@ -104,7 +104,7 @@ class ProviderStudy:
         if candidate and not trial:
             trial = self._trials[candidate.plan.key] = screen(candidate, prune)
             asked.set_user_attr(RECORD, trial)
-        value = _value(trial) if trial else None
+        value = counted_ratio(trial) if trial else None
         if trial:
             asked.set_constraint("violation", trial.violation)
         if value is None:
@@ -123,10 +123,6 @@ class ProviderStudy:
             self._spent.add(items)
             return False
         return must_build or self._may_build(candidate)
-
-
-def _value(trial: Trial) -> float | None:
-    return trial.ratio if ranked([trial]) else None
 
 
 def next_study(studies: Sequence[ProviderStudy], trials: Sequence[Trial]) -> ProviderStudy:

@@ -23,8 +23,8 @@ def repair(run: Run, journal: Journal, next_trial: str) -> None:
     # A heat is saved before its trial is, and before the journal has it.
     kept = {begun.number: len(begun.heats) for begun in journal.races}
     screened = [heat for race, heat in names.stored_heats(folder) if race == 0]
-    if screened and next_trial in _names_in(folder / names.heat_file(0, screened[-1])):
-        kept[0] = screened[-1]
+    while screened and next_trial in _names_in(folder / names.heat_file(0, screened[-1])):
+        kept[0] = screened.pop()
     for race, heat in names.stored_heats(folder):
         if heat >= kept.get(race, heat + 1):
             remove(folder / names.heat_file(race, heat))

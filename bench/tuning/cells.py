@@ -65,6 +65,7 @@ class Cells:
 
     def measure(self, points: list[Config]) -> list[SweepRow]:
         named, errors, candidates = {describe(point): point for point in points}, dict[str, str | None](), []
+        costs_s: list[float] = []
         self._turn.take()
         self._job.progress.stage("Trying each cell")
         for number, (name, point) in enumerate(named.items()):
@@ -76,7 +77,7 @@ class Cells:
             else:
                 candidates.append(candidate)
                 # The cells that are still to be tried are taken to be like the cheapest so far.
-                costs_s = [least_cost_s([each], self._timing([each]), None, FEWEST_HEATS) for each in candidates]
+                costs_s.append(least_cost_s([candidate], self._timing([candidate]), None, FEWEST_HEATS))
                 needed_s = sum(costs_s) + min(costs_s) * (len(named) - number - 1)
                 require_time(len(named), self._budget.spent_s + needed_s, self._budget.seconds)
         if not candidates:
@@ -101,7 +102,7 @@ class Cells:
                 raise could_not_run("no_cells", f"No cell could be measured. {failure.owner}: {failure.cause}.")
 
         def show_status(heat: Heat) -> None:
-            progress.status(max(0.0, budget.seconds - budget.spent_s), None)
+            progress.status(budget.unspent_s, None)
 
         return Race(replace(self._executor, timing=timing), candidates, size, None, show_status, drop).run(progress)
 

@@ -95,7 +95,7 @@ class Tuner:
         return started.number, race.run(self.progress, earlier)
 
     def show_status(self) -> None:
-        self.progress.status(max(0.0, self.budget.seconds - self.budget.spent_s), self.leader)
+        self.progress.status(self.budget.unspent_s, self.leader)
 
     def require_time(self, baseline: Candidate, trials: int, candidates: int) -> float:
         """The least that this many trials and then a race will take. It refuses a tail that would take far too long."""

@@ -111,14 +111,29 @@ def test_other_load_marks_a_heat_as_disturbed(set_up, scenario):
             burner.wait()
 
 
+def used_by_strangers():
+    """The CPU seconds of each process that is not this test's, and those that the hypervisor and interrupts took."""
+    own = {os.getpid(), *(child.pid for child in psutil.Process().children(recursive=True))}
+    others = [each for each in psutil.process_iter(["cpu_times"]) if each.pid not in own and each.info["cpu_times"]]
+    taken = {name: getattr(psutil.cpu_times(), name, 0) for name in ("steal", "irq", "softirq")}
+    return taken | {each.pid: sum(each.info["cpu_times"][:2]) for each in others}
+
+
 @needs_two_cpus
 @pytest.mark.race
 @pytest.mark.parametrize("layers", [2, 14, 30])
 def test_bench_s_own_work_is_not_other_load(set_up, scenario, tmp_path, layers):
     """Calls of under 5 ms get a call that is not timed before each block."""
     setup = set_up(scenario(model=models.matmuls(tmp_path / "m.onnx", layers, width=256, rows=256)))
-    heats = [setup.tuner.executor.heat([baseline_of(setup, name) for name in "ab"], HeatSize(10, 0)) for _ in range(3)]
-    assert min(heat.foreign_cores for heat in heats) < 0.06
+
+    def unexplained_cores():
+        before = used_by_strangers()
+        heat = setup.tuner.executor.heat([baseline_of(setup, name) for name in "ab"], HeatSize(10, 0))
+        real_s = sum(seconds - before.get(who, 0) for who, seconds in used_by_strangers().items())
+        return heat.foreign_cores - real_s / sum(b.wall_s for sample in heat.samples.values() for b in sample.blocks)
+
+    # Its own work would show in every heat. Load that nothing here can see, as in a container, shows in some.
+    assert any(unexplained_cores() < 0.06 for _ in range(12))
 
 
 def test_a_request_feeds_the_outputs_of_its_earlier_calls_to_its_later_ones(set_up, scenario, tmp_path, monkeypatch):
