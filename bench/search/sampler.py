@@ -25,7 +25,7 @@ from bench.search.surrogate import Surrogate
 
 # Single changes come first, since they show whether an option has earned its place. These are how far behind the
 # leader one may be predicted to be, in log cost: to be tried at once, to be combined with others, and to be tried
-# where a gain is clear already.
+# where time is short or a gain is clear already.
 WORTH_TRYING, WORTH_COMBINING, WORTH_A_LOOK = 0.02, 0.1, 0.25
 COMBINATIONS, MOST_COMBINED = 4, 4
 WORTH_MENDING = 1.1
@@ -43,8 +43,8 @@ class Goal:
     """The objective and the constrained figures."""
     threshold: float
     gate: Gate | None = None
-    is_clear: Callable[[], bool] = lambda: False
-    """Whether so large a gain has been found that only likely changes are worth the user's wait."""
+    only_likely: Callable[[], bool] = lambda: False
+    """Whether the time is better spent on racing than on changes that are predicted to lose."""
 
 
 class HardwareSampler(BaseSampler):
@@ -95,7 +95,7 @@ class HardwareSampler(BaseSampler):
         for move in near:
             names = [name for name in move.keys() - centre.keys() if not space.provider.options[name].mends]
             yield from (space.moved(move, name, value) for name in sorted(names) for value in space.axes[name])
-        if self._goal.is_clear():
+        if self._goal.only_likely():
             return
         yield from (self._combined(centre, self._rng.sample(near, min(len(near), 2))) for _ in range(COMBINATIONS))
         yield from moves

@@ -13,7 +13,7 @@ from bench.core.result import Trial
 from bench.core.variant import BUILT
 from bench.execution.candidate import Candidate
 from bench.machine.layouts import layout_of
-from bench.race.ranking import counted_ratio, rank, ranked
+from bench.race.ranking import counted_ratio, rank, ranked, simplest_near_best
 from bench.race.screening import Prune
 from bench.search.parameters import Parameters
 from bench.search.pruner import ClearLossPruner
@@ -39,6 +39,7 @@ class ProviderStudy:
         self.space, self._parameters, self._affordable = space, Parameters(space), affordable
         sampler = make_sampler(self._parameters) or HardwareSampler(space, goal, self._is_new)
         self._study = optuna.create_study(sampler=sampler, pruner=ClearLossPruner())
+        self._threshold = goal.threshold
         self._trials: dict[str, Trial] = {}
         self._spent: set[tuple[tuple[str, Value], ...]] = set()
         """Configs that were tried or cannot run, which need not be planned again for each proposal."""
@@ -61,7 +62,11 @@ class ProviderStudy:
 
     def required(self) -> Config | None:
         """The next that comes before any sampler's choice: the defaults, and then each value that the user lists."""
-        listed = [each.config for each in self.space.untried([*self._trials.values()]).values()]
+        trials = [*self._trials.values()]
+        untried, leader = self.space.untried(trials), simplest_near_best(trials, self._threshold)
+        # Beside the leader's options a value can win. Beside the defaults it would only show that those have lost.
+        moved = [(item, self.space.moved(leader.config, *item)) for item in untried] if leader else []
+        listed = [config for item, config in moved if item in config.items()] + [c.config for c in untried.values()]
         starts = [start for start in self.space.starts() if self._is_new(start, must_build=True)]
         return next(iter(starts), None) or next(filter(self._is_new, listed), None)
 

@@ -29,6 +29,8 @@ from bench.tuning.tuner import Setup, Tuner
 LEAST_TRIALS = 3
 # Of the time that is left when it starts. Selection and confirmation get the rest.
 SCREENING_SHARE = 0.42
+# Changes that are predicted to lose are tried only within this share of the budget.
+UNLIKELY_SHARE = 0.2
 
 
 def open_spaces(setup: Setup) -> list[Space]:
@@ -165,7 +167,10 @@ def screen_all(
 ) -> None:
     criteria, budget, gate = tuner.criteria, tuner.budget, tuner.accuracy.gate if tuner.accuracy else None
 
-    goal = Goal(criteria.wanted, criteria.threshold, gate, lambda: has_clear_gain(trials.all))
+    def only_likely() -> bool:
+        return has_clear_gain(trials.all) or budget.spent_s > UNLIKELY_SHARE * budget.seconds
+
+    goal = Goal(criteria.wanted, criteria.threshold, gate, only_likely)
     studies = [
         ProviderStudy(space, goal, make_sampler, tuner.preparer.affordable) for space in spaces if space.starts()
     ]
