@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from bench.jobs.diff import diff as diff
     from bench.jobs.inspect import inspect as inspect
     from bench.jobs.layers import layers as layers
+    from bench.jobs.record import record as record
     from bench.jobs.run import resume as resume
     from bench.jobs.run import run as run
     from bench.jobs.sweep import sweep as sweep
@@ -33,6 +34,7 @@ _HOMES = {
     "layers": "bench.jobs.layers",
     "read_trace": "bench.jobs.trace",
     "load": "bench.store.run",
+    "record": "bench.jobs.record",
     "resume": "bench.jobs.run",
     "run_suite": "bench.fleet.suites",
     "sweep": "bench.jobs.sweep",

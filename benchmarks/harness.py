@@ -89,7 +89,7 @@ class Outcome:
 
 def bench(*arguments: str | Path, prefix: Sequence[str] = ()) -> Outcome:
     began, peak = time.monotonic(), 0
-    command = [*prefix, sys.executable, "-m", "bench", *map(str, arguments), "--json"]
+    command = [*prefix, sys.executable, "-m", "bench", str(arguments[0]), "--json", *map(str, arguments[1:])]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         while True:
             with suppress(OSError, IndexError):

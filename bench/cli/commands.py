@@ -9,6 +9,7 @@ from bench.core.errors import Exit
 
 COMMANDS = {
     "run": "Search for the best configuration, confirm it, and write a report and deployment files.",
+    "record": "Run a Python program once, and write a scenario that replays its models' calls.",
     "measure": "Measure one configuration: the scenario's baseline, with the options that --set changes.",
     "sweep": "Measure every cell of a grid of dimensions, options and loads, and write a table and plots.",
     "capacity": "Find the highest rate that this machine holds within a latency limit, and the layout that holds it.",
@@ -56,7 +57,7 @@ def _add(app: typer.Typer, name: str, purpose: str) -> None:
     if hasattr(module, "app"):
         app.add_typer(module.app, name=name, help=purpose)
     else:
-        app.command(name, help=purpose)(with_homes(getattr(module, name)))
+        app.command(name, help=purpose, cls=getattr(module, "PARSER", None))(with_homes(getattr(module, name)))
 
 
 def _top(context: typer.Context, version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:

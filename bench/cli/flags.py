@@ -9,6 +9,7 @@ from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
+from bench.cli.programs import Words
 from bench.core.errors import BenchError
 from bench.core.metric import OBJECTIVES
 from bench.core.provider import Stack
@@ -30,6 +31,7 @@ TlsKey = Annotated[Path | None, Option(metavar="FILE", help="Its key.")]
 Prices = Annotated[
     list[str] | None, Option("--price", metavar="KIND=N", help="What an hour of a kind or a host costs. Repeatable.")
 ]
+Duration = Annotated[str | None, Option(metavar="TIME", help="End a recorded command that runs longer than this.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
@@ -49,7 +51,7 @@ def lists(flag: str, typed: Sequence[str] | None) -> dict[str, list[str]]:
     return {name: text.strip("[]").split(",") for name, text in pairs(flag, typed).items()}
 
 
-def _seconds(budget: str | None) -> str | None:
+def seconds(budget: str | None) -> str | None:
     """A budget is a time whose unit nobody would doubt, so on the command line a bare number is seconds."""
     return f"{budget}s" if budget and budget.replace(".", "", 1).isdecimal() else budget
 
@@ -82,7 +84,7 @@ FLAGS = {
     "value": _flag("values", "--value", "INPUT=V", "The value that fills an input.", partial(lists, "--value")),
     "revision": _flag("revision", "--revision", "REV", "The commit, tag or branch of an hf:// model."),
     "settings": _flag("settings", "--set", "OPTION=V", "An option to change from the baseline. Repeatable.", _settings),
-    "budget": Flag(Budget, "budget", _seconds),
+    "budget": Flag(Budget, "budget", seconds),
     "objective": _flag("objective", "--objective", "NAME", f"One of {', '.join(OBJECTIVES)}."),
     "threshold": _flag("threshold", "--threshold", "SHARE", "The smallest difference that matters, such as 5%."),
     "provider": _flag("providers", "--provider", "NAME", "Search only this one. Repeatable.", _listed),
@@ -92,6 +94,7 @@ FLAGS = {
     "stack": Flag(For, "stack"),
     "runtime": Flag(Runtimes, "runtimes", _listed),
     "label": _flag("label", "--label", "TEXT", "The name of this release, for `bench history`."),
+    "command": Flag(Words, "command", _listed),
     "offline": Flag(Offline, "offline", default=False),
     "allow_code": Flag(AllowCode, "allow_code", default=False),
 }

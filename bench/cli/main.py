@@ -2,12 +2,13 @@
 
 import signal
 import sys
+from itertools import takewhile
 from typing import NoReturn
 
 import typer
 
 from bench.cli.commands import COMMANDS, application
-from bench.cli.output import print_json, say
+from bench.cli.output import print_error
 from bench.core import clock
 from bench.core.errors import BenchError, Exit, Interrupted, as_failure
 
@@ -46,7 +47,6 @@ def main() -> NoReturn:
 
 
 def _fail(error: BenchError, **more: str) -> NoReturn:
-    if "--json" in sys.argv[1:]:
-        print_json({"error": {"code": error.code, "message": error.message, **more}})
-    say(f"error: {error.message}", "red", stderr=True)
+    # What follows `--` is the user's program's.
+    print_error(error, "--json" in takewhile(lambda word: word != "--", sys.argv[1:]), **more)
     sys.exit(error.exit_code)

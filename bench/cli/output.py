@@ -9,6 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from bench.core.errors import BenchError
+
 STDOUT, STDERR = Console(highlight=False), Console(stderr=True, highlight=False)
 
 
@@ -37,6 +39,12 @@ def print_table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 def print_json(content: object) -> None:
     print(json.dumps(content, indent=1, allow_nan=False))
+
+
+def print_error(error: BenchError, as_json: bool, **more: str) -> None:
+    if as_json:
+        print_json({"error": {"code": error.code, "message": error.message, **more}})
+    say(f"error: {error.message}", "red", stderr=True)
 
 
 def write_file(path: Path, text: str) -> None:

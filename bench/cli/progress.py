@@ -45,6 +45,17 @@ class TerminalProgress(Progress):
         is_said = activity == self._stage and not STDERR.is_terminal
         say(f"{'  That' if is_said else activity} comes on top of the budget.", "dim", stderr=True)
 
+    def note(self, text: str) -> None:
+        say(text, stderr=True)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._live.stop()
+        try:
+            yield
+        finally:
+            self._live.start()
+
     def _draw(self) -> None:
         if STDERR.is_terminal:
             line = Table.grid(padding=(0, 1))

@@ -1,9 +1,10 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
 
 from bench.cli import flags, suite
+from bench.cli.programs import TakingProgram
 from bench.cli.progress import showing_progress
 from bench.cli.summary import finish
 from bench.core.errors import BenchError
@@ -11,6 +12,9 @@ from bench.store.overview import Overview
 
 if TYPE_CHECKING:
     from bench.store.run import Run
+
+
+PARSER = TakingProgram
 
 
 @flags.taking(
@@ -25,6 +29,7 @@ if TYPE_CHECKING:
     "stack",
     "runtime",
     "label",
+    "command",
 )
 def run(
     asked: flags.Asked,
@@ -33,6 +38,7 @@ def run(
         Argument(metavar="SCENARIO...", help="Scenario files, folders of them, or a model: a path, hf:// or https://."),
     ] = None,
     resume: flags.Resume = None,
+    duration: flags.Duration = None,
     out: flags.Out = Path("results"),
     cluster: flags.Cluster = None,
     each_host: flags.EachHost = False,
@@ -42,8 +48,10 @@ def run(
     tls_key: flags.TlsKey = None,
     as_json: flags.Json = False,
 ) -> None:
-    if bool(scenarios) == bool(resume):
-        raise BenchError("usage", "Name a scenario, or a run with --resume. See `bench run --help`.")
+    if (scenarios and resume) or not (scenarios or resume or asked["command"]):
+        raise BenchError(
+            "usage", "Name a scenario, a command after --, or a run with --resume. See `bench run --help`."
+        )
     with showing_progress() as progress:
         progress.stage("Starting")  # The imports take a second or two.
         from bench.fleet import suites
@@ -53,16 +61,22 @@ def run(
 
         where = suite.where(cluster, each_host, price, tls_ca_file, tls_cert, tls_key)
         done: Run | Overview
+        is_many = bool(scenarios and (scenarios[1:] or Path(scenarios[0]).is_dir())) or where != suites.Where()
+        if (asked["command"] or duration) and (is_many or (resume and is_suite(resume))):
+            raise BenchError(
+                "usage", "A command is raced on this machine, for one scenario. For a fleet, use `bench record`."
+            )
         if resume and is_suite(resume):
             done = suites.resume_suite(resume, "run", Flags(**asked), where, progress)
         elif resume and where != suites.Where():
             raise BenchError("usage", f"{resume} is a single run, which is resumed on the machine where it began.")
         elif resume:
             done = job.resume(resume, progress=progress, **asked)
-        elif scenarios and (scenarios[1:] or Path(scenarios[0]).is_dir() or where != suites.Where()):
+        elif scenarios and is_many:
             done = suites.run_suite(*scenarios, out=out, progress=progress, **vars(where), **asked)
         else:
-            done = job.run((scenarios or [])[0], out=out, progress=progress, **asked)
+            recording: dict[str, Any] = {"duration": flags.seconds(duration), "output_to_stderr": as_json}
+            done = job.run(scenarios[0] if scenarios else None, out=out, progress=progress, **recording, **asked)
     if isinstance(done, Overview):
         suite.finish(done, as_json)
     else:

@@ -44,6 +44,8 @@ def print_summary(run: "Run") -> None:
     if step := advice.next_step(record, shortened(run.run_dir)):
         say("\nNext:", "bold")
         say(f"  {step}")
+        for line in filter(None, [advice.scope(result)]):
+            say(f"  {line}", "dim")
     if result.opportunities:
         say(f"\n{advice.OPPORTUNITIES}:", "bold")
         for change, gain, price, step in advice.opportunity_rows(result):

@@ -5,10 +5,11 @@ from typer import Argument, Exit, Option
 
 from bench.cli import flags
 from bench.cli.output import print_json, print_table, say
+from bench.cli.programs import TakingProgram
 from bench.cli.progress import showing_progress
 from bench.cli.summary import print_warnings
 from bench.core import errors
-from bench.report import verdicts
+from bench.report import verdicts, words
 
 SAID = {
     True: ("The advice holds here.", "green"),
@@ -20,10 +21,13 @@ SAID = {
 Runtime = Annotated[str | None, Option(metavar="SPEC", help="Production's interpreter, or DIST==VERSION.")]
 
 
-@flags.taking("budget", "offline", "allow_code", runtime=Runtime)
+PARSER = TakingProgram
+
+
+@flags.taking("budget", "offline", "allow_code", "command", runtime=Runtime)
 def verify(
     asked: flags.Asked,
-    deploy: Annotated[Path, Argument(metavar="DEPLOY_DIR", help="The deploy/ folder of a run.")],
+    deploy: Annotated[Path, Argument(metavar="DEPLOY_DIR", help="The deploy/ folder of a run, or the run's own.")],
     as_json: flags.Json = False,
 ) -> None:
     from bench.jobs import verify as job
@@ -36,7 +40,8 @@ def verify(
     else:
         say(f"\n{SAID[found.holds][0]}", f"bold {SAID[found.holds][1]}")
         unsettled = [f"Unsettled: {text}." for text in found.comparison.new.unsettled] if found.comparison else []
-        for line in dict.fromkeys([*found.problems, *unsettled, *filter(None, [found.outputs])]):
+        on_command = words.on_the_command(found.application)
+        for line in dict.fromkeys([*found.problems, *unsettled, *filter(None, [found.outputs, on_command])]):
             say(line)
         say("\n".join(f"Differs: {each}." for each in found.differences) or "The machine and runtime are as tuned on.")
         if found.comparison and found.comparison.changes:

@@ -1,5 +1,7 @@
 """How far a lossy Plan may stray from the original model, and how far one did."""
 
+from pydantic import Field
+
 from bench.core.record import Record
 
 
@@ -15,6 +17,8 @@ class Score(Record):
     """Whether an output that is not float does."""
     problem: str | None = None
     """What no figure can excuse."""
+    model: str | None = None
+    """Under `models`, the one that uses most of its allowance. The figures are its own."""
 
     def __str__(self) -> str:
         figures = {
@@ -23,7 +27,11 @@ class Score(Record):
             "top-1 agreement {:.1%}": self.top1,
             "metric drop {:.3g}": self.metric_drop,
         }
-        return self.problem or ", ".join(text.format(value) for text, value in figures.items() if value is not None)
+        found = ", ".join(text.format(value) for text, value in figures.items() if value is not None)
+        return self.named(self.problem or found)
+
+    def named(self, words: str) -> str:
+        return f"{words} for {self.model}" if self.model else words
 
 
 class Gate(Record):
@@ -34,13 +42,19 @@ class Gate(Record):
     """FILE:FUNCTION."""
     metric_sha256: str | None = None
     max_drop: float = 0.0
+    models: dict[str, "Gate"] = Field(default_factory=dict)
+    """Of a scenario with `models`: the gate of each that has one."""
+
+    def of(self, model: str | None) -> "Gate":
+        return self.models.get(model or "", self)
 
     def used(self, score: Score) -> float:
         """The largest share of an allowance that the score uses. Above 1 it fails."""
-        return max(self._shares(score).values(), default=0.0)
+        return max(self.of(score.model)._shares(score).values(), default=0.0)
 
     def miss(self, score: Score) -> str | None:
-        return "; ".join(words for words, share in self._shares(score).items() if share > 1) or None
+        missed = [words for words, share in self.of(score.model)._shares(score).items() if share > 1]
+        return score.named("; ".join(missed)) if missed else None
 
     def _shares(self, score: Score) -> dict[str, float]:
         if score.problem:

@@ -11,6 +11,8 @@ from bench.core.metric import Metric
 
 Value = bool | int | float | str
 Config = dict[str, Value]
+# The value of one model's option while it follows the option of all models. A Config leaves it out.
+SHARED = "shared"
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,12 @@ class Option:
     """Objectives for which it is worth trying early."""
     mends: bool = False
     """Whether it is changed only to win back accuracy."""
+    model: str | None = None
+    """The one model of several that it is for. Its name then starts with that model's."""
+
+    @property
+    def plain_name(self) -> str:
+        return self.name.removeprefix(f"{self.model}.") if self.model else self.name
 
     def parse(self, typed: Value) -> Value:
         """The value that a user meant. Raises ValueError with the reason."""

@@ -32,6 +32,14 @@ def could_not_run(code: str, message: str) -> BenchError:
     return BenchError(code, message, Exit.COULD_NOT_RUN)
 
 
+class CommandFailed(BenchError):
+    """The user's own program did."""
+
+    def __init__(self, message: str, command_code: int) -> None:
+        super().__init__("command_failed", message, Exit.COULD_NOT_RUN)
+        self.command_code = command_code
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C, after something had been measured."""
 

@@ -88,9 +88,35 @@ COMMON_OPTIONS = (
     Option("max_batch", 1, "Waiting requests that one call may serve. Needs `batch` and a rate.", maximum=4096),
 )
 
+# For a scenario with `models`.
+SHARING_OPTIONS = (
+    Option(
+        "global_thread_pool",
+        False,
+        "One pool of threads for all sessions of a process.",
+        # Python can give that pool only a size.
+        when=lambda config: bool(config.get("spinning")) and not _is_parallel(config) and config["affinity"] == "none",
+    ),
+    Option(
+        "force_spinning_stop",
+        False,
+        "A session's threads stop spinning when its call ends, and leave the CPUs to the next.",
+        when=lambda config: bool(config.get("spinning")) and not config.get("global_thread_pool"),
+    ),
+    Option("shared_arena", False, "One memory arena for all sessions of a process.", helps=(Metric.MEMORY,)),
+)
+# These belong to a process, so no model has a value of its own.
+PROCESS_OPTIONS = ("replicas", "affinity", "numa", "max_batch", "global_thread_pool", "shared_arena")
+
 # Options that are session config entries, which ORT accepts in silence even where it does not know them.
 CONFIG_ENTRIES = {
     "spin_duration_us": "session.intra_op.spin_duration_us",
     "dynamic_block_base": "session.dynamic_block_base",
     "denormal_as_zero": "session.set_denormal_as_zero",
+    "force_spinning_stop": "session.force_spinning_stop",
+    "shared_arena": "session.use_env_allocators",
 }
+# What the binary of an ORT that has an option holds, for those that some releases lack.
+MARKS = CONFIG_ENTRIES | {"global_thread_pool": "set_global_thread_pool_sizes"}
+# The entries that switch the spinning of each pool.
+SPINNING_ENTRIES = ("session.intra_op.allow_spinning", "session.inter_op.allow_spinning")

@@ -1,11 +1,13 @@
 """A Plan is a Config resolved to plain JSON. The worker applies it, and every exporter prints it."""
 
+from collections.abc import Callable, Mapping
 from typing import Literal, Self
 
 from pydantic import Field
 
 from bench.core.config import Value
 from bench.core.record import Record, fingerprint
+from bench.core.request import MAIN_SESSION, ModelName
 from bench.core.variant import Stage
 
 CPU_PROVIDER = "CPUExecutionProvider"
@@ -56,6 +58,9 @@ class Launch(Record):
     device: Device = Device()
     environment: dict[str, str] = Field(default_factory=dict)
     replicas: tuple[Replica, ...] = (Replica(),)
+    global_threads: int | None = None
+    """The size of the one pool that all sessions of a process use, where 0 is ORT's default. None is a pool each."""
+    shared_arena: bool = False
 
 
 class ProviderEntry(Record):
@@ -94,13 +99,41 @@ class Call(Record):
     max_batch: int = 1
 
 
-class Plan(Record):
-    launch: Launch
+class ModelPlan(Record):
+    """How one model is made, loaded and called."""
+
     session: Session
     call: Call = Call()
     lossy: bool = False
     variant: tuple[Stage, ...] = ()
     """How `session.model` is made from the user's model. Empty where it is the user's."""
+
+
+class Plan(ModelPlan):
+    launch: Launch
+    models: dict[ModelName, ModelPlan] = Field(default_factory=dict)
+    """Of a scenario with `models`. The other fields then sum them up, as `joined` says."""
+
+    @classmethod
+    def joined(cls, parts: Mapping[str, Self]) -> Self:
+        """It has the stages of all. Its launch, session and call are those of one that is off the CPU, if any is."""
+        leading = max(parts.values(), key=lambda part: part.can_fall_back)
+        return leading.replace(
+            lossy=any(part.lossy for part in parts.values()),
+            variant=tuple(stage for part in parts.values() for stage in part.variant),
+            models={name: ModelPlan(**dict(part)) for name, part in parts.items()},
+        )
+
+    @property
+    def parts(self) -> dict[str, Self]:
+        """A Plan for each model on its own, by the name of its session."""
+        own = {name: self.replace(**dict(part), models={}) for name, part in self.models.items()}
+        return own or {MAIN_SESSION: self}
+
+    def mapped(self, change: Callable[[str, Self], Self]) -> Self:
+        """With each of its parts passed through `change`."""
+        parts = {name: change(name, part) for name, part in self.parts.items()}
+        return self.joined(parts) if self.models else parts[MAIN_SESSION]
 
     @property
     def key(self) -> str:
@@ -119,9 +152,16 @@ class Plan(Record):
     @property
     def arithmetic(self) -> str:
         """Equal for Plans that compute the same, whatever their threads and memory."""
+        if self.models:
+            return fingerprint([part.arithmetic for part in self.parts.values()])
         session = self.session.model_dump(include={"model", "providers", "fixed_dims"})
         level, launch = self.session.options.get("graph_optimization_level"), self.launch
         return fingerprint(session, level, launch.runtime.label, launch.environment, self.call.model_dump())
 
-    def changed(self, part: Literal["launch", "session", "call"], **fields: object) -> Self:
-        return self.replace(**{part: getattr(self, part).replace(**fields)})
+    def changed(self, field: Literal["launch", "session", "call"], **fields: object) -> Self:
+        """For every model."""
+        return self.mapped(lambda _, part: part.replace(**{field: getattr(part, field).replace(**fields)}))
+
+    def with_options(self, options: Mapping[str, Value]) -> Self:
+        """With these attributes of `SessionOptions` for every model."""
+        return self.mapped(lambda _, part: part.changed("session", options={**part.session.options, **options}))

@@ -21,6 +21,14 @@ class Progress:
     def extra_time(self, activity: str) -> None:
         """This will come on top of the budget, since the cache lacks something."""
 
+    def note(self, text: str) -> None:
+        """Something that the user should know now."""
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """The user's program has the terminal."""
+        yield
+
     def workload(self, workload: Workload) -> None:
         """The inputs were made."""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
-from bench.core.config import Config, Option, Value
+from bench.core.config import SHARED, Config, Option, Value
 from bench.core.machine import Machine
 from bench.core.options import COMMON_OPTIONS
 from bench.core.plan import Call, Device, Runtime, Session
@@ -106,6 +106,7 @@ def complete(provider: Provider, settings: Mapping[str, Value]) -> Config:
     """The settings with defaults filled in, and without the options that have no effect."""
     config: Config = {"provider": provider.name}
     for name, option in provider.options.items():
-        if option.when(config):
-            config[name] = settings.get(name, option.default)
+        value = settings.get(name, option.default)
+        if not (option.model and value == SHARED) and option.when(config):
+            config[name] = value
     return config

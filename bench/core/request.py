@@ -1,11 +1,16 @@
 """A Request is what a user waits for, and so what is timed."""
 
+from typing import Annotated
+
 from pydantic import Field
 
 from bench.core.record import Record
 
 # The name of the session of a scenario that has one model.
 MAIN_SESSION = "model"
+# It names folders and functions, and stands before a dot in an option's name.
+MODEL_NAME = r"[A-Za-z][A-Za-z0-9_-]{0,63}"
+ModelName = Annotated[str, Field(pattern=f"^{MODEL_NAME}$")]
 
 
 class EarlierOutput(Record):
@@ -21,6 +26,9 @@ class SessionCall(Record):
     inputs: tuple[str, ...]
     earlier: dict[str, EarlierOutput] = Field(default_factory=dict)
     """The inputs that are outputs of earlier calls."""
+    work_ms: float = 0.0
+    wait_ms: float = 0.0
+    """How long the caller computes, and then sleeps, between the call before and this one."""
 
 
 class Request(Record):

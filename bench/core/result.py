@@ -242,6 +242,32 @@ class Opportunity(Record):
     next_step: str
 
 
+class Application(Record):
+    """What the recommendation did for the user's own command."""
+
+    improvement: Interval | None = None
+    """Of the whole command with it, over the command without. Null where that was not measured."""
+    difference: Difference | None = None
+    replay: Interval | None = None
+    """What the replay of its calls gained from the same options."""
+    changes: Config = Field(default_factory=dict)
+    metric: Metric | None = None
+    before: Interval | None = None
+    after: Interval | None = None
+    """That metric for one run of the command, without and with the options."""
+    runs: int = 0
+    """Of each side."""
+    problem: str | None = None
+    """How the command failed with the options."""
+
+    @property
+    def holds(self) -> bool | None:
+        """None where that is unsettled."""
+        if self.problem or self.difference in (Difference.SAME, Difference.SLOWER):
+            return False
+        return self.difference is Difference.FASTER or None
+
+
 class Result(Record):
     verdict: Verdict
     improvement: Interval | None
@@ -264,6 +290,7 @@ class Result(Record):
     headroom: float | None = None
     """The most by which any candidate that was raced could still beat `best`, as a ratio."""
     opportunities: tuple[Opportunity, ...] = ()
+    application: Application | None = None
     race: int = 1
     """The race that these figures come from."""
     repeated_heats: tuple[int, ...] = ()

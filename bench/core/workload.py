@@ -1,12 +1,12 @@
 """The requests that a Plan is measured on. The workload is given, never searched."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from pydantic import Field
 
 from bench.core.record import Record
-from bench.core.request import Request, SessionCall
+from bench.core.request import MAIN_SESSION, Request, SessionCall
 
 
 class Load(Record):
@@ -55,6 +55,45 @@ class Workload(Record):
     """For each input with a dynamic dimension, the smallest and largest shape over all the feeds."""
     constant_dims: dict[str, int] = Field(default_factory=dict)
     """The symbolic dimensions that have one size in all the feeds."""
+    models: dict[str, "Workload"] = Field(default_factory=dict)
+    """Of a scenario with `models`: each one's own, in the order in which they are written."""
+    requests: dict[str, Request] = Field(default_factory=dict)
+    """The feeds of its shapes are then keys of this, and no files."""
+    model: str | None = None
+    """The name of the model, in one of those."""
+
+    @property
+    def parts(self) -> dict[str, "Workload"]:
+        """By the name of their session."""
+        return self.models or {MAIN_SESSION: self}
+
+    def with_models(self, models: Mapping[str, "Workload"]) -> "Workload":
+        """Its samples for accuracy are those of all of them."""
+        return self.replace(
+            models=dict(models),
+            accuracy_feeds=tuple(feed for own in models.values() for feed in own.accuracy_feeds),
+            held_out_feeds=tuple(feed for own in models.values() for feed in own.held_out_feeds),
+        )
+
+    @property
+    def calls(self) -> list[SessionCall]:
+        """Those of all `requests`."""
+        return [call for request in self.requests.values() for call in request.calls]
+
+    @property
+    def gap_ms(self) -> float:
+        """What the average request spends between its calls."""
+        gaps = [sum(call.work_ms + call.wait_ms for call in request.calls) for request in self.requests.values()]
+        return sum(gap * weight for gap, weight in zip(gaps, self.weights, strict=False))
+
+    def model_of(self, feed: str) -> str | None:
+        """Under `models`, the one that takes this file."""
+        if not self.models:
+            return self.model
+        owners = {call.feed: call.session for call in self.calls}
+        for name, own in self.models.items():
+            owners |= dict.fromkeys([*own.feeds, *own.accuracy_feeds, *own.held_out_feeds], name)
+        return owners.get(feed)
 
     @property
     def input_names(self) -> list[str]:
@@ -75,7 +114,12 @@ class Workload(Record):
         return sum(shape.items * weight for shape, weight in zip(self.shapes, self.weights, strict=True))
 
     def request(self, feed: str) -> Request:
-        return Request(calls=(SessionCall(feed=feed, inputs=tuple(self.input_names)),))
+        """For one of `feeds`, or the one call that takes a file."""
+        if feed in self.requests:
+            return self.requests[feed]
+        session = (self.models and self.model_of(feed)) or MAIN_SESSION
+        inputs = next((call.inputs for call in self.calls if call.feed == feed), self.parts[session].input_names)
+        return Request(calls=(SessionCall(session=session, feed=feed, inputs=tuple(inputs)),))
 
     def relocated(self, move: Callable[[str], str]) -> "Workload":
         """With each file's path passed through `move`."""
@@ -84,12 +128,20 @@ class Workload(Record):
             "batches": {size: move(file) for size, file in self.batches.items()},
             "accuracy_feeds": tuple(map(move, self.accuracy_feeds)),
             "held_out_feeds": tuple(map(move, self.held_out_feeds)),
+            "models": {name: own.relocated(move) for name, own in self.models.items()},
+            "requests": {
+                move(key): Request(calls=tuple(call.replace(feed=move(call.feed)) for call in request.calls))
+                for key, request in self.requests.items()
+            },
         }
         return self.replace(**moved)
 
     @property
     def checked_feeds(self) -> list[str]:
-        return [shape.feeds[0] for shape in self.shapes]
+        """One for each shape, and of a request with several calls the first of each model."""
+        firsts = ({call.session: call.feed for call in reversed(each.calls)} for each in self.requests.values())
+        own = dict.fromkeys(feed for first in firsts for feed in first.values())
+        return [*own] or [shape.feeds[0] for shape in self.shapes]
 
     @property
     def fixed_shapes(self) -> dict[str, tuple[int, ...]]:

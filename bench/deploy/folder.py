@@ -1,7 +1,7 @@
 """Write `deploy/`: a folder that can be moved, and needs nothing of bench."""
 
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
 
 from bench.core.errors import could_not_run
@@ -20,7 +20,7 @@ def write_deploy(folder: Path, record: RunRecord, best: Measured) -> None:
     assert record.model
     plan = _gather(folder, best.plan, record.model)
     files = {
-        "session.py": session_source(plan, best.config, record.machine, (folder / plan.session.model).stat().st_size),
+        "session.py": session_source(plan, best.config, record.machine, record.model, folder),
         "plan.json": plan.model_dump_json(indent=1, exclude={"launch": {"runtime": {"python"}}}) + "\n",
         "requirements.txt": "".join(f"{requirement}\n" for requirement in requirements(plan)),
         "README.md": readme_text(plan, record, best),
@@ -36,9 +36,9 @@ def write_for_verifying(folder: Path, record: RunRecord, inputs: Path) -> None:
     shutil.copytree(inputs, home / INPUTS)
     (home / RUN).write_text(record.model_dump_json(indent=1), encoding="utf-8")
     if best.variant:
-        _copy_model(home / ORIGINAL_DIR, Path(record.model.path), record.model.external)
+        _copy_models(home / ORIGINAL_DIR, with_originals(best, record.model), record.model)
     if baseline.variant:
-        _copy_model(home / BASELINE_DIR, Path(baseline.session.model), companions(baseline, ()))
+        _copy_models(home / BASELINE_DIR, baseline, record.model)
 
 
 def relative_plan(measured: Plan) -> Plan:
@@ -51,36 +51,49 @@ def relative_plan(measured: Plan) -> Plan:
 
 def read_plan(folder: Path, measured: Plan) -> Plan:
     plan = _relocated(measured, lambda relative: str(folder.absolute() / relative))
-    if not Path(plan.session.model).is_file():
-        raise could_not_run("no_model", f"{plan.session.model} is missing.")
+    for model in (part.session.model for part in plan.parts.values()):
+        if not Path(model).is_file():
+            raise could_not_run("no_model", f"{model} is missing.")
     return plan
 
 
 def _relocated(plan: Plan, place: Callable[[str], str]) -> Plan:
-    session = plan.session
-    moved = {
-        # Windows' rules know both separators.
-        "model": place(f"{MODEL_DIR}/{PureWindowsPath(session.model).name}"),
-        "custom_ops": tuple(place(f"{LIBRARY_DIR}/{PureWindowsPath(path).name}") for path in session.custom_ops),
-        "cache_dir": session.cache_dir and place(CACHE_DIR),
-    }
-    return plan.replace(session=session.replace(**moved))
+    def of(name: str, part: Plan) -> Plan:
+        session, own = part.session, f"/{name}" * bool(plan.models)
+        return part.changed(
+            "session",
+            # Windows' rules know both separators.
+            model=place(f"{MODEL_DIR}{own}/{PureWindowsPath(session.model).name}"),
+            custom_ops=tuple(place(f"{LIBRARY_DIR}/{PureWindowsPath(path).name}") for path in session.custom_ops),
+            cache_dir=session.cache_dir and place(CACHE_DIR + own),
+        )
+
+    return plan.mapped(of)
 
 
-def _gather(folder: Path, plan: Plan, model: ModelFacts) -> Plan:
+def _gather(folder: Path, plan: Plan, original: ModelFacts) -> Plan:
     """Copy the files that the Plan loads, and return it with paths relative to the folder."""
-    session, relative = plan.session, relative_plan(plan)
-    _copy_model(folder, Path(session.model), companions(plan, model.external))
-    for source, name in zip(session.custom_ops, relative.session.custom_ops, strict=True):
-        _copy(Path(source), folder / name)
-    if session.cache_dir:
-        shutil.copytree(session.cache_dir, folder / CACHE_DIR, dirs_exist_ok=True)
+    relative = relative_plan(plan)
+    _copy_models(folder, plan, original)
+    for own, moved in zip(plan.parts.values(), relative.parts.values(), strict=True):
+        for source, name in zip(own.session.custom_ops, moved.session.custom_ops, strict=True):
+            _copy(Path(source), folder / name)
+        if own.session.cache_dir and moved.session.cache_dir:
+            shutil.copytree(own.session.cache_dir, folder / moved.session.cache_dir, dirs_exist_ok=True)
     return relative
 
 
-def _copy_model(folder: Path, model: Path, beside: Sequence[str]) -> None:
-    for name in (model.name, *beside):
-        _copy(model.parent / name, folder / MODEL_DIR / name)
+def _copy_models(folder: Path, plan: Plan, original: ModelFacts) -> None:
+    relative = relative_plan(plan).parts
+    for name, part in plan.parts.items():
+        model, target = Path(part.session.model), folder / relative[name].session.model
+        for file in (model.name, *companions(part, original.parts[name].external)):
+            _copy(model.parent / file, target.parent / file)
+
+
+def with_originals(plan: Plan, original: ModelFacts) -> Plan:
+    """With the user's own files in place of any variant."""
+    return plan.mapped(lambda name, part: part.replace(variant=()).changed("session", model=original.parts[name].path))
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -6,16 +6,20 @@ from functools import cache
 
 from bench.files.disk import WORKER_DIR
 
-MODULES = ("placement.py", "session.py", "binding.py")
+MODULES = ("placement.py", "session.py", "binding.py", "intercept.py")
 IMPORTS = {
     "contextlib.": "import contextlib",
     "ctypes.": "import ctypes",
+    "functools.": "import functools",
+    "hashlib.": "import hashlib",
     "importlib.": "import importlib.util",
+    "logging.": "import logging",
     "os.": "import os",
     "platform.": "import platform",
     "sys.": "import sys",
     "threading.": "import threading",
     "warnings.": "import warnings",
+    "weakref.": "import weakref",
     "partial(": "from functools import partial",
     "Path(": "from pathlib import Path",
     "Any": "from typing import Any",

@@ -1,14 +1,19 @@
 """`session.py`. Every value in it is written with `repr`, so that a user's text stays text."""
 
+from pathlib import Path
 from pprint import pformat
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bench.core.config import Config
 from bench.core.machine import Machine
-from bench.core.options import GRAPH_LEVELS
-from bench.core.plan import Call, Plan
+from bench.core.models import settings_of
+from bench.core.options import GRAPH_LEVELS, ORT_DEFAULTS
+from bench.core.plan import Plan
 from bench.deploy.helpers import helpers_for, imports_for
+from bench.deploy.trust import USUAL_ENTRIES
+from bench.scenario.schema import folded
+from bench.store.record import ModelFacts
 
 ENUMS = {"execution_mode": "ort.ExecutionMode", "graph_optimization_level": "ort.GraphOptimizationLevel"}
 
@@ -22,32 +27,49 @@ TEMPLATES = Environment(
 TEMPLATES.filters["literal"] = lambda value: pformat(value, width=100, sort_dicts=False)
 
 
-def session_source(plan: Plan, config: Config, machine: Machine, model_bytes: int) -> str:
-    """`plan` has paths relative to the folder of the file."""
-    session, replicas = plan.session, plan.launch.replicas
-    threads, level = (
-        int(session.options.get("intra_op_num_threads", 1)),
-        GRAPH_LEVELS[str(config["graph_optimization"])],
+def session_source(plan: Plan, config: Config, machine: Machine, original: ModelFacts, folder: Path) -> str:
+    """For a file in `folder`, from where the paths of `plan` start."""
+    replicas, parts = plan.launch.replicas, plan.parts
+    threads = max(
+        int(part.session.options.get("intra_op_num_threads", plan.launch.global_threads or 1))
+        for part in parts.values()
     )
+
+    def model(name: str, part: Plan) -> dict[str, object]:
+        own, session = settings_of(name, config), part.session
+        return {
+            "name": name,
+            "function": f"_set_up_{folded(name)}",
+            "plan": part,
+            "options": {key: f"{ENUMS[key]}.{v}" if key in ENUMS else repr(v) for key, v in session.options.items()},
+            "providers": [(entry.name, entry.options) for entry in session.providers],
+            "baked_level": GRAPH_LEVELS[str(own["graph_optimization"])]
+            if own["format"] in ("optimized", "ort")
+            else None,
+            "bytes": (folder / session.model).stat().st_size,
+        }
+
+    entries = {key for part in parts.values() for key in part.session.config_entries}
+    has_libraries = any(part.session.custom_ops for part in parts.values())
     body = TEMPLATES.get_template("session.py.jinja").render(
         plan=plan,
-        session=session,
-        options={name: f"{ENUMS[name]}.{v}" if name in ENUMS else repr(v) for name, v in session.options.items()},
-        providers=[(entry.name, entry.options) for entry in session.providers],
+        models=[model(name, part) for name, part in parts.items()],
+        originals={name: (own.sha256, [*own.external]) for name, own in original.parts.items()},
+        replaced=[*ORT_DEFAULTS, *sorted(USUAL_ENTRIES | entries), *["register_custom_ops_library"] * has_libraries],
         replicas=[replica.model_dump(mode="json") for replica in replicas],
         masked=any(replica.cpus for replica in replicas),
         pinned=any(replica.pins for replica in replicas),
         bound=any(replica.memory for replica in replicas),
         cpus_needed=min(len(replicas) * threads, len(machine.allowed)),
-        baked_level=level if config["format"] in ("optimized", "ort") else None,
-        model_bytes=model_bytes,
-        call=plan.call.model_dump() if needs_runner(plan.call) else None,
+        calls={name: part.call.model_dump() for name, part in parts.items()} if needs_runner(plan) else None,
+        can_apply=not any(part.call.graph_capture for part in parts.values()),
     )
     code = "\n\n\n".join([body.rstrip(), *helpers_for(body)])
     head = TEMPLATES.get_template("head.py.jinja").render(plan=plan, imports=imports_for(f"os. {code}"))
     return f"{head}{code}\n"
 
 
-def needs_runner(call: Call) -> bool:
+def needs_runner(plan: Plan) -> bool:
     """Whether a plain `session.run` is not how it was measured."""
-    return call.io_binding or call.graph_capture or call.one_at_a_time
+    calls = [part.call for part in plan.parts.values()]
+    return any(call.io_binding or call.graph_capture or call.one_at_a_time for call in calls)

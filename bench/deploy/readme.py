@@ -33,7 +33,7 @@ def readme_text(plan: Plan, record: RunRecord, best: Measured) -> str:
         record=record,
         best=best,
         lines=launch_lines(plan),
-        runner=needs_runner(plan.call),
+        runner=needs_runner(plan),
         pins=affinity_strings(plan),
     )
 

@@ -18,6 +18,7 @@ from bench.deploy.python import TEMPLATES, needs_runner
 from bench.deploy.readme import affinity_strings, launch_lines, requirements
 from bench.files.disk import files_in
 from bench.prepare.stacks import inexpressible
+from bench.scenario.schema import folded
 from bench.store.record import DEPLOY
 from bench.store.run import Run
 
@@ -54,13 +55,15 @@ def export(run: Run, stack: Stack, out: Path) -> list[str]:
     if best is None:
         raise BenchError("nothing_to_export", f"{run.run_dir} found nothing that meets its constraints. Loosen them.")
     plan = relative_plan(best.plan)
+    options = {name for part in plan.parts.values() for name in part.session.options}
     if lacking := inexpressible(stack, plan) + [
-        f"the option {name}" for name in plan.session.options.keys() - ORT_DEFAULTS.keys() if stack in FILES
+        f"the option {name}" for name in options - {*ORT_DEFAULTS, "use_per_session_threads"} if stack in FILES
     ]:
         message = f"{stack} cannot express {', or '.join(lacking)}. `bench run --for {stack}` keeps to what it can."
         raise could_not_run("not_expressible", message)
-    if not (source / plan.session.model).is_file():
-        raise BenchError("bad_run", f"{source / plan.session.model} is missing. Copy the run folder again.")
+    for model in (source / part.session.model for part in plan.parts.values()):
+        if not model.is_file():
+            raise BenchError("bad_run", f"{model} is missing. Copy the run folder again.")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise BenchError("exists", f"{out} exists. Name a new or empty folder with --out.")
 
@@ -80,19 +83,28 @@ def _write(run: Run, best: Measured, plan: Plan, stack: Stack, out: Path) -> Non
     source = run.run_dir / DEPLOY
     name = re.sub(r"[^a-z0-9]+", "-", run.record.name.lower()).strip("-")[:24].strip("-")
     name = name if name[:1].isalpha() and name[2:] else "model"
-    # Triton wants a repository: a folder for the model, and in it one for each version.
-    home = out / name if stack is Stack.TRITON else out
-    shutil.copytree(source / MODEL_DIR, home / ("1" if stack is Stack.TRITON else MODEL_DIR))
+    is_triton = stack is Stack.TRITON
+    if not is_triton:
+        shutil.copytree(source / MODEL_DIR, out / MODEL_DIR)
     for folder in (folder for folder in (LIBRARY_DIR, CACHE_FOLDER) if (source / folder).is_dir()):
         shutil.copytree(source / folder, out / folder)
-    own = {Stack.PYTHON: ["session.py", "requirements.txt", "README.md"], Stack.AZUREML: ["session.py"]}
-    for file in ("plan.json", *own.get(stack, ())):
+    copied = {Stack.PYTHON: ["session.py", "requirements.txt", "README.md"], Stack.AZUREML: ["session.py"]}
+    for file in ("plan.json", *copied.get(stack, ())):
         shutil.copyfile(source / file, out / file)
-    content = _content(plan, stack, name) | {"best": best, "record": run.record}
-    for file in FILES.get(stack, ()):
-        (home / file).write_text(TEMPLATES.get_template(f"{file}.jinja").render(content), encoding="utf-8")
+    about = {"best": best, "record": run.record, "models": [*plan.models]}
+    for model, part in plan.parts.items():
+        own = model if plan.models else name
+        # Triton wants a repository: a folder for each model, and in it one for each version.
+        home = out / own if is_triton else out / f"tuned_{folded(own)}" if plan.models else out
+        if is_triton:
+            shutil.copytree((source / part.session.model).parent, home / "1")
+        content = _content(part, stack, own) | about | {"package": f"tuned_{folded(own)}" if plan.models else None}
+        for file in FILES.get(stack, ()):
+            home.mkdir(parents=True, exist_ok=True)
+            (home / file).write_text(TEMPLATES.get_template(f"{file}.jinja").render(content), encoding="utf-8")
     if stack in FILES:
-        (out / "README.md").write_text(TEMPLATES.get_template("stack.md.jinja").render(content), encoding="utf-8")
+        text = TEMPLATES.get_template("stack.md.jinja").render(_content(plan, stack, name) | about)
+        (out / "README.md").write_text(text, encoding="utf-8")
 
 
 def _content(plan: Plan, stack: Stack, name: str) -> dict[str, object]:
@@ -100,7 +112,9 @@ def _content(plan: Plan, stack: Stack, name: str) -> dict[str, object]:
 
     def filled(value: Value) -> str:
         """As Python's binding would hand it to ORT, but for booleans: the C API takes these as 1 and 0."""
-        return str(int(value) if isinstance(value, bool) else value).replace(CACHE_DIR, CACHE_FOLDER)
+        return str(int(value) if isinstance(value, bool) else value).replace(
+            CACHE_DIR, session.cache_dir or CACHE_FOLDER
+        )
 
     return {
         "stack": stack,
@@ -120,5 +134,5 @@ def _content(plan: Plan, stack: Stack, name: str) -> dict[str, object]:
         "pins": affinity_strings(plan),
         "lines": launch_lines(plan),
         "requirements": requirements(plan),
-        "runner": needs_runner(plan.call),
+        "runner": needs_runner(plan),
     }

@@ -3,7 +3,8 @@
 import re
 
 from bench.core.config import Config
-from bench.core.options import CONFIG_ENTRIES, ORT_DEFAULTS
+from bench.core.models import settings_of
+from bench.core.options import CONFIG_ENTRIES, ORT_DEFAULTS, SPINNING_ENTRIES
 from bench.core.plan import CACHE_DIR, Plan, Session
 from bench.core.provider import Context, complete
 from bench.runtimes.registry import Registry
@@ -11,14 +12,19 @@ from bench.store.run import Run
 
 USUAL_ENTRIES = {
     *CONFIG_ENTRIES.values(),
-    *(f"session.{pool}_op.allow_spinning" for pool in ("intra", "inter")),
+    *SPINNING_ENTRIES,
     "session.enable_saved_runtime_optimizations",
 }
 
 
 def beyond_tuning(plan: Plan, config: Config, run: Run) -> str | None:
     """What the Plan does that its provider, as installed here, would not."""
-    session, (usual, environment) = plan.session, _own_part(plan, config, run)
+    found = (_of_model(part, settings_of(name, config), run, name) for name, part in plan.parts.items())
+    return next(filter(None, found), None)
+
+
+def _of_model(plan: Plan, config: Config, run: Run, model: str) -> str | None:
+    session, (usual, environment) = plan.session, _own_part(plan, config, run, model)
     if session.custom_ops or any(entry.library for entry in session.providers):
         return "loads a library"
     own_values = {value for entry in usual.providers for value in entry.options.values()}
@@ -26,16 +32,16 @@ def beyond_tuning(plan: Plan, config: Config, run: Run) -> str | None:
     odd = {
         "sets the environment variable": {name for name, _ in plan.launch.environment.items() - environment.items()},
         "imports": set(session.preload_modules) - set(usual.preload_modules),
-        "sets the session option": session.options.keys() - ORT_DEFAULTS.keys() - usual.options.keys(),
+        "sets the session option": session.options.keys() - {*ORT_DEFAULTS, "use_per_session_threads", *usual.options},
         "sets": {key for key, _ in session.config_entries.items() - usual.config_entries.items()} - USUAL_ENTRIES,
         "gives its provider the path": {str(value) for value in values if _is_path(str(value))},
     }
     return next((f"{does} {min(names)}" for does, names in odd.items() if names), None)
 
 
-def _own_part(plan: Plan, config: Config, run: Run) -> tuple[Session, dict[str, str]]:
-    context = Context(run.record.machine, plan.launch.runtime, run.workload)
+def _own_part(plan: Plan, config: Config, run: Run, model: str) -> tuple[Session, dict[str, str]]:
     try:
+        context = Context(run.record.machine, plan.launch.runtime, run.workload.parts[model])
         provider = Registry().providers[str(config["provider"])]
         settings = {name: option.parse(config[name]) for name, option in provider.options.items() if name in config}
         # The Config is the folder's word too.

@@ -2,14 +2,18 @@
 
 import math
 import runpy
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 
 import numpy as np
 
 from bench.core.accuracy import Gate, Score
 from bench.core.errors import BenchError
-from bench.execution.outputs import Outputs
+from bench.execution.candidate import Candidate
+from bench.execution.outputs import OutputCheck, Outputs, output_prefix
+
+Feeds = Sequence[str]
+ByFeed = Mapping[str, Outputs]
 
 
 def score(
@@ -42,6 +46,26 @@ def score(
         metric_drop=drop,
         others_differ=others_differ,
     )
+
+
+def score_lossy(
+    gate: Gate, candidate: Candidate, held_out: bool, check: OutputCheck, outputs: Callable[[Candidate, Feeds], ByFeed]
+) -> Score:
+    """Of its lossy model that uses most of its allowance. `outputs` gives what one model returns for some feeds."""
+
+    def of(part: Candidate) -> Score:
+        workload, prefix = part.workload, output_prefix(part.workload.model)
+        feeds = workload.held_out_feeds if held_out else workload.accuracy_feeds
+        want, got = (
+            [{name.removeprefix(prefix): array for name, array in side[feed].items()} for feed in feeds]
+            for side in (check.expected, outputs(part, feeds))
+        )
+        varying = {name.removeprefix(prefix) for name in check.varying if name.startswith(prefix)}
+        found = score(gate.of(workload.model), want, got, workload.sample_names[held_out::2], varying)
+        return found.replace(model=workload.model)
+
+    lossy = [part for part in candidate.parts.values() if part.plan.lossy and part.workload.held_out_feeds]
+    return max(map(of, lossy), key=gate.used, default=Score(samples=0))
 
 
 def _incomparable(want: Outputs, got: Outputs, names: list[str]) -> str | None:

@@ -20,6 +20,8 @@ class Pilot:
     memory_mb: float = 0.0
     per_s: float | None = None
     outputs: OutputCheck = field(default_factory=OutputCheck)
+    shares: dict[str, float] = field(default_factory=dict)
+    """Under `models`, each one's share of the time in ORT, largest first."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,20 @@ class Candidate:
         replicas = len(self.plan.launch.replicas)
         clients = max(replicas, self.workload.load.clients or 0)
         return [len(range(replica, clients, replicas)) for replica in range(replicas)]
+
+    @property
+    def parts(self) -> dict[str, Self]:
+        """Each of its models on its own requests, by the name of its session."""
+        workloads = self.workload.parts
+        return {name: replace(self, plan=plan, workload=workloads[name]) for name, plan in self.plan.parts.items()}
+
+    def checked_feeds(self, is_gated: bool) -> list[str]:
+        """Without those of a lossy model that an accuracy gate judges."""
+        workload, parts = self.workload, self.parts
+        if not workload.models:
+            return [] if is_gated and self.plan.lossy else workload.checked_feeds
+        judged = {name for name, part in parts.items() if is_gated and part.plan.lossy and part.workload.held_out_feeds}
+        return [feed for feed in workload.checked_feeds if workload.model_of(feed) not in judged]
 
     def alone(self) -> Self:
         """One replica with one caller, for reading outputs or a trace."""

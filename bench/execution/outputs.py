@@ -9,6 +9,11 @@ from numpy.typing import NDArray
 Outputs = dict[str, NDArray[Any]]
 
 
+def output_prefix(model: str | None) -> str:
+    """Several models can have an output of one name."""
+    return f"{model}/" if model else ""
+
+
 @dataclass
 class OutputCheck:
     rtol: float | None = None

@@ -22,6 +22,7 @@ def run_pilot(launcher: Launcher, candidate: Candidate, check: OutputCheck, inpu
     with first_use(launcher, replace(candidate, workload=workload), input_hint) as (replicas, load_s):
         warm = replicas.warm_up()
         replicas.read_back()
+        seconds = replicas.ask_all("time_sessions")[0]["seconds"] if workload.models else {}
         for feed in workload.checked_feeds:
             check.learn(feed, replicas.outputs(feed), replicas.outputs(feed))
         for feed in {*workload.accuracy_feeds, *workload.held_out_feeds} - {*workload.checked_feeds}:
@@ -30,7 +31,8 @@ def run_pilot(launcher: Launcher, candidate: Candidate, check: OutputCheck, inpu
     call_s, sample = float(np.average(medians, weights=workload.weights)) / 1e3, replicas.sample
     # In a race Python starts beside other work.
     ready_s = sample.ready_s / 2 + sample.startup_ms / 1e3 + warm.wall_s
-    return Pilot(load_s, call_s, ready_s, sample.peak_memory_mb, outputs=check)
+    shares = {name: seconds[name] / sum(seconds.values()) for name in sorted(seconds, key=lambda name: -seconds[name])}
+    return Pilot(load_s, call_s, ready_s, sample.peak_memory_mb, outputs=check, shares=shares)
 
 
 @contextmanager

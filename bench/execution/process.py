@@ -17,7 +17,6 @@ from typing import IO, Any, Self
 import psutil
 
 from bench.core.plan import Launch, Plan, Runtime, Session
-from bench.core.request import MAIN_SESSION
 from bench.execution import parent_death
 from bench.files.disk import NO_ROOM, WORKER_DIR
 
@@ -199,11 +198,16 @@ def ask_builder(op: str, **arguments: object) -> dict[str, Any]:
         return builder.ask(op, BUILD_TIMEOUT_S, **arguments)
 
 
+def load_message(plan: Plan) -> dict[str, Any]:
+    models = {name: part.model_dump(include={"session", "call"}) for name, part in plan.parts.items()}
+    return {"launch": plan.launch.model_dump(), "models": models}
+
+
 def load_once(runtime: Runtime, session: Session) -> None:
     """To see that it loads, or for the file that its options have ORT save."""
     with WorkerProcess(runtime.python) as worker:
         plan = Plan(launch=Launch(runtime=runtime), session=session)
-        worker.ask("load", BUILD_TIMEOUT_S, plan=plan.model_dump(), replica=0, name=MAIN_SESSION)
+        worker.ask("load", BUILD_TIMEOUT_S, **load_message(plan), replica=0)
 
 
 def gist(message: str) -> str:

@@ -2,21 +2,25 @@
 
 import math
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from bench.core.errors import could_not_run
+from bench.core.plan import Plan
+from bench.core.request import MAIN_SESSION
 from bench.core.result import NodePlacement, Notice
 from bench.execution.candidate import Candidate
 from bench.execution.launcher import Launcher
 from bench.execution.nodes import count_nodes, idle_provider, is_copy
 from bench.execution.process import BUILD_TIMEOUT_S, WorkerFailure
 from bench.execution.replicas import Replicas
+from bench.execution.sample import Sample
 from bench.execution.schedule import BlockSpec, shape_cycle
 from bench.trace.events import read_profile
 from bench.trace.tables import per_node
@@ -29,11 +33,17 @@ TRACED_CALL_S = 0.015
 
 @dataclass(frozen=True)
 class Trace:
-    path: Path
+    paths: dict[str, Path]
+    """By session."""
     events: pd.DataFrame
     placement: NodePlacement
     startup_s: float
     warm_up_runs: int
+
+    @property
+    def path(self) -> Path:
+        """Of a Plan with one model."""
+        return self.paths[MAIN_SESSION]
 
     @cached_property
     def nodes(self) -> pd.DataFrame:
@@ -51,7 +61,7 @@ def take_traces(launcher: Launcher, candidates: Sequence[Candidate], runs: int) 
     """
     if candidates[1:] and not launcher.fit_together(candidates):
         return {candidate.name: take_trace(launcher, candidate, runs) for candidate in candidates}
-    builds = any(candidate.plan.session.cache_dir for candidate in candidates)
+    builds = any(part.session.cache_dir for candidate in candidates for part in candidate.plan.parts.values())
     timing = replace(launcher.timing, load_timeout_s=BUILD_TIMEOUT_S) if builds else launcher.timing
     with ExitStack() as stack:
         running = [stack.enter_context(launcher.started(_traced(c, launcher.scratch), timing)) for c in candidates]
@@ -76,18 +86,32 @@ def require_own_time(launcher: Launcher, candidate: Candidate) -> None:
 
 
 def _traced(candidate: Candidate, scratch: Path) -> Candidate:
+    def profiled(name: str, part: Plan) -> Plan:
+        return part.with_options({"enable_profiling": True, "profile_file_prefix": str(scratch / uuid.uuid4().hex)})
+
     alone = candidate.alone()
-    profiling = {"enable_profiling": True, "profile_file_prefix": str(scratch / uuid.uuid4().hex)}
-    plan = alone.plan.changed("session", options=alone.plan.session.options | profiling)
-    return replace(alone, plan=plan.changed("call", max_batch=1))
+    return replace(alone, plan=alone.plan.mapped(profiled).changed("call", max_batch=1))
 
 
 def _end(replicas: Replicas, warm_up_runs: int) -> Trace:
     assignment = replicas.ask_all("read_back")[0]["assignment"]
-    path = Path(replicas.ask_all("end_profiling")[0]["path"])
-    events = read_profile(path).events
-    placement = _placement(events, assignment, replicas.candidate.plan.provider)
-    return Trace(path, events, placement, replicas.sample.startup_ms / 1e3, warm_up_runs)
+    paths = {name: Path(path) for name, path in replicas.ask_all("end_profiling")[0]["paths"].items()}
+    events = {name: read_profile(path).events for name, path in paths.items()}
+    every = _by_request(events, replicas.sample) if replicas.candidate.workload.models else events[MAIN_SESSION]
+    placement = _placement(every, assignment, replicas.candidate.plan.provider)
+    return Trace(paths, every, placement, replicas.sample.startup_ms / 1e3, warm_up_runs)
+
+
+def _by_request(events: Mapping[str, pd.DataFrame], sample: Sample) -> pd.DataFrame:
+    """Those of several models as one table, whose `run` counts requests and whose nodes carry their model's name."""
+    requests = [*sample.candidate.workload.requests.values()]
+    made = [requests[shape] for shape in (0, *(shape for block in sample.blocks for shape in block.shape))]
+    tables = []
+    for name, own in events.items():
+        request_of = np.array([n for n, request in enumerate(made) for call in request.calls if call.session == name])
+        runs = request_of[own["run"].to_numpy(int)]
+        tables.append(own.assign(model=name, node=f"{name}/" + own["node"].astype(str), run=runs))
+    return pd.concat(tables, ignore_index=True)
 
 
 def no_profile(failure: WorkerFailure) -> Notice:
@@ -102,7 +126,8 @@ def profiling_cost_s(candidates: Sequence[Candidate]) -> float:
     def one(candidate: Candidate) -> float:
         call_s, workload = candidate.pilot.call_s, candidate.workload
         calls = len(workload.shapes) + max(traced_runs(call_s), len(shape_cycle(workload.weights)))
-        return candidate.pilot.ready_s + calls * (call_s + TRACED_CALL_S)
+        inferences = max(1.0, len(workload.calls) / len(workload.shapes))
+        return candidate.pilot.ready_s + calls * (call_s + inferences * TRACED_CALL_S)
 
     return sum(map(one, candidates))
 

@@ -12,12 +12,11 @@ import numpy as np
 
 from bench.core.machine import Machine
 from bench.core.plan import Replica
-from bench.core.request import MAIN_SESSION
 from bench.core.result import ThreadPlacement
 from bench.execution.candidate import Candidate
 from bench.execution.nodes import RECORD_ASSIGNMENT, count_nodes
-from bench.execution.outputs import Outputs
-from bench.execution.process import WorkerProcess
+from bench.execution.outputs import Outputs, output_prefix
+from bench.execution.process import WorkerProcess, load_message
 from bench.execution.sample import Block, Sample
 from bench.execution.schedule import BlockSpec, Timing, arrivals, request_order
 from bench.execution.spares import Spares
@@ -70,11 +69,11 @@ class Replicas:
         return self.end_load()
 
     def begin_load(self) -> None:
-        plan = self.candidate.plan.model_dump()
-        if self.candidate.plan.can_fall_back:
-            plan["session"]["config_entries"][RECORD_ASSIGNMENT] = "1"
-        messages = [{"plan": plan, "replica": replica, "name": MAIN_SESSION} for replica in range(len(self._workers))]
-        self._send("load", messages)
+        message = load_message(self.candidate.plan)
+        for name, part in self.candidate.plan.parts.items():
+            if part.can_fall_back:
+                message["models"][name]["session"]["config_entries"][RECORD_ASSIGNMENT] = "1"
+        self._send("load", [message | {"replica": replica} for replica in range(len(self._workers))])
 
     def end_load(self) -> float:
         replies = self._receive(len(self._workers), self._timing.load_timeout_s)
@@ -141,8 +140,9 @@ class Replicas:
         path = self._scratch / f"{uuid.uuid4().hex}.npz"
         message = {"request": self.candidate.workload.request(feed).model_dump(), "path": str(path)}
         names = self._ask("save_outputs", [message], self._timing.load_timeout_s)[0]["names"]
+        prefix = output_prefix(self.candidate.workload.model_of(feed))
         with np.load(path) as archive:
-            arrays = dict(zip(names, archive.values(), strict=True))
+            arrays = {prefix + name: array for name, array in zip(names, archive.values(), strict=True)}
         path.unlink()
         return arrays
 

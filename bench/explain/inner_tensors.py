@@ -16,7 +16,7 @@ from bench.execution.schedule import pilot_timing
 from bench.graph.anatomy import inlined
 from bench.prepare.job import JobSpec
 from bench.prepare.model import PreparedModel
-from bench.prepare.planner import Planners
+from bench.prepare.planners import Planners
 from bench.scenario.model import parse_model
 from bench.variants.building import build_variant
 from bench.variants.stages import companions

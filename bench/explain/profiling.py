@@ -12,7 +12,7 @@ from bench.execution.process import WorkerFailure
 from bench.execution.profile import no_profile, take_traces, traced_runs
 from bench.execution.schedule import BlockSpec
 from bench.store.writer import RunWriter
-from bench.trace.insights import insights
+from bench.trace.insights import insights, insights_by_model
 
 ONE_THREAD, THREADS = "one thread", "intra_op_num_threads"
 PEAK_SIDE = 1024
@@ -25,9 +25,10 @@ def profile_result(
     plan, on_cpu = shown.plan, not shown.plan.can_fall_back
     threads = int(plan.session.options.get(THREADS, count_cores(machine.cpus)))
     candidates = [Candidate(each.name, each.plan, workload) for each in (result.baseline, *result.finalists)]
-    if on_cpu and threads > 1:
-        single = plan.changed("session", options=plan.session.options | {THREADS: 1})
-        candidates.append(Candidate(ONE_THREAD, single.changed("launch", replicas=(Replica(),)), workload))
+    if on_cpu and threads > 1 and not plan.models:
+        candidates.append(
+            Candidate(ONE_THREAD, plan.with_options({THREADS: 1}).changed("launch", replicas=(Replica(),)), workload)
+        )
     try:
         traces = take_traces(launcher, candidates, traced_runs(pilot.call_s))
         peak_gflops = _peak_gflops(launcher, plan) if on_cpu else None
@@ -35,7 +36,11 @@ def profile_result(
         notices.extend([no_profile(failure)])
         return
     alone = traces.pop(ONE_THREAD).nodes if ONE_THREAD in traces else None
-    findings = insights(traces[shown.name].nodes, alone, min(threads, len(machine.allowed)), peak_gflops)
+    nodes = traces[shown.name].nodes
+    if plan.models:
+        findings = insights_by_model(nodes, workload.gap_ms, peak_gflops)
+    else:
+        findings = insights(nodes, alone, min(threads, len(machine.allowed)), peak_gflops)
     writer.update(findings=tuple(findings), peak_gflops=peak_gflops)
     writer.add_traces(traces)
 
@@ -44,6 +49,8 @@ def _peak_gflops(launcher: Launcher, plan: Plan) -> float:
     """What ORT's own float MatMul reaches on large matrices, with the threads of one replica."""
     model, workload = one_node(launcher.scratch, "MatMul", (PEAK_SIDE, PEAK_SIDE), (PEAK_SIDE, PEAK_SIDE))
     session = Session(model=str(model), options={k: v for k, v in plan.session.options.items() if k == THREADS})
-    matmul = Candidate("a large MatMul", Plan(launch=plan.launch, session=session), workload)
+    matmul = Candidate(
+        "a large MatMul", Plan(launch=plan.launch.replace(global_threads=None), session=session), workload
+    )
     with launcher.started(matmul.alone()) as replicas:
         return 2e-6 * PEAK_SIDE**3 / float(replicas.run_block(BlockSpec(None, 0.15, long=True)).latency_ms.min())

@@ -11,6 +11,7 @@ from bench.core.options import GRAPH_LEVELS
 from bench.core.plan import Launch, Plan, Runtime, Session
 from bench.core.progress import Notices, Progress
 from bench.core.provider import Provider, complete
+from bench.core.request import MAIN_SESSION
 from bench.execution.candidate import Candidate
 from bench.execution.launcher import Launcher
 from bench.execution.process import WorkerFailure, load_once
@@ -18,8 +19,8 @@ from bench.execution.profile import take_trace
 from bench.execution.schedule import pilot_timing
 from bench.files.disk import scratch_folder
 from bench.prepare.job import JobSpec, read_job
-from bench.prepare.model import PreparedModel, prepare_model
-from bench.prepare.planner import Planners
+from bench.prepare.model import PreparedModel, prepare_model, with_session_keys
+from bench.prepare.planners import Planners
 from bench.runtimes.describe import open_runtime
 from bench.scenario.flags import Flags
 from bench.scenario.index_limits import all_nodes
@@ -32,9 +33,10 @@ def ask_runtimes(
 ) -> dict[str, Any]:
     """With `observe`, `observed` has each node's shapes from a real call."""
     job = read_job(target, flags, progress)
+    known = {MAIN_SESSION: with_session_keys(model, job.source)} if model else None
     with scratch_folder() as scratch:
         try:
-            prepared = prepare_model(job.source, scratch, flags.offline, Notices(Progress()), Progress(), model)
+            prepared = prepare_model(job.source, scratch, flags.offline, Notices(Progress()), Progress(), known)
         except BenchError as error:
             notices.add("runtimes_not_asked", f"No runtime was asked. {error.message}")
             return {}
@@ -104,7 +106,7 @@ def _launcher(job: JobSpec, scratch: Path) -> Launcher:
 
 def _session(prepared: PreparedModel, level: str) -> Session:
     options: dict[str, Value] = {"graph_optimization_level": GRAPH_LEVELS[level]}
-    return Session(model=str(prepared.model.path), options=options, custom_ops=prepared.custom_ops)
+    return Session(model=str(prepared.model.path), options=options, custom_ops=prepared.model.custom_ops)
 
 
 def _levels(prepared: PreparedModel, runtime: Runtime, scratch: Path, progress: Progress) -> dict[str, Any]:

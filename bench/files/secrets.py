@@ -13,8 +13,9 @@ def public_name(text: str) -> str:
 def public_scenario(written: dict[str, Any]) -> dict[str, Any]:
     """Any argument of a `command` can be a token, so only the program is kept."""
     public: dict[str, Any] = _public(written)
-    if command := public.get("command"):
-        public["command"] = [(command.split() if isinstance(command, str) else command)[0].strip("'\""), "..."]
+    for section in (public, *(public.get("models") or {}).values()):
+        if command := section.get("command"):
+            section["command"] = [(command.split() if isinstance(command, str) else command)[0].strip("'\""), "..."]
     return public
 
 

@@ -10,17 +10,18 @@ from bench.core.record import Record
 from bench.files import cache
 from bench.files.disk import files_in
 from bench.files.secrets import public_name, public_scenario
-from bench.prepare.model import locate_model
+from bench.prepare.model import read_models, with_sizes
 from bench.scenario.feeds import check_names
+from bench.scenario.fields import resolve_path
 from bench.scenario.flags import Flags, read_source
 from bench.scenario.loader import Origin, Source, source_of
-from bench.scenario.model import read_model
+from bench.scenario.model import Model
 from bench.scenario.samples import list_samples
-from bench.scenario.schema import resolve_path
+from bench.scenario.schema import ModelKeys
 from bench.scenario.sources import open_source
 from bench.store.run import load
 from bench.store.suite import Target
-from bench.tuning.recording import commit_of
+from bench.tuning.run_folder import commit_of
 
 
 class JobFiles(Record):
@@ -59,9 +60,18 @@ class FileCollector:
             self._add_all(run.run_dir.name, run.run_dir, [f for f in files_in(run.run_dir) if not f.is_symlink()])
             return JobFiles(shown=shown, runtimes=target.runtimes, files=self._files)
         source = read_source(target.path, self._flags)
-        scenario = copy.deepcopy(source.written) | {"name": source.name, "command": None, "revision": None}
-        scenario |= self._model(source) | self._data(source)
-        self._relocate(scenario, source)
+        scenario: dict[str, Any] = copy.deepcopy(source.written) | {"name": source.name}
+        models = read_models(source, self._flags.offline, self._progress)
+        for name, own in (with_sizes(source, models) if source.scenario.models else source.parts).items():
+            check_names(own, models[name])
+            section, home = (scenario["models"][name], f"{name}/") if source.scenario.models else (scenario, "")
+            section |= {"command": None, "revision": None} | self._model(models[name], home) | self._data(own, home)
+        for section, keys in zip(
+            [scenario, *(scenario.get("models") or {}).values()],
+            [source.scenario, *source.scenario.models.values()],
+            strict=True,
+        ):
+            self._relocate(section, keys, source)
         return JobFiles(
             shown=shown,
             runtimes=target.runtimes,
@@ -71,34 +81,33 @@ class FileCollector:
             commit=commit_of(source.origin.folder),
         )
 
-    def _model(self, source: Source) -> dict[str, str]:
-        model = read_model(locate_model(source, self._flags.offline, self._progress))
-        check_names(source, model)
-        self._add_all("model", model.path.parent, [model.path, *(model.path.parent / name for name in model.external)])
-        return {"model": f"model/{model.path.name}"}
+    def _model(self, model: Model, home: str) -> dict[str, str]:
+        files = [model.path, *(model.path.parent / name for name in model.external)]
+        self._add_all(f"model/{home}".rstrip("/"), model.path.parent, files)
+        return {"model": f"model/{home}{model.path.name}"}
 
-    def _data(self, source: Source) -> dict[str, str]:
+    def _data(self, source: Source, home: str) -> dict[str, str]:
         data, tokenizer, found = source.scenario.data, source.scenario.tokenizer, {}
         if data:
             files = [file for path in list_samples(data) for file in (files_in(path) if path.is_dir() else [path])]
-            self._add_all("data", data.parent, files)
-            found["data"] = f"data/{data.name}"
+            self._add_all(f"data/{home}".rstrip("/"), data.parent, files)
+            found["data"] = f"data/{home}{data.name}"
         if tokenizer:
             fetch = open_source(tokenizer, None, source.origin.folder, self._flags.offline, self._progress)
             found["tokenizer"] = self._add(fetch(None), source)
         return found
 
-    def _relocate(self, scenario: dict[str, Any], source: Source) -> None:
-        """The keys that name one file each."""
+    def _relocate(self, scenario: dict[str, Any], keys: ModelKeys, source: Source) -> None:
+        """The keys that name one file each, at the top of a scenario or in one of its `models`."""
         folder, mixes = source.origin.folder, scenario.get("workloads") or []
         sections = [scenario, *(mixes if isinstance(mixes, list) else [mixes])]
         specs = [(spec, "file") for section in sections for spec in (section.get("inputs") or {}).values()]
         specs += [(spec, "library") for spec in (scenario.get("providers") or {}).values()]
         for spec, key in ((spec, key) for spec, key in specs if spec.get(key)):
             spec[key] = self._add(resolve_path(spec[key], folder), source)
-        scenario["custom_ops"] = [self._add(library, source) for library in source.scenario.custom_ops]
-        if source.scenario.accuracy and source.scenario.accuracy.metric:
-            file, _, function = source.scenario.accuracy.metric.rpartition(":")
+        scenario["custom_ops"] = [self._add(library, source) for library in keys.custom_ops]
+        if keys.accuracy and keys.accuracy.metric:
+            file, _, function = keys.accuracy.metric.rpartition(":")
             scenario["accuracy"]["metric"] = f"{self._add(resolve_path(file, folder), source)}:{function}"
 
     def _add(self, file: Path, source: Source) -> str:

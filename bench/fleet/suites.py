@@ -21,10 +21,10 @@ from bench.fleet.overview import sum_up
 from bench.jobs.compare import pair_up
 from bench.jobs.run import require_unchanged
 from bench.machine.detect import detect
-from bench.runtimes.describe import is_official
+from bench.scenario.fields import resolve_path
 from bench.scenario.flags import Flags
 from bench.scenario.loader import scenarios_in
-from bench.scenario.schema import resolve_path
+from bench.scenario.schema import is_official
 from bench.store.comparison import Fault
 from bench.store.folders import sole_writer
 from bench.store.overview import Command, Overview

@@ -12,7 +12,7 @@ from bench.scenario.flags import Flags
 from bench.store.run import Run
 from bench.store.writer import RunWriter
 from bench.tuning.capacity import CapacitySearch
-from bench.tuning.recording import record_job
+from bench.tuning.run_folder import record_job
 from bench.tuning.search import ProviderSearch
 from bench.tuning.tuner import Setup
 

@@ -165,6 +165,7 @@ def _compare(old: Target, new: Target, spec: ComparisonSpec, sides: Sides, store
     # Where they can, both sides get the very same requests.
     shared = [shape.inputs for shape in old.workload.shapes] == [shape.inputs for shape in new.workload.shapes]
 
+    shared &= workloads[0]["calls"] == workloads[1]["calls"]
     tried: list[Candidate | Side] = []
     for each in (old, new):
         try:

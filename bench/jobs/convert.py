@@ -12,6 +12,7 @@ from bench.execution.candidate import Candidate
 from bench.execution.process import WorkerFailure
 from bench.files.disk import atomic
 from bench.prepare.job import read_job
+from bench.prepare.model import require_one_model
 from bench.race.executor import Executor
 from bench.scenario.flags import Flags
 from bench.tuning.outputs import AccuracyCheck
@@ -35,10 +36,11 @@ def convert(scenario: str | Path, flags: Flags, out: Path, progress: Progress) -
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise BenchError("exists", f"{out} exists. Name a new or empty folder with --out.")
     job = read_job(scenario, flags, progress)
+    require_one_model(job.source)
     with set_up(job, None, searches=False) as setup:
         baseline, prepared = setup.baseline, setup.prepared
         try:
-            recipe = setup.tuner.preparer.variant(baseline)
+            notes = setup.tuner.preparer.variants(baseline)
             accuracy, problem = _check(setup.tuner.executor, baseline, prepared.gate)
         except WorkerFailure as failure:
             raise could_not_run("not_converted", f"The variant failed: {failure.cause}.") from None
@@ -50,7 +52,7 @@ def convert(scenario: str | Path, flags: Flags, out: Path, progress: Progress) -
     return Converted(
         model=str((out / model.name).absolute()),
         files=tuple(names),
-        notes=tuple(recipe.notes if recipe else ()),
+        notes=tuple(notes),
         accuracy=accuracy,
         problem=problem,
         warnings=tuple(job.notices.all),

@@ -14,7 +14,7 @@ from bench.execution.process import WorkerFailure
 from bench.execution.profile import profiling_cost_s
 from bench.prepare.job import JobSpec, read_job
 from bench.prepare.model import PreparedModel
-from bench.prepare.planner import BASELINE
+from bench.prepare.planners import BASELINE
 from bench.race.criteria import Criteria
 from bench.race.evidence import Evidence
 from bench.race.verdict import recommend
@@ -24,7 +24,7 @@ from bench.runtimes.releases import parse_release, published
 from bench.scenario.flags import Flags
 from bench.store.record import INPUTS, Status
 from bench.store.writer import RunWriter
-from bench.tuning.recording import WRITING_S, close, first_record, write_result
+from bench.tuning.run_folder import WRITING_S, close, first_record, write_result
 
 SECONDS_PER_RELEASE = 10.0
 

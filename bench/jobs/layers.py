@@ -20,7 +20,7 @@ from bench.files.disk import atomic, scratch_folder
 from bench.graph import tensors
 from bench.graph.anatomy import dissect
 from bench.prepare.job import JobSpec, read_job
-from bench.prepare.model import PreparedModel, prepare_model
+from bench.prepare.model import PreparedModel, prepare_model, require_one_model
 from bench.scenario.flags import Flags
 from bench.scenario.samples import read_archive
 
@@ -63,6 +63,7 @@ def layers(
 ) -> Layers:
     """`against` is a model, an .npz that `save` wrote, OPTION=VALUE pairs, a provider, or a runtime."""
     job = read_job(model, Flags(**flags), progress)
+    require_one_model(job.source)
     found = Layers(job.source.name, compared=against is not None)
     with scratch_folder() as scratch, ExitStack() as stack:
         prepared = job.prepare_model(scratch / "inputs")
@@ -98,6 +99,7 @@ def _other(
     else:
         model = against
     theirs = read_job(model, flags, job.progress)
+    require_one_model(theirs.source)
     opened = prepare_model(theirs.source, scratch / "other-inputs", flags.offline, job.notices, Progress())
     if opened.workload.input_names != prepared.workload.input_names:
         names = ", ".join(opened.workload.input_names)

@@ -14,7 +14,7 @@ from bench.race.constants import MOST_HEATS, USUAL_HEATS
 from bench.race.heat import HeatSize
 from bench.scenario.flags import Flags
 from bench.tuning.confirmation import race_finalists, size_for
-from bench.tuning.recording import record_job
+from bench.tuning.run_folder import record_job
 from bench.tuning.trials import Trials
 from bench.tuning.tuner import Setup, set_up
 

@@ -1,7 +1,11 @@
 """`bench run`: search, confirm, and write the deployment. With --resume it goes on where a run stopped."""
 
+import copy
+import shlex
+import sys
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, replace
+from datetime import UTC, datetime
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -9,60 +13,109 @@ from typing import Any
 
 from optuna.samplers import BaseSampler
 
-from bench.core.errors import BenchError
+from bench.core import clock
+from bench.core.errors import BenchError, CommandFailed
 from bench.core.machine import Machine
 from bench.core.progress import Progress
 from bench.core.result import Result, Trial
+from bench.jobs.record import name_of, record, recording_words
 from bench.prepare.job import JobSpec, read_job, require_a_provider
-from bench.prepare.model import PreparedModel, gate_of, libraries_of
-from bench.prepare.planner import BASELINE
+from bench.prepare.model import PreparedModel, gate_of, with_session_keys
+from bench.prepare.planners import BASELINE
+from bench.race.constants import LEAST_HEATS
 from bench.regression.identity import first_difference, machine_identity
 from bench.report.dashboard import write_report
-from bench.runtimes.describe import is_official
+from bench.runtimes.describe import holds_ort
 from bench.scenario.flags import Flags
 from bench.scenario.loader import Origin, Source, source_of
 from bench.scenario.model import read_model
+from bench.scenario.schema import is_official
 from bench.scenario.sources import open_source
 from bench.search import samplers
 from bench.search.log import StudyLog
 from bench.search.samplers import MakeSampler
-from bench.store.folders import sole_writer
+from bench.store.folders import free_folder, sole_writer
 from bench.store.journal import EndOfScreening, Journal
 from bench.store.record import JOURNAL, REPORT, STUDY, ResumeSettings, Status, trial_name
 from bench.store.repair import repair
 from bench.store.run import Run, load
 from bench.store.writer import RunWriter
+from bench.tuning.application import RUN_OFTEN, confirmed_on_command, reserve_s
 from bench.tuning.confirmation import confirm, with_headroom
 from bench.tuning.opportunities import reserve_time, with_opportunities
-from bench.tuning.recording import record_job, run_to_end
+from bench.tuning.run_folder import record_job, run_to_end
 from bench.tuning.search import LEAST_TRIALS, ProviderSearch, near_starts, screen_all
 from bench.tuning.selection import select_best
 from bench.tuning.tuner import Setup
 from bench.tuning.worth import weigh_options
 
-CAN_CHANGE = ("budget", "runtimes", "offline", "allow_code")
+CAN_CHANGE = ("budget", "runtimes", "offline", "allow_code", "command")
 
 
 def run(
-    scenario: str | Path | Source,
+    scenario: str | Path | Source | None = None,
     *,
     out: str | Path = "results",
     progress: Progress | None = None,
     sampler: str | BaseSampler | None = None,
+    duration: str | float | None = None,
+    output_to_stderr: bool = False,
     **flags: Any,
 ) -> Run:
     """Tune a scenario file or a bare model, and return the run folder that holds the answer.
 
+    With `command`, the words of a Python program, a gain is also confirmed on that program. Without a scenario it is
+    recorded first, as by `record`, which takes `duration` and `output_to_stderr`.
     `sampler` is the name of an Optuna sampler, or an instance of one.
     `flags` are those of the command line: `dims`, `shapes`, `values`, `revision`, `budget`, `objective`, `threshold`,
     `rate`, `clients`, `providers`, `runtimes`, `offline`, `label`, `allow_code` and `stack`.
     Raises BenchError where the input is bad or the work cannot be done.
     """
     name = None if sampler is None or isinstance(sampler, BaseSampler) else str(sampler)
-    job = read_job(scenario, Flags(**flags, sampler=name), progress)
+    asked, progress = Flags(**flags, sampler=name), progress or Progress()
+    if scenario is None:
+        job = _recorded_job(asked, Path(out).expanduser(), duration, output_to_stderr, progress)
+    elif duration:
+        raise BenchError("usage", "--duration ends a recording, and with a scenario nothing is recorded. Remove it.")
+    else:
+        job = read_job(scenario, asked, progress)
+        if asked.command:
+            progress.note(RUN_OFTEN)
     make_sampler = samplers.of_instance(sampler) if isinstance(sampler, BaseSampler) else _sampler_of(job)
     require_a_provider(job)
     return record_job("run", job, out, partial(tune, make_sampler, ()))
+
+
+def _recorded_job(
+    flags: Flags, out: Path, duration: str | float | None, to_stderr: bool, progress: Progress
+) -> JobSpec:
+    if not flags.command:
+        raise BenchError("usage", "Name a scenario, or give a `command`.")
+    # Now, so that a mistake in a flag does not cost a recording.
+    source_of({"model": "unknown.onnx"}, Origin(), flags.overrides())
+    folder = free_folder(out, f"{name_of(flags.command)[:30]}-recording", datetime.now(UTC))
+    progress.note(RUN_OFTEN)
+    with clock.stopped():
+        progress.extra_time("Recording the command")
+        found = record(flags.command, folder, duration=duration, progress=progress, output_to_stderr=to_stderr)
+    kept = f"The recording is kept. Tune it with: bench run {shlex.quote(found.scenario)}"
+    if found.was_interrupted:
+        raise KeyboardInterrupt(kept)
+    if found.exit_code:
+        raise CommandFailed(
+            f"The command ended with code {found.exit_code}, so it cannot be raced. {kept}", found.exit_code
+        )
+    for line in recording_words(found):
+        progress.note(line)
+    # The program is the user's own word, and so is its interpreter.
+    runtimes = flags.runtimes or [found.python] * (found.python != sys.executable and holds_ort(found.python))
+    flags = replace(flags, runtimes=runtimes, allow_code=True, command=flags.command if found.ends else ())
+    job = replace(read_job(found.scenario, flags, progress), command_s=found.wall_s)
+    job.notices.extend(found.warnings)
+    if not found.ends:
+        step = "Check it with `bench verify RUN -- COMMAND`, on a command that does some work and ends."
+        job.notices.add("not_confirmed", f"The command does not end, so only its replay is raced. {step}")
+    return job
 
 
 def _sampler_of(job: JobSpec) -> MakeSampler:
@@ -87,6 +140,9 @@ def tune(make_sampler: MakeSampler, earlier: Sequence[Trial], setup: Setup, writ
     before = screened.trials if screened and journal.entered(is_selection=False) else len(earlier)
     search.restore(earlier[:before])
     least_s = tuner.require_time(setup.baseline, 0 if earlier else max(LEAST_TRIALS, len(spaces)), candidates=2)
+    if job.flags.command:
+        tuner.budget.finishing_s += (kept_s := reserve_s(job.command_s, tuner.budget.seconds))
+        tuner.budget.warn_unless_fits(least_s + max(0.0, 2 * LEAST_HEATS * (job.command_s or 0) - kept_s), job.notices)
     tuner.budget.warn_unless_fits(least_s, job.notices)
     untried = [tuner.enter(BASELINE, each) for each in (setup.baseline, *near_starts([*spaces.values()]))]
     search.announce_builds(reserve_time(setup, spaces, untried, least_s))
@@ -100,13 +156,13 @@ def tune(make_sampler: MakeSampler, earlier: Sequence[Trial], setup: Setup, writ
     search.restore(earlier[before:])
     result = with_headroom(weigh_options(tuner, trials, result, spaces), trials, selected.selection)
     search.warn_of_untried()
-    return with_opportunities(setup, spaces, trials, result)
+    return with_opportunities(setup, spaces, trials, confirmed_on_command(setup, trials, result))
 
 
 def resume(run_dir: str | Path, *, progress: Progress | None = None, source: Source | None = None, **flags: Any) -> Run:
     """Finish a run that was interrupted, killed or failed. A finished one is returned as it is.
 
-    `flags` are `budget`, which is the new total, `runtimes`, `offline` and `allow_code`.
+    `flags` are `budget`, which is the new total, `runtimes`, `offline`, `allow_code` and `command`.
     Raises BenchError where the model or the machine has changed.
     """
     require_unchanged(Flags(**flags), CAN_CHANGE)
@@ -129,10 +185,14 @@ def require_unchanged(flags: Flags, free: Collection[str]) -> None:
 def _go_on(run: Run, flags: Flags, source: Source | None, progress: Progress) -> Run:
     record, request = run.record, run.record.request or ResumeSettings(folder=".")
     runtimes = flags.runtimes or request.runtimes
+    if request.has_command and not flags.command and not record.result:
+        raise BenchError(
+            "usage", "The run ends with a race of your command, which is not stored. Add `-- COMMAND` again."
+        )
     if source is None:
         source = _stored_source(run, request, flags)
         named = [f"the runtime {spec}" for spec in runtimes if not (flags.runtimes or is_official(spec))]
-        named += [f"`{'.'.join(key)}`" for key in source.scenario.code if key != ("model",) or not record.model]
+        named += [f"`{'.'.join(key)}`" for key in source.scenario.code if key[-1] != "model" or not record.model]
         if named and not flags.allow_code:
             raise BenchError("needs_code", f"The run uses {named[0]}, which would run as you. Pass --allow-code again.")
     flags = replace(flags, runtimes=runtimes, stack=request.stack, offline=flags.offline or request.offline)
@@ -160,8 +220,9 @@ def _go_on(run: Run, flags: Flags, source: Source | None, progress: Progress) ->
 
 
 def _stored_source(run: Run, request: ResumeSettings, flags: Flags) -> Source:
-    written = dict(run.record.scenario)
-    if written.pop("command", None) and not run.record.model:
+    written = copy.deepcopy(run.record.scenario)
+    commands = [section.pop("command", None) for section in (written, *(written.get("models") or {}).values())]
+    if any(commands) and not run.record.model:
         raise BenchError("bad_run", f"{run.run_dir} stopped before its model was made. Start the run again.")
     return source_of(written, Origin(base=Path(request.folder)), flags.overrides())
 
@@ -180,10 +241,14 @@ def _prepared(run: Run, job: JobSpec) -> PreparedModel:
     facts, source = run.record.model, job.source
     assert facts
     job.progress.stage("Reading the model")
-    model, gate = read_model(open_source(facts.path, None, Path(), True, job.progress)), gate_of(source)
-    if model.sha256 != facts.sha256:
-        message = f"The model has changed: {facts.path} has another hash. Put the old one back, or start a new run."
-        raise BenchError("model_changed", message)
+    models, gate = {}, gate_of(source)
+    for name, own in facts.parts.items():
+        models[name] = with_session_keys(
+            read_model(open_source(own.path, None, Path(), True, job.progress)), source.parts[name]
+        )
+        if models[name].sha256 != own.sha256:
+            message = f"The model has changed: {own.path} has another hash. Put the old one back, or start a new run."
+            raise BenchError("model_changed", message)
     if gate != run.record.gate:
         raise BenchError("model_changed", "`accuracy.metric` has changed. Put the old one back, or start a new run.")
-    return PreparedModel(model, run.workload, libraries_of(source), gate, "Its inputs/ may be damaged: start again.")
+    return PreparedModel(models, run.workload, gate, "Its inputs/ may be damaged: start again.")

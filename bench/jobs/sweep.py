@@ -13,11 +13,10 @@ from bench.files.disk import remove, scratch_folder
 from bench.machine.turns import Turn
 from bench.prepare import grid
 from bench.prepare.job import read_job
-from bench.prepare.model import locate_model
+from bench.prepare.model import dim_names, read_models
 from bench.race.constants import FEWEST_HEATS
 from bench.report.sweep import JSON, write_sweep
 from bench.scenario.flags import Flags
-from bench.scenario.model import read_model
 from bench.store.folders import new_folder
 from bench.store.sweep import Sweep
 from bench.tuning.cells import LEAST_PROCESS_S, Cells, require_time
@@ -47,16 +46,16 @@ def run_sweep(
 ) -> tuple[Sweep, Path | None]:
     job, started_at = read_job(scenario, flags, progress), datetime.now(UTC)
     source, count = job.source, grid.require_axes(job.source)
-    model = read_model(locate_model(source, flags.offline, job.progress))
-    axes = grid.read_axes(job, model)
+    models = read_models(source, flags.offline, job.progress)
+    axes = grid.read_axes(job, dim_names(source, models))
     require_time(count, count * FEWEST_HEATS * LEAST_PROCESS_S, source.scenario.budget)
-    dims = tuple(name for name in axes if name in model.dim_names)
+    dims = tuple(name for name in axes if name in dim_names(source, models))
     found = Sweep(name=source.name, vary=axes, dims=dims, started_at=started_at, machine=job.machine, rows=())
     # First, so that no measurement is lost to a folder that cannot be written.
     folder = new_folder(Path(out).expanduser(), f"{source.name[:34]}-sweep", started_at, JSON, found) if out else None
     try:
         with scratch_folder() as scratch, Turn(job.machine, source.name, job.progress) as turn:
-            rows = Cells(job, model, scratch, turn).measure(grid.points(axes))
+            rows = Cells(job, models, scratch, turn).measure(grid.points(axes))
     except BaseException:
         if folder:
             remove(folder)

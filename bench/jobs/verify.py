@@ -3,17 +3,19 @@
 import sys
 from pathlib import Path
 
+from bench.core.accuracy import Gate
 from bench.core.errors import BenchError, could_not_run
 from bench.core.options import GRAPH_LEVELS
 from bench.core.plan import Launch, Plan, Runtime, Session
-from bench.core.progress import Progress
+from bench.core.progress import Notices, Progress
 from bench.core.record import Record
-from bench.core.result import Difference, Metrics, Notice, Verdict
-from bench.deploy.folder import BASELINE_DIR, ORIGINAL_DIR, VERIFY_DIR, read_plan
-from bench.execution.accuracy import score
+from bench.core.result import Application, Difference, Metrics, Notice, Verdict
+from bench.deploy.folder import BASELINE_DIR, ORIGINAL_DIR, VERIFY_DIR, read_plan, with_originals
+from bench.execution.accuracy import score_lossy
 from bench.execution.candidate import Candidate
 from bench.machine.detect import detect
 from bench.machine.layouts import suggested
+from bench.race.budget import Budget
 from bench.race.criteria import Criteria
 from bench.regression.comparing import ComparisonSpec, output_change, race_sides, timed
 from bench.regression.identity import machine_identity
@@ -23,9 +25,13 @@ from bench.scenario.flags import Flags
 from bench.scenario.model import read_model
 from bench.scenario.sources import open_source
 from bench.store.comparison import Comparison
+from bench.store.record import DEPLOY
 from bench.store.run import Run, load
+from bench.tuning.application import RUN_OFTEN, CommandRace
 
 USUAL_BUDGET_S = 20.0
+# With a command, whose race gets what the replay leaves.
+COMMAND_BUDGET_S, REPLAY_SHARE = 60.0, 0.3
 
 
 class Verification(Record):
@@ -37,17 +43,22 @@ class Verification(Record):
     outputs: str | None = None
     comparison: Comparison | None = None
     """The baseline is its old side, and the recommendation its new one."""
+    application: Application | None = None
     warnings: tuple[Notice, ...] = ()
 
 
 def verify(deploy: Path, flags: Flags, progress: Progress) -> Verification:
+    deploy = deploy / DEPLOY if (deploy / DEPLOY / VERIFY_DIR).is_dir() else deploy
     if not (deploy / VERIFY_DIR).is_dir():
         raise BenchError("bad_run", f"{deploy} has no {VERIFY_DIR}/ folder. Name the deploy/ folder of a run.")
     run = load(deploy / VERIFY_DIR)
     result, machine = run.require_result(), detect()
     best = result.best or result.baseline
-    if run.record.gate and run.record.gate.metric and best.plan.lossy and not flags.allow_code:
-        raise BenchError("needs_code", f"Its accuracy is judged by {run.record.gate.metric}, which needs --allow-code.")
+    gate, lossy = run.record.gate or Gate(), [name for name, part in best.plan.parts.items() if part.lossy]
+    for metric in filter(None, (gate.of(name).metric for name in lossy if not flags.allow_code)):
+        raise BenchError("needs_code", f"Its accuracy is judged by {metric}, which needs --allow-code.")
+    if flags.command:
+        progress.note(RUN_OFTEN)
     runtime = _runtime(best.plan.launch.runtime, flags, progress)
     then, now = (machine_identity(each.model_dump(mode="json")) for each in (run.record.machine, machine))
     then["runtime"], now["runtime"] = best.plan.launch.runtime.label, runtime.label
@@ -64,8 +75,16 @@ def verify(deploy: Path, flags: Flags, progress: Progress) -> Verification:
         old = _baseline(run, deploy, new, sides, flags)
         wrong, outputs = _check_outputs(run, deploy, old, new, sides, flags)
         criteria = Criteria(timed(run.record.objective), run.record.threshold, run.record.limits)
-        spec = ComparisonSpec(run.record.name, criteria, flags.budget_s(USUAL_BUDGET_S), (run.record.objective,))
-        comparison = race_sides(sides, old, new, spec, profile=False)
+        budget = Budget(flags.budget_s(COMMAND_BUDGET_S if flags.command else USUAL_BUDGET_S), sides.since)
+        replay_s = budget.seconds * (REPLAY_SHARE if flags.command else 1)
+        spec = ComparisonSpec(run.record.name, criteria, replay_s, (run.record.objective,))
+        comparison, notices, application = race_sides(sides, old, new, spec, profile=False), Notices(progress), None
+        if flags.command and run.record.model:
+            race, asked = (
+                CommandRace(flags.command, machine, sides.scratch, notices, progress),
+                Criteria(run.record.objective, run.record.threshold),
+            )
+            application = race.run(old, new, run.record.model, asked, budget.left_s).replace(changes=best.changes)
 
     problems = [outputs] * wrong + ([comparison.new.error] if comparison.new.error else [*comparison.new.unmet])
     unsettled = comparison.new.metrics == Metrics() or bool(comparison.new.unsettled)
@@ -74,13 +93,17 @@ def verify(deploy: Path, flags: Flags, progress: Progress) -> Verification:
         unsettled |= change is None or change.verdict is Difference.INCONCLUSIVE
         if change and change.verdict in (Difference.SLOWER, Difference.SAME):
             problems.append(f"Its {run.record.objective.label} is no longer better than the baseline's.")
+    if application and (best.changes or application.problem):
+        unsettled |= application.holds is None
+        problems += ["The gain does not hold on the command."] * (application.holds is False)
     return Verification(
         holds=False if problems else None if unsettled else True,
         problems=tuple(problems),
         differences=differences,
         outputs=outputs,
         comparison=comparison,
-        warnings=comparison.warnings,
+        application=application,
+        warnings=(*comparison.warnings, *notices.all),
     )
 
 
@@ -104,14 +127,16 @@ def _baseline(run: Run, deploy: Path, new: Candidate, sides: Sides, flags: Flags
     recorded = baseline.plan.launch.runtime
     same_wheel = run.best and recorded.label == run.best.plan.launch.runtime.label
     runtime = new.plan.launch.runtime if same_wheel else open_recorded(recorded, flags.offline, sides.progress)
-    plan = read_plan(_beside(deploy, BASELINE_DIR), baseline.plan).changed(
-        "session", custom_ops=new.plan.session.custom_ops
-    )
+    plan = _with_libraries(read_plan(_beside(deploy, BASELINE_DIR), baseline.plan), new.plan)
     try:
         return sides.from_plan(Candidate("the baseline", plan, run.workload, baseline.config), run, runtime, flags)
     except BenchError as error:
         message = f"There is nothing to race against. {error.message}"
         raise could_not_run("baseline_failed", message) from None
+
+
+def _with_libraries(plan: Plan, deployed: Plan) -> Plan:
+    return plan.mapped(lambda name, part: part.changed("session", custom_ops=deployed.parts[name].session.custom_ops))
 
 
 def _check_outputs(
@@ -123,18 +148,25 @@ def _check_outputs(
     # A run that could not use the unoptimized graph said so.
     level = "all" if any(warning.code == "no_reference" for warning in run.record.warnings) else "disabled"
     options = {"intra_op_num_threads": suggested(sides.machine, 1)[0].intra_threads}
-    session = Session(model=run.record.model.path, options={**options, "graph_optimization_level": GRAPH_LEVELS[level]})
-    plan = read_plan(_beside(deploy, ORIGINAL_DIR), Plan(launch=Launch(runtime=runtime), session=session))
-    model = read_model(open_source(plan.session.model, None, Path(), True, sides.progress))
-    if model.sha256 != run.record.model.sha256:
-        return True, f"{plan.session.model} is not the model that was tuned: its hash differs."
-    plan = plan.changed("session", custom_ops=new.plan.session.custom_ops)
-    original = sides.from_plan(Candidate("the original", plan, run.workload), run, runtime, flags)
+    session = Session(options={**options, "graph_optimization_level": GRAPH_LEVELS[level]})
+    plain = new.plan.mapped(lambda *_: Plan(launch=Launch(runtime=runtime), session=session))
+    plan = read_plan(_beside(deploy, ORIGINAL_DIR), with_originals(plain, run.record.model))
+    for name, file in ((name, part.session.model) for name, part in plan.parts.items()):
+        if (
+            read_model(open_source(file, None, Path(), True, sides.progress)).sha256
+            != run.record.model.parts[name].sha256
+        ):
+            return True, f"{file} is not the model that was tuned: its hash differs."
+    original = sides.from_plan(
+        Candidate("the original", _with_libraries(plan, new.plan), run.workload), run, runtime, flags
+    )
+    exact = new.checked_feeds(gate is not None)
+    change = output_change(original, new, exact)
+    if change.changed and output_change(old, new, exact).changed:
+        return True, change.detail
     if new.plan.lossy and gate:
-        both = ([each.pilot.outputs.expected[feed] for feed in new.workload.held_out_feeds] for each in (original, new))
-        found = score(gate, next(both), next(both), new.workload.sample_names[1::2], original.pilot.outputs.varying)
+        found = score_lossy(gate, new, True, original.pilot.outputs, lambda *_: new.pilot.outputs.expected)
         return bool(gate.miss(found)), f"Accuracy on {found.samples} held-out samples: {gate.miss(found) or found}."
-    change = output_change(original, new)
-    if change.changed and not output_change(old, new).changed:
+    if change.changed:
         return False, "The outputs are the baseline's, but not those of the graph with no optimization."
-    return bool(change.changed), change.detail
+    return False, change.detail

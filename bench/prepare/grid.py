@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
@@ -16,7 +16,6 @@ from bench.prepare.requested import read_requested
 from bench.scenario import units
 from bench.scenario.document import KeyPath as KeyPath
 from bench.scenario.loader import Origin, Source, source_of
-from bench.scenario.model import Model
 
 LOAD = ("rate", "clients")
 Axes = dict[str, list[Value]]
@@ -29,7 +28,7 @@ def require_axes(source: Source) -> int:
     return math.prod(len({*values}) for values in source.scenario.vary.values())
 
 
-def read_axes(job: JobSpec, model: Model) -> Axes:
+def read_axes(job: JobSpec, dim_names: Sequence[str]) -> Axes:
     """Each name is a dimension, an option, `rate` or `clients`, and each of its values can be read."""
     scenario, registry, error = job.source.scenario, job.requested.registry, job.source.origin.error
     readers: dict[str, list[Callable[[Value], Value]]] = {"provider": [lambda typed: registry.find(show(typed)).name]}
@@ -38,12 +37,12 @@ def read_axes(job: JobSpec, model: Model) -> Axes:
             readers.setdefault(name, []).append(option.parse)
     readers |= {
         "rate": [_rate],
-        **{name: [partial(_count, least=name == "clients")] for name in ("clients", *model.dim_names)},
+        **{name: [partial(_count, least=name == "clients")] for name in ("clients", *dim_names)},
     }
     axes = {}
     for name, values in scenario.vary.items():
         if name not in readers:
-            dims = ", ".join(model.dim_names) or "none with a name"
+            dims = ", ".join(dim_names) or "none with a name"
             close = get_close_matches(name, readers, n=1)
             step = f"Did you mean '{close[0]}'?" if close else "`bench schema` lists the options."
             raise error(
@@ -63,9 +62,9 @@ def points(axes: Axes) -> list[Config]:
     return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
 
 
-def job_at(point: Mapping[str, Value], job: JobSpec, model: Model) -> JobSpec:
+def job_at(point: Mapping[str, Value], job: JobSpec, dim_names: Sequence[str]) -> JobSpec:
     """Raises BenchError where the values do not go together."""
-    sections = dict.fromkeys(LOAD, "load") | dict.fromkeys(model.dim_names, "dims")
+    sections = dict.fromkeys(LOAD, "load") | dict.fromkeys(dim_names, "dims")
     overrides: dict[KeyPath, object] = {(sections.get(name, "baseline"), name): value for name, value in point.items()}
     # A sweep reports every figure, and judges none.
     written = {

@@ -1,6 +1,7 @@
 """What the user asks for, checked as far as it can be before anything is downloaded."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from bench.machine.detect import detect
 from bench.prepare.model import PreparedModel, prepare_model
 from bench.prepare.requested import RequestedOptions, read_requested
 from bench.race.criteria import Criteria
+from bench.runtimes.describe import own_if_installed
+from bench.scenario.fields import resolve_path
 from bench.scenario.flags import Flags, read_source
 from bench.scenario.loader import Source
 
@@ -26,10 +29,21 @@ class JobSpec:
     progress: Progress
     began: float
     """By the clock that budgets run on."""
+    command_s: float | None = None
+    """What the user's command took when it was recorded."""
 
     def prepare_model(self, folder: Path) -> PreparedModel:
         """Its requests are saved in `folder`."""
         return prepare_model(self.source, folder, self.flags.offline, self.notices, self.progress)
+
+    @property
+    def runtimes(self) -> Sequence[str]:
+        """The only ones to use, if any are named."""
+        named = self.source.scenario.runtime
+        if self.flags.runtimes or not named:
+            return self.flags.runtimes
+        is_path = bool(re.search(r"[/\\]", named))
+        return [str(resolve_path(named, self.source.origin.folder)) if is_path else own_if_installed(named)]
 
     @property
     def criteria(self) -> Criteria:

@@ -1,7 +1,7 @@
 """Get a Plan ready to be timed: convert its model, build its engine, and learn where its nodes run."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from bench.files import cache
 from bench.files.disk import atomic
 from bench.scenario.model import Model
 from bench.variants.building import build_variant, read_recipe
-from bench.variants.recipe import Recipe, Step
+from bench.variants.recipe import Step
 from bench.variants.stages import file_of
 
 # Of the budget, which building comes on top of. A variant that is exact seldom gains much.
@@ -33,27 +33,31 @@ BUILD_START_S, BUILD_S_PER_MB, SELECTIVE_BUILDS = 1.5, 0.03, 8
 
 class Preparer:
     def __init__(
-        self, launcher: Launcher, model: Model, gate: Gate | None, budget_s: float, progress: Progress
+        self, launcher: Launcher, models: Mapping[str, Model], gate: Gate | None, budget_s: float, progress: Progress
     ) -> None:
-        self._launcher, self._model, self._budget_s, self._progress = launcher, model, budget_s, progress
+        self._launcher, self._models, self._budget_s, self._progress = launcher, models, budget_s, progress
         self._gate = gate
         self._steps: dict[str, Step] = {}
         self._traced: dict[str, NodePlacement] = {}
 
     def build(self, candidate: Candidate) -> float | None:
-        """Make what the Plan loads. Returns the time that its engine took to build, if it has one."""
-        self.variant(candidate)
-        engines = candidate.plan.session.cache_dir
-        return self._engine(candidate, Path(engines)) if engines else None
+        """Make what the Plan loads. Returns the time that its engines took to build, if it has any."""
+        self.variants(candidate)
+        parts = [(part, part.plan.session.cache_dir) for part in candidate.parts.values()]
+        return sum(self._engine(part, Path(engines)) for part, engines in parts if engines) or None
 
-    def variant(self, candidate: Candidate) -> Recipe | None:
-        if not candidate.plan.variant:
-            return None
-        try:
-            return build_variant(candidate.plan, self._model, candidate.workload, self._gate, self._progress)
-        finally:
-            recipes = filter(None, map(read_recipe, candidate.plan.variant))
-            self._steps |= {recipe.steps[-1].stage.key: recipe.steps[-1] for recipe in recipes}
+    def variants(self, candidate: Candidate) -> list[str]:
+        """Make them, and return what was done to each model."""
+        notes = []
+        for name, part in (each for each in candidate.parts.items() if each[1].plan.variant):
+            gate, named = self._gate and self._gate.of(name), f"{name}: " * bool(candidate.plan.models)
+            try:
+                recipe = build_variant(part.plan, self._models[name], part.workload, gate, self._progress)
+            finally:
+                recipes = filter(None, map(read_recipe, part.plan.variant))
+                self._steps |= {recipe.steps[-1].stage.key: recipe.steps[-1] for recipe in recipes}
+            notes += [named + note for note in recipe.notes]
+        return notes
 
     def affordable(self, plan: Plan, is_asked_for: bool = False) -> bool:
         """Whether a search may still ask for this Plan's variant.
@@ -77,10 +81,13 @@ class Preparer:
             self._progress.extra_time(f"Up to about {math.ceil(most_s)} s of building variants, which the cache keeps,")
 
     def _needed_s(self, plan: Plan) -> float:
-        builds = [
-            SELECTIVE_BUILDS if s.settings.get("selective") else 1 for s in plan.variant if s.key not in self._steps
-        ]
-        return sum(BUILD_START_S + count * BUILD_S_PER_MB * self._model.size_mb for count in builds)
+        return sum(
+            BUILD_START_S
+            + (SELECTIVE_BUILDS if stage.settings.get("selective") else 1) * BUILD_S_PER_MB * model.size_mb
+            for name, model in self._models.items()
+            for stage in plan.parts[name].variant
+            if stage.key not in self._steps
+        )
 
     def placement(self, sample: Sample) -> NodePlacement | None:
         """None for the CPU provider, which has nothing to fall back to."""
@@ -113,4 +120,4 @@ class Preparer:
 
 
 def _graph(plan: Plan) -> str:
-    return fingerprint(plan.session.model_dump(), plan.launch.runtime.label)
+    return fingerprint([part.session.model_dump() for part in plan.parts.values()], plan.launch.runtime.label)

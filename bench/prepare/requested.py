@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from bench.core.config import Config, Value, show
 from bench.core.errors import suggest
 from bench.core.machine import Machine
+from bench.core.models import for_models
+from bench.core.options import PROCESS_OPTIONS, SHARING_OPTIONS
 from bench.core.progress import Notices
 from bench.core.provider import Provider, complete
 from bench.files.limits import SEARCH_COMBINATIONS, SEARCH_LAYOUTS
@@ -35,6 +37,7 @@ def read_requested(source: Source, machine: Machine, notices: Notices) -> Reques
     _require_searchable(source)
     registry = Registry(scenario.providers, [*scenario.search, *scenario.baseline])
     reader = _Reader(source, machine, registry, notices)
+    reader.add_model_options()
     named = [reader.provider(("search", "provider"), typed) for typed in scenario.search.get("provider", ())]
     providers = tuple(dict.fromkeys(named or registry.providers.values()))
     baseline = reader.baseline()
@@ -65,6 +68,23 @@ class _Reader:
             return self.registry.find(show(typed))
         except ValueError as error:
             raise self.source.origin.error(path, str(error)) from None
+
+    def add_model_options(self) -> None:
+        scenario, known = self.source.scenario, self.registry.providers
+        if not scenario.models:
+            return
+        # One that bench knows only by name joins the registry when it is first asked for.
+        for path, typed in (
+            (("search", "provider"), scenario.search.get("provider", [])),
+            (("baseline", "provider"), [scenario.baseline.get("provider")]),
+        ):
+            for name in filter(None, typed):
+                self.provider(path, name)
+        for name in scenario.models.keys() & known.keys():
+            raise self.source.origin.error(
+                ("models", name), "a provider's options start with this name. Choose another."
+            )
+        known |= {name: for_models(own, self.registry.default, [*scenario.models]) for name, own in known.items()}
 
     def baseline(self) -> Config:
         typed = dict(self.source.scenario.baseline)
@@ -103,6 +123,10 @@ class _Reader:
         providers = self.registry.providers.values()
         if owners := [provider for provider in providers if name in provider.options]:
             return owners
+        if name in (option.name for option in SHARING_OPTIONS):
+            raise self.source.origin.error(path, "this is shared by several sessions, so it needs `models`.")
+        if name.partition(".")[0] in self.source.scenario.models and name.partition(".")[2] in PROCESS_OPTIONS:
+            raise self.source.origin.error(path, f"this holds for a whole process. Write {name.partition('.')[2]}.")
         known = dict.fromkeys(["provider", *(name for provider in providers for name in provider.options)])
         raise self.source.origin.error(path, f"unknown option. {suggest(name, known)}")
 
@@ -131,7 +155,8 @@ class _Reader:
 
     def _check_lossless(self, path: KeyPath, owners: list[Provider], parsed: list[dict[str, Value]]) -> None:
         lossy = [v[o.name] for v in parsed for o in owners if v.get(o.name) in o.options[str(path[-1])].lossy]
-        if lossy and not self.source.scenario.accuracy:
+        parts, model = self.source.parts, owners[0].options[str(path[-1])].model
+        if lossy and not all(parts[name].scenario.accuracy for name in ([model] if model else parts)):
             problem = f"{show(lossy[0])} reduces precision. Permit that with `accuracy: {{min_cosine: 0.99}}`."
             raise self.source.origin.error(path, problem)
 

@@ -10,6 +10,14 @@ from bench.runtimes.registry import Registry
 def inexpressible(stack: Stack, plan: Plan) -> list[str]:
     if stack in (Stack.PYTHON, Stack.JSON):
         return []
+    if plan.models:
+        shared = {
+            "`global_thread_pool`": plan.launch.global_threads is not None,
+            "`shared_arena`": plan.launch.shared_arena,
+        }
+        shared["several models behind one endpoint"] = stack is Stack.AZUREML
+        own = [f"{what} for {name}" for name, part in plan.parts.items() for what in inexpressible(stack, part)]
+        return [what for what, needed in shared.items() if needed] or own
     session, replicas, entry = plan.session, plan.launch.replicas, plan.session.providers[0]
     placed = any(replica.cpus or replica.memory for replica in replicas)
     needs = {"batching (`max_batch`)": plan.call.max_batch > 1}

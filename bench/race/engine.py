@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from typing import Protocol
 
 from bench.core.metric import Metric
 from bench.core.progress import Progress
@@ -10,12 +11,17 @@ from bench.execution.candidate import Candidate
 from bench.execution.process import Failure, WorkerFailure
 from bench.race.constants import ALPHA, LOOK_SHARES, MOST_REPEATS
 from bench.race.evidence import Evidence
-from bench.race.executor import Executor
-from bench.race.heat import Heat
+from bench.race.heat import Heat, HeatSize
 from bench.race.sizing import RaceSize, next_heat
 
 IsSettled = Callable[[Evidence], bool]
 Survivors = Callable[[Sequence[Heat]], Collection[str]]
+
+
+class HeatRunner(Protocol):
+    def heat(self, candidates: Sequence[Candidate], size: HeatSize) -> Heat: ...
+
+    def close(self) -> None: ...
 
 
 def give_up(failure: WorkerFailure) -> None:
@@ -24,7 +30,7 @@ def give_up(failure: WorkerFailure) -> None:
 
 @dataclass(frozen=True)
 class Race:
-    executor: Executor
+    executor: HeatRunner
     candidates: Sequence[Candidate]
     size: RaceSize
     is_settled: IsSettled | None = None

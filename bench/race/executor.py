@@ -132,8 +132,8 @@ class Executor(Launcher):
         is_costly = candidate.pilot.call_s * len(candidate.workload.shapes) > COSTLY_CHECK_S
         if is_costly and self._passed[candidate.plan.key]:
             return
-        if self.check.expected and not (self.check.gated and candidate.plan.lossy):
-            actual = {feed: replicas.outputs(feed) for feed in candidate.workload.checked_feeds}
+        if self.check.expected:
+            actual = {feed: replicas.outputs(feed) for feed in candidate.checked_feeds(self.check.gated)}
             replicas.sample.wrong_outputs = self.check.mismatch(actual)
             self._passed[candidate.plan.key] += not replicas.sample.wrong_outputs
 

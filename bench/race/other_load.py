@@ -24,9 +24,16 @@ def uses_cpus_alike(one: Plan, other: Plan) -> bool:
         session = plan.session
         entries = {key: value for key, value in session.config_entries.items() if any(w in key for w in THREAD_ENTRIES)}
         options = [session.options.get(name) for name in THREAD_OPTIONS]
-        return session.providers, plan.launch.replicas, plan.call.max_batch, options, entries
+        return (
+            session.providers,
+            plan.launch.replicas,
+            plan.launch.global_threads,
+            plan.call.max_batch,
+            options,
+            entries,
+        )
 
-    return use(one) == use(other)
+    return [*map(use, one.parts.values())] == [*map(use, other.parts.values())]
 
 
 def slowdown_bound(heats: Sequence[Heat], name: str, metric: Metric) -> float:
@@ -55,6 +62,6 @@ def _threads(candidate: Candidate) -> int | None:
     """Those that are busy at once, where the Plan says. Another provider has pools of its own."""
     options = candidate.plan.session.options
     pool = int(options.get("intra_op_num_threads", 0))
-    if not pool or "execution_mode" in options or candidate.plan.can_fall_back:
+    if not pool or "execution_mode" in options or candidate.plan.can_fall_back or candidate.plan.models:
         return None
     return sum(pool - 1 + callers for callers in candidate.callers)

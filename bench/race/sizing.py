@@ -59,7 +59,7 @@ def size_trial(like: Candidate, timing: Timing, criteria: Criteria, budget_s: fl
         # Paced blocks are long so that a queue can form, which only latency depends on.
         return HeatSize(2, block_s=min(timing.block_s, max(share_s / 2, LONG_BLOCK_S, 5 / rate)))
     if (ranking_s := ranking_block_s(like, timing, criteria)) < timing.block_s:
-        return HeatSize(max(2, min(8, round(share_s / ranking_s))), block_s=ranking_s)
+        return HeatSize(max(2, min(8, round(share_s / max(ranking_s, like.pilot.call_s)))), block_s=ranking_s)
     if timing.long:
         return HeatSize(max(2, min(4, round(share_s / block_s)), round(tail_s / block_s)))
     rounds = round(share_s / 2 / block_s) if timing.timed else 2

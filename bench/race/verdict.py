@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bench.core.metric import Metric
-from bench.core.result import Difference, Interval, Measured, Result, Verdict, Worth
-from bench.race.constants import DAILY_DRIFT, DAILY_MEMORY_DRIFT, HOST_MARGIN, INDIFFERENCE, LARGE_GAIN
+from bench.core.result import Application, Difference, Interval, Measured, Result, Verdict, Worth
+from bench.race.constants import ALPHA, DAILY_DRIFT, DAILY_MEMORY_DRIFT, HOST_MARGIN, INDIFFERENCE, LARGE_GAIN
 from bench.race.criteria import Criteria, shortfalls
 from bench.race.evidence import Evidence, Gain
 from bench.race.heat import Heat
@@ -143,6 +143,23 @@ def large_gain(evidence: Evidence, new: str, old: str, metric: Metric, threshold
     gain = evidence.gain(new, old, metric)
     is_large = gain and gain.difference(max(threshold, LARGE_GAIN - 1)) is Difference.FASTER
     return gain.measured if gain and is_large else None
+
+
+def on_the_command(evidence: Evidence, criteria: Criteria) -> Application:
+    """Of the command without and with a recommendation. Its start-up dilutes a gain, so any that is shown holds."""
+    (old, new), metric = evidence.names, criteria.objective
+    gain = evidence.gain(new, old, metric)
+    if gain is None:
+        return Application()
+    is_shown = gain.difference(0.0) is Difference.FASTER
+    return Application(
+        improvement=gain.measured,
+        difference=Difference.FASTER if is_shown else gain.difference(criteria.threshold),
+        metric=metric,
+        before=evidence.figure(old, metric, ALPHA),
+        after=evidence.figure(new, metric, ALPHA),
+        runs=len(evidence.heats),
+    )
 
 
 def comparison_is_final(evidence: Evidence, criteria: Criteria, also: Sequence[Metric]) -> bool:

@@ -1,7 +1,7 @@
 """Compare an old and a new side, by a race on this machine and by their outputs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -112,13 +112,15 @@ def _measured(evidence: Evidence, name: str, criteria: Criteria) -> dict[str, An
     }
 
 
-def output_change(old: Candidate, new: Candidate) -> OutputChange:
+def output_change(old: Candidate, new: Candidate, feeds: Sequence[str] | None = None) -> OutputChange:
+    """On these feeds, or else on all that the old side was tried on."""
     if old.workload.feeds != new.workload.feeds:
         return OutputChange(detail="The two sides take other inputs, so their outputs were not compared.")
     before, after = old.pilot.outputs, new.pilot.outputs
     varying = before.varying | after.varying
     check = OutputCheck(before.rtol, before.atol, varying=varying)
-    for feed, expected in before.expected.items():
+    for feed in before.expected if feeds is None else feeds:
+        expected = before.expected[feed]
         actual = after.expected.get(feed, expected)
         # An exporter may name the outputs anew.
         if len(actual) == len(expected) and actual.keys() != expected.keys() and not varying:

@@ -26,6 +26,7 @@ def workload_identity(workload: Stored) -> dict[str, Any]:
         "weights": [shape["weight"] for shape in shapes],
         "load": workload["load"],
         "io": workload["io"],
+        "calls": [[call["session"] for call in each["calls"]] for each in workload.get("requests", {}).values()],
     }
 
 

@@ -26,7 +26,7 @@ from bench.files.disk import scratch_folder
 from bench.machine.turns import Turn
 from bench.prepare.job import JobSpec
 from bench.prepare.model import PreparedModel
-from bench.prepare.planner import Planners
+from bench.prepare.planners import Planners
 from bench.prepare.preparer import Preparer
 from bench.race.budget import Budget
 from bench.race.criteria import Criteria
@@ -66,7 +66,7 @@ class Sides:
         scenario, baseline = job.source.scenario, replace(Planners(job, prepared, self.scratch).baseline(), name=name)
         launcher = self._launcher(baseline.plan, scenario.budget)
         try:
-            Preparer(launcher, prepared.model, prepared.gate, 0.0, self.progress).build(baseline)
+            Preparer(launcher, prepared.models, prepared.gate, 0.0, self.progress).build(baseline)
         except WorkerFailure as failure:
             message = f"{name} cannot load the model: {failure.cause}."
             raise could_not_run("load_failed", message) from None
@@ -94,20 +94,25 @@ class Sides:
 
     def from_plan(self, recorded: Candidate, run: Run, runtime: Runtime, flags: Flags) -> Candidate:
         """A Plan of the run, on files that lie here, under this runtime."""
-        plan, engines = recorded.plan, recorded.plan.session.cache_dir
+        plan = recorded.plan
         if not flags.allow_code and (reach := beyond_tuning(plan, recorded.config, run)):
             raise BenchError("needs_code", f"{recorded.name} {reach}, which needs --allow-code.")
         self._require_fit(run, recorded.name, plan)
-        # A run folder is never written to, and an engine, which is compiled code, may have to be built again.
-        cache = engines and str(self.scratch / f"cache-{plan.key}-{runtime.version}")
-        if engines and flags.allow_code and runtime.label == plan.launch.runtime.label and Path(engines).is_dir():
-            shutil.copytree(engines, str(cache), dirs_exist_ok=True)
-        plan = plan.changed("launch", runtime=runtime, device=self._device(plan.launch.device))
+
+        def with_own_cache(name: str, part: Plan) -> Plan:
+            """A run folder is never written to, and an engine, which is compiled code, may have to be built again."""
+            engines = part.session.cache_dir
+            cache = engines and str(self.scratch / f"cache-{part.key}-{runtime.version}")
+            if engines and flags.allow_code and runtime.label == part.launch.runtime.label and Path(engines).is_dir():
+                shutil.copytree(engines, str(cache), dirs_exist_ok=True)
+            return part.changed("session", cache_dir=cache)
+
+        plan = plan.mapped(with_own_cache).changed("launch", runtime=runtime, device=self._device(plan.launch.device))
         try:
             tolerance = Tolerance.model_validate(run.record.scenario.get("tolerance") or {})
         except ValueError:
             raise BenchError("bad_run", f"{run.run_dir} is damaged. Copy the run folder again.") from None
-        candidate = replace(recorded, plan=plan.changed("session", cache_dir=cache))
+        candidate = replace(recorded, plan=plan)
         return self._piloted(self._launcher(plan, run.record.budget_s), candidate, tolerance, "")
 
     def race(
@@ -155,7 +160,7 @@ class Sides:
 
     def _require_fit(self, run: Run, name: str, plan: Plan) -> None:
         allowed, replicas, device, problem = self.machine.allowed, plan.launch.replicas, plan.launch.device, None
-        is_optimized = plan.session.model.endswith((".ort", ".optimized.onnx"))
+        is_optimized = any(part.session.model.endswith((".ort", ".optimized.onnx")) for part in plan.parts.values())
         if len(replicas) > len(allowed) or any(set(replica.cpus) - set(allowed) for replica in replicas):
             problem = "its layout needs CPUs that are not allowed here"
         elif device.nvml_uuid and not self._device(device).nvml_uuid:

@@ -17,7 +17,11 @@ def next_step(record: RunRecord, run_dir: Path) -> str | None:
         return None
     if result.best and result.best.changes:
         deploy = run_dir / DEPLOY
+        if result.application or result.best.plan.models:
+            return f"Copy {deploy} beside your program, and put at its top: from deploy.session import apply; apply()"
         return f"Ship {deploy}, and check it on the production machine: bench verify {shlex.quote(str(deploy))}"
+    if result.application and result.application.replay and result.application.holds is None:
+        return "Run again with a larger --budget, or with a command that spends more of its time in the models."
     for first in result.opportunities[:1]:
         return f"For {first.gain.value:.2f}x in {first.metric.label} from {first.change}: {first.next_step}"
     if result.best is None:
@@ -25,6 +29,13 @@ def next_step(record: RunRecord, run_dir: Path) -> str | None:
     if result.verdict is Verdict.INCONCLUSIVE and (result.disturbed or (result.headroom or LARGE_GAIN) >= LARGE_GAIN):
         return words.WHEN_QUIET if result.disturbed else f"Run again with --budget {result.settling_budget_s or 0:g}s."
     return "Only a change to the model or the machine will gain much. The report shows where the time goes."
+
+
+def scope(result: Result) -> str | None:
+    """Sessions that share a process want other options than each would alone."""
+    if result.application or result.baseline.plan.models:
+        return None
+    return "This holds for a process with this one session. If yours runs other models too: bench run -- COMMAND"
 
 
 def opportunity_rows(result: Result) -> list[list[str]]:

@@ -65,7 +65,10 @@ def _traced(run: Run, columns: dict[str, Measured]) -> dict[str, go.Figure]:
             title: times[times["title"] == title].set_index("operator")["self_ms"]
             for title in tables.titles(run).values()
         }
-        figures["operators"] = charts.bars({t: dict(ms) for t, ms in own.items() if len(ms)}, "time per inference (ms)")
+        axis = f"time per {'request' if run.workload.models else 'inference'} (ms)"
+        figures["operators"] = charts.bars({title: dict(ms) for title, ms in own.items() if len(ms)}, axis)
+        if run.workload.models:
+            return figures | {"models": charts.bars(tables.model_times(run), axis)}
         try:
             figures["timeline"] = explaining.timeline(read_profile(run.trace_of([*columns.values()][-1].name)).events)
         except BenchError:  # Traces are large, and are the first thing that people delete.

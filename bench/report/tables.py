@@ -6,6 +6,7 @@ import pandas as pd
 from bench.core.metric import figure
 from bench.report import words
 from bench.store.run import Run
+from bench.trace.tables import time_by_model
 
 SHARES = np.concatenate([np.arange(0.01, 0.99, 0.01), [0.99, 0.995, 0.999]])
 TOP_OPERATORS = 12
@@ -43,6 +44,7 @@ def operator_times(run: Run) -> pd.DataFrame:
     table = run.operators[run.operators["name"].isin(shown)]
     kinds = {"launch": " (launch only)", "fused": " (compiled subgraph)"}
     operators = table["op_type"] + table["timing"].map(kinds).fillna("")
+    operators = table["model"] + ": " + operators if "model" in table else operators
     table = table.assign(title=table["name"].map(shown), operator=operators)
     top = table.groupby("operator")["self_ms"].max().nlargest(TOP_OPERATORS).index
     order = pd.CategoricalDtype([*top, "all others"], ordered=True)
@@ -50,10 +52,16 @@ def operator_times(run: Run) -> pd.DataFrame:
     return table.groupby(["operator", "title"], observed=True)["self_ms"].sum().reset_index()
 
 
+def model_times(run: Run) -> dict[str, dict[str, float]]:
+    """Where a request's time goes, in the baseline and the best."""
+    shown, nodes = list(titles(run).items())[:2], run.profile
+    return {title: dict(time_by_model(nodes[nodes["name"] == name], run.workload.gap_ms)) for name, title in shown}
+
+
 def speed_and_accuracy(run: Run) -> tuple[pd.DataFrame, str, float | None]:
     """The lossy trials by the first figure that the gate limits, that figure's label, and its limit."""
     gate = run.record.gate
-    limits = gate.model_dump() if gate else {}
+    limits = next(iter(gate.models.values()), gate).model_dump() if gate else {}
     figures = {
         "min_cosine": ("worst_cosine", "worst cosine"),
         "max_error": ("max_error", "largest error"),

@@ -2,10 +2,23 @@
 
 import math
 from collections import Counter
+from itertools import groupby
 
 from bench.core.config import describe
 from bench.core.metric import Metric, figure
-from bench.core.result import Capacity, Difference, Interval, Measured, Metrics, Result, Trial, Verdict, worth_showing
+from bench.core.request import Request
+from bench.core.result import (
+    Application,
+    Capacity,
+    Difference,
+    Interval,
+    Measured,
+    Metrics,
+    Result,
+    Trial,
+    Verdict,
+    worth_showing,
+)
 from bench.core.workload import Workload
 from bench.store.record import RunRecord
 
@@ -42,6 +55,8 @@ def _verdict(result: Result, record: RunRecord) -> str:
         return f"Nothing meets the constraints. {_nearest(result)}"
     if result.verdict is Verdict.MEETS_CONSTRAINTS:
         return f"A configuration meets the constraints, and the baseline does not: {shortfalls(result.baseline)}."
+    if result.application and (said := _application(result.application, label)):
+        return said
     if result.verdict is Verdict.IMPROVED and result.improvement:
         return f"Improved: {label} is better than the baseline's by {ratio(result.improvement)}."
     if result.headroom and result.baseline.meets_constraints and not _unproven(result):
@@ -61,6 +76,18 @@ def _verdict(result: Result, record: RunRecord) -> str:
     if all(finalist.unmet for finalist in result.finalists):
         return "Keep the baseline: it meets the constraints, and none of the finalists does."
     return f"Keep the baseline: none of the finalists improves {label} by more than {threshold}."
+
+
+def _application(found: Application, label: str) -> str | None:
+    if not (found.replay and (found.improvement or found.problem)):
+        return None
+    replayed = f"The replay of its calls gave {ratio(found.replay)} in {label}"
+    if found.holds and found.improvement:
+        return f"Improved: the command gains {ratio(found.improvement)}. {replayed}."
+    replayed += f" from {describe(found.changes)}"
+    if found.holds is None:
+        return f"Unproven: keep the baseline for now. {replayed}, but no gain is shown on the command."
+    return f"Keep the baseline. {replayed}, but that does not hold on the command."
 
 
 def _to_settle(result: Result) -> str:
@@ -154,6 +181,11 @@ def inputs(workload: Workload) -> list[str]:
     return [f"{note.name}: {note.dtype} {list(note.shape)}, {note.values}" for note in notes]
 
 
+def calls(request: Request) -> str:
+    runs = [(name, len([*own])) for name, own in groupby(call.session for call in request.calls)]
+    return ", ".join(name + f" {count} times" * (count > 1) for name, count in runs)
+
+
 def outcome(trial: Trial) -> str:
     if trial.cause and trial.accuracy and trial.ratio:
         return f"{1 / trial.ratio:.2f}x, but {trial.state}: {trial.cause}"
@@ -167,9 +199,21 @@ def outcome(trial: Trial) -> str:
     return gain + (", misses a constraint" if trial.violation > 0 and trial.ratio else "")
 
 
+def on_the_command(found: Application | None) -> str | None:
+    if found and found.problem:
+        return f"The command fails with the options: {found.problem}."
+    if not (found and found.improvement and found.metric and found.before and found.after):
+        return None
+    what = {Metric.CPU_TIME: "CPU time", Metric.MEMORY: "peak memory"}.get(found.metric, "time from start to end")
+    before, after = (found.metric.show(each.value) for each in (found.before, found.after))
+    return (
+        f"The command's {what} goes from {before} to {after}: {ratio(found.improvement)}, over {found.runs} runs each."
+    )
+
+
 def details(result: Result) -> list[str]:
     """What else there is to say of the best."""
-    best, lines = result.best, []
+    best, lines = result.best, [*filter(None, [on_the_command(result.application)])]
     if result.headroom and best and not best.changes and best.meets_constraints and not _unproven(result):
         for rival in result.finalists[:1]:
             found = shortfalls(rival) or (f"it gave {ratio(rival.improvement)}" if rival.improvement else "")
@@ -200,6 +244,10 @@ def finalist_rows(result: Result) -> list[list[str]]:
 def layout(measured: Measured) -> str:
     replicas, threads = measured.plan.launch.replicas, measured.plan.session.options.get("intra_op_num_threads")
     count = f"{len(replicas)} replicas, each with" if replicas[1:] else "One session with"
+    if models := measured.plan.models:
+        pools = "one pool of threads" if measured.plan.launch.global_threads is not None else "a pool of threads each"
+        processes = f"each of {len(replicas)} replicas" if replicas[1:] else "one process"
+        return f"{len(models)} sessions with {pools}, in {processes}."
     where = "on the CPUs marked" if any(replica.cpus for replica in replicas) else "which bench does not pin"
     return f"{count} {threads or 'the default number of'} thread{'' if threads == 1 else 's'}, {where}."
 
@@ -223,11 +271,14 @@ def trial_rows(trials: list[Trial]) -> list[list[str]]:
 
 
 def setting_rows(record: RunRecord) -> list[list[str]]:
-    rows = [["model", record.model.source], ["SHA-256", record.model.sha256]] if record.model else []
+    rows = []
+    for name, facts in record.model.parts.items() if record.model else ():
+        rows += [[name, facts.source], ["SHA-256", facts.sha256]]
     if record.workload:
         shapes, lines = record.workload.shapes, inputs(record.workload)
         rows += [["input", line] for line in lines[: len(shapes[0].inputs)]]
         rows += [["shapes", "; ".join(f"{s.label} (weight {s.weight:g})" for s in shapes)]] * (len(shapes) > 1)
+        rows += [["request", calls(request)] for request in record.workload.requests.values()]
         load = {name: value for name, value in record.workload.load if value}
         rows.append(["load", describe(load) or "one caller for each replica, back to back"])
     rows.append(["objective", record.objective.label])

@@ -1,22 +1,23 @@
 """Ask an interpreter which ORT it holds."""
 
-import re
 import shutil
 import sys
+from importlib import metadata
 from pathlib import Path
 
-from bench.core.errors import could_not_run
-from bench.core.options import CONFIG_ENTRIES
+from bench.core.errors import BenchError, could_not_run
+from bench.core.options import MARKS
 from bench.core.plan import Runtime
 from bench.core.progress import Progress
 from bench.execution.process import START_TIMEOUT_S, WorkerFailure, WorkerProcess
 from bench.runtimes.environments import ensure, locate, requirements_for
+from bench.scenario.schema import is_official
 
 
 def describe(python: str, requirements: tuple[str, ...] = ()) -> Runtime:
     try:
         with WorkerProcess(python) as worker:
-            facts = worker.ask("describe", START_TIMEOUT_S, config_keys=list(CONFIG_ENTRIES.values()))
+            facts = worker.ask("describe", START_TIMEOUT_S, config_keys=list(MARKS.values()))
     except WorkerFailure as failure:
         step = "It needs Python 3.9+, numpy and an ORT wheel."
         if requirements:
@@ -30,6 +31,13 @@ def describe(python: str, requirements: tuple[str, ...] = ()) -> Runtime:
     return Runtime(python=python, distribution=[*wheels, "onnxruntime"][0], requirements=requirements, **facts)
 
 
+def holds_ort(python: str) -> bool:
+    try:
+        return bool(describe(python))
+    except BenchError:
+        return False
+
+
 def open_runtime(spec: str, offline: bool, progress: Progress) -> Runtime:
     """`spec` is `DIST==VERSION` or an interpreter."""
     if python := shutil.which(Path(spec).expanduser()):
@@ -38,13 +46,15 @@ def open_runtime(spec: str, offline: bool, progress: Progress) -> Runtime:
     return open_environment(requirements_for(spec), offline, progress)
 
 
+def own_if_installed(spec: str) -> str:
+    """bench's own interpreter where it holds that very wheel, so that nothing is installed twice."""
+    distribution, _, version = spec.partition("==")
+    is_installed = any(each.version == version for each in metadata.distributions(name=distribution))
+    return sys.executable if is_installed else spec
+
+
 def open_environment(requirements: tuple[str, ...], offline: bool, progress: Progress) -> Runtime:
     return describe(str(ensure(requirements, offline, progress).python), requirements)
-
-
-def is_official(spec: str) -> bool:
-    """Anybody can publish a wheel whose name starts like these."""
-    return bool(re.fullmatch(r"onnxruntime(-(gpu|openvino|directml|qnn|training))?==[\w.]+", spec))
 
 
 def open_recorded(recorded: Runtime, offline: bool, progress: Progress) -> Runtime:

@@ -108,7 +108,12 @@ class _Reader:
         kind, text = str(node.tag).removeprefix(TAG), _text(node)
         if kind == "null":
             return None
-        is_text = path in TEXT_KEYS or path[:1] == ("command",) or (path[-1:] == ("shape",) and "x" in text)
+        path = path[2:] if path[:1] == ("models",) else path
+        is_text = (
+            path in TEXT_KEYS
+            or path[:1] in (("command",), ("session_config",))
+            or (path[-1:] == ("shape",) and "x" in text)
+        )
         if is_text or kind not in ("bool", "int", "float"):
             return text
         try:

@@ -34,8 +34,12 @@ class Feed:
 
 
 class Feeds:
-    def __init__(self, source: Source, model: Model, folder: Path, tokenizer: Path | None = None) -> None:
+    def __init__(self, source: Source, model: Model, folder: Path, tokenizer: Path | None, prefix: str = "") -> None:
+        """The names of its files in `folder` start with `prefix`."""
         self._source, self._model, self._folder, self._tokenizer = source, model, folder, tokenizer
+        self._prefix = prefix
+        self.samples: dict[str, Feed] = {}
+        """The user's own, by the names of their files."""
         self._saved = 0
         self._seen: dict[str, set[tuple[int, ...]]] = {}
         self.guesses: dict[str, str] = {}
@@ -45,6 +49,7 @@ class Feeds:
         scenario = self._source.scenario
         check_names(self._source, self._model)
         names, samples = self._samples()
+        self.samples = {Path(name).name: sample for name, sample in zip(names, samples, strict=True)}
         if samples:
             groups = _spanning_groups(samples)
         else:
@@ -164,7 +169,7 @@ class Feeds:
         for name, array in arrays.items():
             self._seen.setdefault(name, set()).add(array.shape)
         self._folder.mkdir(parents=True, exist_ok=True)
-        path = self._folder / f"{self._saved:04}.npz"
+        path = self._folder / f"{self._prefix}{self._saved:04}.npz"
         self._saved += 1
         np.savez(path, *arrays.values())
         return str(path)

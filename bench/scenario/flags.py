@@ -34,6 +34,8 @@ class Flags:
     rate: str | float | None = None
     clients: str | int | None = None
     sampler: str | None = None
+    command: Sequence[str] = ()
+    """The user's program, on which a recommendation is confirmed."""
     vary: Mapping[str, Value | Sequence[Value]] = field(default_factory=dict)
 
     def as_json(self) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from bench.core.config import Option
+from bench.core.options import SHARING_OPTIONS
 from bench.core.provider import Provider
 from bench.scenario.schema import Scenario
 
@@ -14,7 +15,7 @@ def json_schema(providers: Iterable[Provider]) -> dict[str, Any]:
     providers = sorted(providers, key=lambda provider: provider.name)
     versions: dict[str, list[Option]] = {}
     for provider in providers:
-        for name, option in provider.options.items():
+        for name, option in (provider.options | {each.name: each for each in SHARING_OPTIONS}).items():
             versions.setdefault(name, []).append(option)
     values = {name: _value(options) for name, options in versions.items()}
     values["provider"] = {"type": "string", "examples": [provider.name for provider in providers]}
@@ -26,7 +27,7 @@ def json_schema(providers: Iterable[Provider]) -> dict[str, Any]:
     schema = Scenario.model_json_schema()
     for section, known in (("baseline", values), ("search", lists)):
         own = schema["properties"][section]
-        # A name with a dot may belong to a provider that is not installed here.
+        # A name with a dot may belong to one of `models`, or to a provider that is not installed here.
         own |= {"properties": known, "patternProperties": {r"\.": own["additionalProperties"]}}
         own["additionalProperties"] = False
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

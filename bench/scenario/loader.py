@@ -3,17 +3,19 @@
 import os
 import reprlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from bench.core.errors import BenchError
+from bench.core.request import MAIN_SESSION
 from bench.files.secrets import public_name
 from bench.scenario.document import KeyPath as KeyPath
 from bench.scenario.document import read_document
-from bench.scenario.schema import Scenario, UnknownKey
+from bench.scenario.fields import KeyProblem
+from bench.scenario.schema import ModelKeys, Scenario
 
 SCENARIO_SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -27,12 +29,15 @@ class Origin:
     flagged: set[KeyPath] = field(default_factory=set)
     base: Path | None = None
     """Where relative paths start, if not beside the file."""
+    section: KeyPath = ()
+    """That of one model under `models`, which holds the keys that an error names."""
 
     @property
     def folder(self) -> Path:
         return self.base or (self.file.parent if self.file else Path())
 
     def error(self, path: Sequence[str | int], problem: str) -> BenchError:
+        path = (*self.section, *path)
         prefixes = [tuple(path[:length]) for length in range(len(path), 0, -1)]
         place = ""
         if self.file and not self.flagged.intersection(prefixes):
@@ -53,7 +58,24 @@ class Source:
 
     @property
     def name(self) -> str:
-        return self.scenario.name or Path(self.origin.file or public_name(self.scenario.model).replace("\\", "/")).stem
+        named = public_name(self.scenario.model).replace("\\", "/") or "-".join(self.scenario.models)
+        return self.scenario.name or Path(self.origin.file or named).stem
+
+    @property
+    def parts(self) -> dict[str, "Source"]:
+        """The scenario of each model on its own, by the name of its session."""
+        return {name: self._part(name) for name in self.scenario.models} or {MAIN_SESSION: self}
+
+    def _part(self, name: str) -> "Source":
+        """Without the `dims` and `inputs` of all models, since only the model can tell which of them it has."""
+        scenario, entry = self.scenario, self.scenario.models[name]
+        own = {key: getattr(entry, key) for key in ModelKeys.model_fields} | {
+            "custom_ops": [*scenario.custom_ops, *entry.custom_ops],
+            "accuracy": entry.accuracy or scenario.accuracy,
+            "session_config": scenario.session_config | entry.session_config,
+        }
+        alone = scenario.model_copy(update=own | {"models": {}, "requests": [], "baseline": {}})
+        return Source(alone, self.written["models"][name], replace(self.origin, section=("models", name)))
 
 
 def load_scenario(target: str | Path, overrides: Mapping[KeyPath, object] | None = None) -> Source:
@@ -92,8 +114,8 @@ def _validate(written: object, origin: Origin) -> Scenario:
     except ValidationError as invalid:
         first = invalid.errors()[0]
         cause = first.get("ctx", {}).get("error")
-        if isinstance(cause, UnknownKey):
-            raise origin.error((*first["loc"], cause.key), str(cause)) from None
+        if isinstance(cause, KeyProblem):
+            raise origin.error((*first["loc"], *cause.path), str(cause)) from None
         if first["type"] == "missing":
             raise origin.error(first["loc"], "this is required. Add it.") from None
         problem = str(cause or f"{first['msg'].replace('Input should', 'should')}, not {reprlib.repr(first['input'])}.")

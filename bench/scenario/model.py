@@ -63,6 +63,9 @@ class Model:
     control_flow: bool
     operators: frozenset[str] = frozenset()
     opset: int = 0
+    custom_ops: tuple[str, ...] = ()
+    config_entries: tuple[tuple[str, str], ...] = ()
+    """What the scenario gives every session of it."""
 
     @property
     def is_large(self) -> bool:

@@ -1,117 +1,43 @@
 """What a scenario may say."""
 
-import os
 import re
-import shlex
-from collections.abc import Callable
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
-    ValidationInfo,
-    WithJsonSchema,
     create_model,
     model_validator,
 )
 
-from bench.core.config import Value
 from bench.core.errors import suggest
 from bench.core.metric import OBJECTIVES, Metric
+from bench.core.request import MODEL_NAME
 from bench.files import limits
 from bench.scenario import units
-
-
-def resolve_path(typed: str | Path, folder: Path) -> Path:
-    """Links are not followed: a model's external weights lie beside its link in the Hugging Face cache."""
-    # Not Path's own, which raises for a name that only starts with a tilde.
-    return (folder / os.path.expanduser(str(typed).replace("\\", "/"))).absolute()  # noqa: PTH111
-
-
-def _unescaped(typed: object) -> object:
-    if isinstance(typed, str) and re.search(r"[\x00-\x1f\x85]", typed):
-        step = "Put a Windows path in single quotes, or use forward slashes."
-        raise ValueError(f"{typed!r} holds a control code, as a backslash in double quotes makes one. {step}")
-    return typed
-
-
-def _beside_scenario(path: Path, info: ValidationInfo) -> Path:
-    return resolve_path(path, (info.context or {}).get("folder", Path()))
-
-
-def _listed(value: object) -> object:
-    return value if isinstance(value, list) else [value]
-
-
-def _words(value: object) -> object:
-    # A backslash is part of a Windows path, unless it is there for a space or a quote.
-    backslashes = re.compile(r"('[^']*'|\\\\)|\\(?=[\w.])")
-    words = shlex.split(backslashes.sub(lambda found: found[1] or "\\\\", value)) if isinstance(value, str) else value
-    if not words:
-        raise ValueError("expected a program and its arguments.")
-    return words
-
-
-def _scalar(value: object) -> object:
-    if not isinstance(value, bool | int | float | str):
-        raise ValueError("expected a number, a word, true or false.")
-    return value
-
-
-def _not_boolean(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("expected a number.")
-    return value
-
-
-def _typed(parse: Callable[[object], object], *json_types: str) -> tuple[BeforeValidator, WithJsonSchema]:
-    return BeforeValidator(parse), WithJsonSchema({"type": list(json_types or ["string"])})
-
-
-FilePath = Annotated[Path, BeforeValidator(_unescaped), AfterValidator(_beside_scenario)]
-Location = Annotated[str, BeforeValidator(_unescaped)]
-Number = Annotated[float, BeforeValidator(_not_boolean)]
-Word = BeforeValidator(lambda typed: str(typed).strip().lower().replace("-", "_"))
-Count = Annotated[int, BeforeValidator(_not_boolean), Field(gt=0)]
-Size = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
-Scalar = Annotated[Value, BeforeValidator(_scalar)]
-Scalars = Annotated[
-    list[Scalar], Field(min_length=1), BeforeValidator(_listed, json_schema_input_type=Value | list[Value])
-]
-Seconds = Annotated[float, *_typed(units.seconds)]
-Milliseconds = Annotated[float, *_typed(units.milliseconds)]
-Megabytes = Annotated[float, *_typed(units.megabytes)]
-PerSecond = Annotated[float, *_typed(units.per_second, "number", "string")]
-Share = Annotated[float, *_typed(units.share)]
-TensorShape = Annotated[tuple[int, ...], *_typed(units.shape, "array", "string", "integer")]
-
-
-class UnknownKey(ValueError):
-    def __init__(self, key: str, known: list[str]) -> None:
-        super().__init__(f"unknown key. {suggest(key, known)}")
-        self.key = key
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True, allow_inf_nan=False
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            raise ValueError(f"expected `key: value` pairs, with keys from: {', '.join(cls.model_fields)}.")
-        for key in data:
-            if key not in cls.model_fields:
-                raise UnknownKey(key, list(cls.model_fields))
-        # A key whose entries are all commented out is as good as absent.
-        return {key: value for key, value in data.items() if value is not None}
+from bench.scenario.fields import (
+    Count,
+    FilePath,
+    KeyProblem,
+    Location,
+    Megabytes,
+    Milliseconds,
+    Number,
+    PerSecond,
+    Scalar,
+    Scalars,
+    Seconds,
+    Section,
+    Share,
+    Size,
+    TensorShape,
+    Word,
+    command_words,
+    listed,
+    typed_as,
+)
 
 
 class Input(Section):
@@ -169,7 +95,7 @@ class LoadSpec(Section):
 class Batch(Section):
     dim: str
     """The symbolic dimension along which requests can be stacked."""
-    sizes: Annotated[list[Annotated[Count, Field(le=4096)]], Field(min_length=1), BeforeValidator(_listed)] = Field(
+    sizes: Annotated[list[Annotated[Count, Field(le=4096)]], Field(min_length=1), BeforeValidator(listed)] = Field(
         default=[1, 2, 4, 8]
     )
 
@@ -184,7 +110,7 @@ class Accuracy(Section):
     """Holds for the worst sample of every float output."""
     max_error: Number | None = Field(None, ge=0)
     """The largest difference in any element of a float output."""
-    min_top1: Annotated[float, *_typed(units.fraction, "number", "string"), Field(le=1)] | None = None
+    min_top1: Annotated[float, *typed_as(units.fraction, "number", "string"), Field(le=1)] | None = None
     """How often the first output must pick the original's class, such as 99%."""
     metric: str | None = Field(None, pattern=r"\.py:\w+$")
     """FILE.py:FUNCTION. It takes (outputs, samples), and returns a number that is higher for a better model."""
@@ -210,18 +136,18 @@ class OtherProvider(Section):
     device: Annotated[Literal["cpu", "accelerator"], Word] = "accelerator"
 
 
-class Scenario(Section):
-    version: Annotated[int, Field(ge=1, le=1)] = 1
-    name: str | None = None
-    model: Location
+class ModelKeys(Section):
+    """What a scenario says of a model."""
+
+    model: Location = ""
     """A path, hf://OWNER/REPO/FILE or an https URL. To export from PyTorch: hf://OWNER/REPO or FILE.py:FUNCTION."""
-    command: Annotated[list[str], BeforeValidator(_words, json_schema_input_type=str | list[str])] | None = None
+    command: Annotated[list[str], BeforeValidator(command_words, json_schema_input_type=str | list[str])] | None = None
     """Makes the model, in this file's folder and with no shell."""
     revision: str | None = None
     """The commit, tag or branch of an hf:// model."""
     dims: dict[str, Size] = Field(default_factory=dict)
     """Sizes of symbolic dimensions."""
-    workloads: Annotated[list[MixEntry], Field(max_length=limits.MIX_ENTRIES), BeforeValidator(_listed)] = Field(
+    workloads: Annotated[list[MixEntry], Field(max_length=limits.MIX_ENTRIES), BeforeValidator(listed)] = Field(
         default_factory=list
     )
     """A mix of shapes, tuned to one configuration and reported per shape."""
@@ -230,7 +156,81 @@ class Scenario(Section):
     """Real samples: a folder of .npz files or of ONNX test_data_set_N folders, or a .txt file with one on each line."""
     tokenizer: Location | None = None
     """The tokenizer.json for text samples: a path, hf:// or https://."""
-    custom_ops: Annotated[list[FilePath], BeforeValidator(_listed)] = Field(default_factory=list)
+    custom_ops: Annotated[list[FilePath], BeforeValidator(listed)] = Field(default_factory=list)
+    accuracy: Accuracy | None = None
+    """Permits reduced precision."""
+    session_config: dict[str, Scalar] = Field(default_factory=dict)
+    """Session config entries that every session gets."""
+
+    @property
+    def is_checkpoint(self) -> bool:
+        return bool(re.fullmatch(r"hf://[^/]+/[^/]+/?", self.model))
+
+    @property
+    def is_module(self) -> bool:
+        return bool(re.search(r"\.py:\w+$", self.model)) and "://" not in self.model
+
+    @property
+    def has_text(self) -> bool:
+        return self.data is not None and self.data.suffix.lower() == ".txt"
+
+    @property
+    def code(self) -> list[tuple[str, ...]]:
+        """The keys that name something which would run on this machine, or have ORT write where it says."""
+        named = {("model",): self.is_module, ("command",): self.command, ("custom_ops",): self.custom_ops}
+        paths: list[tuple[str, ...]] = [path for path, value in named.items() if value]
+        paths += [("session_config", key) for key in self.session_config if re.search("file|path|folder|dir", key)]
+        return paths + [("accuracy", "metric")] * bool(self.accuracy and self.accuracy.metric)
+
+    @model_validator(mode="after")
+    def _one_model(self) -> Self:
+        if getattr(self, "models", None):
+            return self
+        if not self.model:
+            raise KeyProblem(("model",), "this is required. Add it.")
+        if self.has_text != bool(self.tokenizer):
+            raise ValueError("a .txt file under `data` and a `tokenizer` go together. Give both.")
+        if self.revision and not self.model.startswith("hf://"):
+            raise ValueError("`revision` applies only to an hf:// model. Remove it.")
+        if self.data and self.workloads:
+            raise ValueError("`data` and `workloads` both give the shapes. Keep one.")
+        return self
+
+
+# Beside `models`, the other keys of a model hold for each of them.
+OF_ONE_MODEL = ("model", "command", "revision", "workloads", "data", "tokenizer")
+
+
+class ModelEntry(ModelKeys):
+    calls: Annotated[Count, Field(le=limits.REQUEST_CALLS)] = 1
+    """How often one request calls it."""
+
+
+class CallEntry(Section):
+    model: str
+    sample: str | None = None
+    """The name of a file under that model's `data`. Without it, its samples take turns."""
+    work: Milliseconds | None = None
+    """How long the program computes before this call."""
+    wait: Milliseconds | None = None
+    """How long it then sleeps, or waits for something else."""
+
+
+class RequestEntry(Section):
+    calls: Annotated[list[CallEntry], Field(min_length=1, max_length=limits.REQUEST_CALLS)]
+    weight: Number = Field(1.0, gt=0)
+    """Its share of the requests, relative to the other entries."""
+
+
+class Scenario(ModelKeys):
+    version: Annotated[int, Field(ge=1, le=1)] = 1
+    name: str | None = None
+    models: Annotated[dict[str, ModelEntry], Field(max_length=limits.MODELS)] = Field(default_factory=dict)
+    """In place of `model`: several sessions in one process, called in this order."""
+    requests: Annotated[list[RequestEntry], Field(max_length=limits.MIX_ENTRIES)] = Field(default_factory=list)
+    """The calls of `models` one by one, in place of that order."""
+    runtime: str | None = None
+    """The only ORT to use: DIST==VERSION, or an interpreter's path. --runtime replaces it."""
     objective: Annotated[ObjectiveName, Word] = Metric.LATENCY_P50
     constraints: Constraints = Constraints()
     """Each is met once the whole of its interval is within the limit."""
@@ -240,8 +240,6 @@ class Scenario(Section):
     io: Annotated[Literal["host", "device"], Word] = "host"
     """With `device`, inputs and outputs stay on the accelerator."""
     tolerance: Tolerance = Tolerance()
-    accuracy: Accuracy | None = None
-    """Permits reduced precision."""
     providers: dict[str, OtherProvider] = Field(default_factory=dict)
     """Providers that bench has no code for, by a short name of your choice."""
     baseline: dict[str, Scalar] = Field(default_factory=dict)
@@ -258,35 +256,48 @@ class Scenario(Section):
     """How long the command may take. Downloads and builds come on top."""
 
     @property
-    def is_checkpoint(self) -> bool:
-        return bool(re.fullmatch(r"hf://[^/]+/[^/]+/?", self.model))
-
-    @property
-    def is_module(self) -> bool:
-        return bool(re.search(r"\.py:\w+$", self.model)) and "://" not in self.model
-
-    @property
-    def has_text(self) -> bool:
-        return self.data is not None and self.data.suffix.lower() == ".txt"
-
-    @property
     def code(self) -> list[tuple[str, ...]]:
-        """The keys that name something which would run on this machine."""
-        named = {("model",): self.is_module, ("command",): self.command, ("custom_ops",): self.custom_ops}
-        paths: list[tuple[str, ...]] = [path for path, value in named.items() if value]
-        paths += [("accuracy", "metric")] if self.accuracy and self.accuracy.metric else []
+        paths = super().code + [("models", name, *path) for name, own in self.models.items() for path in own.code]
+        paths += [("runtime",)] * bool(self.runtime and not is_official(self.runtime))
         return paths + [("providers", name) for name, spec in self.providers.items() if spec.library or spec.runtime]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.has_text != bool(self.tokenizer):
-            raise ValueError("a .txt file under `data` and a `tokenizer` go together. Give both.")
-        if self.revision and not self.model.startswith("hf://"):
-            raise ValueError("`revision` applies only to an hf:// model. Remove it.")
-        if self.data and self.workloads:
-            raise ValueError("`data` and `workloads` both give the shapes. Keep one.")
-        if self.batch and (self.data or self.workloads):
-            raise ValueError("`batch` stacks requests of one shape, so it cannot go with `data` or `workloads`.")
+        if self.batch and (self.data or self.workloads or self.models):
+            raise ValueError(
+                "`batch` stacks requests of one shape, so it cannot go with `data`, `workloads` or `models`."
+            )
         if self.load.rate and Metric.THROUGHPUT in (self.objective, *self.constraints.limits):
             raise ValueError("under `load.rate` the throughput is the rate. Remove it, or use `bench capacity`.")
+        for key in (key for key in OF_ONE_MODEL if self.models and getattr(self, key)):
+            raise KeyProblem((key,), "this belongs to one model. Move it under a name in `models`.")
+        self._check_models()
         return self
+
+    def _check_models(self) -> None:
+        for name in self.models:
+            if not re.fullmatch(MODEL_NAME, name):
+                raise KeyProblem(("models", name), "start a name with a letter, and use only letters, digits, _ and -.")
+            if [*map(folded, self.models)].count(folded(name)) > 1:
+                raise KeyProblem(("models", name), "another name differs only in case, or in _ and -. Rename one.")
+        for number, request in enumerate(self.requests):
+            for index, call in enumerate(request.calls):
+                if call.model not in self.models:
+                    problem = f"`models` has no '{call.model}'. {suggest(call.model, self.models)}"
+                    raise KeyProblem(("requests", number, "calls", index, "model"), problem)
+        called = {call.model for request in self.requests for call in request.calls}
+        for name, entry in self.models.items() if self.requests else ():
+            if "calls" in entry.model_fields_set:
+                raise KeyProblem(("models", name, "calls"), "`requests` lists the calls. Keep one of the two.")
+            if name not in called:
+                raise KeyProblem(("models", name), "nothing under `requests` calls it. Add a call, or remove it.")
+
+
+def is_official(runtime: str) -> bool:
+    """Anybody can publish a wheel whose name starts like these."""
+    return bool(re.fullmatch(r"onnxruntime(-(gpu|openvino|directml|qnn|training))?==[\w.]+", runtime))
+
+
+def folded(name: str) -> str:
+    """Names that are equal in this form would share a folder or a function."""
+    return name.lower().replace("-", "_")

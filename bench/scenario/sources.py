@@ -19,7 +19,7 @@ from bench.files import cache
 from bench.files.disk import NO_ROOM, atomic, cache_dir
 from bench.files.secrets import public_name as public_name
 from bench.files.secrets import public_text
-from bench.scenario.schema import resolve_path
+from bench.scenario.fields import resolve_path
 
 Fetch = Callable[[str | None], Path]
 """Gives the model's file for None, and for a relative name the file of that name beside it."""

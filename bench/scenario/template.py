@@ -30,14 +30,14 @@ def scenario_text(name: str, location: str, scenario: Scenario, model: Model, bu
     sizes = size_inputs(inputs, scenario.dims, given)
     guessed = "  # a guess: set the size that you use"
 
-    lines = ["version: 1", f"name: {_quoted(name)}", f"model: {_quoted(location)}"]
+    lines = ["version: 1", f"name: {quoted(name)}", f"model: {quoted(location)}"]
     if scenario.revision:
-        lines.append(f"revision: {_quoted(scenario.revision)}")
+        lines.append(f"revision: {quoted(scenario.revision)}")
     named = {dim for entry in inputs if entry.name not in given for dim in entry.dims or ()}
     lines += ["", "dims:"] if named & sizes.dims.keys() else []
     for dim, size in sizes.dims.items():
         if dim in named:
-            lines.append(f"  {_quoted(dim)}: {size}{guessed if f'--dim {dim}=N' in sizes.guesses else ''}")
+            lines.append(f"  {quoted(dim)}: {size}{guessed if f'--dim {dim}=N' in sizes.guesses else ''}")
 
     lines += ["", "inputs:  # each takes shape, and one of value, range and file"]
     for entry in inputs:
@@ -47,10 +47,10 @@ def scenario_text(name: str, location: str, scenario: Scenario, model: Model, bu
         fields += [f"value: {json.dumps(spec.value if spec.value[1:] else spec.value[0])}"] if spec.value else []
         note = f"{array.dtype.name} {list(shape)}, {' '.join(words.split())}"
         warning = "; the shape is a guess" if f"--shape {entry.name}=..." in sizes.guesses else ""
-        lines.append(f"  {_quoted(entry.name)}: {{{', '.join(fields)}}}  # {note}{warning}")
+        lines.append(f"  {quoted(entry.name)}: {{{', '.join(fields)}}}  # {note}{warning}")
     return "\n".join([*lines, CHOICES, f"budget: {budget}", ""])
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     is_plain = re.fullmatch(r"[A-Za-z_/][\w./-]*(://[\w./-]+)?", text) and text.lower() not in ("true", "false", "null")
     return text if is_plain else json.dumps(text, ensure_ascii=not text.isprintable())

@@ -1,5 +1,6 @@
 """bench's own Optuna sampler: what the hardware suggests, and then changes to the leader, likeliest gain first."""
 
+import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from bench.core.accuracy import SAFE_SHARE, Gate
 from bench.core.config import Config
 from bench.core.machine import count_cores
 from bench.core.metric import Metric
+from bench.core.models import settings_of
 from bench.core.result import Trial
 from bench.core.variant import BUILT
 from bench.machine.layouts import layout_of
@@ -72,17 +74,25 @@ class HardwareSampler(BaseSampler):
     def _configs(self, trials: Sequence[Trial]) -> Iterator[Config]:
         space, starts = self._space, self._space.starts()
         # Precision can gain more than any option, so it comes early. Mending takes long to build, so it comes after.
-        yield from (space.moved(starts[-1], "precision", precision) for precision in space.axes["precision"])
-        yield from self._mended(trials)
-        yield from (space.point(layout, starts[0]) for layout in space.suggested[:3])
         leader = simplest_near_best(trials, self._goal.threshold)
+        base = leader.config if leader and space.shares else starts[-1]
+        # A slow request leaves few trials. So where ORT's defaults did about as well, they join the likeliest gain.
+        ratios = [trial.ratio or math.inf for trial in ranked(trials) if trial.config == starts[0]]
+        if leader and ratios and math.log(ratios[0] / (leader.ratio or 1.0)) < WORTH_COMBINING:
+            yield from space.sharing_moves(starts[0])[:1]
+        yield from space.sharing_moves(base)
+        yield from (space.moved(base, name, value) for name in space.named("precision") for value in space.axes[name])
+        yield from self._mended(trials)
+        yield from (space.point(layout, base if space.shares else starts[0]) for layout in space.suggested[:3])
         if leader is None:
             # Nothing has worked yet. Where no single change mends that, combinations will not either.
             yield from space.moves(starts[0])
             return
         centre = space.moved(leader.config, "replicas", leader.config["replicas"])
         helpful = {name for name, option in space.provider.options.items() if {*self._goal.wanted} & {*option.helps}}
-        surrogate = Surrogate(trials, leader, helpful, count_cores(space.planner.context.machine.cpus))
+        options = [option for option in space.provider.options.values() if option.model]
+        own = {option.name: (option.plain_name, space.share_of(option.name)) for option in options}
+        surrogate = Surrogate(trials, leader, helpful, count_cores(space.planner.context.machine.cpus), own)
         moves = sorted(space.moves(centre), key=surrogate.predict)
         yield from (config for config in space.reversions(centre) if layout_of(config) == layout_of(centre))
         yield from takewhile(lambda config: surrogate.predict(config) < WORTH_TRYING, moves)
@@ -107,19 +117,20 @@ class HardwareSampler(BaseSampler):
         used = {t.number: gate.used(t.accuracy) for t in trials if t.accuracy and gate}
         safe = min((t.ratio for t in ranked(trials) if t.ratio and used.get(t.number, 0) <= SAFE_SHARE), default=1.0)
         fast = [t for t in trials if used.get(t.number, 0) > SAFE_SHARE and t.ratio and t.ratio * WORTH_MENDING < safe]
-        menders = [name for name, option in space.provider.options.items() if option.mends]
+        menders = [option for option in space.provider.options.values() if option.mends]
         # Options that change nothing but accuracy go first, and then the least damaged trial needs the fewest floats.
-        for name in sorted(menders, key=lambda name: name == "selective"):
+        for option in sorted(menders, key=lambda option: option.plain_name == "selective"):
             for trial in sorted(fast, key=lambda trial: used[trial.number]):
-                if name in trial.config and not trial.config.get("selective"):
-                    yield from (space.moved(trial.config, name, value) for value in space.axes[name])
+                model = trial.accuracy.model if trial.accuracy else None
+                if option.model == model and not settings_of(model or "", trial.config).get("selective"):
+                    yield from (space.moved(trial.config, option.name, value) for value in space.axes[option.name])
 
     def _combined(self, centre: Config, moves: Sequence[Config]) -> Config:
         """A variant takes long to build, so it is only tried on its own."""
         config = centre
         for move in moves:
             changes = {name: value for name, value in move.items() if centre.get(name) != value}
-            if not BUILT & changes.keys():
+            if not changes.keys() & self._space.named(*BUILT):
                 layout = layout_of(config if layout_of(move) == layout_of(centre) else move)
                 config = self._space.point(layout, config | changes)
         return config

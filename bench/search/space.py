@@ -2,13 +2,13 @@
 
 import math
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import product, zip_longest
 
-from bench.core.config import Config, Value
+from bench.core.config import SHARED, Config, Value
 from bench.core.machine import count_cores
-from bench.core.options import CONFIG_ENTRIES
+from bench.core.options import MARKS
 from bench.core.provider import complete
 from bench.core.result import Trial
 from bench.core.variant import FORMAT_OPTIONS, GRAPH_OPTIONS, PRECISION_OPTIONS
@@ -22,8 +22,17 @@ MOST_LISTED = 5000
 
 
 class Space:
-    def __init__(self, planner: Planner, limits: Limits, baseline: Config, max_replicas: int, lossy: bool) -> None:
-        self.planner, self.provider = planner, planner.provider
+    def __init__(
+        self,
+        planner: Planner,
+        limits: Limits,
+        baseline: Config,
+        max_replicas: int,
+        lossy: Collection[str | None],
+        shares: Mapping[str, float] | None = None,
+    ) -> None:
+        """`lossy` are the models that may lose precision, where None stands for all. `shares` are of their time."""
+        self.planner, self.provider, self.shares = planner, planner.provider, shares or {}
         self._limits, self._baseline = limits, baseline
         self._own_baseline = baseline if baseline["provider"] == self.provider.name else {}
         machine = planner.context.machine
@@ -40,8 +49,8 @@ class Space:
             self.conflict = self.conflict or "no layout within `search` fits this machine"
 
     def __iter__(self) -> Iterator[Config]:
-        for values, layout in product(product(*self.axes.values()), self.layouts):
-            yield self.point(layout, dict(zip(self.axes, values, strict=True)))
+        for values in product(*self.axes.values()):
+            yield from (self.point(layout, dict(zip(self.axes, values, strict=True))) for layout in self.layouts)
 
     def remainder(self, rng: random.Random) -> Iterator[Config]:
         """Every Config, or random ones where there are too many to go through for each trial."""
@@ -83,8 +92,23 @@ class Space:
 
     def insists_on(self, config: Config) -> bool:
         """Whether the user named all that the Config changes in the model."""
-        own = (option for option in (*GRAPH_OPTIONS, *PRECISION_OPTIONS[:1], *FORMAT_OPTIONS[:1]))
-        return all(option.name in self._limits for option in own if config[option.name] != option.default)
+        own = self.named(*(option.name for option in (*GRAPH_OPTIONS, PRECISION_OPTIONS[0], FORMAT_OPTIONS[0])))
+        defaults = {name: self.provider.options[name].default for name in own}
+        return all(name in self._limits for name, default in defaults.items() if config.get(name, default) != default)
+
+    def named(self, *plain_names: str) -> list[str]:
+        """The axes of these options, each model's own included."""
+        return [name for name in self.axes if self.provider.options[name].plain_name in plain_names]
+
+    def share_of(self, name: str) -> float:
+        """Of the time, that the option of this name can change."""
+        model = self.provider.options[name].model
+        return min(0.99, self.shares.get(model, 0.0)) if model else 1.0
+
+    def sharing_moves(self, centre: Config) -> list[Config]:
+        """Those that keep the idle threads of one session from slowing the next."""
+        moves = {"force_spinning_stop": True, "global_thread_pool": True, "spinning": False, "shared_arena": True}
+        return [self.moved(centre, name, value) for name, value in moves.items()] if self.shares else []
 
     @cached_property
     def listed(self) -> dict[tuple[str, Value], Candidate]:
@@ -124,7 +148,9 @@ class Space:
         return name in self._limits
 
     def changes(self, config: Config) -> Config:
-        return {name: value for name, value in config.items() if value != self._usual(name)}
+        options = self.provider.options
+        undone = {name: SHARED for name in self._own_baseline.keys() - config.keys() if options[name].model}
+        return {name: value for name, value in (config | undone).items() if value != self._usual(name)}
 
     def candidate(self, config: Config) -> Candidate | None:
         """None where the Config cannot be run here."""
@@ -140,20 +166,26 @@ class Space:
     def _baseline_layout(self) -> list[Layout]:
         return [layout_of(self._baseline)] if self._own_baseline else []
 
-    def _axes(self, lossy: bool) -> dict[str, tuple[Value, ...]]:
+    def _axes(self, lossy: Collection[str | None]) -> dict[str, tuple[Value, ...]]:
+        """Those of all models, and then each model's own, the costliest model first."""
         context = self.planner.context
         batches = sorted(context.workload.batches, reverse=True) if context.workload.load.rate else []
-        choices = {"max_batch": batches, "selective": (lossy,), **self.provider.choices(context)}
+        choices = {"max_batch": batches, **self.planner.choices()}
         axes = {}
-        for name, option in self.provider.options.items():
+        for option in sorted(self.provider.options.values(), key=lambda option: -self.share_of(option.name)):
+            name, plain = option.name, option.plain_name
             if name in Layout._fields:
                 continue
             values = [option.default, *choices.get(name, ()), self._own_baseline.get(name, option.default)]
-            if name in CONFIG_ENTRIES and CONFIG_ENTRIES[name] not in context.runtime.config_keys:
+            # What the user says of all models, no one of them departs from.
+            if option.model and plain in self._limits and plain != "provider":
+                values = [option.default]
+            if plain in MARKS and MARKS[plain] not in context.runtime.config_keys:
                 values = [option.default]
             if name in self._limits:
                 values = sorted(self._limits[name], key=lambda value: value != option.default)
-            axes[name] = tuple(value for value in dict.fromkeys(values) if lossy or value not in option.lossy)
+            may_lose = None in lossy or option.model in lossy
+            axes[name] = tuple(value for value in dict.fromkeys(values) if may_lose or value not in option.lossy)
         return axes
 
     def _limited(self, sensible: Sequence[Layout]) -> list[Layout]:

@@ -101,10 +101,8 @@ class ProviderStudy:
         candidate = self.space.candidate(config)
         if candidate and config not in self.space.starts() and not self._may_build(candidate):
             # Or a sampler that knows nothing of builds would hardly ever draw a Config that can be tried.
-            first = self.space.starts()[0]
-            candidate = self.space.candidate(
-                self.space.point(layout_of(config), config | {n: first[n] for n in BUILT & first.keys()})
-            )
+            unbuilt = {name: self.space.axes[name][0] for name in self.space.named(*BUILT)}
+            candidate = self.space.candidate(self.space.point(layout_of(config), config | unbuilt))
         trial = self._trials.get(candidate.plan.key) if candidate else None
         if candidate and not trial:
             trial = self._trials[candidate.plan.key] = screen(candidate, prune)

@@ -1,12 +1,12 @@
 """Predict from the trials so far what an untried change to the leader gains."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bench.core.config import Config, Value
+from bench.core.config import SHARED, Config, Value
 from bench.core.result import Trial, TrialState
 from bench.machine.layouts import Layout, layout_of
 from bench.race.ranking import rank, ranked
@@ -23,9 +23,20 @@ OPTIMISM = 1.0
 
 
 class Surrogate:
-    def __init__(self, trials: Sequence[Trial], leader: Trial, helpful: Collection[str], cores: int) -> None:
-        """`helpful` are the options known to help what is wanted."""
-        self._centre, self._helpful, self._cores = leader.config, helpful, cores
+    def __init__(
+        self,
+        trials: Sequence[Trial],
+        leader: Trial,
+        helpful: Collection[str],
+        cores: int,
+        of_one_model: Mapping[str, tuple[str, float]] | None = None,
+    ) -> None:
+        """`helpful` are the options known to help what is wanted.
+
+        `of_one_model` gives, for such an option, its name for all models and its model's share of the time.
+        """
+        self._of_one_model = of_one_model or {}
+        self._centre, self._helpful, self._cores = self._filled(leader.config), helpful, cores
         self._better = [trial.config for trial in ranked(trials) if rank(trial) < rank(leader)]
         self._lags: dict[tuple[str, Value], float] = {}
         """For each value of an option, how near a trial with it has come to the best of its time."""
@@ -49,16 +60,24 @@ class Surrogate:
         if layout_of(config) != layout_of(self._centre):
             return self._of_layout(layout_of(config))
         # An option that a change brings into effect, or takes out of it, is no part of the change.
-        changed = [(name, value) for name, value in config.items() if self._centre.get(name, value) != value]
-        return sum(
-            self._lags.get(item, UNTRIED_HELPFUL_OPTION if item[0] in self._helpful else UNTRIED_OPTION)
-            for item in changed
-        )
+        return sum(self._lag(*item) for item in self._changed(config))
 
     def gained(self, config: Config) -> bool:
         """Whether this change was tried, and did better than the leader."""
-        changed = [item for item in config.items() if self._centre.get(*item) != item[1]]
-        return bool(changed) and any({*changed} <= {*better.items()} for better in self._better)
+        changed = self._changed(config)
+        return bool(changed) and any({*changed} <= {*self._filled(better).items()} for better in self._better)
+
+    def _changed(self, config: Config) -> list[tuple[str, Value]]:
+        return [item for item in self._filled(config).items() if self._centre.get(*item) != item[1]]
+
+    def _filled(self, config: Config) -> Config:
+        return {**dict.fromkeys(self._of_one_model, SHARED), **config}
+
+    def _lag(self, name: str, value: Value) -> float:
+        if (name, value) not in self._lags and name in self._of_one_model:
+            plain, share = self._of_one_model[name]
+            return share * self._lag(plain, value)
+        return self._lags.get((name, value), UNTRIED_HELPFUL_OPTION if name in self._helpful else UNTRIED_OPTION)
 
     def _of_layout(self, layout: Layout) -> float:
         near = _kernel(self._features([layout]), self._tried)[0]

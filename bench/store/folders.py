@@ -1,6 +1,7 @@
 """Write a folder of results so that it can be read whenever the writer is killed."""
 
 import json
+import os
 import re
 import uuid
 from collections.abc import Iterable, Iterator
@@ -23,13 +24,19 @@ def slug(name: str) -> str:
     return re.sub(r"[^\w.]+", "-", name).strip("-.")[:40] or "run"
 
 
+def free_folder(out: Path, name: str, started_at: datetime) -> Path:
+    stem = f"{slug(name)}-{started_at.astimezone():%Y%m%d-%H%M%S}"
+    folders = (out / (f"{stem}-{attempt}" if attempt > 1 else stem) for attempt in count(1))
+    return next(folder for folder in folders if not os.path.lexists(folder))
+
+
 def new_folder(out: Path, name: str, started_at: datetime, file: str, record: Record) -> Path:
     """It holds its record from the moment that it has its name."""
-    stem, partial = f"{slug(name)}-{started_at.astimezone():%Y%m%d-%H%M%S}", out / f"{PARTIAL}{uuid.uuid4().hex}"
+    partial = out / f"{PARTIAL}{uuid.uuid4().hex}"
     try:
         write_record(partial / file, record)
-        for attempt in count(1):
-            folder = out / (stem if attempt == 1 else f"{stem}-{attempt}")
+        while True:
+            folder = free_folder(out, name, started_at)
             try:
                 partial.rename(folder)
                 break

@@ -15,6 +15,7 @@ from bench.core.machine import Machine
 from bench.core.metric import Metric
 from bench.core.provider import Stack
 from bench.core.record import Record
+from bench.core.request import MAIN_SESSION, ModelName
 from bench.core.result import Finding, Notice, ProviderStatus, Result
 from bench.core.workload import Workload
 
@@ -49,6 +50,12 @@ class ModelFacts(Record):
     external: tuple[str, ...] = ()
     sha256: str
     size_mb: float
+    models: dict[ModelName, "ModelFacts"] = Field(default_factory=dict)
+    """Of a scenario with `models`. The other fields are then those of all together, and the path is empty."""
+
+    @property
+    def parts(self) -> dict[str, "ModelFacts"]:
+        return self.models or {MAIN_SESSION: self}
 
 
 class ResumeSettings(Record):
@@ -59,6 +66,8 @@ class ResumeSettings(Record):
     runtimes: tuple[str, ...] = ()
     stack: Stack | None = None
     offline: bool = False
+    has_command: bool = False
+    """Whether it ends with a race of the user's command, which is not stored since it can hold a token."""
 
 
 class RunRecord(Record):
@@ -112,8 +121,8 @@ def trial_name(number: int) -> str:
     return f"trial {number}" if number else "baseline"
 
 
-def trace_file(name: str) -> str:
-    return f"{TRACES}/{name.replace(' ', '-')}.json"
+def trace_file(name: str, model: str) -> str:
+    return f"{TRACES}/{name.replace(' ', '-')}{f'.{model}' * (model != MAIN_SESSION)}.json"
 
 
 def heat_file(race: int, heat: int) -> str:

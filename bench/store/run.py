@@ -12,6 +12,7 @@ import pandas as pd
 
 from bench.core.config import describe
 from bench.core.errors import BenchError
+from bench.core.request import MAIN_SESSION
 from bench.core.result import Interval, Measured, Metrics, Notice, Result, Trial, TrialState, Verdict
 from bench.core.workload import Workload
 from bench.store import record as names
@@ -110,14 +111,15 @@ class Run:
     @cached_property
     def profile(self) -> pd.DataFrame:
         path, columns = self.run_dir / names.PROFILE, ["name", *NODE_COLUMNS]
+        columns[1:1] = ["model"] * bool(self.record.model and self.record.model.models)
         return next(iter(self._tables([path] * path.is_file())), pd.DataFrame()).reindex(columns=columns)
 
     @cached_property
     def operators(self) -> pd.DataFrame:
         return per_operator(self.profile)
 
-    def trace_of(self, name: str) -> Path:
-        return self.run_dir / names.trace_file(name)
+    def trace_of(self, name: str, model: str = MAIN_SESSION) -> Path:
+        return self.run_dir / names.trace_file(name, model)
 
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""

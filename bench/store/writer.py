@@ -63,8 +63,9 @@ class RunWriter:
             nodes = pd.concat([trace.nodes.assign(name=name) for name, trace in traces.items()])
             nodes.to_parquet(partial, index=False)
         for name, trace in traces.items():
-            with atomic(self.folder / names.trace_file(name)) as partial:
-                shutil.move(trace.path, partial)
+            for model, path in trace.paths.items():
+                with atomic(self.folder / names.trace_file(name, model)) as partial:
+                    shutil.move(path, partial)
 
 
 def _calls(sample: Sample) -> pd.DataFrame:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from bench.core.metric import figure
 from bench.core.result import Finding
+from bench.trace.tables import BETWEEN_CALLS, time_by_model
 
 # A share of the whole time, below which an operator is not worth a finding.
 NOTABLE = 0.05
@@ -34,6 +35,24 @@ def insights(
     if nodes.loc[nodes["timing"].isin(["cpu", "device"]), "self_ms"].sum() > times.sum() / 2:
         found = [*_dominant(nodes, times, peak_gflops), *_scaling(times, one_thread, threads), *_unfused(times), *found]
     return found
+
+
+def insights_by_model(nodes: pd.DataFrame, gap_ms: float, peak_gflops: float | None) -> list[Finding]:
+    """Of a request with several models, and then of the costliest. `gap_ms` lies between its calls."""
+    times = time_by_model(nodes, gap_ms)
+    if not times.sum():
+        return []
+    shares, first = (
+        ", ".join(f"{name} ({ms / times.sum():.0%})" for name, ms in times.items()),
+        times.drop(BETWEEN_CALLS, errors="ignore").index[0],
+    )
+    own = insights(nodes[nodes["model"] == first], None, 1, peak_gflops)
+    whole = Finding(
+        code="dominant_models",
+        cause=f"A request's time goes to {shares}.",
+        remedy=f"Of the models, {first} has most to give.",
+    )
+    return [whole, *(each.replace(cause=f"{first}: {each.cause}") for each in own)]
 
 
 def _dominant(nodes: pd.DataFrame, times: pd.Series, peak_gflops: float | None) -> Iterator[Finding]:

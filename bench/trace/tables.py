@@ -3,18 +3,25 @@
 import pandas as pd
 
 NODE_KEYS = ["node", "op_type", "provider", "timing"]
+BETWEEN_CALLS = "the program between calls"
 NODE_COLUMNS = [*NODE_KEYS, "calls", "self_ms", "macs", "gflops"]
 
 
 def per_node(events: pd.DataFrame, warm_up_runs: int) -> pd.DataFrame:
     """Means over the inferences after the warm-up. A replayed GPU graph has events only in the warm-up."""
     steady = events[events["run"] >= warm_up_runs].assign(calls=1.0)
-    return _totals(steady, NODE_KEYS, max(1, steady["run"].nunique()))
+    return _totals(steady, [*NODE_KEYS, *{"model"} & {*steady}], max(1, steady["run"].nunique()))
 
 
 def per_operator(nodes: pd.DataFrame) -> pd.DataFrame:
     """`nodes` is a `per_node` table, or several with a `name` column that tells them apart."""
-    return _totals(nodes, [key for key in ("name", "op_type", "provider", "timing") if key in nodes])
+    return _totals(nodes, [key for key in ("name", "model", "op_type", "provider", "timing") if key in nodes])
+
+
+def time_by_model(nodes: pd.DataFrame, gap_ms: float) -> pd.Series:
+    """In ms for one request, slowest first."""
+    times = {**nodes.groupby("model")["self_ms"].sum(), **({BETWEEN_CALLS: gap_ms} if gap_ms else {})}
+    return pd.Series(times, dtype=float).sort_values(ascending=False)
 
 
 def per_provider(nodes: pd.DataFrame) -> pd.DataFrame:

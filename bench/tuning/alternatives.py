@@ -10,6 +10,7 @@ import numpy as np
 from bench.core.config import Value, describe
 from bench.core.metric import Metric
 from bench.core.provider import complete
+from bench.core.request import MAIN_SESSION
 from bench.core.variant import INT8
 from bench.core.workload import Workload
 from bench.execution.candidate import Candidate
@@ -60,21 +61,29 @@ def _lower_precision(
 ) -> Iterator[Alternative]:
     """The likeliest int8 variant, and each provider's own lower precision."""
     workload, objective, has_int8 = best.workload, setup.tuner.criteria.objective, False
-    # Ranges are calibrated on the requests that are timed.
-    sampled = workload.replace(accuracy_feeds=tuple(workload.feeds), data_sha256=hash_files(map(Path, workload.feeds)))
+    parts = {name: _calibrated_on_feeds(own) for name, own in workload.parts.items()}
+    sampled = workload.with_models(parts) if workload.models else parts[MAIN_SESSION]
     for name, space in spaces.items():
         base = next((each for each in leaders if each.config["provider"] == name and not each.plan.variant), None)
-        choices = space.provider.choices(space.planner.context)
-        for option in (each for each in space.provider.options.values() if not space.is_limited(each.name)):
+        choices = space.planner.choices()
+        for option in map(space.provider.options.__getitem__, space.axes):
             values = [value for value in choices.get(option.name, ()) if value in option.lossy]
-            is_int8 = bool(values) and values[0] in INT8
-            if not (base and values) or (is_int8 and has_int8):
+            is_int8, is_limited = (
+                bool(values) and values[0] in INT8,
+                any(map(space.is_limited, (option.name, option.plain_name))),
+            )
+            if not (base and values) or is_limited or (is_int8 and has_int8):
                 continue
-            settings = {option.name: values[0], "reduce_range": any(choices.get("reduce_range", ()))}
+            reduce_range = option.name.replace(option.plain_name, "reduce_range")
+            settings = {option.name: values[0], reduce_range: any(choices.get(reduce_range, ()))}
             if candidate := _changed(space, base, settings, sampled):
                 has_int8 |= is_int8
                 change = describe({option.name: values[0]})
                 yield Alternative("int8" if is_int8 else "lower_precision", change, objective, candidate, best)
+
+
+def _calibrated_on_feeds(workload: Workload) -> Workload:
+    return workload.replace(accuracy_feeds=tuple(workload.feeds), data_sha256=hash_files(map(Path, workload.feeds)))
 
 
 def _replicas(setup: Setup, space: Space, best: Candidate) -> Iterator[Alternative]:
@@ -90,6 +99,8 @@ def _replicas(setup: Setup, space: Space, best: Candidate) -> Iterator[Alternati
 
 
 def _batching(setup: Setup, space: Space, best: Candidate) -> Iterator[Alternative]:
+    if best.plan.models:
+        return
     source, model = setup.job.source, setup.prepared.model
     dim = batch_dim(source.scenario, model)
     if not dim or best.workload.items != 1 or best.workload.feeds[1:] or space.is_limited("max_batch"):

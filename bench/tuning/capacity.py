@@ -124,4 +124,5 @@ def _configs(space: Space) -> list[Config]:
     suggested = sorted(space.suggested[:2] or space.layouts[:1], key=lambda layout: -layout.replicas)
     sizes = sorted(space.axes["max_batch"], reverse=True)
     layouts = dict.fromkeys([*suggested, *space.suggested, *space.layouts])
-    return [space.point(layout, starts[-1] | {"max_batch": n}) for layout in layouts for n in sizes]
+    bases = [*space.sharing_moves(starts[0])[:2], starts[-1]]
+    return [space.point(layout, base | {"max_batch": n}) for layout in layouts for base in bases for n in sizes]

@@ -11,7 +11,7 @@ from bench.core.metric import Metric
 from bench.core.progress import Progress
 from bench.core.record import fingerprint
 from bench.core.workload import Load
-from bench.execution.accuracy import score
+from bench.execution.accuracy import score_lossy
 from bench.execution.candidate import Candidate, Pilot
 from bench.execution.outputs import OutputCheck
 from bench.execution.pilot import run_pilot
@@ -21,8 +21,8 @@ from bench.execution.schedule import Timing, choose_timing, pilot_timing
 from bench.machine.turns import Turn
 from bench.prepare.grid import LOAD, job_at
 from bench.prepare.job import JobSpec
-from bench.prepare.model import PreparedModel, prepare_model
-from bench.prepare.planner import Planners
+from bench.prepare.model import PreparedModel, dim_names, prepare_model
+from bench.prepare.planners import Planners
 from bench.prepare.preparer import Preparer
 from bench.race.budget import Budget
 from bench.race.constants import FEWEST_HEATS, LEAST_HEATS, USUAL_HEATS
@@ -36,7 +36,7 @@ from bench.race.warnings import race_warnings
 from bench.scenario.model import Model
 from bench.store.sweep import SweepRow
 from bench.tuning.outputs import learn_reference
-from bench.tuning.recording import WRITING_S
+from bench.tuning.run_folder import WRITING_S
 
 # The least that a cell's process can take, with its block.
 LEAST_PROCESS_S = 0.25
@@ -53,8 +53,9 @@ def require_time(cells: int, needed_s: float, budget_s: float) -> None:
 
 
 class Cells:
-    def __init__(self, job: JobSpec, model: Model, scratch: Path, turn: Turn) -> None:
-        self._job, self._model, self._scratch, self._turn = job, model, scratch, turn
+    def __init__(self, job: JobSpec, models: dict[str, Model], scratch: Path, turn: Turn) -> None:
+        self._job, self._models, self._scratch, self._turn = job, models, scratch, turn
+        self._dims = dim_names(job.source, models)
         self._budget = Budget(job.source.scenario.budget, job.began)
         self._budget.finishing_s = WRITING_S / 2
         self._executor = Executor(job.machine, scratch, pilot_timing(self._budget.seconds))
@@ -114,7 +115,7 @@ class Cells:
 
     def _tried(self, name: str, point: Config) -> tuple[Candidate, str | None]:
         """With how its outputs are wrong, if they are."""
-        job = job_at(point, self._job, self._model)
+        job = job_at(point, self._job, self._dims)
         scenario, prepared = job.source.scenario, self._requests(job)
         workload = prepared.workload.replace(load=Load(rate=scenario.load.rate, clients=scenario.load.clients))
         planners = self._planners = (self._planners or Planners(job, prepared, self._scratch)).for_job(
@@ -123,14 +124,14 @@ class Cells:
         candidate = replace(planners.baseline(), name=name)
         self._turn.take([candidate.plan.launch.device])
         if (key := (candidate.plan.key, workload.feeds[0])) not in self._pilots:
-            Preparer(self._executor, self._model, prepared.gate, 0.0, job.progress).build(candidate)
+            Preparer(self._executor, self._models, prepared.gate, 0.0, job.progress).build(candidate)
             self._pilots[key] = run_pilot(self._executor, candidate, OutputCheck(**dict(scenario.tolerance)), "")
             require_own_time(self._executor, candidate)
         pilot = self._pilots[key]
         metric = Metric.THROUGHPUT if candidate.callers[1:] else Metric.LATENCY_P50
         block_s = choose_timing(metric, workload, job.machine, [pilot]).block_s
         candidate = replace(candidate, pilot=pilot, block_s=block_s)
-        varies_options = any(name not in (*LOAD, *self._model.dim_names) for name in point)
+        varies_options = any(name not in (*LOAD, *self._dims) for name in point)
         return candidate, self._wrong_outputs(candidate, planners, prepared.gate) if varies_options else None
 
     def _requests(self, job: JobSpec) -> PreparedModel:
@@ -139,7 +140,7 @@ class Cells:
         if key not in self._prepared:
             progress = Progress() if self._prepared else job.progress
             self._prepared[key] = prepare_model(
-                job.source, self._scratch / key, job.flags.offline, job.notices, progress, self._model
+                job.source, self._scratch / key, job.flags.offline, job.notices, progress, self._models
             )
         return self._prepared[key]
 
@@ -149,11 +150,10 @@ class Cells:
         if workload.feeds[0] not in self._checks:
             check = self._checks[workload.feeds[0]] = OutputCheck(own.rtol, own.atol, varying=own.varying)
             learn_reference(replace(self._executor, check=check), planners, candidate.pilot, self._job.notices)
-        check, actual = self._checks[workload.feeds[0]], {feed: own.expected[feed] for feed in workload.checked_feeds}
-        if gate and candidate.plan.lossy:
-            both = ([outputs.expected[feed] for feed in workload.held_out_feeds] for outputs in (check, own))
-            miss = gate.miss(score(gate, next(both), next(both), workload.sample_names[1::2], check.varying))
-            return miss and f"It misses `accuracy`: {miss}."
+        check = self._checks[workload.feeds[0]]
+        actual = {feed: own.expected[feed] for feed in candidate.checked_feeds(gate is not None)}
+        if gate and (miss := gate.miss(score_lossy(gate, candidate, True, check, lambda *_: own.expected))):
+            return f"It misses `accuracy`: {miss}."
         if check.mismatch(actual) and not check.baseline:
             check.baseline = self._executor.outputs(planners.original("all"), workload.checked_feeds)
         return (problem := check.mismatch(actual)) and f"Its outputs are not the original's: {problem}."

@@ -153,7 +153,7 @@ def _accuracy(tuner: Tuner, candidate: Candidate, source: Source) -> tuple[str, 
     found = score(Gate(), [check.expected[feed] for feed in feeds], [*actual.values()], feeds, check.varying)
     if found.problem:
         return "", ""
-    cosine, has_data = found.worst_cosine, bool(source.scenario.data)
+    cosine, has_data = found.worst_cosine, all(own.scenario.data for own in source.parts.values())
     if cosine is None or found.others_differ:
         price, gate = "outputs that are not floats can change", "min_top1: 99%"
     else:

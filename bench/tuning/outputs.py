@@ -7,13 +7,13 @@ from bench.core.errors import BenchError
 from bench.core.options import GRAPH_LEVELS
 from bench.core.progress import Notices
 from bench.core.workload import Workload
-from bench.execution.accuracy import score
+from bench.execution.accuracy import score, score_lossy
 from bench.execution.candidate import Candidate, Pilot
 from bench.execution.outputs import OutputCheck, Outputs
 from bench.execution.pilot import first_use
 from bench.execution.process import WorkerFailure
 from bench.prepare.job import JobSpec
-from bench.prepare.planner import Planners
+from bench.prepare.planners import Planners
 from bench.prepare.preparer import Preparer
 from bench.race.executor import Executor
 
@@ -44,14 +44,14 @@ def accept_baseline(
 ) -> None:
     """Warn where its outputs are not the reference's. In a search they pass too, as they are what is deployed today."""
     check, baseline = executor.check, planners.baseline()
-    if baseline.plan.lossy and check.gated:
+    if not (feeds := baseline.checked_feeds(check.gated)):
         return
     known = {planners.original("all").plan.arithmetic: pilot.outputs.expected}
     known[planners.original("disabled").plan.arithmetic] = {f: check.expected[f] for f in pilot.outputs.expected}
     with suppress(WorkerFailure):  # Its trial gives the cause.
         preparer.build(baseline)
         own = known.get(baseline.plan.arithmetic) or executor.outputs(baseline, pilot.outputs.expected)
-        if problem := check.mismatch(own):
+        if problem := check.mismatch({feed: own[feed] for feed in feeds}):
             level = _lowest_level_that_differs(executor, planners, pilot)
             if searches or (level and not pilot.outputs.mismatch(own) and _only_requantized(planners, check, own)):
                 check.baseline = own
@@ -78,7 +78,8 @@ def _only_requantized(planners: Planners, check: OutputCheck, own: dict[str, Out
 
 
 def warn_of_inputs(check: OutputCheck, job: JobSpec, workload: Workload) -> None:
-    scenario, notices, held_out = job.source.scenario, job.notices, len(workload.held_out_feeds)
+    scenario, notices = job.source.scenario, job.notices
+    held_out = {name: len(own.held_out_feeds) for name, own in workload.parts.items() if own.held_out_feeds}
     if check.varying:
         names = ", ".join(sorted({name.partition("[")[0] for name in check.varying}))
         notices.add("outputs_vary", f"These outputs differ between two equal calls, so were not checked: {names}.")
@@ -88,14 +89,14 @@ def warn_of_inputs(check: OutputCheck, job: JobSpec, workload: Workload) -> None
             f"These outputs are NaN or all near zero, so checking them proves little: {', '.join(blank)}. "
             "The inputs may be unrealistic: give real ones under `data`.",
         )
-    if held_out and not scenario.data:
+    if not all(job.source.parts[name].scenario.data for name in held_out):
         notices.add(
             "accuracy_unproven",
             "Accuracy is UNPROVEN: it was judged on generated inputs, which say little of real ones. "
             "Give real samples under `data` before you deploy a lossy variant.",
         )
-    elif 0 < held_out < ENOUGH_HELD_OUT:
-        notices.add("few_samples", f"Only {held_out} samples are held out to judge accuracy. Give 64 or more in all.")
+    elif (fewest := min(held_out.values(), default=ENOUGH_HELD_OUT)) < ENOUGH_HELD_OUT:
+        notices.add("few_samples", f"Only {fewest} samples are held out to judge accuracy. Give 64 or more in all.")
     if scenario.batch and not workload.load.rate:
         notices.add("no_effect", "`batch` applies only under `load.rate` or in `bench capacity`, and is left out.")
 
@@ -106,10 +107,7 @@ class AccuracyCheck:
         self._scores: dict[tuple[str, bool], Score] = {}
 
     def score(self, candidate: Candidate, held_out: bool) -> Score:
-        key, workload, check = (candidate.plan.arithmetic, held_out), candidate.workload, self._executor.check
-        if key not in self._scores:
-            feeds = workload.held_out_feeds if held_out else workload.accuracy_feeds
-            actual = self._executor.outputs(candidate, feeds)
-            want, got = ([outputs[feed] for feed in feeds] for outputs in (check.expected, actual))
-            self._scores[key] = score(self.gate, want, got, workload.sample_names[held_out::2], check.varying)
+        if (key := (candidate.plan.arithmetic, held_out)) not in self._scores:
+            executor = self._executor
+            self._scores[key] = score_lossy(self.gate, candidate, held_out, executor.check, executor.outputs)
         return self._scores[key]

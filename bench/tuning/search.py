@@ -39,8 +39,10 @@ def open_spaces(setup: Setup) -> list[Space]:
     usable = [provider for provider in requested.providers if planners.availability(provider).runtime]
     if not usable:
         raise unavailable({provider.name: planners.availability(provider).reason for provider in requested.providers})
-    stack, lossy = Stack(job.flags.stack or Stack.PYTHON), job.source.scenario.accuracy is not None
-    bounds = requested.baseline, _most_replicas(setup), lossy
+    stack, parts = Stack(job.flags.stack or Stack.PYTHON), job.source.parts
+    gated = [name for name, own in parts.items() if own.scenario.accuracy]
+    lossy: Sequence[str | None] = [None] if len(gated) == len(parts) else gated
+    bounds = requested.baseline, _most_replicas(setup), lossy, setup.tuner.pilot.shares
     spaces = [Space(replace(planners.of(p), stack=stack), requested.limits[p.name], *bounds) for p in usable]
     if not any(space.candidate(config) for space in spaces for config in islice(space, MOST_LISTED)):
         raise job.source.origin.error(("search",), f"nothing in it can run: {spaces[0].conflict}. Widen it.")
@@ -109,7 +111,7 @@ class ProviderSearch:
         """Those of the search, and of these."""
         spaces = self.spaces.values()
         lists_some = any(
-            space.is_limited(name) and space.axes[name][1:] for space in spaces for name in BUILT & space.axes.keys()
+            space.is_limited(name) and space.axes[name][1:] for space in spaces for name in space.named(*BUILT)
         )
         plans = [candidate.plan for candidate in (*near_starts([*spaces]), *others)]
         self._setup.tuner.preparer.announce(plans, is_asked_for=lists_some or bool(self._setup.prepared.gate))

@@ -102,10 +102,9 @@ class Trials:
             accuracy = tuner.accuracy.score(candidate, held_out=False)
             if not fault and (miss := tuner.accuracy.gate.miss(accuracy)):
                 fault = Rejection.ACCURACY, f"accuracy: {miss}"
-        recipe = tuner.preparer.variant(candidate)
         return {
             "accuracy": accuracy,
-            "notes": tuple(recipe.notes if recipe else ()),
+            "notes": tuple(tuner.preparer.variants(candidate)),
             "state": TrialState.REJECTED if fault else state,
             "rejection": fault and fault[0],
             "cause": fault and fault[1],

@@ -18,7 +18,7 @@ from bench.files.disk import scratch_folder
 from bench.machine.turns import Turn
 from bench.prepare.job import JobSpec
 from bench.prepare.model import PreparedModel
-from bench.prepare.planner import Planners
+from bench.prepare.planners import Planners
 from bench.prepare.preparer import Preparer
 from bench.race import sizing
 from bench.race.budget import Budget
@@ -146,7 +146,7 @@ def set_up(job: JobSpec, prepared: PreparedModel | None, searches: bool) -> Iter
         pilot = run_pilot(executor, timed, OutputCheck(check.rtol, check.atol), prepared.input_hint)
         learn_reference(executor, planners, pilot, job.notices)
         warn_of_inputs(check, job, workload)
-        preparer = Preparer(executor, prepared.model, gate, budget.seconds, job.progress)
+        preparer = Preparer(executor, prepared.models, gate, budget.seconds, job.progress)
         accuracy = AccuracyCheck(executor, gate) if gate else None
         tuner = Tuner(job.criteria, workload, executor, pilot, preparer, budget, job.notices, job.progress, accuracy)
         executor.timing = choose_timing(scenario.objective, workload, job.machine, [pilot])

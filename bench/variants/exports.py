@@ -14,8 +14,8 @@ from bench.core.record import fingerprint
 from bench.execution.process import WorkerFailure, ask_builder
 from bench.files import cache
 from bench.files.disk import cache_dir, files_in, hash_files
+from bench.scenario.fields import resolve_path
 from bench.scenario.loader import Source
-from bench.scenario.schema import resolve_path
 from bench.scenario.sources import open_source
 
 EXTRA = ("torch", "onnxscript", "transformers")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,7 +19,11 @@ def bind_request(
         return earlier["call"], outputs[calls[earlier["call"]]["session"]].index(earlier["name"])
 
     steps = [
-        (runners[call["session"]], feed, [(name, *position(earlier)) for name, earlier in call["earlier"].items()])
+        (
+            _after_gap(runners[call["session"]], call),
+            feed,
+            [(name, *position(earlier)) for name, earlier in call["earlier"].items()],
+        )
         for call, feed in zip(calls, feeds)
     ]
 
@@ -29,3 +34,18 @@ def bind_request(
         return results[-1]
 
     return request
+
+
+def _after_gap(run: Callable[[Any], Any], call: dict[str, Any]) -> Callable[[Any], Any]:
+    """A program's own work between two calls holds a CPU, and gives idle threads the time to stop spinning."""
+    work_s, wait_s = call["work_ms"] / 1e3, call["wait_ms"] / 1e3
+
+    def later(feed: Any) -> Any:
+        until = time.perf_counter() + work_s
+        while time.perf_counter() < until:
+            pass
+        if wait_s:
+            time.sleep(wait_s)
+        return run(feed)
+
+    return later if work_s or wait_s else run

@@ -14,12 +14,19 @@ from .placement import set_cpus, set_memory_policy
 ENUMS = {"execution_mode": ort.ExecutionMode, "graph_optimization_level": ort.GraphOptimizationLevel}
 
 
-def build_session(plan: dict[str, Any], replica: int) -> Any:
-    spec, place = plan["session"], plan["launch"]["replicas"][replica]
+def prepare_process(launch: dict[str, Any], replica: int) -> None:
+    place = launch["replicas"][replica]
     if place["cpus"]:
         set_cpus(place["cpus"])
     if place["memory"]:
         set_memory_policy(place["memory"]["mode"], place["memory"]["nodes"])
+    if launch["global_threads"] is not None:
+        ort.set_global_thread_pool_sizes(launch["global_threads"], 1)
+    if launch["shared_arena"]:
+        share_arena()
+
+
+def build_session(spec: dict[str, Any], pins: list[int]) -> Any:
     if spec["preload_cuda"]:
         preload_cuda()
     for module in spec["preload_modules"]:
@@ -34,8 +41,8 @@ def build_session(plan: dict[str, Any], replica: int) -> Any:
         options.add_free_dimension_override_by_name(name, size)
     for library in spec["custom_ops"]:
         options.register_custom_ops_library(library)
-    if place["pins"]:
-        pin_pool(options, place["pins"])
+    if pins:
+        pin_pool(options, pins)
 
     providers = [(entry["name"], entry["options"]) for entry in spec["providers"]]
     if spec["cache_dir"]:
@@ -64,6 +71,12 @@ def require_provider(session: Any, wanted: str) -> None:
 def pin_pool(options: Any, cpus: list[int]) -> None:
     """Give each thread of ORT's pool one CPU. ORT counts CPUs from 1."""
     options.add_session_config_entry("session.intra_op_thread_affinities", ";".join(str(cpu + 1) for cpu in cpus))
+
+
+def share_arena() -> None:
+    """Register one CPU arena, with ORT's default sizes, for the sessions that ask for the environment's."""
+    memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator(memory, ort.OrtArenaCfg(0, -1, -1, -1))
 
 
 def preload_cuda() -> None:

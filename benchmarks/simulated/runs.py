@@ -14,6 +14,7 @@ from bench.core.options import CONFIG_ENTRIES
 from bench.core.plan import Runtime
 from bench.core.progress import Notices, Progress
 from bench.core.provider import Context, complete
+from bench.core.request import MAIN_SESSION
 from bench.core.result import Result, Trial
 from bench.core.workload import InputNote, Shape, Workload
 from bench.execution.candidate import Candidate, Pilot
@@ -62,7 +63,7 @@ class Simulation:
     def space(self, limits: Limits = NO_VARIANTS) -> Space:
         replicas = len(self.machine.allowed) if self.criteria.objective is Metric.THROUGHPUT else 1
         planner = Planner(CPU, Context(self.machine, RUNTIME, WORKLOAD), MODEL)
-        return Space(planner, limits, complete(CPU, {}), replicas, lossy=False)
+        return Space(planner, limits, complete(CPU, {}), replicas, lossy=())
 
     def race(self, changes: Sequence[Config], seconds: float, seed: int, is_settled: IsSettled | None) -> Evidence:
         """Of the defaults with each of these changes. The candidates are named by their positions."""
@@ -81,7 +82,7 @@ class Simulation:
         executor = self._executor(pilot, seed)
         budget = Budget(budget_s, now=lambda: executor.now_s)
         budget.spend(2 * pilot.ready_s)
-        preparer = Preparer(executor, MODEL, None, budget_s, quiet)
+        preparer = Preparer(executor, {MAIN_SESSION: MODEL}, None, budget_s, quiet)
         return Tuner(self.criteria, WORKLOAD, executor, pilot, preparer, budget, Notices(quiet), quiet)
 
     def tune(

@@ -165,7 +165,7 @@ def test_what_a_stack_cannot_express_is_refused_and_not_searched(exported):
     with pytest.raises(bench.BenchError, match=r"allow_spinning.*--for triton"):
         exported("triton")
     space = space_of()
-    limited = type(space)(replace(space.planner, stack=Stack.TRITON), {}, space.starts()[0], 1, False)
+    limited = type(space)(replace(space.planner, stack=Stack.TRITON), {}, space.starts()[0], 1, [])
     quiet = space.moved(space.starts()[0], "spinning", False)
     assert (bool(space.candidate(quiet)), limited.candidate(quiet)) == (True, None)
 

@@ -26,7 +26,8 @@ def broken(released, now, path=""):
 
 
 def broken_parameters(released, now, path):
-    """A function may gain parameters that have defaults, after those that go by position."""
+    """A function may gain parameters that have defaults, after those that go by position, and defaults for others."""
+    now = [[*p[:2], ""] if [*p[:2], ""] in released else p for p in now]
     positional = [[p for p in side if p[1] == "POSITIONAL_OR_KEYWORD"] for side in (released, now)]
     needed = [p for p in now if p not in released and p[2:] == [""] and not p[1].startswith("VAR_")]
     kept = all(p in now for p in released) and positional[1][: len(positional[0])] == positional[0]
@@ -37,6 +38,9 @@ def test_the_check_finds_each_kind_of_break():
     one, two = ["a", "POSITIONAL_OR_KEYWORD", ""], ["b", "POSITIONAL_OR_KEYWORD", "1"]
     released = {"f": {"parameters": [one]}, "value": 1}
     assert not broken(released, {"f": {"parameters": [one, two]}, "value": 1, "more": 2})
+    optional = {"f": {"parameters": [[*one[:2], "None"]]}, "value": 1}
+    assert not broken(released, optional)
+    assert broken(optional, released)
     for now in ({"value": 1}, released | {"value": 2}, released | {"f": {"parameters": [two, one]}}):
         assert broken(released, now)
     assert broken(released, released | {"field": {"required": True}})

@@ -14,7 +14,7 @@ from bench.prepare.job import read_job
 from bench.prepare.model import prepare_model
 from bench.race.heat import HeatSize
 from bench.scenario.flags import Flags
-from bench.tuning.recording import first_record
+from bench.tuning.run_folder import first_record
 from bench.tuning.search import open_spaces
 from bench.tuning.tuner import set_up
 from tests.models import matmuls

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from bench.core.accuracy import Gate
 from bench.core.metric import Metric
 from bench.core.provider import complete
 from bench.core.result import Trial
@@ -21,8 +22,8 @@ FIXED = {name: (option.default,) for name, option in CPU.options.items()}
 
 
 def space_of(on=None, limits=None, baseline=None, provider=CPU, replicas=1, lossy=False, **facts):
-    planner = Planner(provider, context(on, **facts), MODEL)
-    return Space(planner, limits or {}, complete(CPU, baseline or {}), replicas, lossy)
+    planner = Planner(provider, context(on, **facts), MODEL, Gate() if lossy else None)
+    return Space(planner, limits or {}, complete(CPU, baseline or {}), replicas, [None] * lossy)
 
 
 def search(space, cost, most=1000, sampler="bench"):

@@ -15,8 +15,8 @@ from bench.core.provider import Stack, complete
 from bench.deploy.stacks import export
 from bench.deploy.trust import beyond_tuning
 from bench.report.index import write_any
-from bench.runtimes.describe import is_official
 from bench.runtimes.registry import Registry
+from bench.scenario.schema import is_official
 from tests.fuzzing import ODD, changed, places
 from tests.machines import NVIDIA, context, machine
 from tests.store.test_run import STORED

@@ -11,6 +11,7 @@ from bench.core.variant import STATIC
 from bench.execution.process import WorkerFailure
 from bench.files.disk import cache_dir
 from bench.race.heat import HeatSize
+from bench.variants.building import read_recipe
 from tests import models
 from tests.conftest import baseline_of
 from tests.models import node, tensor
@@ -27,7 +28,8 @@ def build(set_up, scenario):
     def make(baseline, **keys):
         setup = set_up(scenario(baseline=baseline, **keys))
         candidate = baseline_of(setup)
-        return setup.tuner, candidate, setup.tuner.preparer.variant(candidate)
+        setup.tuner.preparer.variants(candidate)
+        return setup.tuner, candidate, read_recipe(candidate.plan.variant[-1])
 
     return make
 

@@ -18,7 +18,7 @@ from bench.files.disk import atomic, remove
 from bench.files.secrets import public_scenario
 from bench.prepare.job import JobSpec
 from bench.prepare.model import PreparedModel
-from bench.prepare.planner import BASELINE
+from bench.prepare.planners import BASELINE
 from bench.report.dashboard import write_report
 from bench.store import record as names
 from bench.store.folders import sole_writer
@@ -68,7 +68,12 @@ def run_to_end(job: JobSpec, writer: RunWriter, stages: Stages, prepared: Prepar
 
 def first_record(command: str, job: JobSpec) -> RunRecord:
     source, scenario, flags = job.source, job.source.scenario, job.flags
-    settings = {"runtimes": [*map(str, flags.runtimes)], "stack": flags.stack, "offline": flags.offline}
+    settings: dict[str, object] = {
+        "runtimes": [*map(str, flags.runtimes)],
+        "stack": flags.stack,
+        "offline": flags.offline,
+    }
+    settings["has_command"] = bool(flags.command)
     return RunRecord(
         command=command,
         name=source.name,
@@ -104,10 +109,9 @@ def _prepare(job: JobSpec, writer: RunWriter) -> PreparedModel:
 def _run(job: JobSpec, writer: RunWriter, stages: Stages, prepared: PreparedModel) -> None:
     with set_up(job, prepared, searches=writer.record.command != "measure") as setup:
         setup.tuner.save_heat, like = writer.add_heat, setup.tuner.enter(BASELINE, setup.baseline)
-        # The baseline, a finalist and one thread are traced.
-        setup.tuner.budget.finishing_s = WRITING_S + profiling_cost_s(
-            [like] * (3 - (writer.record.command == "measure"))
-        )
+        # The baseline, a finalist and, of a single model, one thread.
+        traced = 1 + (writer.record.command != "measure") + (not like.plan.models)
+        setup.tuner.budget.finishing_s = WRITING_S + profiling_cost_s([like] * traced)
         result, budget = stages(setup, writer), setup.tuner.budget
         job.notices.extend(result.cautions)
         budget.warn_unless_fits(0.0, job.notices)

@@ -1,0 +1,37 @@
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from bench.cli import flags
+from bench.cli.output import print_error, print_json, say
+from bench.cli.summary import shortened
+from bench.core.errors import CommandFailed
+
+
+def record(
+    out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="A new folder for the scenario and your data.")],
+    command: Annotated[
+        list[str] | None, Argument(metavar="-- COMMAND...", help="A Python program, as you run it.")
+    ] = None,
+    duration: flags.Duration = None,
+    as_json: flags.Json = False,
+) -> None:
+    from bench.jobs import record as job
+
+    try:
+        found = job.record(command or [], out, duration=flags.seconds(duration), output_to_stderr=as_json)
+    except CommandFailed as error:
+        print_error(error, as_json)
+        raise Exit(error.command_code) from None
+    if as_json:
+        print_json(found.model_dump(mode="json"))
+    else:
+        # The standard output is the program's.
+        for line in ("", *job.recording_words(found)):
+            say(line, stderr=True)
+        for warning in found.warnings:
+            say(f"warning: {warning.message}", "yellow", stderr=True)
+        say(f"Next: bench run {shlex.quote(str(shortened(Path(found.scenario))))}", "bold", stderr=True)
+    raise Exit(found.exit_code)

@@ -1,0 +1,71 @@
+"""Resolve the Config of a scenario with `models`: each model is planned on its own, and they share a process."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from bench.core.config import Config, Value
+from bench.core.machine import count_cores
+from bench.core.models import config_of, settings_of
+from bench.core.options import SHARING_OPTIONS
+from bench.core.plan import Plan
+from bench.core.provider import Choices, Provider
+from bench.core.variant import BUILT
+from bench.prepare.planner import Planner, context_for
+from bench.scenario.model import Model
+
+# What a session sets for a pool of its own.
+POOL_OPTIONS = (
+    "intra_threads",
+    "execution_mode",
+    "inter_threads",
+    "spinning",
+    "spin_duration_us",
+    "dynamic_block_base",
+)
+
+
+@dataclass(frozen=True)
+class JointPlanner(Planner):
+    models: dict[str, Model] = field(kw_only=True)
+    fallback: Provider = field(kw_only=True)
+
+    def choices(self) -> Choices:
+        """A variant suits one model, and so is never tried on all at once."""
+        options, cores = self.provider.options, count_cores(self.context.machine.usable)
+        found: dict[str, Sequence[Value]] = {option.name: (True,) for option in SHARING_OPTIONS}
+        for model in self.models:
+            planner = self._of(model, self.provider)
+            own = {"provider": (self.fallback.name,) * (self.provider is not self.fallback), **planner.choices()}
+            own["intra_threads"] = sorted({1, max(1, cores // 2), cores}) if self.provider.computes_on_cpu else ()
+            for name, values in own.items():
+                found[f"{model}.{name}"] = values
+                if name in options and name not in (*BUILT, "intra_threads") and not options[name].lossy:
+                    found.setdefault(name, values)
+        return found
+
+    def plan(self, config: Config) -> Plan:
+        own = [name for name in config if name != "provider" and self.provider.options[name].model]
+        pooled = [name for name in own if self.provider.options[name].plain_name in POOL_OPTIONS]
+        if pooled and config.get("global_thread_pool"):
+            raise ValueError(f"`{pooled[0]}` needs a pool of its own, and `global_thread_pool` is set")
+        if config.get("global_thread_pool") and (config.get("spin_duration_us") or config.get("dynamic_block_base")):
+            raise ValueError("Python can give a global thread pool only a size")
+        parts = {}
+        for model in self.models:
+            is_moved = settings_of(model, config)["provider"] != self.provider.name
+            provider = self.fallback if is_moved else self.provider
+            parts[model] = self._of(model, provider).plan(config_of(model, provider, config))
+        plan = Plan.joined(parts)
+        if plan.provider != self.provider.ort_name:
+            raise ValueError(f"no model is left on {self.provider.name}")
+        shared = [(part.launch.replicas, part.launch.global_threads) for part in parts.values()]
+        if shared.count(shared[0]) < len(shared):
+            raise ValueError("models that share CPUs under `affinity` need the same `intra_threads`")
+        return self._expressible(plan)
+
+    def _of(self, model: str, provider: Provider) -> Planner:
+        workload = self.context.workload
+        context = replace(self.context, workload=workload.models[model].replace(load=workload.load))
+        gate = self.gate.models.get(model) if self.gate else None
+        own = self.models[model]
+        return Planner(provider, context_for(own, context), own, gate, self.stack, self.is_applied)

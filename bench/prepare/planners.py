@@ -1,0 +1,68 @@
+"""The Planner of each provider that works here, and the Plans that every job starts from."""
+
+import copy
+from pathlib import Path
+from typing import Self
+
+from bench.core.config import Config
+from bench.core.provider import Context, Provider, complete
+from bench.execution.candidate import Candidate
+from bench.machine.layouts import suggested
+from bench.prepare.job import JobSpec, unavailable
+from bench.prepare.joint_planner import JointPlanner
+from bench.prepare.model import PreparedModel
+from bench.prepare.planner import Planner, context_for
+from bench.runtimes.availability import Availability, Prober
+
+BASELINE = "baseline"
+
+
+class Planners:
+    def __init__(self, job: JobSpec, prepared: PreparedModel, scratch: Path, install: bool = True) -> None:
+        self._job, self._prepared, self._install = job, prepared, install
+        self._prober = Prober(job.machine, job.runtimes, job.flags.offline, scratch, job.progress)
+        self.operators = {operator for model in prepared.models.values() for operator in model.operators}
+        self._found: dict[str, Availability] = {}
+
+    def for_job(self, job: JobSpec, prepared: PreparedModel) -> Self:
+        """For other options or requests on the same model. It knows already which providers work."""
+        other = copy.copy(self)
+        other._job, other._prepared = job, prepared
+        return other
+
+    def availability(self, provider: Provider) -> Availability:
+        if provider.name not in self._found:
+            requested = self._job.requested
+            settings: Config = {name: own[0] for name, own in requested.limits.get(provider.name, {}).items() if own}
+            own = requested.baseline if provider is requested.baseline_provider else settings
+            # An option that has no default, such as QNN's backend, may be what the provider needs in order to start.
+            needed = {name: own[name] for name, each in provider.options.items() if name in own and each.default == ""}
+            self._found[provider.name] = self._prober.check(provider, needed, self._install)
+        return self._found[provider.name]
+
+    def of(self, provider: Provider) -> Planner:
+        found, prepared = self.availability(provider), self._prepared
+        if found.runtime is None:
+            raise unavailable({provider.name: found.reason})
+        job, gate, first = self._job, prepared.gate, next(iter(prepared.models.values()))
+        context = context_for(first, Context(job.machine, found.runtime, prepared.workload, found.devices))
+        if not prepared.workload.models:
+            return Planner(provider, context, first, gate, is_applied=bool(job.flags.command))
+        models, fallback = prepared.models, job.requested.registry.default
+        return JointPlanner(
+            provider, context, first, gate, is_applied=bool(job.flags.command), models=models, fallback=fallback
+        )
+
+    def baseline(self) -> Candidate:
+        requested = self._job.requested
+        try:
+            plan = self.of(requested.baseline_provider).plan(requested.baseline)
+        except ValueError as error:
+            raise self._job.source.origin.error(("baseline",), f"{error}. Change it.") from None
+        return Candidate(BASELINE, plan, self._prepared.workload, requested.baseline)
+
+    def original(self, level: str) -> Candidate:
+        """The model as it is, on the CPU and within the allowed CPUs, at one level of graph optimization."""
+        provider, layout = self._job.requested.registry.default, suggested(self._job.machine, 1)[0]
+        config = complete(provider, layout._asdict() | {"graph_optimization": level})
+        return Candidate("the original", self.of(provider).plan(config), self._prepared.workload, config)

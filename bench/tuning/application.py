@@ -1,0 +1,140 @@
+"""A replay is only a model of a program. So the program's own command is raced with and without a recommendation."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import mkdtemp
+
+from bench.core.errors import BenchError, could_not_run
+from bench.core.machine import Machine
+from bench.core.metric import Metric
+from bench.core.progress import Notices, Progress
+from bench.core.result import Application, Measured, Result, Verdict
+from bench.deploy.python import session_source
+from bench.execution.candidate import Candidate
+from bench.execution.command import hooked
+from bench.execution.process import WorkerFailure
+from bench.race.commands import WORKLOAD, CommandExecutor
+from bench.race.constants import LEAST_HEATS
+from bench.race.criteria import Criteria
+from bench.race.engine import Race
+from bench.race.evidence import Evidence
+from bench.race.heat import Heat, HeatSize
+from bench.race.sizing import RaceSize
+from bench.race.verdict import NO_CHANGE, on_the_command
+from bench.race.warnings import race_warnings
+from bench.store.record import ModelFacts
+from bench.tuning.trials import Trials
+from bench.tuning.tuner import Setup
+
+# The most of a budget that is kept back for this race, and the heats that it is kept for.
+RESERVED_SHARE, RESERVED_HEATS = 0.42, 10
+WITHOUT, WITH = "the command", "the tuned command"
+RUN_OFTEN = f"To confirm a gain, the command will be run {2 * LEAST_HEATS} times or more. It must be safe to repeat."
+
+
+def reserve_s(command_s: float | None, budget_s: float) -> float:
+    return min(RESERVED_SHARE * budget_s, 2 * RESERVED_HEATS * (command_s or math.inf))
+
+
+@dataclass(frozen=True)
+class CommandRace:
+    command: Sequence[str]
+    machine: Machine
+    scratch: Path
+    notices: Notices
+    progress: Progress
+    command_s: float | None = None
+    """What one run took, if there has been one. If not, one that is not timed comes first."""
+    on_heat: Callable[[Heat], None] = lambda heat: None
+
+    def run(self, old: Candidate, new: Candidate, model: ModelFacts, criteria: Criteria, seconds: float) -> Application:
+        """Raises BenchError where the command fails as it is."""
+        folder, objective = Path(mkdtemp(dir=self.scratch)), criteria.objective
+        (folder / "session.py").write_text(
+            session_source(new.plan, new.config, self.machine, model, folder), encoding="utf-8"
+        )
+        environments = {WITHOUT: hooked("none", folder), WITH: hooked("apply", folder) | new.plan.launch.environment}
+        metric = objective if objective in (Metric.CPU_TIME, Metric.MEMORY) else Metric.LATENCY_P50
+        executor = CommandExecutor(self.command, environments, self.machine, folder, metric is Metric.MEMORY)
+        sides = [replace(old, name=WITHOUT, workload=WORKLOAD), replace(new, name=WITH, workload=WORKLOAD)]
+        criteria, executor.longest_s = Criteria(metric, criteria.threshold), self.command_s or 0.0
+
+        def is_settled(evidence: Evidence) -> bool:
+            return on_the_command(evidence, criteria).holds is not None
+
+        def on_heat(heat: Heat) -> None:
+            if not any((folder / f"applied-{name}").exists() for name in model.parts):
+                raise WorkerFailure("it made no session of a model that was tuned", WITH)
+            self.on_heat(heat)
+
+        try:
+            if not self.command_s:
+                self.progress.stage("Running the command once")
+                seconds -= executor.run(sides[0]).blocks[0].wall_s
+            planned = max(LEAST_HEATS, int(seconds / 2 / executor.longest_s))
+            size = RaceSize(HeatSize(1), planned=planned, seconds=max(0.0, seconds))
+            evidence = Race(executor, sides, size, is_settled, on_heat).run(self.progress)
+        except WorkerFailure as failure:
+            if failure.owner == WITH:
+                return Application(problem=failure.cause)
+            message = f"The command fails when it is repeated as it is: {failure.cause}. Give one that can be."
+            raise could_not_run("command_failed", message) from None
+        self.notices.extend(race_warnings(evidence))
+        if len(executor.printed[WITHOUT]) == 1 and executor.printed[WITH] != executor.printed[WITHOUT]:
+            message = "The command prints the same in every run as it is, and something else with the options."
+            self.notices.add(
+                "command_output_differs", f"{message} The last digits of a float can do that. Compare the two."
+            )
+        return on_the_command(evidence, criteria)
+
+
+def confirmed_on_command(setup: Setup, trials: Trials, result: Result) -> Result:
+    """The baseline stays unless the gain holds there. Without a command that ends, the result is the replay's."""
+    job, tuner, best = setup.job, setup.tuner, _to_confirm(result, setup.tuner.criteria.threshold)
+    if not job.flags.command:
+        return result
+    tuner.budget.finishing_s -= reserve_s(job.command_s, tuner.budget.seconds)
+    if best is None:
+        return result.replace(application=Application(improvement=result.best and NO_CHANGE))
+    tuner.executor.close()
+    number = next(tuner.race_numbers)
+
+    def keep(heat: Heat) -> None:
+        tuner.save_heat(number, heat)
+        tuner.show_status()
+
+    race = CommandRace(
+        job.flags.command, job.machine, tuner.executor.scratch, job.notices, job.progress, job.command_s, keep
+    )
+    old, new = (trials.candidate(trials.named(each.name)) for each in (result.baseline, best))
+    try:
+        found = race.run(old, new, setup.prepared.facts(job.source), tuner.criteria, tuner.budget.left_s)
+    except BenchError as error:
+        job.notices.add("not_confirmed", f"Only the replay shows this gain. {error.message}")
+        found = Application()
+    result = result.replace(application=found.replace(replay=best.improvement, changes=best.changes))
+    if found.holds and result.verdict is Verdict.INCONCLUSIVE:
+        return result.replace(
+            verdict=Verdict.IMPROVED, best=best, improvement=found.improvement, settling_budget_s=None, headroom=None
+        )
+    if found.holds or not (found.improvement or found.problem):
+        return result
+    return result.replace(
+        verdict=Verdict.INCONCLUSIVE if found.holds is None else Verdict.KEEP_BASELINE,
+        best=result.baseline,
+        improvement=NO_CHANGE,
+        over_provider_defaults=None,
+        worth=(),
+        headroom=None,
+    )
+
+
+def _to_confirm(result: Result, threshold: float) -> Measured | None:
+    """The winner, or else the finalist whose gain the replay left unproven. The command's runs are new evidence."""
+    if result.best and result.best.changes:
+        return result.best
+    gains = [(each.improvement.value, each) for each in result.finalists if each.improvement and each.meets_constraints]
+    gain, leader = max(gains, key=lambda pair: pair[0], default=(0.0, None))
+    return leader if result.verdict is Verdict.INCONCLUSIVE and gain > 1 + threshold else None
