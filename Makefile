@@ -29,7 +29,7 @@ test-numa: $(READY)
 
 benchmark: extras
 	status=0; for name in tuning budgets false_claims other_load provider_choice load regressions quantization inspection \
-		reports applications model_survey faults fleet overhead simulated_search peer_contest; do \
+		reports applications generation model_survey faults fleet overhead simulated_search peer_contest; do \
 		$(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 # PyTorch is large, so the tests that export a model skip until this is made.

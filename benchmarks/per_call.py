@@ -19,7 +19,7 @@ def main(model: str, file: str) -> None:
     plan = Plan(launch=Launch(runtime=runtime), session=Session(model=model, options={"intra_op_num_threads": 1}))
     worker = Worker()
     worker.load(**load_message(plan), replica=0)
-    worker.first_call([Request(calls=(SessionCall(feed=file, inputs=("x",)),)).model_dump()], 1)
+    worker.first_call([Request(calls=(SessionCall(feed=file, inputs=("x",)),)).model_dump()], [1], 0)
     session, feed, added = worker._sessions[MAIN_SESSION], {"x": np.load(file)["arr_0"]}, []
     for _ in range(ROUNDS):
         timed = worker.back_to_back(order=[0], stride=1, seconds=SECONDS, warm=0, start_at=0.0)["callers"][0]

@@ -40,6 +40,8 @@ class Cpu(Provider):
             "opset": (MODERN_OPSET,) if context.is_transformer and context.opset < MODERN_OPSET else (),
             "precision": self._precisions(context),
             "per_channel": (False,),
+            "block_size": (32, 128, 64),
+            "accuracy_level": (1,),
             "reduce_range": (context.machine.is_x86 and not VNNI & set(context.machine.instruction_sets),),
             "calibration": ("percentile", "entropy") if "Conv" in context.operators else (),
             "execution_mode": ("parallel",) if cpus > 1 else (),
@@ -50,6 +52,9 @@ class Cpu(Provider):
         """Static ranges suit convolutions, and dynamic ones suit sequences."""
         operators, static = context.operators, ["int8_qdq", "int8_qoperator"]
         found = static if "Conv" in operators else []
+        if context.workload.generation:
+            # Decoding is bound by the bytes of its weights, and 8-bit activations cost a language model much.
+            return ["int8_weights", "int4_weights", "int8_dynamic"]
         if (
             context.is_transformer
             or "LSTM" in operators

@@ -2,7 +2,8 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,13 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
+from bench.core.plan import CPU_PROVIDER, Call
+from bench.core.request import CONTINUATION
 from bench.core.workload import Workload
 from bench.execution.outputs import Outputs
 from bench.scenario.index_limits import all_nodes
-from bench.worker.outputs import flatten
+from bench.variants.recipe import Job
+from bench.worker.requests import Caller
 
 
 @dataclass
@@ -67,23 +71,62 @@ def with_custom_ops(libraries: Sequence[str]) -> None:
 
 
 def read_feeds(workload: Workload) -> list[dict[str, Any]]:
-    """The samples that calibration and selection may see."""
-    feeds = []
-    for path in workload.accuracy_feeds:
-        with np.load(path) as archive:
-            arrays = [a.astype(object) if a.dtype.kind == "U" else a for a in archive.values()]
-        feeds.append(dict(zip(workload.input_names, arrays, strict=True)))
-    return feeds
+    return [_read_feed(workload, path) for path in workload.accuracy_feeds]
 
 
-def run(model: onnx.ModelProto, feeds: Sequence[dict[str, Any]], large: bool) -> list[Outputs]:
-    path = save(model, scratch_file(), large)
-    session = ort.InferenceSession(path, ort.SessionOptions(), providers=["CPUExecutionProvider"])
-    names = [output.name for output in session.get_outputs()]
-    outputs = [flatten(names, session.run(None, feed)) for feed in feeds]
-    del session
-    discard(path)
-    return outputs
+def _read_feed(workload: Workload, path: str) -> dict[str, Any]:
+    with np.load(path) as archive:
+        arrays = [a.astype(object) if a.dtype.kind == "U" else a for a in archive.values()]
+    return dict(zip(workload.request(path).calls[0].inputs, arrays, strict=True))
+
+
+def write_continuations(models: Mapping[str, str], workload: Workload, end_tokens: Sequence[int]) -> None:
+    """Into the file of each sample for accuracy: the text that these models generate, up to its end."""
+    caller = _caller_of(models)
+    for path in (*workload.accuracy_feeds, *workload.held_out_feeds):
+        feed, request = _read_feed(workload, path), workload.request(path).model_dump()
+        request["generation"]["new_tokens"] = feed[CONTINUATION].size
+        tokens = caller.bind(request, [feed])()
+        ends = np.flatnonzero(np.isin(tokens[0], end_tokens))
+        np.savez(path, *(feed | {CONTINUATION: tokens[:, : min(ends, default=tokens.size) + 1]}).values())
+
+
+def run(model: onnx.ModelProto, feeds: Sequence[dict[str, Any]], job: Job, large: bool) -> list[Outputs]:
+    """What is checked of a request with each of these feeds."""
+    request = job.workload.request("").model_dump()
+    with _caller(model, job, large) as caller:
+        return [caller.outputs(request, [feed]) for feed in feeds]
+
+
+def calibration_feeds(model: onnx.ModelProto, job: Job) -> list[dict[str, Any]]:
+    """Those of single calls. In a stream they hold the states that the model really reaches."""
+    if not job.workload.stream:
+        return read_feeds(job.workload)
+    seen: list[dict[str, Any]] = []
+    with _caller(model, job, job.large) as caller:
+        plain = caller.runners[job.session]
+
+        def keeping(feed: dict[str, Any]) -> Any:
+            seen.append(feed)
+            return plain(feed)
+
+        caller.runners[job.session] = keeping
+        for feed in read_feeds(job.workload):
+            caller.outputs(job.workload.request("").model_dump(), [feed])
+    # A histogram takes only the first few.
+    return [seen[index] for index in np.random.default_rng(0).permutation(len(seen))]
+
+
+@contextmanager
+def _caller(model: onnx.ModelProto, job: Job, large: bool) -> Iterator[Caller]:
+    paths = job.others | {job.session: save(model, scratch_file(), large)}
+    yield _caller_of(paths)
+    discard(paths[job.session])
+
+
+def _caller_of(paths: Mapping[str, str | Path]) -> Caller:
+    sessions = {name: ort.InferenceSession(path, ort.SessionOptions(), [CPU_PROVIDER]) for name, path in paths.items()}
+    return Caller(sessions, dict.fromkeys(paths, Call().model_dump()), dict.fromkeys(paths))
 
 
 def discard(path: Path) -> None:

@@ -10,8 +10,8 @@ import onnxruntime as ort
 from onnxruntime import quantization
 
 from bench.builder.graph import convert_opset
-from bench.builder.models import copy, discard, load, opset_of, read_feeds, save, scratch_file
-from bench.core.variant import INT8, STATIC
+from bench.builder.models import calibration_feeds, copy, discard, load, opset_of, save, scratch_file
+from bench.core.variant import INT8, STATIC, WEIGHTS_ONLY
 from bench.scenario.index_limits import all_graphs, all_nodes
 from bench.variants.recipe import Job
 
@@ -34,6 +34,7 @@ class Reducer:
         self._ranges = scratch_file().with_suffix(".json")
         if self._precision in STATIC and opset_of(model) < PER_CHANNEL_OPSET:
             model = convert_opset(model, PER_CHANNEL_OPSET)
+        self._feeds = calibration_feeds(model, job) if self._precision in STATIC else []
         self.model = model if self._precision == "fp16" else _folded(model, job.large)
         names: set[str] = set()
         for number, node in enumerate(all_nodes(self.model.graph)):
@@ -92,7 +93,7 @@ class Reducer:
 
     def _static(self, source: Path, target: Path, common: dict[str, Any]) -> None:
         method = self._job.settings["calibration"]
-        feeds = read_feeds(self._job.workload)[: None if method == "minmax" else HISTOGRAM_SAMPLES]
+        feeds = self._feeds[: None if method == "minmax" else HISTOGRAM_SAMPLES]
         convolves = any(node.op_type == "Conv" for node in all_nodes(self.model.graph))
         quantization.quantize_static(
             source,
@@ -112,13 +113,16 @@ class Reducer:
     def _weights_only(self, kept: Collection[str]) -> onnx.ModelProto:
         from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-        bits, block = (8, 128) if self._precision == "int8_weights" else (4, 32)
-        # Level 4 lets the kernel compute in int8, which is where its speed comes from.
-        quantizer = MatMulNBitsQuantizer(
-            copy(self.model), bits=bits, block_size=block, is_symmetric=True, accuracy_level=4, nodes_to_exclude=[*kept]
-        )
+        bits, _ = WEIGHTS_ONLY[self._precision]
+        own = {name: self._job.settings[name] for name in ("block_size", "accuracy_level")}
+        quantizer = MatMulNBitsQuantizer(copy(self.model), bits, is_symmetric=True, nodes_to_exclude=[*kept], **own)
         quantizer.process()
         made: onnx.ModelProto = quantizer.model.model
+        # A weight that several nodes read, as do both branches of a merged decoder, has been added once for each.
+        for graph in all_graphs(made.graph):
+            firsts = {tensor.name: index for index, tensor in reversed([*enumerate(graph.initializer)])}
+            for index in sorted({*range(len(graph.initializer))} - {*firsts.values()}, reverse=True):
+                del graph.initializer[index]
         return made
 
     def _half(self, kept: Collection[str]) -> onnx.ModelProto:

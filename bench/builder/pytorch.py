@@ -46,7 +46,9 @@ def from_checkpoint(repo: str, revision: str, offline: bool) -> tuple[torch.nn.M
             {"pixel_values": torch.rand(2, config.num_channels, side, side)},
             {"pixel_values": {0: "batch_size"}},
         )
-    if module.main_input_name != "input_ids" or config.is_encoder_decoder:
+    if config.is_encoder_decoder:
+        raise ValueError("it is an encoder-decoder. Add `generate: {new_tokens: 32}` to a scenario that names it")
+    if module.main_input_name != "input_ids":
         raise ValueError(f"bench knows no inputs for {type(module).__name__}. Give a FILE.py:FUNCTION that makes them")
     inputs = {"input_ids": torch.randint(config.vocab_size, (2, 16)), "attention_mask": torch.ones(2, 16).long()}
     inputs["attention_mask"][1, 12:] = 0

@@ -40,18 +40,19 @@ def reduce_precision(model: onnx.ModelProto, job: Job) -> Made:
 class _Scorer:
     def __init__(self, original: onnx.ModelProto, job: Job) -> None:
         self._feeds, self._names = read_feeds(job.workload), job.workload.sample_names[::2]
-        again, *self._expected = run(original, [self._feeds[0], *self._feeds], job.large)
+        again, *self._expected = run(original, [self._feeds[0], *self._feeds], job, job.large)
         check = OutputCheck()
         check.learn("", self._expected[0], again)
-        self._varying, self._large = check.varying, job.large
+        self._varying, self._job = check.varying, job
 
     def score(self, model: onnx.ModelProto, gate: Gate) -> Score:
-        return score(gate, self._expected, run(model, self._feeds, self._large), self._names, self._varying)
+        actual = run(model, self._feeds, self._job, self._job.large)
+        return score(gate, self._expected, actual, self._names, self._varying)
 
     def each_switch(self, model: onnx.ModelProto, large: bool, count: int) -> list[Score]:
         """With only that group reduced, on a few samples."""
         feeds, off = self._feeds[:RANKING_SAMPLES], {switch_name(group): np.array(False) for group in range(count)}
-        actual = run(model, [feed | off | {name: np.array(True)} for name in off for feed in feeds], large)
+        actual = run(model, [feed | off | {name: np.array(True)} for name in off for feed in feeds], self._job, large)
         parts = (actual[start : start + len(feeds)] for start in range(0, len(actual), len(feeds)))
         return [score(Gate(), self._expected[: len(feeds)], part, self._names, self._varying) for part in parts]
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TextIO
 
-from bench.builder.models import Made, load, save, with_custom_ops
+from bench.builder.models import Made, load, save, with_custom_ops, write_continuations
+from bench.core.workload import Workload
 from bench.files.disk import atomic
 from bench.variants.recipe import Job
 from bench.worker.serve import answer
@@ -31,6 +32,13 @@ class Builder:
             create_config_from_models([*map(Path, models)], partial, enable_type_reduction=False)
             # Its comments name the files in the cache.
             partial.write_text("".join(line for line in partial.read_text().splitlines(True) if line[0] != "#"))
+        return {}
+
+    def continuations(
+        self, models: dict[str, str], custom_ops: list[str], workload: dict[str, Any], end_tokens: list[int]
+    ) -> dict[str, Any]:
+        with_custom_ops(custom_ops)
+        write_continuations(models, Workload.model_validate(workload), end_tokens)
         return {}
 
     def export_checkpoint(self, repo: str, revision: str, offline: bool, target: str) -> dict[str, Any]:

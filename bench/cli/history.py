@@ -77,5 +77,5 @@ def _print(series: Series) -> None:
         for index, point in enumerate(series.points)
         if index in marks or index >= len(series.points) - LATEST
     ]
-    print_table(["release", "date", "runtime", f"{series.objective.label} ({series.objective.unit})", ""], rows)
+    print_table(["release", "date", "runtime", series.objective.heading(), ""], rows)
     say("\n".join(verdicts.series_findings(series)))

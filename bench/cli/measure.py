@@ -23,15 +23,17 @@ def measure(
     as_json: flags.Json = False,
 ) -> None:
     from bench.jobs import measure as job
+    from bench.report import generation
     from bench.scenario.flags import Flags
 
     if provider and asked["settings"].setdefault("provider", provider.strip()) != provider.strip():
         raise BenchError("usage", "--provider and --set give two providers. Keep one.")
     out = out or (Path("results") if asked["label"] else None)
     with showing_progress() as progress:
-        measured, warnings, run_dir = job.measure(scenario, Flags(**asked), out, progress)
+        measured, warnings, run_dir, decoding = job.measure(scenario, Flags(**asked), out, progress)
     if as_json:
         content = measured.model_dump(mode="json", exclude={"name", "changes", "improvement", "difference"})
+        content["decoding"] = decoding and decoding.model_dump()
         print_json(content | {"run_dir": run_dir and str(run_dir), "warnings": [*map(dict, warnings)]})
         return
     say(f"\n{describe(measured.config)}\n")
@@ -40,6 +42,7 @@ def measure(
     lines += [
         *(f"Not met: {text}." for text in measured.unmet),
         *(f"Unsettled: {text}." for text in measured.unsettled),
+        *generation.lines(decoding),
     ]
     for line in filter(None, lines):
         say(str(line))

@@ -58,9 +58,14 @@ def print_summary(run: "Run") -> None:
         say("\nWhere the time goes:", "bold")
         for finding in record.findings:
             say(f"  {finding.cause} {finding.remedy}")
+    if record.decoding:
+        from bench.report import generation
+
+        say("\nDecoding:", "bold")
+        say("\n".join(f"  {line}" for line in generation.lines(record.decoding)))
     if variants := words.variant_rows(run.trial_records):
         say()
-        print_table(words.VARIANT_HEAD, variants)
+        print_table(words.variant_head(run.trial_records), variants)
     failed = (ProviderState.UNAVAILABLE, ProviderState.FAILED)
     if absent := [f"  {name}: {own.reason}" for name, own in record.providers.items() if own.status in failed]:
         say("\nNot measured:", "bold")

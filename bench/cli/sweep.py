@@ -33,9 +33,10 @@ def sweep(
         print_json({"run_dir": str(folder), **found.model_dump(mode="json", include={"vary", "rows", "warnings"})})
         return
     say()
-    print_table(*report.table(found, report.BRIEF))
+    head, rows = report.table(found, report.brief(found))
+    print_table(head, rows)
     say()
-    for line in report.notes(found):
+    for line in report.notes(found, "relative" in head):
         say(line)
     print_warnings(found.warnings)
     say(f"\nReport  {shortened(folder / REPORT)}")

@@ -13,6 +13,9 @@ class Score(Record):
     top1: float | None = None
     """The share of positions at which the first output picks the same class."""
     metric_drop: float | None = None
+    perplexity: float | None = None
+    perplexity_rise: float | None = None
+    """Of a generation, over the original's: 0.02 is 2%. Its `top1` is that of the next token."""
     others_differ: bool = False
     """Whether an output that is not float does."""
     problem: str | None = None
@@ -26,9 +29,14 @@ class Score(Record):
             "largest error {:.3g}": self.max_error,
             "top-1 agreement {:.1%}": self.top1,
             "metric drop {:.3g}": self.metric_drop,
+            self.perplexities() + " ({:+.1%})": self.perplexity_rise,
         }
         found = ", ".join(text.format(value) for text, value in figures.items() if value is not None)
         return self.named(self.problem or found)
+
+    def perplexities(self) -> str:
+        own = self.perplexity or 0.0
+        return f"perplexity from {own / (1 + (self.perplexity_rise or 0)):.4g} to {own:.4g}"
 
     def named(self, words: str) -> str:
         return f"{words} for {self.model}" if self.model else words
@@ -42,6 +50,7 @@ class Gate(Record):
     """FILE:FUNCTION."""
     metric_sha256: str | None = None
     max_drop: float = 0.0
+    max_perplexity_rise: float | None = None
     models: dict[str, "Gate"] = Field(default_factory=dict)
     """Of a scenario with `models`: the gate of each that has one."""
 
@@ -72,6 +81,9 @@ class Gate(Record):
         if score.metric_drop is not None:
             words = f"the metric drops by {score.metric_drop:.3g}, more than {self.max_drop:g}"
             shares[words] = _share(score.metric_drop, self.max_drop)
+        if self.max_perplexity_rise is not None and (rise := score.perplexity_rise) is not None:
+            words = f"{score.perplexities()} is a rise of {rise:.1%}, more than {self.max_perplexity_rise:.1%}"
+            shares[words] = _share(rise, self.max_perplexity_rise)
         if score.others_differ and self.min_top1 is None and self.metric is None:
             shares["an output that is not float differs, which only `min_top1` or `metric` can allow"] = FAILS
         return shares

@@ -33,6 +33,8 @@ class Row(NamedTuple):
     """Whether other work on the machine can change it."""
     can_be_objective: bool = True
     """Or a constraint. Only a figure that every Plan has can."""
+    needs: str | None = None
+    """The key of a scenario without which there is no such figure."""
 
 
 class Metric(StrEnum):
@@ -53,6 +55,21 @@ class Metric(StrEnum):
         can_be_objective=False,
     )
     STARTUP = Row("startup", "startup_ms", "start-up time", "ms", Sampling.ONCE)
+    TIME_TO_FIRST_TOKEN = Row(
+        *("time_to_first_token", "time_to_first_token_ms", "time to first token", "ms", Sampling.SHORT_BLOCKS),
+        needs="generate",
+    )
+    TIME_PER_TOKEN = Row(
+        "time_per_token", "time_per_token_ms", "time per token", "ms", Sampling.SHORT_BLOCKS, needs="generate"
+    )
+    TOKEN_THROUGHPUT = Row(
+        *("tokens_per_s", "tokens_per_s", "new tokens", "/s", Sampling.LONG_BLOCKS),
+        higher_is_better=True,
+        needs="generate",
+    )
+    REAL_TIME_FACTOR = Row(
+        "real_time_factor", "real_time_factor", "real-time factor", "", Sampling.LONG_BLOCKS, needs="stream.every"
+    )
 
     key: str
     label: str
@@ -63,6 +80,7 @@ class Metric(StrEnum):
     higher_is_better: bool
     load_affects: bool
     can_be_objective: bool
+    needs: str | None
 
     def __new__(cls, name: str, *columns: Any) -> Self:
         member = str.__new__(cls, name)
@@ -80,15 +98,28 @@ class Metric(StrEnum):
         return self.quantile is not None
 
     @property
+    def includes_queue(self) -> bool:
+        return self.is_latency or self is Metric.TIME_TO_FIRST_TOKEN
+
+    @property
+    def is_throughput(self) -> bool:
+        return self.unit == "/s"
+
+    @property
     def is_tail(self) -> bool:
         """Whether one process has too few calls for it, so that those of all processes are pooled."""
         return self.least_calls > 1
 
     def show(self, value: float) -> str:
-        return f"{figure(value)}{'' if self.unit.startswith('/') else ' '}{self.unit}"
+        return f"{figure(value)}{'' if self.is_throughput else ' '}{self.unit}".rstrip()
+
+    def heading(self, suffix: str = "") -> str:
+        """Of a column, a row or an axis."""
+        return f"{self.label}{suffix}" + f" ({self.unit})" * bool(self.unit)
 
 
 OBJECTIVES = tuple(metric for metric in Metric if metric.can_be_objective)
+TOKEN_TIMES = (Metric.TIME_TO_FIRST_TOKEN, Metric.TIME_PER_TOKEN)
 
 
 def figure(value: float) -> str:

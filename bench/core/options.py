@@ -54,7 +54,7 @@ COMMON_OPTIONS = (
         True,
         "Whether idle threads spin while they wait for work.",
         when=lambda config: _has_intra_pool(config) or _is_parallel(config),
-        helps=(Metric.CPU_TIME, Metric.THROUGHPUT),
+        helps=(Metric.CPU_TIME, Metric.THROUGHPUT, Metric.TOKEN_THROUGHPUT),
     ),
     Option(
         "spin_duration_us",

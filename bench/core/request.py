@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+import numpy as np
 from pydantic import Field
 
 from bench.core.record import Record
@@ -11,6 +12,10 @@ MAIN_SESSION = "model"
 # It names folders and functions, and stands before a dot in an option's name.
 MODEL_NAME = r"[A-Za-z][A-Za-z0-9_-]{0,63}"
 ModelName = Annotated[str, Field(pattern=f"^{MODEL_NAME}$")]
+# In the feed of a generation: the tokens that follow the prompt where outputs are checked, whatever the model picks.
+CONTINUATION = "continuation"
+# In the outputs of that check: the likeliest token at each position, and the negative log likelihood of the true one.
+TOP_TOKEN, TOKEN_LOSS = "top_token", "token_loss"
 
 
 class EarlierOutput(Record):
@@ -31,7 +36,61 @@ class SessionCall(Record):
     """How long the caller computes, and then sleeps, between the call before and this one."""
 
 
+class CacheTensor(Record):
+    """One key or value tensor of a decoder's cache, with the axes batch, head, token and size."""
+
+    output: str
+    heads: int
+    size: int
+    dtype: str
+    grows: bool = True
+    """Those of the attention to an encoder are made once, with the first token."""
+
+
+class Generation(Record):
+    """One prompt, and then greedy decoding with the cache fed back."""
+
+    new_tokens: int = Field(ge=1)
+    encoder: ModelName | None = None
+    first: ModelName = MAIN_SESSION
+    step: ModelName = MAIN_SESSION
+    """The sessions that make the first token, and each further one."""
+    cache: dict[str, CacheTensor]
+    """By the name of its input."""
+    in_place: bool = False
+    """Whether past and present are one buffer, as GroupQueryAttention allows."""
+
+    @property
+    def sessions(self) -> list[str]:
+        return [*dict.fromkeys(filter(None, (self.encoder, self.first, self.step)))]
+
+    @property
+    def bytes_per_token(self) -> int:
+        """By which the cache of one sequence grows."""
+        return sum(own.heads * own.size * np.dtype(own.dtype).itemsize for own in self.cache.values() if own.grows)
+
+
+class Stream(Record):
+    """A call takes one chunk, and the state that the chunk before it left."""
+
+    state: dict[str, str]
+    """An input to the output that feeds it."""
+    every_ms: float | None = None
+    """None for a recurrent model with no clock."""
+    axes: dict[str, int] = Field(default_factory=dict)
+    """Along which the inputs of several streams are stacked."""
+
+
 class Request(Record):
     """Its calls run in order, and its outputs are those of the last."""
 
     calls: tuple[SessionCall, ...] = Field(min_length=1)
+    generation: Generation | None = None
+    """Its one call then gives the prompt, and its feed also holds the tokens that CONTINUATION names."""
+    stream: Stream | None = None
+    """Its one call is then made for each chunk. The inputs that are not state have a first axis of chunks."""
+
+
+def folded(name: str) -> str:
+    """Names of models that are equal in this form would share a folder or a function."""
+    return name.lower().replace("-", "_")

@@ -151,6 +151,16 @@ class ThreadPlacement(Record):
     pages_by_node: dict[int, int] = Field(default_factory=dict)
 
 
+class LateChunks(Record):
+    """Those of a stream that were not done when the next was due."""
+
+    late: int
+    of: int
+
+    def __str__(self) -> str:
+        return f"{self.late:,} of {self.of:,}"
+
+
 class Measured(Record):
     """A Config with figures from fresh processes."""
 
@@ -161,6 +171,9 @@ class Measured(Record):
     metrics: Metrics
     shapes: dict[str, Metrics] = Field(default_factory=dict)
     """Latencies for each shape of a mix."""
+    token_ms: dict[str, tuple[float, ...]] = Field(default_factory=dict)
+    """For each shape of a generation, the median time of each token after the first."""
+    late_chunks: LateChunks | None = None
     improvement: Interval | None = None
     """Over the baseline: above 1 is better."""
     difference: Difference | None = None
@@ -213,6 +226,8 @@ class CapacityStep(Record):
 class Capacity(Record):
     rate_per_s: float | None
     """The highest rate confirmed, or null where none was."""
+    streams: int | None = None
+    """That rate as a number of streams."""
     limit: Metric
     limit_ms: float
     demand_per_s: float | None = None
@@ -266,6 +281,21 @@ class Application(Record):
         if self.problem or self.difference in (Difference.SAME, Difference.SLOWER):
             return False
         return self.difference is Difference.FASTER or None
+
+
+class Decoding(Record):
+    """What a generation's recommendation writes, and how near it is to the limit of the machine's memory."""
+
+    prompt: str
+    text: str
+    original_text: str | None = None
+    """Where the recommendation is lossy. All three are token ids where there is no tokenizer."""
+    cache_mb_per_token: float
+    read_mb_per_token: float | None = None
+    """Weights and cache."""
+    bandwidth_gb_per_s: float | None = None
+    """Of a plain read of as many bytes, on all allowed CPUs."""
+    bandwidth_share: float | None = None
 
 
 class Result(Record):

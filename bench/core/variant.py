@@ -1,6 +1,6 @@
 """A variant is the user's model, changed. Its options are common to all providers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, Literal
 
 from bench.core.config import Config, Option
@@ -9,12 +9,14 @@ from bench.core.record import Record
 
 STATIC = ("int8_qdq", "int8_qoperator")
 INT8 = ("int8_dynamic", *STATIC)
-LOSSY = (*INT8, "int8_weights", "int4_weights", "fp16")
+# MatMulNBits: its bits, and the usual size of a block.
+WEIGHTS_ONLY = {"int8_weights": (8, 128), "int4_weights": (4, 32)}
+LOSSY = (*INT8, *WEIGHTS_ONLY, "fp16")
 ORT_FORMATS = ("ort", "ort_runtime")
 FORMATS = ("onnx", "optimized", *ORT_FORMATS)
 
 
-def _among(name: str, values: tuple[str, ...]) -> Callable[[Config], bool]:
+def _among(name: str, values: Collection[str]) -> Callable[[Config], bool]:
     return lambda config: config[name] in values
 
 
@@ -40,6 +42,20 @@ PRECISION_OPTIONS = (
         "7-bit weights, so that sums cannot saturate on x86 without VNNI.",
         when=_among("precision", INT8),
         mends=True,
+    ),
+    Option(
+        "block_size",
+        0,
+        "Weights that share a scale in MatMulNBits. 0 is 128 for 8 bits, and 32 for 4.",
+        allowed=(0, 16, 32, 64, 128, 256),
+        when=_among("precision", WEIGHTS_ONLY),
+    ),
+    Option(
+        "accuracy_level",
+        4,
+        "What MatMulNBits computes in: 1 is float, 2 fp16, 3 bf16 and 4 int8.",
+        allowed=(1, 2, 3, 4),
+        when=_among("precision", WEIGHTS_ONLY),
     ),
     Option(
         "selective",

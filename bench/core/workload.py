@@ -1,12 +1,12 @@
 """The requests that a Plan is measured on. The workload is given, never searched."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
 from bench.core.record import Record
-from bench.core.request import MAIN_SESSION, Request, SessionCall
+from bench.core.request import CONTINUATION, MAIN_SESSION, Generation, Request, SessionCall, Stream
 
 
 class Load(Record):
@@ -14,10 +14,16 @@ class Load(Record):
     """Poisson arrivals per second. Without it, callers send requests back to back."""
     clients: int | None = None
     """Calls in flight at most, over all replicas. Without it, one for each replica."""
+    streams: int | None = None
+    """Each has its own state. Where they have a clock, `rate` is that of all their chunks, which arrive on time."""
 
     @property
     def concurrent(self) -> bool:
         return (self.clients or 1) > 1
+
+    @property
+    def offered(self) -> str:
+        return f"{self.streams:,} stream{'s' * (self.streams > 1)}" if self.streams else f"{self.rate:,g} requests/s"
 
 
 class InputNote(Record):
@@ -61,11 +67,31 @@ class Workload(Record):
     """The feeds of its shapes are then keys of this, and no files."""
     model: str | None = None
     """The name of the model, in one of those."""
+    generation: Generation | None = None
+    stream: Stream | None = None
+    """Each feed is then a prompt, or a whole stream."""
 
     @property
     def parts(self) -> dict[str, "Workload"]:
         """By the name of their session."""
-        return self.models or {MAIN_SESSION: self}
+        return self.models or dict.fromkeys(self.generation.sessions if self.generation else [MAIN_SESSION], self)
+
+    @property
+    def has_stages(self) -> bool:
+        """Whether a request's time is shown by model, or by prompt and decoding."""
+        return bool(self.models or self.generation)
+
+    def under(self, load: Load) -> Self:
+        """Streams with a clock set the rate, and a rate sets their number."""
+        if self.stream and (every_ms := self.stream.every_ms):
+            streams = max(1, int(load.rate * every_ms / 1e3 + 1e-6)) if load.rate else load.streams or 1
+            load = load.replace(streams=streams, rate=1e3 * streams / every_ms)
+        return self.replace(load=load)
+
+    def shortened(self) -> Self:
+        """With the fewest tokens that call every session of a generation in every way."""
+        own = self.generation
+        return self.replace(generation=own and own.replace(new_tokens=min(2, own.new_tokens)))
 
     def with_models(self, models: Mapping[str, "Workload"]) -> "Workload":
         """Its samples for accuracy are those of all of them."""
@@ -117,9 +143,12 @@ class Workload(Record):
         """For one of `feeds`, or the one call that takes a file."""
         if feed in self.requests:
             return self.requests[feed]
+        if own := self.generation:
+            call = SessionCall(session=own.sessions[0], feed=feed, inputs=(*self.input_names, CONTINUATION))
+            return Request(calls=(call,), generation=own)
         session = (self.models and self.model_of(feed)) or MAIN_SESSION
         inputs = next((call.inputs for call in self.calls if call.feed == feed), self.parts[session].input_names)
-        return Request(calls=(SessionCall(session=session, feed=feed, inputs=tuple(inputs)),))
+        return Request(calls=(SessionCall(session=session, feed=feed, inputs=tuple(inputs)),), stream=self.stream)
 
     def relocated(self, move: Callable[[str], str]) -> "Workload":
         """With each file's path passed through `move`."""

@@ -20,7 +20,14 @@ def write_deploy(folder: Path, record: RunRecord, best: Measured) -> None:
     assert record.model
     plan = _gather(folder, best.plan, record.model)
     files = {
-        "session.py": session_source(plan, best.config, record.machine, record.model, folder),
+        "session.py": session_source(
+            plan,
+            best.config,
+            record.machine,
+            record.model,
+            folder,
+            record.workload.generation if record.workload else None,
+        ),
         "plan.json": plan.model_dump_json(indent=1, exclude={"launch": {"runtime": {"python"}}}) + "\n",
         "requirements.txt": "".join(f"{requirement}\n" for requirement in requirements(plan)),
         "README.md": readme_text(plan, record, best),

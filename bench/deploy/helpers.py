@@ -6,7 +6,7 @@ from functools import cache
 
 from bench.files.disk import WORKER_DIR
 
-MODULES = ("placement.py", "session.py", "binding.py", "intercept.py")
+MODULES = ("placement.py", "session.py", "binding.py", "intercept.py", "generation.py")
 IMPORTS = {
     "contextlib.": "import contextlib",
     "ctypes.": "import ctypes",
@@ -23,6 +23,7 @@ IMPORTS = {
     "partial(": "from functools import partial",
     "Path(": "from pathlib import Path",
     "Any": "from typing import Any",
+    "np.": "import numpy as np",
 }
 
 

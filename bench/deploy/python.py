@@ -10,9 +10,9 @@ from bench.core.machine import Machine
 from bench.core.models import settings_of
 from bench.core.options import GRAPH_LEVELS, ORT_DEFAULTS
 from bench.core.plan import Plan
+from bench.core.request import Generation, folded
 from bench.deploy.helpers import helpers_for, imports_for
 from bench.deploy.trust import USUAL_ENTRIES
-from bench.scenario.schema import folded
 from bench.store.record import ModelFacts
 
 ENUMS = {"execution_mode": "ort.ExecutionMode", "graph_optimization_level": "ort.GraphOptimizationLevel"}
@@ -27,7 +27,14 @@ TEMPLATES = Environment(
 TEMPLATES.filters["literal"] = lambda value: pformat(value, width=100, sort_dicts=False)
 
 
-def session_source(plan: Plan, config: Config, machine: Machine, original: ModelFacts, folder: Path) -> str:
+def session_source(
+    plan: Plan,
+    config: Config,
+    machine: Machine,
+    original: ModelFacts,
+    folder: Path,
+    generation: Generation | None = None,
+) -> str:
     """For a file in `folder`, from where the paths of `plan` start."""
     replicas, parts = plan.launch.replicas, plan.parts
     threads = max(
@@ -61,7 +68,11 @@ def session_source(plan: Plan, config: Config, machine: Machine, original: Model
         pinned=any(replica.pins for replica in replicas),
         bound=any(replica.memory for replica in replicas),
         cpus_needed=min(len(replicas) * threads, len(machine.allowed)),
-        calls={name: part.call.model_dump() for name, part in parts.items()} if needs_runner(plan) else None,
+        calls={name: part.call.model_dump() for name, part in parts.items()}
+        if generation or needs_runner(plan)
+        else None,
+        has_runner=needs_runner(plan),
+        generation=generation and generation.model_dump(),
         can_apply=not any(part.call.graph_capture for part in parts.values()),
     )
     code = "\n\n\n".join([body.rstrip(), *helpers_for(body)])

@@ -11,6 +11,7 @@ from bench.core.errors import BenchError, could_not_run
 from bench.core.options import ORT_DEFAULTS
 from bench.core.plan import CACHE_DIR, CPU_PROVIDER, Plan
 from bench.core.provider import Stack
+from bench.core.request import folded
 from bench.core.result import Measured
 from bench.deploy.folder import CACHE_DIR as CACHE_FOLDER
 from bench.deploy.folder import LIBRARY_DIR, MODEL_DIR, relative_plan
@@ -18,7 +19,6 @@ from bench.deploy.python import TEMPLATES, needs_runner
 from bench.deploy.readme import affinity_strings, launch_lines, requirements
 from bench.files.disk import files_in
 from bench.prepare.stacks import inexpressible
-from bench.scenario.schema import folded
 from bench.store.record import DEPLOY
 from bench.store.run import Run
 

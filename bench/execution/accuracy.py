@@ -4,16 +4,20 @@ import math
 import runpy
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from bench.core.accuracy import Gate, Score
 from bench.core.errors import BenchError
+from bench.core.request import TOKEN_LOSS, TOP_TOKEN
 from bench.execution.candidate import Candidate
-from bench.execution.outputs import OutputCheck, Outputs, output_prefix
+from bench.execution.outputs import SCORED, OutputCheck, Outputs, output_prefix
 
 Feeds = Sequence[str]
 ByFeed = Mapping[str, Outputs]
+# Beyond this its exponential is no float.
+MOST_LOSS = 700
 
 
 def score(
@@ -22,7 +26,7 @@ def score(
     """`samples` are their names, for the user's metric. Outputs in `varying` differ by themselves, and are left out."""
     cosines, errors, agreements, others_differ = [], [], [], False
     for want, got in zip(expected, actual, strict=True):
-        names = [name for name in want if name not in varying]
+        names = [name for name in want if name not in varying and name not in SCORED]
         if problem := _incomparable(want, got, names):
             return Score(samples=len(samples), problem=problem)
         for name in names:
@@ -35,7 +39,9 @@ def score(
             lengths = math.sqrt(np.sum(a * a) * np.sum(b * b))
             cosines.append(float(np.sum(a * b) / lengths) if lengths else float(np.array_equal(a, b)))
             errors.append(float(np.abs(a - b).max(initial=0.0)))
-        if gate.min_top1 is not None:
+        if TOP_TOKEN in want:
+            agreements.append(np.ravel(want[TOP_TOKEN] == got[TOP_TOKEN]))
+        elif gate.min_top1 is not None:
             agreements.append(np.ravel(_classes(want[names[0]]) == _classes(got[names[0]])))
     drop = _metric(gate.metric, expected, samples) - _metric(gate.metric, actual, samples) if gate.metric else None
     return Score(
@@ -45,7 +51,16 @@ def score(
         top1=float(np.concatenate(agreements).mean()) if agreements else None,
         metric_drop=drop,
         others_differ=others_differ,
+        **(_perplexities(expected, actual) if expected and TOKEN_LOSS in expected[0] else {}),
     )
+
+
+def _perplexities(expected: Sequence[Outputs], actual: Sequence[Outputs]) -> dict[str, Any]:
+    """Over all tokens of all samples."""
+    before, after = (np.concatenate([each[TOKEN_LOSS].ravel() for each in side]).mean() for side in (expected, actual))
+    if not max(after, before) < MOST_LOSS:
+        return {"problem": "its perplexity is not finite"}
+    return {"perplexity": math.exp(after), "perplexity_rise": math.expm1(after - before)}
 
 
 def score_lossy(
@@ -64,7 +79,7 @@ def score_lossy(
         found = score(gate.of(workload.model), want, got, workload.sample_names[held_out::2], varying)
         return found.replace(model=workload.model)
 
-    lossy = [part for part in candidate.parts.values() if part.plan.lossy and part.workload.held_out_feeds]
+    lossy = [part for part in candidate.separable if part.plan.lossy and part.workload.held_out_feeds]
     return max(map(of, lossy), key=gate.used, default=Score(samples=0))
 
 

@@ -44,10 +44,27 @@ class Candidate:
         return [len(range(replica, clients, replicas)) for replica in range(replicas)]
 
     @property
+    def streams(self) -> list[list[range]]:
+        """Those of each caller of each replica. They are dealt in turn."""
+        count, replicas, callers = self.workload.load.streams or 0, len(self.callers), sum(self.callers)
+        return [[range(own, count, callers) for own in range(n, callers, replicas)] for n in range(replicas)]
+
+    @property
+    def busiest_share(self) -> float:
+        """Of the requests, that one caller serves."""
+        count = self.workload.load.streams
+        return len(self.streams[0][0]) / count if count else 1 / sum(self.callers)
+
+    @property
     def parts(self) -> dict[str, Self]:
         """Each of its models on its own requests, by the name of its session."""
         workloads = self.workload.parts
         return {name: replace(self, plan=plan, workload=workloads[name]) for name, plan in self.plan.parts.items()}
+
+    @property
+    def separable(self) -> list[Self]:
+        """Those of its parts that can be run alone. The models of a generation need each other."""
+        return [self] if self.workload.generation else [*self.parts.values()]
 
     def checked_feeds(self, is_gated: bool) -> list[str]:
         """Without those of a lossy model that an accuracy gate judges."""

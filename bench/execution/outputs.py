@@ -6,7 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bench.core.request import TOKEN_LOSS, TOP_TOKEN
+
 Outputs = dict[str, NDArray[Any]]
+# These follow from a generation's logits, and only an accuracy gate reads them.
+SCORED = (TOP_TOKEN, TOKEN_LOSS)
 
 
 def output_prefix(model: str | None) -> str:
@@ -35,7 +39,8 @@ class OutputCheck:
     def uninformative(self) -> list[str]:
         """Float outputs that hold NaN, or nothing that the tolerance could tell from zero."""
         floats = [(name, a) for outputs in self.expected.values() for name, a in outputs.items() if a.dtype.kind == "f"]
-        return sorted({name for name, a in floats if a.size and not np.abs(a).max() > self._tolerances(a)[1]})
+        blank = {name for name, a in floats if a.size and not np.abs(a).max() > self._tolerances(a)[1]}
+        return sorted(blank - {*SCORED})
 
     def mismatch(self, actual: dict[str, Outputs]) -> str | None:
         """`actual` are by feed."""
@@ -47,7 +52,7 @@ class OutputCheck:
         return None if problem and self.baseline and not against(self.baseline) else problem
 
     def difference(self, expected: Outputs, actual: Outputs) -> str | None:
-        for name in (name for name in {**expected, **actual} if not self._varies(name)):
+        for name in (name for name in {**expected, **actual} if name not in SCORED and not self._varies(name)):
             if problem := self.tensor_difference(expected.get(name), actual.get(name)):
                 return f"output '{name}' {problem}"
         return None

@@ -8,21 +8,25 @@ from dataclasses import replace
 import numpy as np
 
 from bench.core.errors import BenchError, could_not_run
+from bench.core.request import Generation
 from bench.core.workload import Load
 from bench.execution.candidate import Candidate, Pilot
 from bench.execution.launcher import Launcher
 from bench.execution.outputs import OutputCheck
 from bench.execution.process import Failure, WorkerFailure
 from bench.execution.replicas import Replicas
+from bench.execution.sample import Block
 
 
 def run_pilot(launcher: Launcher, candidate: Candidate, check: OutputCheck, input_hint: str) -> Pilot:
     """`check` learns what the candidate returns, and is the Pilot's."""
     workload = candidate.workload.replace(load=Load())
     with first_use(launcher, replace(candidate, workload=workload), input_hint) as (replicas, load_s):
-        warm = replicas.warm_up()
+        warm = replicas.warm_up(is_whole=True)
         replicas.read_back()
         seconds = replicas.ask_all("time_sessions")[0]["seconds"] if workload.models else {}
+        if workload.generation and candidate.plan.models:
+            seconds = _by_session(workload.generation, warm)
         for feed in workload.checked_feeds:
             check.learn(feed, replicas.outputs(feed), replicas.outputs(feed))
         for feed in {*workload.accuracy_feeds, *workload.held_out_feeds} - {*workload.checked_feeds}:
@@ -30,9 +34,17 @@ def run_pilot(launcher: Launcher, candidate: Candidate, check: OutputCheck, inpu
     medians = [np.median(warm.latency_ms[warm.shape == shape]) for shape in range(len(workload.shapes))]
     call_s, sample = float(np.average(medians, weights=workload.weights)) / 1e3, replicas.sample
     # In a race Python starts beside other work.
-    ready_s = sample.ready_s / 2 + sample.startup_ms / 1e3 + warm.wall_s
+    ready_s = sample.ready_s / 2 + sample.startup_ms / 1e3 + warm.wall_s - warm.tokens[:, 1:].sum() / 1e3
     shares = {name: seconds[name] / sum(seconds.values()) for name in sorted(seconds, key=lambda name: -seconds[name])}
     return Pilot(load_s, call_s, ready_s, sample.peak_memory_mb, outputs=check, shares=shares)
+
+
+def _by_session(generation: Generation, block: Block) -> dict[str, float]:
+    """Roughly: an encoder counts as all of the first token's time."""
+    seconds, decoding_ms = dict.fromkeys(generation.sessions, 0.0), block.token_ms.sum()
+    seconds[generation.sessions[0]] += (block.latency_ms.sum() - decoding_ms) / 1e3
+    seconds[generation.step] += decoding_ms / 1e3
+    return seconds
 
 
 @contextmanager

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from bench.core.errors import could_not_run
 from bench.core.plan import Plan
-from bench.core.request import MAIN_SESSION
+from bench.core.request import MAIN_SESSION, Request
 from bench.core.result import NodePlacement, Notice
+from bench.core.workload import Workload
 from bench.execution.candidate import Candidate
 from bench.execution.launcher import Launcher
 from bench.execution.nodes import count_nodes, idle_provider, is_copy
@@ -29,6 +29,8 @@ WARM_UP_S = 0.003
 TURNS = 8
 # An estimate of writing and reading the events of one inference.
 TRACED_CALL_S = 0.015
+# A generation is traced in short requests, which take about as long as this many starts.
+GENERATION_STARTS = 2
 
 
 @dataclass(frozen=True)
@@ -73,8 +75,8 @@ def take_traces(launcher: Launcher, candidates: Sequence[Candidate], runs: int) 
                 seconds = (runs / turns - 0.5) * float(times_ms.min()) / 1e3
                 replicas.run_block(BlockSpec(None, seconds, long=True, seed=turn))
         return {
-            replicas.candidate.name: _end(replicas, 1 + len(times))
-            for replicas, times in zip(running, warm, strict=True)
+            candidate.name: _end(replicas, 1 + len(times), candidate.workload)
+            for candidate, replicas, times in zip(candidates, running, warm, strict=True)
         }
 
 
@@ -90,28 +92,41 @@ def _traced(candidate: Candidate, scratch: Path) -> Candidate:
         return part.with_options({"enable_profiling": True, "profile_file_prefix": str(scratch / uuid.uuid4().hex)})
 
     alone = candidate.alone()
-    return replace(alone, plan=alone.plan.mapped(profiled).changed("call", max_batch=1))
+    plan = alone.plan.mapped(profiled).changed("call", max_batch=1)
+    return replace(alone, plan=plan, workload=alone.workload.shortened())
 
 
-def _end(replicas: Replicas, warm_up_runs: int) -> Trace:
+def _end(replicas: Replicas, warm_up_runs: int, workload: Workload) -> Trace:
     assignment = replicas.ask_all("read_back")[0]["assignment"]
     paths = {name: Path(path) for name, path in replicas.ask_all("end_profiling")[0]["paths"].items()}
     events = {name: read_profile(path).events for name, path in paths.items()}
-    every = _by_request(events, replicas.sample) if replicas.candidate.workload.models else events[MAIN_SESSION]
+    every = _by_request(events, replicas.sample, workload) if workload.has_stages else events[MAIN_SESSION]
     placement = _placement(every, assignment, replicas.candidate.plan.provider)
     return Trace(paths, every, placement, replicas.sample.startup_ms / 1e3, warm_up_runs)
 
 
-def _by_request(events: Mapping[str, pd.DataFrame], sample: Sample) -> pd.DataFrame:
-    """Those of several models as one table, whose `run` counts requests and whose nodes carry their model's name."""
-    requests = [*sample.candidate.workload.requests.values()]
+def _by_request(events: Mapping[str, pd.DataFrame], sample: Sample, workload: Workload) -> pd.DataFrame:
+    """Those of all calls as one table, whose `run` counts requests and whose nodes carry the name of their stage."""
+    requests = [_stages(workload.request(shape.feeds[0])) for shape in workload.shapes]
     made = [requests[shape] for shape in (0, *(shape for block in sample.blocks for shape in block.shape))]
+    calls = pd.DataFrame([(number, *call) for number, request in enumerate(made) for call in request])
     tables = []
     for name, own in events.items():
-        request_of = np.array([n for n, request in enumerate(made) for call in request.calls if call.session == name])
-        runs = request_of[own["run"].to_numpy(int)]
-        tables.append(own.assign(model=name, node=f"{name}/" + own["node"].astype(str), run=runs))
+        run, _, stage, times = calls[calls[1] == name].iloc[own["run"].to_numpy(int)].to_numpy().T
+        own = own.assign(model=stage, run=run.astype(int), calls=times.astype(float))
+        scaled = {column: own[column] * own["calls"] for column in ("self_ms", "macs")}
+        tables.append(own.assign(node=own["model"] + "/" + own["node"].astype(str), **scaled))
     return pd.concat(tables, ignore_index=True)
+
+
+def _stages(request: Request) -> list[tuple[str, str, int]]:
+    """For each call that is traced: its session, its name in tables, and how many calls it stands for."""
+    if not (own := request.generation):
+        return [(call.session, call.session, 1) for call in request.calls]
+    encoder = [(own.encoder, "encoder", 1)] if own.encoder else []
+    first = (own.first, "first decoder step" if encoder else "prompt", 1)
+    further = (own.step, "further decoder steps" if encoder else "decoding", own.new_tokens - 1)
+    return [*encoder, first, *[further] * (own.new_tokens > 1)]
 
 
 def no_profile(failure: WorkerFailure) -> Notice:
@@ -125,6 +140,8 @@ def profiling_cost_s(candidates: Sequence[Candidate]) -> float:
 
     def one(candidate: Candidate) -> float:
         call_s, workload = candidate.pilot.call_s, candidate.workload
+        if workload.generation:
+            return GENERATION_STARTS * candidate.pilot.ready_s
         calls = len(workload.shapes) + max(traced_runs(call_s), len(shape_cycle(workload.weights)))
         inferences = max(1.0, len(workload.calls) / len(workload.shapes))
         return candidate.pilot.ready_s + calls * (call_s + inferences * TRACED_CALL_S)

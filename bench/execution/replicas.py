@@ -18,7 +18,7 @@ from bench.execution.nodes import RECORD_ASSIGNMENT, count_nodes
 from bench.execution.outputs import Outputs, output_prefix
 from bench.execution.process import WorkerProcess, load_message
 from bench.execution.sample import Block, Sample
-from bench.execution.schedule import BlockSpec, Timing, arrivals, request_order
+from bench.execution.schedule import BlockSpec, Timing, arrivals, chunk_arrivals, request_order
 from bench.execution.spares import Spares
 from bench.machine.cpulist import format_list
 from bench.machine.nvidia import GpuState, gpu_state
@@ -85,20 +85,24 @@ class Replicas:
         workload = self.candidate.workload
         feeds = [*workload.feeds, *(workload.batches[size] for size in self._batch_sizes)]
         requests = [workload.request(feed).model_dump() for feed in feeds]
-        messages = [{"requests": requests, "callers": count} for count in self.candidate.callers]
+        # A generation is warm after its second token. These short ones come last.
+        short = [workload.shortened().request(feed).model_dump() for feed in feeds if workload.generation]
+        message = {"requests": requests + short, "first": len(short)}
+        messages = [message | {"streams": [len(own) or 1 for own in each]} for each in self.candidate.streams]
         # Providers that compile do much of it in the first call.
         timeout_s = self._timing.load_timeout_s if self.candidate.plan.can_fall_back else self._timing.call_timeout_s
         seconds: float = max(reply["seconds"] for reply in self._ask("first_call", messages, timeout_s))
         self.sample.startup_ms += 1e3 * seconds
         return seconds
 
-    def warm_up(self) -> Block:
+    def warm_up(self, is_whole: bool = False) -> Block:
         """Every feed once, since ORT plans memory for a shape on its second call, and then until clocks settle."""
         count = len(self.candidate.workload.feeds) + len(self._batch_sizes)
+        first = count if self.candidate.workload.generation and not is_whole else 0
         shapes = [index for index, shape in enumerate(self.candidate.workload.shapes) for _ in shape.feeds]
         spec = BlockSpec(None, WARM_UP_S[self.candidate.plan.launch.device.kind], long=False)
-        block = self._back_to_back(spec, shapes + [0] * len(self._batch_sizes), list(range(count)), count)
-        self._call_ms = float(np.median(block.latency_ms))
+        block = self._back_to_back(spec, shapes + [0] * len(self._batch_sizes), [*range(first, first + count)], count)
+        self._call_ms = max(float(np.median(block.latency_ms)), 1e3 * self.candidate.pilot.call_s * bool(first))
         self._note_clock()
         return block
 
@@ -146,6 +150,11 @@ class Replicas:
         path.unlink()
         return arrays
 
+    def generated(self, feed: str) -> list[int]:
+        """The new tokens of its first sequence."""
+        message = {"request": self.candidate.workload.request(feed).model_dump()}
+        return [*self._ask("generate", [message], self._timing.load_timeout_s)[0]["tokens"]]
+
     def ask_all(self, op: str, **arguments: object) -> list[dict[str, Any]]:
         return self._ask(op, [arguments] * len(self._workers), self._timing.load_timeout_s)
 
@@ -184,14 +193,16 @@ class Replicas:
             per_s=sum(len(caller["latency_ns"]) / caller["elapsed_s"] for caller in callers),
             cpu_s=sum(reply["cpu_s"] for reply in replies),
             wall_s=max(caller["elapsed_s"] for caller in callers),
+            token_ms=np.concatenate([caller["token_ns"] for caller in callers]) / 1e6,
         )
 
     def _paced(self, rate: float, spec: BlockSpec, shapes: list[int], order: list[int], stride: int) -> Block:
-        arrivals_ns, seconds = arrivals(rate, spec, stride)
+        streams = self.candidate.workload.load.streams
+        arrivals_ns, seconds = chunk_arrivals(streams, rate, spec) if streams else arrivals(rate, spec, stride)
         # A batch is padded up to the next size that was prepared.
         sizes, first = self._batch_sizes, len(self.candidate.workload.feeds)
         batches = [first + int(np.searchsorted(sizes, count)) for count in range(2, max(sizes, default=1) + 1)]
-        tickets = self._scratch / uuid.uuid4().hex if len(self._workers) > 1 else None
+        tickets = self._scratch / uuid.uuid4().hex if len(self._workers) > 1 and not streams else None
         message = {
             "arrivals_ns": arrivals_ns,
             "order": np.resize(order, len(arrivals_ns)).tolist(),
@@ -201,7 +212,11 @@ class Replicas:
             "tickets": str(tickets or ""),
             "start_at": self._start_at(2e-6 * len(arrivals_ns) * len(self._workers)),
         }
-        replies = self._ask("paced", [message] * len(self._workers), 2 * seconds + self._timing.call_timeout_s)
+        messages = [
+            message | {"owned": streams and [(len(own), _chunks(own, len(arrivals_ns))) for own in each]}
+            for each in self.candidate.streams
+        ]
+        replies = self._ask("paced", messages, 2 * seconds + self._timing.call_timeout_s)
         if tickets:
             tickets.unlink(missing_ok=True)
         callers = [caller for reply in replies for caller in reply["callers"]]
@@ -218,6 +233,8 @@ class Replicas:
             unserved=len(arrivals_ns) - len(served),
             full_s=sum(caller["full_s"] for caller in callers),
             full_requests=sum(caller["full_requests"] for caller in callers),
+            busy_s=sum(caller["busy_s"] for caller in callers),
+            token_ms=np.concatenate([caller["token_ns"] for caller in callers]) / 1e6,
         )
 
     def _gpu(self) -> GpuState:
@@ -239,6 +256,11 @@ class Replicas:
         elif now.used_mb and before.used_mb is not None and now.used_mb > before.used_mb and not self.sample.gpu_shared:
             # In a container NVML knows the workers by other ids, and on Windows it gives no figure per process.
             self.sample.peak_device_memory_mb = now.used_mb - before.used_mb
+
+
+def _chunks(own: range, count: int) -> list[int]:
+    """Of a schedule of this many, those of one caller's streams."""
+    return [period + stream for period in range(0, count, own.stop) for stream in own]
 
 
 def misplacement(asked: Replica, masks: list[list[int]], memory_policy: str | None) -> str | None:

@@ -30,6 +30,15 @@ class Block:
     full_s: float = 0.0
     full_requests: int = 0
     """Under a rate: the time spent in calls that took as many requests as they could, and those requests."""
+    busy_s: float = 0.0
+    """Under a rate: the time spent in all calls."""
+    token_ms: Floats = field(default_factory=lambda: np.empty(0))
+    """Of a generation: the time of each token after the first, request after request."""
+
+    @property
+    def tokens(self) -> Floats:
+        """Those times, with a row for each request."""
+        return self.token_ms.reshape(len(self.latency_ms), len(self.token_ms) // max(1, len(self.latency_ms)))
 
 
 @dataclass
@@ -70,7 +79,7 @@ class Sample:
         rate, requests = self.candidate.workload.load.rate, sum(block.full_requests for block in self.blocks)
         if not rate or not requests:
             return 0.0
-        return rate * sum(block.full_s for block in self.blocks) / requests / sum(self.candidate.callers)
+        return rate * sum(block.full_s for block in self.blocks) / requests * self.candidate.busiest_share
 
     @property
     def overloaded(self) -> bool:

@@ -59,6 +59,14 @@ def arrivals(rate: float, spec: BlockSpec, stride: int) -> tuple[list[int], floa
     return times.astype(np.int64).tolist(), seconds
 
 
+def chunk_arrivals(streams: int, rate: float, spec: BlockSpec) -> tuple[list[int], float]:
+    """As `arrivals`. Each stream has a random phase, and every `streams`-th chunk is its own."""
+    every_s = streams / rate
+    phases = np.sort(np.random.default_rng(spec.seed).uniform(0, 1, streams))
+    periods = np.arange(max(1, round(spec.seconds / every_s)))
+    return (1e9 * every_s * np.add.outer(periods, phases)).ravel().astype(np.int64).tolist(), len(periods) * every_s
+
+
 @dataclass(frozen=True)
 class Timing:
     block_s: float = SHORT_BLOCK_S
@@ -97,6 +105,7 @@ def choose_timing(objective: Metric, workload: Workload, machine: Machine, pilot
     if workload.load.rate:
         # A block starts with an empty queue, which flatters it unless it lasts for many service times.
         block_s = max(block_s, 0.5, 20 / workload.load.rate, min(100 * call_s, 5.0))
+        block_s = max(block_s, 4 * (workload.load.streams or 0) / workload.load.rate)
     return Timing(
         block_s=block_s,
         long=block_s > SHORT_BLOCK_S,

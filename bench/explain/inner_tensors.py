@@ -7,6 +7,7 @@ from pathlib import Path
 import onnx
 
 from bench.core.errors import BenchError
+from bench.core.request import MAIN_SESSION
 from bench.execution.candidate import Candidate
 from bench.execution.launcher import Launcher
 from bench.execution.outputs import Outputs
@@ -31,7 +32,7 @@ class InnerTensors:
         plan, self._hint = baseline.plan, prepared.input_hint
         try:
             if plan.variant:
-                build_variant(plan, prepared.model, prepared.workload, prepared.gate, job.progress)
+                build_variant(plan, prepared.models, MAIN_SESSION, prepared.workload, prepared.gate, job.progress)
         except WorkerFailure as failure:
             raise BenchError("not_converted", f"The variant was {failure.cause}.") from None
         source, self._path = Path(plan.session.model), folder / "model" / "exposed.onnx"

@@ -25,7 +25,7 @@ def profile_result(
     plan, on_cpu = shown.plan, not shown.plan.can_fall_back
     threads = int(plan.session.options.get(THREADS, count_cores(machine.cpus)))
     candidates = [Candidate(each.name, each.plan, workload) for each in (result.baseline, *result.finalists)]
-    if on_cpu and threads > 1 and not plan.models:
+    if on_cpu and threads > 1 and not workload.has_stages:
         candidates.append(
             Candidate(ONE_THREAD, plan.with_options({THREADS: 1}).changed("launch", replicas=(Replica(),)), workload)
         )
@@ -37,7 +37,7 @@ def profile_result(
         return
     alone = traces.pop(ONE_THREAD).nodes if ONE_THREAD in traces else None
     nodes = traces[shown.name].nodes
-    if plan.models:
+    if workload.has_stages:
         findings = insights_by_model(nodes, workload.gap_ms, peak_gflops)
     else:
         findings = insights(nodes, alone, min(threads, len(machine.allowed)), peak_gflops)

@@ -32,7 +32,7 @@ def ask_runtimes(
     target: str | Path, flags: Flags, notices: Notices, progress: Progress, observe: bool, model: Model | None = None
 ) -> dict[str, Any]:
     """With `observe`, `observed` has each node's shapes from a real call."""
-    job = read_job(target, flags, progress)
+    job = read_job(target, flags, progress, one_call=True)
     known = {MAIN_SESSION: with_session_keys(model, job.source)} if model else None
     with scratch_folder() as scratch:
         try:
@@ -54,7 +54,7 @@ def ask_runtimes(
 
 
 def save_optimized(target: str | Path, flags: Flags, folder: Path, progress: Progress) -> Path:
-    job = read_job(target, flags, progress)
+    job = read_job(target, flags, progress, one_call=True)
     prepared = job.prepare_model(folder / "inputs")
     runtime = Planners(job, prepared, folder).of(job.requested.registry.default).context.runtime
     if refusal := _refusal(prepared, runtime, "all", folder / "optimized.onnx"):

@@ -10,10 +10,11 @@ from bench.core.record import Record
 from bench.files import cache
 from bench.files.disk import files_in
 from bench.files.secrets import public_name, public_scenario
+from bench.prepare.job import open_scenario
 from bench.prepare.model import read_models, with_sizes
 from bench.scenario.feeds import check_names
 from bench.scenario.fields import resolve_path
-from bench.scenario.flags import Flags, read_source
+from bench.scenario.flags import Flags
 from bench.scenario.loader import Origin, Source, source_of
 from bench.scenario.model import Model
 from bench.scenario.samples import list_samples
@@ -59,13 +60,22 @@ class FileCollector:
             run.require_result()
             self._add_all(run.run_dir.name, run.run_dir, [f for f in files_in(run.run_dir) if not f.is_symlink()])
             return JobFiles(shown=shown, runtimes=target.runtimes, files=self._files)
-        source = read_source(target.path, self._flags)
+        source = open_scenario(target.path, self._flags, self._progress)
         scenario: dict[str, Any] = copy.deepcopy(source.written) | {"name": source.name}
         models = read_models(source, self._flags.offline, self._progress)
-        for name, own in (with_sizes(source, models) if source.scenario.models else source.parts).items():
-            check_names(own, models[name])
+        generate = source.scenario.generate
+        for name, own in (
+            with_sizes(source, models) if source.scenario.models and not generate else source.parts
+        ).items():
             section, home = (scenario["models"][name], f"{name}/") if source.scenario.models else (scenario, "")
-            section |= {"command": None, "revision": None} | self._model(models[name], home) | self._data(own, home)
+            section |= {"command": None, "revision": None} | self._model(models[name], home)
+            if not generate:
+                check_names(own, models[name])
+                section |= self._data(own, home)
+        if generate:
+            scenario |= self._data(source, "")
+        if generate and generate.config:
+            scenario["generate"]["config"] = self._add(generate.config, source)
         for section, keys in zip(
             [scenario, *(scenario.get("models") or {}).values()],
             [source.scenario, *source.scenario.models.values()],

@@ -31,6 +31,21 @@ def constants(graph: onnx.GraphProto) -> dict[str, TensorProto]:
     return found
 
 
+def bytes_read(graph: onnx.GraphProto) -> float:
+    """Of the weights, in one step of decoding. An embedding table is only looked into."""
+
+    def read(part: onnx.GraphProto) -> Iterator[str]:
+        for node in part.node:
+            yield from node.input[1:2] if node.op_type in ("Gather", "GatherBlockQuantized") else node.input
+            # A merged decoder takes the other branch only for the first token.
+            skipped = "else_branch" if "use_cache_branch" in node.input else None
+            for branch in (each.g for each in node.attribute if each.HasField("g") and each.name != skipped):
+                yield from read(branch)
+
+    known = constants(graph)
+    return sum(prod(known[name].dims) * DataType(known[name].data_type).itemsize for name in {*read(graph)} & {*known})
+
+
 def count_parameters(graph: onnx.GraphProto) -> int:
     """Every initializer, and the weights among the Constant nodes.
 

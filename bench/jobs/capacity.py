@@ -27,7 +27,8 @@ def capacity(
 ) -> Run:
     """Find the highest rate held within the scenario's latency constraint. It is `run.result.capacity`.
 
-    `demand` is the requests per second to serve in all, by default the scenario's `load.rate`. `flags` are `run`'s.
+    `demand` is the requests per second to serve in all, by default the scenario's `load.rate`. For streams
+    it is their number, by default `load.streams`. `flags` are `run`'s.
     """
     asked = read_job(scenario, Flags(**flags), progress)
     job = _under_load(asked)
@@ -40,10 +41,11 @@ def capacity(
         search = CapacitySearch(tuner, providers.trials)
         search.screen(setup.baseline, list(providers.spaces.values()))
         providers.require_a_trial()
-        result = search.confirm(demand or asked.source.scenario.load.rate)
+        offered = asked.source.scenario.load
+        result = search.confirm(demand or (offered.streams if tuner.workload.load.streams else offered.rate))
         assert writer.record.workload and result.capacity
         load = tuner.workload.load.replace(rate=result.capacity.steps[-1].rate_per_s)
-        writer.update(workload=writer.record.workload.replace(load=load), pareto=())
+        writer.update(workload=writer.record.workload.under(load), pareto=())
         return result
 
     return record_job("capacity", job, out, stages)
@@ -52,11 +54,16 @@ def capacity(
 def _under_load(job: JobSpec) -> JobSpec:
     """The objective becomes the limited latency, and the rate a stand-in that each probe replaces."""
     source, scenario = job.source, job.source.scenario
-    limited = [objective for objective in scenario.constraints.limits if objective.is_latency]
+    constraints, every = scenario.constraints, scenario.stream and scenario.stream.every
+    if every and not any(metric.includes_queue for metric in constraints.limits):
+        # A stream is held while its chunks are done before the next is due.
+        constraints = constraints.model_copy(update={Metric.LATENCY_P99.value: every})
+    limited = [objective for objective in constraints.limits if objective.includes_queue]
     if not limited:
         problem = "capacity needs a latency limit. Add one to a scenario, as in `constraints: {latency_p99: 25ms}`."
         raise source.origin.error(("constraints",), problem)
-    if Metric.THROUGHPUT in scenario.constraints.limits:
-        raise source.origin.error(("constraints", "throughput"), "capacity finds the rate. Give this as --demand.")
-    loaded = {"objective": limited[-1], "load": scenario.load.model_copy(update={"rate": 1.0})}
+    for metric in (metric for metric in constraints.limits if metric.is_throughput):
+        raise source.origin.error(("constraints", metric.value), "capacity finds the rate. Give this as --demand.")
+    load = scenario.load.model_copy(update={"rate": 1.0, "streams": None})
+    loaded = {"objective": limited[-1], "constraints": constraints, "load": load}
     return replace(job, source=replace(source, scenario=scenario.model_copy(update=loaded)))

@@ -164,12 +164,12 @@ def _compare(old: Target, new: Target, spec: ComparisonSpec, sides: Sides, store
         warnings.append(Notice(code="different_workload", message=f"The sides do different work: {difference}."))
     # Where they can, both sides get the very same requests.
     shared = [shape.inputs for shape in old.workload.shapes] == [shape.inputs for shape in new.workload.shapes]
-
-    shared &= workloads[0]["calls"] == workloads[1]["calls"]
+    shared &= all(workloads[0][key] == workloads[1][key] for key in ("calls", "new_tokens", "state"))
     tried: list[Candidate | Side] = []
     for each in (old, new):
         try:
-            tried.append(each.try_once(each.label, old.workload if shared else each.workload))
+            own = {"generation": each.workload.generation, "stream": each.workload.stream}
+            tried.append(each.try_once(each.label, old.workload.replace(**own) if shared else each.workload))
         except BenchError as error:
             if old.run and new.run and error.code != "bad_runtime":
                 return stored.compare_stored(old.run, new.run, spec, error.message)

@@ -12,7 +12,8 @@ from bench.core.result import Notice
 from bench.graph.anatomy import dissect
 from bench.graph.diff import Change, Compared, GraphDiff, diff_models
 from bench.jobs.inspect import open_graph
-from bench.scenario.flags import Flags, read_source
+from bench.prepare.job import open_scenario
+from bench.scenario.flags import Flags
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ def diff(old: str | Path, new: str | Path, *, progress: Progress | None = None, 
     asked, progress = Flags(**flags), progress or Progress()
     notices, sides = Notices(progress), []
     for target in (old, new):
-        model, proto, shapes = open_graph(read_source(target, asked), asked, notices, progress)
+        model, proto, shapes = open_graph(
+            open_scenario(target, asked, progress).as_one_call(), asked, notices, progress
+        )
         sides.append(Compared(proto, model.path.parent, dissect(proto, shapes)))
     return ModelDiff(diff_models(*sides), notices.all)

@@ -5,12 +5,15 @@ from pathlib import Path
 
 from bench.core.errors import BenchError
 from bench.core.progress import Progress
-from bench.prepare.model import locate_model
+from bench.prepare.decoder_files import with_decoder_files
+from bench.prepare.model import is_language_model, locate_model, read_models
+from bench.scenario.decoders import Decoder, read_config
 from bench.scenario.feeds import check_names
+from bench.scenario.fields import resolve_path
 from bench.scenario.flags import Flags
-from bench.scenario.loader import load_scenario
-from bench.scenario.model import read_model
-from bench.scenario.template import scenario_text
+from bench.scenario.loader import Source, load_scenario, source_of
+from bench.scenario.model import Model, read_model
+from bench.scenario.template import generation_text, scenario_text
 
 
 def init(model: str, path: Path | None, flags: Flags, overwrite: bool, progress: Progress) -> Path:
@@ -20,16 +23,40 @@ def init(model: str, path: Path | None, flags: Flags, overwrite: bool, progress:
     path = path or Path(f"{source.name}.yaml")
     if path.exists() and not overwrite:
         raise BenchError("exists", f"{path} exists. Name another file with --out, or pass --force.")
-    found = read_model(locate_model(source, flags.offline, progress))
-    check_names(source, found)
-    location = model if "://" in model or source.scenario.is_module else _seen_from(path.absolute().parent, found.path)
-    text = scenario_text(source.name, location, source.scenario, found, source.written.get("budget", "60s"))
+    scenario, is_kept = source.scenario, "://" in model or source.scenario.is_module
+    location = model if is_kept else _seen_from(path.absolute().parent, resolve_path(model, Path()))
+    if decoder := _decoder(source, flags, progress):
+        takes_tokens = any(entry.name == "input_ids" for entry in decoder.inputs)
+        text = generation_text(source.name, location, scenario, takes_tokens, source.written.get("budget", "3min"))
+    else:
+        found = read_model(locate_model(source, flags.offline, progress))
+        check_names(source, found)
+        text = scenario_text(source.name, location, scenario, found, source.written.get("budget", "60s"))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")
     except OSError as error:
         raise BenchError("bad_out", f"Cannot write {path}: {error.strerror}. Name another file with --out.") from None
     return path
+
+
+def _decoder(source: Source, flags: Flags, progress: Progress) -> Model | None:
+    """The first model of a generation, if that is what was named and no single call is described."""
+    scenario = source.scenario
+    if scenario.is_module or scenario.dims or scenario.inputs:
+        return None
+    if scenario.is_checkpoint and not is_language_model(source, flags.offline, progress):
+        return None
+    generating = with_decoder_files(
+        source_of(source.written | {"generate": True}, source.origin), flags.offline, progress
+    )
+    models = read_models(generating, flags.offline, progress)
+    assert generating.scenario.generate
+    try:
+        Decoder(models, read_config(generating.scenario.generate.config)).generation(1)
+    except ValueError:
+        return None
+    return next(iter(models.values()))
 
 
 def _seen_from(folder: Path, model: Path) -> str:

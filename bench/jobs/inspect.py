@@ -16,9 +16,10 @@ from bench.graph.edges import type_of
 from bench.graph.health import check_health
 from bench.graph.releases import oldest_release
 from bench.graph.weights import count_parameters
+from bench.prepare.job import open_scenario
 from bench.prepare.model import locate_model, warn_of_guesses
 from bench.scenario.feeds import check_names, input_sizes
-from bench.scenario.flags import Flags, read_source
+from bench.scenario.flags import Flags
 from bench.scenario.loader import Source
 from bench.scenario.model import Model, read_with_graph
 
@@ -58,7 +59,7 @@ class Inspection:
 def inspect(model: str | Path, *, static: bool = False, progress: Progress | None = None, **flags: Any) -> Inspection:
     """Of a model or a scenario. With `static`, no runtime is asked. `flags` are those of `run`."""
     asked, progress = Flags(**flags), progress or Progress()
-    notices, source = Notices(progress), read_source(model, asked)
+    notices, source = Notices(progress), open_scenario(model, asked, progress).as_one_call()
     found, proto, shapes = open_graph(source, asked, notices, progress)
     anatomy, asked_of_runtimes = dissect(proto, shapes), {}
     findings = check_health(proto, found.path.parent, anatomy)

@@ -62,7 +62,7 @@ def layers(
     **flags: Any,
 ) -> Layers:
     """`against` is a model, an .npz that `save` wrote, OPTION=VALUE pairs, a provider, or a runtime."""
-    job = read_job(model, Flags(**flags), progress)
+    job = read_job(model, Flags(**flags), progress, one_call=True)
     require_one_model(job.source)
     found = Layers(job.source.name, compared=against is not None)
     with scratch_folder() as scratch, ExitStack() as stack:
@@ -98,7 +98,7 @@ def _other(
         flags = replace(flags, settings={**flags.settings, **{name.strip(): value for name, _, value in pairs}})
     else:
         model = against
-    theirs = read_job(model, flags, job.progress)
+    theirs = read_job(model, flags, job.progress, one_call=True)
     require_one_model(theirs.source)
     opened = prepare_model(theirs.source, scratch / "other-inputs", flags.offline, job.notices, Progress())
     if opened.workload.input_names != prepared.workload.input_names:

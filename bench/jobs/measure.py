@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from bench.core.errors import BenchError, Exit, could_not_run
 from bench.core.progress import Progress
-from bench.core.result import Measured, Notice, Rejection, Result, Trial
+from bench.core.result import Decoding, Measured, Notice, Rejection, Result, Trial
 from bench.execution.schedule import SHORT_BLOCK_S
 from bench.prepare.job import read_job, require_a_provider
 from bench.race.constants import MOST_HEATS, USUAL_HEATS
 from bench.race.heat import HeatSize
 from bench.scenario.flags import Flags
 from bench.tuning.confirmation import race_finalists, size_for
-from bench.tuning.run_folder import record_job
+from bench.tuning.run_folder import decoding_of, record_job
 from bench.tuning.trials import Trials
 from bench.tuning.tuner import Setup, set_up
 
@@ -26,6 +26,7 @@ class Measurement(NamedTuple):
     measured: Measured
     warnings: Sequence[Notice]
     run_dir: Path | None
+    decoding: Decoding | None
 
 
 def measure(scenario: str | Path, flags: Flags, out: Path | None, progress: Progress | None = None) -> Measurement:
@@ -35,10 +36,11 @@ def measure(scenario: str | Path, flags: Flags, out: Path | None, progress: Prog
     if out:
         run = record_job("measure", job, out, lambda setup, writer: _baseline(setup, writer.add_trial))
         assert run.baseline
-        return Measurement(run.baseline, run.record.warnings, run.run_dir)
+        return Measurement(run.baseline, run.record.warnings, run.run_dir, run.record.decoding)
     with set_up(job, None, searches=False) as setup:
         result = _baseline(setup, lambda trial: None)
-    return Measurement(result.baseline, [*job.notices.all, *result.cautions], None)
+        decoding = decoding_of(setup, result)
+    return Measurement(result.baseline, [*job.notices.all, *result.cautions], None, decoding)
 
 
 def _baseline(setup: Setup, on_trial: Callable[[Trial], None]) -> Result:

@@ -17,7 +17,7 @@ from bench.scenario import units
 from bench.scenario.document import KeyPath as KeyPath
 from bench.scenario.loader import Origin, Source, source_of
 
-LOAD = ("rate", "clients")
+LOAD = ("rate", "clients", "streams")
 Axes = dict[str, list[Value]]
 
 
@@ -37,7 +37,7 @@ def read_axes(job: JobSpec, dim_names: Sequence[str]) -> Axes:
             readers.setdefault(name, []).append(option.parse)
     readers |= {
         "rate": [_rate],
-        **{name: [partial(_count, least=name == "clients")] for name in ("clients", *dim_names)},
+        **{name: [partial(_count, least=name in LOAD)] for name in (*LOAD[1:], *dim_names)},
     }
     axes = {}
     for name, values in scenario.vary.items():

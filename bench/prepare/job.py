@@ -10,6 +10,7 @@ from bench.core.errors import BenchError, could_not_run
 from bench.core.machine import Machine
 from bench.core.progress import Notices, Progress
 from bench.machine.detect import detect
+from bench.prepare.decoder_files import with_decoder_files
 from bench.prepare.model import PreparedModel, prepare_model
 from bench.prepare.requested import RequestedOptions, read_requested
 from bench.race.criteria import Criteria
@@ -51,10 +52,19 @@ class JobSpec:
         return Criteria(scenario.objective, scenario.threshold, scenario.constraints.limits)
 
 
-def read_job(target: str | Path | Source, flags: Flags, progress: Progress | None) -> JobSpec:
+def read_job(target: str | Path | Source, flags: Flags, progress: Progress | None, one_call: bool = False) -> JobSpec:
+    """With `one_call`, a request is a single call also under `generate` or `stream`."""
     progress, began = progress or Progress(), clock.start_job()
-    source, machine, notices = read_source(target, flags), detect(), Notices(progress)
+    source, machine, notices = open_scenario(target, flags, progress), detect(), Notices(progress)
+    source = source.as_one_call() if one_call else source
     return JobSpec(source, flags, machine, read_requested(source, machine, notices), notices, progress, began)
+
+
+def open_scenario(target: str | Path | Source, flags: Flags, progress: Progress) -> Source:
+    """A Source has been read and permitted already."""
+    if isinstance(target, Source):
+        return target
+    return with_decoder_files(read_source(target, flags), flags.offline, progress)
 
 
 def unavailable(reasons: Mapping[str, str | None]) -> BenchError:

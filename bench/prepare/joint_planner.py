@@ -65,7 +65,7 @@ class JointPlanner(Planner):
 
     def _of(self, model: str, provider: Provider) -> Planner:
         workload = self.context.workload
-        context = replace(self.context, workload=workload.models[model].replace(load=workload.load))
-        gate = self.gate.models.get(model) if self.gate else None
+        context = replace(self.context, workload=workload.parts[model].replace(load=workload.load))
+        gate = self.gate.models.get(model) if self.gate and self.gate.models else self.gate
         own = self.models[model]
         return Planner(provider, context_for(own, context), own, gate, self.stack, self.is_applied)

@@ -1,25 +1,32 @@
 """The model and its requests, ready to be measured."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench.core.accuracy import Gate
 from bench.core.config import show
-from bench.core.errors import suggest
+from bench.core.errors import BenchError, suggest
 from bench.core.progress import Notices, Progress
 from bench.core.request import MAIN_SESSION
 from bench.core.workload import Workload
 from bench.execution.accuracy import user_function
+from bench.execution.process import WorkerFailure, ask_builder
 from bench.files.secrets import public_name
+from bench.machine.detect import detect, room_for_workers_mb
+from bench.scenario.chunks import Chunks
+from bench.scenario.decoders import cache_outputs, read_config
 from bench.scenario.feeds import Feeds
 from bench.scenario.fields import resolve_path
 from bench.scenario.loader import Source
 from bench.scenario.model import Model, read_model
+from bench.scenario.prompts import Prompts, size_names
 from bench.scenario.requests import joint_workload
 from bench.scenario.shapes import format_shape
-from bench.scenario.sources import Fetch, open_source
+from bench.scenario.sources import Fetch, folder_of, open_source
+from bench.scenario.state import has_state
 from bench.store.record import ModelFacts
 from bench.variants.exports import produce
 
@@ -82,13 +89,17 @@ def prepare_model(
     models: dict[str, Model] | None = None,
 ) -> PreparedModel:
     """The requests are saved in `folder`. `models` are the scenario's, where they have been read already."""
-    models, is_joint = models or read_models(source, offline, progress), bool(source.scenario.models)
-    feeds, guesses = {}, dict[str, str]()
-    for name, own in (with_sizes(source, models) if is_joint else source.parts).items():
-        tokenizer = own.scenario.tokenizer
-        fetch = open_source(tokenizer, None, source.origin.folder, offline, progress) if tokenizer else None
-        feeds[name] = Feeds(own, models[name], folder, fetch(None) if fetch else None, f"{name}." * is_joint)
+    scenario, models = source.scenario, models or read_models(source, offline, progress)
+    is_joint, guesses = bool(scenario.models and not scenario.generate), dict[str, str]()
+    feeds = {
+        name: _feeds(
+            own, models if scenario.generate else {name: models[name]}, folder, f"{name}." * is_joint, offline, progress
+        )
+        for name, own in (with_sizes(source, models) if is_joint else {MAIN_SESSION: source}).items()
+    }
     workload = joint_workload(source, feeds, folder) if is_joint else feeds[MAIN_SESSION].workload()
+    if workload.generation and workload.generation.encoder and workload.accuracy_feeds:
+        _continue_as_the_original(source, models, workload, progress)
     progress.workload(workload)
     for name, made in feeds.items():
         prefix = f"{name}." * is_joint
@@ -99,11 +110,69 @@ def prepare_model(
         sizes, flags = ", ".join(guesses.values()), " ".join(guesses)
         hint = f"These sizes were guessed: {sizes}. Set them with {flags}. The inputs were {given}."
     warn_of_guesses(guesses, notices)
+    warn_of_loops(source, models, notices)
     return PreparedModel(models, workload, gate_of(source), hint)
+
+
+def _feeds(
+    source: Source, models: Mapping[str, Model], folder: Path, prefix: str, offline: bool, progress: Progress
+) -> Feeds:
+    tokenizer, first = tokenizer_of(source, offline, progress), next(iter(models.values()))
+    if source.scenario.generate:
+        return Prompts(source, models, folder, tokenizer, room_for_workers_mb(detect()))
+    return Chunks(source, first, folder) if source.scenario.stream else Feeds(source, first, folder, tokenizer, prefix)
+
+
+def tokenizer_of(source: Source, offline: bool, progress: Progress) -> Path | None:
+    named = source.scenario.tokenizer
+    return open_source(named, None, source.origin.folder, offline, progress)(None) if named else None
+
+
+def _continue_as_the_original(
+    source: Source, models: Mapping[str, Model], workload: Workload, progress: Progress
+) -> None:
+    """The samples of an encoder-decoder come with no true text, so they are scored along the original's own."""
+    assert source.scenario.generate
+    progress.stage("Generating the original's texts")
+    try:
+        ask_builder(
+            "continuations",
+            models={name: str(model.path) for name, model in models.items()},
+            custom_ops=[library for model in models.values() for library in model.custom_ops],
+            workload=workload.model_dump(mode="json"),
+            end_tokens=read_config(source.scenario.generate.config).end_tokens,
+        )
+    except WorkerFailure as failure:
+        raise BenchError("trial_call_failed", f"The trial call failed: {failure.cause.rstrip('.')}.") from None
+
+
+def warn_of_loops(source: Source, models: Mapping[str, Model], notices: Notices) -> None:
+    scenario, accuracy = source.scenario, source.scenario.accuracy
+    if scenario.generate and accuracy and not (accuracy.min_top1 or accuracy.max_perplexity_rise or accuracy.metric):
+        problem = "A language model can keep a cosine of 0.98 while a third of its tokens change."
+        notices.add("weak_gate", f"{problem} Add `max_perplexity_rise: 2%` or `min_top1: 95%` to `accuracy`.")
+    if source.written.keys() & {"generate", "stream"} or scenario.models:
+        return
+    model, where = models[MAIN_SESSION], "Add `{}` to a scenario to measure it as it really runs."
+    if cache_outputs(model) or (scenario.is_checkpoint and is_language_model(source, True, Progress())):
+        problem = "This is a decoder, and one call of it is not what its users wait for."
+        notices.add("not_generating", f"{problem} {where.format('generate: {prompt_tokens: 128, new_tokens: 32}')}")
+    elif has_state(model):
+        problem = "This model has a state, and here each call gets the same one."
+        notices.add("not_streaming", f"{problem} {where.format('stream: {every: 32ms}')}")
+
+
+def is_language_model(source: Source, offline: bool, progress: Progress) -> bool:
+    """Of a checkpoint."""
+    scenario = source.scenario
+    config = folder_of(scenario.model, False, scenario.revision, Path(), offline, progress).find("config.json")
+    return bool(config and re.search(rb'(CausalLM|LMHeadModel|ConditionalGeneration)"', config.read_bytes()))
 
 
 def dim_names(source: Source, models: Mapping[str, Model]) -> list[str]:
     """Those that `dims` can set at the top of the scenario."""
+    if source.scenario.generate:
+        return size_names(models)
     return _names(source, {name: model.dim_names for name, model in models.items()})
 
 
@@ -136,7 +205,7 @@ def libraries_of(source: Source) -> tuple[str, ...]:
 
 
 def gate_of(source: Source) -> Gate | None:
-    if source.scenario.models:
+    if source.scenario.models and not source.scenario.generate:
         gates = {name: gate for name, own in source.parts.items() if (gate := gate_of(own))}
         return Gate(models=gates) if gates else None
     accuracy = source.scenario.accuracy

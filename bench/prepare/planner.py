@@ -59,6 +59,8 @@ class Planner:
             call=provider.call(config, context).replace(max_batch=max_batch),
             lossy=any(config.get(name) in option.lossy for name, option in provider.options.items()),
         )
+        if context.workload.generation and plan.call.graph_capture:
+            raise ValueError("a captured graph needs fixed shapes, and under `generate` the cache grows")
         if self.is_applied and (plan.call.io_binding or plan.call.graph_capture or plan.call.max_batch > 1):
             raise ValueError("apply() cannot change how a program calls its sessions")
         return self._expressible(plan)

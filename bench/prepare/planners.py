@@ -46,7 +46,7 @@ class Planners:
             raise unavailable({provider.name: found.reason})
         job, gate, first = self._job, prepared.gate, next(iter(prepared.models.values()))
         context = context_for(first, Context(job.machine, found.runtime, prepared.workload, found.devices))
-        if not prepared.workload.models:
+        if not job.source.scenario.models:
             return Planner(provider, context, first, gate, is_applied=bool(job.flags.command))
         models, fallback = prepared.models, job.requested.registry.default
         return JointPlanner(

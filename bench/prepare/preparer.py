@@ -43,7 +43,7 @@ class Preparer:
     def build(self, candidate: Candidate) -> float | None:
         """Make what the Plan loads. Returns the time that its engines took to build, if it has any."""
         self.variants(candidate)
-        parts = [(part, part.plan.session.cache_dir) for part in candidate.parts.values()]
+        parts = [(part, own.session.cache_dir) for part in candidate.separable for own in part.plan.parts.values()]
         return sum(self._engine(part, Path(engines)) for part, engines in parts if engines) or None
 
     def variants(self, candidate: Candidate) -> list[str]:
@@ -52,7 +52,7 @@ class Preparer:
         for name, part in (each for each in candidate.parts.items() if each[1].plan.variant):
             gate, named = self._gate and self._gate.of(name), f"{name}: " * bool(candidate.plan.models)
             try:
-                recipe = build_variant(part.plan, self._models[name], part.workload, gate, self._progress)
+                recipe = build_variant(part.plan, self._models, name, part.workload, gate, self._progress)
             finally:
                 recipes = filter(None, map(read_recipe, part.plan.variant))
                 self._steps |= {recipe.steps[-1].stage.key: recipe.steps[-1] for recipe in recipes}

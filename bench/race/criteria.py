@@ -60,7 +60,7 @@ def shortfalls(evidence: Evidence, name: str, limits: Mapping[Metric, float]) ->
     samples = evidence.samples(name)
     found = [Shortfall(fault[1], REJECTED, True) for sample in samples if (fault := sample.rejection)][:1]
     if overloads := [heat for heat in evidence.heats if heat.samples[name].overloaded]:
-        text = f"it cannot hold {evidence.candidate(name).workload.load.rate:,g} requests/s"
+        text = f"it cannot hold {evidence.candidate(name).workload.load.offered}"
         spared = evidence.slowdown_by_load(name, Metric.THROUGHPUT) * MAX_UTILIZATION
         is_shown = any(not heat.disturbed or heat.samples[name].utilization > spared for heat in overloads)
         return [Shortfall(text + " under other load" * (not is_shown), max(map(_overload, samples)), is_shown), *found]

@@ -11,8 +11,8 @@ from typing import Self
 
 import numpy as np
 
-from bench.core.metric import Metric
-from bench.core.result import Difference, Interval, Metrics
+from bench.core.metric import TOKEN_TIMES, Metric
+from bench.core.result import Difference, Interval, LateChunks, Metrics
 from bench.execution.candidate import Candidate
 from bench.execution.sample import Floats, Sample
 from bench.race import stats
@@ -104,11 +104,32 @@ class Evidence:
         """The latencies of each shape of a mix."""
         shapes, samples, found = self.candidate(name).workload.shapes, self.samples(name), {}
         for index, shape in enumerate(shapes if shapes[1:] and self.has(name, Metric.LATENCY_P50) else ()):
-            medians, calls = [np.median(latencies(s.blocks, index)) for s in samples], self._calls(name, index)
+            calls = self._calls(name, index)
             tails = [metric for metric in Metric if metric.is_tail and sum(map(len, calls)) >= metric.least_calls]
             figures = {metric.key: stats.quantile_interval(calls, metric.quantile or 0) for metric in tails}
-            found[shape.label] = Metrics(**figures | {Metric.LATENCY_P50.key: stats.log_interval(np.log(medians))})
+            for metric in (metric for metric in (Metric.LATENCY_P50, *TOKEN_TIMES) if self.has(name, metric)):
+                medians = [np.median(latencies(sample.blocks, index, metric)) for sample in samples]
+                figures[metric.key] = stats.log_interval(np.log(medians))
+            found[shape.label] = Metrics(**figures)
         return found
+
+    def per_position(self, name: str) -> dict[str, tuple[float, ...]]:
+        """For each shape of a generation, the median time of each token after the first."""
+        blocks, found = (
+            [block for sample in self.samples(name) for block in sample.blocks],
+            dict[str, tuple[float, ...]](),
+        )
+        for index, shape in enumerate(self.candidate(name).workload.shapes):
+            rows = [row for block in blocks if block.token_ms.size for row in block.tokens[block.shape == index]]
+            found |= {shape.label: tuple(np.median(rows, axis=0).round(4).tolist())} if rows else {}
+        return found
+
+    def late_chunks(self, name: str) -> LateChunks | None:
+        stream, blocks = self.candidate(name).workload.stream, [b for s in self.samples(name) for b in s.blocks]
+        if not (stream and stream.every_ms):
+            return None
+        times, unserved = latencies(blocks), sum(block.unserved for block in blocks)
+        return LateChunks(late=int(np.sum(times > stream.every_ms)) + unserved, of=len(times) + unserved)
 
     def gain(self, new: str, old: str, metric: Metric) -> Gain | None:
         """None where either has no such figure, or cannot hold the rate."""

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 
-from bench.core.metric import Metric, Sampling
+from bench.core.metric import TOKEN_TIMES, Metric, Sampling
 from bench.execution.sample import Block, Floats, Sample
 from bench.execution.schedule import LONG_BLOCK_S
 from bench.machine.disturbance import too_busy
@@ -21,16 +21,38 @@ TINY = 1e-9
 MEDIAN_ERROR = 1.86
 
 
-def latencies(blocks: Sequence[Block], shape: int | None = None) -> Floats:
-    parts = [block.latency_ms if shape is None else block.latency_ms[block.shape == shape] for block in blocks]
-    return np.concatenate([np.empty(0), *parts])
+def latencies(blocks: Sequence[Block], shape: int | None = None, metric: Metric = Metric.LATENCY_P50) -> Floats:
+    """One time for each request: the whole of it, or one of TOKEN_TIMES."""
+
+    def of(block: Block) -> Floats:
+        if metric is Metric.TIME_PER_TOKEN:
+            return np.asarray(block.tokens.sum(axis=1) / max(1, block.tokens.shape[1]))
+        return block.latency_ms - block.tokens.sum(axis=1) if metric in TOKEN_TIMES else block.latency_ms
+
+    return np.concatenate([np.empty(0), *(of(b) if shape is None else of(b)[b.shape == shape] for b in blocks)])
 
 
-def _median_ms(sample: Sample, blocks: Sequence[Block]) -> float:
+def _median_ms(metric: Metric, sample: Sample, blocks: Sequence[Block]) -> float | None:
     """The median of a mix would ignore every shape but one, so each shape's median counts by its weight."""
-    calls = [(latencies(blocks, shape), weight) for shape, weight in enumerate(sample.candidate.workload.weights)]
+    workload = sample.candidate.workload
+    if metric in TOKEN_TIMES and not workload.generation:
+        return None
+    calls = [(latencies(blocks, shape, metric), weight) for shape, weight in enumerate(workload.weights)]
     medians = [(np.median(own), weight) for own, weight in calls if own.size]
     return float(sum(median * weight for median, weight in medians) / sum(weight for _, weight in medians))
+
+
+def _tokens_per_s(sample: Sample, blocks: Sequence[Block]) -> float | None:
+    own, items = sample.candidate.workload.generation, sample.candidate.workload.items
+    return own.new_tokens * max(1, items) * _per_s(sample, blocks) if own else None
+
+
+def _real_time_factor(sample: Sample, blocks: Sequence[Block]) -> float | None:
+    """The time that the busiest caller spends on its streams, over the time that their chunks cover."""
+    load = sample.candidate.workload.load
+    if not (load.streams and load.rate):
+        return None
+    return load.rate * sample.candidate.busiest_share * sum(b.busy_s for b in blocks) / len(latencies(blocks))
 
 
 def _per_s(sample: Sample, blocks: Sequence[Block]) -> float:
@@ -42,7 +64,7 @@ def _tail(metric: Metric) -> Callable[[Sample, Sequence[Block]], float]:
 
 
 SAMPLERS: dict[Metric, Callable[[Sample, Sequence[Block]], float | None]] = {
-    Metric.LATENCY_P50: _median_ms,
+    **{metric: partial(_median_ms, metric) for metric in (Metric.LATENCY_P50, *TOKEN_TIMES)},
     **{metric: _tail(metric) for metric in Metric if metric.is_tail},
     Metric.THROUGHPUT: _per_s,
     Metric.ITEM_THROUGHPUT: lambda sample, blocks: sample.candidate.workload.items * _per_s(sample, blocks),
@@ -50,6 +72,8 @@ SAMPLERS: dict[Metric, Callable[[Sample, Sequence[Block]], float | None]] = {
     Metric.MEMORY: lambda sample, _: sample.peak_memory_mb,
     Metric.DEVICE_MEMORY: lambda sample, _: sample.peak_device_memory_mb,
     Metric.STARTUP: lambda sample, _: sample.startup_ms,
+    Metric.TOKEN_THROUGHPUT: _tokens_per_s,
+    Metric.REAL_TIME_FACTOR: _real_time_factor,
 }
 
 
@@ -66,7 +90,8 @@ def paired_figures(samples: Mapping[str, Sample]) -> dict[str, Figures]:
     process therefore takes its distance from the others from the rounds, and only their common level from all calls.
     """
     figures = {name: own_figures(sample) for name, sample in samples.items()}
-    for metric in (metric for metric in Metric if metric.sampling is Sampling.SHORT_BLOCKS and len(samples) > 1):
+    shared = [metric for metric in Metric if len(samples) > 1 and all(metric in own for own in figures.values())]
+    for metric in (metric for metric in shared if metric.sampling is Sampling.SHORT_BLOCKS):
         rounds = np.array([log_rounds(sample, metric) for sample in samples.values()])
         distances = np.median(rounds - np.median(rounds, axis=0), axis=1)
         level = np.median(np.log([own[metric] for own in figures.values()]) - distances)
@@ -86,7 +111,7 @@ def log_rounds(sample: Sample, metric: Metric) -> Floats:
 
 def is_reported(metric: Metric, samples: Sequence[Sample]) -> bool:
     """A queue that keeps growing has no latency, and a tail needs its calls."""
-    if metric.is_latency and any(sample.overloaded for sample in samples):
+    if metric.includes_queue and any(sample.overloaded for sample in samples):
         return False
     calls = sum(len(block.latency_ms) for sample in samples for block in sample.long_blocks)
     return not metric.is_tail or calls >= metric.least_calls

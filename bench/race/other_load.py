@@ -49,7 +49,7 @@ def _bound(heat: Heat, name: str, metric: Metric) -> float:
     has_room = threads and threads + max(threads, heat.foreign_cores) <= heat.cpus and not heat.throttled
     slowdowns = SLOWDOWN_WITH_IDLE_CPUS if has_room else SLOWDOWN_ON_ALL_CPUS
     bound = float(np.interp(load, LOADS, slowdowns)) * max(1.0, load)
-    if metric.is_latency:
+    if metric.includes_queue:
         # Under a rate slower calls also make the queue longer.
         busy = min(sample.utilization, MAX_UTILIZATION)
         bound *= (1 - busy / bound) / (1 - busy)

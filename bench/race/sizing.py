@@ -55,7 +55,7 @@ def size_trial(like: Candidate, timing: Timing, criteria: Criteria, budget_s: fl
     """A trial takes under a second where calls are fast, and grows with the budget."""
     block_s, share_s = timing.block_cost_s(like.workload, like.pilot.call_s), budget_s / 120
     tail_s, rate = min(criteria.calls / calls_per_s(like), 3 * share_s), like.workload.load.rate
-    if rate and not any(metric.is_latency for metric in criteria.wanted) and not timing.idle_s:
+    if rate and not any(metric.includes_queue for metric in criteria.wanted) and not timing.idle_s:
         # Paced blocks are long so that a queue can form, which only latency depends on.
         return HeatSize(2, block_s=min(timing.block_s, max(share_s / 2, LONG_BLOCK_S, 5 / rate)))
     if (ranking_s := ranking_block_s(like, timing, criteria)) < timing.block_s:

@@ -75,6 +75,8 @@ def measured(evidence: Evidence, name: str, criteria: Criteria, known: Mapping[s
         plan=candidate.plan,
         metrics=evidence.metrics(name, criteria.limits),
         shapes=evidence.per_shape(name),
+        token_ms=evidence.per_position(name),
+        late_chunks=evidence.late_chunks(name),
         improvement=gain.measured if gain else None,
         difference=gain.difference(criteria.threshold) if gain else None,
         load_margin=gain.load_margin if gain else 1.0,

@@ -31,7 +31,7 @@ def race_warnings(evidence: Evidence) -> tuple[Notice, ...]:
         if any(sample.overloaded for sample in samples):
             notices.add(
                 "overload",
-                f"At {samples[0].candidate.workload.load.rate:,g} requests/s the queue of {name} keeps growing, so it "
+                f"At {samples[0].candidate.workload.load.offered} the queue of {name} keeps growing, so it "
                 "has no latency. `bench capacity` finds the rate that this machine can hold.",
             )
         if any(sample.gpu_shared for sample in samples):

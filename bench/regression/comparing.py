@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bench.core.metric import Metric, Sampling
+from bench.core.metric import TOKEN_TIMES, Metric, Sampling
 from bench.core.result import Difference, Notice
 from bench.execution.candidate import Candidate
 from bench.execution.outputs import OutputCheck
@@ -20,7 +20,7 @@ from bench.regression.blame import blame
 from bench.regression.sides import Sides
 from bench.store.comparison import Change, Comparison, OutputChange, Side
 
-ALWAYS_REPORTED = (Metric.LATENCY_P50, Metric.MEMORY, Metric.STARTUP)
+ALWAYS_REPORTED = (Metric.LATENCY_P50, *TOKEN_TIMES, Metric.MEMORY, Metric.STARTUP)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,9 @@ def workload_identity(workload: Stored) -> dict[str, Any]:
     return {
         "inputs": [{note["name"]: note["shape"] for note in shape["inputs"]} for shape in shapes],
         "weights": [shape["weight"] for shape in shapes],
-        "load": workload["load"],
+        "load": {name: value for name, value in workload["load"].items() if value or name != "streams"},
+        "new_tokens": (workload.get("generation") or {}).get("new_tokens"),
+        "state": sorted((workload.get("stream") or {}).get("state", ())),
         "io": workload["io"],
         "calls": [[call["session"] for call in each["calls"]] for each in workload.get("requests", {}).values()],
     }

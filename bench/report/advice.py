@@ -17,7 +17,7 @@ def next_step(record: RunRecord, run_dir: Path) -> str | None:
         return None
     if result.best and result.best.changes:
         deploy = run_dir / DEPLOY
-        if result.application or result.best.plan.models:
+        if result.application or (record.workload and record.workload.models):
             return f"Copy {deploy} beside your program, and put at its top: from deploy.session import apply; apply()"
         return f"Ship {deploy}, and check it on the production machine: bench verify {shlex.quote(str(deploy))}"
     if result.application and result.application.replay and result.application.holds is None:

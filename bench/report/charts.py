@@ -96,14 +96,15 @@ def trade_offs(trials: pd.DataFrame) -> go.Figure:
 
 
 def latency_against_load(capacity: Capacity) -> go.Figure:
-    figure = empty_figure("offered rate (requests/s)", f"{capacity.limit.label} (ms)")
+    per_rate = capacity.streams / capacity.rate_per_s if capacity.streams and capacity.rate_per_s else None
+    figure = empty_figure("streams" if per_rate else "offered rate (requests/s)", f"{capacity.limit.label} (ms)")
     steps = sorted((step for step in capacity.steps if step.latency_ms), key=lambda step: step.rate_per_s)
     groups = {
         f"trial {n}" if n else "baseline": [s for s in steps if s.trial == n and not s.confirmed]
         for n in sorted({s.trial for s in steps})
     }
     for name, own in (groups | {"confirmation": [step for step in steps if step.confirmed]}).items():
-        x, y = [step.rate_per_s for step in own], [step.latency_ms for step in own]
+        x, y = [step.rate_per_s * (per_rate or 1) for step in own], [step.latency_ms for step in own]
         size, symbol, mode = (
             (12, "diamond", "markers") if name == "confirmation" else (8, "circle-open", "lines+markers")
         )

@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 from bench.core.errors import BenchError
 from bench.core.result import Measured
 from bench.files.disk import spreadsheet_text
-from bench.report import advice, charts, explaining, result_views, search_views, tables, words
+from bench.report import advice, charts, explaining, generation, result_views, search_views, tables, words
 from bench.report.page import write_page
 from bench.store.record import REPORT
 from bench.store.run import Run
@@ -28,6 +28,7 @@ def write_report(run: Run) -> Path:
         result=run.result,
         columns=columns,
         advice=advice,
+        decoding=generation.lines(run.record.decoding),
         next_step=advice.next_step(run.record, Path()),
         trials=run.trial_records,
         providers=result_views.provider_rows(run),
@@ -44,7 +45,7 @@ def write_report(run: Run) -> Path:
 
 
 def _confirmed(run: Run, columns: dict[str, Measured]) -> dict[str, go.Figure]:
-    result, figures = run.result, {}
+    result, figures = run.result, generation.draw(columns)
     if not (quantiles := tables.latency_quantiles(run)).empty:
         figures["latency"] = charts.latency_distribution(quantiles, list(tables.titles(run).values()))
     if any(len(own) > 1 for own in result_views.tails(columns).values()):
@@ -65,9 +66,9 @@ def _traced(run: Run, columns: dict[str, Measured]) -> dict[str, go.Figure]:
             title: times[times["title"] == title].set_index("operator")["self_ms"]
             for title in tables.titles(run).values()
         }
-        axis = f"time per {'request' if run.workload.models else 'inference'} (ms)"
+        axis = f"time per {'request' if run.workload.has_stages else 'inference'} (ms)"
         figures["operators"] = charts.bars({title: dict(ms) for title, ms in own.items() if len(ms)}, axis)
-        if run.workload.models:
+        if run.workload.has_stages:
             return figures | {"models": charts.bars(tables.model_times(run), axis)}
         try:
             figures["timeline"] = explaining.timeline(read_profile(run.trace_of([*columns.values()][-1].name)).events)

@@ -23,11 +23,8 @@ def tails(columns: dict[str, Measured]) -> Bars:
     }
 
 
-def shapes(columns: dict[str, Measured]) -> Bars:
-    medians = {
-        title: {label: own.of(Metric.LATENCY_P50) for label, own in each.shapes.items()}
-        for title, each in columns.items()
-    }
+def shapes(columns: dict[str, Measured], metric: Metric = Metric.LATENCY_P50) -> Bars:
+    medians = {title: {label: own.of(metric) for label, own in each.shapes.items()} for title, each in columns.items()}
     return {title: {label: median for label, median in own.items() if median} for title, own in medians.items()}
 
 

@@ -18,7 +18,7 @@ def option_values(run: Run, trials: pd.DataFrame) -> pd.DataFrame:
     names = list(dict.fromkeys(name for trial in run.trial_records for name in trial.config))
     configs = {trial.number: trial.config for trial in run.trial_records}
     table = pd.DataFrame([{n: show(v) for n, v in configs[t].items()} for t in trials["number"]], columns=names)
-    models = tuple(f"{name}." for name in run.workload.models)
+    models = tuple(f"{name}." for name in (run.record.model.models if run.record.model else ()))
     table = table.fillna({name: SHARED for name in names if name.startswith(models)})
     table = table.loc[:, table.nunique() > 1]
     return table.fillna(table.mode().iloc[0]) if not table.empty else table

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from bench.core.config import describe, show
-from bench.core.metric import Metric, figure
+from bench.core.metric import TOKEN_TIMES, Metric, figure
 from bench.core.result import Interval, worth_showing
 from bench.files.disk import atomic, spreadsheet_text
 from bench.report import markdown, sweep_charts, words
@@ -16,11 +16,27 @@ from bench.store.record import REPORT
 from bench.store.sweep import Sweep
 
 JSON, CSV, MARKDOWN = "sweep.json", "sweep.csv", "sweep.md"
-# A terminal has no room for all.
-BRIEF = (Metric.LATENCY_P50, Metric.LATENCY_P95, Metric.THROUGHPUT, Metric.ITEM_THROUGHPUT, Metric.CPU_TIME)
 # In the table. The notes below it have each reason whole.
 PROBLEM_WIDTH = 28
-TITLES = dict(zip(BRIEF, ("median (ms)", "p95 (ms)", "requests/s", "items/s", "CPU (ms)"), strict=True))
+TITLES = {
+    Metric.LATENCY_P50: "median (ms)",
+    Metric.LATENCY_P95: "p95 (ms)",
+    Metric.THROUGHPUT: "requests/s",
+    Metric.ITEM_THROUGHPUT: "items/s",
+    Metric.CPU_TIME: "CPU (ms)",
+    Metric.TIME_TO_FIRST_TOKEN: "first token (ms)",
+    Metric.TIME_PER_TOKEN: "per token (ms)",
+    Metric.TOKEN_THROUGHPUT: "tokens/s",
+}
+
+
+def brief(sweep: Sweep) -> list[Metric]:
+    """A terminal has no room for all."""
+    if sweep.has(Metric.TOKEN_THROUGHPUT):
+        return [*TOKEN_TIMES, Metric.TOKEN_THROUGHPUT, Metric.MEMORY]
+    if sweep.has(Metric.REAL_TIME_FACTOR):
+        return [Metric.LATENCY_P50, Metric.LATENCY_P95, Metric.CPU_TIME, Metric.REAL_TIME_FACTOR]
+    return [metric for metric in TITLES if not metric.needs]
 
 
 def table(sweep: Sweep, metrics: Iterable[Metric] = Metric) -> tuple[list[str], list[list[str]]]:
@@ -29,9 +45,11 @@ def table(sweep: Sweep, metrics: Iterable[Metric] = Metric) -> tuple[list[str], 
     columns = {metric: [each.of(metric) for each in figures] for metric in worth_showing(metrics, figures)}
     cells = {name: [show(row.point[name]) for row in sweep.rows] for name in sweep.vary}
     for metric, own in (column for column in columns.items() if any(column[1])):
-        cells[TITLES.get(metric, f"{metric.label} ({metric.unit})")] = [*map(_compact, own)]
+        cells[TITLES.get(metric, metric.heading())] = [*map(_compact, own)]
         if metric is Metric.LATENCY_P50 and own[1:]:
             cells["relative"] = [_compact(row.relative_latency) for row in sweep.rows]
+    if any(row.late_chunks for row in sweep.rows):
+        cells["late"] = [str(row.late_chunks or "-") for row in sweep.rows]
     if any(row.error for row in sweep.rows):
         cells["problem"] = [textwrap.shorten(row.error or "", PROBLEM_WIDTH, placeholder=" ...") for row in sweep.rows]
     return list(cells), [*map(list, zip(*cells.values(), strict=True))]
@@ -44,11 +62,11 @@ def _compact(interval: Interval | None) -> str:
     return figure(interval.value) + f" ±{percent}%" * bool(percent)
 
 
-def notes(sweep: Sweep) -> list[str]:
+def notes(sweep: Sweep, has_relative: bool = True) -> list[str]:
     lines = [f"{describe(row.point)}: {row.error}" for row in sweep.rows if row.error]
     lines += [f"Each figure is from {max(row.processes for row in sweep.rows)} fresh processes, with its 95% interval."]
     lines += ["Relative is the median over the first row's, in which the machine's drift cancels."] * bool(
-        sweep.rows[1:]
+        sweep.rows[1:] and has_relative
     )
     for label, row in sweep_charts.knees(sweep).items():
         served, latency = (row.metrics.of(metric) for metric in (Metric.THROUGHPUT, Metric.LATENCY_P50))

@@ -5,7 +5,7 @@ from html import escape
 import plotly.graph_objects as go
 
 from bench.core.config import describe, show
-from bench.core.metric import Metric, figure
+from bench.core.metric import TOKEN_TIMES, Metric, figure
 from bench.core.result import worth_showing
 from bench.report import charts
 from bench.store.sweep import Sweep, SweepRow
@@ -28,7 +28,7 @@ def series(sweep: Sweep, axis: str) -> Series:
 
 
 def load_axis(sweep: Sweep) -> str | None:
-    return next((name for name in ("rate", "clients") if sweep.vary.get(name, [])[1:]), None)
+    return next((name for name in ("rate", "clients", "streams") if sweep.vary.get(name, [])[1:]), None)
 
 
 def knees(sweep: Sweep) -> dict[str, SweepRow]:
@@ -52,16 +52,20 @@ def draw(sweep: Sweep) -> dict[str, go.Figure]:
     sizes = sorted((name for name in varied if name in sweep.dims), key=lambda name: -len(sweep.vary[name]))
     if axis := load_axis(sweep):
         metrics = [Metric.LATENCY_P50, Metric.LATENCY_P95, Metric.CPU_TIME if axis == "rate" else metrics[1]]
+    if sweep.has(Metric.TOKEN_THROUGHPUT):
+        metrics = [*TOKEN_TIMES, Metric.TOKEN_THROUGHPUT, Metric.MEMORY]
+    elif sweep.has(Metric.REAL_TIME_FACTOR):
+        metrics = [Metric.LATENCY_P50, Metric.LATENCY_P95, Metric.REAL_TIME_FACTOR]
     axis = axis or next(iter(sizes), None)
     figures = {}
-    for metric in (metric for metric in metrics if any(row.metrics.of(metric) for row in sweep.rows)):
+    for metric in (metric for metric in metrics if sweep.has(metric)):
         if axis or (not varied[1:] and _is_numeric(sweep, varied[0])):
             figures[metric.key] = _lines(sweep, axis or varied[0], metric)
         elif varied[1:]:
             figures[metric.key] = _heat_map(sweep, varied[-1], metric)
         else:
             own = {describe(row.point): found for row in sweep.rows if (found := row.metrics.of(metric))}
-            figures[metric.key] = charts.bars({metric.label: own}, _title(metric))
+            figures[metric.key] = charts.bars({metric.label: own}, metric.heading())
     return figures
 
 
@@ -69,14 +73,10 @@ def _is_numeric(sweep: Sweep, axis: str) -> bool:
     return not any(isinstance(value, bool | str) for value in sweep.vary[axis])
 
 
-def _title(metric: Metric) -> str:
-    return f"{metric.label} ({metric.unit})"
-
-
 def _lines(sweep: Sweep, axis: str, metric: Metric) -> go.Figure:
     title = {"rate": "offered rate (requests/s)"}.get(axis, escape(axis))
     drawing, curves, values = (
-        charts.empty_figure(title, _title(metric)),
+        charts.empty_figure(title, metric.heading()),
         series(sweep, axis),
         sorted(map(float, sweep.vary[axis])),
     )

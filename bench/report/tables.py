@@ -63,6 +63,7 @@ def speed_and_accuracy(run: Run) -> tuple[pd.DataFrame, str, float | None]:
     gate = run.record.gate
     limits = next(iter(gate.models.values()), gate).model_dump() if gate else {}
     figures = {
+        "max_perplexity_rise": ("perplexity_rise", "rise in perplexity (share)"),
         "min_cosine": ("worst_cosine", "worst cosine"),
         "max_error": ("max_error", "largest error"),
         "min_top1": ("top1", "top-1 agreement (share)"),

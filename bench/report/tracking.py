@@ -35,7 +35,7 @@ def _operator_changes(comparison: Comparison) -> go.Figure:
 def _trend(series: Series) -> go.Figure:
     points, objective = series.points, series.objective
     positions = list(range(len(points)))
-    figure = empty_figure("", f"{objective.label} ({objective.unit})", height=380)
+    figure = empty_figure("", objective.heading(), height=380)
     figure.add_scatter(
         x=positions,
         y=[point.figure.value for point in points],

@@ -44,7 +44,7 @@ def outcome_of_all(comparisons: Sequence[Comparison]) -> str:
 def change_rows(comparison: Comparison) -> list[list[str]]:
     return [
         [
-            f"{objective.label} ({objective.unit})",
+            objective.heading(),
             *(words.interval(side.metrics.of(objective)) for side in (comparison.old, comparison.new)),
             words.interval(change.ratio.inverse() if objective.higher_is_better else change.ratio),
             SAID.get(change.verdict, change.verdict),

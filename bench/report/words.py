@@ -5,7 +5,7 @@ from collections import Counter
 from itertools import groupby
 
 from bench.core.config import describe
-from bench.core.metric import Metric, figure
+from bench.core.metric import TOKEN_TIMES, Metric, figure
 from bench.core.request import Request
 from bench.core.result import (
     Application,
@@ -19,12 +19,11 @@ from bench.core.result import (
     Verdict,
     worth_showing,
 )
-from bench.core.workload import Workload
+from bench.core.workload import Load, Workload
 from bench.store.record import RunRecord
 
 SAID = {Difference.FASTER: "better", Difference.SLOWER: "worse"}
 WHEN_QUIET = "Run again when the machine is quiet."
-VARIANT_HEAD = ["lossy variant, as screened", "speed", "on the tuning samples", ""]
 
 
 def interval(value: Interval | None) -> str:
@@ -131,10 +130,12 @@ def _capacity(capacity: Capacity, result: Result) -> str:
     limit = f"{capacity.limit.label} within {capacity.limit.show(capacity.limit_ms)}"
     if capacity.rate_per_s is None:
         return f"No rate was held with {limit}. {_nearest(result)}"
-    machines = ""
-    if capacity.machines:
-        machines = f" {capacity.demand_per_s:,g} requests/s need {capacity.machines} of them, with none to spare."
-    return f"This machine holds {figure(capacity.rate_per_s)} requests/s with {limit}.{machines}"
+    held, demand = f"{figure(capacity.rate_per_s)} requests/s", f"{capacity.demand_per_s or 0:,g} requests/s"
+    if capacity.streams:
+        held = Load(streams=capacity.streams).offered
+        demand = Load(streams=round((capacity.demand_per_s or 0) * capacity.streams / capacity.rate_per_s) or 1).offered
+    machines = f" {demand} need {capacity.machines} of them, with none to spare." if capacity.machines else ""
+    return f"This machine holds {held} with {limit}.{machines}"
 
 
 def compared(result: Result) -> dict[str, Measured]:
@@ -158,7 +159,9 @@ def metric_rows(columns: list[Measured]) -> list[list[str]]:
             overload = [measured.overloaded and metric.is_latency for measured in columns]
             if any(values) or (any(overload) and not metric.is_tail):
                 cells = ["overload" if over else interval(value) for value, over in zip(values, overload, strict=True)]
-                rows.append([f"{metric.label}{suffix} ({metric.unit})", *cells])
+                rows.append([metric.heading(suffix), *cells])
+    if any(measured.late_chunks for measured in columns):
+        rows.append(["late chunks", *(str(measured.late_chunks or "-") for measured in columns)])
     if any(measured.build_s for measured in columns):
         rows.append(["engine build, once (s)", *(figure(m.build_s) if m.build_s else "-" for m in columns)])
     rows.append(["runtime", *(measured.plan.launch.runtime.label for measured in columns)])
@@ -257,12 +260,27 @@ def worth_of(result: Result, option: str) -> str:
     return "; ".join(filter(None, [f"worth {ratio(worth.gain)}" if worth.gain else None, worth.note])) if worth else ""
 
 
+def _token_times(trials: list[Trial]) -> list[Metric]:
+    return [metric for metric in TOKEN_TIMES if trials and metric.key in trials[0].metrics]
+
+
+def variant_head(trials: list[Trial]) -> list[str]:
+    times = [metric.heading() for metric in _token_times(trials)]
+    return ["lossy variant, as screened", "speed", *times, "on the tuning samples", ""]
+
+
 def variant_rows(trials: list[Trial]) -> list[list[str]]:
-    """The first trial of each lossy variant. These are screening figures."""
-    firsts = {str(trial.accuracy): trial for trial in reversed(trials) if trial.accuracy}
+    """The first trial of each lossy variant. These are screening figures. Token times follow the baseline's."""
+    firsts, times = {str(trial.accuracy): trial for trial in reversed(trials) if trial.accuracy}, _token_times(trials)
+    shown = {trial.number: trial for trial in (*trials[: bool(times and firsts)], *firsts.values())}
     return [
-        [changes(t), f"{1 / t.ratio:.2f}x" if t.ratio else "-", str(t.accuracy), "rejected" if t.cause else "passed"]
-        for t in sorted(firsts.values(), key=lambda trial: trial.number)
+        [
+            changes(trial),
+            f"{1 / trial.ratio:.2f}x" if trial.ratio else "-",
+            *(figure(trial.metrics[metric.key]) if metric.key in trial.metrics else "-" for metric in times),
+            *([str(trial.accuracy), "rejected" if trial.cause else "passed"] if trial.accuracy else ["", ""]),
+        ]
+        for _, trial in sorted(shown.items())
     ]
 
 
@@ -279,6 +297,12 @@ def setting_rows(record: RunRecord) -> list[list[str]]:
         rows += [["input", line] for line in lines[: len(shapes[0].inputs)]]
         rows += [["shapes", "; ".join(f"{s.label} (weight {s.weight:g})" for s in shapes)]] * (len(shapes) > 1)
         rows += [["request", calls(request)] for request in record.workload.requests.values()]
+        if own := record.workload.generation:
+            rows.append(["request", f"a prompt, and {own.new_tokens} new tokens by greedy decoding"])
+        if stream := record.workload.stream:
+            rows.append(
+                ["request", "one chunk of a stream" + f", every {stream.every_ms or 0:g} ms" * bool(stream.every_ms)]
+            )
         load = {name: value for name, value in record.workload.load if value}
         rows.append(["load", describe(load) or "one caller for each replica, back to back"])
     rows.append(["objective", record.objective.label])

@@ -15,7 +15,7 @@ from bench.files.disk import hash_files
 from bench.scenario.loader import Source
 from bench.scenario.model import Model
 from bench.scenario.samples import list_samples, read_sample, read_tensor
-from bench.scenario.schema import Input, MixEntry, Scenario
+from bench.scenario.schema import Batch, Input, MixEntry, Scenario
 from bench.scenario.shapes import Sizes, format_shape, size_inputs
 from bench.scenario.texts import read_lines, tokenize
 from bench.scenario.values import Array, count_elements, dtype_of, generate, length_for
@@ -31,6 +31,10 @@ class Feed:
     file: str
     notes: tuple[InputNote, ...]
     dims: dict[str, int]
+
+
+Group = tuple[list[Feed], float]
+"""Feeds of one shape, and their weight."""
 
 
 class Feeds:
@@ -50,11 +54,8 @@ class Feeds:
         check_names(self._source, self._model)
         names, samples = self._samples()
         self.samples = {Path(name).name: sample for name, sample in zip(names, samples, strict=True)}
-        if samples:
-            groups = _spanning_groups(samples)
-        else:
-            groups = [([self._request(entry, {})], entry.weight) for entry in scenario.workloads or [MixEntry()]]
-        labels = _labels([requests[0] for requests, _ in groups])
+        groups = self._groups(samples)
+        labels = self._labels([requests[0] for requests, _ in groups])
         batch = batch_dim(scenario, self._model) or ""
         shapes = tuple(
             Shape(
@@ -67,10 +68,10 @@ class Feeds:
             for label, (rs, weight) in zip(labels, groups, strict=True)
         )
         batches = self._batches(shapes[0])
-        scored = self._for_accuracy(names, samples) if scenario.accuracy or "precision" in scenario.baseline else {}
+        scored = self._for_accuracy(names, samples) if scenario.is_scored else {}
         return Workload(
             shapes=shapes,
-            load=Load(rate=scenario.load.rate, clients=scenario.load.clients),
+            load=Load(**dict(scenario.load)),
             io=scenario.io,
             batches=batches,
             bounds=self._bounds(),
@@ -91,12 +92,30 @@ class Feeds:
             arrays = (read_sample(Path(name), inputs) for name in names)
         return names, [self._request(MixEntry(), sample) for sample in arrays]
 
+    def _groups(self, samples: list[Feed]) -> list[Group]:
+        """Those that are timed."""
+        mix = self._source.scenario.workloads or [MixEntry()]
+        return _spanning_groups(samples) if samples else [([self._request(entry, {})], entry.weight) for entry in mix]
+
+    def _labels(self, requests: list[Feed]) -> list[str]:
+        """What tells the shapes apart."""
+        varying = [name for name in requests[0].dims if len({request.dims.get(name) for request in requests}) > 1]
+        labels = [
+            ", ".join(f"{name}={request.dims[name]}" for name in varying)
+            or ", ".join(dict.fromkeys(format_shape(note.shape) for note in request.notes))
+            for request in requests
+        ]
+        return [f"{label} (#{n})" if labels.count(label) > 1 else label for n, label in enumerate(labels, 1)]
+
+    def _generated_samples(self) -> list[Feed]:
+        mix = self._source.scenario.workloads or [MixEntry()]
+        pairs = cycle(entry for entry in mix for _ in range(2))
+        return [self._request(entry, {}) for entry in islice(pairs, max(GENERATED_SAMPLES, 2 * len(mix)))]
+
     def _for_accuracy(self, names: list[str], samples: list[Feed]) -> dict[str, Any]:
         """The fields of the Workload that accuracy needs. Samples are dealt in turn, as a folder is often sorted."""
-        scenario = self._source.scenario
-        if not samples:
-            mix = cycle(entry for entry in scenario.workloads or [MixEntry()] for _ in range(2))
-            samples = [self._request(e, {}) for e in islice(mix, max(GENERATED_SAMPLES, 2 * len(scenario.workloads)))]
+        if not self._source.scenario.data:
+            samples = self._generated_samples()
             names = [f"generated {number}" for number in range(len(samples))]
         if len(samples) < LEAST_SAMPLES:
             problem = f"there are {len(samples)} samples, and half are held out to judge accuracy on."
@@ -110,6 +129,21 @@ class Feeds:
         }
 
     def _request(self, mix: MixEntry, sample: dict[str, Array]) -> Feed:
+        arrays, words, dims = self._fill(mix, sample)
+        return self._keep(arrays, words, dims, arrays)
+
+    def _keep(
+        self, call: dict[str, Array], words: dict[str, str], dims: dict[str, int], saved: dict[str, Array]
+    ) -> Feed:
+        """`call` is what one call takes, and `saved` what the file holds."""
+        self._note(call)
+        notes = tuple(InputNote(name=n, dtype=dtype_name(a), shape=a.shape, values=words[n]) for n, a in call.items())
+        return Feed(self._save(saved), notes, dims)
+
+    def _fill(
+        self, mix: MixEntry, sample: dict[str, Array], rng: np.random.Generator | None = None
+    ) -> tuple[dict[str, Array], dict[str, str], dict[str, int]]:
+        """The inputs of one call, what each holds in words, and the sizes of their dimensions."""
         specs = dict(self._source.scenario.inputs)
         for name, spec in mix.inputs.items():
             keeps_values = name in specs and spec.model_fields_set == {"shape"}
@@ -126,31 +160,35 @@ class Feeds:
         given |= {name: array.shape for name, (array, _) in filled.items()}
         sizes = size_inputs(inputs, self._source.scenario.dims | mix.dims, given)
         self.guesses |= sizes.guesses
-        self._require_room({name: shape for name, shape in sizes.shapes.items() if name not in filled}, bool(sample))
+        counts = [count_elements(name, shape) for name, shape in sizes.shapes.items() if name not in filled]
+        self._require_room(sum(counts), bool(sample))
 
-        rng = np.random.default_rng(self._saved)
+        rng = rng or np.random.default_rng(self._saved)
         for entry in (entry for entry in inputs if entry.name not in filled):
             length = length_for(entry, sizes.shapes)
             filled[entry.name] = generate(entry, sizes.shapes[entry.name], specs.get(entry.name, Input()), length, rng)
-        ordered = {entry.name: filled[entry.name] for entry in inputs}
-        notes = tuple(InputNote(name=n, dtype=dtype_name(a), shape=a.shape, values=v) for n, (a, v) in ordered.items())
-        return Feed(self._save({name: array for name, (array, _) in ordered.items()}), notes, sizes.dims)
+        names = [entry.name for entry in inputs]
+        return {name: filled[name][0] for name in names}, {name: filled[name][1] for name in names}, sizes.dims
 
-    def _require_room(self, shapes: Mapping[str, tuple[int, ...]], is_sample: bool) -> None:
+    def _require_room(self, elements: int, is_sample: bool) -> None:
         """Before anything is generated, as if every request of the workload were like this one."""
-        scenario, counts = self._source.scenario, [count_elements(name, shape) for name, shape in shapes.items()]
+        scenario = self._source.scenario
         requests = 1 if is_sample else max(1, len(scenario.workloads)) + GENERATED_SAMPLES * bool(scenario.accuracy)
         requests += sum(set(scenario.batch.sizes) - {1}) if scenario.batch else 0
         step = "Check the dimensions, `workloads` and `batch.sizes`."
-        limits.require_within(limits.GENERATED_ELEMENTS, requests * sum(counts), "The workload", "elements", step)
+        limits.require_within(limits.GENERATED_ELEMENTS, requests * elements, "The workload", "elements", step)
 
     def _batches(self, shape: Shape) -> dict[int, str]:
         batch = self._source.scenario.batch
         if batch is None:
             return {}
-        return {
-            size: self._save(stacked(shape, self._model, batch.dim, size)) for size in sorted(set(batch.sizes) - {1})
-        }
+        axes = batch_axes(batch, self._model)
+        return {size: self._stacked(shape, axes, size) for size in sorted(set(batch.sizes) - {1})}
+
+    def _stacked(self, shape: Shape, axes: dict[str, list[int]], size: int) -> str:
+        arrays = stacked(shape, axes, size)
+        self._note(arrays)
+        return self._save(arrays)
 
     def _bounds(self) -> dict[str, tuple[tuple[int, ...], tuple[int, ...]]]:
         dynamic = [entry for entry in self._model.inputs if not all(isinstance(dim, int) for dim in entry.dims or ())]
@@ -165,9 +203,11 @@ class Feeds:
                     sizes[dim] |= {shape[axis] for shape in self._seen.get(entry.name, ())}
         return {name: min(seen) for name, seen in sizes.items() if len(seen) == 1}
 
-    def _save(self, arrays: dict[str, Array]) -> str:
-        for name, array in arrays.items():
+    def _note(self, call: dict[str, Array]) -> None:
+        for name, array in call.items():
             self._seen.setdefault(name, set()).add(array.shape)
+
+    def _save(self, arrays: dict[str, Array]) -> str:
         self._folder.mkdir(parents=True, exist_ok=True)
         path = self._folder / f"{self._prefix}{self._saved:04}.npz"
         self._saved += 1
@@ -175,12 +215,23 @@ class Feeds:
         return str(path)
 
 
-def stacked(shape: Shape, model: Model, batch: str, size: int) -> dict[str, Array]:
-    """Its first request, repeated along every axis that bears the batch dimension's name."""
+def batch_axes(batch: Batch, model: Model) -> dict[str, list[int]]:
+    """For each input that is stacked, along which axes."""
     dims = {entry.name: entry.dims or () for entry in model.inputs}
+    named = {
+        name: [axis for axis, dim in enumerate(own) if batch.dim and dim == batch.dim] for name, own in dims.items()
+    }
+    return {name: own for name, own in named.items() if own} | {name: [axis] for name, axis in batch.axes.items()}
+
+
+def stacked(shape: Shape, axes: Mapping[str, list[int]], size: int) -> dict[str, Array]:
+    """Its first request, repeated along those axes."""
     with np.load(shape.feeds[0]) as archive:
         arrays = {note.name: array for note, array in zip(shape.inputs, archive.values(), strict=True)}
-    return {name: np.tile(array, [size if dim == batch else 1 for dim in dims[name]]) for name, array in arrays.items()}
+    return {
+        name: np.tile(array, [size if axis in axes.get(name, ()) else 1 for axis in range(array.ndim)])
+        for name, array in arrays.items()
+    }
 
 
 def batch_dim(scenario: Scenario, model: Model) -> str | None:
@@ -212,11 +263,18 @@ def check_names(source: Source, model: Model) -> None:
             raise error((*path, "dims", name), f"the model has no such dimension. {suggest(name, dims)}")
         for name in (name for name in named_inputs if name not in inputs):
             raise error((*path, "inputs", name), f"the model has no such input. {suggest(name, inputs)}")
-    if scenario.batch and scenario.batch.dim not in dims:
+    for name, axis in scenario.batch.axes.items() if scenario.batch else ():
+        if name not in inputs:
+            raise error(("batch", "axes", name), f"the model has no such input. {suggest(name, inputs)}")
+        own = model.inputs[inputs.index(name)].dims
+        if own is not None and (axis >= len(own) or isinstance(own[axis], int)):
+            problem = f"its shape is {format_shape(own)}, so axis {axis} is not dynamic. Axes count from 0."
+            raise error(("batch", "axes", name), problem)
+    if scenario.batch and scenario.batch.dim and scenario.batch.dim not in dims:
         raise error(("batch", "dim"), f"the model has no such dimension. {suggest(scenario.batch.dim, dims)}")
 
 
-def _spanning_groups(samples: list[Feed]) -> list[tuple[list[Feed], float]]:
+def _spanning_groups(samples: list[Feed]) -> list[Group]:
     """Samples of one shape each, with the number of samples that they stand for."""
     by_shape: dict[tuple[tuple[int, ...], ...], list[Feed]] = {}
     keys = [tuple(note.shape for note in sample.notes) for sample in samples]
@@ -230,14 +288,3 @@ def _spanning_groups(samples: list[Feed]) -> list[tuple[list[Feed], float]]:
             middle = keys[part[len(part) // 2]]
             weights[middle] = weights.get(middle, 0) + len(part)
     return [(by_shape[key][:TIMED_SAMPLES_PER_SHAPE], weight) for key, weight in weights.items()]
-
-
-def _labels(requests: list[Feed]) -> list[str]:
-    """What tells the shapes apart."""
-    varying = [name for name in requests[0].dims if len({request.dims.get(name) for request in requests}) > 1]
-    labels = [
-        ", ".join(f"{name}={request.dims[name]}" for name in varying)
-        or ", ".join(dict.fromkeys(format_shape(note.shape) for note in request.notes))
-        for request in requests
-    ]
-    return [f"{label} (#{n})" if labels.count(label) > 1 else label for n, label in enumerate(labels, 1)]

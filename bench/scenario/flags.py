@@ -70,10 +70,7 @@ class Flags:
         }
 
 
-def read_source(target: str | Path | Source, flags: Flags) -> Source:
-    """A Source has been read and permitted already."""
-    if isinstance(target, Source):
-        return target
+def read_source(target: str | Path, flags: Flags) -> Source:
     source = load_scenario(target, flags.overrides())
     # A module that is typed on the command line is the user's own word.
     if source.scenario.code and source.origin.file and not flags.allow_code:

@@ -2,6 +2,7 @@
 
 import os
 import reprlib
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -66,11 +67,23 @@ class Source:
         """The scenario of each model on its own, by the name of its session."""
         return {name: self._part(name) for name in self.scenario.models} or {MAIN_SESSION: self}
 
+    def as_one_call(self) -> "Source":
+        """For the commands that look into one call of a model."""
+        scenario = self.scenario
+        if not (scenario.generate or scenario.stream):
+            return self
+        plain = {
+            key: Scenario.model_fields[key].default
+            for key in ("generate", "stream", "data", "tokenizer", "load", "batch")
+        }
+        return replace(self, scenario=scenario.model_copy(update=plain))
+
     def _part(self, name: str) -> "Source":
         """Without the `dims` and `inputs` of all models, since only the model can tell which of them it has."""
         scenario, entry = self.scenario, self.scenario.models[name]
         own = {key: getattr(entry, key) for key in ModelKeys.model_fields} | {
             "custom_ops": [*scenario.custom_ops, *entry.custom_ops],
+            "data": entry.data or scenario.data,
             "accuracy": entry.accuracy or scenario.accuracy,
             "session_config": scenario.session_config | entry.session_config,
         }
@@ -124,4 +137,15 @@ def _validate(written: object, origin: Origin) -> Scenario:
 
 def scenarios_in(folder: Path) -> list[Path]:
     files = [file for file in sorted(folder.iterdir()) if file.suffix.lower() in SCENARIO_SUFFIXES]
+    has_config = any((folder / name).is_file() for name in ("config.json", "genai_config.json"))
+    if has_config and any(any(folder.glob(pattern)) for pattern in ("*.safetensors", "*.onnx", "onnx/*.onnx")):
+        return _beside_a_model(folder, files)
     return [file for file in files if not file.name.startswith(".") and not file.name.endswith(".schema.json")]
+
+
+def _beside_a_model(folder: Path, files: list[Path]) -> list[Path]:
+    """Its JSON files describe the model."""
+    if found := [file for file in files if file.suffix.lower() != ".json" and not file.name.startswith(".")]:
+        return found
+    step = f"For a language model, write one with: bench init {shlex.quote(str(folder))}"
+    raise BenchError("usage", f"{folder} holds a model and no scenario. Name its .onnx file. {step}")

@@ -63,6 +63,7 @@ class Model:
     control_flow: bool
     operators: frozenset[str] = frozenset()
     opset: int = 0
+    outputs: tuple[ModelInput, ...] = ()
     custom_ops: tuple[str, ...] = ()
     config_entries: tuple[tuple[str, str], ...] = ()
     """What the scenario gives every session of it."""
@@ -101,6 +102,7 @@ def read_with_graph(fetch: Fetch) -> tuple[Model, onnx.ModelProto]:
         tensor_outputs=all(out.type.tensor_type.elem_type not in (0, onnx.TensorProto.STRING) for out in graph.output),
         control_flow=len(list(all_graphs(graph))) > 1,
         operators=frozenset(node.op_type for node in all_nodes(graph)),
+        outputs=tuple(ModelInput(entry.name, *_type_of(entry), None) for entry in graph.output),
         opset=next((entry.version for entry in parsed.opset_import if entry.domain in ("", "ai.onnx")), 0),
     )
     return model, parsed
@@ -113,7 +115,12 @@ def parse_model(path: Path) -> onnx.ModelProto:
         readable = stat.S_ISDIR(facts.st_mode) or (stat.S_ISREG(facts.st_mode) and facts.st_size < 2**31)
         model = onnx.load(path, format="protobuf", load_external_data=False) if readable else onnx.ModelProto()
     except OSError as error:
-        raise BenchError("no_model", f"Cannot read the model {path}: {error.strerror}. Check the path.") from None
+        step = (
+            "Name an .onnx file. The folder of a language model needs `generate`."
+            if path.is_dir()
+            else "Check the path."
+        )
+        raise BenchError("no_model", f"Cannot read the model {path}: {error.strerror}. {step}") from None
     except DecodeError:
         model = onnx.ModelProto()
     if not model.graph.output or not model.opset_import:
@@ -142,12 +149,16 @@ def _inputs(graph: onnx.GraphProto) -> Iterator[ModelInput]:
     divisors = {name for node in nodes if node.op_type in ("Div", "Mod") for name in node.input[1:]}
     lengths = {name: node.input[0] for node in nodes if node.op_type in RECURRENT for name in node.input[4:5]}
     for entry in graph.input:
-        name, kind = entry.name, (entry.type.WhichOneof("value") or "untyped").removesuffix("_type")
-        tensor = entry.type.optional_type.elem_type.tensor_type if kind == "optional" else entry.type.tensor_type
-        dims = tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
+        name, (kind, elem_type, dims) = entry.name, _type_of(entry)
         axes = tuple((axis % len(dims), n) for axis, n in implied.get(name, {}).items() if dims and axis < len(dims))
         uses = axes, name in divisors, lengths.get(name), tuple(categories.get(name, {}).items())
-        yield ModelInput(name, kind, tensor.elem_type, dims, limits.get(name), *uses)
+        yield ModelInput(name, kind, elem_type, dims, limits.get(name), *uses)
+
+
+def _type_of(entry: onnx.ValueInfoProto) -> tuple[str, int, tuple[Dim, ...] | None]:
+    kind = (entry.type.WhichOneof("value") or "untyped").removesuffix("_type")
+    tensor = entry.type.optional_type.elem_type.tensor_type if kind == "optional" else entry.type.tensor_type
+    return kind, tensor.elem_type, tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
 
 
 def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:

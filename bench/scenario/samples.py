@@ -4,6 +4,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -27,12 +28,16 @@ def list_samples(data: Path) -> list[Path]:
     return sorted(found)
 
 
-def read_sample(path: Path, inputs: tuple[ModelInput, ...]) -> dict[str, Array]:
+def read_sample(path: Path, inputs: tuple[ModelInput, ...], may_be_chunks: bool = False) -> dict[str, Array]:
+    """Where it `may_be_chunks`, an array can have one more axis, in front."""
     by_name = {entry.name: entry for entry in inputs}
     arrays = _read_test_data(path, list(by_name)) if path.is_dir() else read_archive(path, limits.SAMPLE_BYTES)
     arrays = {name: array for name, array in arrays.items() if name in by_name or name not in ("label", "labels")}
     for name in arrays.keys() - by_name.keys():
         raise BenchError("bad_data", f"{path} holds '{name}', which is no input of the model. {suggest(name, by_name)}")
+    for name, array in arrays.items() if may_be_chunks else ():
+        if (dims := by_name[name].dims) is not None and array.ndim == len(dims) + 1:
+            by_name[name] = replace(by_name[name], dims=(None, *dims))
     return {name: _fit(array, by_name[name], path) for name, array in arrays.items()}
 
 

@@ -12,11 +12,10 @@ from pydantic import (
     model_validator,
 )
 
-from bench.core.errors import suggest
 from bench.core.metric import OBJECTIVES, Metric
-from bench.core.request import MODEL_NAME
 from bench.files import limits
 from bench.scenario import units
+from bench.scenario.consistency import check_together
 from bench.scenario.fields import (
     Count,
     FilePath,
@@ -73,7 +72,7 @@ class _Constraints(Section):
 
 
 def _limit(metric: Metric) -> Any:
-    kind = {"ms": Milliseconds, "MB": Megabytes, "/s": PerSecond}[metric.unit]
+    kind: Any = {"ms": Milliseconds, "MB": Megabytes, "/s": PerSecond, "": Annotated[Number, Field(gt=0)]}[metric.unit]
     return kind | None, Field(None, description="A floor." if metric.higher_is_better else "A ceiling.")
 
 
@@ -90,14 +89,53 @@ class LoadSpec(Section):
     """Poisson arrivals per second."""
     clients: Annotated[Count, Field(le=1024)] | None = None
     """Callers that send back to back or, with `rate`, the most calls in flight."""
+    streams: Annotated[Count, Field(le=limits.STREAMS)] | None = None
+    """Under `stream`: how many there are at once, each with its own state and phase."""
+
+
+class Generate(Section):
+    prompt_tokens: Annotated[
+        list[Annotated[Count, Field(le=limits.TOKENS)]],
+        Field(max_length=limits.PROMPT_LENGTHS),
+        BeforeValidator(listed, json_schema_input_type=int | list[int]),
+    ] = Field(default_factory=list)
+    """One length or several. Without it, the prompts under `data` keep theirs, and a generated one has 128."""
+    new_tokens: Annotated[Count, Field(le=limits.TOKENS)] = 32
+    batch: Annotated[Count, Field(le=4096)] = 1
+    """The sequences of one request."""
+    config: FilePath | None = None
+    """The model's genai_config.json or config.json, if that does not lie beside it."""
+
+
+class StreamSpec(Section):
+    state: dict[str, str] = Field(default_factory=dict)
+    """An input to the output that feeds it. Without it, they are paired by their names and shapes."""
+    every: Milliseconds | None = None
+    """The time from one chunk to the next. Without it, a chunk follows as soon as the last is done."""
+    chunks: Annotated[Count, Field(le=limits.CHUNKS)] | None = None
+    """The length of a stream over which outputs are checked. It is 64 unless chunks are large."""
+
+
+def _switched(value: object) -> object:
+    return {} if value is True else None if value is False else value
 
 
 class Batch(Section):
-    dim: str
+    dim: str | None = None
     """The symbolic dimension along which requests can be stacked."""
+    axes: dict[str, Size] = Field(default_factory=dict)
+    """In place of `dim`: that axis of each input, counted from 0."""
     sizes: Annotated[list[Annotated[Count, Field(le=4096)]], Field(min_length=1), BeforeValidator(listed)] = Field(
         default=[1, 2, 4, 8]
     )
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if bool(self.dim) == bool(self.axes):
+            raise KeyProblem(
+                ("dim",), "give this, or else `axes`." if self.dim else "this is required, or else `axes`."
+            )
+        return self
 
 
 class Tolerance(Section):
@@ -112,6 +150,8 @@ class Accuracy(Section):
     """The largest difference in any element of a float output."""
     min_top1: Annotated[float, *typed_as(units.fraction, "number", "string"), Field(le=1)] | None = None
     """How often the first output must pick the original's class, such as 99%."""
+    max_perplexity_rise: Annotated[float, *typed_as(units.fraction, "number", "string"), Field(lt=1)] | None = None
+    """Under `generate`: how far perplexity may rise over the original's, such as 2%."""
     metric: str | None = Field(None, pattern=r"\.py:\w+$")
     """FILE.py:FUNCTION. It takes (outputs, samples), and returns a number that is higher for a better model."""
     max_drop: Number | None = Field(None, ge=0)
@@ -122,7 +162,7 @@ class Accuracy(Section):
         if (self.metric is None) != (self.max_drop is None):
             raise ValueError("`metric` and `max_drop` go together. Give both.")
         if not self.model_fields_set:
-            raise ValueError("give `min_cosine`, `max_error`, `min_top1` or `metric`.")
+            raise ValueError("give `min_cosine`, `max_error`, `min_top1`, `max_perplexity_rise` or `metric`.")
         return self
 
 
@@ -188,17 +228,13 @@ class ModelKeys(Section):
             return self
         if not self.model:
             raise KeyProblem(("model",), "this is required. Add it.")
-        if self.has_text != bool(self.tokenizer):
+        if self.has_text != bool(self.tokenizer) and not getattr(self, "generate", None):
             raise ValueError("a .txt file under `data` and a `tokenizer` go together. Give both.")
         if self.revision and not self.model.startswith("hf://"):
             raise ValueError("`revision` applies only to an hf:// model. Remove it.")
         if self.data and self.workloads:
             raise ValueError("`data` and `workloads` both give the shapes. Keep one.")
         return self
-
-
-# Beside `models`, the other keys of a model hold for each of them.
-OF_ONE_MODEL = ("model", "command", "revision", "workloads", "data", "tokenizer")
 
 
 class ModelEntry(ModelKeys):
@@ -229,6 +265,14 @@ class Scenario(ModelKeys):
     """In place of `model`: several sessions in one process, called in this order."""
     requests: Annotated[list[RequestEntry], Field(max_length=limits.MIX_ENTRIES)] = Field(default_factory=list)
     """The calls of `models` one by one, in place of that order."""
+    generate: Annotated[Generate | None, BeforeValidator(_switched, json_schema_input_type=Generate | bool | None)] = (
+        None
+    )
+    """A request is one prompt, and then greedy decoding with the cache fed back."""
+    stream: Annotated[
+        StreamSpec | None, BeforeValidator(_switched, json_schema_input_type=StreamSpec | bool | None)
+    ] = None
+    """A request is one chunk, and takes the state that the chunk before it left."""
     runtime: str | None = None
     """The only ORT to use: DIST==VERSION, or an interpreter's path. --runtime replaces it."""
     objective: Annotated[ObjectiveName, Word] = Metric.LATENCY_P50
@@ -261,43 +305,28 @@ class Scenario(ModelKeys):
         paths += [("runtime",)] * bool(self.runtime and not is_official(self.runtime))
         return paths + [("providers", name) for name, spec in self.providers.items() if spec.library or spec.runtime]
 
+    @property
+    def wanted(self) -> list[Metric]:
+        return [self.objective, *self.constraints.limits]
+
+    @property
+    def is_scored(self) -> bool:
+        """Whether it needs samples for accuracy."""
+        return bool(self.accuracy) or any(name.rpartition(".")[2] == "precision" for name in self.baseline)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_keys(cls, data: Any) -> Any:
+        """All of their entries have defaults, so these two mean something on their own."""
+        bare = [key for key in ("generate", "stream") if isinstance(data, dict) and data.get(key, ...) is None]
+        return data | dict.fromkeys(bare, True) if bare else data
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.batch and (self.data or self.workloads or self.models):
-            raise ValueError(
-                "`batch` stacks requests of one shape, so it cannot go with `data`, `workloads` or `models`."
-            )
-        if self.load.rate and Metric.THROUGHPUT in (self.objective, *self.constraints.limits):
-            raise ValueError("under `load.rate` the throughput is the rate. Remove it, or use `bench capacity`.")
-        for key in (key for key in OF_ONE_MODEL if self.models and getattr(self, key)):
-            raise KeyProblem((key,), "this belongs to one model. Move it under a name in `models`.")
-        self._check_models()
+        check_together(self)
         return self
-
-    def _check_models(self) -> None:
-        for name in self.models:
-            if not re.fullmatch(MODEL_NAME, name):
-                raise KeyProblem(("models", name), "start a name with a letter, and use only letters, digits, _ and -.")
-            if [*map(folded, self.models)].count(folded(name)) > 1:
-                raise KeyProblem(("models", name), "another name differs only in case, or in _ and -. Rename one.")
-        for number, request in enumerate(self.requests):
-            for index, call in enumerate(request.calls):
-                if call.model not in self.models:
-                    problem = f"`models` has no '{call.model}'. {suggest(call.model, self.models)}"
-                    raise KeyProblem(("requests", number, "calls", index, "model"), problem)
-        called = {call.model for request in self.requests for call in request.calls}
-        for name, entry in self.models.items() if self.requests else ():
-            if "calls" in entry.model_fields_set:
-                raise KeyProblem(("models", name, "calls"), "`requests` lists the calls. Keep one of the two.")
-            if name not in called:
-                raise KeyProblem(("models", name), "nothing under `requests` calls it. Add a call, or remove it.")
 
 
 def is_official(runtime: str) -> bool:
     """Anybody can publish a wheel whose name starts like these."""
     return bool(re.fullmatch(r"onnxruntime(-(gpu|openvino|directml|qnn|training))?==[\w.]+", runtime))
-
-
-def folded(name: str) -> str:
-    """Names that are equal in this form would share a folder or a function."""
-    return name.lower().replace("-", "_")

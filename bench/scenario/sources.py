@@ -7,6 +7,7 @@ import os
 import urllib.request
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
@@ -25,6 +26,52 @@ Fetch = Callable[[str | None], Path]
 """Gives the model's file for None, and for a relative name the file of that name beside it."""
 
 
+@dataclass(frozen=True)
+class Folder:
+    """One on disk or on the Hub, in which files are looked for by name."""
+
+    path: str
+    revision: str | None
+    offline: bool
+    progress: Progress
+
+    @property
+    def is_remote(self) -> bool:
+        return "://" in self.path
+
+    def location(self, name: str) -> str:
+        return f"{self.path}/{name}" if self.is_remote else str(Path(self.path, name))
+
+    def inside(self, name: str) -> "Folder":
+        return replace(self, path=self.location(name))
+
+    def find(self, name: str) -> Path | None:
+        """It is downloaded if it is there. An address is never guessed at."""
+        if self.is_remote and not self.path.startswith("hf://"):
+            return None
+        if not self.is_remote:
+            return path if (path := Path(self.location(name))).is_file() else None
+        try:
+            return _hugging_face(self.location(name), self.revision, self.offline, self.progress, asks_first=True)(None)
+        except BenchError as error:
+            if error.code != "no_model" and not self.offline:
+                raise
+            return None
+
+    def beside(self, name: str) -> Path | None:
+        """Exports often lie in `onnx/`, one level below the files that describe them."""
+        above, _, last = self.path.replace("\\", "/").rpartition("/")
+        return self.find(name) or (replace(self, path=above).find(name) if last == "onnx" else None)
+
+
+def folder_of(model: str, is_file: bool, revision: str | None, home: Path, offline: bool, progress: Progress) -> Folder:
+    """That which `model` names, or in which it lies."""
+    if "://" in model:
+        return Folder(model.rpartition("/")[0] if is_file else model.rstrip("/"), revision, offline, progress)
+    path = resolve_path(model, home)
+    return Folder(str(path.parent if is_file else path), None, offline, progress)
+
+
 def open_source(model: str, revision: str | None, folder: Path, offline: bool, progress: Progress) -> Fetch:
     if model.startswith("hf://"):
         return _hugging_face(model, revision, offline, progress)
@@ -36,9 +83,12 @@ def open_source(model: str, revision: str | None, folder: Path, offline: bool, p
     return lambda beside: path.parent / beside if beside else path
 
 
-def _hugging_face(model: str, revision: str | None, offline: bool, progress: Progress) -> Fetch:
+def _hugging_face(
+    model: str, revision: str | None, offline: bool, progress: Progress, asks_first: bool = False
+) -> Fetch:
+    """Where it `asks_first`, no download is announced of a file that is not there."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
     parts = model.removeprefix("hf://").split("/", 2)
     if len(parts) < 3 or not all(parts):
@@ -49,17 +99,17 @@ def _hugging_face(model: str, revision: str | None, offline: bool, progress: Pro
         name = str(file.parent / beside if beside else file)
         try:
             is_cached = offline or try_to_load_from_cache(repo, name, revision=revision)
+            if asks_first and not is_cached:
+                get_hf_file_metadata(hf_hub_url(repo, name, revision=revision))
             with nullcontext() if is_cached else filling_cache(progress, f"Downloading hf://{repo}/{name}"):
                 return Path(hf_hub_download(repo, name, revision=revision, local_files_only=offline))
-        except (
-            errors.RepositoryNotFoundError,
-            errors.RevisionNotFoundError,
-            errors.RemoteEntryNotFoundError,
-            errors.HFValidationError,
-        ) as error:
-            hint = "Check the name and `revision`; for a private or gated model, set HF_TOKEN."
-            raise BenchError("no_model", f"Hugging Face has no {name} in {repo} ({_gist(error)}). {hint}") from None
         except Exception as error:  # It passes on the errors of its HTTP client, which differs between its releases.
+            kinds = errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError
+            # A mirror answers with a plain 404.
+            responses = [getattr(each, "response", None) for each in (error, error.__cause__)]
+            if isinstance(error, kinds) or 404 in (getattr(each, "status_code", None) for each in responses):
+                hint = "Check the name and `revision`; for a private or gated model, set HF_TOKEN."
+                raise BenchError("no_model", f"Hugging Face has no {name} in {repo} ({_gist(error)}). {hint}") from None
             if getattr(error, "errno", None) in NO_ROOM:
                 raise
             raise _not_fetched(f"hf://{repo}/{name}", offline, error.__cause__ or error) from None

@@ -8,6 +8,7 @@ import numpy as np
 from bench.scenario.model import Model
 from bench.scenario.schema import Input, Scenario
 from bench.scenario.shapes import size_inputs
+from bench.scenario.state import has_state
 from bench.scenario.values import generate, length_for
 
 CHOICES = """
@@ -24,15 +25,40 @@ objective: latency_p50        # or latency_p95, latency_p99, throughput, cpu_tim
 """
 
 
+GENERATION = """
+generate:
+  {}prompt_tokens: 128        # or a list, such as [32, 512]
+  new_tokens: 32
+
+# data: prompts.txt           # real prompts, one on each line, or a folder of .npz files
+# accuracy: {{max_perplexity_rise: 2%, min_top1: 85%}}   # permits quantized weights
+
+objective: time_per_token     # or time_to_first_token, tokens_per_s, latency_p50, memory
+# constraints: {{time_to_first_token: 500ms}}
+"""
+STREAM = """
+# This model has a state. With these keys it is fed back, and a chunk arrives at every interval:
+# stream: {every: 32ms}
+# load: {streams: 10}"""
+
+
+def generation_text(name: str, location: str, scenario: Scenario, takes_tokens: bool, budget: str) -> str:
+    body = GENERATION.format("" if takes_tokens else "# ")
+    return "\n".join([*_head(name, location, scenario), body, f"budget: {budget}", ""])
+
+
+def _head(name: str, location: str, scenario: Scenario) -> list[str]:
+    revision = [f"revision: {quoted(scenario.revision)}"] if scenario.revision else []
+    return ["version: 1", f"name: {quoted(name)}", f"model: {quoted(location)}", *revision]
+
+
 def scenario_text(name: str, location: str, scenario: Scenario, model: Model, budget: str) -> str:
     inputs = [entry for entry in model.inputs if entry.kind != "optional"]
     given = {name: spec.shape for name, spec in scenario.inputs.items() if spec.shape is not None}
     sizes = size_inputs(inputs, scenario.dims, given)
     guessed = "  # a guess: set the size that you use"
 
-    lines = ["version: 1", f"name: {quoted(name)}", f"model: {quoted(location)}"]
-    if scenario.revision:
-        lines.append(f"revision: {quoted(scenario.revision)}")
+    lines = _head(name, location, scenario)
     named = {dim for entry in inputs if entry.name not in given for dim in entry.dims or ()}
     lines += ["", "dims:"] if named & sizes.dims.keys() else []
     for dim, size in sizes.dims.items():
@@ -48,7 +74,7 @@ def scenario_text(name: str, location: str, scenario: Scenario, model: Model, bu
         note = f"{array.dtype.name} {list(shape)}, {' '.join(words.split())}"
         warning = "; the shape is a guess" if f"--shape {entry.name}=..." in sizes.guesses else ""
         lines.append(f"  {quoted(entry.name)}: {{{', '.join(fields)}}}  # {note}{warning}")
-    return "\n".join([*lines, CHOICES, f"budget: {budget}", ""])
+    return "\n".join([*lines, *[STREAM] * has_state(model), CHOICES, f"budget: {budget}", ""])
 
 
 def quoted(text: str) -> str:

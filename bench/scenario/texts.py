@@ -46,14 +46,15 @@ def tokenize(
             "bad_data", f"Text needs an input `input_ids` of rank 2, and the model has {names}. Use .npz files."
         )
     batch, length = (dim if isinstance(dim, int) else dims.get(dim or "") for dim in fed[0].dims or ())
-    encodings = _open(tokenizer, length).encode_batch(lines)
+    encodings = _sized(open_tokenizer(tokenizer, as_saved=True), length).encode_batch(lines)
     return [
         {entry.name: np.array([getattr(found, FIELDS[entry.name])] * (batch or 1), dtype_of(entry)) for entry in fed}
         for found in encodings
     ]
 
 
-def _open(path: Path, length: int | None) -> Any:
+def open_tokenizer(path: Path, as_saved: bool = False) -> Any:
+    """Unless `as_saved`, it neither pads nor cuts."""
     try:
         from tokenizers import Tokenizer
     except ImportError:
@@ -62,6 +63,13 @@ def _open(path: Path, length: int | None) -> Any:
         tokenizer = Tokenizer.from_file(str(path))
     except Exception as error:  # The library raises nothing narrower.
         raise BenchError("bad_data", f"{path} is not a tokenizer.json ({error}). Check `tokenizer`.") from None
+    if not as_saved:
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+    return tokenizer
+
+
+def _sized(tokenizer: Any, length: int | None) -> Any:
     padding = tokenizer.padding or {}
     tokenizer.enable_truncation(length or LONGEST)
     tokenizer.no_padding()

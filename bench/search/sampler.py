@@ -76,12 +76,15 @@ class HardwareSampler(BaseSampler):
         # Precision can gain more than any option, so it comes early. Mending takes long to build, so it comes after.
         leader = simplest_near_best(trials, self._goal.threshold)
         base = leader.config if leader and space.shares else starts[-1]
+        lossy = [space.moved(base, name, value) for name in space.named("precision") for value in space.axes[name]]
+        # One session makes nearly all the calls of a generation, so there is little to share.
+        yield from lossy if space.planner.context.workload.generation else ()
         # A slow request leaves few trials. So where ORT's defaults did about as well, they join the likeliest gain.
         ratios = [trial.ratio or math.inf for trial in ranked(trials) if trial.config == starts[0]]
         if leader and ratios and math.log(ratios[0] / (leader.ratio or 1.0)) < WORTH_COMBINING:
             yield from space.sharing_moves(starts[0])[:1]
         yield from space.sharing_moves(base)
-        yield from (space.moved(base, name, value) for name in space.named("precision") for value in space.axes[name])
+        yield from lossy
         yield from self._mended(trials)
         yield from (space.point(layout, base if space.shares else starts[0]) for layout in space.suggested[:3])
         if leader is None:

@@ -16,7 +16,7 @@ from bench.core.metric import Metric
 from bench.core.provider import Stack
 from bench.core.record import Record
 from bench.core.request import MAIN_SESSION, ModelName
-from bench.core.result import Finding, Notice, ProviderStatus, Result
+from bench.core.result import Decoding, Finding, Notice, ProviderStatus, Result
 from bench.core.workload import Workload
 
 FORMAT = 1
@@ -101,6 +101,7 @@ class RunRecord(Record):
     findings: tuple[Finding, ...] = ()
     peak_gflops: float | None = None
     """Of a large float MatMul, on the threads of the best."""
+    decoding: Decoding | None = None
     pareto: tuple[int, ...] = ()
     """The numbers of the trials on the front of latency, throughput, CPU time and memory."""
 

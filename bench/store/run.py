@@ -22,7 +22,7 @@ from bench.trace.tables import NODE_COLUMNS, per_operator
 
 T = TypeVar("T")
 TRIAL_COLUMNS = ["number", "state", "ratio", "changes", "cause", "violation", "overloaded", "pareto", "runtime"]
-ACCURACY_COLUMNS = ["worst_cosine", "max_error", "top1", "metric_drop"]
+ACCURACY_COLUMNS = ["worst_cosine", "max_error", "top1", "metric_drop", "perplexity_rise"]
 SAMPLE_COLUMNS = ["stage", "race", "heat", "name", "round", "long", "shape", "latency_ms"]
 
 
@@ -111,7 +111,7 @@ class Run:
     @cached_property
     def profile(self) -> pd.DataFrame:
         path, columns = self.run_dir / names.PROFILE, ["name", *NODE_COLUMNS]
-        columns[1:1] = ["model"] * bool(self.record.model and self.record.model.models)
+        columns[1:1] = ["model"] * bool(self.record.workload and self.record.workload.has_stages)
         return next(iter(self._tables([path] * path.is_file())), pd.DataFrame()).reindex(columns=columns)
 
     @cached_property
@@ -124,7 +124,7 @@ class Run:
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""
         states = Counter(trial.state for trial in self.trial_records)
-        shown = {"status", "objective", "providers", "pareto", "findings", "peak_gflops", "warnings"}
+        shown = {"status", "objective", "providers", "pareto", "findings", "peak_gflops", "decoding", "warnings"}
         return {
             "run_dir": str(self.run_dir),
             **self.record.model_dump(mode="json", include=shown),

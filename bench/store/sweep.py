@@ -7,8 +7,9 @@ import pandas as pd
 
 from bench.core.config import Config, Value
 from bench.core.machine import Machine
+from bench.core.metric import Metric
 from bench.core.record import Record
-from bench.core.result import Interval, Metrics, Notice
+from bench.core.result import Interval, LateChunks, Metrics, Notice
 
 
 class SweepRow(Record):
@@ -19,6 +20,7 @@ class SweepRow(Record):
     error: str | None = None
     """Why it has no figures, or why they cannot be used."""
     processes: int = 0
+    late_chunks: LateChunks | None = None
 
 
 class Sweep(Record):
@@ -30,6 +32,9 @@ class Sweep(Record):
     machine: Machine
     rows: tuple[SweepRow, ...]
     warnings: tuple[Notice, ...] = ()
+
+    def has(self, metric: Metric) -> bool:
+        return any(row.metrics.of(metric) for row in self.rows)
 
     def table(self) -> pd.DataFrame:
         """A column for each varied name, three for each figure with its interval, and `error`."""

@@ -50,7 +50,7 @@ def insights_by_model(nodes: pd.DataFrame, gap_ms: float, peak_gflops: float | N
     whole = Finding(
         code="dominant_models",
         cause=f"A request's time goes to {shares}.",
-        remedy=f"Of the models, {first} has most to give.",
+        remedy=f"Most is to be gained in {first}.",
     )
     return [whole, *(each.replace(cause=f"{first}: {each.cause}") for each in own)]
 

@@ -9,7 +9,7 @@ NODE_COLUMNS = [*NODE_KEYS, "calls", "self_ms", "macs", "gflops"]
 
 def per_node(events: pd.DataFrame, warm_up_runs: int) -> pd.DataFrame:
     """Means over the inferences after the warm-up. A replayed GPU graph has events only in the warm-up."""
-    steady = events[events["run"] >= warm_up_runs].assign(calls=1.0)
+    steady = events[events["run"] >= warm_up_runs].assign(calls=events.get("calls", 1.0))
     return _totals(steady, [*NODE_KEYS, *{"model"} & {*steady}], max(1, steady["run"].nunique()))
 
 

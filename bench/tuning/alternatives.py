@@ -10,7 +10,6 @@ import numpy as np
 from bench.core.config import Value, describe
 from bench.core.metric import Metric
 from bench.core.provider import complete
-from bench.core.request import MAIN_SESSION
 from bench.core.variant import INT8
 from bench.core.workload import Workload
 from bench.execution.candidate import Candidate
@@ -19,7 +18,8 @@ from bench.files.secrets import public_name
 from bench.machine import layouts
 from bench.machine.detect import room_for_workers_mb
 from bench.prepare.job import JobSpec
-from bench.scenario.feeds import batch_dim, stacked
+from bench.scenario.feeds import batch_axes, batch_dim, stacked
+from bench.scenario.schema import Batch
 from bench.search.space import Space
 from bench.tuning.tuner import Setup
 
@@ -49,9 +49,10 @@ def alternatives(
     """
     space = spaces.get(str(own.config["provider"]))
     found = [] if setup.prepared.gate or own.plan.lossy else [*_lower_precision(setup, spaces, leaders, own)]
-    if space and setup.tuner.criteria.objective.is_latency and not own.workload.load.rate:
+    is_timed = setup.tuner.criteria.objective.is_latency
+    if space and is_timed and not own.workload.load.rate:
         found += [*_replicas(setup, space, own), *_batching(setup, space, own)]
-    if space and setup.tuner.criteria.objective.is_latency:
+    if space and is_timed:
         found += _no_spinning(setup, space, own)
     return found
 
@@ -61,15 +62,15 @@ def _lower_precision(
 ) -> Iterator[Alternative]:
     """The likeliest int8 variant, and each provider's own lower precision."""
     workload, objective, has_int8 = best.workload, setup.tuner.criteria.objective, False
-    parts = {name: _calibrated_on_feeds(own) for name, own in workload.parts.items()}
-    sampled = workload.with_models(parts) if workload.models else parts[MAIN_SESSION]
+    parts = {name: _calibrated_on_feeds(own) for name, own in workload.models.items()}
+    sampled = workload.with_models(parts) if parts else _calibrated_on_feeds(workload)
     for name, space in spaces.items():
         base = next((each for each in leaders if each.config["provider"] == name and not each.plan.variant), None)
         choices = space.planner.choices()
         for option in map(space.provider.options.__getitem__, space.axes):
             values = [value for value in choices.get(option.name, ()) if value in option.lossy]
             is_int8, is_limited = (
-                bool(values) and values[0] in INT8,
+                bool(values) and values[0] in (*INT8, "int8_weights"),
                 any(map(space.is_limited, (option.name, option.plain_name))),
             )
             if not (base and values) or is_limited or (is_int8 and has_int8):
@@ -99,14 +100,14 @@ def _replicas(setup: Setup, space: Space, best: Candidate) -> Iterator[Alternati
 
 
 def _batching(setup: Setup, space: Space, best: Candidate) -> Iterator[Alternative]:
-    if best.plan.models:
+    if best.workload.has_stages or best.workload.stream:
         return
     source, model = setup.job.source, setup.prepared.model
     dim = batch_dim(source.scenario, model)
     if not dim or best.workload.items != 1 or best.workload.feeds[1:] or space.is_limited("max_batch"):
         return
     feed = str(setup.tuner.executor.scratch / "batch.npz")
-    np.savez(feed, *stacked(best.workload.shapes[0], model, dim, BATCH).values())
+    np.savez(feed, *stacked(best.workload.shapes[0], batch_axes(Batch(dim=dim), model), BATCH).values())
     shape = best.workload.shapes[0].replace(feeds=(feed,), items=BATCH)
     if candidate := _changed(space, best, {"fixed_dims": False}, best.workload.replace(shapes=(shape,))):
         pilot = replace(best.pilot, call_s=BATCH * best.pilot.call_s, per_s=None)
@@ -119,12 +120,14 @@ def _no_spinning(setup: Setup, space: Space, best: Candidate) -> Iterator[Altern
     if not (space.provider.uses_ort_threads and best.config.get("spinning")) or False not in space.axes["spinning"]:
         return
     load = best.workload.load
+    if load.streams and not load.rate:
+        return
     rate = load.rate or float(f"{min(LIGHT_RATE, LIGHT_LOAD / best.pilot.call_s):.2g}")
     paced = best.workload.replace(load=load.replace(rate=rate))
     against = replace(best, name=f"{best.name} at {rate:g}/s", workload=paced, block_s=max(0.4, 5 / rate))
     if candidate := _changed(space, against, {"spinning": False}, paced):
-        step = f"{_command(setup.job)} --objective cpu_time --rate {rate:g}"
-        change = f"spinning=false, at {rate:g} requests/s"
+        step = f"{_command(setup.job)} --objective cpu_time" + f" --rate {rate:g}" * (not load.streams)
+        change = f"spinning=false, at {paced.load.offered}"
         yield Alternative("spinning_off", change, Metric.CPU_TIME, candidate, against, step)
 
 

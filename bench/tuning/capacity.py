@@ -49,13 +49,18 @@ class CapacitySearch:
                 self._trials.add(candidate, self._highest_rate)
 
     def confirm(self, demand: float | None) -> Result:
+        """For streams, `demand` is their number."""
         objective, (result, rate) = self._tuner.criteria.objective, self._step_down()
+        load = self._tuner.workload.load
+        if demand and load.streams and load.rate:
+            demand *= load.rate / load.streams
         capacity = Capacity(
+            streams=self._tuner.at_rate(rate).workload.load.streams if rate else None,
             rate_per_s=rate,
             limit=objective,
             limit_ms=self._tuner.criteria.limits[objective],
             demand_per_s=demand,
-            machines=math.ceil(demand / rate) if demand and rate else None,
+            machines=math.ceil(demand / rate - 1e-9) if demand and rate else None,
             steps=tuple(self._steps),
         )
         # That the baseline gives way first is the finding, not a fault of the measurement.
@@ -72,6 +77,7 @@ class CapacitySearch:
 
     def _probe(self, candidate: Candidate, rate: float) -> Heat:
         tuner, name = self._tuner.at_rate(rate), candidate.name
+        rate = tuner.workload.load.rate or rate
         seconds = min(tuner.criteria.calls / rate, tuner.budget.seconds / 40)
         size = HeatSize(max(1, round(seconds / tuner.executor.timing.block_s)))
         heat = tuner.executor.heat([tuner.enter(name, candidate)], size)
@@ -91,8 +97,8 @@ class CapacitySearch:
         rate = (leader.held_per_s or 0.25 / self._tuner.pilot.call_s) / RATE_STEP
         finalists = [leader] if leader.number else []
         for number in range(1, (MOST_RACES if held else 1) + 1):
-            rate = float(f"{rate:.3g}")
-            tuner = replace(self._tuner.at_rate(rate), criteria=self._tuner.criteria.for_race(number))
+            tuner = replace(self._tuner.at_rate(float(f"{rate:.3g}")), criteria=self._tuner.criteria.for_race(number))
+            rate = tuner.workload.load.rate or rate
             size = size_for(tuner, trials, finalists, tuner.budget.left_s / 2, USUAL_HEATS)
             like = [
                 tuner.enter(trial_name(trial.number), trials.candidate(trial)) for trial in (trials.all[0], *finalists)

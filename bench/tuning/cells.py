@@ -117,7 +117,7 @@ class Cells:
         """With how its outputs are wrong, if they are."""
         job = job_at(point, self._job, self._dims)
         scenario, prepared = job.source.scenario, self._requests(job)
-        workload = prepared.workload.replace(load=Load(rate=scenario.load.rate, clients=scenario.load.clients))
+        workload = prepared.workload.under(Load(**dict(scenario.load)))
         planners = self._planners = (self._planners or Planners(job, prepared, self._scratch)).for_job(
             job, replace(prepared, workload=workload)
         )
@@ -136,7 +136,7 @@ class Cells:
 
     def _requests(self, job: JobSpec) -> PreparedModel:
         """Cells of equal sizes get the very same ones."""
-        key = fingerprint(job.source.scenario.dims, "precision" in job.source.scenario.baseline)
+        key = fingerprint(job.source.scenario.dims, job.source.scenario.is_scored)
         if key not in self._prepared:
             progress = Progress() if self._prepared else job.progress
             self._prepared[key] = prepare_model(
@@ -174,4 +174,5 @@ def _row(point: Config, name: str, evidence: Evidence, error: str | None) -> Swe
         metrics=evidence.metrics(name),
         error=error or next(iter(faults), None),
         processes=len(evidence.heats),
+        late_chunks=evidence.late_chunks(name),
     )

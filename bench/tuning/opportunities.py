@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from bench.core.accuracy import Gate
-from bench.core.metric import Metric, Sampling, figure
+from bench.core.metric import TOKEN_TIMES, Metric, Sampling, figure
 from bench.core.result import Opportunity, Result
 from bench.execution.accuracy import score
 from bench.execution.candidate import Candidate
@@ -136,6 +136,9 @@ def _offer(tuner: Tuner, alternative: Alternative, evidence: Evidence, source: S
         return None
     if alternative.candidate.plan.lossy:
         price, step = _accuracy(tuner, alternative.candidate, source)
+        times = [(each, evidence.figure(old, each), evidence.figure(new, each)) for each in TOKEN_TIMES]
+        moved = [f"{each.label} goes from {figure(a.value)} to {figure(b.value)} ms" for each, a, b in times if a and b]
+        price = price and ", ".join([price, *moved])
     else:
         before, after = (evidence.figure(name, Metric.LATENCY_P50) for name in (old, new))
         assert before and after
@@ -154,7 +157,9 @@ def _accuracy(tuner: Tuner, candidate: Candidate, source: Source) -> tuple[str, 
     if found.problem:
         return "", ""
     cosine, has_data = found.worst_cosine, all(own.scenario.data for own in source.parts.values())
-    if cosine is None or found.others_differ:
+    if found.perplexity_rise is not None:
+        price, gate = "some tokens will change", "max_perplexity_rise: 2%"
+    elif cosine is None or found.others_differ:
         price, gate = "outputs that are not floats can change", "min_top1: 99%"
     else:
         least = min(HIGHEST_GATE, max(LOWEST_GATE, math.floor(100 * (1 - GATE_ROOM * (1 - cosine))) / 100))

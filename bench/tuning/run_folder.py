@@ -10,14 +10,16 @@ from importlib import metadata
 from pathlib import Path
 
 from bench.core.errors import BenchError, Interrupted, as_failure, could_not_run, kept_in
-from bench.core.result import Notice, Result
+from bench.core.result import Decoding, Notice, Result
 from bench.deploy.folder import write_deploy, write_for_verifying
-from bench.execution.profile import profiling_cost_s
+from bench.execution.process import WorkerFailure
+from bench.execution.profile import no_profile, profiling_cost_s
+from bench.explain.decoding import describe_decoding
 from bench.explain.profiling import profile_result
 from bench.files.disk import atomic, remove
 from bench.files.secrets import public_scenario
 from bench.prepare.job import JobSpec
-from bench.prepare.model import PreparedModel
+from bench.prepare.model import PreparedModel, tokenizer_of
 from bench.prepare.planners import BASELINE
 from bench.report.dashboard import write_report
 from bench.store import record as names
@@ -109,8 +111,8 @@ def _prepare(job: JobSpec, writer: RunWriter) -> PreparedModel:
 def _run(job: JobSpec, writer: RunWriter, stages: Stages, prepared: PreparedModel) -> None:
     with set_up(job, prepared, searches=writer.record.command != "measure") as setup:
         setup.tuner.save_heat, like = writer.add_heat, setup.tuner.enter(BASELINE, setup.baseline)
-        # The baseline, a finalist and, of a single model, one thread.
-        traced = 1 + (writer.record.command != "measure") + (not like.plan.models)
+        # The baseline, a finalist and, of a single model, one thread. A generation's sample texts take as long.
+        traced = 1 + (writer.record.command != "measure") + (not like.workload.models)
         setup.tuner.budget.finishing_s = WRITING_S + profiling_cost_s([like] * traced)
         result, budget = stages(setup, writer), setup.tuner.budget
         job.notices.extend(result.cautions)
@@ -119,7 +121,20 @@ def _run(job: JobSpec, writer: RunWriter, stages: Stages, prepared: PreparedMode
         write_result(writer, result)
         job.progress.stage("Profiling")
         setup.tuner.executor.close()
+        writer.update(decoding=decoding_of(setup, result))
         profile_result(setup.tuner.executor, result, setup.tuner.workload, setup.tuner.pilot, writer, job.notices)
+
+
+def decoding_of(setup: Setup, result: Result) -> Decoding | None:
+    job, shown = setup.job, result.best or result.baseline
+    if not setup.prepared.workload.generation:
+        return None
+    tokenizer, original = tokenizer_of(job.source, job.flags.offline, job.progress), setup.planners.original("all")
+    try:
+        return describe_decoding(setup.tuner.executor, shown, original, setup.prepared, tokenizer)
+    except WorkerFailure as failure:
+        job.notices.extend([no_profile(failure)])
+        return None
 
 
 def write_result(writer: RunWriter, result: Result) -> None:

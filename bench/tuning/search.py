@@ -6,7 +6,6 @@ from itertools import islice
 
 from bench.core.config import describe
 from bench.core.errors import BenchError, could_not_run
-from bench.core.metric import Metric
 from bench.core.provider import Provider, Stack, complete
 from bench.core.result import ProviderState, ProviderStatus, Trial
 from bench.core.variant import BUILT
@@ -62,9 +61,11 @@ def near_starts(spaces: Sequence[Space]) -> list[Candidate]:
 def _most_replicas(setup: Setup) -> int:
     """One caller has no use for a second replica."""
     tuner, cpus, load = setup.tuner, len(setup.job.machine.allowed), setup.prepared.workload.load
-    shared = load.rate or Metric.THROUGHPUT in tuner.criteria.wanted
+    shared = load.rate or any(metric.is_throughput for metric in tuner.criteria.wanted)
     fitting = int(room_for_workers_mb(setup.job.machine) / max(1.0, tuner.pilot.memory_mb))
-    return max(1, min(load.clients or (cpus if shared else 1), cpus, fitting))
+    # `bench capacity` sets a rate, and finds the number of streams itself.
+    streams = cpus if setup.job.source.scenario.load.rate else load.streams or cpus
+    return max(1, min(load.clients or (cpus if shared else 1), cpus, fitting, streams))
 
 
 class ProviderSearch:

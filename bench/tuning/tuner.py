@@ -57,7 +57,7 @@ class Tuner:
         return replace(candidate, name=name, workload=self.workload, pilot=self.pilot)
 
     def at_rate(self, rate: float) -> Self:
-        workload = self.workload.replace(load=self.workload.load.replace(rate=rate))
+        workload = self.workload.under(self.workload.load.replace(rate=rate))
         timing = choose_timing(self.criteria.objective, workload, self.executor.machine, [self.pilot])
         return replace(self, workload=workload, executor=replace(self.executor, timing=timing))
 

@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import time
+from collections.abc import Mapping
 
 from filelock import FileLock
 
@@ -12,6 +13,7 @@ from bench.core.accuracy import Gate
 from bench.core.config import describe
 from bench.core.plan import Plan
 from bench.core.progress import Progress
+from bench.core.request import MAIN_SESSION
 from bench.core.variant import Stage
 from bench.core.workload import Workload
 from bench.execution.process import WorkerFailure, ask_builder
@@ -31,8 +33,11 @@ def read_recipe(stage: Stage) -> Recipe | None:
     return recipe if cache.use(folder_of(stage)) and (recipe.steps[-1].useless or file_of(stage).is_file()) else None
 
 
-def build_variant(plan: Plan, model: Model, workload: Workload, gate: Gate | None, progress: Progress) -> Recipe:
-    """Raises WorkerFailure where it cannot be made, or is no different from the model."""
+def build_variant(
+    plan: Plan, models: Mapping[str, Model], name: str, workload: Workload, gate: Gate | None, progress: Progress
+) -> Recipe:
+    """Of the model of this name. Raises WorkerFailure where it cannot be made, or is no different from the model."""
+    model, session = models[name], name if workload.generation else MAIN_SESSION
     recipe = Recipe(source_sha256=model.sha256, tools=tools())
     source, external = model.path, model.external
     for stage in plan.variant:
@@ -45,6 +50,8 @@ def build_variant(plan: Plan, model: Model, workload: Workload, gate: Gate | Non
             custom_ops=plan.session.custom_ops,
             workload=workload,
             gate=gate,
+            session=session,
+            others={other: models[other].path for other in workload.parts if other != session},
         )
         with FileLock(folder_of(stage).with_suffix(".lock")):
             if (built := read_recipe(stage)) is None:

@@ -25,8 +25,7 @@ def produce(source: Source, offline: bool, progress: Progress) -> str:
     """Where the scenario's ONNX model is, once it has been made."""
     scenario, folder = source.scenario, source.origin.folder
     if scenario.command:
-        with filling_cache(progress, f"Running {scenario.command[0]}"):
-            _run_command(scenario.command, folder)
+        run_command(scenario.command, folder, progress)
     if scenario.is_checkpoint:
         return str(_from_checkpoint(scenario.model, scenario.revision, offline, progress))
     if scenario.is_module:
@@ -35,11 +34,17 @@ def produce(source: Source, offline: bool, progress: Progress) -> str:
     return scenario.model
 
 
-def _run_command(command: list[str], folder: Path) -> None:
+def run_command(command: list[str], folder: Path, progress: Progress) -> None:
     try:
-        done = subprocess.run(
-            command, cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False
-        )
+        with filling_cache(progress, f"Running {command[0]}"):
+            done = subprocess.run(
+                command,
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                check=False,
+            )
     except OSError as error:
         raise BenchError("bad_command", f"Cannot start {command[0]}: {error.strerror}. Check `command`.") from None
     if done.returncode:

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from bench.core.accuracy import Gate
 from bench.core.record import Record
+from bench.core.request import MAIN_SESSION
 from bench.core.variant import Stage
 from bench.core.workload import Workload
 
@@ -46,3 +47,6 @@ class Job(Record):
     custom_ops: tuple[str, ...]
     workload: Workload
     gate: Gate | None
+    session: str = MAIN_SESSION
+    others: dict[str, Path] = Field(default_factory=dict)
+    """In a generation: the name of this model, and the others that a request calls."""

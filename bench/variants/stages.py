@@ -11,7 +11,7 @@ from bench.core.config import Config, Option
 from bench.core.plan import Plan
 from bench.core.provider import Context
 from bench.core.record import fingerprint
-from bench.core.variant import GRAPH_OPTIONS, PRECISION_OPTIONS, STATIC, Stage
+from bench.core.variant import GRAPH_OPTIONS, PRECISION_OPTIONS, STATIC, WEIGHTS_ONLY, Stage
 from bench.files.disk import cache_dir
 from bench.variants.formats import required_operators
 
@@ -42,6 +42,10 @@ def stages_for(config: Config, source_sha256: str, context: Context, gate: Gate 
         add("graph", _settings(config, GRAPH_OPTIONS) | {"fixed_dims": shapes})
     if config["precision"] != "original":
         settings = _settings(config, PRECISION_OPTIONS)
+        if "block_size" in settings:
+            settings["block_size"] = settings["block_size"] or WEIGHTS_ONLY[settings["precision"]][1]
+        if workload.generation and config["precision"] in STATIC:
+            raise ValueError("static int8 is not calibrated under `generate`")
         if config["selective"] and gate is None:
             raise ValueError("`selective` needs `accuracy` to aim at")
         if config["selective"] and gate:

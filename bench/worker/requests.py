@@ -4,8 +4,60 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
+
+import numpy as np
+
+from .binding import create_runner
+from .generation import forced_outputs, greedy_tokens
+from .outputs import flatten
+from .streams import Streams
+
+
+class Caller:
+    """The sessions as one thread calls them. `ways` are the `call` of each one's Plan."""
+
+    def __init__(self, sessions: dict[str, Any], ways: dict[str, Any], locks: dict[str, Any], streams: int = 1) -> None:
+        self._sessions, self._ways, self._stream_count = sessions, ways, streams
+        self._lock = next((locks[name] for name, way in ways.items() if way["one_at_a_time"]), nullcontext())
+        self._outputs = {name: [output.name for output in own.get_outputs()] for name, own in sessions.items()}
+        self.streams: Streams | None = None
+        self.runners = {name: create_runner(own, ways[name], locks[name]) for name, own in sessions.items()}
+        self.token_ns: list[list[int]] = []
+        """For each generation that it has made, when each token was there."""
+
+    def bind(self, request: dict[str, Any], feeds: list[dict[str, Any]]) -> Callable[..., Any]:
+        """`feeds` are those of its calls."""
+        if request["generation"]:
+            return partial(self._generate, request["generation"], feeds[0])
+        if request["stream"]:
+            self.streams = self.streams or self._open_streams(request)
+            return self.streams.bind(feeds[0])
+        return bind_request(request["calls"], feeds, self.runners, self._outputs)
+
+    def outputs(self, request: dict[str, Any], feeds: list[dict[str, Any]]) -> dict[str, Any]:
+        """The arrays that are checked."""
+        if request["generation"]:
+            return forced_outputs(self._sessions, self._ways, request["generation"], feeds[0])
+        if request["stream"]:
+            whole = self._open_streams(request).whole(feeds[0])
+            return flatten([*whole], [*whole.values()])
+        return flatten(self._outputs[request["calls"][-1]["session"]], self.bind(request, feeds)())
+
+    def _open_streams(self, request: dict[str, Any]) -> Streams:
+        name = request["calls"][0]["session"]
+        return Streams(self.runners[name], self._outputs[name], request["stream"], self._stream_count)
+
+    def _generate(self, generation: dict[str, Any], feed: dict[str, Any]) -> Any:
+        tokens, moments = [], []
+        with self._lock:
+            for token in greedy_tokens(self._sessions, self._ways, generation, feed, generation["new_tokens"]):
+                moments.append(time.perf_counter_ns())
+                tokens.append(token)
+        self.token_ns.append(moments)
+        return np.stack(tokens, axis=1)
 
 
 def bind_request(

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import os
 import threading
 import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any, TextIO
 
 import numpy as np
 
 from . import readback, timing
-from .binding import create_runner, to_device
-from .outputs import flatten
-from .requests import bind_request
+from .binding import to_device
+from .requests import Caller
 from .session import build_session, prepare_process, require_provider
 
 
@@ -37,41 +36,49 @@ class Worker:
         prepare_process(launch, replica)
         self._sessions = {name: build_session(plan["session"], pins) for name, plan in models.items()}
         elapsed = time.perf_counter() - began
-        self._outputs = {name: [output.name for output in own.get_outputs()] for name, own in self._sessions.items()}
         return {"seconds": elapsed}
 
-    def first_call(self, requests: list[dict[str, Any]], callers: int) -> dict[str, Any]:
+    def first_call(self, requests: list[dict[str, Any]], streams: list[int], first: int) -> dict[str, Any]:
+        """`streams` has an entry for each caller."""
         calls = {call["feed"]: call for request in requests for call in request["calls"]}
         self._requests, self._feeds = requests, {feed: self._read_feed(call) for feed, call in calls.items()}
         locks = {name: threading.Lock() for name in self._sessions}
-        self._runners = [
-            {name: create_runner(own, self._models[name]["call"], locks[name]) for name, own in self._sessions.items()}
-            for _ in range(callers)
-        ]
-        self._calls = [[self._bind(request, runners) for request in requests] for runners in self._runners]
+        ways = {name: plan["call"] for name, plan in self._models.items()}
+        self._callers = [Caller(self._sessions, ways, locks, count) for count in streams]
+        self._calls = [[own.bind(request, self._feeds_of(request)) for request in requests] for own in self._callers]
         began = time.perf_counter()
-        self._calls[0][0]()
-        return {"seconds": time.perf_counter() - began}
+        self._calls[0][first]()
+        seconds = time.perf_counter() - began
+        if self._callers[0].streams:
+            self._callers[0].streams.require_fit()
+        return {"seconds": seconds}
 
     def time_sessions(self) -> dict[str, Any]:
         """The seconds that each session takes, over one of each request."""
-        seconds = dict.fromkeys(self._sessions, 0.0)
+        seconds, caller = dict.fromkeys(self._sessions, 0.0), copy.copy(self._callers[0])
 
         def timed(name: str, feed: dict[str, Any]) -> Any:
             began = time.perf_counter()
-            outputs = self._runners[0][name](feed)
+            outputs = self._callers[0].runners[name](feed)
             seconds[name] += time.perf_counter() - began
             return outputs
 
+        caller.runners = {name: partial(timed, name) for name in seconds}
         for request in self._requests:
-            self._bind(request, {name: partial(timed, name) for name in seconds})()
+            caller.bind(request, self._feeds_of(request))()
         return {"seconds": seconds}
 
     def back_to_back(self, **block: Any) -> dict[str, Any]:
-        return timing.back_to_back(self._calls, **block)
+        return self._with_tokens(timing.back_to_back(self._calls, **block))
 
     def paced(self, **block: Any) -> dict[str, Any]:
-        return timing.paced(self._calls, **block)
+        return self._with_tokens(timing.paced(self._calls, **block))
+
+    def generate(self, request: dict[str, Any]) -> dict[str, Any]:
+        return {"tokens": self._callers[0].bind(request, self._feeds_of(request))()[0].tolist()}
+
+    def bandwidth(self, size: int, threads: int) -> dict[str, Any]:
+        return {"bytes_per_s": timing.read_speed(size, threads)}
 
     def read_back(self) -> dict[str, Any]:
         assigned: list[list[list[str]] | None] = []
@@ -83,16 +90,23 @@ class Worker:
         return {**readback.process(), "assignment": [node for own in assigned for node in own or ()] or None}
 
     def save_outputs(self, request: dict[str, Any], path: str) -> dict[str, Any]:
-        arrays = flatten(self._outputs[request["calls"][-1]["session"]], self._bind(request, self._runners[0])())
+        arrays = self._callers[0].outputs(request, self._feeds_of(request))
         np.savez(path, *arrays.values())
         return {"names": list(arrays)}
 
     def end_profiling(self) -> dict[str, Any]:
         return {"paths": {name: session.end_profiling() for name, session in self._sessions.items()}}
 
-    def _bind(self, request: dict[str, Any], runners: dict[str, Any]) -> Callable[[], Any]:
-        feeds = [self._feeds.get(call["feed"]) or self._read_feed(call) for call in request["calls"]]
-        return bind_request(request["calls"], feeds, runners, self._outputs)
+    def _with_tokens(self, block: dict[str, Any]) -> dict[str, Any]:
+        """The time of each token after the first. Requests that only warmed up come before the timed ones."""
+        for caller, record in zip(self._callers, block["callers"]):
+            timed = caller.token_ns[len(caller.token_ns) - len(record["latency_ns"]) :]
+            record["token_ns"] = [int(step) for moments in timed for step in np.diff(moments)]
+            caller.token_ns.clear()
+        return block
+
+    def _feeds_of(self, request: dict[str, Any]) -> list[dict[str, Any]]:
+        return [self._feeds.get(call["feed"]) or self._read_feed(call) for call in request["calls"]]
 
     def _read_feed(self, call: dict[str, Any]) -> dict[str, Any]:
         with np.load(call["feed"]) as archive:

@@ -11,6 +11,7 @@ import pytest
 
 import bench
 from bench.cli.summary import print_summary
+from bench.core.workload import Load
 from tests import models
 from tests.conftest import DEFAULTS, SMALL, needs_two_cpus
 from tests.store.test_run import STORED
@@ -19,6 +20,7 @@ METRICS = {
     *("latency_p50_ms", "latency_p95_ms", "latency_p99_ms", "throughput_per_s", "cpu_ms_per_request"),
     *("peak_memory_mb", "peak_device_memory_mb", "startup_ms", "items_per_s"),
 }
+OF_GENERATIONS_AND_STREAMS = {"time_to_first_token_ms", "time_per_token_ms", "tokens_per_s", "real_time_factor"}
 
 
 def test_a_bad_baseline_is_improved_by_the_one_option_that_matters(improved_run):
@@ -26,7 +28,7 @@ def test_a_bad_baseline_is_improved_by_the_one_option_that_matters(improved_run)
     assert answer["verdict"] == "improved"
     assert 2 < answer["improvement"]["low"] <= answer["improvement"]["value"] <= answer["improvement"]["high"]
     assert list(answer["best"]["changes"]) == ["graph_optimization"]
-    assert set(answer["best"]["metrics"]) == set(answer["baseline"]["metrics"]) == METRICS
+    assert set(answer["best"]["metrics"]) == set(answer["baseline"]["metrics"]) == METRICS | OF_GENERATIONS_AND_STREAMS
     assert answer["best"]["processes"] >= 5
     assert (
         sum(answer["trials"].values())
@@ -131,7 +133,7 @@ def test_a_terminal_shows_the_leader_and_the_time_left(scenario, tmp_path):
                 shown += chunk
     os.close(ours)
     assert b" s left. In the lead: the baseline" in shown
-    assert dict(bench.load(next((tmp_path / "results").iterdir())).workload.load) == {"rate": 200, "clients": 2}
+    assert bench.load(next((tmp_path / "results").iterdir())).workload.load == Load(rate=200, clients=2)
 
 
 def test_init_writes_a_scenario_that_loads_and_overwrites_nothing(cli, tmp_path):

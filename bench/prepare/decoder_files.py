@@ -1,0 +1,86 @@
+"""Under `generate` a folder or a checkpoint stands for its models, its tokenizer and its configuration file."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from bench.core.progress import Progress
+from bench.scenario.fields import resolve_path
+from bench.scenario.loader import Source, source_of
+from bench.scenario.sources import Folder, folder_of
+from bench.variants.decoder_export import export_decoder, has_weights
+from bench.variants.exports import run_command
+
+# The files of the usual exports by the name of their session, the likeliest export first.
+ENCODER = "encoder_model.onnx"
+DECODERS = (
+    {"decoder": "decoder_model_merged.onnx"},
+    {"decoder": "decoder_model.onnx", "decoder_with_past": "decoder_with_past_model.onnx"},
+    {"decoder": "model.onnx"},
+)
+CONFIGS = ("genai_config.json", "config.json")
+
+
+def with_decoder_files(source: Source, offline: bool, progress: Progress) -> Source:
+    """The scenario as if its user had named each of those files."""
+    scenario, home = source.scenario, source.origin.folder
+    if not scenario.generate:
+        return source
+    written: dict[str, Any] = copy.deepcopy(source.written) | {"name": source.name}
+    first = next(iter(scenario.models.values()), scenario)
+    if scenario.command:
+        run_command(scenario.command, home, progress)
+        del written["command"]
+    is_file = bool(scenario.models) or not _is_folder(first.model, home)
+    folder = folder_of(first.model, is_file, first.revision, home, offline, progress)
+    config = _first(folder.beside, CONFIGS)
+    if not is_file:
+        files = _models(source, folder, offline, progress)
+        written = {key: value for key, value in written.items() if key not in ("model", "revision")}
+        entries = {
+            name: {"model": file, "revision": scenario.revision if file.startswith("hf://") else None}
+            for name, file in files.items()
+        }
+        written |= {"models": entries} if len(files) > 1 else entries["decoder"]
+    if config and not scenario.generate.config:
+        asked = written["generate"] if isinstance(written["generate"], dict) else {}
+        written["generate"] = asked | {"config": str(config)}
+    if not scenario.tokenizer and (tokenizer := folder.beside("tokenizer.json")):
+        written["tokenizer"] = str(tokenizer)
+    if scenario.has_text and not written.get("tokenizer"):
+        step = "Name a tokenizer.json as `tokenizer`, or remove `data` to get generated tokens."
+        raise source.origin.error(("data",), f"text needs a tokenizer, and none lies beside the model. {step}")
+    return replace(source_of(written, source.origin), commit=source.commit)
+
+
+def _is_folder(model: str, home: Path) -> bool:
+    if model.startswith("hf://"):
+        return not model.lower().endswith(".onnx")
+    return "://" not in model and resolve_path(model, home).is_dir()
+
+
+def _first(find: Callable[[str], Path | None], names: tuple[str, ...]) -> Path | None:
+    return next(filter(None, map(find, names)), None)
+
+
+def _models(source: Source, folder: Folder, offline: bool, progress: Progress) -> dict[str, str]:
+    """A checkpoint on the Hub is exported, whatever ONNX files its owner has added."""
+    is_exported = source.scenario.is_checkpoint and has_weights(folder)
+    if files := {} if is_exported else _export_in(folder) or _export_in(folder.inside("onnx")):
+        return files
+    if is_exported or has_weights(folder):
+        return _export_in(export_decoder(folder, offline, progress))
+    names = ", ".join(name for files in DECODERS for name in files.values())
+    problem = f"it holds neither safetensors weights nor one of {names}."
+    raise source.origin.error(("model",), f"{problem} Name the .onnx file, or several under `models`.")
+
+
+def _export_in(folder: Folder) -> dict[str, str]:
+    for files in DECODERS:
+        if all(map(folder.find, files.values())):
+            encoder = {"encoder": ENCODER} if folder.find(ENCODER) else {}
+            return {name: folder.location(file) for name, file in (encoder | files).items()}
+    lying = [] if folder.is_remote else sorted(Path(folder.path).glob("*.onnx"))
+    return {"decoder": str(lying[0])} if len(lying) == 1 else {}

@@ -1,0 +1,62 @@
+"""What the terminal and the page say of a generation."""
+
+import json
+from html import escape
+
+import plotly.graph_objects as go
+
+from bench.core.metric import TOKEN_TIMES, figure
+from bench.core.result import Decoding, Measured
+from bench.report import charts, result_views
+
+# Above this share of a plain read, the rest is within what a kernel loses anyway.
+MEMORY_BOUND = 0.7
+
+
+def lines(found: Decoding | None) -> list[str]:
+    if found is None:
+        return []
+    texts = {"The prompt ends in": found.prompt, "It writes": found.text}
+    if found.original_text is not None:
+        texts["The original writes"] = found.original_text
+    said = [f"{label}: {json.dumps(text, ensure_ascii=False)}" for label, text in texts.items() if text]
+    return [
+        *filter(None, [_bandwidth(found)]),
+        f"The cache grows by {figure(1e3 * found.cache_mb_per_token)} kB a token.",
+        *said,
+    ]
+
+
+def _bandwidth(found: Decoding) -> str | None:
+    if not (found.bandwidth_share and found.bandwidth_gb_per_s and found.read_mb_per_token):
+        return None
+    step = "Something other than memory limits it, so options can help."
+    if found.bandwidth_share >= MEMORY_BOUND:
+        step = (
+            "No option can shorten it much: only smaller weights will, and a larger batch gets more tokens from them."
+        )
+    return (
+        f"Decoding reads {figure(found.read_mb_per_token)} MB a token, at {found.bandwidth_share:.0%} of the "
+        f"{figure(found.bandwidth_gb_per_s)} GB/s that a plain read of that size reaches here. {step}"
+    )
+
+
+def draw(columns: dict[str, Measured]) -> dict[str, go.Figure]:
+    figures = {}
+    for metric in TOKEN_TIMES:
+        if any((own := result_views.shapes(columns, metric)).values()):
+            figures[metric.key] = charts.bars(own, metric.heading())
+    if any(each.token_ms for each in columns.values()):
+        figures["positions"] = _by_position(columns)
+    return figures
+
+
+def _by_position(columns: dict[str, Measured]) -> go.Figure:
+    drawing = charts.empty_figure("new token", "median time (ms)")
+    for title, measured in columns.items():
+        for number, (shape, times) in enumerate(measured.token_ms.items()):
+            line = {"color": charts.COLOURS[number % len(charts.COLOURS)]}
+            line |= {"dash": "dot"} if title == "baseline" and len(columns) > 1 else {}
+            style = {"mode": "lines", "line": line, "hovertemplate": "token %{x}: %{y:.3~r} ms"}
+            drawing.add_scatter(x=[*range(2, 2 + len(times))], y=times, name=f"{title}, {escape(shape)}", **style)
+    return drawing.update_yaxes(rangemode="tozero")

@@ -1,0 +1,96 @@
+"""The requests of a scenario with `stream`. Each feed is a whole stream: its first state, and its chunks in a row."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from bench.core.errors import BenchError
+from bench.core.request import Stream
+from bench.core.workload import Shape, Workload
+from bench.scenario.feeds import LEAST_SAMPLES, Feed, Feeds, batch_axes, stacked
+from bench.scenario.loader import Source
+from bench.scenario.model import Model
+from bench.scenario.samples import list_samples, read_sample
+from bench.scenario.schema import Input, MixEntry
+from bench.scenario.state import pair_state
+from bench.scenario.values import Array
+
+# The length of a generated stream, unless it would then hold more elements than this.
+USUAL_CHUNKS, LEAST_CHUNKS, MOST_ELEMENTS = 64, 4, 16_000_000
+
+Chunk = dict[str, Array]
+
+
+class Chunks(Feeds):
+    def __init__(self, source: Source, model: Model, folder: Path) -> None:
+        scenario = source.scenario
+        assert scenario.stream
+        try:
+            self._state = pair_state(model, scenario.stream.state)
+        except ValueError as error:
+            raise source.origin.error(("stream", "state"), str(error)) from None
+        inputs, self._asked = dict(scenario.inputs), scenario.stream
+        self._zeros = [name for name in self._state if inputs.get(name, Input()).model_fields_set <= {"shape"}]
+        inputs |= {name: inputs.get(name, Input()).model_copy(update={"value": [0]}) for name in self._zeros}
+        # An axis of a state that has no name counts its streams.
+        for name in self._state:
+            dims = next(entry.dims for entry in model.inputs if entry.name == name) or ()
+            if inputs.get(name, Input()).shape is None and [dim for dim in dims if not isinstance(dim, int)] == [None]:
+                inputs[name] = inputs.get(name, Input()).model_copy(
+                    update={"shape": tuple(1 if dim is None else dim for dim in dims)}
+                )
+        super().__init__(replace(source, scenario=scenario.model_copy(update={"inputs": inputs})), model, folder, None)
+
+    def workload(self) -> Workload:
+        workload, batch = super().workload(), self._source.scenario.batch
+        axes = {name: own[0] for name, own in batch_axes(batch, self._model).items()} if batch else {}
+        for name in (name for name in self._state if batch and name not in axes):
+            problem = f"the state '{name}' must be stacked too. Give the axis of each input under `batch.axes`."
+            raise self._source.origin.error(("batch",), problem)
+        stream = Stream(state=self._state, every_ms=self._asked.every, axes=axes)
+        return workload.replace(stream=stream).under(workload.load)
+
+    def _samples(self) -> tuple[list[str], list[Feed]]:
+        """A file is a whole stream, or else the files in their order are its chunks."""
+        scenario = self._source.scenario
+        if scenario.data is None:
+            return [], []
+        paths, ranks = list_samples(scenario.data), {entry.name: len(entry.dims or ()) for entry in self._model.inputs}
+        samples = [read_sample(path, self._model.inputs, may_be_chunks=True) for path in paths]
+        streams = [self._split(sample, ranks, path) for sample, path in zip(samples, paths, strict=True)]
+        if all(len(stream) == 1 for stream in streams):
+            count = LEAST_SAMPLES if scenario.is_scored else 1
+            length = max(1, min(self._asked.chunks or USUAL_CHUNKS, len(streams) // count))
+            starts = range(0, len(streams) - length + 1, length)
+            paths, streams = paths[::length], [[own[0] for own in streams[n : n + length]] for n in starts]
+        return [*map(str, paths[: len(streams)])], [self._stream(MixEntry(), stream) for stream in streams]
+
+    def _split(self, sample: Chunk, ranks: dict[str, int], path: Path) -> list[Chunk]:
+        rows = {name: array for name, array in sample.items() if array.ndim > ranks[name]}
+        counts = {len(array) for array in rows.values()} or {1}
+        if len(counts) > 1 or not min(counts) or rows.keys() & self._state.keys():
+            step = "Give each input that is not state the same number of chunks, along a first axis."
+            raise BenchError("bad_data", f"{path} is not one stream. {step}")
+        return [sample | {name: array[n, ...] for name, array in rows.items()} for n in range(min(counts))]
+
+    def _request(self, mix: MixEntry, sample: Chunk) -> Feed:
+        elements = sum(array.size for array in self._fill(mix, {})[0].values())
+        usual = min(USUAL_CHUNKS, max(LEAST_CHUNKS, MOST_ELEMENTS // max(1, elements)))
+        self._require_room(elements * (self._asked.chunks or usual), is_sample=False)
+        return self._stream(mix, [{}] * (self._asked.chunks or usual))
+
+    def _stream(self, mix: MixEntry, samples: list[Chunk]) -> Feed:
+        rng = np.random.default_rng(self._saved)
+        first, words, dims = self._fill(mix, samples[0], rng)
+        chunks = [first, *(self._fill(mix, sample, rng)[0] for sample in samples[1:])]
+        others = [name for name in first if name not in self._state]
+        for name in (name for name in others if len({chunk[name].shape for chunk in chunks}) > 1):
+            raise BenchError("bad_data", f"The chunks of one stream differ in the shape of '{name}'. Make them equal.")
+        words |= {name: f"{words[name]}, and then the output '{output}'" for name, output in self._state.items()}
+        return self._keep(first, words, dims, first | {name: np.stack([c[name] for c in chunks]) for name in others})
+
+    def _stacked(self, shape: Shape, axes: dict[str, list[int]], size: int) -> str:
+        saved = stacked(shape, {n: [a + (n not in self._state) for a in own] for n, own in axes.items()}, size)
+        self._note({name: array if name in self._state else array[0, ...] for name, array in saved.items()})
+        return self._save(saved)

@@ -1,0 +1,89 @@
+"""The keys of a scenario that need each other, or cannot go together."""
+
+import re
+from typing import TYPE_CHECKING
+
+from bench.core.errors import suggest
+from bench.core.request import MODEL_NAME, folded
+from bench.scenario.fields import KeyProblem
+
+if TYPE_CHECKING:
+    from bench.scenario.schema import Scenario
+
+# Beside `models`, the other keys of a model hold for each of them.
+OF_ONE_MODEL = ("model", "command", "revision", "workloads", "data", "tokenizer")
+# Under `generate` the models serve one request, and so have only these of their own.
+OF_A_GENERATIONS_MODEL = {"model", "command", "revision", "custom_ops", "session_config"}
+NOT_WITH = {"generate": ("stream", "batch", "workloads", "requests"), "stream": ("models", "workloads", "tokenizer")}
+INSTEAD = {("generate", "batch"): "Use `generate.batch`.", ("generate", "workloads"): "Use `generate.prompt_tokens`."}
+
+
+def check_together(scenario: "Scenario") -> None:
+    """Raises ValueError, or KeyProblem."""
+    if scenario.batch and ((scenario.data and not scenario.stream) or scenario.workloads or scenario.models):
+        raise ValueError("`batch` stacks requests of one shape, so it cannot go with `data`, `workloads` or `models`.")
+    _check_metrics(scenario)
+    _check_models(scenario)
+    _check_requests(scenario)
+    _check_feedback(scenario)
+    _check_streams(scenario)
+
+
+def _check_metrics(scenario: "Scenario") -> None:
+    every = scenario.stream and scenario.stream.every
+    if (scenario.load.rate or every) and any(metric.is_throughput for metric in scenario.wanted):
+        under = "load.rate" if scenario.load.rate else "stream.every"
+        raise ValueError(f"under `{under}` the throughput is the rate. Remove it, or use `bench capacity`.")
+    given = {None: True, "generate": scenario.generate, "stream.every": every}
+    for metric in (metric for metric in scenario.wanted if not given[metric.needs]):
+        path = ("objective",) if metric is scenario.objective else ("constraints", metric.value)
+        raise KeyProblem(path, f"there is no {metric.label} without `{metric.needs}`. Add that to a scenario.")
+    gates = [scenario.accuracy, *(own.accuracy for own in scenario.models.values())]
+    if not scenario.generate and any(gate and gate.max_perplexity_rise for gate in gates):
+        raise KeyProblem(("accuracy", "max_perplexity_rise"), "this needs `generate`. Add that, or remove this.")
+
+
+def _check_models(scenario: "Scenario") -> None:
+    models, shared = scenario.models, ("data", "tokenizer") if scenario.generate else ()
+    for key in (key for key in OF_ONE_MODEL if models and getattr(scenario, key) and key not in shared):
+        raise KeyProblem((key,), "this belongs to one model. Move it under a name in `models`.")
+    for name, entry in models.items():
+        if not re.fullmatch(MODEL_NAME, name):
+            raise KeyProblem(("models", name), "start a name with a letter, and use only letters, digits, _ and -.")
+        if [*map(folded, models)].count(folded(name)) > 1:
+            raise KeyProblem(("models", name), "another name differs only in case, or in _ and -. Rename one.")
+        for key in sorted(entry.model_fields_set - OF_A_GENERATIONS_MODEL) if scenario.generate else ():
+            raise KeyProblem(("models", name, key), "under `generate` this holds for all models. Move it to the top.")
+
+
+def _check_requests(scenario: "Scenario") -> None:
+    for number, request in enumerate(scenario.requests):
+        for index, call in enumerate(request.calls):
+            if call.model not in scenario.models:
+                problem = f"`models` has no '{call.model}'. {suggest(call.model, scenario.models)}"
+                raise KeyProblem(("requests", number, "calls", index, "model"), problem)
+    called = {call.model for request in scenario.requests for call in request.calls}
+    for name, entry in scenario.models.items() if scenario.requests else ():
+        if "calls" in entry.model_fields_set:
+            raise KeyProblem(("models", name, "calls"), "`requests` lists the calls. Keep one of the two.")
+        if name not in called:
+            raise KeyProblem(("models", name), "nothing under `requests` calls it. Add a call, or remove it.")
+
+
+def _check_feedback(scenario: "Scenario") -> None:
+    """What neither a generation nor a stream can have."""
+    for kind in (kind for kind in NOT_WITH if getattr(scenario, kind)):
+        for key in (key for key in NOT_WITH[kind] if getattr(scenario, key)):
+            raise KeyProblem((key,), f"this cannot go with `{kind}`. {INSTEAD.get((kind, key), 'Remove it.')}")
+        if scenario.io == "device":
+            raise KeyProblem(("io",), f"under `{kind}` each call needs outputs of the last on the host. Remove this.")
+
+
+def _check_streams(scenario: "Scenario") -> None:
+    stream, load = scenario.stream, scenario.load
+    if load.streams and not stream:
+        raise KeyProblem(("load", "streams"), "this needs `stream`. Add that, or use `load.clients`.")
+    if stream and load.rate and (stream.every or load.streams):
+        raise KeyProblem(("load", "rate"), "the chunks of streams arrive by `stream.every`. Give `load.streams`.")
+    if stream and scenario.batch and not stream.every:
+        raise KeyProblem(("batch",), "chunks wait for each other only where they have a clock. Add `stream.every`.")

@@ -1,0 +1,247 @@
+"""The requests of a scenario with `generate`: a prompt each, and the tokens along which outputs are checked."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import chain, cycle, islice
+from pathlib import Path
+
+import numpy as np
+
+from bench.core.errors import BenchError, suggest
+from bench.core.metric import Metric, figure
+from bench.core.request import CONTINUATION
+from bench.core.workload import Workload
+from bench.scenario.decoders import FROM_THE_ENCODER, OF_THE_LOOP, Decoder, cache_outputs, read_config
+from bench.scenario.feeds import GENERATED_SAMPLES, Feed, Feeds, Group
+from bench.scenario.loader import Source
+from bench.scenario.model import Model, ModelInput
+from bench.scenario.samples import list_samples, read_sample
+from bench.scenario.schema import MixEntry
+from bench.scenario.texts import open_tokenizer, read_lines
+from bench.scenario.values import Array, dtype_of
+
+PROMPT_TOKENS, NEW_TOKENS, BATCH = SIZES = ("prompt_tokens", "new_tokens", "batch")
+USUAL_PROMPT = 128
+# A request takes long, so texts of many lengths are timed on a few that span them.
+TIMED_LENGTHS = 3
+# The tokens of a sample that are scored at most, and of those, how many go through a separate decoder with a past.
+SCORED_TOKENS, STEPPED_TOKENS = 256, 32
+# Where nothing says how large the vocabulary is.
+SAFE_VOCABULARY = 16
+
+Sample = dict[str, Array]
+
+
+def size_names(models: Mapping[str, Model]) -> list[str]:
+    """What `dims` can set. The models' own names for the batch stand for `batch`."""
+    fed = [entry for model in models.values() for entry in model.inputs if entry.dims and entry.dims[1:]]
+    own = [dim for entry in fed for dim in (entry.dims or ())[: None if _is_signal(entry) else 1]]
+    return [*dict.fromkeys([*SIZES, *(dim for dim in own if isinstance(dim, str))])]
+
+
+def _is_signal(entry: ModelInput) -> bool:
+    """Such as audio, whose sizes are no numbers of tokens."""
+    return entry.name not in (*OF_THE_LOOP, *FROM_THE_ENCODER) and not entry.name.startswith("past")
+
+
+class Prompts(Feeds):
+    def __init__(
+        self, source: Source, models: Mapping[str, Model], folder: Path, tokenizer: Path | None, room_mb: float
+    ) -> None:
+        """`room_mb` is the memory that a worker can have."""
+        scenario, self._error, self._room_mb = source.scenario, source.origin.error, room_mb
+        assert scenario.generate
+        asked, self._config, dims = scenario.generate, read_config(scenario.generate.config), dict(scenario.dims)
+        for name in (name for name in dims if name not in size_names(models)):
+            raise self._error(("dims", name), f"under `generate` there is no such size. {suggest(name, SIZES)}")
+        firsts = [entry.dims[0] for model in models.values() for entry in model.inputs if entry.dims and entry.dims[1:]]
+        batch_names = [name for name in (BATCH, *firsts) if isinstance(name, str) and name in dims]
+        self._batch = dims[batch_names[0]] if batch_names else asked.batch
+        self._lengths = [dims[PROMPT_TOKENS]] if PROMPT_TOKENS in dims else [*dict.fromkeys(asked.prompt_tokens)]
+        new_tokens = dims.get(NEW_TOKENS, asked.new_tokens)
+        if not all([self._batch, new_tokens, *self._lengths]):
+            raise self._error(("dims",), f"{', '.join(SIZES)} must each be 1 or more.")
+        if new_tokens < 2 and Metric.TIME_PER_TOKEN in scenario.wanted:
+            raise self._error(("generate", NEW_TOKENS), "time per token starts at the second token. Give 2 or more.")
+        try:
+            self._generation = Decoder(models, self._config).generation(new_tokens)
+        except ValueError as error:
+            raise self._error(("generate",), str(error)) from None
+        self._models, self._weights_mb = models, sum(model.size_mb for model in models.values())
+        self._vocabulary = self._limit(self._generation.step, "input_ids", self._config.vocabulary)
+        own = {name: size for name, size in dims.items() if name not in (*SIZES, *batch_names)}
+        source = replace(source, scenario=scenario.model_copy(update={"dims": own}))
+        super().__init__(source, self._as_one_model(), folder, tokenizer)
+        self._own: list[Sample] = []
+        self._running: list[int] = []
+        """The tokens of all texts in a row, since a short one goes on with those after it."""
+        self._has_tokens = any(entry.name == "input_ids" for entry in self._model.inputs)
+        if self._lengths and not self._has_tokens:
+            problem = f"the encoder takes `{self._model.inputs[0].name}` and no tokens. Remove this."
+            raise self._error(("generate", PROMPT_TOKENS), problem)
+
+    def workload(self) -> Workload:
+        return super().workload().replace(generation=self._generation, bounds={}, constant_dims={})
+
+    def _as_one_model(self) -> Model:
+        """With the inputs that a request gives: the encoder's or the prompt, and any that the loop does not make."""
+        own, found = self._generation, {}
+        for session in own.sessions:
+            model, made = self._models[session], {*FROM_THE_ENCODER, *OF_THE_LOOP} - {"input_ids"}
+            for entry in model.inputs:
+                if session != own.encoder and entry.name == "input_ids" and own.encoder:
+                    found["decoder_input_ids"] = replace(entry, name="decoder_input_ids", dims=(BATCH, None))
+                elif session == own.encoder or entry.name not in (*made, *cache_outputs(model)):
+                    found.setdefault(entry.name, self._renamed(entry, session == own.encoder))
+        return replace(self._models[own.sessions[0]], inputs=tuple(found.values()))
+
+    def _renamed(self, entry: ModelInput, is_encoders: bool) -> ModelInput:
+        dims = [*(entry.dims or ())]
+        if not is_encoders and entry.name != "input_ids" and not all(isinstance(dim, int) for dim in dims):
+            problem = f"the decoder takes '{entry.name}', and bench does not know what that holds at each step."
+            raise self._error(("generate",), f"{problem} Export it without.")
+        if dims[1:]:
+            names = [BATCH, PROMPT_TOKENS] if len(dims) == 2 and not _is_signal(entry) else [BATCH, *dims[1:]]
+            dims = [dim if isinstance(dim, int) else name for dim, name in zip(dims, names, strict=True)]
+        limit = entry.index_limit or (self._vocabulary or SAFE_VOCABULARY) * (entry.name == "input_ids")
+        return replace(entry, dims=tuple(dims), index_limit=limit or None)
+
+    def _limit(self, session: str, name: str, configured: int | None) -> int | None:
+        """The size of the table that this input indexes."""
+        tables = [entry.index_limit for entry in self._models[session].inputs if entry.name == name]
+        return min(filter(None, [*tables, configured]), default=None)
+
+    def _samples(self) -> tuple[list[str], list[Feed]]:
+        """Those for accuracy are each scored on their own tokens, so that no held-out one is seen before."""
+        data = self._source.scenario.data
+        if data is None:
+            return [], []
+        names, self._own = (
+            self._texts(data) if self._tokenizer and self._source.scenario.has_text else self._files(data)
+        )
+        for name, sample in zip(names, self._own, strict=True):
+            if self._vocabulary and np.max(sample.get("input_ids", 0)) >= self._vocabulary:
+                problem = (
+                    f"{name[:40]!r} has token {sample['input_ids'].max()}, and the model knows {self._vocabulary:,}."
+                )
+                raise BenchError("bad_data", f"{problem} Give the model's own `tokenizer`.")
+        if not self._source.scenario.is_scored:
+            return [], []
+        usable = [
+            pair for pair in zip(names, self._own, strict=True) if self._generation.encoder or _length(pair[1]) > 1
+        ]
+        return [name for name, _ in usable], [self._scored(sample) for _, sample in usable]
+
+    def _texts(self, data: Path) -> tuple[list[str], list[Sample]]:
+        if not self._has_tokens:
+            raise self._error(
+                ("data",), f"the encoder takes `{self._model.inputs[0].name}` and no text. Use .npz files."
+            )
+        assert self._tokenizer
+        lines, tokenizer = read_lines(data), open_tokenizer(self._tokenizer)
+        dtype = dtype_of(next(entry for entry in self._model.inputs if entry.name == "input_ids"))
+        found = [(line, each.ids) for line, each in zip(lines, tokenizer.encode_batch(lines), strict=True) if each.ids]
+        if not found:
+            raise BenchError("bad_data", f"The tokenizer finds no token in {data}. Give the model's own `tokenizer`.")
+        self._running = tokenizer.encode(" ".join(lines[: max(self._lengths, default=0)])).ids
+        return [line for line, _ in found], [{"input_ids": np.array([ids], dtype)} for _, ids in found]
+
+    def _files(self, data: Path) -> tuple[list[str], list[Sample]]:
+        """A file may hold all that a tokenizer returns. The first of its rows is taken."""
+        paths, fed = list_samples(data), {entry.name for entry in self._model.inputs}
+        inputs = {
+            entry.name: entry for entry in (*self._models[self._generation.sessions[0]].inputs, *self._model.inputs)
+        }
+        samples = [read_sample(path, tuple(inputs.values())) for path in paths]
+        for path, sample in zip(paths, samples, strict=True):
+            if self._has_tokens and not np.size(sample.get("input_ids", ())):
+                raise BenchError("bad_data", f"{path} holds no `input_ids`. Save the prompt's tokens under that name.")
+            if "input_ids" in sample and "attention_mask" in sample:
+                sample["input_ids"] = sample["input_ids"][:1, sample.pop("attention_mask")[0] > 0]
+        return [*map(str, paths)], [{n: a[:1] if a.ndim > 1 else a for n, a in s.items() if n in fed} for s in samples]
+
+    def _groups(self, samples: list[Feed]) -> list[Group]:
+        own = self._own
+        if not own:
+            return [([self._timed({}, length)], 1.0) for length in self._lengths or [USUAL_PROMPT]]
+        if self._lengths:
+            tokens = self._running or [*chain.from_iterable(sample["input_ids"][0] for sample in own)]
+            prompts = [np.array([[*islice(cycle(tokens), self._checked(length))]]) for length in self._lengths]
+            return [([self._timed(own[0] | {"input_ids": prompt}, prompt.size)], 1.0) for prompt in prompts]
+        weights: dict[int, int] = {}
+        for part in np.array_split(sorted(map(_length, own)), min(len(own), TIMED_LENGTHS)):
+            weights[part[len(part) // 2]] = weights.get(part[len(part) // 2], 0) + len(part)
+        firsts = {_length(sample): sample for sample in reversed(own)}
+        self._checked(max(firsts))
+        # Equal weights keep a turn of the mix short, and the parts are about equal.
+        shares = [round(weight / min(weights.values())) for weight in weights.values()]
+        return [([self._timed(firsts[n], int(n))], share) for n, share in zip(weights, shares, strict=True)]
+
+    def _labels(self, requests: list[Feed]) -> list[str]:
+        lengths = [request.dims.get(PROMPT_TOKENS) for request in requests]
+        return [f"{PROMPT_TOKENS}={n}" for n in lengths] if self._has_tokens else super()._labels(requests)
+
+    def _generated_samples(self) -> list[Feed]:
+        length = min([USUAL_PROMPT, *self._lengths]) + (not self._generation.encoder)
+        return [self._scored(self._arrays({}, 1, length)[0]) for _ in range(GENERATED_SAMPLES)]
+
+    def _timed(self, sample: Sample, length: int) -> Feed:
+        """Its outputs are checked along tokens that mean nothing."""
+        self._checked(length)
+        count, rng = min(2, self._generation.new_tokens), np.random.default_rng(0)
+        return self._feed(sample, self._batch, length, rng.integers(0, SAFE_VOCABULARY // 2, (self._batch, count)))
+
+    def _scored(self, sample: Sample) -> Feed:
+        own, context = self._generation, self._context() or SCORED_TOKENS
+        if own.encoder:
+            # The original's own text takes the place of these zeros, once it has been run.
+            count = min(STEPPED_TOKENS, max(2, own.new_tokens))
+            return self._feed(sample, 1, _length(sample), np.zeros((1, count), np.int64))
+        tokens = sample["input_ids"][:, : min(SCORED_TOKENS, context)]
+        cut = tokens.size - (1 if own.first == own.step else min(STEPPED_TOKENS, tokens.size - 1))
+        return self._feed(sample | {"input_ids": tokens[:, :cut]}, 1, cut, tokens[:, cut:])
+
+    def _arrays(self, sample: Sample, batch: int, length: int) -> tuple[Sample, dict[str, str], dict[str, int]]:
+        rows = {name: np.repeat(array, batch, 0) if array.ndim > 1 else array for name, array in sample.items()}
+        if self._generation.encoder and "decoder_input_ids" not in {*rows, *self._source.scenario.inputs}:
+            rows["decoder_input_ids"] = np.array([self._config.start_tokens] * batch)
+        return self._fill(MixEntry(dims={BATCH: batch, PROMPT_TOKENS: length}), rows)
+
+    def _feed(self, sample: Sample, batch: int, length: int, continuation: Array) -> Feed:
+        arrays, words, dims = self._arrays(sample, batch, length)
+        if "decoder_input_ids" in words.keys() - sample.keys() - self._source.scenario.inputs.keys():
+            words["decoder_input_ids"] = "the start tokens"
+        return self._keep(arrays, words, dims, arrays | {CONTINUATION: continuation})
+
+    def _context(self) -> int | None:
+        return self._limit(self._generation.step, "position_ids", self._config.context)
+
+    def _checked(self, length: int) -> int:
+        """Raises BenchError where a request with a prompt of this length cannot be served."""
+        own, context = self._generation, self._context()
+        key = ("generate", PROMPT_TOKENS) if self._lengths or not self._own else ("data",)
+        prompt = len(self._config.start_tokens) if own.encoder else length
+        if context and prompt + own.new_tokens > context:
+            problem = (
+                f"{prompt:,} tokens and {own.new_tokens:,} new ones are beyond the model's context of {context:,}."
+            )
+            raise self._error(
+                ("generate",) if own.encoder else key, f"{problem} Give fewer `{PROMPT_TOKENS}` or `{NEW_TOKENS}`."
+            )
+        if own.encoder and self._has_tokens and length > (most := self._config.encoder_context or length):
+            raise self._error(key, f"{length:,} tokens are beyond the encoder's context of {most:,}. Give fewer.")
+        # Unless they share a buffer, the past and the present are both held.
+        cache_mb = (2 - own.in_place) * own.bytes_per_token * self._batch * (prompt + own.new_tokens) / 1e6
+        logits_mb = 4 * (self._vocabulary or 0) * self._batch * prompt / 1e6
+        if cache_mb + logits_mb + self._weights_mb > self._room_mb:
+            problem = (
+                f"the cache would take {figure(cache_mb)} MB of memory, the prompt's logits {figure(logits_mb)} "
+                f"and the weights {figure(self._weights_mb)}, and {figure(self._room_mb)} MB are free."
+            )
+            raise self._error(("generate",), f"{problem} Give fewer tokens, or a smaller `batch`.")
+        return length
+
+
+def _length(sample: Sample) -> int:
+    """Its tokens, or else the size of what the encoder takes."""
+    return int(sample["input_ids"].size if "input_ids" in sample else sum(array.size for array in sample.values()))

@@ -1,0 +1,82 @@
+"""Calls whose outputs are the state of the next."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+
+Feed = dict[str, Any]
+
+
+class Streams:
+    """Those of one caller. Their chunks are served in turn."""
+
+    def __init__(self, run: Callable[[Feed], Any], outputs: list[str], stream: dict[str, Any], count: int) -> None:
+        self._run, self._outputs, self._axes, self._count = run, outputs, stream["axes"], count
+        self._sources = [(name, outputs.index(output)) for name, output in stream["state"].items()]
+        self._states: deque[Feed] = deque()
+        self._start: Feed = {}
+
+    def bind(self, feed: Feed) -> Callable[..., Any]:
+        """A function that serves the next chunk. A feed that stacks several streams takes the number that wait."""
+        start, chunks = self._split(feed)
+        states, sources, run, upcoming = self._states, self._sources, self._run, cycle(chunks)
+        if not states:
+            self._start = start
+            states.extend({name: state.copy() for name, state in start.items()} for _ in range(self._count))
+        if any(state.shape != self._start[name].shape for name, state in start.items()):
+            return lambda count=1: self._together(next(upcoming), start, count)
+
+        def serve() -> Any:
+            outputs = run({**next(upcoming), **states.popleft()})
+            states.append({name: outputs[index] for name, index in sources})
+            return outputs
+
+        return serve
+
+    def whole(self, feed: Feed) -> Feed:
+        """The outputs of all chunks of one stream from its start, and the last state."""
+        (state, chunks), steps = self._split(feed), []
+        for chunk in chunks:
+            steps.append(self._run({**chunk, **state}))
+            state = {name: steps[-1][index] for name, index in self._sources}
+        states = {index: self._outputs[index] for _, index in self._sources}
+        others = {name: [step[n] for step in steps] for n, name in enumerate(self._outputs) if n not in states}
+        stacked = {name: np.stack(own) if len({*map(np.shape, own)}) == 1 else own for name, own in others.items()}
+        return stacked | {name: steps[-1][index] for index, name in states.items()}
+
+    def _together(self, chunk: Feed, padding: Feed, count: int) -> Any:
+        waiting, states = [self._states.popleft() for _ in range(count)], {}
+        for name, _ in self._sources:
+            axis = self._axes[name]
+            rest = padding[name][_along(axis, count * waiting[0][name].shape[axis], None)]
+            states[name] = np.concatenate([*(state[name] for state in waiting), rest], axis)
+        outputs = self._run({**chunk, **states})
+        for name, index in self._sources:
+            axis = self._axes[name]
+            width = waiting[0][name].shape[axis]
+            for number, state in enumerate(waiting):
+                state[name] = outputs[index][_along(axis, number * width, (number + 1) * width)]
+        self._states.extend(waiting)
+        return outputs
+
+    def _split(self, feed: Feed) -> tuple[Feed, list[Feed]]:
+        start = {name: feed[name] for name, _ in self._sources}
+        others = {name: array for name, array in feed.items() if name not in start}
+        count = max((len(array) for array in others.values() if array.ndim), default=1)
+        return start, [{name: a[n, ...] if a.ndim else a for name, a in others.items()} for n in range(count)]
+
+    def require_fit(self) -> None:
+        """Of the state that the last call left."""
+        for name, index in self._sources:
+            if (made := list(self._states[-1][name].shape)) != (given := list(self._start[name].shape)):
+                problem = f"the output '{self._outputs[index]}' has the shape {made}"
+                raise ValueError(f"The state does not match: {problem}, and the input '{name}' that it feeds {given}")
+
+
+def _along(axis: int, start: int, stop: int | None) -> tuple[slice, ...]:
+    return (*[slice(None)] * axis, slice(start, stop))
