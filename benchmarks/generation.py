@@ -147,6 +147,8 @@ def voice_detection() -> tuple[bool, str]:
     for name, more in {"alone": {}, "in batches": {"batch": batch}}.items():
         answer = bench("capacity", saved(keys | more), "--out", OUT).answer
         counts.append(count := answer["capacity"]["streams"])
+        if not count:
+            return False, f"{name}: no number of streams was held"
         shares = [[_late_share(answer, round(n * count)) for n in (1, 1.3)] for _ in range(3)]
         held, beyond = np.median(shares, axis=0)
         is_met &= held <= LATE_SHARE < beyond

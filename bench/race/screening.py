@@ -130,6 +130,6 @@ def highest_rate(
     return held, shown or heat
 
 
-def lower_rate(rate: float, nearest: Measured, is_last: bool) -> float:
-    """The next to race, after one at which no candidate was shown to hold. The last race has to hold."""
-    return rate * (0.75 if is_last else 0.9 if nearest.overloaded or nearest.violation < 0.25 else 0.8)
+def lower_rate(rate: float, nearest: Measured, must_end: bool) -> float:
+    """The next to race, after one at which no candidate was shown to hold."""
+    return rate * (0.75 if must_end else 0.9 if nearest.overloaded or nearest.violation < 0.25 else 0.8)

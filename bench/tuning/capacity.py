@@ -21,7 +21,9 @@ from bench.tuning.trials import Outcome, Trials
 from bench.tuning.tuner import Tuner
 
 # A race at a rate that is not held ends early.
-MOST_RACES, USUAL_RACES = 5, 1.5
+MOST_RACES, USUAL_RACES = 8, 1.5
+# After these the rate falls faster, so that a lucky probe cannot end in no answer.
+SMALL_STEPS = 2
 # Of the budget. Each race then gets half of what is left, since the rate may have to step down.
 SCREENING_SHARE = 0.45
 
@@ -112,7 +114,8 @@ class CapacitySearch:
             self._steps.append(CapacityStep.model_validate(step | {"trial": trial, "confirmed": True}))
             if result.best:
                 return result, rate
-            rate = screening.lower_rate(rate, shown, is_last=tuner.budget.left_s < 2 * race_s)
+            must_end = number > SMALL_STEPS or tuner.budget.left_s < 2 * race_s
+            rate = screening.lower_rate(rate, shown, must_end)
         return result, None
 
 

@@ -138,6 +138,14 @@ def test_so_is_a_rate(load, rate, verdict):
     assert verdict_of(evidence([load] * 6, baseline=side(10, 0, 0, rate=rate))).verdict == verdict
 
 
+@pytest.mark.parametrize(("in_full_batches", "overloaded"), [(32, False), (960, True)])
+def test_one_slow_full_batch_is_no_overload(in_full_batches, overloaded):
+    candidate = Candidate("a", plan(), WORKLOAD.model_copy(update={"load": Load(rate=1000)}))
+    full = {"full_s": 0.002 * in_full_batches, "full_requests": in_full_batches}
+    sample = Sample(candidate, blocks=[Block(0, True, np.ones(1000), np.zeros(1000, int), 1000, 1, 1, **full)])
+    assert (sample.utilization, sample.overloaded) == (pytest.approx(2), overloaded)
+
+
 def test_disturbed_heats_are_left_out_where_enough_are_quiet():
     result = verdict_of(evidence([0, 0.5, 0, 0, 0.5, 0, 0], a=side(9, entries=NO_SPINNING)))
     assert (result.verdict, result.disturbed, result.repeated_heats, result.best.processes) == (
