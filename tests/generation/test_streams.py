@@ -128,14 +128,19 @@ def test_outputs_are_checked_over_a_whole_stream_of_the_users_chunks(scenario, s
 
 @pytest.mark.slow
 def test_error_that_builds_up_in_the_state_fails_the_gate(scenario, cli, tmp_path):
-    def accuracy(chunks):
-        keys = {"stream": {"chunks": chunks}, "accuracy": {"max_error": 0.2}, "baseline": {"precision": "int8_dynamic"}}
+    def accuracy(chunks, limit):
+        keys = {
+            "stream": {"chunks": chunks},
+            "accuracy": {"max_error": limit},
+            "baseline": {"precision": "int8_dynamic"},
+        }
         return cli(
             "convert", scenario(model=recurrent(tmp_path / "m.onnx"), **keys), "--out", f"out{chunks}", "--json"
         ).json
 
-    assert accuracy(1)["problem"] is None
-    assert "largest error" in accuracy(200)["problem"]
+    # One chunk's error depends on the CPU: without VNNI, int8 sums saturate.
+    of_one_chunk = accuracy(1, 100)["accuracy"]["max_error"]
+    assert "largest error" in accuracy(200, 3 * of_one_chunk)["problem"]
 
 
 @pytest.mark.race
