@@ -84,5 +84,6 @@ class Sample:
     @property
     def overloaded(self) -> bool:
         # A queue that grows fills every batch. Where few are full, those follow a stall and are slower than the rest.
-        mostly_full = sum(2 * block.full_requests - len(block.latency_ms) for block in self.blocks) > 0
+        served = sum(len(block.latency_ms) for block in self.blocks)
+        mostly_full = sum(block.full_requests for block in self.blocks) > served / 2
         return (mostly_full and self.utilization > MAX_UTILIZATION) or any(block.unserved for block in self.blocks)

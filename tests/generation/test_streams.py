@@ -139,8 +139,10 @@ def test_error_that_builds_up_in_the_state_fails_the_gate(scenario, cli, tmp_pat
         ).json
 
     # One chunk's error depends on the CPU: without VNNI, int8 sums saturate.
-    of_one_chunk = accuracy(1, 100)["accuracy"]["max_error"]
-    assert "largest error" in accuracy(200, 3 * of_one_chunk)["problem"]
+    one_chunk = accuracy(1, 100)
+    limit = 3 * one_chunk["accuracy"]["max_error"]
+    assert one_chunk["problem"] is None
+    assert "largest error" in accuracy(200, limit)["problem"]
 
 
 @pytest.mark.race
