@@ -4,16 +4,27 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from bench.core.config import Config
+from bench.core.machine import count_cores
 from bench.core.metric import Metric
 from bench.core.plan import CPU_PROVIDER, Session
 from bench.core.provider import Choices, Context, Provider, Stack
 from bench.core.variant import FORMATS
 
-# Without one of these, x86 multiplies bytes into 16-bit sums that can overflow.
-VNNI = {"avx512_vnni", "avx_vnni", "amx_int8"}
 HALF_ARITHMETIC = {"asimdhp", "avx512_fp16"}
 # Layer normalization is one operator from this opset, and ORT fuses more around it.
 MODERN_OPSET = 17
+# ORT prepacks the weights of these.
+PRODUCTS = {
+    "MatMul",
+    "Gemm",
+    "Attention",
+    "LSTM",
+    "GRU",
+    "MatMulInteger",
+    "QLinearMatMul",
+    "QLinearConv",
+    "MatMulNBits",
+}
 
 
 class Cpu(Provider):
@@ -24,11 +35,21 @@ class Cpu(Provider):
     own_options = (replace(Provider().options["format"], allowed=FORMATS, helps=(Metric.STARTUP, Metric.MEMORY)),)
 
     def choices(self, context: Context) -> Choices:
-        cpus = len(context.machine.allowed)
+        machine, operators, wanted = context.machine, context.operators, context.wanted
+        cpus, multiplies = len(machine.allowed), bool(PRODUCTS & operators)
+        # Between calls, spinning threads take CPU time. Beside a busy sibling of their core they take its turns too.
+        idles = bool(context.workload.load.rate) or Metric.CPU_TIME in wanted
+        shares_cores = count_cores(machine.usable) < cpus and any(metric.is_throughput for metric in wanted)
         return {
             "graph_optimization": ("extended", "basic", "disabled"),
             "spinning": (False,),
             "spin_duration_us": (1000, 100),
+            "force_spinning_stop": (idles,),
+            "spin_backoff_max": (8,) if idles or shares_cores else (),
+            "disable_prepacking": (multiplies and bool({Metric.MEMORY, Metric.STARTUP} & {*wanted}),),
+            "gelu_approximation": (bool({"Erf", "Gelu", "BiasGelu"} & operators),),
+            "lut_gemm": (2 in context.weight_bits and "avx2" in machine.instruction_sets,),
+            "bf16_fast_math": (bool({"MatMul", "Gemm"} & operators) and "bf16" in machine.instruction_sets,),
             "dynamic_block_base": (4,),
             "denormal_as_zero": (True,),
             "memory_arena": (False,),
@@ -42,8 +63,8 @@ class Cpu(Provider):
             "per_channel": (False,),
             "block_size": (32, 128, 64),
             "accuracy_level": (1,),
-            "reduce_range": (context.machine.is_x86 and not VNNI & set(context.machine.instruction_sets),),
-            "calibration": ("percentile", "entropy") if "Conv" in context.operators else (),
+            "reduce_range": (machine.saturates_int8,),
+            "calibration": ("percentile", "entropy") if context.has_convolutions else (),
             "execution_mode": ("parallel",) if cpus > 1 else (),
             "inter_threads": (2, 4) if cpus > 4 else (2,) if cpus > 2 else (),
         }
@@ -51,7 +72,7 @@ class Cpu(Provider):
     def _precisions(self, context: Context) -> list[str]:
         """Static ranges suit convolutions, and dynamic ones suit sequences."""
         operators, static = context.operators, ["int8_qdq", "int8_qoperator"]
-        found = static if "Conv" in operators else []
+        found = static if context.has_convolutions else []
         if context.workload.generation:
             # Decoding is bound by the bytes of its weights, and 8-bit activations cost a language model much.
             return ["int8_weights", "int4_weights", "int8_dynamic"]

@@ -8,6 +8,7 @@ from bench.core.machine import Machine
 from bench.core.metric import Metric
 from bench.core.plan import CACHE_DIR, CPU_PROVIDER, Device, ProviderEntry, Session
 from bench.core.provider import Choices, Context, Provider, Stack
+from bench.core.variant import COMPILED, COMPILED_FORMAT
 
 WHEEL = "onnxruntime-openvino==1.24.1"
 # The Windows wheel leaves OpenVINO itself out, and needs the release that it was built against.
@@ -25,6 +26,7 @@ class OpenVINO(Provider):
     computes_on_cpu = True
     device_query = "get_available_openvino_device_ids"
     own_options = (
+        COMPILED_FORMAT,
         Option("openvino.device", "CPU", "CPU, GPU, GPU.1 or NPU."),
         Option(
             "openvino.precision",
@@ -70,13 +72,14 @@ class OpenVINO(Provider):
         return {
             "openvino.device": others,
             "openvino.precision": ["bf16"] * has_bf16 + ["f16"] * bool(others),
-            "precision": ("int8_qdq",) if "Conv" in context.operators else (),
+            "precision": ("int8_qdq",) if context.has_convolutions else (),
             "fixed_dims": (bool(context.workload.fixed_shapes),),
             # OpenVINO has its own fusions, and ORT's can hide the patterns that they look for.
             "graph_optimization": ("disabled",),
             "openvino.streams": sorted({2, clients}) if clients > 1 else (),
             "openvino.hint": ("throughput",),
             "openvino.cache": (True,),
+            "format": (COMPILED,) if Metric.STARTUP in context.wanted else (),
         }
 
     def conflict(self, config: Config, context: Context) -> str | None:

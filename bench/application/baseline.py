@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from bench.application.recording import RecordedSession
 from bench.core.config import Config, Value, show
 from bench.core.models import for_models
-from bench.core.options import CONFIG_ENTRIES, PROCESS_OPTIONS, SPINNING_ENTRIES
+from bench.core.options import COMMON_OPTIONS, CONFIG_ENTRIES, PROCESS_OPTIONS, SPINNING_ENTRIES
 from bench.core.plan import CPU_PROVIDER
 from bench.core.provider import complete
 from bench.runtimes.registry import Registry
@@ -20,7 +20,8 @@ ATTRIBUTES = {
     "enable_cpu_mem_arena": "memory_arena",
     "enable_mem_pattern": "memory_pattern",
     SPINNING_ENTRIES[0]: "spinning",
-    **{key: name for name, key in CONFIG_ENTRIES.items()},
+    # A lossy entry stays in `session_config`, where every candidate has it too.
+    **{key: name for name, key in CONFIG_ENTRIES.items() if name not in {o.name for o in COMMON_OPTIONS if o.lossy}},
 }
 # These change nothing that is timed.
 HARMLESS = ("log_severity_level", "log_verbosity_level", "logid", "profile_file_prefix", "optimized_model_filepath")

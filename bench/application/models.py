@@ -12,11 +12,11 @@ from bench.application.recording import RecordedSession, Recording
 from bench.core.errors import BenchError
 from bench.core.progress import Notices
 from bench.core.request import folded
+from bench.data.tensors import read_sample
 from bench.files import limits
 from bench.files.disk import remove
 from bench.runtimes.registry import Registry
 from bench.scenario.model import read_model
-from bench.scenario.samples import read_sample
 
 LONGEST_NAME, WORD = 20, r"[A-Za-z][A-Za-z0-9]+"
 

@@ -1,10 +1,12 @@
-"""Changes that keep a model's arithmetic."""
+"""Changes to a model's graph: repairs, its opset, its shapes, and fusions."""
 
 from collections import Counter
 
 import onnx
 
 from bench.builder.models import Made, copy, operators, opset_of
+from bench.core.variant import repairs_in
+from bench.repairs.registry import mend
 from bench.variants.recipe import Job
 
 # ORT's fusions match the graphs of one family each, and miss in silence.
@@ -13,6 +15,10 @@ FAMILIES = ("bert", "vit", "gpt2")
 
 def rewrite(model: onnx.ModelProto, job: Job) -> Made:
     settings, made = job.settings, Made()
+    for name in repairs_in(settings["repair"]):
+        if not (note := mend(model, name)):
+            return Made(useless=f"the model does not have the pattern `{name}`")
+        made.notes.append(note)
     if settings["opset"] and settings["opset"] != opset_of(model):
         made.notes.append(f"Converted from opset {opset_of(model)} to {settings['opset']}.")
         model = convert_opset(model, settings["opset"])

@@ -2,7 +2,7 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,10 +15,13 @@ import onnxruntime as ort
 from bench.core.plan import CPU_PROVIDER, Call
 from bench.core.request import CONTINUATION
 from bench.core.workload import Workload
-from bench.execution.outputs import Outputs
+from bench.execution.outputs import Outputs, SavedArrays
 from bench.scenario.index_limits import all_nodes
 from bench.variants.recipe import Job
+from bench.worker.outputs import as_input
 from bench.worker.requests import Caller
+
+Feed = Mapping[str, Any]
 
 
 @dataclass
@@ -70,39 +73,42 @@ def with_custom_ops(libraries: Sequence[str]) -> None:
     ort.SessionOptions.__init__ = init
 
 
-def read_feeds(workload: Workload) -> list[dict[str, Any]]:
+class _SavedFeed(SavedArrays):
+    def __getitem__(self, name: str) -> Any:
+        return as_input(super().__getitem__(name))
+
+
+def read_feeds(workload: Workload) -> list[Feed]:
     return [_read_feed(workload, path) for path in workload.accuracy_feeds]
 
 
-def _read_feed(workload: Workload, path: str) -> dict[str, Any]:
-    with np.load(path) as archive:
-        arrays = [a.astype(object) if a.dtype.kind == "U" else a for a in archive.values()]
-    return dict(zip(workload.request(path).calls[0].inputs, arrays, strict=True))
+def _read_feed(workload: Workload, path: str) -> Feed:
+    return _SavedFeed(Path(path), workload.request(path).calls[0].inputs)
 
 
 def write_continuations(models: Mapping[str, str], workload: Workload, end_tokens: Sequence[int]) -> None:
     """Into the file of each sample for accuracy: the text that these models generate, up to its end."""
     caller = _caller_of(models)
     for path in (*workload.accuracy_feeds, *workload.held_out_feeds):
-        feed, request = _read_feed(workload, path), workload.request(path).model_dump()
+        feed, request = dict(_read_feed(workload, path)), workload.request(path).model_dump()
         request["generation"]["new_tokens"] = feed[CONTINUATION].size
         tokens = caller.bind(request, [feed])()
         ends = np.flatnonzero(np.isin(tokens[0], end_tokens))
         np.savez(path, *(feed | {CONTINUATION: tokens[:, : min(ends, default=tokens.size) + 1]}).values())
 
 
-def run(model: onnx.ModelProto, feeds: Sequence[dict[str, Any]], job: Job, large: bool) -> list[Outputs]:
+def run(model: onnx.ModelProto, feeds: Iterable[Feed], job: Job, large: bool) -> list[Outputs]:
     """What is checked of a request with each of these feeds."""
     request = job.workload.request("").model_dump()
     with _caller(model, job, large) as caller:
-        return [caller.outputs(request, [feed]) for feed in feeds]
+        return [caller.outputs(request, [dict(feed)]) for feed in feeds]
 
 
-def calibration_feeds(model: onnx.ModelProto, job: Job) -> list[dict[str, Any]]:
+def calibration_feeds(model: onnx.ModelProto, job: Job) -> list[Feed]:
     """Those of single calls. In a stream they hold the states that the model really reaches."""
     if not job.workload.stream:
         return read_feeds(job.workload)
-    seen: list[dict[str, Any]] = []
+    seen: list[Feed] = []
     with _caller(model, job, job.large) as caller:
         plain = caller.runners[job.session]
 
@@ -112,7 +118,7 @@ def calibration_feeds(model: onnx.ModelProto, job: Job) -> list[dict[str, Any]]:
 
         caller.runners[job.session] = keeping
         for feed in read_feeds(job.workload):
-            caller.outputs(job.workload.request("").model_dump(), [feed])
+            caller.outputs(job.workload.request("").model_dump(), [dict(feed)])
     # A histogram takes only the first few.
     return [seen[index] for index in np.random.default_rng(0).permutation(len(seen))]
 

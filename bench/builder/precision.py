@@ -98,7 +98,7 @@ class Reducer:
         quantization.quantize_static(
             source,
             target,
-            _Reader(iter(feeds)),
+            _Reader(map(dict, feeds)),
             quant_format=quantization.QuantFormat["QDQ" if self._precision == "int8_qdq" else "QOperator"],
             op_types_to_quantize=STATIC_OPERATORS + BETWEEN_CONVOLUTIONS * convolves,
             # Unsigned activations with signed weights are what x86 has instructions for.

@@ -36,7 +36,9 @@ def from_checkpoint(repo: str, revision: str, offline: bool) -> tuple[torch.nn.M
     config = transformers.AutoConfig.from_pretrained(repo, **where)
     config.use_cache = False
     # A head that was there only for pretraining is left off.
-    heads = [name for name in config.architectures or () if name.endswith(("Classification", "QuestionAnswering"))]
+    heads = [
+        name for name in config.architectures or () if name.endswith(("Classification", "QuestionAnswering", "ForCTC"))
+    ]
     kind = getattr(transformers, heads[0]) if heads else transformers.AutoModel
     module = kind.from_pretrained(repo, config=config, use_safetensors=True, dtype=torch.float32, **where)
     if module.main_input_name == "pixel_values":
@@ -46,6 +48,8 @@ def from_checkpoint(repo: str, revision: str, offline: bool) -> tuple[torch.nn.M
             {"pixel_values": torch.rand(2, config.num_channels, side, side)},
             {"pixel_values": {0: "batch_size"}},
         )
+    if module.main_input_name == "input_values" and not config.is_encoder_decoder:
+        return module, {"input_values": torch.rand(2, 16_000)}, {"input_values": {0: "batch_size", 1: "samples"}}
     if config.is_encoder_decoder:
         raise ValueError("it is an encoder-decoder. Add `generate: {new_tokens: 32}` to a scenario that names it")
     if module.main_input_name != "input_ids":

@@ -10,6 +10,7 @@ from bench.builder.precision import Reducer
 from bench.builder.switches import switch_name, with_switches
 from bench.core.accuracy import SAFE_SHARE, Gate, Score
 from bench.core.variant import STATIC
+from bench.core.workload import Samples
 from bench.execution.accuracy import score
 from bench.execution.outputs import OutputCheck
 from bench.variants.recipe import Job
@@ -39,7 +40,7 @@ def reduce_precision(model: onnx.ModelProto, job: Job) -> Made:
 
 class _Scorer:
     def __init__(self, original: onnx.ModelProto, job: Job) -> None:
-        self._feeds, self._names = read_feeds(job.workload), job.workload.sample_names[::2]
+        self._feeds, self._samples = read_feeds(job.workload), job.workload.scored(held_out=False)
         again, *self._expected = run(original, [self._feeds[0], *self._feeds], job, job.large)
         check = OutputCheck()
         check.learn("", self._expected[0], again)
@@ -47,14 +48,14 @@ class _Scorer:
 
     def score(self, model: onnx.ModelProto, gate: Gate) -> Score:
         actual = run(model, self._feeds, self._job, self._job.large)
-        return score(gate, self._expected, actual, self._names, self._varying)
+        return score(gate, self._expected, actual, self._samples, self._varying)
 
     def each_switch(self, model: onnx.ModelProto, large: bool, count: int) -> list[Score]:
         """With only that group reduced, on a few samples."""
         feeds, off = self._feeds[:RANKING_SAMPLES], {switch_name(group): np.array(False) for group in range(count)}
-        actual = run(model, [feed | off | {name: np.array(True)} for name in off for feed in feeds], self._job, large)
+        actual = run(model, ({**feed, **off, name: np.array(True)} for name in off for feed in feeds), self._job, large)
         parts = (actual[start : start + len(feeds)] for start in range(0, len(actual), len(feeds)))
-        return [score(Gate(), self._expected[: len(feeds)], part, self._names, self._varying) for part in parts]
+        return [score(Gate(), self._expected[: len(feeds)], part, Samples((), ()), self._varying) for part in parts]
 
 
 def _select(

@@ -30,10 +30,12 @@ def measure(
         raise BenchError("usage", "--provider and --set give two providers. Keep one.")
     out = out or (Path("results") if asked["label"] else None)
     with showing_progress() as progress:
-        measured, warnings, run_dir, decoding = job.measure(scenario, Flags(**asked), out, progress)
+        measured, warnings, run_dir, decoding, scores = job.measure(scenario, Flags(**asked), out, progress)
     if as_json:
         content = measured.model_dump(mode="json", exclude={"name", "changes", "improvement", "difference"})
         content["decoding"] = decoding and decoding.model_dump()
+        content["task_metrics"] = [each.model_dump() for each in scores]
+        content["task_metric"] = next(iter(content["task_metrics"]), None)
         print_json(content | {"run_dir": run_dir and str(run_dir), "warnings": [*map(dict, warnings)]})
         return
     say(f"\n{describe(measured.config)}\n")
@@ -42,6 +44,7 @@ def measure(
     lines += [
         *(f"Not met: {text}." for text in measured.unmet),
         *(f"Unsettled: {text}." for text in measured.unsettled),
+        *map(words.task_metric, scores),
         *generation.lines(decoding),
     ]
     for line in filter(None, lines):

@@ -23,6 +23,7 @@ class TerminalProgress(Progress):
         self._status = ""
         self._share: float | None = None
         self._said: set[str] = set()
+        self._on_top: set[str] = set()
         self._hosts: dict[str, str] = {}
 
     def stage(self, text: str) -> None:
@@ -42,6 +43,9 @@ class TerminalProgress(Progress):
         self._draw()
 
     def extra_time(self, activity: str) -> None:
+        if activity in self._on_top:
+            return
+        self._on_top.add(activity)
         is_said = activity == self._stage and not STDERR.is_terminal
         say(f"{'  That' if is_said else activity} comes on top of the budget.", "dim", stderr=True)
 
@@ -66,6 +70,8 @@ class TerminalProgress(Progress):
             self._live.update(Group(line, plain(self._status)) if self._status else line, refresh=True)
 
     def workload(self, workload: Workload) -> None:
+        for line in words.preparation(workload):
+            say(f"  data  {line}", "dim", stderr=True)
         lines = words.inputs(workload)
         for line in lines[:12]:
             say(f"  input {line}", "dim", stderr=True)
@@ -79,7 +85,8 @@ class TerminalProgress(Progress):
         say(f"  trial {trial.number:<3} {line}", "yellow" if trial.cause else "", stderr=True)
 
     def notice(self, notice: Notice) -> None:
-        if notice.code in ("guessed_shape", "accuracy_unproven", "over_budget"):  # The others can wait for the summary.
+        # The others can wait for the summary.
+        if notice.code in ("guessed_shape", "accuracy_unproven", "over_budget", "guessed_preprocessing", "near_chance"):
             say(f"warning: {notice.message}", "yellow", stderr=True)
 
     def scenario(self, name: str, number: int, count: int) -> None:

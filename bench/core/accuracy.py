@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from bench.core.record import Record
+from bench.core.task import TaskMetric
 
 
 class Score(Record):
@@ -13,6 +14,8 @@ class Score(Record):
     top1: float | None = None
     """The share of positions at which the first output picks the same class."""
     metric_drop: float | None = None
+    task: TaskMetric | None = None
+    """Where the samples have labels."""
     perplexity: float | None = None
     perplexity_rise: float | None = None
     """Of a generation, over the original's: 0.02 is 2%. Its `top1` is that of the next token."""
@@ -28,7 +31,8 @@ class Score(Record):
             "worst cosine {:.4f}": self.worst_cosine,
             "largest error {:.3g}": self.max_error,
             "top-1 agreement {:.1%}": self.top1,
-            "metric drop {:.3g}": self.metric_drop,
+            "metric drop {:.3g}": None if self.task and self.metric_drop == self.task.drop.value else self.metric_drop,
+            "{}": self.task,
             self.perplexities() + " ({:+.1%})": self.perplexity_rise,
         }
         found = ", ".join(text.format(value) for text, value in figures.items() if value is not None)
@@ -49,6 +53,8 @@ class Gate(Record):
     metric: str | None = None
     """FILE:FUNCTION."""
     metric_sha256: str | None = None
+    task_metric: str | None = None
+    """In its place, a built-in one."""
     max_drop: float = 0.0
     max_perplexity_rise: float | None = None
     models: dict[str, "Gate"] = Field(default_factory=dict)
@@ -80,11 +86,13 @@ class Gate(Record):
             shares[words] = _share(1 - score.top1, 1 - self.min_top1)
         if score.metric_drop is not None:
             words = f"the metric drops by {score.metric_drop:.3g}, more than {self.max_drop:g}"
+            if self.task_metric and (task := score.task):
+                words = f"{task} is worse than {task.show(self.max_drop)} allows"
             shares[words] = _share(score.metric_drop, self.max_drop)
         if self.max_perplexity_rise is not None and (rise := score.perplexity_rise) is not None:
             words = f"{score.perplexities()} is a rise of {rise:.1%}, more than {self.max_perplexity_rise:.1%}"
             shares[words] = _share(rise, self.max_perplexity_rise)
-        if score.others_differ and self.min_top1 is None and self.metric is None:
+        if score.others_differ and self.min_top1 is None and not (self.metric or self.task_metric):
             shares["an output that is not float differs, which only `min_top1` or `metric` can allow"] = FAILS
         return shares
 

@@ -33,12 +33,17 @@ class Option:
     """Objectives for which it is worth trying early."""
     mends: bool = False
     """Whether it is changed only to win back accuracy."""
+    remedies: tuple[Value, ...] = ()
+    """Of any other option: the values that can win it back."""
     model: str | None = None
     """The one model of several that it is for. Its name then starts with that model's."""
 
     @property
     def plain_name(self) -> str:
         return self.name.removeprefix(f"{self.model}.") if self.model else self.name
+
+    def is_lossy(self, value: Value | None) -> bool:
+        return value in self.lossy
 
     def parse(self, typed: Value) -> Value:
         """The value that a user meant. Raises ValueError with the reason."""

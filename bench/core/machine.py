@@ -73,6 +73,11 @@ class Machine(Record):
         return self.quota is not None and self.quota < len(self.allowed)
 
     @property
+    def saturates_int8(self) -> bool:
+        """Without VNNI, x86 multiplies bytes into 16-bit sums that can overflow."""
+        return self.is_x86 and not {"avx512_vnni", "avx_vnni", "amx_int8"} & {*self.instruction_sets}
+
+    @property
     def is_x86(self) -> bool:
         return self.arch.lower() in ("x86_64", "amd64")
 

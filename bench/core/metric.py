@@ -125,3 +125,8 @@ TOKEN_TIMES = (Metric.TIME_TO_FIRST_TOKEN, Metric.TIME_PER_TOKEN)
 def figure(value: float) -> str:
     """Three significant digits, without an exponent."""
     return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value) or 1)))}f}"
+
+
+def times(ratio: float) -> str:
+    """Two decimals, and more where those would leave no digit."""
+    return f"{ratio:.2f}" if ratio >= 0.1 or ratio <= 0 else figure(ratio)

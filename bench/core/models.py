@@ -17,6 +17,9 @@ class ModelOption(Option):
     def parse(self, typed: Value) -> Value:
         return SHARED if show(typed).strip().lower() == SHARED else self.plain.parse(typed)
 
+    def is_lossy(self, value: Value | None) -> bool:
+        return self.plain.is_lossy(value)
+
 
 def for_models(provider: Provider, fallback: Provider, models: Sequence[str]) -> Provider:
     """The provider with the options that these models share, and with each one's own.
@@ -24,7 +27,9 @@ def for_models(provider: Provider, fallback: Provider, models: Sequence[str]) ->
     One model can also stay on `fallback`, which every ORT wheel holds.
     """
     sharing, extended = copy.copy(provider), copy.copy(provider)
-    sharing.options = provider.options | {option.name: option for option in SHARING_OPTIONS}
+    shared = {option.name: option for option in SHARING_OPTIONS}
+    # In their own order, as one of them depends on another.
+    sharing.options = {name: option for name, option in provider.options.items() if name not in shared} | shared
     names = {word.lower(): each.name for each in (provider, fallback) for word in (each.name, each.ort_name)}
     choice = Option("provider", provider.name, "Where it runs.", allowed=(*{*names.values()},), aliases=names)
 
@@ -33,8 +38,8 @@ def for_models(provider: Provider, fallback: Provider, models: Sequence[str]) ->
 
     def own(plain: Option, model: str) -> Option:
         when = partial(has_effect, plain.name, model)
-        traits = {"lossy": plain.lossy, "helps": plain.helps, "mends": plain.mends, "model": model, "plain": plain}
-        return ModelOption(f"{model}.{plain.name}", SHARED, plain.help, when=when, **traits)  # type: ignore[arg-type]
+        traits = {name: getattr(plain, name) for name in ("lossy", "helps", "mends", "remedies")}
+        return ModelOption(f"{model}.{plain.name}", SHARED, plain.help, when=when, model=model, plain=plain, **traits)
 
     plains = [choice, *(option for name, option in sharing.options.items() if name not in PROCESS_OPTIONS)]
     options = [own(plain, model) for model in models for plain in plains]

@@ -1,7 +1,9 @@
 """The options that every provider shares. Their defaults are ORT's own."""
 
-from bench.core.config import Config, Option, Value
-from bench.core.metric import Metric
+from dataclasses import dataclass
+
+from bench.core.config import Config, Option, Value, show
+from bench.core.metric import OBJECTIVES, Metric
 from bench.core.variant import FORMAT_OPTIONS, GRAPH_OPTIONS, PRECISION_OPTIONS
 
 GRAPH_LEVELS = {
@@ -30,6 +32,17 @@ def _is_parallel(config: Config) -> bool:
     return config["execution_mode"] == "parallel"
 
 
+def _spins(config: Config) -> bool:
+    return _has_intra_pool(config) and config["spinning"] is True
+
+
+FORCE_SPINNING_STOP = Option(
+    "force_spinning_stop",
+    False,
+    "A session's threads stop spinning when its call ends, and leave the CPUs to other work.",
+    when=lambda config: bool(config.get("spinning")) and not config.get("global_thread_pool"),
+    helps=(Metric.CPU_TIME,),
+)
 COMMON_OPTIONS = (
     Option("replicas", 1, "Processes that share the machine, each with a session.", maximum=4096),
     Option("intra_threads", 0, "Threads that work on one operator. 0 is the runtime's default.", maximum=4096),
@@ -60,9 +73,17 @@ COMMON_OPTIONS = (
         "spin_duration_us",
         0,
         "How long an idle thread spins. 0 is ORT's fixed count, some tens of milliseconds.",
-        when=lambda config: _has_intra_pool(config) and config["spinning"] is True,
+        when=_spins,
         helps=(Metric.CPU_TIME,),
     ),
+    Option(
+        "spin_backoff_max",
+        0,
+        "A spinning thread pauses up to this many times between looks for work. 0 is ORT's single pause.",
+        maximum=64,
+        when=_spins,
+    ),
+    FORCE_SPINNING_STOP,
     Option("dynamic_block_base", 0, "Split work into shrinking chunks. 0 is off.", when=_has_intra_pool),
     Option("denormal_as_zero", False, "Treat denormal floats as zero."),
     Option(
@@ -82,6 +103,10 @@ COMMON_OPTIONS = (
         when=lambda config: not _is_parallel(config),
         helps=(Metric.MEMORY,),
     ),
+    Option("disable_prepacking", False, "Keep weights as they are stored.", helps=(Metric.MEMORY, Metric.STARTUP)),
+    Option("gelu_approximation", False, "Compute Gelu with tanh.", lossy=(True,)),
+    Option("lut_gemm", False, "MatMulNBits' lookup-table kernel, for 2-bit weights.", lossy=(True,), helps=OBJECTIVES),
+    Option("bf16_fast_math", False, "Multiply float matrices in bf16, on Arm.", lossy=(True,), helps=OBJECTIVES),
     *GRAPH_OPTIONS,
     *PRECISION_OPTIONS,
     *FORMAT_OPTIONS,
@@ -97,12 +122,7 @@ SHARING_OPTIONS = (
         # Python can give that pool only a size.
         when=lambda config: bool(config.get("spinning")) and not _is_parallel(config) and config["affinity"] == "none",
     ),
-    Option(
-        "force_spinning_stop",
-        False,
-        "A session's threads stop spinning when its call ends, and leave the CPUs to the next.",
-        when=lambda config: bool(config.get("spinning")) and not config.get("global_thread_pool"),
-    ),
+    FORCE_SPINNING_STOP,
     Option("shared_arena", False, "One memory arena for all sessions of a process.", helps=(Metric.MEMORY,)),
 )
 # These belong to a process, so no model has a value of its own.
@@ -111,6 +131,11 @@ PROCESS_OPTIONS = ("replicas", "affinity", "numa", "max_batch", "global_thread_p
 # Options that are session config entries, which ORT accepts in silence even where it does not know them.
 CONFIG_ENTRIES = {
     "spin_duration_us": "session.intra_op.spin_duration_us",
+    "spin_backoff_max": "session.intra_op.spin_backoff_max",
+    "disable_prepacking": "session.disable_prepacking",
+    "gelu_approximation": "optimization.enable_gelu_approximation",
+    "lut_gemm": "mlas.use_lut_gemm",
+    "bf16_fast_math": "mlas.enable_gemm_fastmath_arm64_bfloat16",
     "dynamic_block_base": "session.dynamic_block_base",
     "denormal_as_zero": "session.set_denormal_as_zero",
     "force_spinning_stop": "session.force_spinning_stop",
@@ -120,3 +145,18 @@ CONFIG_ENTRIES = {
 MARKS = CONFIG_ENTRIES | {"global_thread_pool": "set_global_thread_pool_sizes"}
 # The entries that switch the spinning of each pool.
 SPINNING_ENTRIES = ("session.intra_op.allow_spinning", "session.inter_op.allow_spinning")
+# These change only how threads wait and share work.
+THREAD_ENTRIES = ("spin", "dynamic_block")
+
+
+@dataclass(frozen=True)
+class EntryOption(Option):
+    """A config entry that a scenario lists values for. Its name is the key, and the empty value leaves it unset."""
+
+    def parse(self, typed: Value) -> Value:
+        return entry_text(typed)
+
+
+def entry_text(typed: Value) -> str:
+    """ORT takes 1 and 0 for on and off."""
+    return {"true": "1", "false": "0"}.get(show(typed).lower(), show(typed))

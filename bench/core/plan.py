@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from bench.core.config import Value
+from bench.core.options import THREAD_ENTRIES
 from bench.core.record import Record, fingerprint
 from bench.core.request import MAIN_SESSION, ModelName
 from bench.core.variant import Stage
@@ -156,7 +157,8 @@ class Plan(ModelPlan):
             return fingerprint([part.arithmetic for part in self.parts.values()])
         session = self.session.model_dump(include={"model", "providers", "fixed_dims"})
         level, launch = self.session.options.get("graph_optimization_level"), self.launch
-        return fingerprint(session, level, launch.runtime.label, launch.environment, self.call.model_dump())
+        entries = {k: v for k, v in self.session.config_entries.items() if not any(w in k for w in THREAD_ENTRIES)}
+        return fingerprint(session, entries, level, launch.runtime.label, launch.environment, self.call.model_dump())
 
     def changed(self, field: Literal["launch", "session", "call"], **fields: object) -> Self:
         """For every model."""

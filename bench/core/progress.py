@@ -19,7 +19,7 @@ class Progress:
         """A heat ended, with this much of the budget left and this configuration in the lead."""
 
     def extra_time(self, activity: str) -> None:
-        """This will come on top of the budget, since the cache lacks something."""
+        """This will come on top of the budget."""
 
     def note(self, text: str) -> None:
         """Something that the user should know now."""
@@ -51,7 +51,7 @@ class Progress:
 
 @contextmanager
 def filling_cache(progress: Progress, activity: str) -> Iterator[None]:
-    """For a download, an install or an export."""
+    """For a download, an install, an export, or scoring many samples."""
     progress.stage(activity)
     progress.extra_time(activity)
     with clock.stopped():

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from bench.core.config import SHARED, Config, Option, Value
 from bench.core.machine import Machine
+from bench.core.metric import Metric
 from bench.core.options import COMMON_OPTIONS
 from bench.core.plan import Call, Device, Runtime, Session
 from bench.core.workload import Workload
@@ -35,10 +36,20 @@ class Context:
     devices: tuple[str, ...] = ()
     """What the provider's `device_query` returned."""
     tensor_outputs: bool = True
-    """Whether every output is a numeric tensor, as I/O binding needs."""
+    """Whether every output is a numeric tensor, and no input a map or a sequence, as I/O binding needs."""
     control_flow: bool = False
     operators: frozenset[str] = frozenset()
     opset: int = 0
+    patterns: tuple[str, ...] = ()
+    """The names of the repairs that apply to the model."""
+    weight_bits: frozenset[int] = frozenset()
+    """Of its MatMulNBits nodes."""
+    wanted: tuple[Metric, ...] = ()
+    """The objective and the constrained figures."""
+
+    @property
+    def has_convolutions(self) -> bool:
+        return bool({"Conv", "ConvTranspose", "FusedConv"} & self.operators) or "conv_integer" in self.patterns
 
     @property
     def is_transformer(self) -> bool:

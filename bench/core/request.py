@@ -16,6 +16,8 @@ ModelName = Annotated[str, Field(pattern=f"^{MODEL_NAME}$")]
 CONTINUATION = "continuation"
 # In the outputs of that check: the likeliest token at each position, and the negative log likelihood of the true one.
 TOP_TOKEN, TOKEN_LOSS = "top_token", "token_loss"
+# Beside them where there are labels: the tokens that the model writes by itself.
+GENERATED = "generated"
 
 
 class EarlierOutput(Record):
@@ -87,6 +89,8 @@ class Request(Record):
     calls: tuple[SessionCall, ...] = Field(min_length=1)
     generation: Generation | None = None
     """Its one call then gives the prompt, and its feed also holds the tokens that CONTINUATION names."""
+    with_tokens: bool = False
+    """Whether the outputs of that check also hold GENERATED."""
     stream: Stream | None = None
     """Its one call is then made for each chunk. The inputs that are not state have a first axis of chunks."""
 

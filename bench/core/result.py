@@ -4,13 +4,15 @@ from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
-from pydantic import Field, create_model
+from pydantic import Field, computed_field, create_model
 
 from bench.core.accuracy import Score
 from bench.core.config import Config
+from bench.core.interval import Interval as Interval
 from bench.core.metric import Metric
 from bench.core.plan import Plan
 from bench.core.record import Record
+from bench.core.task import TaskMetric
 
 
 class Notice(Record):
@@ -27,20 +29,6 @@ class Finding(Record):
     cause: str
     """The observation, with its evidence."""
     remedy: str
-
-
-class Interval(Record):
-    value: float
-    low: float
-    high: float
-
-    @property
-    def is_plausible(self) -> bool:
-        """Whether it can be divided by, and has a logarithm."""
-        return all(1e-100 < end < 1e100 for end in (self.value, self.low, self.high))
-
-    def inverse(self) -> "Interval":
-        return Interval(value=1 / self.value, low=1 / self.high, high=1 / self.low)
 
 
 class _Metrics(Record):
@@ -321,9 +309,16 @@ class Result(Record):
     """The most by which any candidate that was raced could still beat `best`, as a ratio."""
     opportunities: tuple[Opportunity, ...] = ()
     application: Application | None = None
+    task_metrics: tuple[TaskMetric, ...] = ()
+    """Of each model whose samples have labels, on all of them."""
     race: int = 1
     """The race that these figures come from."""
     repeated_heats: tuple[int, ...] = ()
     """Its heats that were disturbed and repeated, and are in no figure."""
     cautions: tuple[Notice, ...] = Field((), exclude=True)
     """About that race. They are stored among the run's warnings."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def task_metric(self) -> TaskMetric | None:
+        return next(iter(self.task_metrics), None)

@@ -1,9 +1,12 @@
 """A variant is the user's model, changed. Its options are common to all providers."""
 
 from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any, Literal
 
-from bench.core.config import Config, Option
+from bench.core.config import Config, Option, Value, show
+from bench.core.errors import suggest
 from bench.core.metric import OBJECTIVES, Metric
 from bench.core.record import Record
 
@@ -14,6 +17,51 @@ WEIGHTS_ONLY = {"int8_weights": (8, 128), "int4_weights": (4, 32)}
 LOSSY = (*INT8, *WEIGHTS_ONLY, "fp16")
 ORT_FORMATS = ("ort", "ort_runtime")
 FORMATS = ("onnx", "optimized", *ORT_FORMATS)
+# For a provider that compiles the graph: a model whose EPContext nodes hold the result.
+COMPILED = "compiled"
+
+
+class Price(Enum):
+    NONE = auto()
+    ACCURACY = auto()
+    CALLS = auto()
+    """The user's calls must change."""
+
+
+# Each is a module of `bench.repairs`. They are applied in this order.
+REPAIRS = {
+    "weights_as_inputs": Price.NONE,
+    "einsum_weights": Price.NONE,
+    "signed_activations": Price.NONE,
+    "dequantized_weights": Price.NONE,
+    "conv_integer": Price.ACCURACY,
+    "depthwise_conv1d": Price.NONE,
+    "constant_power": Price.NONE,
+    "denormal_weights": Price.NONE,
+    "nbits_level": Price.ACCURACY,
+    "zipmap": Price.CALLS,
+}
+
+
+def repairs_in(value: Value) -> list[str]:
+    """Those of a value of the option `repair`."""
+    return [name for name in REPAIRS if name in str(value).split("+")]
+
+
+def repair_value(names: Collection[str]) -> str:
+    return "+".join(name for name in REPAIRS if name in names) or "none"
+
+
+@dataclass(frozen=True)
+class RepairOption(Option):
+    def parse(self, typed: Value) -> Value:
+        names = {name.strip().replace("-", "_") for name in show(typed).lower().split("+")} - {"none", "off", "false"}
+        for name in sorted(names - REPAIRS.keys()):
+            raise ValueError(f"'{name}' is no repair. {suggest(name, REPAIRS)}")
+        return repair_value(names)
+
+    def is_lossy(self, value: Value | None) -> bool:
+        return any(REPAIRS[name] is Price.ACCURACY for name in repairs_in(value or ""))
 
 
 def _among(name: str, values: Collection[str]) -> Callable[[Config], bool]:
@@ -21,6 +69,7 @@ def _among(name: str, values: Collection[str]) -> Callable[[Config], bool]:
 
 
 GRAPH_OPTIONS = (
+    RepairOption("repair", "none", "Mend a slow pattern that `bench inspect` finds. Join several with +."),
     Option("opset", 0, "Convert the model to this opset. 0 keeps its own.", maximum=99),
     Option("fixed_dims", False, "Write the scenario's sizes into the model, which then takes no others."),
     Option("rewrite", "none", "ORT's transformer fusions, or onnxslim.", allowed=("none", "fused", "slim")),
@@ -35,7 +84,9 @@ PRECISION_OPTIONS = (
         lossy=LOSSY,
         helps=OBJECTIVES,
     ),
-    Option("per_channel", True, "A scale for each channel of a weight.", when=_among("precision", INT8)),
+    Option(
+        "per_channel", True, "A scale for each channel of a weight.", when=_among("precision", INT8), remedies=(True,)
+    ),
     Option(
         "reduce_range",
         False,
@@ -48,6 +99,7 @@ PRECISION_OPTIONS = (
         0,
         "Weights that share a scale in MatMulNBits. 0 is 128 for 8 bits, and 32 for 4.",
         allowed=(0, 16, 32, 64, 128, 256),
+        remedies=(32,),
         when=_among("precision", WEIGHTS_ONLY),
     ),
     Option(
@@ -55,6 +107,7 @@ PRECISION_OPTIONS = (
         4,
         "What MatMulNBits computes in: 1 is float, 2 fp16, 3 bf16 and 4 int8.",
         allowed=(1, 2, 3, 4),
+        remedies=(1,),
         when=_among("precision", WEIGHTS_ONLY),
     ),
     Option(
@@ -84,6 +137,8 @@ FORMAT_OPTIONS = (
         helps=(Metric.STARTUP,),
     ),
 )
+
+COMPILED_FORMAT = replace(FORMAT_OPTIONS[0], allowed=("onnx", COMPILED), helps=(Metric.STARTUP,))
 
 # The options whose values are other model files.
 BUILT = {option.name for option in (*GRAPH_OPTIONS, *PRECISION_OPTIONS)} | {"format"}

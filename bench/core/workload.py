@@ -1,12 +1,14 @@
 """The requests that a Plan is measured on. The workload is given, never searched."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, Self
+from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field
 
 from bench.core.record import Record
 from bench.core.request import CONTINUATION, MAIN_SESSION, Generation, Request, SessionCall, Stream
+from bench.core.task import Task
 
 
 class Load(Record):
@@ -35,6 +37,16 @@ class InputNote(Record):
     values: str
 
 
+class Preview(Record):
+    """One sample as it was prepared, for the user to see."""
+
+    name: str
+    label: str | None = None
+    text: str
+    image: str | None = None
+    """A PNG file."""
+
+
 class Shape(Record):
     label: str
     weight: float = 1.0
@@ -45,6 +57,14 @@ class Shape(Record):
     """The size of a request's batch dimension. 0 where the model has none."""
 
 
+class Samples(NamedTuple):
+    """One part of those that accuracy is judged on."""
+
+    feeds: Sequence[str]
+    names: Sequence[str]
+    task: Task | None = None
+
+
 class Workload(Record):
     shapes: tuple[Shape, ...]
     load: Load = Load()
@@ -52,10 +72,15 @@ class Workload(Record):
     batches: dict[int, str] = Field(default_factory=dict)
     """Batch size to a feed of that many requests."""
     accuracy_feeds: tuple[str, ...] = ()
-    """Every other sample, from the first: those that calibration, selection and screening see."""
+    """Every other sample from the first, up to a number: those that calibration, selection and screening see."""
     held_out_feeds: tuple[str, ...] = ()
     """The rest, which give the final figure."""
     sample_names: tuple[str, ...] = ()
+    task: Task | None = None
+    """Where those samples have labels."""
+    preparation: tuple[str, ...] = ()
+    """What was done to the user's data, in sentences."""
+    previews: tuple[Preview, ...] = ()
     data_sha256: str = ""
     bounds: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = Field(default_factory=dict)
     """For each input with a dynamic dimension, the smallest and largest shape over all the feeds."""
@@ -102,6 +127,19 @@ class Workload(Record):
         )
 
     @property
+    def scored_feeds(self) -> list[str]:
+        """In the order of `sample_names`."""
+        pairs = zip_longest(self.accuracy_feeds, self.held_out_feeds)
+        return [feed for pair in pairs for feed in pair if feed]
+
+    def scored(self, held_out: bool) -> "Samples":
+        feeds = self.held_out_feeds if held_out else self.accuracy_feeds
+        own = {*feeds}
+        numbers = [number for number, feed in enumerate(self.scored_feeds[: len(self.sample_names)]) if feed in own]
+        task = self.task and self.task.replace(labels=tuple(self.task.labels[number] for number in numbers))
+        return Samples(feeds, [self.sample_names[number] for number in numbers], task)
+
+    @property
     def calls(self) -> list[SessionCall]:
         """Those of all `requests`."""
         return [call for request in self.requests.values() for call in request.calls]
@@ -145,7 +183,7 @@ class Workload(Record):
             return self.requests[feed]
         if own := self.generation:
             call = SessionCall(session=own.sessions[0], feed=feed, inputs=(*self.input_names, CONTINUATION))
-            return Request(calls=(call,), generation=own)
+            return Request(calls=(call,), generation=own, with_tokens=bool(self.task))
         session = (self.models and self.model_of(feed)) or MAIN_SESSION
         inputs = next((call.inputs for call in self.calls if call.feed == feed), self.parts[session].input_names)
         return Request(calls=(SessionCall(session=session, feed=feed, inputs=tuple(inputs)),), stream=self.stream)
@@ -157,6 +195,8 @@ class Workload(Record):
             "batches": {size: move(file) for size, file in self.batches.items()},
             "accuracy_feeds": tuple(map(move, self.accuracy_feeds)),
             "held_out_feeds": tuple(map(move, self.held_out_feeds)),
+            "task": self.task and self.task.replace(tokenizer=self.task.tokenizer and move(self.task.tokenizer)),
+            "previews": tuple(each.replace(image=each.image and move(each.image)) for each in self.previews),
             "models": {name: own.relocated(move) for name, own in self.models.items()},
             "requests": {
                 move(key): Request(calls=tuple(call.replace(feed=move(call.feed)) for call in request.calls))
@@ -164,6 +204,17 @@ class Workload(Record):
             },
         }
         return self.replace(**moved)
+
+    @property
+    def files(self) -> set[str]:
+        found: dict[str, str] = {}
+        self.relocated(lambda file: found.setdefault(file, file))
+        return found.keys() - self.requests.keys()
+
+    def without_scored(self) -> Self:
+        """With only the requests that are timed."""
+        models = {name: own.without_scored() for name, own in self.models.items()}
+        return self.replace(accuracy_feeds=(), held_out_feeds=(), sample_names=(), task=None, models=models)
 
     @property
     def checked_feeds(self) -> list[str]:

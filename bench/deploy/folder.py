@@ -38,10 +38,12 @@ def write_deploy(folder: Path, record: RunRecord, best: Measured) -> None:
 
 def write_for_verifying(folder: Path, record: RunRecord, inputs: Path) -> None:
     """What `bench verify` needs: the record, the requests, and the original and baseline models where they differ."""
-    assert record.model and record.result and record.result.best
+    assert record.model and record.workload and record.result and record.result.best
     home, best, baseline = folder / VERIFY_DIR, record.result.best.plan, record.result.baseline.plan
-    shutil.copytree(inputs, home / INPUTS)
-    (home / RUN).write_text(record.model_dump_json(indent=1), encoding="utf-8")
+    workload = record.workload if best.lossy else record.workload.without_scored()
+    for name in {Path(file).name for file in workload.files}:
+        _link(inputs / name, home / INPUTS / name)
+    (home / RUN).write_text(record.replace(workload=workload).model_dump_json(indent=1), encoding="utf-8")
     if best.variant:
         _copy_models(home / ORIGINAL_DIR, with_originals(best, record.model), record.model)
     if baseline.variant:
@@ -106,3 +108,12 @@ def with_originals(plan: Plan, original: ModelFacts) -> Plan:
 def _copy(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(source, target)
+
+
+def _link(source: Path, target: Path) -> None:
+    """Samples can be many, and nothing changes them."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        target.hardlink_to(source)
+    except OSError:  # Not every file system has links.
+        _copy(source, target)

@@ -11,8 +11,11 @@ import numpy as np
 from bench.core.accuracy import Gate, Score
 from bench.core.errors import BenchError
 from bench.core.request import TOKEN_LOSS, TOP_TOKEN
+from bench.core.task import Task, TaskMetric
+from bench.core.workload import Samples, Workload
 from bench.execution.candidate import Candidate
-from bench.execution.outputs import SCORED, OutputCheck, Outputs, output_prefix
+from bench.execution.outputs import SCORED, OutputCheck, Outputs, as_tensors, output_prefix, without_prefix
+from bench.execution.task_metrics import compare, predictions
 
 Feeds = Sequence[str]
 ByFeed = Mapping[str, Outputs]
@@ -21,14 +24,16 @@ MOST_LOSS = 700
 
 
 def score(
-    gate: Gate, expected: Sequence[Outputs], actual: Sequence[Outputs], samples: Sequence[str], varying: Collection[str]
+    gate: Gate, expected: Sequence[Outputs], actual: Sequence[Outputs], samples: Samples, varying: Collection[str]
 ) -> Score:
-    """`samples` are their names, for the user's metric. Outputs in `varying` differ by themselves, and are left out."""
-    cosines, errors, agreements, others_differ = [], [], [], False
-    for want, got in zip(expected, actual, strict=True):
+    """Outputs in `varying` differ by themselves, and are left out."""
+    cosines, errors, agreeing, positions, others_differ = [], [], 0, 0, False
+    for want, saved in zip(map(dict, expected), actual, strict=True):
+        got = as_tensors(dict(saved), want)
+        want = as_tensors(want, got)
         names = [name for name in want if name not in varying and name not in SCORED]
         if problem := _incomparable(want, got, names):
-            return Score(samples=len(samples), problem=problem)
+            return Score(samples=len(expected), problem=problem)
         for name in names:
             if want[name].dtype.kind != "f":
                 others_differ |= not np.array_equal(want[name], got[name])
@@ -39,20 +44,39 @@ def score(
             lengths = math.sqrt(np.sum(a * a) * np.sum(b * b))
             cosines.append(float(np.sum(a * b) / lengths) if lengths else float(np.array_equal(a, b)))
             errors.append(float(np.abs(a - b).max(initial=0.0)))
-        if TOP_TOKEN in want:
-            agreements.append(np.ravel(want[TOP_TOKEN] == got[TOP_TOKEN]))
-        elif gate.min_top1 is not None:
-            agreements.append(np.ravel(_classes(want[names[0]]) == _classes(got[names[0]])))
-    drop = _metric(gate.metric, expected, samples) - _metric(gate.metric, actual, samples) if gate.metric else None
+        if TOP_TOKEN in want or gate.min_top1 is not None:
+            first = TOP_TOKEN if TOP_TOKEN in want else names[0]
+            same = _classes(want[first]) == _classes(got[first])
+            agreeing, positions = agreeing + int(np.sum(same)), positions + np.size(same)
+    task = _task_metric(samples.task, expected, actual)
+    drop = task.drop.value if task and gate.task_metric else None
+    if gate.metric:
+        drop = _metric(gate.metric, expected, samples.names) - _metric(gate.metric, actual, samples.names)
     return Score(
-        samples=len(samples),
+        samples=len(expected),
+        task=task,
         worst_cosine=min(cosines, default=None),
         max_error=max(errors, default=None),
-        top1=float(np.concatenate(agreements).mean()) if agreements else None,
+        top1=agreeing / positions if positions else None,
         metric_drop=drop,
         others_differ=others_differ,
         **(_perplexities(expected, actual) if expected and TOKEN_LOSS in expected[0] else {}),
     )
+
+
+def _task_metric(task: Task | None, expected: Sequence[Outputs], actual: Sequence[Outputs]) -> TaskMetric | None:
+    try:
+        return compare(task, predictions(task, expected), predictions(task, actual)) if task else None
+    except BenchError:
+        if task and task.is_asked_for:
+            raise
+        return None
+
+
+def of_model(outputs: ByFeed, workload: Workload, feeds: Feeds | None = None) -> list[Outputs]:
+    """For these feeds, or for all that are scored, and by the names that the model itself gives them."""
+    prefix = output_prefix(workload.model)
+    return [without_prefix(outputs[feed], prefix) for feed in feeds or workload.scored_feeds]
 
 
 def _perplexities(expected: Sequence[Outputs], actual: Sequence[Outputs]) -> dict[str, Any]:
@@ -70,13 +94,10 @@ def score_lossy(
 
     def of(part: Candidate) -> Score:
         workload, prefix = part.workload, output_prefix(part.workload.model)
-        feeds = workload.held_out_feeds if held_out else workload.accuracy_feeds
-        want, got = (
-            [{name.removeprefix(prefix): array for name, array in side[feed].items()} for feed in feeds]
-            for side in (check.expected, outputs(part, feeds))
-        )
+        samples = workload.scored(held_out)
+        want, got = (of_model(side, workload, samples.feeds) for side in (check.expected, outputs(part, samples.feeds)))
         varying = {name.removeprefix(prefix) for name in check.varying if name.startswith(prefix)}
-        found = score(gate.of(workload.model), want, got, workload.sample_names[held_out::2], varying)
+        found = score(gate.of(workload.model), want, got, samples, varying)
         return found.replace(model=workload.model)
 
     lossy = [part for part in candidate.separable if part.plan.lossy and part.workload.held_out_feeds]
@@ -119,7 +140,7 @@ def user_function(location: str) -> Callable[..., object]:
 def _metric(location: str, outputs: Sequence[Outputs], samples: Sequence[str]) -> float:
     function = user_function(location)
     try:
-        value = float(function(list(outputs), list(samples)))  # type: ignore[arg-type]
+        value = float(function([*map(dict, outputs)], list(samples)))  # type: ignore[arg-type]
     except Exception as error:  # The user's code.
         message = f"{location} failed: {error!r}. It takes (outputs, samples), and returns a number."
         raise BenchError("bad_code", message) from None

@@ -1,21 +1,76 @@
 """Check a Plan's outputs against the reference's and the baseline's."""
 
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import count, takewhile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bench.core.request import TOKEN_LOSS, TOP_TOKEN
+from bench.core.request import GENERATED, TOKEN_LOSS, TOP_TOKEN
 
-Outputs = dict[str, NDArray[Any]]
+Outputs = Mapping[str, NDArray[Any]]
 # These follow from a generation's logits, and only an accuracy gate reads them.
-SCORED = (TOP_TOKEN, TOKEN_LOSS)
+SCORED = (TOP_TOKEN, TOKEN_LOSS, GENERATED)
 
 
 def output_prefix(model: str | None) -> str:
     """Several models can have an output of one name."""
     return f"{model}/" if model else ""
+
+
+class SavedArrays(Outputs):
+    """Those of an .npz file, read when they are asked for, so that memory does not grow with the samples."""
+
+    def __init__(self, path: Path, names: Sequence[str], owner: object = None) -> None:
+        """`owner` keeps the file from being deleted."""
+        self.path, self._places, self._owner = path, {name: place for place, name in enumerate(names)}, owner
+
+    def deleted_after_use(self) -> "SavedArrays":
+        weakref.finalize(self, self.path.unlink, missing_ok=True)
+        return self
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        place = self._places[name]
+        return _arrays_in(self.path)[place]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._places
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+
+@lru_cache(maxsize=2)
+def _arrays_in(path: Path) -> list[NDArray[Any]]:
+    """Two, since one sample's outputs are compared with another model's."""
+    with np.load(path) as archive:
+        return [*archive.values()]
+
+
+def without_prefix(outputs: Outputs, prefix: str) -> Outputs:
+    names = [name.removeprefix(prefix) for name in outputs]
+    if isinstance(outputs, SavedArrays):
+        return SavedArrays(outputs.path, names, outputs)
+    return dict(zip(names, outputs.values(), strict=True))
+
+
+def as_tensors(outputs: Outputs, like: Outputs) -> dict[str, NDArray[Any]]:
+    """With a tensor in place of each sequence of maps that `like` has as one: a row for a map, by its sorted keys."""
+    found = dict(outputs)
+    for name in (name for name in like if f"{name}[0].values" in found):
+        rows = [*takewhile(lambda row: f"{row}.values" in found, (f"{name}[{number}]" for number in count()))]
+        found[name] = np.stack([found.pop(f"{row}.values") for row in rows]).astype(like[name].dtype)
+        for row in rows:
+            del found[f"{row}.keys"]
+    return found
 
 
 @dataclass
@@ -38,7 +93,7 @@ class OutputCheck:
 
     def uninformative(self) -> list[str]:
         """Float outputs that hold NaN, or nothing that the tolerance could tell from zero."""
-        floats = [(name, a) for outputs in self.expected.values() for name, a in outputs.items() if a.dtype.kind == "f"]
+        floats = ((name, a) for outputs in self.expected.values() for name, a in outputs.items() if a.dtype.kind == "f")
         blank = {name for name, a in floats if a.size and not np.abs(a).max() > self._tolerances(a)[1]}
         return sorted(blank - {*SCORED})
 
@@ -52,6 +107,7 @@ class OutputCheck:
         return None if problem and self.baseline and not against(self.baseline) else problem
 
     def difference(self, expected: Outputs, actual: Outputs) -> str | None:
+        expected, actual = as_tensors(expected, actual), as_tensors(actual, expected)
         for name in (name for name in {**expected, **actual} if name not in SCORED and not self._varies(name)):
             if problem := self.tensor_difference(expected.get(name), actual.get(name)):
                 return f"output '{name}' {problem}"

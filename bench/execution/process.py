@@ -203,9 +203,9 @@ def load_message(plan: Plan) -> dict[str, Any]:
     return {"launch": plan.launch.model_dump(), "models": models}
 
 
-def load_once(runtime: Runtime, session: Session) -> None:
+def load_once(runtime: Runtime, session: Session, environment: dict[str, str] | None = None) -> None:
     """To see that it loads, or for the file that its options have ORT save."""
-    with WorkerProcess(runtime.python) as worker:
+    with WorkerProcess(runtime.python, environment) as worker:
         plan = Plan(launch=Launch(runtime=runtime), session=session)
         worker.ask("load", BUILD_TIMEOUT_S, **load_message(plan), replica=0)
 

@@ -15,7 +15,7 @@ from bench.core.plan import Replica
 from bench.core.result import ThreadPlacement
 from bench.execution.candidate import Candidate
 from bench.execution.nodes import RECORD_ASSIGNMENT, count_nodes
-from bench.execution.outputs import Outputs, output_prefix
+from bench.execution.outputs import Outputs, SavedArrays, output_prefix
 from bench.execution.process import WorkerProcess, load_message
 from bench.execution.sample import Block, Sample
 from bench.execution.schedule import BlockSpec, Timing, arrivals, chunk_arrivals, request_order
@@ -145,10 +145,8 @@ class Replicas:
         message = {"request": self.candidate.workload.request(feed).model_dump(), "path": str(path)}
         names = self._ask("save_outputs", [message], self._timing.load_timeout_s)[0]["names"]
         prefix = output_prefix(self.candidate.workload.model_of(feed))
-        with np.load(path) as archive:
-            arrays = {prefix + name: array for name, array in zip(names, archive.values(), strict=True)}
-        path.unlink()
-        return arrays
+        saved = SavedArrays(path, [prefix + name for name in names]).deleted_after_use()
+        return dict(saved) if feed in self.candidate.workload.checked_feeds else saved
 
     def generated(self, feed: str) -> list[int]:
         """The new tokens of its first sequence."""

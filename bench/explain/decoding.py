@@ -10,13 +10,13 @@ import numpy as np
 from bench.core.errors import BenchError
 from bench.core.metric import Metric
 from bench.core.result import Decoding, Measured
+from bench.data.texts import open_tokenizer
 from bench.execution.candidate import Candidate
 from bench.execution.launcher import Launcher
 from bench.execution.replicas import Replicas
 from bench.graph.weights import bytes_read
 from bench.prepare.model import PreparedModel
 from bench.scenario.model import parse_model
-from bench.scenario.texts import open_tokenizer
 from bench.variants.stages import file_of
 
 # The end of the prompt that is shown, in tokens.

@@ -1,25 +1,29 @@
 """All that a host needs for one task, with its files named by their content."""
 
 import copy
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from bench.core.progress import Progress
 from bench.core.record import Record
+from bench.data import model_files
+from bench.data.dataset import data_files
+from bench.data.feeds import check_names
+from bench.data.files import Kind
+from bench.data.labels import labels_file
+from bench.data.model_files import ModelFiles
 from bench.files import cache
 from bench.files.disk import files_in
 from bench.files.secrets import public_name, public_scenario
 from bench.prepare.job import open_scenario
 from bench.prepare.model import read_models, with_sizes
-from bench.scenario.feeds import check_names
 from bench.scenario.fields import resolve_path
 from bench.scenario.flags import Flags
 from bench.scenario.loader import Origin, Source, source_of
 from bench.scenario.model import Model
-from bench.scenario.samples import list_samples
 from bench.scenario.schema import ModelKeys
-from bench.scenario.sources import open_source
 from bench.store.run import load
 from bench.store.suite import Target
 from bench.tuning.run_folder import commit_of
@@ -96,15 +100,30 @@ class FileCollector:
         self._add_all(f"model/{home}".rstrip("/"), model.path.parent, files)
         return {"model": f"model/{home}{model.path.name}"}
 
-    def _data(self, source: Source, home: str) -> dict[str, str]:
-        data, tokenizer, found = source.scenario.data, source.scenario.tokenizer, {}
-        if data:
-            files = [file for path in list_samples(data) for file in (files_in(path) if path.is_dir() else [path])]
-            self._add_all(f"data/{home}".rstrip("/"), data.parent, files)
-            found["data"] = f"data/{home}{data.name}"
-        if tokenizer:
-            fetch = open_source(tokenizer, None, source.origin.folder, self._flags.offline, self._progress)
-            found["tokenizer"] = self._add(fetch(None), source)
+    def _data(self, source: Source, home: str) -> dict[str, Any]:
+        """What describes the model is put beside it, where a host looks for it."""
+        scenario, found, beside = (
+            source.scenario,
+            dict[str, Any](),
+            ModelFiles(source, self._flags.offline, self._progress),
+        )
+        if scenario.data:
+            listing, paths = data_files(source)
+            files = [Path(os.path.normpath(f)) for path in paths for f in (files_in(path) if path.is_dir() else [path])]
+            data = Path(os.path.normpath(scenario.data))
+            root = Path(os.path.commonpath([os.path.normpath(listing.root / ".."), *files]))
+            self._add_all(f"data/{home}".rstrip("/"), root, [file for file in files if file.is_file()])
+            found["data"] = f"data/{home}{data.relative_to(root).as_posix()}"
+            needs_them = listing.kind is not Kind.TENSORS or scenario.labels
+            for path in filter(None, map(beside.find, model_files.ALL if needs_them else ())):
+                self._add_all(f"model/{home}".rstrip("/"), path.parent, [path])
+        if scenario.tokenizer:
+            found["tokenizer"] = self._add(beside.fetch(scenario.tokenizer), source)
+        if labels := labels_file(source):
+            found["labels"] = self._add(labels, source)
+        if scenario.preprocess and (config := scenario.preprocess.config):
+            own = scenario.preprocess.model_dump(mode="json", exclude_none=True)
+            found["preprocess"] = own | {"config": self._add(beside.fetch(config), source)}
         return found
 
     def _relocate(self, scenario: dict[str, Any], keys: ModelKeys, source: Source) -> None:
@@ -116,8 +135,8 @@ class FileCollector:
         for spec, key in ((spec, key) for spec, key in specs if spec.get(key)):
             spec[key] = self._add(resolve_path(spec[key], folder), source)
         scenario["custom_ops"] = [self._add(library, source) for library in keys.custom_ops]
-        if keys.accuracy and keys.accuracy.metric:
-            file, _, function = keys.accuracy.metric.rpartition(":")
+        if keys.accuracy and keys.accuracy.function:
+            file, _, function = keys.accuracy.function.rpartition(":")
             scenario["accuracy"]["metric"] = f"{self._add(resolve_path(file, folder), source)}:{function}"
 
     def _add(self, file: Path, source: Source) -> str:

@@ -13,10 +13,9 @@ from bench.execution.process import WorkerFailure
 from bench.files.disk import atomic
 from bench.prepare.job import read_job
 from bench.prepare.model import require_one_model
-from bench.race.executor import Executor
 from bench.scenario.flags import Flags
 from bench.tuning.outputs import AccuracyCheck
-from bench.tuning.tuner import set_up
+from bench.tuning.tuner import Tuner, set_up
 from bench.variants.stages import companions
 
 
@@ -41,7 +40,7 @@ def convert(scenario: str | Path, flags: Flags, out: Path, progress: Progress) -
         baseline, prepared = setup.baseline, setup.prepared
         try:
             notes = setup.tuner.preparer.variants(baseline)
-            accuracy, problem = _check(setup.tuner.executor, baseline, prepared.gate)
+            accuracy, problem = _check(setup.tuner, baseline, prepared.gate)
         except WorkerFailure as failure:
             raise could_not_run("not_converted", f"The variant failed: {failure.cause}.") from None
     model = Path(baseline.plan.session.model)
@@ -59,8 +58,9 @@ def convert(scenario: str | Path, flags: Flags, out: Path, progress: Progress) -
     )
 
 
-def _check(executor: Executor, candidate: Candidate, gate: Gate | None) -> tuple[Score | None, str | None]:
+def _check(tuner: Tuner, candidate: Candidate, gate: Gate | None) -> tuple[Score | None, str | None]:
+    executor = tuner.executor
     if not (candidate.plan.lossy and candidate.workload.held_out_feeds):
         return None, executor.check.mismatch(executor.outputs(candidate, candidate.workload.checked_feeds))
-    score = AccuracyCheck(executor, gate or Gate()).score(candidate, held_out=True)
+    score = AccuracyCheck(executor, gate or Gate(), tuner.pilot, tuner.progress).score(candidate, held_out=True)
     return score, gate.miss(score) if gate else score.problem

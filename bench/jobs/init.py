@@ -5,10 +5,10 @@ from pathlib import Path
 
 from bench.core.errors import BenchError
 from bench.core.progress import Progress
+from bench.data.feeds import check_names
 from bench.prepare.decoder_files import with_decoder_files
 from bench.prepare.model import is_language_model, locate_model, read_models
 from bench.scenario.decoders import Decoder, read_config
-from bench.scenario.feeds import check_names
 from bench.scenario.fields import resolve_path
 from bench.scenario.flags import Flags
 from bench.scenario.loader import Source, load_scenario, source_of

@@ -11,6 +11,7 @@ import onnx
 from bench.core.errors import BenchError
 from bench.core.progress import Notices, Progress
 from bench.core.result import Finding, Notice
+from bench.data.feeds import check_names, input_sizes
 from bench.graph.anatomy import Anatomy, dissect, inlined
 from bench.graph.edges import type_of
 from bench.graph.health import check_health
@@ -18,7 +19,7 @@ from bench.graph.releases import oldest_release
 from bench.graph.weights import count_parameters
 from bench.prepare.job import open_scenario
 from bench.prepare.model import locate_model, warn_of_guesses
-from bench.scenario.feeds import check_names, input_sizes
+from bench.repairs.registry import find_patterns
 from bench.scenario.flags import Flags
 from bench.scenario.loader import Source
 from bench.scenario.model import Model, read_with_graph
@@ -62,7 +63,7 @@ def inspect(model: str | Path, *, static: bool = False, progress: Progress | Non
     notices, source = Notices(progress), open_scenario(model, asked, progress).as_one_call()
     found, proto, shapes = open_graph(source, asked, notices, progress)
     anatomy, asked_of_runtimes = dissect(proto, shapes), {}
-    findings = check_health(proto, found.path.parent, anatomy)
+    findings = [*find_patterns(proto, found.path.parent), *check_health(proto, found.path.parent, anatomy)]
     if not static:
         from bench.explain.runtimes import ask_runtimes
 

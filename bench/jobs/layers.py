@@ -14,6 +14,7 @@ import pandas as pd
 from bench.core.errors import BenchError
 from bench.core.progress import Progress
 from bench.core.result import Notice
+from bench.data.tensors import read_archive
 from bench.execution.outputs import OutputCheck, Outputs
 from bench.explain.inner_tensors import InnerTensors
 from bench.files.disk import atomic, scratch_folder
@@ -22,7 +23,6 @@ from bench.graph.anatomy import dissect
 from bench.prepare.job import JobSpec, read_job
 from bench.prepare.model import PreparedModel, prepare_model, require_one_model
 from bench.scenario.flags import Flags
-from bench.scenario.samples import read_archive
 
 Fetch = Callable[[Sequence[str]], Outputs]
 COLUMNS = ["name", "node", "op_type", "shape", "dtype", "min", "max", "mean", "std", "zeros", "nan", "inf"]

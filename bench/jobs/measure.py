@@ -8,6 +8,7 @@ from typing import NamedTuple
 from bench.core.errors import BenchError, Exit, could_not_run
 from bench.core.progress import Progress
 from bench.core.result import Decoding, Measured, Notice, Rejection, Result, Trial
+from bench.core.task import TaskMetric
 from bench.execution.schedule import SHORT_BLOCK_S
 from bench.prepare.job import read_job, require_a_provider
 from bench.race.constants import MOST_HEATS, USUAL_HEATS
@@ -15,6 +16,7 @@ from bench.race.heat import HeatSize
 from bench.scenario.flags import Flags
 from bench.tuning.confirmation import race_finalists, size_for
 from bench.tuning.run_folder import decoding_of, record_job
+from bench.tuning.task_scores import with_task_metrics
 from bench.tuning.trials import Trials
 from bench.tuning.tuner import Setup, set_up
 
@@ -27,6 +29,7 @@ class Measurement(NamedTuple):
     warnings: Sequence[Notice]
     run_dir: Path | None
     decoding: Decoding | None
+    task_metrics: Sequence[TaskMetric]
 
 
 def measure(scenario: str | Path, flags: Flags, out: Path | None, progress: Progress | None = None) -> Measurement:
@@ -35,12 +38,12 @@ def measure(scenario: str | Path, flags: Flags, out: Path | None, progress: Prog
     require_a_provider(job, searched=False)
     if out:
         run = record_job("measure", job, out, lambda setup, writer: _baseline(setup, writer.add_trial))
-        assert run.baseline
-        return Measurement(run.baseline, run.record.warnings, run.run_dir, run.record.decoding)
+        result = run.require_result()
+        return Measurement(result.baseline, run.record.warnings, run.run_dir, run.record.decoding, result.task_metrics)
     with set_up(job, None, searches=False) as setup:
-        result = _baseline(setup, lambda trial: None)
+        result = with_task_metrics(setup, _baseline(setup, lambda trial: None))
         decoding = decoding_of(setup, result)
-    return Measurement(result.baseline, [*job.notices.all, *result.cautions], None, decoding)
+    return Measurement(result.baseline, [*job.notices.all, *result.cautions], None, decoding, result.task_metrics)
 
 
 def _baseline(setup: Setup, on_trial: Callable[[Trial], None]) -> Result:

@@ -20,7 +20,7 @@ from bench.core.progress import Progress
 from bench.core.result import Result, Trial
 from bench.jobs.record import name_of, record, recording_words
 from bench.prepare.job import JobSpec, read_job, require_a_provider
-from bench.prepare.model import PreparedModel, gate_of, with_session_keys
+from bench.prepare.model import PreparedModel, gate_of, open_model
 from bench.prepare.planners import BASELINE
 from bench.race.constants import LEAST_HEATS
 from bench.regression.identity import first_difference, machine_identity
@@ -28,7 +28,6 @@ from bench.report.dashboard import write_report
 from bench.runtimes.describe import holds_ort
 from bench.scenario.flags import Flags
 from bench.scenario.loader import Origin, Source, source_of
-from bench.scenario.model import read_model
 from bench.scenario.schema import is_official
 from bench.scenario.sources import open_source
 from bench.search import samplers
@@ -243,9 +242,7 @@ def _prepared(run: Run, job: JobSpec) -> PreparedModel:
     job.progress.stage("Reading the model")
     models, gate = {}, gate_of(source)
     for name, own in facts.parts.items():
-        models[name] = with_session_keys(
-            read_model(open_source(own.path, None, Path(), True, job.progress)), source.parts[name]
-        )
+        models[name] = open_model(open_source(own.path, None, Path(), True, job.progress), source.parts[name])
         if models[name].sha256 != own.sha256:
             message = f"The model has changed: {own.path} has another hash. Put the old one back, or start a new run."
             raise BenchError("model_changed", message)

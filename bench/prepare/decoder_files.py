@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.core.progress import Progress
+from bench.data.model_files import PREPROCESSOR
 from bench.scenario.fields import resolve_path
 from bench.scenario.loader import Source, source_of
 from bench.scenario.sources import Folder, folder_of
@@ -49,9 +50,9 @@ def with_decoder_files(source: Source, offline: bool, progress: Progress) -> Sou
         written["generate"] = asked | {"config": str(config)}
     if not scenario.tokenizer and (tokenizer := folder.beside("tokenizer.json")):
         written["tokenizer"] = str(tokenizer)
-    if scenario.has_text and not written.get("tokenizer"):
-        step = "Name a tokenizer.json as `tokenizer`, or remove `data` to get generated tokens."
-        raise source.origin.error(("data",), f"text needs a tokenizer, and none lies beside the model. {step}")
+    # It lies beside the checkpoint, and not beside its export.
+    if scenario.data and not scenario.preprocess and (found := folder.beside(PREPROCESSOR)):
+        written["preprocess"] = str(found)
     return replace(source_of(written, source.origin), commit=source.commit)
 
 

@@ -8,13 +8,14 @@ from pathlib import Path
 from bench.core import clock
 from bench.core.errors import BenchError, could_not_run
 from bench.core.machine import Machine
+from bench.core.plan import Runtime
 from bench.core.progress import Notices, Progress
 from bench.machine.detect import detect
 from bench.prepare.decoder_files import with_decoder_files
 from bench.prepare.model import PreparedModel, prepare_model
 from bench.prepare.requested import RequestedOptions, read_requested
 from bench.race.criteria import Criteria
-from bench.runtimes.describe import own_if_installed
+from bench.runtimes.describe import own_if_installed, unknown_entries
 from bench.scenario.fields import resolve_path
 from bench.scenario.flags import Flags, read_source
 from bench.scenario.loader import Source
@@ -33,9 +34,9 @@ class JobSpec:
     command_s: float | None = None
     """What the user's command took when it was recorded."""
 
-    def prepare_model(self, folder: Path) -> PreparedModel:
+    def prepare_model(self, folder: Path, with_labels: bool = False) -> PreparedModel:
         """Its requests are saved in `folder`."""
-        return prepare_model(self.source, folder, self.flags.offline, self.notices, self.progress)
+        return prepare_model(self.source, folder, self.flags.offline, self.notices, self.progress, None, with_labels)
 
     @property
     def runtimes(self) -> Sequence[str]:
@@ -78,3 +79,12 @@ def require_a_provider(job: JobSpec, searched: bool = True) -> None:
         reasons = {provider.name: provider.ruled_out(job.machine) for provider in group}
         if all(reasons.values()):
             raise unavailable(reasons)
+
+
+def warn_of_unknown_entries(job: JobSpec, runtime: Runtime) -> None:
+    keys = dict.fromkeys(key for own in job.source.parts.values() for key in own.scenario.session_config)
+    if unknown := unknown_entries(runtime, [*keys]):
+        problem = (
+            f"ORT ignores keys that it does not know, and {runtime.label} does not seem to know {', '.join(unknown)}."
+        )
+        job.notices.add("unknown_config_entry", f"{problem} Check the spelling under `session_config`.")

@@ -20,6 +20,7 @@ POOL_OPTIONS = (
     "inter_threads",
     "spinning",
     "spin_duration_us",
+    "spin_backoff_max",
     "dynamic_block_base",
 )
 
@@ -43,12 +44,17 @@ class JointPlanner(Planner):
                     found.setdefault(name, values)
         return found
 
+    def remedies(self) -> list[tuple[str, Value]]:
+        """The first session of a process decides whether its calling thread flushes denormals, so all must."""
+        own = ((model, *each) for model in self.models for each in self._of(model, self.provider).remedies())
+        return [(f"{model}.{name}" if name in BUILT else name, value) for model, name, value in own]
+
     def plan(self, config: Config) -> Plan:
         own = [name for name in config if name != "provider" and self.provider.options[name].model]
         pooled = [name for name in own if self.provider.options[name].plain_name in POOL_OPTIONS]
         if pooled and config.get("global_thread_pool"):
             raise ValueError(f"`{pooled[0]}` needs a pool of its own, and `global_thread_pool` is set")
-        if config.get("global_thread_pool") and (config.get("spin_duration_us") or config.get("dynamic_block_base")):
+        if config.get("global_thread_pool") and any(map(config.get, POOL_OPTIONS[-3:])):
             raise ValueError("Python can give a global thread pool only a size")
         parts = {}
         for model in self.models:

@@ -6,32 +6,32 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from bench.core import clock
 from bench.core.accuracy import Gate
-from bench.core.config import show
 from bench.core.errors import BenchError, suggest
+from bench.core.options import entry_text
 from bench.core.progress import Notices, Progress
 from bench.core.request import MAIN_SESSION
 from bench.core.workload import Workload
+from bench.data.chunks import Chunks
+from bench.data.feeds import Feeds, Reading
+from bench.data.model_files import ModelFiles
+from bench.data.prompts import Prompts, size_names
+from bench.data.requests import joint_workload
 from bench.execution.accuracy import user_function
 from bench.execution.process import WorkerFailure, ask_builder
 from bench.files.secrets import public_name
 from bench.machine.detect import detect, room_for_workers_mb
-from bench.scenario.chunks import Chunks
+from bench.repairs.registry import find_patterns
 from bench.scenario.decoders import cache_outputs, read_config
-from bench.scenario.feeds import Feeds
 from bench.scenario.fields import resolve_path
 from bench.scenario.loader import Source
-from bench.scenario.model import Model, read_model
-from bench.scenario.prompts import Prompts, size_names
-from bench.scenario.requests import joint_workload
+from bench.scenario.model import Model, read_with_graph
 from bench.scenario.shapes import format_shape
 from bench.scenario.sources import Fetch, folder_of, open_source
 from bench.scenario.state import has_state
 from bench.store.record import ModelFacts
 from bench.variants.exports import produce
-
-# ORT takes these for on and off.
-SWITCHES = {"true": "1", "false": "0"}
 
 
 @dataclass(frozen=True)
@@ -69,15 +69,22 @@ class PreparedModel:
 
 
 def read_models(source: Source, offline: bool, progress: Progress) -> dict[str, Model]:
-    parts = source.parts.items()
-    return {name: with_session_keys(read_model(locate_model(own, offline, progress)), own) for name, own in parts}
+    return {name: open_model(locate_model(own, offline, progress), own) for name, own in source.parts.items()}
+
+
+def open_model(fetch: Fetch, source: Source) -> Model:
+    model, proto = read_with_graph(fetch)
+    return with_session_keys(replace(model, findings=tuple(find_patterns(proto, model.path.parent))), source)
 
 
 def with_session_keys(model: Model, source: Source) -> Model:
     """With what its scenario gives each session of it."""
-    typed = {key: show(value) for key, value in source.scenario.session_config.items()}
-    entries = tuple((key, SWITCHES.get(value.lower(), value)) for key, value in typed.items())
-    return replace(model, custom_ops=libraries_of(source), config_entries=entries)
+    fixed = {key: values[0] for key, values in source.scenario.session_config.items() if not values[1:]}
+    return replace(
+        model,
+        custom_ops=libraries_of(source),
+        config_entries=tuple((key, entry_text(value)) for key, value in fixed.items()),
+    )
 
 
 def prepare_model(
@@ -87,17 +94,24 @@ def prepare_model(
     notices: Notices,
     progress: Progress,
     models: dict[str, Model] | None = None,
+    with_labels: bool = False,
 ) -> PreparedModel:
-    """The requests are saved in `folder`. `models` are the scenario's, where they have been read already."""
+    """The requests are saved in `folder`. `models` are the scenario's, where they have been read already.
+
+    `with_labels` is for a job that reports the task metric.
+    """
     scenario, models = source.scenario, models or read_models(source, offline, progress)
     is_joint, guesses = bool(scenario.models and not scenario.generate), dict[str, str]()
-    feeds = {
-        name: _feeds(
-            own, models if scenario.generate else {name: models[name]}, folder, f"{name}." * is_joint, offline, progress
+    feeds = {}
+    for name, own in (with_sizes(source, models) if is_joint else {MAIN_SESSION: source}).items():
+        reading = Reading(ModelFiles(own, offline, progress), notices, with_labels)
+        feeds[name] = _feeds(
+            own, models if scenario.generate else {name: models[name]}, folder, f"{name}." * is_joint, reading
         )
-        for name, own in (with_sizes(source, models) if is_joint else {MAIN_SESSION: source}).items()
-    }
-    workload = joint_workload(source, feeds, folder) if is_joint else feeds[MAIN_SESSION].workload()
+    with clock.stopped():
+        workload = joint_workload(source, feeds, folder) if is_joint else feeds[MAIN_SESSION].workload()
+    for file in {feed.file for own in feeds.values() for feed in own.saved} - workload.files:
+        Path(file).unlink()
     if workload.generation and workload.generation.encoder and workload.accuracy_feeds:
         _continue_as_the_original(source, models, workload, progress)
     progress.workload(workload)
@@ -114,18 +128,15 @@ def prepare_model(
     return PreparedModel(models, workload, gate_of(source), hint)
 
 
-def _feeds(
-    source: Source, models: Mapping[str, Model], folder: Path, prefix: str, offline: bool, progress: Progress
-) -> Feeds:
-    tokenizer, first = tokenizer_of(source, offline, progress), next(iter(models.values()))
+def _feeds(source: Source, models: Mapping[str, Model], folder: Path, prefix: str, reading: Reading) -> Feeds:
+    first = next(iter(models.values()))
     if source.scenario.generate:
-        return Prompts(source, models, folder, tokenizer, room_for_workers_mb(detect()))
-    return Chunks(source, first, folder) if source.scenario.stream else Feeds(source, first, folder, tokenizer, prefix)
-
-
-def tokenizer_of(source: Source, offline: bool, progress: Progress) -> Path | None:
-    named = source.scenario.tokenizer
-    return open_source(named, None, source.origin.folder, offline, progress)(None) if named else None
+        return Prompts(source, models, folder, reading, room_for_workers_mb(detect()))
+    return (
+        Chunks(source, first, folder, reading)
+        if source.scenario.stream
+        else Feeds(source, first, folder, reading, prefix)
+    )
 
 
 def _continue_as_the_original(
@@ -211,9 +222,9 @@ def gate_of(source: Source) -> Gate | None:
     accuracy = source.scenario.accuracy
     if accuracy is None:
         return None
-    fields = accuracy.model_dump(exclude_none=True)
-    if accuracy.metric:
-        name, _, function = accuracy.metric.rpartition(":")
+    fields = accuracy.model_dump(exclude_none=True, exclude={"metric"}) | {"task_metric": accuracy.task_metric}
+    if accuracy.function:
+        name, _, function = accuracy.function.rpartition(":")
         file = resolve_path(name, source.origin.folder)
         user_function(f"{file}:{function}")  # Now, so that a mistake in it costs no measuring.
         digest = hashlib.sha256(function.encode() + file.read_bytes()).hexdigest()

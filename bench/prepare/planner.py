@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 from bench.core.accuracy import Gate
 from bench.core.config import Config, Value
-from bench.core.options import CONFIG_ENTRIES, GRAPH_LEVELS, MARKS, ORT_DEFAULTS, SPINNING_ENTRIES
+from bench.core.options import CONFIG_ENTRIES, GRAPH_LEVELS, MARKS, ORT_DEFAULTS, SPINNING_ENTRIES, EntryOption
 from bench.core.plan import Launch, Plan, Session
 from bench.core.provider import Choices, Context, Provider, Stack, complete
 from bench.core.record import fingerprint
-from bench.core.variant import Stage
+from bench.core.variant import COMPILED, REPAIRS, Price, Stage, repair_value
 from bench.files.disk import cache_dir
 from bench.machine.layouts import layout_of, place
 from bench.prepare.stacks import inexpressible
@@ -27,7 +27,21 @@ class Planner:
     """Whether the user's program goes on calling its sessions in its own way."""
 
     def choices(self) -> Choices:
-        return {"selective": (self.gate is not None,), **self.provider.choices(self.context)}
+        own: Choices = {"selective": (self.gate is not None,), "repair": self._repairs()}
+        return {**own, **self.provider.choices(self.context)}
+
+    def remedies(self) -> list[tuple[str, Value]]:
+        """The changes that the model's slow patterns call for, to be tried before any other."""
+        flushes = "denormal_weights" in self.model.patterns and "denormal_as_zero" in self.choices()
+        repairs = [("repair", value) for value in self._repairs() if not flushes or value != "denormal_weights"]
+        return [*[("denormal_as_zero", True)] * flushes, *repairs]
+
+    def _repairs(self) -> list[str]:
+        """The exact ones together, then with each lossy one, and then alone, in case one does harm."""
+        found = [name for name in self.model.patterns if name != "signed_activations" or self.context.machine.is_x86]
+        exact, lossy = ([name for name in found if REPAIRS[name] is price] for price in (Price.NONE, Price.ACCURACY))
+        sets = [exact, *([*exact, name] for name in lossy), *([name] for name in exact)]
+        return [*dict.fromkeys(repair_value(names) for names in sets if names)]
 
     def plan(self, config: Config) -> Plan:
         """Raises ValueError where the Config cannot be run truthfully here."""
@@ -51,19 +65,28 @@ class Planner:
             shared_arena=bool(config.get("shared_arena")),
         )
         max_batch = config["max_batch"] if context.workload.load.rate else 1
-        variant = stages_for(config, self.model.sha256, context, self.gate)
+        variant = stages_for(config, self.model.sha256, context, self.gate, self._compiler(config, launch))
         plan = Plan(
             variant=variant,
             launch=launch,
             session=self._session(config, launch, variant),
             call=provider.call(config, context).replace(max_batch=max_batch),
-            lossy=any(config.get(name) in option.lossy for name, option in provider.options.items()),
+            lossy=any(option.is_lossy(config.get(name)) for name, option in provider.options.items()),
         )
         if context.workload.generation and plan.call.graph_capture:
             raise ValueError("a captured graph needs fixed shapes, and under `generate` the cache grows")
         if self.is_applied and (plan.call.io_binding or plan.call.graph_capture or plan.call.max_batch > 1):
             raise ValueError("apply() cannot change how a program calls its sessions")
         return self._expressible(plan)
+
+    def _compiler(self, config: Config, launch: Launch) -> object:
+        """All that a compiled model is tied to, beside the runtime and the CPU."""
+        if config["format"] != COMPILED:
+            return None
+        own = self.provider.session(config, self.context)
+        if own.uses_cache:
+            raise ValueError("`format: compiled` takes the place of the provider's own cache")
+        return own.model_dump(), launch.device.model_dump(), launch.environment
 
     def _expressible(self, plan: Plan) -> Plan:
         if lacking := inexpressible(self.stack, plan):
@@ -79,11 +102,17 @@ class Planner:
         own, machine = self.provider.session(config, self.context), self.context.machine
         # In these formats the optimizations are baked into the file, and are not run again when it loads.
         level = "disabled" if config["format"] in ("optimized", "ort") else str(config["graph_optimization"])
+        options = self.provider.options.values()
+        listed = {
+            each.name: str(config[each.name])
+            for each in options
+            if isinstance(each, EntryOption) and config.get(each.name)
+        }
         session = own.replace(
             model=str(file_of(variant[-1]) if variant else self.model.path),
             from_bytes=config.get("load_from") == "bytes",
             options=_session_options(config, level) | own.options,
-            config_entries=dict(self.model.config_entries) | _config_entries(config) | own.config_entries,
+            config_entries=dict(self.model.config_entries) | listed | _config_entries(config) | own.config_entries,
             custom_ops=self.model.custom_ops,
         )
         if not session.uses_cache:
@@ -114,5 +143,8 @@ def _config_entries(config: Config) -> dict[str, str]:
 
 
 def context_for(model: Model, context: Context) -> Context:
-    graph = {name: getattr(model, name) for name in ("tensor_outputs", "control_flow", "operators", "opset")}
+    graph = {
+        name: getattr(model, name)
+        for name in ("tensor_outputs", "control_flow", "operators", "opset", "patterns", "weight_bits")
+    }
     return replace(context, **graph)

@@ -45,7 +45,10 @@ class Planners:
         if found.runtime is None:
             raise unavailable({provider.name: found.reason})
         job, gate, first = self._job, prepared.gate, next(iter(prepared.models.values()))
-        context = context_for(first, Context(job.machine, found.runtime, prepared.workload, found.devices))
+        wanted = tuple(job.source.scenario.wanted)
+        context = context_for(
+            first, Context(job.machine, found.runtime, prepared.workload, found.devices, wanted=wanted)
+        )
         if not job.source.scenario.models:
             return Planner(provider, context, first, gate, is_applied=bool(job.flags.command))
         models, fallback = prepared.models, job.requested.registry.default

@@ -1,13 +1,14 @@
 """What a scenario's `search` and `baseline` ask for, checked against the providers before anything is measured."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bench.core.config import Config, Value, show
 from bench.core.errors import suggest
 from bench.core.machine import Machine
 from bench.core.models import for_models
-from bench.core.options import PROCESS_OPTIONS, SHARING_OPTIONS
+from bench.core.options import PROCESS_OPTIONS, SHARING_OPTIONS, EntryOption
 from bench.core.progress import Notices
 from bench.core.provider import Provider, complete
 from bench.files.limits import SEARCH_COMBINATIONS, SEARCH_LAYOUTS
@@ -37,15 +38,27 @@ def read_requested(source: Source, machine: Machine, notices: Notices) -> Reques
     _require_searchable(source)
     registry = Registry(scenario.providers, [*scenario.search, *scenario.baseline])
     reader = _Reader(source, machine, registry, notices)
-    reader.add_model_options()
+    reader.add_own_options()
     named = [reader.provider(("search", "provider"), typed) for typed in scenario.search.get("provider", ())]
     providers = tuple(dict.fromkeys(named or registry.providers.values()))
     baseline = reader.baseline()
     return RequestedOptions(registry, providers, reader.limits(providers), baseline)
 
 
+def _listed_entries(entries: Mapping[str, list[Value]]) -> dict[str, list[Value]]:
+    return {key: values for key, values in entries.items() if values[1:]}
+
+
+def _searched(source: Source) -> dict[str, list[Value]]:
+    scenario = source.scenario
+    listed = _listed_entries(scenario.session_config)
+    for model, own in scenario.models.items():
+        listed |= {f"{model}.{key}": values for key, values in _listed_entries(own.session_config).items()}
+    return scenario.search | listed
+
+
 def _require_searchable(source: Source) -> None:
-    counts = {name: len(set(map(show, values))) for name, values in source.scenario.search.items()}
+    counts = {name: len(set(map(show, values))) for name, values in _searched(source).items()}
     sizes = {
         "layouts": (math.prod(counts.get(name, 1) for name in Layout._fields), SEARCH_LAYOUTS),
         "combinations": (math.prod(counts.values()), SEARCH_COMBINATIONS),
@@ -69,10 +82,9 @@ class _Reader:
         except ValueError as error:
             raise self.source.origin.error(path, str(error)) from None
 
-    def add_model_options(self) -> None:
+    def add_own_options(self) -> None:
+        """Those of listed config entries, and of each of several models."""
         scenario, known = self.source.scenario, self.registry.providers
-        if not scenario.models:
-            return
         # One that bench knows only by name joins the registry when it is first asked for.
         for path, typed in (
             (("search", "provider"), scenario.search.get("provider", [])),
@@ -84,7 +96,14 @@ class _Reader:
             raise self.source.origin.error(
                 ("models", name), "a provider's options start with this name. Choose another."
             )
-        known |= {name: for_models(own, self.registry.default, [*scenario.models]) for name, own in known.items()}
+        keys = [key for own in self.source.parts.values() for key in _listed_entries(own.scenario.session_config)]
+        entries = {key: EntryOption(key, "", "A session config entry.") for key in keys}
+        for key in (key for key in entries if "." not in key):
+            raise self.source.origin.error(("session_config", key), "ORT's keys have a dot. Options go under `search`.")
+        for provider in known.values():
+            provider.options = provider.options | entries
+        if scenario.models:
+            known |= {name: for_models(own, self.registry.default, [*scenario.models]) for name, own in known.items()}
 
     def baseline(self) -> Config:
         typed = dict(self.source.scenario.baseline)
@@ -107,7 +126,7 @@ class _Reader:
 
     def limits(self, providers: tuple[Provider, ...]) -> dict[str, Limits]:
         limits: dict[str, Limits] = {provider.name: {} for provider in providers}
-        for name, values in self.source.scenario.search.items():
+        for name, values in _searched(self.source).items():
             if name == "provider":
                 continue
             path = ("search", name)
@@ -154,7 +173,7 @@ class _Reader:
         return None
 
     def _check_lossless(self, path: KeyPath, owners: list[Provider], parsed: list[dict[str, Value]]) -> None:
-        lossy = [v[o.name] for v in parsed for o in owners if v.get(o.name) in o.options[str(path[-1])].lossy]
+        lossy = [v[o.name] for v in parsed for o in owners if o.options[str(path[-1])].is_lossy(v.get(o.name))]
         parts, model = self.source.parts, owners[0].options[str(path[-1])].model
         if lossy and not all(parts[name].scenario.accuracy for name in ([model] if model else parts)):
             problem = f"{show(lossy[0])} reduces precision. Permit that with `accuracy: {{min_cosine: 0.99}}`."

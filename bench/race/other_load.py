@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bench.core.metric import Metric
+from bench.core.options import THREAD_ENTRIES
 from bench.core.plan import Plan
 from bench.execution.candidate import Candidate
 from bench.execution.sample import MAX_UTILIZATION
@@ -14,7 +15,6 @@ from bench.race.constants import LOADS, SLOWDOWN_ON_ALL_CPUS, SLOWDOWN_WITH_IDLE
 from bench.race.heat import Heat
 
 THREAD_OPTIONS = ("intra_op_num_threads", "inter_op_num_threads", "execution_mode")
-THREAD_ENTRIES = ("spin", "dynamic_block")
 
 
 def uses_cpus_alike(one: Plan, other: Plan) -> bool:

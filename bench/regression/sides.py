@@ -70,7 +70,7 @@ class Sides:
         except WorkerFailure as failure:
             message = f"{name} cannot load the model: {failure.cause}."
             raise could_not_run("load_failed", message) from None
-        return self._piloted(launcher, baseline, scenario.tolerance, prepared.input_hint)
+        return self._piloted(launcher, baseline, scenario.tolerance, prepared.input_hint, bool(prepared.gate))
 
     def from_release(self, runtime: str, job: JobSpec, prepared: PreparedModel) -> Candidate | BenchError:
         """Or why this release will not install, or will not run the model."""
@@ -113,7 +113,7 @@ class Sides:
         except ValueError:
             raise BenchError("bad_run", f"{run.run_dir} is damaged. Copy the run folder again.") from None
         candidate = replace(recorded, plan=plan)
-        return self._piloted(self._launcher(plan, run.record.budget_s), candidate, tolerance, "")
+        return self._piloted(self._launcher(plan, run.record.budget_s), candidate, tolerance, "", bool(run.record.gate))
 
     def race(
         self,
@@ -174,9 +174,13 @@ class Sides:
         self.turn.take([plan.launch.device])
         return Launcher(self.machine, self.scratch, pilot_timing(budget_s))
 
-    def _piloted(self, launcher: Launcher, candidate: Candidate, tolerance: Tolerance, hint: str) -> Candidate:
+    def _piloted(
+        self, launcher: Launcher, candidate: Candidate, tolerance: Tolerance, hint: str, is_gated: bool
+    ) -> Candidate:
         self.progress.stage(f"Trying {candidate.name}")
-        pilot = run_pilot(launcher, candidate, OutputCheck(**dict(tolerance)), hint)
+        # Labels alone, with no gate, are nothing to hold the sides to.
+        workload = candidate.workload if is_gated else candidate.workload.without_scored()
+        pilot = run_pilot(launcher, replace(candidate, workload=workload), OutputCheck(**dict(tolerance)), hint)
         require_own_time(launcher, candidate)
         return replace(candidate, pilot=pilot)
 

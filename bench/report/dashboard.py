@@ -1,11 +1,13 @@
 """`report.html`. A chart appears only where the run has its data."""
 
+from base64 import b64encode
 from pathlib import Path
 
 import plotly.graph_objects as go
 
 from bench.core.errors import BenchError
 from bench.core.result import Measured
+from bench.core.workload import Preview
 from bench.files.disk import spreadsheet_text
 from bench.report import advice, charts, explaining, generation, result_views, search_views, tables, words
 from bench.report.page import write_page
@@ -40,8 +42,19 @@ def write_report(run: Run) -> Path:
             "profile.csv": spreadsheet_text(run.profile),
             "processes.csv": spreadsheet_text(run.processes[run.processes["stage"] == "confirm"]),
         },
+        previews=_previews(run),
         damage=run.damage,
     )
+
+
+def _previews(run: Run) -> list[tuple[Preview, str]]:
+    """Each with its image in base64, if it has one and that is still there."""
+    parts = run.workload.models.values() or [run.workload] if run.record.workload else []
+    shown = [(each, Path(each.image or "")) for own in parts for each in own.previews]
+    return [
+        (each, b64encode(path.read_bytes()).decode() if path.is_file() and not path.is_symlink() else "")
+        for each, path in shown
+    ]
 
 
 def _confirmed(run: Run, columns: dict[str, Measured]) -> dict[str, go.Figure]:

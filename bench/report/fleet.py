@@ -8,6 +8,7 @@ import plotly.graph_objects as go
 
 from bench.core.config import describe
 from bench.core.errors import first_few
+from bench.core.metric import times
 from bench.core.result import Difference
 from bench.report import words
 from bench.report.charts import COLOURS, empty_figure, error_bars
@@ -36,7 +37,7 @@ def outcome(cell: Cell) -> str:
 
 def gain(cell: Cell) -> str:
     ratio = cell.comparison.ratio if cell.comparison else cell.improvement if cell.changes else None
-    return f"{ratio.value:.2f}x ({ratio.low:.2f} to {ratio.high:.2f})" if ratio else ""
+    return f"{times(ratio.value)}x ({times(ratio.low)} to {times(ratio.high)})" if ratio else ""
 
 
 def figure(cell: Cell) -> str:

@@ -7,6 +7,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from bench.core.config import SHARED, show
+from bench.core.metric import times
 from bench.report.charts import COLOURS, empty_figure
 from bench.store.run import Run
 
@@ -54,7 +55,7 @@ def draw_parallel(values: pd.DataFrame, gains: pd.Series) -> go.Figure:
     # Spread by gain, so that trials with equal options do not hide each other.
     ranks = gains.rank(pct=True).to_numpy()
     heights = np.column_stack([heights + 0.06 * (ranks[:, None] - 0.5), (gains - gains.min()) / (np.ptp(gains) or 1)])
-    levels["gain"] = [f"{gains.min():.2f}x", f"{gains.max():.2f}x"]
+    levels["gain"] = [f"{times(gains.min())}x", f"{times(gains.max())}x"]
     figure = empty_figure("", "", height=380)
     groups = {"the others": (ranks <= 0.75, "rgba(127,127,127,0.3)"), "the best quarter": (ranks > 0.75, COLOURS[0])}
     for name, (chosen, colour) in groups.items():

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import plotly.graph_objects as go
 
+from bench.core.metric import times
 from bench.report import verdicts
 from bench.report.charts import COLOURS, GREY, bars, empty_figure, error_bars
 from bench.report.page import write_page
@@ -51,7 +52,7 @@ def _trend(series: Series) -> go.Figure:
     for change in series.changes:
         colour = COLOURS[1] if change.worse else COLOURS[2]
         figure.add_vline(x=change.index - 0.5, line={"color": colour, "dash": "dot"})
-        words = f" {change.ratio.value:.2f}x{'?' if change.provisional else ''}"
+        words = f" {times(change.ratio.value)}x{'?' if change.provisional else ''}"
         figure.add_annotation(
             x=change.index - 0.5, y=1, yref="paper", text=words, showarrow=False, xanchor="left", font_color=colour
         )

@@ -5,7 +5,7 @@ from collections import Counter
 from itertools import groupby
 
 from bench.core.config import describe
-from bench.core.metric import TOKEN_TIMES, Metric, figure
+from bench.core.metric import TOKEN_TIMES, Metric, figure, times
 from bench.core.request import Request
 from bench.core.result import (
     Application,
@@ -19,6 +19,7 @@ from bench.core.result import (
     Verdict,
     worth_showing,
 )
+from bench.core.task import TaskMetric
 from bench.core.workload import Load, Workload
 from bench.store.record import RunRecord
 
@@ -31,7 +32,7 @@ def interval(value: Interval | None) -> str:
 
 
 def ratio(value: Interval) -> str:
-    middle, low, high = (f"{end:.2f}" if value.value >= 0.1 else figure(end) for _, end in value)
+    middle, low, high = (times(end) for _, end in value)
     return f"{middle}x (95% interval {low} to {high})"
 
 
@@ -184,6 +185,15 @@ def inputs(workload: Workload) -> list[str]:
     return [f"{note.name}: {note.dtype} {list(note.shape)}, {note.values}" for note in notes]
 
 
+def preparation(workload: Workload) -> list[str]:
+    parts = workload.models.items() or [("", workload)]
+    return [f"{name}: " * bool(name) + line for name, own in parts for line in own.preparation]
+
+
+def task_metric(found: TaskMetric) -> str:
+    return f"On all {found.samples:,} samples{f' of {found.model}' * bool(found.model)}, against the original: {found}."
+
+
 def calls(request: Request) -> str:
     runs = [(name, len([*own])) for name, own in groupby(call.session for call in request.calls)]
     return ", ".join(name + f" {count} times" * (count > 1) for name, count in runs)
@@ -191,14 +201,14 @@ def calls(request: Request) -> str:
 
 def outcome(trial: Trial) -> str:
     if trial.cause and trial.accuracy and trial.ratio:
-        return f"{1 / trial.ratio:.2f}x, but {trial.state}: {trial.cause}"
+        return f"{times(1 / trial.ratio)}x, but {trial.state}: {trial.cause}"
     if trial.cause:
         return f"{trial.state}: {trial.cause}"
     if trial.held_per_s:
         return f"holds {figure(trial.held_per_s)}/s"
     if trial.overloaded:
         return "overload"
-    gain = f"{1 / trial.ratio:.2f}x" if trial.ratio else "holds no more"
+    gain = f"{times(1 / trial.ratio)}x" if trial.ratio else "holds no more"
     return gain + (", misses a constraint" if trial.violation > 0 and trial.ratio else "")
 
 
@@ -229,6 +239,7 @@ def details(result: Result) -> list[str]:
     if best and (gain := result.over_provider_defaults):
         tuned = f"its options gain {ratio(gain)} over its defaults" if gain.low < gain.high else "it runs as it comes"
         lines.append(f"The provider is {best.config['provider']}, and {tuned}.")
+    lines += map(task_metric, result.task_metrics)
     if best and best.accuracy:
         lines.append(f"Accuracy on {best.accuracy.samples} held-out samples: {best.accuracy}.")
     lines += best.notes if best else ()
@@ -265,19 +276,22 @@ def _token_times(trials: list[Trial]) -> list[Metric]:
 
 
 def variant_head(trials: list[Trial]) -> list[str]:
-    times = [metric.heading() for metric in _token_times(trials)]
-    return ["lossy variant, as screened", "speed", *times, "on the tuning samples", ""]
+    token_times = [metric.heading() for metric in _token_times(trials)]
+    return ["lossy variant, as screened", "speed", *token_times, "on the tuning samples", ""]
 
 
 def variant_rows(trials: list[Trial]) -> list[list[str]]:
     """The first trial of each lossy variant. These are screening figures. Token times follow the baseline's."""
-    firsts, times = {str(trial.accuracy): trial for trial in reversed(trials) if trial.accuracy}, _token_times(trials)
-    shown = {trial.number: trial for trial in (*trials[: bool(times and firsts)], *firsts.values())}
+    firsts, token_times = (
+        {str(trial.accuracy): trial for trial in reversed(trials) if trial.accuracy},
+        _token_times(trials),
+    )
+    shown = {trial.number: trial for trial in (*trials[: bool(token_times and firsts)], *firsts.values())}
     return [
         [
             changes(trial),
-            f"{1 / trial.ratio:.2f}x" if trial.ratio else "-",
-            *(figure(trial.metrics[metric.key]) if metric.key in trial.metrics else "-" for metric in times),
+            f"{times(1 / trial.ratio)}x" if trial.ratio else "-",
+            *(figure(trial.metrics[metric.key]) if metric.key in trial.metrics else "-" for metric in token_times),
             *([str(trial.accuracy), "rejected" if trial.cause else "passed"] if trial.accuracy else ["", ""]),
         ]
         for _, trial in sorted(shown.items())

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
@@ -29,6 +30,15 @@ def describe(python: str, requirements: tuple[str, ...] = ()) -> Runtime:
         message = f"{python} has {' and '.join(wheels)}, which overwrite each other. Uninstall all, then install one."
         raise could_not_run("runtime_broken", message)
     return Runtime(python=python, distribution=[*wheels, "onnxruntime"][0], requirements=requirements, **facts)
+
+
+def unknown_entries(runtime: Runtime, keys: Sequence[str]) -> list[str]:
+    """Those that its binary does not hold. A provider's own, which start with `ep.`, can lie in another library."""
+    if not (keys := [key for key in keys if not key.startswith("ep.")]):
+        return []
+    with WorkerProcess(runtime.python) as worker:
+        known = worker.ask("describe", START_TIMEOUT_S, config_keys=[f"{key}\0" for key in keys])["config_keys"]
+    return [key for key in keys if f"{key}\0" not in known]
 
 
 def holds_ort(python: str) -> bool:

@@ -8,6 +8,7 @@ from bench.core.errors import BenchError, suggest
 from bench.core.machine import Machine
 from bench.core.plan import CPU_PROVIDER, Device, ProviderEntry, Session
 from bench.core.provider import Context, Provider
+from bench.core.variant import COMPILED_FORMAT
 from bench.runtimes.environments import requirements_for
 from bench.scenario.schema import OtherProvider
 
@@ -21,7 +22,7 @@ class NamedProvider(Provider):
     def __init__(self, name: str, spec: OtherProvider, keys: Iterable[str]) -> None:
         self.name, self.ort_name, self._spec = name, spec.name, spec
         own = dict.fromkeys(key for key in keys if key.startswith(f"{name}."))
-        self.own_options = tuple(Option(key, "", f"An option of {spec.name}.") for key in own)
+        self.own_options = (COMPILED_FORMAT, *(Option(key, "", f"An option of {spec.name}.") for key in own))
 
     def requirements(self, machine: Machine) -> tuple[str, ...]:
         return requirements_for(self._spec.runtime) if self._spec.runtime else ()
@@ -30,7 +31,7 @@ class NamedProvider(Provider):
         return f"Under `providers`, give the `runtime` or the plug-in `library` that holds {self.ort_name}."
 
     def session(self, config: Config, context: Context) -> Session:
-        given = {option.name: config.get(option.name, "") for option in self.own_options}
+        given = {option.name: config.get(option.name, "") for option in self.own_options[1:]}
         entry = ProviderEntry(
             name=self.ort_name,
             options={name.removeprefix(f"{self.name}."): value for name, value in given.items() if value != ""},

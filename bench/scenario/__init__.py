@@ -1,1 +1,1 @@
-"""The scenario schema, model sources and input data."""
+"""The scenario schema, model sources, and what a model says of its inputs."""

@@ -34,6 +34,14 @@ def known_categories(graph: onnx.GraphProto) -> dict[str, dict[int | None, Categ
     return found
 
 
+def known_keys(name: str, are_strings: bool, nodes: list[onnx.NodeProto]) -> tuple[Category, ...]:
+    """Of a map: those of the DictVectorizer that reads it, or else a few of its type."""
+    readers = [node for node in nodes if node.op_type == "DictVectorizer" and name in node.input]
+    listed = [key for node in readers for each in node.attribute for key in (*each.strings, *each.ints)]
+    keys = [key.decode(errors="replace") if isinstance(key, bytes) else key for key in listed]
+    return tuple(dict.fromkeys(keys or (str(key) if are_strings else key for key in range(4))))
+
+
 def _pass_on(wanted: dict[int | None, Category], place: int, source: dict[int | None, Category], column: int) -> None:
     if (category := wanted.get(place, wanted.get(None))) is not None:
         source[column] = category

@@ -10,11 +10,15 @@ from bench.scenario.fields import KeyProblem
 if TYPE_CHECKING:
     from bench.scenario.schema import Scenario
 
+OF_THE_DATA = ("labels", "columns", "preprocess", "max_samples", "tokenizer")
 # Beside `models`, the other keys of a model hold for each of them.
-OF_ONE_MODEL = ("model", "command", "revision", "workloads", "data", "tokenizer")
+OF_ONE_MODEL = ("model", "command", "revision", "workloads", "data", *OF_THE_DATA)
 # Under `generate` the models serve one request, and so have only these of their own.
 OF_A_GENERATIONS_MODEL = {"model", "command", "revision", "custom_ops", "session_config"}
-NOT_WITH = {"generate": ("stream", "batch", "workloads", "requests"), "stream": ("models", "workloads", "tokenizer")}
+NOT_WITH = {
+    "generate": ("stream", "batch", "workloads", "requests"),
+    "stream": ("models", "workloads", "tokenizer", "labels"),
+}
 INSTEAD = {("generate", "batch"): "Use `generate.batch`.", ("generate", "workloads"): "Use `generate.prompt_tokens`."}
 
 
@@ -44,7 +48,7 @@ def _check_metrics(scenario: "Scenario") -> None:
 
 
 def _check_models(scenario: "Scenario") -> None:
-    models, shared = scenario.models, ("data", "tokenizer") if scenario.generate else ()
+    models, shared = scenario.models, ("data", *OF_THE_DATA) if scenario.generate else ()
     for key in (key for key in OF_ONE_MODEL if models and getattr(scenario, key) and key not in shared):
         raise KeyProblem((key,), "this belongs to one model. Move it under a name in `models`.")
     for name, entry in models.items():

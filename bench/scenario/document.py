@@ -14,7 +14,7 @@ KeyPath = tuple[str | int, ...]
 
 TAG = "tag:yaml.org,2002:"
 # YAML would take the revision 1.10 for 1.1, and the shape 0x3 for 3.
-TEXT_KEYS = {("name",), ("model",), ("revision",), ("data",), ("tokenizer",)}
+TEXT_KEYS = {("name",), ("model",), ("revision",), ("data",), ("tokenizer",), ("labels",)}
 TOO_DEEP = f"it is nested more than {limits.SCENARIO_DEPTH} deep, or an alias holds itself. Flatten it."
 
 
@@ -111,7 +111,7 @@ class _Reader:
         path = path[2:] if path[:1] == ("models",) else path
         is_text = (
             path in TEXT_KEYS
-            or path[:1] in (("command",), ("session_config",))
+            or path[:1] in (("command",), ("session_config",), ("columns",))
             or (path[-1:] == ("shape",) and "x" in text)
         )
         if is_text or kind not in ("bool", "int", "float"):

@@ -12,7 +12,9 @@ from pydantic import ValidationError
 
 from bench.core.errors import BenchError
 from bench.core.request import MAIN_SESSION
+from bench.files import limits
 from bench.files.secrets import public_name
+from bench.scenario.consistency import OF_THE_DATA
 from bench.scenario.document import KeyPath as KeyPath
 from bench.scenario.document import read_document
 from bench.scenario.fields import KeyProblem
@@ -73,8 +75,8 @@ class Source:
         if not (scenario.generate or scenario.stream):
             return self
         plain = {
-            key: Scenario.model_fields[key].default
-            for key in ("generate", "stream", "data", "tokenizer", "load", "batch")
+            key: Scenario.model_fields[key].get_default(call_default_factory=True)
+            for key in ("generate", "stream", "data", *OF_THE_DATA, "load", "batch")
         }
         return replace(self, scenario=scenario.model_copy(update=plain))
 
@@ -84,6 +86,8 @@ class Source:
         own = {key: getattr(entry, key) for key in ModelKeys.model_fields} | {
             "custom_ops": [*scenario.custom_ops, *entry.custom_ops],
             "data": entry.data or scenario.data,
+            # A request can name any sample.
+            "max_samples": entry.max_samples or (limits.DATA_ROWS if scenario.requests else None),
             "accuracy": entry.accuracy or scenario.accuracy,
             "session_config": scenario.session_config | entry.session_config,
         }

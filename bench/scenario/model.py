@@ -2,18 +2,19 @@
 
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
 
 from bench.core.errors import BenchError
+from bench.core.result import Finding
 from bench.files import cache
 from bench.files.disk import hash_files
-from bench.scenario.categories import Category, known_categories
+from bench.scenario.categories import Category, known_categories, known_keys
 from bench.scenario.external import external_files
-from bench.scenario.index_limits import RECURRENT, all_graphs, all_nodes, implied_sizes, index_limits
+from bench.scenario.index_limits import CARRIERS, RECURRENT, all_graphs, all_nodes, implied_sizes, index_limits
 from bench.scenario.sources import Fetch
 
 Dim = int | str | None
@@ -48,6 +49,10 @@ class ModelInput:
     """The input of a recurrent operator whose steps it counts."""
     categories: tuple[tuple[int | None, Category], ...] = ()
     """One that the model knows, for each column that it encodes. None is every column."""
+    keys: tuple[Category, ...] = ()
+    """Of a map, or of a sequence of maps. Its last axis has a value for each, as a sequence's first has its items."""
+    is_probability: bool = False
+    """Whether it is an output that a sigmoid gives."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,13 @@ class Model:
     custom_ops: tuple[str, ...] = ()
     config_entries: tuple[tuple[str, str], ...] = ()
     """What the scenario gives every session of it."""
+    weight_bits: frozenset[int] = frozenset()
+    findings: tuple[Finding, ...] = ()
+    """Its slow patterns, where it was read for a job that can repair them."""
+
+    @property
+    def patterns(self) -> tuple[str, ...]:
+        return tuple(finding.code for finding in self.findings)
 
     @property
     def is_large(self) -> bool:
@@ -99,10 +111,14 @@ def read_with_graph(fetch: Fetch) -> tuple[Model, onnx.ModelProto]:
         sha256=hash_files(files),
         size_mb=sum(file.stat().st_size for file in files) / 1e6,
         inputs=tuple(entry for entry in _inputs(graph) if entry.name not in weights),
-        tensor_outputs=all(out.type.tensor_type.elem_type not in (0, onnx.TensorProto.STRING) for out in graph.output),
+        tensor_outputs=all(out.type.tensor_type.elem_type not in (0, onnx.TensorProto.STRING) for out in graph.output)
+        and not any(entry.type.HasField("sequence_type") or entry.type.HasField("map_type") for entry in graph.input),
         control_flow=len(list(all_graphs(graph))) > 1,
         operators=frozenset(node.op_type for node in all_nodes(graph)),
-        outputs=tuple(ModelInput(entry.name, *_type_of(entry), None) for entry in graph.output),
+        weight_bits=frozenset(
+            a.i for n in all_nodes(graph) if n.op_type == "MatMulNBits" for a in n.attribute if a.name == "bits"
+        ),
+        outputs=tuple(_outputs(graph)),
         opset=next((entry.version for entry in parsed.opset_import if entry.domain in ("", "ai.onnx")), 0),
     )
     return model, parsed
@@ -152,7 +168,30 @@ def _inputs(graph: onnx.GraphProto) -> Iterator[ModelInput]:
         name, (kind, elem_type, dims) = entry.name, _type_of(entry)
         axes = tuple((axis % len(dims), n) for axis, n in implied.get(name, {}).items() if dims and axis < len(dims))
         uses = axes, name in divisors, lengths.get(name), tuple(categories.get(name, {}).items())
-        yield ModelInput(name, kind, elem_type, dims, limits.get(name), *uses)
+        yield _with_items(ModelInput(name, kind, elem_type, dims, limits.get(name), *uses), entry.type, nodes)
+
+
+def _with_items(found: ModelInput, kind: onnx.TypeProto, nodes: list[onnx.NodeProto]) -> ModelInput:
+    """A sequence or a map is filled as one array is, and `packed` for the worker."""
+    is_sequence = kind.HasField("sequence_type")
+    inner = kind.sequence_type.elem_type if is_sequence else kind
+    if inner.HasField("map_type"):
+        keys = known_keys(found.name, inner.map_type.key_type == onnx.TensorProto.STRING, nodes)
+        elem_type = inner.map_type.value_type.tensor_type.elem_type
+        return replace(found, elem_type=elem_type, dims=(*[None] * is_sequence, len(keys)), keys=keys)
+    if not is_sequence:
+        return found
+    _, elem_type, dims = _type_of(onnx.ValueInfoProto(type=inner))
+    return replace(found, elem_type=elem_type, dims=dims if dims is None else (None, *dims), implied=())
+
+
+def _outputs(graph: onnx.GraphProto) -> Iterator[ModelInput]:
+    squashed: set[str] = set()
+    for node in graph.node:
+        if node.op_type == "Sigmoid" or (node.op_type in CARRIERS and squashed.intersection(node.input[:1])):
+            squashed.update(node.output)
+    for entry in graph.output:
+        yield ModelInput(entry.name, *_type_of(entry), None, is_probability=entry.name in squashed)
 
 
 def _type_of(entry: onnx.ValueInfoProto) -> tuple[str, int, tuple[Dim, ...] | None]:

@@ -12,10 +12,12 @@ from pydantic import (
     model_validator,
 )
 
+from bench.core.errors import suggest
 from bench.core.metric import OBJECTIVES, Metric
+from bench.core.task import TASK_METRICS
 from bench.files import limits
 from bench.scenario import units
-from bench.scenario.consistency import check_together
+from bench.scenario.consistency import OF_THE_DATA, check_together
 from bench.scenario.fields import (
     Count,
     FilePath,
@@ -37,6 +39,7 @@ from bench.scenario.fields import (
     listed,
     typed_as,
 )
+from bench.scenario.preprocess import Preprocess, file_or_keys
 
 
 class Input(Section):
@@ -143,6 +146,14 @@ class Tolerance(Section):
     atol: Number | None = Field(None, ge=0)
 
 
+def _metric_name(typed: str) -> str:
+    word = re.sub(r"[\W_]+", " ", typed.lower()).strip()
+    names = {name: name for name in TASK_METRICS} | {own.label.lower(): name for name, own in TASK_METRICS.items()}
+    if word not in names and not re.search(r"\.py:\w+$", typed):
+        raise ValueError(f"'{typed}' is no metric. {suggest(word, TASK_METRICS)} Your own is FILE.py:FUNCTION.")
+    return names.get(word, typed)
+
+
 class Accuracy(Section):
     min_cosine: Number | None = Field(None, gt=0, le=1)
     """Holds for the worst sample of every float output."""
@@ -152,13 +163,23 @@ class Accuracy(Section):
     """How often the first output must pick the original's class, such as 99%."""
     max_perplexity_rise: Annotated[float, *typed_as(units.fraction, "number", "string"), Field(lt=1)] | None = None
     """Under `generate`: how far perplexity may rise over the original's, such as 2%."""
-    metric: str | None = Field(None, pattern=r"\.py:\w+$")
-    """FILE.py:FUNCTION. It takes (outputs, samples), and returns a number that is higher for a better model."""
-    max_drop: Number | None = Field(None, ge=0)
-    """How far the metric may fall below the original's."""
+    metric: Annotated[str, AfterValidator(_metric_name)] | None = None
+    """accuracy, f1, mae or wer, on the labels. Or FILE.py:FUNCTION of (outputs, samples), where higher is better."""
+    max_drop: Annotated[float, *typed_as(units.allowance, "number", "string")] | None = None
+    """By how much the metric may be worse than the original's. 1% is 0.01."""
+
+    @property
+    def task_metric(self) -> str | None:
+        return self.metric if self.metric in TASK_METRICS else None
+
+    @property
+    def function(self) -> str | None:
+        return None if self.task_metric else self.metric
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
+        if self.task_metric and TASK_METRICS[self.task_metric].is_share and (self.max_drop or 0) >= 1:
+            raise KeyProblem(("max_drop",), f"{self.max_drop:g} would allow any model. Write it like 1% or 0.01.")
         if (self.metric is None) != (self.max_drop is None):
             raise ValueError("`metric` and `max_drop` go together. Give both.")
         if not self.model_fields_set:
@@ -193,14 +214,31 @@ class ModelKeys(Section):
     """A mix of shapes, tuned to one configuration and reported per shape."""
     inputs: dict[str, Input] = Field(default_factory=dict)
     data: FilePath | None = None
-    """Real samples: a folder of .npz files or of ONNX test_data_set_N folders, or a .txt file with one on each line."""
+    """Real samples: a file, a folder or a glob of images, audio, .csv, .parquet, .jsonl, .txt, .npy or .npz."""
+    labels: Location | None = None
+    """A column of `data`, or a file. The default is a `label` column, or the folders' names."""
+    columns: Annotated[list[str], BeforeValidator(listed, json_schema_input_type=str | list[str])] = Field(
+        default_factory=list
+    )
+    """Those of a table that the model takes, in their order, where their names and contents do not tell."""
+    preprocess: Annotated[
+        Preprocess | None, BeforeValidator(file_or_keys, json_schema_input_type=Preprocess | str | None)
+    ] = None
+    """For images and audio. The default is the model's preprocessor_config.json."""
+    max_samples: Count | None = None
+    """Of more, a random part is taken. The default is 2,000, or 200 where they are only timed."""
     tokenizer: Location | None = None
-    """The tokenizer.json for text samples: a path, hf:// or https://."""
+    """The tokenizer.json for text samples: a path, hf:// or https://. The default is the model's own."""
     custom_ops: Annotated[list[FilePath], BeforeValidator(listed)] = Field(default_factory=list)
     accuracy: Accuracy | None = None
     """Permits reduced precision."""
-    session_config: dict[str, Scalar] = Field(default_factory=dict)
-    """Session config entries that every session gets."""
+    session_config: dict[str, Scalars] = Field(default_factory=dict)
+    """Any session config entry. Every session gets a value, and a list is searched. ORT ignores an unknown key."""
+
+    def sets(self, name: str) -> bool:
+        """Whether it says what this input holds."""
+        spec = self.inputs.get(name, Input())
+        return any(source is not None for source in (spec.value, spec.range, spec.file))
 
     @property
     def is_checkpoint(self) -> bool:
@@ -211,16 +249,12 @@ class ModelKeys(Section):
         return bool(re.search(r"\.py:\w+$", self.model)) and "://" not in self.model
 
     @property
-    def has_text(self) -> bool:
-        return self.data is not None and self.data.suffix.lower() == ".txt"
-
-    @property
     def code(self) -> list[tuple[str, ...]]:
         """The keys that name something which would run on this machine, or have ORT write where it says."""
         named = {("model",): self.is_module, ("command",): self.command, ("custom_ops",): self.custom_ops}
         paths: list[tuple[str, ...]] = [path for path, value in named.items() if value]
         paths += [("session_config", key) for key in self.session_config if re.search("file|path|folder|dir", key)]
-        return paths + [("accuracy", "metric")] * bool(self.accuracy and self.accuracy.metric)
+        return paths + [("accuracy", "metric")] * bool(self.accuracy and self.accuracy.function)
 
     @model_validator(mode="after")
     def _one_model(self) -> Self:
@@ -228,8 +262,9 @@ class ModelKeys(Section):
             return self
         if not self.model:
             raise KeyProblem(("model",), "this is required. Add it.")
-        if self.has_text != bool(self.tokenizer) and not getattr(self, "generate", None):
-            raise ValueError("a .txt file under `data` and a `tokenizer` go together. Give both.")
+        needing = [key for key in OF_THE_DATA if getattr(self, key) and not self.data]
+        for key in (key for key in needing if key != "tokenizer" or not getattr(self, "generate", None)):
+            raise KeyProblem((key,), "this goes with `data`. Give both.")
         if self.revision and not self.model.startswith("hf://"):
             raise ValueError("`revision` applies only to an hf:// model. Remove it.")
         if self.data and self.workloads:

@@ -10,6 +10,7 @@ from bench.scenario.model import Dim, ModelInput
 NEW_TOKENS = r"(decoder_)?seq(uence)?(_len(gth)?)?"
 # Whisper and its kin take 30 s of audio, and nothing else.
 WHISPER_FRAMES = 3000
+SEQUENCE_ITEMS = 4
 
 
 @dataclass
@@ -83,7 +84,9 @@ def _size(entry: ModelInput, sizes: Sizes, names: list[str], sums: Mapping[str, 
             shape.append(dim if isinstance(dim, int) else sizes.dims[dim])
             continue
         is_batch = bool(re.search("batch", dim or "", re.IGNORECASE)) or (axis == 0 and len(entry.dims) > 1)
-        shape.append(1 if is_batch else _guess(entry.name, entry.dims, axis, names))
+        counts_items = entry.kind == "sequence" and axis == 0 and not entry.keys
+        is_batch &= not counts_items
+        shape.append(SEQUENCE_ITEMS if counts_items else 1 if is_batch else _guess(entry.name, entry.dims, axis, names))
         if dim is not None:
             sizes.dims[dim] = shape[-1]
             if not is_batch:

@@ -36,6 +36,24 @@ def fraction(typed: object) -> float:
     return _quantity(typed, {"%": 0.01, "": 1.0}, "99% or 0.99")
 
 
+def allowance(typed: object) -> float:
+    """A fraction that may be zero."""
+    return (
+        0.0
+        if re.fullmatch(r"0*\.?0+ *%?", str(typed).strip())
+        else _quantity(typed, {"%": 0.01, "": 1.0}, "1% or 0.01")
+    )
+
+
+def factor(typed: object) -> float:
+    over, _, under = str(typed).partition("/")
+    return _quantity(over, {"": 1.0}, "1/255 or 0.5") / _quantity(under or 1, {"": 1.0}, "1/255 or 0.5")
+
+
+def hertz(typed: object) -> int:
+    return round(_quantity(typed, {"": 1.0, "hz": 1.0, "k": 1e3, "khz": 1e3}, "16000 or 16kHz"))
+
+
 def shape(typed: object) -> tuple[int, ...]:
     """`1x3x224x224`, `1,3,224,224` or a list. An empty one is a scalar."""
     text = ",".join(map(str, typed)) if isinstance(typed, list | tuple) else str(typed).strip().strip("[]()").strip()

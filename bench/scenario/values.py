@@ -17,16 +17,19 @@ from bench.scenario.model import ModelInput
 from bench.scenario.schema import Input
 
 Array = NDArray[Any]
+SAMPLE_RATE = r"(^|_)(sr|sampl(e|ing)_?rate)$"
+# A generated map holds at most this many of its keys, as a text has few of a vocabulary's words.
+MAP_ENTRIES = 64
 
 
 def dtype_of(entry: ModelInput) -> np.dtype[Any]:
     if entry.elem_type == onnx.TensorProto.STRING:
         return np.dtype(str)
-    if entry.kind in ("tensor", "optional") and entry.elem_type:
+    if entry.kind in ("tensor", "optional", "sequence", "map") and entry.elem_type:
         dtype = onnx.helper.tensor_dtype_to_np_dtype(entry.elem_type)
         if dtype.isbuiltin == 1 and dtype.kind in "biuf":
             return dtype
-    kind = onnx.TensorProto.DataType.Name(entry.elem_type).lower() if entry.kind == "tensor" else entry.kind
+    kind = onnx.TensorProto.DataType.Name(entry.elem_type).lower() if entry.elem_type else entry.kind
     message = f"Input '{entry.name}' is of type {kind}, which bench cannot feed. Export it with a plain tensor."
     raise BenchError("unsupported_input", message)
 
@@ -56,6 +59,9 @@ def generate(
         return _constant(entry, shape, spec.value)
     if spec.range is not None:
         return _uniform(entry, shape, spec.range, rng)
+    if entry.keys[MAP_ENTRIES:] and dtype.kind != "U":
+        present = rng.permutation(len(entry.keys)) < MAP_ENTRIES
+        return np.broadcast_to(present, shape).astype(dtype), f"{MAP_ENTRIES} of its {len(entry.keys):,} keys"
     if known := dict(entry.categories):
         other = known.get(None, "text" if dtype.kind == "U" else 1)
         row: list[Value] = [known.get(column, other) for column in range(shape[-1] if shape else 1)]
@@ -76,6 +82,28 @@ def generate(
     return _constant(entry, shape, [1])
 
 
+def packed(entry: ModelInput, array: Array) -> Array:
+    """A sequence or a map as records, which need no pickle. The worker's `as_input` unpacks them."""
+    if entry.keys:
+        # To a DictVectorizer a key that is absent is zero.
+        kept = np.atleast_2d(array != array.dtype.type()).any(axis=0) | (np.arange(len(entry.keys)) == 0)
+        keys = np.broadcast_to(np.array(entry.keys), array.shape)
+        return np.rec.fromarrays([keys[..., kept], array[..., kept]], names="key,value")  # type: ignore[call-overload,no-any-return]
+    if entry.kind != "sequence":
+        return array
+    items = np.empty(len(array), [("item", array.dtype, array.shape[1:])])
+    items["item"] = array
+    return items
+
+
+def follows_from_name(entry: ModelInput) -> bool:
+    """Whether it is a mask, a length or the like, which samples need not hold."""
+    kind = dtype_of(entry).kind
+    return bool(re.search("mask|token_type|segment_ids|position_ids", entry.name.lower())) or (
+        kind in "iu" and _meaningful(entry, kind, 1) is not None
+    )
+
+
 def _meaningful(entry: ModelInput, kind: str, length: int) -> Value | None:
     """The value that an input's name calls for."""
     name = entry.name.lower()
@@ -85,7 +113,7 @@ def _meaningful(entry: ModelInput, kind: str, length: int) -> Value | None:
         return 1
     if kind == "b":
         return name == "use_cache_branch"  # A merged decoder, which is given a past.
-    if re.search(r"(^|_)(sr|sampl(e|ing)_?rate)$", name):
+    if re.search(SAMPLE_RATE, name):
         return 16000
     if kind == "f":
         return 1 if re.search("scale|speed|temperature", name) else None

@@ -31,6 +31,7 @@ from bench.search.surrogate import Surrogate
 WORTH_TRYING, WORTH_COMBINING, WORTH_A_LOOK = 0.02, 0.1, 0.25
 COMBINATIONS, MOST_COMBINED = 4, 4
 WORTH_MENDING = 1.1
+MOST_REMEDIES = 4
 # The user attribute of an Optuna trial that holds bench's Trial.
 RECORD = "record"
 
@@ -73,8 +74,11 @@ class HardwareSampler(BaseSampler):
 
     def _configs(self, trials: Sequence[Trial]) -> Iterator[Config]:
         space, starts = self._space, self._space.starts()
-        # Precision can gain more than any option, so it comes early. Mending takes long to build, so it comes after.
         leader = simplest_near_best(trials, self._goal.threshold)
+        # A slow pattern hides what any option does, so the rest starts from the remedies that have gained.
+        starts = [space.with_remedies_of(leader.config, start) for start in starts] if leader else starts
+        yield from (space.moved(starts[-1], *remedy) for remedy in space.remedies[:MOST_REMEDIES])
+        # Precision can gain more than any option, so it comes early. Mending takes long to build, so it comes after.
         base = leader.config if leader and space.shares else starts[-1]
         lossy = [space.moved(base, name, value) for name in space.named("precision") for value in space.axes[name]]
         # One session makes nearly all the calls of a generation, so there is little to share.
@@ -120,13 +124,14 @@ class HardwareSampler(BaseSampler):
         used = {t.number: gate.used(t.accuracy) for t in trials if t.accuracy and gate}
         safe = min((t.ratio for t in ranked(trials) if t.ratio and used.get(t.number, 0) <= SAFE_SHARE), default=1.0)
         fast = [t for t in trials if used.get(t.number, 0) > SAFE_SHARE and t.ratio and t.ratio * WORTH_MENDING < safe]
-        menders = [option for option in space.provider.options.values() if option.mends]
+        menders = [option for option in space.provider.options.values() if option.mends or option.remedies]
         # Options that change nothing but accuracy go first, and then the least damaged trial needs the fewest floats.
-        for option in sorted(menders, key=lambda option: option.plain_name == "selective"):
+        for option in sorted(menders, key=lambda option: (option.plain_name == "selective", not option.mends)):
             for trial in sorted(fast, key=lambda trial: used[trial.number]):
                 model = trial.accuracy.model if trial.accuracy else None
                 if option.model == model and not settings_of(model or "", trial.config).get("selective"):
-                    yield from (space.moved(trial.config, option.name, value) for value in space.axes[option.name])
+                    values = [value for value in space.axes[option.name] if option.mends or value in option.remedies]
+                    yield from (space.moved(trial.config, option.name, value) for value in values)
 
     def _combined(self, centre: Config, moves: Sequence[Config]) -> Config:
         """A variant takes long to build, so it is only tried on its own."""

@@ -91,8 +91,9 @@ class Space:
         return self.moved(config, name, self._usual(name))
 
     def insists_on(self, config: Config) -> bool:
-        """Whether the user named all that the Config changes in the model."""
-        own = self.named(*(option.name for option in (*GRAPH_OPTIONS, PRECISION_OPTIONS[0], FORMAT_OPTIONS[0])))
+        """Whether the user named all that the Config changes in the model. A repair is as likely to gain."""
+        built = (*GRAPH_OPTIONS, PRECISION_OPTIONS[0], FORMAT_OPTIONS[0])
+        own = self.named(*(option.name for option in built if option.name != "repair"))
         defaults = {name: self.provider.options[name].default for name in own}
         return all(name in self._limits for name, default in defaults.items() if config.get(name, default) != default)
 
@@ -104,6 +105,14 @@ class Space:
         """Of the time, that the option of this name can change."""
         model = self.provider.options[name].model
         return min(0.99, self.shares.get(model, 0.0)) if model else 1.0
+
+    @cached_property
+    def remedies(self) -> list[tuple[str, Value]]:
+        return [(name, value) for name, value in self.planner.remedies() if value in self.axes.get(name, ())]
+
+    def with_remedies_of(self, other: Config, config: Config) -> Config:
+        taken = {name: value for name, value in self.remedies if other.get(name) == value}
+        return self.point(layout_of(config), config | taken) if taken else config
 
     def sharing_moves(self, centre: Config) -> list[Config]:
         """Those that keep the idle threads of one session from slowing the next."""
@@ -185,7 +194,7 @@ class Space:
             if name in self._limits:
                 values = sorted(self._limits[name], key=lambda value: value != option.default)
             may_lose = None in lossy or option.model in lossy
-            axes[name] = tuple(value for value in dict.fromkeys(values) if may_lose or value not in option.lossy)
+            axes[name] = tuple(value for value in dict.fromkeys(values) if may_lose or not option.is_lossy(value))
         return axes
 
     def _limited(self, sensible: Sequence[Layout]) -> list[Layout]:

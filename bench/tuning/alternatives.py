@@ -9,16 +9,17 @@ import numpy as np
 
 from bench.core.config import Value, describe
 from bench.core.metric import Metric
+from bench.core.models import settings_of
 from bench.core.provider import complete
-from bench.core.variant import INT8
+from bench.core.variant import INT8, REPAIRS, Price, repair_value, repairs_in
 from bench.core.workload import Workload
+from bench.data.feeds import batch_axes, batch_dim, stacked
 from bench.execution.candidate import Candidate
 from bench.files.disk import hash_files
 from bench.files.secrets import public_name
 from bench.machine import layouts
 from bench.machine.detect import room_for_workers_mb
 from bench.prepare.job import JobSpec
-from bench.scenario.feeds import batch_axes, batch_dim, stacked
 from bench.scenario.schema import Batch
 from bench.search.space import Space
 from bench.tuning.tuner import Setup
@@ -37,7 +38,12 @@ class Alternative:
     against: Candidate
     """The recommendation, under the load at which the two are compared."""
     next_step: str = ""
-    """Empty for a lossy one, whose step follows from its accuracy."""
+    """A lossy one's follows from its accuracy."""
+
+    @property
+    def is_repair(self) -> bool:
+        """Its gain is usually the largest, so it is built and raced however short the time."""
+        return self.code in REPAIRS
 
 
 def alternatives(
@@ -48,13 +54,35 @@ def alternatives(
     An option that the scenario fixes or limits is left as the user wants it.
     """
     space = spaces.get(str(own.config["provider"]))
-    found = [] if setup.prepared.gate or own.plan.lossy else [*_lower_precision(setup, spaces, leaders, own)]
+    found = [*_repairs(setup, space, own)] if space else []
+    found += [] if setup.prepared.gate or own.plan.lossy else _lower_precision(setup, spaces, leaders, own)
     is_timed = setup.tuner.criteria.objective.is_latency
     if space and is_timed and not own.workload.load.rate:
         found += [*_replicas(setup, space, own), *_batching(setup, space, own)]
     if space and is_timed:
         found += _no_spinning(setup, space, own)
     return found
+
+
+def _repairs(setup: Setup, space: Space, best: Candidate) -> Iterator[Alternative]:
+    """Those that the search may not try."""
+    job, objective = setup.job, setup.tuner.criteria.objective
+    for model, own in setup.prepared.models.items():
+        option, scenario = (
+            f"{model}.repair" if job.source.scenario.models else "repair",
+            job.source.parts[model].scenario,
+        )
+        barred = [Price.CALLS, *[Price.ACCURACY] * (not scenario.accuracy)]
+        done = repairs_in(settings_of(model, best.config)["repair"])
+        for name in (name for name in own.patterns if REPAIRS[name] in barred and name not in done):
+            settings = {option: repair_value([*done, name])}
+            if not any(map(space.is_limited, (option, "repair"))) and (
+                new := _changed(space, best, settings, best.workload)
+            ):
+                named = shlex.quote(str(own.path)) if job.source.scenario.models else None
+                command = f"bench convert {named}" if named else _command(job, "convert")
+                step = f"{command} --set repair={settings[option]} --out repaired"
+                yield Alternative(name, describe(settings), objective, new, best, step)
 
 
 def _lower_precision(
@@ -65,10 +93,15 @@ def _lower_precision(
     parts = {name: _calibrated_on_feeds(own) for name, own in workload.models.items()}
     sampled = workload.with_models(parts) if parts else _calibrated_on_feeds(workload)
     for name, space in spaces.items():
-        base = next((each for each in leaders if each.config["provider"] == name and not each.plan.variant), None)
+        base = next((each for each in leaders if each.config["provider"] == name and _is_plain(each)), None)
         choices = space.planner.choices()
         for option in map(space.provider.options.__getitem__, space.axes):
-            values = [value for value in choices.get(option.name, ()) if value in option.lossy]
+            # The approximation of Gelu gains a few percent, which is too little to be offered.
+            values = [
+                v
+                for v in choices.get(option.name, ())
+                if v in option.lossy and option.plain_name != "gelu_approximation"
+            ]
             is_int8, is_limited = (
                 bool(values) and values[0] in (*INT8, "int8_weights"),
                 any(map(space.is_limited, (option.name, option.plain_name))),
@@ -83,7 +116,14 @@ def _lower_precision(
                 yield Alternative("int8" if is_int8 else "lower_precision", change, objective, candidate, best)
 
 
+def _is_plain(candidate: Candidate) -> bool:
+    """Whether its model is the user's, or only repaired."""
+    return all(stage.settings.get("repair", "none") != "none" for stage in candidate.plan.variant)
+
+
 def _calibrated_on_feeds(workload: Workload) -> Workload:
+    if workload.accuracy_feeds:
+        return workload
     return workload.replace(accuracy_feeds=tuple(workload.feeds), data_sha256=hash_files(map(Path, workload.feeds)))
 
 

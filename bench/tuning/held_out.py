@@ -39,14 +39,16 @@ def accurate_trials(tuner: Tuner, trials: Trials) -> list[Trial]:
             tuner.notices.add("held_out_failed", f"{message} It is out.")
     if not any(trial.accuracy and passed.get(key(trial), len(passed) < MOST_FAILURES) for trial in order):
         lossy = [trial for trial in trials.all if trials.candidate(trial).plan.lossy]
-        _warn_that_none_passed(lossy, tuner.accuracy.gate, tuner.notices)
+        _warn_that_none_passed(lossy, tuner.accuracy.gate, tuner.executor.machine.saturates_int8, tuner.notices)
     return [trial for trial in order if not trial.accuracy or not trial.number or passed.get(key(trial))]
 
 
-def _warn_that_none_passed(lossy: list[Trial], gate: Gate, notices: Notices) -> None:
+def _warn_that_none_passed(lossy: list[Trial], gate: Gate, saturates: bool, notices: Notices) -> None:
     step = "Loosen `accuracy`, or raise the budget so that more are tried."
     if scored := [(gate.used(t.accuracy), t) for t in lossy if t.accuracy and t.state is TrialState.REJECTED]:
         nearest = min(scored, key=lambda pair: pair[0])[1]
+        if saturates and {trial.config.get("reduce_range") for trial in lossy} - {None} == {False}:
+            step = f"This CPU has no VNNI, so its sums can overflow: try `search: {{reduce_range: true}}`. {step}"
         step = f"Nearest was {describe(nearest.changes)}, with {nearest.accuracy}. {step}"
     tried = "passed `accuracy`" if lossy else "was tried"
     notices.add("no_lossy_variant", f"No lossy variant {tried}, so the answer is the best exact configuration. {step}")

@@ -8,6 +8,9 @@ from itertools import groupby
 from bench.core.accuracy import Gate
 from bench.core.metric import TOKEN_TIMES, Metric, Sampling, figure
 from bench.core.result import Opportunity, Result
+from bench.core.task import TASK_METRICS
+from bench.core.variant import REPAIRS, Price
+from bench.core.workload import Samples
 from bench.execution.accuracy import score
 from bench.execution.candidate import Candidate
 from bench.execution.outputs import OutputCheck
@@ -91,7 +94,9 @@ def _drop(needed: Candidate) -> Callable[[WorkerFailure], None]:
 def _fitting(tuner: Tuner, found: Sequence[Alternative], seconds: float) -> list[Alternative]:
     chosen: list[Alternative] = []
     for each in found:
-        if tuner.preparer.affordable(each.candidate.plan) and _cost_s(tuner, [*chosen, each]) <= seconds:
+        if each.is_repair or (
+            tuner.preparer.affordable(each.candidate.plan) and _cost_s(tuner, [*chosen, each]) <= seconds
+        ):
             chosen.append(each)
     return chosen
 
@@ -134,7 +139,9 @@ def _offer(tuner: Tuner, alternative: Alternative, evidence: Evidence, source: S
     gain = large_gain(evidence, new, old, metric, tuner.criteria.threshold)
     if gain is None:
         return None
-    if alternative.candidate.plan.lossy:
+    if REPAIRS.get(alternative.code) is Price.CALLS:
+        price, step = _changed_calls(tuner, alternative.candidate), alternative.next_step
+    elif alternative.candidate.plan.lossy and (alternative.is_repair or not alternative.against.plan.lossy):
         price, step = _accuracy(tuner, alternative.candidate, source)
         times = [(each, evidence.figure(old, each), evidence.figure(new, each)) for each in TOKEN_TIMES]
         moved = [f"{each.label} goes from {figure(a.value)} to {figure(b.value)} ms" for each, a, b in times if a and b]
@@ -149,11 +156,21 @@ def _offer(tuner: Tuner, alternative: Alternative, evidence: Evidence, source: S
     return Opportunity(code=alternative.code, change=new, metric=metric, gain=gain, price=price, next_step=step)
 
 
+def _changed_calls(tuner: Tuner, candidate: Candidate) -> str:
+    """The price, or nothing where the outputs do not hold the same values."""
+    check = tuner.executor.check
+    if check.mismatch(tuner.executor.outputs(candidate, candidate.checked_feeds(check.gated))):
+        return ""
+    return f"your calls must change. {' '.join(tuner.preparer.variants(candidate)).rstrip('.')}"
+
+
 def _accuracy(tuner: Tuner, candidate: Candidate, source: Source) -> tuple[str, str]:
     """The price and the step, or nothing where the outputs are of no use."""
     feeds, check = candidate.workload.checked_feeds, tuner.executor.check
     actual = tuner.executor.outputs(candidate, feeds)
-    found = score(Gate(), [check.expected[feed] for feed in feeds], [*actual.values()], feeds, check.varying)
+    found = score(
+        Gate(), [check.expected[feed] for feed in feeds], [*actual.values()], Samples(feeds, feeds), check.varying
+    )
     if found.problem:
         return "", ""
     cosine, has_data = found.worst_cosine, all(own.scenario.data for own in source.parts.values())
@@ -166,5 +183,7 @@ def _accuracy(tuner: Tuner, candidate: Candidate, source: Source) -> tuple[str, 
         price, gate = f"the outputs keep a cosine of {math.floor(1e3 * cosine) / 1e3:.3f}", f"min_cosine: {least:g}"
         price += f" on {'your samples' if has_data else 'generated inputs'}"
         price += ", and a variant that keeps more will gain less" * (cosine < least)
+    if task := candidate.workload.task:
+        gate = f"metric: {task.metric}, max_drop: 1%" if TASK_METRICS[task.metric].is_share else gate
     where = str(source.origin.file or "a scenario, which `bench init` writes")
     return price, f"Add `accuracy: {{{gate}}}`{'' if has_data else ' and real samples under `data`'} to {where}"

@@ -10,7 +10,10 @@ from importlib import metadata
 from pathlib import Path
 
 from bench.core.errors import BenchError, Interrupted, as_failure, could_not_run, kept_in
-from bench.core.result import Decoding, Notice, Result
+from bench.core.models import settings_of
+from bench.core.result import Decoding, Finding, Notice, Result
+from bench.core.variant import repairs_in
+from bench.data.model_files import ModelFiles
 from bench.deploy.folder import write_deploy, write_for_verifying
 from bench.execution.process import WorkerFailure
 from bench.execution.profile import no_profile, profiling_cost_s
@@ -19,7 +22,7 @@ from bench.explain.profiling import profile_result
 from bench.files.disk import atomic, remove
 from bench.files.secrets import public_scenario
 from bench.prepare.job import JobSpec
-from bench.prepare.model import PreparedModel, tokenizer_of
+from bench.prepare.model import PreparedModel
 from bench.prepare.planners import BASELINE
 from bench.report.dashboard import write_report
 from bench.store import record as names
@@ -27,6 +30,7 @@ from bench.store.folders import sole_writer
 from bench.store.record import ResumeSettings, RunRecord, Status
 from bench.store.run import Run, load
 from bench.store.writer import RunWriter
+from bench.tuning.task_scores import with_task_metrics
 from bench.tuning.tuner import Setup, set_up
 
 LIBRARIES = ("ortbench", "onnx", "numpy", "optuna", "pandas")
@@ -103,7 +107,7 @@ def commit_of(folder: Path) -> str | None:
 
 def _prepare(job: JobSpec, writer: RunWriter) -> PreparedModel:
     inputs = writer.folder / names.INPUTS
-    prepared = job.prepare_model(inputs)
+    prepared = job.prepare_model(inputs, with_labels=True)
     writer.describe(prepared.facts(job.source), prepared.workload, gate=prepared.gate, warnings=tuple(job.notices.all))
     return prepared
 
@@ -114,7 +118,7 @@ def _run(job: JobSpec, writer: RunWriter, stages: Stages, prepared: PreparedMode
         # The baseline, a finalist and, of a single model, one thread. A generation's sample texts take as long.
         traced = 1 + (writer.record.command != "measure") + (not like.workload.models)
         setup.tuner.budget.finishing_s = WRITING_S + profiling_cost_s([like] * traced)
-        result, budget = stages(setup, writer), setup.tuner.budget
+        result, budget = with_task_metrics(setup, stages(setup, writer)), setup.tuner.budget
         job.notices.extend(result.cautions)
         budget.warn_unless_fits(0.0, job.notices)
         writer.update(measured_s=budget.spent_s, warnings=tuple(job.notices.all))
@@ -123,13 +127,27 @@ def _run(job: JobSpec, writer: RunWriter, stages: Stages, prepared: PreparedMode
         setup.tuner.executor.close()
         writer.update(decoding=decoding_of(setup, result))
         profile_result(setup.tuner.executor, result, setup.tuner.workload, setup.tuner.pilot, writer, job.notices)
+        writer.update(findings=_with_patterns(setup, result, writer))
+
+
+def _with_patterns(setup: Setup, result: Result, writer: RunWriter) -> tuple[Finding, ...]:
+    """A slow pattern that no trial has mended is the first cause, and what the profile suggests would mislead."""
+    configs, found = [trial.config for trial in load(writer.folder).trial_records], []
+    for name, model in setup.prepared.models.items():
+        own = [settings_of(name, config) for config in configs]
+        tried = {repair for config in own for repair in repairs_in(config.get("repair", ""))}
+        tried |= {"denormal_weights" for config in own if config.get("denormal_as_zero")}
+        named = f"{name}: " * bool(result.baseline.plan.models)
+        found += [each.replace(cause=named + each.cause) for each in model.findings if each.code not in tried]
+    return (*found, *(each.replace(remedy="") if found else each for each in writer.record.findings))
 
 
 def decoding_of(setup: Setup, result: Result) -> Decoding | None:
     job, shown = setup.job, result.best or result.baseline
     if not setup.prepared.workload.generation:
         return None
-    tokenizer, original = tokenizer_of(job.source, job.flags.offline, job.progress), setup.planners.original("all")
+    files, original = ModelFiles(job.source, job.flags.offline, job.progress), setup.planners.original("all")
+    tokenizer = files.fetch(named) if (named := job.source.scenario.tokenizer) else None
     try:
         return describe_decoding(setup.tuner.executor, shown, original, setup.prepared, tokenizer)
     except WorkerFailure as failure:

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from bench.core.config import describe
-from bench.core.metric import Metric, Sampling
+from bench.core.metric import Metric, Sampling, times
 from bench.core.result import Trial
 from bench.execution.candidate import Candidate
 from bench.execution.process import WorkerFailure
@@ -123,5 +123,5 @@ def show_leader(tuner: Tuner, selection: Selection) -> None:
     for name in selection.order[:1]:
         trial, gain = selection.trials[name], selection.gain(name)
         tuner.leader = describe(trial.changes) or "the baseline"
-        tuner.leader += f", {gain:.2f}x" if gain and trial.number else ""
+        tuner.leader += f", {times(gain)}x" if gain and trial.number else ""
     tuner.show_status()

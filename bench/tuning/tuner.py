@@ -16,7 +16,7 @@ from bench.execution.process import WorkerFailure
 from bench.execution.schedule import choose_timing, pilot_timing
 from bench.files.disk import scratch_folder
 from bench.machine.turns import Turn
-from bench.prepare.job import JobSpec
+from bench.prepare.job import JobSpec, warn_of_unknown_entries
 from bench.prepare.model import PreparedModel
 from bench.prepare.planners import Planners
 from bench.prepare.preparer import Preparer
@@ -29,7 +29,7 @@ from bench.race.executor import Executor
 from bench.race.heat import Heat
 from bench.race.verdict import none_holds_the_rate
 from bench.store.journal import Journal
-from bench.tuning.outputs import AccuracyCheck, accept_baseline, learn_reference, warn_of_inputs
+from bench.tuning.outputs import AccuracyCheck, accept_baseline, learn_reference, scoring, warn_of_inputs
 
 # A tail that would take this many budgets to measure, and this long, is more likely an oversight than a wish.
 TOO_MANY_BUDGETS, TOO_LONG_S = 3, 180.0
@@ -129,12 +129,13 @@ class Setup:
 def set_up(job: JobSpec, prepared: PreparedModel | None, searches: bool) -> Iterator[Setup]:
     """Only where it `searches` do the baseline's outputs pass as they are."""
     with scratch_folder() as scratch, Turn(job.machine, job.source.name, job.progress) as turn:
-        prepared = prepared or job.prepare_model(scratch / "inputs")
+        prepared = prepared or job.prepare_model(scratch / "inputs", with_labels=True)
         scenario, workload, gate = job.source.scenario, prepared.workload, prepared.gate
         turn.take()
         planners = Planners(job, prepared, scratch)
         original, baseline = planners.original("all"), planners.baseline()
         turn.take([baseline.plan.launch.device])
+        warn_of_unknown_entries(job, baseline.plan.launch.runtime)
 
         budget, check = (
             Budget(scenario.budget, job.began),
@@ -142,12 +143,13 @@ def set_up(job: JobSpec, prepared: PreparedModel | None, searches: bool) -> Iter
         )
         executor = Executor(job.machine, scratch, pilot_timing(scenario.budget), check)
         job.progress.stage("Trying the model")
-        timed = replace(original, workload=workload.replace(accuracy_feeds=(), held_out_feeds=()))
+        timed = replace(original, workload=workload.without_scored())
         pilot = run_pilot(executor, timed, OutputCheck(check.rtol, check.atol), prepared.input_hint)
-        learn_reference(executor, planners, pilot, job.notices)
+        with scoring(workload.scored_feeds, pilot, job.progress):
+            learn_reference(executor, planners, pilot, job.notices)
         warn_of_inputs(check, job, workload)
         preparer = Preparer(executor, prepared.models, gate, budget.seconds, job.progress)
-        accuracy = AccuracyCheck(executor, gate) if gate else None
+        accuracy = AccuracyCheck(executor, gate, pilot, job.progress) if gate else None
         tuner = Tuner(job.criteria, workload, executor, pilot, preparer, budget, job.notices, job.progress, accuracy)
         executor.timing = choose_timing(scenario.objective, workload, job.machine, [pilot])
         accept_baseline(executor, planners, preparer, pilot, searches, job.notices)

@@ -66,14 +66,18 @@ def build_variant(
 
 def _carry_out(stage: Stage, job: Job, plan: Plan, before: Recipe, progress: Progress) -> Recipe:
     """Under another name until it is whole."""
-    chosen = {name: True if isinstance(value, dict) else value for name, value in stage.settings.items() if value}
+    chosen = {
+        name: True if isinstance(value, dict) else value
+        for name, value in stage.settings.items()
+        if value and value != "none"
+    }
     progress.stage(f"Building {describe(chosen)}")
     folder, partial, began = folder_of(stage), job.target.parent, time.monotonic()
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()
     try:
         if stage.kind == "format":
-            made = formats.convert(job, plan.launch.runtime)
+            made = formats.convert(job, plan)
         else:
             made = ask_builder(stage.kind, job=job.model_dump(mode="json"))
         step = Step(stage=stage, seconds=time.monotonic() - began, **made)

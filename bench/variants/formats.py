@@ -5,7 +5,8 @@ from typing import Any
 
 from bench.core.config import Value
 from bench.core.options import GRAPH_LEVELS
-from bench.core.plan import Runtime, Session
+from bench.core.plan import Plan, Runtime, Session
+from bench.core.variant import COMPILED
 from bench.execution.process import ask_builder, load_once
 from bench.variants.recipe import Job
 
@@ -13,8 +14,10 @@ MINIMAL_BUILD = "optimization.minimal_build_optimizations"
 OPERATORS = "required_operators.config"
 
 
-def convert(job: Job, runtime: Runtime) -> dict[str, Any]:
-    kind, level = job.settings["format"], job.settings["graph_optimization"]
+def convert(job: Job, plan: Plan) -> dict[str, Any]:
+    kind, level, runtime = job.settings["format"], job.settings["graph_optimization"], plan.launch.runtime
+    if kind == COMPILED:
+        return _compile(job, plan)
     entries = {"session.save_model_format": "ONNX" if kind == "optimized" else "ORT"}
     if job.large and kind != "optimized":
         return {"useless": "ORT format is one buffer, which cannot hold a model this large"}
@@ -30,6 +33,18 @@ def convert(job: Job, runtime: Runtime) -> dict[str, Any]:
     ties = [f"ONNX Runtime {runtime.version}"] if level in ("extended", "all") or kind != "optimized" else []
     ties += ["this kind of CPU"] * (level == "all" and kind != "ort_runtime")
     return {"notes": [f"The model file is tied to {' and '.join(ties)}."] if ties else []}
+
+
+def _compile(job: Job, plan: Plan) -> dict[str, Any]:
+    """The provider's result is embedded, so that the model stays one file."""
+    if job.large:
+        return {"useless": "a compiled model this large cannot be embedded in one file"}
+    entries = {"ep.context_enable": "1", "ep.context_embed_mode": "1", "ep.context_file_path": str(job.target)}
+    session = plan.session.replace(model=str(job.source), config_entries=plan.session.config_entries | entries)
+    load_once(plan.launch.runtime, session, plan.launch.environment)
+    if not job.target.is_file():
+        return {"useless": f"{plan.provider} saved no compiled model"}
+    return {"notes": [f"The model file is compiled by {plan.provider} {plan.launch.runtime.version} for this device."]}
 
 
 def required_operators(model: Path) -> Path:

@@ -16,7 +16,12 @@ from bench.files.disk import cache_dir
 from bench.variants.formats import required_operators
 
 RECIPE = "recipe.json"
-FILES = {"optimized": "model.optimized.onnx", "ort": "model.ort", "ort_runtime": "model.with_runtime_opt.ort"}
+FILES = {
+    "compiled": "model.ctx.onnx",
+    "optimized": "model.optimized.onnx",
+    "ort": "model.ort",
+    "ort_runtime": "model.with_runtime_opt.ort",
+}
 
 
 @cache
@@ -26,8 +31,10 @@ def tools() -> dict[str, str]:
     return {name: metadata.version(name) for name in ("ortbench", "onnx", "onnxslim", *wheels[:1])}
 
 
-def stages_for(config: Config, source_sha256: str, context: Context, gate: Gate | None) -> tuple[Stage, ...]:
-    """Raises ValueError where the Config asks for a variant that cannot be made."""
+def stages_for(
+    config: Config, source_sha256: str, context: Context, gate: Gate | None, compiler: object = None
+) -> tuple[Stage, ...]:
+    """Raises ValueError where the variant cannot be made. `compiler` is what a compiled format is tied to."""
     stages: list[Stage] = []
     workload, machine = context.workload, context.machine
 
@@ -50,14 +57,21 @@ def stages_for(config: Config, source_sha256: str, context: Context, gate: Gate 
             raise ValueError("`selective` needs `accuracy` to aim at")
         if config["selective"] and gate:
             # Which nodes err most depends on the CPU, where sums saturate.
-            aim = gate.model_dump(exclude={"metric"})
+            aim = gate.model_dump(exclude={"metric"}), workload.task and workload.task.labels
             add("precision", settings, workload.data_sha256, aim, machine.instruction_sets)
         else:
             add("precision", settings, workload.data_sha256 if config["precision"] in STATIC else None)
     if config["format"] != "onnx":
         # At level `all` the graph is laid out for this CPU's vector width.
         settings = {"format": config["format"], "graph_optimization": config["graph_optimization"]}
-        add("format", settings, context.runtime.label, machine.cpu_model, machine.instruction_sets)
+        add(
+            "format",
+            settings,
+            context.runtime.label,
+            machine.cpu_model,
+            machine.instruction_sets,
+            *filter(None, [compiler]),
+        )
     return tuple(stages)
 
 

@@ -1,4 +1,4 @@
-"""Turn whatever a session returns into named arrays that can be saved without pickle."""
+"""Between what a session takes or returns, and arrays that can be saved without pickle."""
 
 from __future__ import annotations
 
@@ -6,6 +6,14 @@ from typing import Any
 
 import numpy as np
 import onnxruntime as ort
+
+
+def as_input(array: Any) -> Any:
+    if array.dtype.names == ("item",):
+        return [as_input(np.array(item)) for item in array["item"]]
+    if array.dtype.names:
+        return dict(array.tolist()) if array.ndim == 1 else [dict(row) for row in array.tolist()]
+    return array.astype(object) if array.dtype.kind == "U" else array
 
 
 def flatten(names: list[str], values: list[Any]) -> dict[str, Any]:

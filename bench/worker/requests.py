@@ -40,7 +40,11 @@ class Caller:
     def outputs(self, request: dict[str, Any], feeds: list[dict[str, Any]]) -> dict[str, Any]:
         """The arrays that are checked."""
         if request["generation"]:
-            return forced_outputs(self._sessions, self._ways, request["generation"], feeds[0])
+            given = self._sessions, self._ways, request["generation"], feeds[0]
+            arrays = forced_outputs(*given)
+            if request["with_tokens"]:
+                arrays["generated"] = np.stack([*greedy_tokens(*given, request["generation"]["new_tokens"])], axis=1)
+            return arrays
         if request["stream"]:
             whole = self._open_streams(request).whole(feeds[0])
             return flatten([*whole], [*whole.values()])

@@ -14,6 +14,7 @@ import numpy as np
 
 from . import readback, timing
 from .binding import to_device
+from .outputs import as_input
 from .requests import Caller
 from .session import build_session, prepare_process, require_provider
 
@@ -111,7 +112,7 @@ class Worker:
     def _read_feed(self, call: dict[str, Any]) -> dict[str, Any]:
         with np.load(call["feed"]) as archive:
             arrays = [archive[f"arr_{index}"] for index in range(len(call["inputs"]))]
-        feed = {name: a.astype(object) if a.dtype.kind == "U" else a for name, a in zip(call["inputs"], arrays)}
+        feed = dict(zip(call["inputs"], map(as_input, arrays)))
         way = self._models[call["session"]]["call"]
         return to_device(feed, way) if way["tensors_on_device"] else feed
 

@@ -11,8 +11,8 @@ from onnx import TensorProto, helper
 
 import bench
 from bench.core.errors import BenchError
+from bench.data.texts import read_lines, tokenize
 from bench.scenario.model import ModelInput
-from bench.scenario.texts import read_lines, tokenize
 from tests import models
 from tests.deploy.test_session import PRELUDE
 

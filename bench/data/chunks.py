@@ -8,10 +8,10 @@ import numpy as np
 from bench.core.errors import BenchError
 from bench.core.request import Stream
 from bench.core.workload import Shape, Workload
-from bench.scenario.feeds import LEAST_SAMPLES, Feed, Feeds, batch_axes, stacked
+from bench.data.dataset import Sample
+from bench.data.feeds import LEAST_SAMPLES, Feed, Feeds, Reading, batch_axes, named, stacked
 from bench.scenario.loader import Source
 from bench.scenario.model import Model
-from bench.scenario.samples import list_samples, read_sample
 from bench.scenario.schema import Input, MixEntry
 from bench.scenario.state import pair_state
 from bench.scenario.values import Array
@@ -23,7 +23,7 @@ Chunk = dict[str, Array]
 
 
 class Chunks(Feeds):
-    def __init__(self, source: Source, model: Model, folder: Path) -> None:
+    def __init__(self, source: Source, model: Model, folder: Path, reading: Reading) -> None:
         scenario = source.scenario
         assert scenario.stream
         try:
@@ -40,7 +40,9 @@ class Chunks(Feeds):
                 inputs[name] = inputs.get(name, Input()).model_copy(
                     update={"shape": tuple(1 if dim is None else dim for dim in dims)}
                 )
-        super().__init__(replace(source, scenario=scenario.model_copy(update={"inputs": inputs})), model, folder, None)
+        super().__init__(
+            replace(source, scenario=scenario.model_copy(update={"inputs": inputs})), model, folder, reading
+        )
 
     def workload(self) -> Workload:
         workload, batch = super().workload(), self._source.scenario.batch
@@ -51,22 +53,26 @@ class Chunks(Feeds):
         stream = Stream(state=self._state, every_ms=self._asked.every, axes=axes)
         return workload.replace(stream=stream).under(workload.load)
 
-    def _samples(self) -> tuple[list[str], list[Feed]]:
+    def _samples(self) -> list[Feed]:
         """A file is a whole stream, or else the files in their order are its chunks."""
-        scenario = self._source.scenario
-        if scenario.data is None:
-            return [], []
-        paths, ranks = list_samples(scenario.data), {entry.name: len(entry.dims or ()) for entry in self._model.inputs}
-        samples = [read_sample(path, self._model.inputs, may_be_chunks=True) for path in paths]
-        streams = [self._split(sample, ranks, path) for sample, path in zip(samples, paths, strict=True)]
-        if all(len(stream) == 1 for stream in streams):
-            count = LEAST_SAMPLES if scenario.is_scored else 1
-            length = max(1, min(self._asked.chunks or USUAL_CHUNKS, len(streams) // count))
-            starts = range(0, len(streams) - length + 1, length)
-            paths, streams = paths[::length], [[own[0] for own in streams[n : n + length]] for n in starts]
-        return [*map(str, paths[: len(streams)])], [self._stream(MixEntry(), stream) for stream in streams]
+        fed = tuple(replace(e, kind="optional") if e.name in self._state else e for e in self._model.inputs)
+        usual = self._asked.chunks or USUAL_CHUNKS
+        dataset = self._open(fed, has_labels=False, most_chunks=usual)
+        length = max(1, min(usual, len(dataset) // (LEAST_SAMPLES if self._source.scenario.is_scored else 1)))
+        feeds, waiting = [], list[tuple[Sample, Chunk]]()
+        for sample in dataset:
+            chunks = self._split(sample.arrays, sample.name)
+            if chunks[1:]:
+                feeds.append(named(self._stream(MixEntry(), chunks), sample))
+                continue
+            waiting.append((sample, chunks[0]))
+            if len(waiting) == length:
+                feeds.append(named(self._stream(MixEntry(), [chunk for _, chunk in waiting]), waiting[0][0]))
+                waiting.clear()
+        return feeds
 
-    def _split(self, sample: Chunk, ranks: dict[str, int], path: Path) -> list[Chunk]:
+    def _split(self, sample: Chunk, path: str) -> list[Chunk]:
+        ranks = {entry.name: len(entry.dims or ()) for entry in self._model.inputs}
         rows = {name: array for name, array in sample.items() if array.ndim > ranks[name]}
         counts = {len(array) for array in rows.values()} or {1}
         if len(counts) > 1 or not min(counts) or rows.keys() & self._state.keys():

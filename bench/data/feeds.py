@@ -1,7 +1,8 @@
 """Turn a scenario's words about inputs into a Workload, with its requests saved as files."""
 
+import random
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
@@ -9,21 +10,27 @@ from typing import Any
 import numpy as np
 
 from bench.core.errors import suggest
-from bench.core.workload import InputNote, Load, Shape, Workload, dtype_name
+from bench.core.progress import Notices
+from bench.core.task import Task
+from bench.core.workload import InputNote, Load, Preview, Shape, Workload, dtype_name
+from bench.data.dataset import Dataset, Sample
+from bench.data.model_files import ModelFiles
+from bench.data.reader import Target
+from bench.data.tensors import read_tensor
 from bench.files import limits
 from bench.files.disk import hash_files
 from bench.scenario.loader import Source
-from bench.scenario.model import Model
-from bench.scenario.samples import list_samples, read_sample, read_tensor
+from bench.scenario.model import Model, ModelInput
 from bench.scenario.schema import Batch, Input, MixEntry, Scenario
 from bench.scenario.shapes import Sizes, format_shape, size_inputs
-from bench.scenario.texts import read_lines, tokenize
-from bench.scenario.values import Array, count_elements, dtype_of, generate, length_for
+from bench.scenario.values import Array, count_elements, dtype_of, generate, length_for, packed
 
 # Every block of a race calls each shape, so real data of many lengths is timed on a few that span them.
 TIMED_SHAPES = 5
 TIMED_SAMPLES_PER_SHAPE = 8
 LEAST_SAMPLES, GENERATED_SAMPLES = 4, 8
+# Calibration gains nothing from more, and every lossy trial runs them all. The rest make the final figure surer.
+MOST_TUNING_SAMPLES = 200
 
 
 @dataclass(frozen=True)
@@ -31,20 +38,39 @@ class Feed:
     file: str
     notes: tuple[InputNote, ...]
     dims: dict[str, int]
+    name: str = ""
+    label: str | None = None
+    """Both of the user's sample that it holds."""
 
 
 Group = tuple[list[Feed], float]
 """Feeds of one shape, and their weight."""
 
 
+@dataclass(frozen=True)
+class Reading:
+    """What it takes to read `data`."""
+
+    files: ModelFiles
+    notices: Notices
+    with_labels: bool
+    """Whether they are read even where no gate needs them."""
+
+
+def named(feed: Feed, sample: Sample) -> Feed:
+    return replace(feed, name=sample.name, label=sample.label)
+
+
 class Feeds:
-    def __init__(self, source: Source, model: Model, folder: Path, tokenizer: Path | None, prefix: str = "") -> None:
+    def __init__(self, source: Source, model: Model, folder: Path, reading: Reading, prefix: str = "") -> None:
         """The names of its files in `folder` start with `prefix`."""
-        self._source, self._model, self._folder, self._tokenizer = source, model, folder, tokenizer
+        self._source, self._model, self._folder, self._reading = source, model, folder, reading
         self._prefix = prefix
-        self.samples: dict[str, Feed] = {}
-        """The user's own, by the names of their files."""
+        self._dataset: Dataset | None = None
+        self.saved: list[Feed] = []
+        """The user's own samples."""
         self._saved = 0
+        self._notes: dict[tuple[InputNote, ...], tuple[InputNote, ...]] = {}
         self._seen: dict[str, set[tuple[int, ...]]] = {}
         self.guesses: dict[str, str] = {}
         """The flag that would set a guessed size, to the guess."""
@@ -52,8 +78,7 @@ class Feeds:
     def workload(self) -> Workload:
         scenario = self._source.scenario
         check_names(self._source, self._model)
-        names, samples = self._samples()
-        self.samples = {Path(name).name: sample for name, sample in zip(names, samples, strict=True)}
+        samples = self.saved = self._samples() if scenario.data else []
         groups = self._groups(samples)
         labels = self._labels([requests[0] for requests, _ in groups])
         batch = batch_dim(scenario, self._model) or ""
@@ -68,7 +93,8 @@ class Feeds:
             for label, (rs, weight) in zip(labels, groups, strict=True)
         )
         batches = self._batches(shapes[0])
-        scored = self._for_accuracy(names, samples) if scenario.is_scored else {}
+        task = self._dataset.task if self._dataset else None
+        scored = self._for_accuracy(samples, task) if scenario.is_scored or task else {}
         return Workload(
             shapes=shapes,
             load=Load(**dict(scenario.load)),
@@ -77,20 +103,34 @@ class Feeds:
             bounds=self._bounds(),
             constant_dims=self._constant_dims(),
             **scored,
+            **self._of_the_data(),
         )
 
-    def _samples(self) -> tuple[list[str], list[Feed]]:
-        """The user's own, and a name for each: its file, or its line of text."""
-        scenario, inputs = self._source.scenario, self._model.inputs
-        if scenario.data is None:
-            return [], []
-        if self._tokenizer:
-            names = read_lines(scenario.data)
-            arrays = iter(tokenize(names, self._tokenizer, inputs, scenario.dims))
-        else:
-            names = [str(path) for path in list_samples(scenario.data)]
-            arrays = (read_sample(Path(name), inputs) for name in names)
-        return names, [self._request(MixEntry(), sample) for sample in arrays]
+    def _open(self, inputs: tuple[ModelInput, ...], has_labels: bool = True, most_chunks: int | None = None) -> Dataset:
+        """Where `data` is given."""
+        reading = self._reading
+        reading.files.progress.stage("Reading the data")
+        outputs = (
+            self._model.outputs if has_labels and (reading.with_labels or self._source.scenario.is_scored) else None
+        )
+        self._dataset = Dataset(Target(inputs, reading.files, reading.notices), outputs, most_chunks)
+        return self._dataset
+
+    def _samples(self) -> list[Feed]:
+        """The user's own."""
+        return [named(self._request(MixEntry(), each.arrays), each) for each in self._open(self._model.inputs)]
+
+    def _of_the_data(self) -> dict[str, Any]:
+        """The fields of the Workload that show it."""
+        previews = []
+        for number, each in enumerate(self._dataset.shown if self._dataset else ()):
+            path = self._folder / f"{self._prefix}preview-{number}.png"
+            if each.png:
+                path.write_bytes(each.png)
+            previews.append(
+                Preview(name=each.name, label=each.label, text=each.text, image=(each.png and str(path)) or None)
+            )
+        return {"preparation": tuple(self._dataset.steps() if self._dataset else ()), "previews": tuple(previews)}
 
     def _groups(self, samples: list[Feed]) -> list[Group]:
         """Those that are timed."""
@@ -112,19 +152,22 @@ class Feeds:
         pairs = cycle(entry for entry in mix for _ in range(2))
         return [self._request(entry, {}) for entry in islice(pairs, max(GENERATED_SAMPLES, 2 * len(mix)))]
 
-    def _for_accuracy(self, names: list[str], samples: list[Feed]) -> dict[str, Any]:
+    def _for_accuracy(self, samples: list[Feed], task: Task | None) -> dict[str, Any]:
         """The fields of the Workload that accuracy needs. Samples are dealt in turn, as a folder is often sorted."""
         if not self._source.scenario.data:
-            samples = self._generated_samples()
-            names = [f"generated {number}" for number in range(len(samples))]
-        if len(samples) < LEAST_SAMPLES:
+            samples = [replace(own, name=f"generated {n}") for n, own in enumerate(self._generated_samples())]
+        if len(samples) < LEAST_SAMPLES and self._source.scenario.is_scored:
             problem = f"there are {len(samples)} samples, and half are held out to judge accuracy on."
             raise self._source.origin.error(("data",), f"{problem} Give at least {LEAST_SAMPLES}, and better 64.")
-        tuning = tuple(sample.file for sample in samples[::2])
+        if task or samples[2 * MOST_TUNING_SAMPLES :]:
+            # Labels may take turns, too.
+            samples = random.Random(0).sample(samples, len(samples))
+        tuning = dict.fromkeys(sample.file for sample in samples[: 2 * MOST_TUNING_SAMPLES : 2])
         return {
-            "accuracy_feeds": tuning,
-            "held_out_feeds": tuple(sample.file for sample in samples[1::2]),
-            "sample_names": tuple(names),
+            "accuracy_feeds": tuple(tuning),
+            "held_out_feeds": tuple(sample.file for sample in samples if sample.file not in tuning),
+            "sample_names": tuple(sample.name for sample in samples),
+            "task": task and task.replace(labels=tuple(sample.label for sample in samples)),
             "data_sha256": hash_files(map(Path, tuning)),
         }
 
@@ -137,8 +180,15 @@ class Feeds:
     ) -> Feed:
         """`call` is what one call takes, and `saved` what the file holds."""
         self._note(call)
-        notes = tuple(InputNote(name=n, dtype=dtype_name(a), shape=a.shape, values=words[n]) for n, a in call.items())
-        return Feed(self._save(saved), notes, dims)
+        entries = {entry.name: entry for entry in self._model.inputs}
+        kinds = {name: f"{entry.kind} of " for name, entry in entries.items() if entry.kind in ("sequence", "map")}
+        notes = tuple(
+            InputNote(name=name, dtype=kinds.get(name, "") + dtype_name(array), shape=array.shape, values=words[name])
+            for name, array in call.items()
+        )
+        # Samples are many, and most have the same notes.
+        notes = self._notes.setdefault(notes, notes)
+        return Feed(self._save({n: packed(entries[n], a) if n in kinds else a for n, a in saved.items()}), notes, dims)
 
     def _fill(
         self, mix: MixEntry, sample: dict[str, Array], rng: np.random.Generator | None = None
@@ -152,12 +202,16 @@ class Feeds:
 
         for entry in inputs:
             dtype_of(entry)  # What cannot be fed is named as that, and not as something without a shape.
-        filled = {name: (array, "from data") for name, array in sample.items()}
+        # What the user sets holds over the data, in the shape of the sample.
+        overridden = {
+            name: array.shape for name, array in sample.items() if self._reading.files.source.scenario.sets(name)
+        }
+        filled = {name: (array, "from data") for name, array in sample.items() if name not in overridden}
         for entry in inputs:
             if entry.name not in filled and (file := specs.get(entry.name, Input()).file):
                 filled[entry.name] = read_tensor(file, entry), f"from {file.name}"
         given = {name: spec.shape for name, spec in specs.items() if spec.shape is not None}
-        given |= {name: array.shape for name, (array, _) in filled.items()}
+        given |= overridden | {name: array.shape for name, (array, _) in filled.items()}
         sizes = size_inputs(inputs, self._source.scenario.dims | mix.dims, given)
         self.guesses |= sizes.guesses
         counts = [count_elements(name, shape) for name, shape in sizes.shapes.items() if name not in filled]
@@ -191,7 +245,8 @@ class Feeds:
         return self._save(arrays)
 
     def _bounds(self) -> dict[str, tuple[tuple[int, ...], tuple[int, ...]]]:
-        dynamic = [entry for entry in self._model.inputs if not all(isinstance(dim, int) for dim in entry.dims or ())]
+        tensors = [entry for entry in self._model.inputs if entry.kind in ("tensor", "optional")]
+        dynamic = [entry for entry in tensors if not all(isinstance(dim, int) for dim in entry.dims or ())]
         axes = {entry.name: list(zip(*self._seen.get(entry.name, ()), strict=True)) for entry in dynamic}
         return {name: (tuple(map(min, sizes)), tuple(map(max, sizes))) for name, sizes in axes.items()}
 

@@ -1,8 +1,9 @@
 """The requests of a scenario with `generate`: a prompt each, and the tokens along which outputs are checked."""
 
+import shutil
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import chain, cycle, islice
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +12,12 @@ from bench.core.errors import BenchError, suggest
 from bench.core.metric import Metric, figure
 from bench.core.request import CONTINUATION
 from bench.core.workload import Workload
+from bench.data.feeds import GENERATED_SAMPLES, Feed, Feeds, Group, Reading, named
 from bench.scenario.decoders import FROM_THE_ENCODER, OF_THE_LOOP, Decoder, cache_outputs, read_config
-from bench.scenario.feeds import GENERATED_SAMPLES, Feed, Feeds, Group
 from bench.scenario.loader import Source
 from bench.scenario.model import Model, ModelInput
-from bench.scenario.samples import list_samples, read_sample
 from bench.scenario.schema import MixEntry
-from bench.scenario.texts import open_tokenizer, read_lines
-from bench.scenario.values import Array, dtype_of
+from bench.scenario.values import Array
 
 PROMPT_TOKENS, NEW_TOKENS, BATCH = SIZES = ("prompt_tokens", "new_tokens", "batch")
 USUAL_PROMPT = 128
@@ -46,7 +45,7 @@ def _is_signal(entry: ModelInput) -> bool:
 
 class Prompts(Feeds):
     def __init__(
-        self, source: Source, models: Mapping[str, Model], folder: Path, tokenizer: Path | None, room_mb: float
+        self, source: Source, models: Mapping[str, Model], folder: Path, reading: Reading, room_mb: float
     ) -> None:
         """`room_mb` is the memory that a worker can have."""
         scenario, self._error, self._room_mb = source.scenario, source.origin.error, room_mb
@@ -71,17 +70,27 @@ class Prompts(Feeds):
         self._vocabulary = self._limit(self._generation.step, "input_ids", self._config.vocabulary)
         own = {name: size for name, size in dims.items() if name not in (*SIZES, *batch_names)}
         source = replace(source, scenario=scenario.model_copy(update={"dims": own}))
-        super().__init__(source, self._as_one_model(), folder, tokenizer)
-        self._own: list[Sample] = []
+        super().__init__(source, self._as_one_model(), folder, reading)
+        self._own_lengths: list[int] = []
+        self._firsts: dict[int, Sample] = {}
+        """Of the user's samples, the first of each length."""
         self._running: list[int] = []
-        """The tokens of all texts in a row, since a short one goes on with those after it."""
+        """The tokens of the first texts in a row, since a short one goes on with those after it."""
         self._has_tokens = any(entry.name == "input_ids" for entry in self._model.inputs)
         if self._lengths and not self._has_tokens:
             problem = f"the encoder takes `{self._model.inputs[0].name}` and no tokens. Remove this."
             raise self._error(("generate", PROMPT_TOKENS), problem)
 
     def workload(self) -> Workload:
-        return super().workload().replace(generation=self._generation, bounds={}, constant_dims={})
+        workload = super().workload().replace(generation=self._generation, bounds={}, constant_dims={})
+        if not workload.task:
+            return workload
+        if (tokenizer := self._reading.files.tokenizer()) is None:
+            raise self._error(
+                ("labels",), "text needs a tokenizer, and none lies beside the model. Name it as `tokenizer`."
+            )
+        kept = shutil.copyfile(tokenizer, self._folder / f"tokenizer{tokenizer.suffix}")
+        return workload.replace(task=workload.task.replace(tokenizer=str(kept), end_tokens=self._config.end_tokens))
 
     def _as_one_model(self) -> Model:
         """With the inputs that a request gives: the encoder's or the prompt, and any that the loop does not make."""
@@ -111,67 +120,51 @@ class Prompts(Feeds):
         tables = [entry.index_limit for entry in self._models[session].inputs if entry.name == name]
         return min(filter(None, [*tables, configured]), default=None)
 
-    def _samples(self) -> tuple[list[str], list[Feed]]:
+    def _samples(self) -> list[Feed]:
         """Those for accuracy are each scored on their own tokens, so that no held-out one is seen before."""
-        data = self._source.scenario.data
-        if data is None:
-            return [], []
-        names, self._own = (
-            self._texts(data) if self._tokenizer and self._source.scenario.has_text else self._files(data)
-        )
-        for name, sample in zip(names, self._own, strict=True):
-            if self._vocabulary and np.max(sample.get("input_ids", 0)) >= self._vocabulary:
-                problem = (
-                    f"{name[:40]!r} has token {sample['input_ids'].max()}, and the model knows {self._vocabulary:,}."
-                )
-                raise BenchError("bad_data", f"{problem} Give the model's own `tokenizer`.")
-        if not self._source.scenario.is_scored:
-            return [], []
-        usable = [
-            pair for pair in zip(names, self._own, strict=True) if self._generation.encoder or _length(pair[1]) > 1
-        ]
-        return [name for name, _ in usable], [self._scored(sample) for _, sample in usable]
-
-    def _texts(self, data: Path) -> tuple[list[str], list[Sample]]:
-        if not self._has_tokens:
+        scenario, has_encoder, scored = self._source.scenario, bool(self._generation.encoder), []
+        if not has_encoder and (scenario.labels or (scenario.accuracy and scenario.accuracy.task_metric)):
             raise self._error(
-                ("data",), f"the encoder takes `{self._model.inputs[0].name}` and no text. Use .npz files."
+                ("accuracy",), "a decoder is scored on its prompts, and not on labels. Use `max_perplexity_rise`."
             )
-        assert self._tokenizer
-        lines, tokenizer = read_lines(data), open_tokenizer(self._tokenizer)
-        dtype = dtype_of(next(entry for entry in self._model.inputs if entry.name == "input_ids"))
-        found = [(line, each.ids) for line, each in zip(lines, tokenizer.encode_batch(lines), strict=True) if each.ids]
-        if not found:
-            raise BenchError("bad_data", f"The tokenizer finds no token in {data}. Give the model's own `tokenizer`.")
-        self._running = tokenizer.encode(" ".join(lines[: max(self._lengths, default=0)])).ids
-        return [line for line, _ in found], [{"input_ids": np.array([ids], dtype)} for _, ids in found]
+        # A file may hold all that a tokenizer returns.
+        others = (replace(entry, kind="optional") for entry in self._models[self._generation.sessions[0]].inputs)
+        own = (replace(e, kind="optional") if e.name == "decoder_input_ids" else e for e in self._model.inputs)
+        dataset = self._open(tuple({entry.name: entry for entry in (*others, *own)}.values()), has_encoder)
+        for sample in dataset:
+            arrays = self._prompt(sample.arrays, sample.name)
+            self._own_lengths.append(length := _length(arrays))
+            self._firsts.setdefault(length, arrays)
+            if len(self._running) < max(self._lengths, default=0):
+                self._running += arrays["input_ids"][0].tolist()
+            if (scenario.is_scored or dataset.task) and (has_encoder or length > 1):
+                scored.append(named(self._scored(arrays), sample))
+        return scored
 
-    def _files(self, data: Path) -> tuple[list[str], list[Sample]]:
-        """A file may hold all that a tokenizer returns. The first of its rows is taken."""
-        paths, fed = list_samples(data), {entry.name for entry in self._model.inputs}
-        inputs = {
-            entry.name: entry for entry in (*self._models[self._generation.sessions[0]].inputs, *self._model.inputs)
-        }
-        samples = [read_sample(path, tuple(inputs.values())) for path in paths]
-        for path, sample in zip(paths, samples, strict=True):
-            if self._has_tokens and not np.size(sample.get("input_ids", ())):
-                raise BenchError("bad_data", f"{path} holds no `input_ids`. Save the prompt's tokens under that name.")
-            if "input_ids" in sample and "attention_mask" in sample:
-                sample["input_ids"] = sample["input_ids"][:1, sample.pop("attention_mask")[0] > 0]
-        return [*map(str, paths)], [{n: a[:1] if a.ndim > 1 else a for n, a in s.items() if n in fed} for s in samples]
+    def _prompt(self, sample: Sample, name: str) -> Sample:
+        """The first of its rows, without padding."""
+        if self._has_tokens and not np.size(sample.get("input_ids", ())):
+            step = "Save the prompt's tokens under that name, or give the model's own `tokenizer`."
+            raise BenchError("bad_data", f"{name} holds no `input_ids`. {step}")
+        if self._vocabulary and np.max(sample.get("input_ids", 0)) >= self._vocabulary:
+            problem = f"{name[:40]!r} has token {sample['input_ids'].max()}, and the model knows {self._vocabulary:,}."
+            raise BenchError("bad_data", f"{problem} Give the model's own `tokenizer`.")
+        if "input_ids" in sample and "attention_mask" in sample:
+            sample["input_ids"] = sample["input_ids"][:1, sample.pop("attention_mask")[0] > 0]
+        fed = {entry.name for entry in self._model.inputs}
+        return {name: array[:1] if array.ndim > 1 else array for name, array in sample.items() if name in fed}
 
     def _groups(self, samples: list[Feed]) -> list[Group]:
-        own = self._own
-        if not own:
+        firsts = self._firsts
+        if not firsts:
             return [([self._timed({}, length)], 1.0) for length in self._lengths or [USUAL_PROMPT]]
         if self._lengths:
-            tokens = self._running or [*chain.from_iterable(sample["input_ids"][0] for sample in own)]
-            prompts = [np.array([[*islice(cycle(tokens), self._checked(length))]]) for length in self._lengths]
-            return [([self._timed(own[0] | {"input_ids": prompt}, prompt.size)], 1.0) for prompt in prompts]
+            prompts = [np.array([[*islice(cycle(self._running), self._checked(length))]]) for length in self._lengths]
+            first = next(iter(firsts.values()))
+            return [([self._timed(first | {"input_ids": prompt}, prompt.size)], 1.0) for prompt in prompts]
         weights: dict[int, int] = {}
-        for part in np.array_split(sorted(map(_length, own)), min(len(own), TIMED_LENGTHS)):
+        for part in np.array_split(sorted(self._own_lengths), min(len(self._own_lengths), TIMED_LENGTHS)):
             weights[part[len(part) // 2]] = weights.get(part[len(part) // 2], 0) + len(part)
-        firsts = {_length(sample): sample for sample in reversed(own)}
         self._checked(max(firsts))
         # Equal weights keep a turn of the mix short, and the parts are about equal.
         shares = [round(weight / min(weights.values())) for weight in weights.values()]
@@ -219,7 +212,7 @@ class Prompts(Feeds):
     def _checked(self, length: int) -> int:
         """Raises BenchError where a request with a prompt of this length cannot be served."""
         own, context = self._generation, self._context()
-        key = ("generate", PROMPT_TOKENS) if self._lengths or not self._own else ("data",)
+        key = ("generate", PROMPT_TOKENS) if self._lengths or not self._firsts else ("data",)
         prompt = len(self._config.start_tokens) if own.encoder else length
         if context and prompt + own.new_tokens > context:
             problem = (

@@ -11,7 +11,7 @@ import numpy as np
 from bench.core.errors import suggest
 from bench.core.request import Request, SessionCall
 from bench.core.workload import Shape, Workload
-from bench.scenario.feeds import TIMED_SHAPES, Feed, Feeds
+from bench.data.feeds import TIMED_SHAPES, Feed, Feeds
 from bench.scenario.loader import Source
 from bench.scenario.schema import CallEntry, RequestEntry
 
@@ -22,8 +22,10 @@ def joint_workload(source: Source, feeds: Mapping[str, Feeds], folder: Path) -> 
     unnamed = Counter(call.model for entry in entries for call in entry.calls if not call.sample)
     turns = {name: _spanning(models[name], count) for name, count in unnamed.items()}
 
+    by_file = {name: {Path(feed.name).name: feed for feed in own.saved} for name, own in feeds.items()}
+
     def feed_of(number: int, index: int, call: CallEntry) -> Feed:
-        samples = feeds[call.model].samples
+        samples = by_file[call.model]
         if call.sample and call.sample not in samples:
             problem = f"the `data` of {call.model} has no such file. {suggest(call.sample, [*samples][:8])}"
             raise source.origin.error(("requests", number, "calls", index, "sample"), problem)

@@ -1,0 +1,70 @@
+"""Samples with labels: what the labels say, and the built-in metrics that hold an output against them."""
+
+from typing import NamedTuple
+
+from bench.core.interval import Interval
+from bench.core.metric import figure
+from bench.core.record import Record
+
+
+class Definition(NamedTuple):
+    label: str
+    higher_is_better: bool
+    is_share: bool = True
+
+
+TASK_METRICS = {
+    "accuracy": Definition("accuracy", True),
+    "f1": Definition("F1", True),
+    "mae": Definition("mean absolute error", False, is_share=False),
+    "wer": Definition("word error rate", False),
+}
+
+
+class Task(Record):
+    metric: str
+    output: str
+    labels: tuple[str, ...]
+    """One for each sample: a class's number or folded name, a number, or a text."""
+    classes: int | None = None
+    """Where the output has a score for each."""
+    is_probability: bool = False
+    """Whether a single score is one, and so divides two classes at 0.5 and not at 0."""
+    vocabulary: tuple[str, ...] = ()
+    """What each token of a CTC model writes."""
+    tokenizer: str | None = None
+    """The file that turns generated tokens into text."""
+    end_tokens: tuple[int, ...] = ()
+    is_asked_for: bool = True
+    """Whether the scenario names labels or a metric. Otherwise an output that does not fit is no error."""
+
+
+class TaskMetric(Record):
+    """The scores of the original model and of another, on the same samples."""
+
+    name: str
+    original: float
+    recommended: float
+    difference: Interval
+    """The second less the first, with its 95% interval."""
+    samples: int
+    model: str | None = None
+
+    @property
+    def drop(self) -> Interval:
+        """Above 0 is worse, whichever way the metric runs."""
+        own = self.difference
+        is_flipped = TASK_METRICS[self.name].higher_is_better
+        return Interval(value=0 - own.value, low=0 - own.high, high=0 - own.low) if is_flipped else own
+
+    def show(self, value: float) -> str:
+        return f"{value:.1%}" if TASK_METRICS[self.name].is_share else figure(value)
+
+    def show_change(self, value: float) -> str:
+        return f"{100 * value:+.1f}" if TASK_METRICS[self.name].is_share else f"{value:+.3g}"
+
+    def __str__(self) -> str:
+        own, (change, low, high) = TASK_METRICS[self.name], (self.show_change(end) for _, end in self.difference)
+        change += " points" * own.is_share
+        moved = f"from {self.show(self.original)} to {self.show(self.recommended)}"
+        return f"{own.label} {moved} ({change}, 95% interval {low} to {high})"

@@ -1,0 +1,1 @@
+"""The user's samples and generated inputs, made into requests."""

@@ -1,0 +1,136 @@
+"""The built-in task metrics: from outputs to predictions, and from those to scores with an interval."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+from rapidfuzz.distance import Levenshtein
+
+from bench.core.errors import BenchError
+from bench.core.interval import Interval
+from bench.core.task import TASK_METRICS, Task, TaskMetric
+from bench.data.rows import folded
+from bench.data.texts import open_tokenizer
+from bench.execution.outputs import Outputs
+from bench.scenario.values import Array
+
+RESAMPLES = 2000
+# With no model at all, a word error rate is 1.
+HOPELESS_WER = 0.8
+Statistic = Callable[[Array, Array], float]
+"""Of a number for each label and one for each prediction."""
+_tokenizer = cache(open_tokenizer)
+
+
+def predictions(task: Task, outputs: Iterable[Outputs]) -> list[str]:
+    """In the form of the Task's labels. Where a batch holds copies of a sample, its first row counts."""
+    return [_prediction(task, own) for own in outputs]
+
+
+def _prediction(task: Task, outputs: Outputs) -> str:
+    if (keys := f"{task.output}[0].keys") in outputs:
+        return folded(str(outputs[keys][outputs[f"{task.output}[0].values"].argmax()]))
+    output = outputs.get(task.output, np.empty(0))
+    row = np.atleast_1d(np.squeeze(output[0] if output.ndim > 1 and output.size else output))
+    if task.tokenizer:
+        ends = np.flatnonzero(np.isin(row, task.end_tokens))
+        return str(_tokenizer(Path(task.tokenizer)).decode(row[: min(ends, default=len(row))].tolist()))
+    if task.vocabulary:
+        tokens = np.atleast_1d(row.argmax(-1))
+        kept = tokens[np.r_[True, tokens[1:] != tokens[:-1]]]
+        return "".join(task.vocabulary[token] for token in kept if token < len(task.vocabulary))
+    if row.ndim > 1 or not row.size:
+        problem = f"output '{task.output}' has the shape {list(output.shape)}, and not one class or number a sample"
+        step = "Score it with `accuracy.metric: FILE.py:FUNCTION`."
+        raise BenchError("bad_labels", f"The labels do not fit the model: {problem}. {step}")
+    if row.dtype.kind != "f" or task.metric == "mae":
+        return folded(str(row[0])) if row.dtype.kind == "U" and task.metric != "wer" else str(row[0].item() * 1)
+    is_single = row.size == 1 or bool(task.classes and output.ndim == 1 and row.size != task.classes)
+    return str(int(row[0] > 0.5 * task.is_probability) if is_single else row.argmax())
+
+
+def compare(task: Task, original: Sequence[str], other: Sequence[str]) -> TaskMetric:
+    """The interval is a paired bootstrap's.
+
+    One sample that only the original gets right is added, and one that only the other does. Without them, a few
+    samples on which the two agree would seem to prove that they always do (Bonett and Price, 2012).
+    """
+    statistic, truth, (first, second) = _as_numbers(task, original, other)
+    before, after = statistic(truth, first), statistic(truth, second)
+    if task.metric != "mae":
+        is_wer, usual = task.metric == "wer", int(np.bincount(truth).argmax())
+        usual = 1 if task.classes == 2 else usual
+        right, wrong = (0, 1) if is_wer else (usual, 0 if task.classes == 2 else max(*truth, *first, *second) + 1)
+        truth, first, second = np.r_[truth, usual, usual], np.r_[first, right, wrong], np.r_[second, wrong, right]
+    rng = np.random.default_rng(0)
+    draws = (rng.integers(len(truth), size=len(truth)) for _ in range(RESAMPLES))
+    changes = [statistic(truth[own], second[own]) - statistic(truth[own], first[own]) for own in draws]
+    low, high = np.quantile(changes, [0.025, 0.975])
+    change = after - before
+    difference = Interval(value=change, low=min(low, change), high=max(high, change))
+    return TaskMetric(
+        name=task.metric, original=before, recommended=after, difference=difference, samples=len(original)
+    )
+
+
+def near_chance(task: Task, predicted: Sequence[str]) -> str | None:
+    """The score and what guessing would get, in words, where the first is not clearly better."""
+    statistic, truth, (own,) = _as_numbers(task, predicted)
+    if task.metric == "wer":
+        return f"a word error rate of {rate:.0%}" if (rate := statistic(truth, own)) > HOPELESS_WER else None
+    if task.metric == "mae":
+        error, guessed = statistic(truth, own), statistic(truth, np.full(len(truth), np.median(truth)))
+        words = f"a {TASK_METRICS['mae'].label} of {error:.3g}, and always giving the median has {guessed:.3g}"
+        return words if error >= guessed > 0 else None
+    # Guesses that pick each class as often as the model does, and at least evenly among the labels.
+    size = max(*truth, *own) + 1
+    labels, picks = (np.bincount(each, minlength=size) / len(truth) for each in (truth, own))
+    chance, right = max(float(np.sum(labels * picks)), 1 / max(size, task.classes or 0)), _accuracy(truth, own)
+    margin = max(min(0.1, (1 - chance) / 5), 2 * math.sqrt(chance * (1 - chance) / len(truth)))
+    is_near = right < min(0.95, chance + margin)
+    return f"an accuracy of {right:.1%}, and guessing has {chance:.1%}" if is_near else None
+
+
+def _as_numbers(task: Task, *sides: Sequence[str]) -> tuple[Statistic, Array, list[Array]]:
+    if task.metric == "mae":
+        values = [np.array(side, float) for side in sides]
+        if not np.isfinite(values).all():
+            raise BenchError("bad_labels", f"Output '{task.output}' is NaN for a sample. Check the empty cells.")
+        return _mean_error, np.array(task.labels, float), values
+    if task.metric == "wer":
+        truth = [*map(_words, task.labels)]
+        errors = [np.array([*map(Levenshtein.distance, truth, map(_words, side))]) for side in sides]
+        return _error_rate, np.array([*map(len, truth)]), errors
+    names = {"0", "1"} if task.classes == 2 else {*task.labels, *(name for side in sides for name in side)}
+    numbers = {name: number for number, name in enumerate(sorted(names))}
+    labels, *picks = (np.array([numbers[name] for name in side]) for side in (task.labels, *sides))
+    return _accuracy if task.metric == "accuracy" else partial(_f1, names == {"0", "1"}), labels, picks
+
+
+def _words(text: str) -> list[str]:
+    """Case and punctuation are no errors."""
+    return re.findall(r"\w+(?:'\w+)*", unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'"))
+
+
+def _accuracy(truth: Array, picks: Array) -> float:
+    return float(np.mean(truth == picks))
+
+
+def _f1(is_binary: bool, truth: Array, picks: Array) -> float:
+    """Of class 1 where there are two, and else the mean over the classes that occur."""
+    size = max(truth.max(), picks.max(), 1) + 1
+    hits, seen = np.bincount(truth[truth == picks], minlength=size), np.bincount(np.r_[truth, picks], minlength=size)
+    scores = 2 * hits / np.maximum(1, seen)
+    return float(scores[1] if is_binary else scores[seen > 0].mean())
+
+
+def _mean_error(truth: Array, values: Array) -> float:
+    return float(np.abs(truth - values).mean())
+
+
+def _error_rate(words: Array, errors: Array) -> float:
+    return float(errors.sum() / max(1, words.sum()))

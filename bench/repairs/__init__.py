@@ -1,0 +1,1 @@
+"""Slow patterns that exporters leave in a model. Each file finds one and mends it."""

@@ -1,0 +1,52 @@
+"""Find the patterns of `core.variant.REPAIRS` in a model, and mend them. Each is the module of its name."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Protocol, cast
+
+import onnx
+
+from bench.core.result import Finding
+from bench.core.variant import REPAIRS
+from bench.repairs.graph import Graph
+
+
+class Repair(Protocol):
+    CAUSE: str
+    REMEDY: str
+    NOTE: str
+    """What was done. It and the cause are followed by the number of places."""
+
+    def find(self, graph: Graph) -> Sequence[Any]:
+        """The places that have the pattern. It reads no large weight whole."""
+
+    def mend(self, graph: Graph, place: Any) -> None: ...
+
+
+def repair_of(name: str) -> Repair:
+    return cast(Repair, import_module(f"bench.repairs.{name}"))
+
+
+def find_patterns(model: onnx.ModelProto, folder: Path) -> list[Finding]:
+    graph, found = Graph(model, folder), []
+    for name in REPAIRS:
+        repair = repair_of(name)
+        if places := repair.find(graph):
+            remedy = f"{repair.REMEDY} `bench run` measures `repair={name}`, and `bench convert --set` makes it."
+            found.append(Finding(code=name, cause=_counted(repair.CAUSE, places), remedy=remedy))
+    return found
+
+
+def mend(model: onnx.ModelProto, name: str) -> str | None:
+    """In place, with its weights loaded. Returns what was done, or None where the model lacks the pattern."""
+    graph, repair = Graph(model, Path()), repair_of(name)
+    places = repair.find(graph)
+    for place in places:
+        repair.mend(graph, place)
+    graph.commit()
+    return _counted(repair.NOTE, places) if places else None
+
+
+def _counted(words: str, places: Sequence[Any]) -> str:
+    return f"{words} ({len(places):,} place{'s' * (len(places) > 1)})."

@@ -1,0 +1,50 @@
+"""What a scenario may say under `preprocess`."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from bench.files import limits
+from bench.scenario import units
+from bench.scenario.fields import Count, Location, Number, Section, Word, listed, typed_as
+
+
+def _sides(typed: object) -> tuple[int, ...]:
+    sides = units.shape(typed)
+    if len(sides) not in (1, 2) or not all(0 < side <= limits.IMAGE_SIDE for side in sides):
+        raise ValueError(f"'{typed}' is no size. Write 224, or [height, width], of 1 to {limits.IMAGE_SIDE:,} pixels.")
+    return sides
+
+
+Sides = Annotated[tuple[int, ...], *typed_as(_sides, "array", "string", "integer")]
+_listed = BeforeValidator(listed, json_schema_input_type=float | list[float])
+
+
+class Preprocess(Section):
+    config: Location | None = None
+    """A preprocessor_config.json, if the model's own does not lie beside it. The other keys override it."""
+    size: Sides | None = None
+    """Of the image that the model gets: one number or [height, width]. A size that the model fixes needs no entry."""
+    resize: Sides | None = None
+    """Before the centre is cropped to `size`: the length of the shorter side, or [height, width]."""
+    longest: Annotated[Count, Field(le=limits.IMAGE_SIDE)] | None = None
+    """A limit on the longer side, where `resize` gives the shorter."""
+    fit: Annotated[Literal["crop", "stretch", "pad"], Word] | None = None
+    """Without `resize`: how an image of another aspect gets to `size`. The default is crop."""
+    interpolation: Annotated[Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"], Word] | None = None
+    channels: Annotated[Literal["rgb", "bgr"], Word] | None = None
+    layout: Annotated[Literal["nchw", "nhwc"], Word] | None = None
+    """Only where the model's shape does not tell."""
+    scale: Annotated[float, *typed_as(units.factor, "number", "string")] | None = None
+    """Multiplies the pixels, which are 0 to 255, before `mean` and `std`. The default is 1/255."""
+    mean: Annotated[list[Number], Field(min_length=1), _listed] | None = None
+    std: Annotated[list[Annotated[Number, Field(gt=0)]], Field(min_length=1), _listed] | None = None
+    """One value, or one for each of the channels in their order."""
+    sample_rate: Annotated[int, *typed_as(units.hertz, "integer", "string"), Field(ge=1000, le=768_000)] | None = None
+    """Of the audio that the model takes. The default is 16000."""
+    normalize: bool | None = None
+    """Whether each recording is scaled to a mean of 0 and a variance of 1."""
+
+
+def file_or_keys(typed: object) -> object:
+    return {"config": typed} if isinstance(typed, str) else typed
