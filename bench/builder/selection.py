@@ -10,7 +10,6 @@ from bench.builder.precision import Reducer
 from bench.builder.switches import switch_name, with_switches
 from bench.core.accuracy import SAFE_SHARE, Gate, Score
 from bench.core.variant import STATIC
-from bench.core.workload import Samples
 from bench.execution.accuracy import score
 from bench.execution.outputs import OutputCheck
 from bench.variants.recipe import Job
@@ -48,14 +47,14 @@ class _Scorer:
 
     def score(self, model: onnx.ModelProto, gate: Gate) -> Score:
         actual = run(model, self._feeds, self._job, self._job.large)
-        return score(gate, self._expected, actual, self._samples, self._varying)
+        return score(gate, self._expected, actual, self._samples.names, self._varying, self._samples.task)
 
     def each_switch(self, model: onnx.ModelProto, large: bool, count: int) -> list[Score]:
         """With only that group reduced, on a few samples."""
         feeds, off = self._feeds[:RANKING_SAMPLES], {switch_name(group): np.array(False) for group in range(count)}
         actual = run(model, ({**feed, **off, name: np.array(True)} for name in off for feed in feeds), self._job, large)
         parts = (actual[start : start + len(feeds)] for start in range(0, len(actual), len(feeds)))
-        return [score(Gate(), self._expected[: len(feeds)], part, Samples((), ()), self._varying) for part in parts]
+        return [score(Gate(), self._expected[: len(feeds)], part, (), self._varying) for part in parts]
 
 
 def _select(

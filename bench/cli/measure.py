@@ -44,7 +44,7 @@ def measure(
     lines += [
         *(f"Not met: {text}." for text in measured.unmet),
         *(f"Unsettled: {text}." for text in measured.unsettled),
-        *map(words.task_metric, scores),
+        *(words.task_metric(each, measured.plan.lossy) for each in scores),
         *generation.lines(decoding),
     ]
     for line in filter(None, lines):

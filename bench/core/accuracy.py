@@ -87,7 +87,7 @@ class Gate(Record):
         if score.metric_drop is not None:
             words = f"the metric drops by {score.metric_drop:.3g}, more than {self.max_drop:g}"
             if self.task_metric and (task := score.task):
-                words = f"{task} is worse than {task.show(self.max_drop)} allows"
+                words = f"{task.moved}, which is worse by more than {task.show(self.max_drop)}"
             shares[words] = _share(score.metric_drop, self.max_drop)
         if self.max_perplexity_rise is not None and (rise := score.perplexity_rise) is not None:
             words = f"{score.perplexities()} is a rise of {rise:.1%}, more than {self.max_perplexity_rise:.1%}"

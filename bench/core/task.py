@@ -63,8 +63,10 @@ class TaskMetric(Record):
     def show_change(self, value: float) -> str:
         return f"{100 * value:+.1f}" if TASK_METRICS[self.name].is_share else f"{value:+.3g}"
 
+    @property
+    def moved(self) -> str:
+        return f"{TASK_METRICS[self.name].label} goes from {self.show(self.original)} to {self.show(self.recommended)}"
+
     def __str__(self) -> str:
-        own, (change, low, high) = TASK_METRICS[self.name], (self.show_change(end) for _, end in self.difference)
-        change += " points" * own.is_share
-        moved = f"from {self.show(self.original)} to {self.show(self.recommended)}"
-        return f"{own.label} {moved} ({change}, 95% interval {low} to {high})"
+        change, low, high = (self.show_change(end) for _, end in self.difference)
+        return f"{self.moved} ({change}{' points' * TASK_METRICS[self.name].is_share}, 95% interval {low} to {high})"

@@ -139,7 +139,9 @@ class Table(Reader):
             if all(found := [find_column(name, free) for name in names.split()]):
                 return [*filter(None, found)]
         words = [column for column in free if self._cells(column) and not self._is_numeric(column)]
-        sentences = [c for c in words if 2 * sum(" " in str(cell) for cell in self._cells(c)) > len(self._cells(c))]
+        sentences = [
+            c for c in words if 2 * sum(len(str(cell).split()) > 1 for cell in self._cells(c)) > len(self._cells(c))
+        ]
         return sentences or (words if len(words) == 1 else [])
 
     def _take_all(self, entry: ModelInput, free: list[str]) -> None:

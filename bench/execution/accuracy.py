@@ -12,7 +12,7 @@ from bench.core.accuracy import Gate, Score
 from bench.core.errors import BenchError
 from bench.core.request import TOKEN_LOSS, TOP_TOKEN
 from bench.core.task import Task, TaskMetric
-from bench.core.workload import Samples, Workload
+from bench.core.workload import Workload
 from bench.execution.candidate import Candidate
 from bench.execution.outputs import SCORED, OutputCheck, Outputs, as_tensors, output_prefix, without_prefix
 from bench.execution.task_metrics import compare, predictions
@@ -24,13 +24,17 @@ MOST_LOSS = 700
 
 
 def score(
-    gate: Gate, expected: Sequence[Outputs], actual: Sequence[Outputs], samples: Samples, varying: Collection[str]
+    gate: Gate,
+    expected: Sequence[Outputs],
+    actual: Sequence[Outputs],
+    samples: Sequence[str],
+    varying: Collection[str],
+    task: Task | None = None,
 ) -> Score:
-    """Outputs in `varying` differ by themselves, and are left out."""
+    """`samples` are their names, for the user's metric. Outputs in `varying` differ by themselves, and are left out."""
     cosines, errors, agreeing, positions, others_differ = [], [], 0, 0, False
-    for want, saved in zip(map(dict, expected), actual, strict=True):
-        got = as_tensors(dict(saved), want)
-        want = as_tensors(want, got)
+    for original, own in zip(expected, actual, strict=True):
+        want, got = as_tensors(original, own), as_tensors(own, original)
         names = [name for name in want if name not in varying and name not in SCORED]
         if problem := _incomparable(want, got, names):
             return Score(samples=len(expected), problem=problem)
@@ -48,13 +52,13 @@ def score(
             first = TOP_TOKEN if TOP_TOKEN in want else names[0]
             same = _classes(want[first]) == _classes(got[first])
             agreeing, positions = agreeing + int(np.sum(same)), positions + np.size(same)
-    task = _task_metric(samples.task, expected, actual)
-    drop = task.drop.value if task and gate.task_metric else None
+    scores = _task_metric(task, expected, actual)
+    drop = scores.drop.value if scores and gate.task_metric else None
     if gate.metric:
-        drop = _metric(gate.metric, expected, samples.names) - _metric(gate.metric, actual, samples.names)
+        drop = _metric(gate.metric, expected, samples) - _metric(gate.metric, actual, samples)
     return Score(
         samples=len(expected),
-        task=task,
+        task=scores,
         worst_cosine=min(cosines, default=None),
         max_error=max(errors, default=None),
         top1=agreeing / positions if positions else None,
@@ -97,7 +101,7 @@ def score_lossy(
         samples = workload.scored(held_out)
         want, got = (of_model(side, workload, samples.feeds) for side in (check.expected, outputs(part, samples.feeds)))
         varying = {name.removeprefix(prefix) for name in check.varying if name.startswith(prefix)}
-        found = score(gate.of(workload.model), want, got, samples, varying)
+        found = score(gate.of(workload.model), want, got, samples.names, varying, samples.task)
         return found.replace(model=workload.model)
 
     lossy = [part for part in candidate.separable if part.plan.lossy and part.workload.held_out_feeds]

@@ -19,7 +19,7 @@ from bench.core.result import (
     Verdict,
     worth_showing,
 )
-from bench.core.task import TaskMetric
+from bench.core.task import TASK_METRICS, TaskMetric
 from bench.core.workload import Load, Workload
 from bench.store.record import RunRecord
 
@@ -190,8 +190,10 @@ def preparation(workload: Workload) -> list[str]:
     return [f"{name}: " * bool(name) + line for name, own in parts for line in own.preparation]
 
 
-def task_metric(found: TaskMetric) -> str:
-    return f"On all {found.samples:,} samples{f' of {found.model}' * bool(found.model)}, against the original: {found}."
+def task_metric(found: TaskMetric, is_lossy: bool) -> str:
+    same = f"{TASK_METRICS[found.name].label} is {found.show(found.original)}, as with the original model"
+    said = found if is_lossy or found.show(found.original) != found.show(found.recommended) else same
+    return f"On all {found.samples:,} samples{f' of {found.model}' * bool(found.model)}, {said}."
 
 
 def calls(request: Request) -> str:
@@ -239,7 +241,7 @@ def details(result: Result) -> list[str]:
     if best and (gain := result.over_provider_defaults):
         tuned = f"its options gain {ratio(gain)} over its defaults" if gain.low < gain.high else "it runs as it comes"
         lines.append(f"The provider is {best.config['provider']}, and {tuned}.")
-    lines += map(task_metric, result.task_metrics)
+    lines += [task_metric(each, (best or result.baseline).plan.lossy) for each in result.task_metrics]
     if best and best.accuracy:
         lines.append(f"Accuracy on {best.accuracy.samples} held-out samples: {best.accuracy}.")
     lines += best.notes if best else ()

@@ -80,7 +80,9 @@ class HardwareSampler(BaseSampler):
         yield from (space.moved(starts[-1], *remedy) for remedy in space.remedies[:MOST_REMEDIES])
         # Precision can gain more than any option, so it comes early. Mending takes long to build, so it comes after.
         base = leader.config if leader and space.shares else starts[-1]
-        lossy = [space.moved(base, name, value) for name in space.named("precision") for value in space.axes[name]]
+        lossy = [
+            space.with_precision(base, name, value) for name in space.named("precision") for value in space.axes[name]
+        ]
         # One session makes nearly all the calls of a generation, so there is little to share.
         yield from lossy if space.planner.context.workload.generation else ()
         # A slow request leaves few trials. So where ORT's defaults did about as well, they join the likeliest gain.
@@ -88,8 +90,10 @@ class HardwareSampler(BaseSampler):
         if leader and ratios and math.log(ratios[0] / (leader.ratio or 1.0)) < WORTH_COMBINING:
             yield from space.sharing_moves(starts[0])[:1]
         yield from space.sharing_moves(base)
-        yield from lossy
+        # QOperator computes what QDQ does, and so would miss the same gate.
+        yield from (config for config in lossy if "int8_qoperator" not in config.values())
         yield from self._mended(trials)
+        yield from lossy
         yield from (space.point(layout, base if space.shares else starts[0]) for layout in space.suggested[:3])
         if leader is None:
             # Nothing has worked yet. Where no single change mends that, combinations will not either.

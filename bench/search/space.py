@@ -82,6 +82,11 @@ class Space:
         having = [other for other in self.layouts if getattr(other, name) == value]
         return self.point(self._nearest(layout, having or self.layouts), config)
 
+    def with_precision(self, config: Config, name: str, value: Value) -> Config:
+        """Where int8 sums can saturate it starts with 7-bit weights, which lose far less than that does."""
+        reduce_range = name.replace("precision", "reduce_range")
+        return self.point(layout_of(config), config | {name: value, reduce_range: True})
+
     def reversions(self, config: Config) -> list[Config]:
         """The Config without each of its changes in turn."""
         names = [name for name in self.changes(config) if name != "provider"]

@@ -10,7 +10,6 @@ from bench.core.metric import TOKEN_TIMES, Metric, Sampling, figure
 from bench.core.result import Opportunity, Result
 from bench.core.task import TASK_METRICS
 from bench.core.variant import REPAIRS, Price
-from bench.core.workload import Samples
 from bench.execution.accuracy import score
 from bench.execution.candidate import Candidate
 from bench.execution.outputs import OutputCheck
@@ -168,9 +167,7 @@ def _accuracy(tuner: Tuner, candidate: Candidate, source: Source) -> tuple[str, 
     """The price and the step, or nothing where the outputs are of no use."""
     feeds, check = candidate.workload.checked_feeds, tuner.executor.check
     actual = tuner.executor.outputs(candidate, feeds)
-    found = score(
-        Gate(), [check.expected[feed] for feed in feeds], [*actual.values()], Samples(feeds, feeds), check.varying
-    )
+    found = score(Gate(), [check.expected[feed] for feed in feeds], [*actual.values()], feeds, check.varying)
     if found.problem:
         return "", ""
     cosine, has_data = found.worst_cosine, all(own.scenario.data for own in source.parts.values())

@@ -7,7 +7,7 @@ from bench.core.accuracy import Gate, Score
 from bench.core.errors import BenchError
 from bench.core.options import GRAPH_LEVELS
 from bench.core.progress import Notices, Progress, filling_cache
-from bench.core.workload import Samples, Workload
+from bench.core.workload import Workload
 from bench.execution.accuracy import of_model, score, score_lossy
 from bench.execution.candidate import Candidate, Pilot
 from bench.execution.outputs import OutputCheck, Outputs
@@ -76,9 +76,7 @@ def _lowest_level_that_differs(executor: Executor, planners: Planners, pilot: Pi
 
 
 def _only_requantized(planners: Planners, check: OutputCheck, own: dict[str, Outputs]) -> bool:
-    found = score(
-        REQUANTIZED, [check.expected[feed] for feed in own], list(own.values()), Samples([*own], [*own]), check.varying
-    )
+    found = score(REQUANTIZED, [check.expected[feed] for feed in own], list(own.values()), list(own), check.varying)
     return bool(QUANTIZERS & planners.operators) and not REQUANTIZED.miss(found)
 
 

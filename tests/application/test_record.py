@@ -39,6 +39,7 @@ def test_the_scenario_has_the_programs_options_order_gaps_and_inputs(record, tmp
         options.intra_op_num_threads = 2
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.add_session_config_entry("session.disable_prepacking", "1")
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
         options.add_free_dimension_override_by_name("n", 1)
         second = make(open("b.onnx", "rb").read(), options)
         os.remove("a.onnx")
@@ -59,9 +60,9 @@ def test_the_scenario_has_the_programs_options_order_gaps_and_inputs(record, tmp
 
     job = read_job(found.scenario, Flags(), Progress())
     scenario = job.source.scenario
-    own = {"a.intra_threads": 1, "model.intra_threads": 2}
+    own = {"a.intra_threads": 1, "model.intra_threads": 2, "model.disable_prepacking": True}
     assert scenario.baseline == own | {"spinning": False, "memory_arena": False}
-    assert scenario.models["model"].session_config == {"session.disable_prepacking": "1"}
+    assert scenario.models["model"].session_config == {"session.disable_quant_qdq": ["1"]}
     assert job.runtimes == [sys.executable]
     (request,) = job.prepare_model(tmp_path / "inputs").workload.requests.values()
     assert [call.session for call in request.calls] == ["a", "model", "model"]

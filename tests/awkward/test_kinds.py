@@ -55,12 +55,12 @@ def test_every_command_that_calls_a_model_names_the_way_out(tmp_path, command):
         assert caught.value.exit_code == 2
 
 
-def test_a_sequence_is_refused_by_name(tmp_path):
+def test_a_sequence_whose_items_have_no_shape_asks_for_one(tmp_path):
     listed = helper.make_tensor_sequence_value_info("items", TensorProto.FLOAT, None)
     path = models.save(
         tmp_path / "m.onnx", [node("SequenceLength", ["items"], ["n"])], [listed], [tensor("n", [], INT64)]
     )
-    with pytest.raises(bench.BenchError, match="'items' is of type sequence"):
+    with pytest.raises(bench.BenchError, match="no shape for input 'items'"):
         subject_of(path)
     assert bench.inspect(path).facts["operators"] == {"SequenceLength": 1}
 

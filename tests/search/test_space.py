@@ -1,9 +1,11 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from bench.core.accuracy import Gate
 from bench.core.metric import Metric
+from bench.core.options import MARKS
 from bench.core.provider import complete
 from bench.core.result import Trial
 from bench.prepare.planner import Planner
@@ -18,6 +20,14 @@ from tests.machines import RUNTIME, context, machine
 
 MODEL = Model(Path("m.onnx"), (), "0" * 64, 1.0, (), True, False)
 CPU = Registry().default
+SPECIAL = (
+    "force_spinning_stop",
+    "spin_backoff_max",
+    "disable_prepacking",
+    "gelu_approximation",
+    "lut_gemm",
+    "bf16_fast_math",
+)
 FIXED = {name: (option.default,) for name, option in CPU.options.items()}
 
 
@@ -111,3 +121,42 @@ def test_the_values_that_are_listed_come_first_each_where_it_has_an_effect(sampl
 def test_an_unknown_sampler_is_named():
     with pytest.raises(ValueError, match="Did you mean 'tpe'"):
         by_name("tpee")
+
+
+def test_options_are_searched_only_where_they_can_matter():
+    def searched(on=None, lossy=False, **facts):
+        planner = Planner(CPU, replace(context(on), **facts), MODEL, Gate() if lossy else None)
+        planner = replace(
+            planner, context=replace(planner.context, runtime=RUNTIME.replace(config_keys=tuple(MARKS.values())))
+        )
+        axes = Space(planner, {}, complete(CPU, {}), 1, [None] * lossy).axes
+        return {name for name in SPECIAL if axes[name][1:]}
+
+    dense, x86 = frozenset({"MatMul", "Erf"}), machine().replace(instruction_sets=("avx2",))
+    assert searched(x86, operators=dense, weight_bits=frozenset({2})) == set()
+    assert searched(operators=dense, wanted=(Metric.MEMORY,)) == {"disable_prepacking"}
+    assert searched(operators=frozenset({"Relu"}), wanted=(Metric.MEMORY,)) == set()
+    assert searched(wanted=(Metric.CPU_TIME,)) == {"force_spinning_stop", "spin_backoff_max"}
+    assert searched(x86, True, operators=dense, weight_bits=frozenset({2})) == {"gelu_approximation", "lut_gemm"}
+    arm = machine().replace(arch="aarch64", instruction_sets=("bf16",))
+    assert searched(arm, True, operators=frozenset({"MatMul"}), weight_bits=frozenset({4})) == {"bf16_fast_math"}
+
+
+def test_int8_starts_with_7_bit_weights_only_where_sums_can_saturate():
+    def first(*instruction_sets):
+        space = space_of(
+            machine().replace(instruction_sets=instruction_sets), lossy=True, operators=frozenset({"MatMul"})
+        )
+        config = search(space, lambda config: 1.0, most=2)[1].config
+        return config["precision"], config["reduce_range"]
+
+    assert [first("avx2"), first("avx2", "avx_vnni")] == [("int8_dynamic", True), ("int8_dynamic", False)]
+
+
+def test_a_lossy_entry_is_other_arithmetic_and_a_spin_count_is_not():
+    space = space_of()
+    plan = space.candidate(space.starts()[0]).plan
+    lossy, spun = (
+        plan.changed("session", config_entries={MARKS[name]: "1"}) for name in ("lut_gemm", "spin_backoff_max")
+    )
+    assert lossy.arithmetic != plan.arithmetic == spun.arithmetic

@@ -11,9 +11,8 @@ from onnx import TensorProto, helper
 
 import bench
 from bench.core.errors import BenchError
-from bench.data.texts import read_lines, tokenize
-from bench.scenario.model import ModelInput
 from tests import models
+from tests.data.reading import read, taking
 from tests.deploy.test_session import PRELUDE
 
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs `make extras`")
@@ -118,17 +117,11 @@ def tokenizer(tmp_path):
     return tmp_path / "tokenizer.json"
 
 
-def test_text_keeps_its_length_unless_one_is_set(tmp_path, tokenizer):
-    (tmp_path / "t.txt").write_bytes("\ufeffone\r\n\r\ntwo one two \r\n".encode())
-    lines = read_lines(tmp_path / "t.txt")
-    inputs = tuple(
-        ModelInput(name, "tensor", TensorProto.INT64, ("b", "s"), None) for name in ("input_ids", "attention_mask")
-    )
-    assert [s["input_ids"].tolist() for s in tokenize(lines, tokenizer, inputs, {})] == [[[2]], [[3, 2, 3]]]
-    fixed = tokenize(lines, tokenizer, inputs, {"s": 2})
-    assert [[array.tolist() for array in sample.values()] for sample in fixed] == [
+def test_a_named_tokenizer_pads_with_its_own_token(tmp_path, tokenizer):
+    (tmp_path / "t.txt").write_text("one\ntwo one two\n")
+    model = taking(tmp_path, input_ids=(["b", "s"], TensorProto.INT64), attention_mask=(["b", "s"], TensorProto.INT64))
+    feeds = read(model, data="t.txt", tokenizer=tokenizer.name, dims={"s": 2}).feeds
+    assert [[array.tolist() for array in feed.values()] for feed in feeds] == [
         [[[2, 1]], [[1, 0]]],
         [[[3, 2]], [[1, 1]]],
     ]
-    with pytest.raises(BenchError, match="needs an input `input_ids`"):
-        tokenize(lines, tokenizer, inputs[1:], {})
