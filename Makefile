@@ -28,8 +28,8 @@ test-numa: $(READY)
 	tests/qemu/boot.sh
 
 benchmark: extras
-	status=0; for name in tuning budgets false_claims other_load provider_choice load regressions quantization inspection \
-		reports applications generation model_survey faults fleet overhead simulated_search peer_contest; do \
+	status=0; for name in tuning budgets false_claims other_load provider_choice load regressions quantization real_data \
+		repairs inspection reports applications generation model_survey faults fleet overhead simulated_search peer_contest; do \
 		$(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 # PyTorch is large, so the tests that export a model skip until this is made.

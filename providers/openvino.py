@@ -79,13 +79,15 @@ class OpenVINO(Provider):
             "openvino.streams": sorted({2, clients}) if clients > 1 else (),
             "openvino.hint": ("throughput",),
             "openvino.cache": (True,),
-            "format": (COMPILED,) if Metric.STARTUP in context.wanted else (),
+            "format": (COMPILED,) if others and Metric.STARTUP in context.wanted else (),
         }
 
     def conflict(self, config: Config, context: Context) -> str | None:
         device, precision = str(config["openvino.device"]).upper(), config["openvino.precision"]
         if device not in {*context.devices, *(name.partition(".")[0] for name in context.devices), "CPU"}:
             return f"OpenVINO has no device {device} here, only {', '.join(context.devices)}"
+        if _family(config) == "CPU" and config["format"] == COMPILED:
+            return "OpenVINO cannot load a model that it compiled for the CPU: `openvino.cache` shortens its start-up"
         if _family(config) == "NPU" and precision != "f16":
             return "an NPU computes in f16, which needs `accuracy`"
         if _family(config) == "GPU" and precision == "bf16":

@@ -86,9 +86,9 @@ def set_up(tmp_path):
     """Sets a scenario file up for measuring, as a real job does."""
     with ExitStack() as stack:
 
-        def open_(path):
+        def open_(path, **options):
             job = read_job(path, Flags(), Progress())
-            prepared = prepare_model(job.source, tmp_path / "inputs", True, job.notices, job.progress)
+            prepared = prepare_model(job.source, tmp_path / "inputs", True, job.notices, job.progress, **options)
             # It holds its turn until the test ends, and the test may start more.
             with patch.dict(os.environ, BENCH_LOCK_DIR=mkdtemp(dir=tmp_path)):
                 return stack.enter_context(tuner.set_up(job, prepared, searches=True))

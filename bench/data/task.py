@@ -42,7 +42,14 @@ def task_of(labels: Labels, outputs: Sequence[ModelInput], files: ModelFiles) ->
             labels, f"output '{output.name}' is not {held}", "Score it with `accuracy.metric: FILE.py:FUNCTION`"
         )
     numbers = [as_number(label) for label in labels.values]
-    are_numbers = all(number is not None and math.isfinite(number) for number in numbers)
+    odd = [
+        label
+        for label, number in zip(labels.values, numbers, strict=True)
+        if number is None or not math.isfinite(number)
+    ]
+    if 0 < len(odd) < len(numbers) / 2:
+        raise _misfit(labels, f"most are numbers, and one is {odd[0]!r}", "Correct it")
+    are_numbers = not odd
     is_single = is_float and output.dims is not None and not inner and not _is_bare_row(output)
     are_classes = are_numbers and all(
         number in (0, 1) if is_single else number == int(number or 0) for number in numbers
@@ -123,6 +130,6 @@ def _class_numbers(files: ModelFiles) -> dict[str, list[int]]:
     for number, name in listed.items() if isinstance(listed, dict) else ():
         if number.isdecimal():
             whole[folded(str(name))].append(int(number))
-            for part in {*map(folded, str(name).split(","))}:
+            for part in dict.fromkeys(map(folded, str(name).split(","))):
                 parts[part].append(int(number))
     return {**parts, **whole}

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import jiwer
 import numpy as np
@@ -8,8 +9,14 @@ from sklearn import metrics
 
 import bench
 from bench.core.errors import BenchError
+from bench.core.progress import Notices, Progress
 from bench.core.task import Task
 from bench.execution.task_metrics import compare, near_chance, predictions
+from bench.fleet.job_files import FileCollector
+from bench.prepare.model import prepare_model
+from bench.scenario.flags import Flags
+from bench.scenario.loader import load_scenario
+from bench.store.suite import Target
 from tests.conftest import SMALL
 from tests.data.reading import colour_classifier, read, taking
 
@@ -81,8 +88,6 @@ def test_folders_are_labels_by_name_or_by_sorted_order_and_else_a_warning(tmp_pa
 
 @pytest.mark.parametrize(("typed", "value"), [("1%", 0.01), (0.01, 0.01), ("0.5 %", 0.005), (0, 0), ("0%", 0)])
 def test_a_drop_is_a_percentage_or_a_fraction(tmp_path, scenario, typed, value):
-    from bench.scenario.loader import load_scenario
-
     loaded = load_scenario(scenario(accuracy={"metric": "Word error rate", "max_drop": typed})).scenario
     assert (loaded.accuracy.max_drop, loaded.accuracy.metric, loaded.code) == (value, "wer", [])
     with pytest.raises(BenchError, match="would allow any model"):
@@ -152,6 +157,7 @@ def mostly_right(tmp_path):
     return {"model": colour_classifier(tmp_path), "data": "photos", "preprocess": {"scale": "1/255"}}
 
 
+@pytest.mark.slow
 def test_measure_scores_the_labels_and_warns_of_wrong_preprocessing(cli, scenario, mostly_right):
     keys = mostly_right | {"preprocess": {"mean": [0, 0, -1.5]}}
     found = cli("measure", scenario(**keys), "--json").json
@@ -175,3 +181,20 @@ def test_a_folder_of_images_gates_an_int8_model_with_no_code(cli, scenario, tmp_
     assert [w.code for w in run.record.warnings if w.code in ("too_few_samples", "near_chance")] == ["too_few_samples"]
     assert (run.run_dir / "report.html").read_text().count("data:image/png;base64,iVBOR") >= 6
     assert "10 held-out samples" in cli("verify", run.run_dir, "--budget", "1s", "--json").json["outputs"]
+
+
+@pytest.mark.parametrize("data", ["photos/**/*.png", "lists/t.csv"])
+def test_a_host_of_a_fleet_gets_the_samples_and_what_describes_them(tmp_path, scenario, mostly_right, data):
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps({"image_mean": 0.5}))
+    (tmp_path / "lists").mkdir()
+    (tmp_path / "lists/t.csv").write_text("file,label\n../photos/red/3.png,red\n../photos/green/4.png,green\n")
+    path = scenario(**mostly_right | {"data": data})
+    collector, here = FileCollector(Flags(), Progress()), read(mostly_right["model"], data=data)
+    files = collector.collect(Target(path=str(path)))
+    for name, digest in files.files.items():
+        (tmp_path / "host" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(collector.paths[digest], tmp_path / "host" / name)
+    shutil.rmtree(tmp_path / "photos")
+    source = files.opened(tmp_path / "host")
+    there = prepare_model(source, tmp_path / "inputs", True, Notices(Progress()), Progress(), with_labels=True).workload
+    assert (there.task, there.data_sha256) == (here.workload.task, here.workload.data_sha256)

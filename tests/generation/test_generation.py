@@ -2,17 +2,20 @@ import json
 import runpy
 import shutil
 
+import jiwer
 import numpy as np
 import pytest
 
 import bench
 from bench.core.errors import BenchError
 from bench.core.progress import Progress
+from bench.core.result import Measured, Result
 from bench.execution.accuracy import score_lossy
 from bench.fleet.job_files import FileCollector
 from bench.prepare.job import read_job
 from bench.scenario.flags import Flags
 from bench.store.suite import Target
+from bench.tuning.task_scores import with_task_metrics
 from tests import models
 from tests.conftest import DEFAULTS
 from tests.generation import decoders
@@ -223,3 +226,24 @@ def test_a_decoder_without_generate_is_told_that_it_exists(scenario, cli, tmp_pa
         prepared(tmp_path / "export.yaml", tmp_path, dims={"prompt_tokens": 4})[1].workload.generation.new_tokens == 32
     )
     assert cli("inspect", "export.yaml", "--static", "--json").json["operators"]["Softmax"] == 1
+
+
+@pytest.mark.slow
+def test_the_word_error_rate_is_that_of_the_text_that_is_written(scenario, set_up, tmp_path):
+    decoders.tokenizer(decoders.encoder_decoder(tmp_path / "export"))
+    prompts = decoders.texts(tmp_path / "texts.txt", lines=4).read_text().splitlines()
+    (tmp_path / "t.csv").write_text("".join(["text,label\n", *(f"{prompt},{prompt}\n" for prompt in prompts)]))
+    setup = set_up(scenario(model=tmp_path / "export", generate=SHORT, data="t.csv"), with_labels=True)
+    workload = setup.prepared.workload
+    with setup.tuner.executor.started(setup.baseline) as replicas:
+        tokens = [replicas.generated(feed) for feed in workload.scored_feeds]
+    written = [" ".join(decoders.WORDS[token] for token in own) for own in tokens]
+    result = Result(
+        verdict="keep_baseline",
+        improvement=None,
+        baseline=Measured(name="", config={}, plan=setup.baseline.plan, metrics={}),
+        best=None,
+    )
+    found = with_task_metrics(setup, result).task_metric
+    assert (found.name, found.original) == ("wer", pytest.approx(jiwer.wer([*workload.task.labels], written)))
+    assert "near_chance" in [notice.code for notice in setup.job.notices.all]

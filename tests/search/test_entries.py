@@ -1,8 +1,11 @@
 """Session config entries, and compiled models."""
 
+import onnx
 import pytest
 
 import bench
+from bench.variants.formats import convert
+from bench.variants.recipe import Job
 from tests import models
 from tests.conftest import SMALL
 
@@ -28,11 +31,15 @@ def test_a_list_of_entries_is_searched_and_an_unknown_key_is_named(scenario, tmp
 
 @pytest.mark.slow
 @pytest.mark.network
-def test_openvino_saves_a_compiled_model_that_gives_the_same_outputs(cli, tmp_path):
-    import onnx
-
-    said = cli(
-        "convert", models.CONVNET, "--set", "provider=openvino", "--set", "format=compiled", "--out", "out", "--json"
-    )
-    assert (said.code, said.json["problem"]) == (0, None)
-    assert {node.op_type for node in onnx.load(said.json["model"]).graph.node} == {"EPContext"}
+def test_a_provider_saves_its_compiled_model_in_one_file(scenario, set_up, tmp_path):
+    """OpenVINO on the CPU saves one, though it cannot load it."""
+    model = models.matmuls(tmp_path / "m.onnx")
+    baseline = set_up(scenario(model=model, baseline={"provider": "openvino"})).baseline
+    files = {"source": model, "external": (), "target": tmp_path / "m.ctx.onnx", "large": False, "custom_ops": ()}
+    settings = {"format": "compiled", "graph_optimization": "all"}
+    made = convert(Job(settings=settings, workload=baseline.workload, gate=None, **files), baseline.plan)
+    assert "compiled by OpenVINOExecutionProvider" in made["notes"][0]
+    (node,) = onnx.load(files["target"]).graph.node
+    assert (node.op_type, node.ByteSize() > model.stat().st_size / 2) == ("EPContext", True)
+    with pytest.raises(bench.BenchError, match=r"`openvino\.cache` shortens"):
+        set_up(scenario(model=model, baseline={"provider": "openvino", "format": "compiled"}))
