@@ -6,7 +6,6 @@ name: bert-int8
 model: hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx
 revision: 751bff37182d3f1213fa05d7196b954e230abad9
 data: texts.txt
-tokenizer: hf://Xenova/all-MiniLM-L6-v2/tokenizer.json
 accuracy: {min_cosine: 0.98}
 search: {provider: cpu}
 budget: 180s

@@ -12,7 +12,7 @@ from bench.scenario.state import has_state
 from bench.scenario.values import generate, length_for
 
 CHOICES = """
-# data: samples/              # real samples in place of generated ones: one .npz each
+# data: samples/              # real samples in place of generated ones: images, audio, a table, text or arrays
 
 objective: latency_p50        # or latency_p95, latency_p99, throughput, cpu_time, memory, startup
 # constraints: {latency_p99: 25ms, memory: 500MB}
@@ -30,7 +30,7 @@ generate:
   {}prompt_tokens: 128        # or a list, such as [32, 512]
   new_tokens: 32
 
-# data: prompts.txt           # real prompts, one on each line, or a folder of .npz files
+# data: prompts.txt           # real prompts, one on each line, or a table, or audio
 # accuracy: {{max_perplexity_rise: 2%, min_top1: 85%}}   # permits quantized weights
 
 objective: time_per_token     # or time_to_first_token, tokens_per_s, latency_p50, memory

@@ -1,6 +1,6 @@
 """A lossy trial may win only if it passes the gate on the samples that nothing was tuned on."""
 
-from bench.core.accuracy import Gate
+from bench.core.accuracy import Gate, Score
 from bench.core.config import describe
 from bench.core.progress import Notices
 from bench.core.result import Trial, TrialState
@@ -17,6 +17,7 @@ MOST_FAILURES = 3
 def accurate_trials(tuner: Tuner, trials: Trials) -> list[Trial]:
     """Those that count, best first. A lossy one is among them only if it passes on the held-out samples too."""
     passed: dict[str, bool] = {}
+    failed: list[tuple[object, Score | None]] = []
     order = ranked(trials.all)
     if tuner.accuracy is None:
         return order
@@ -27,7 +28,11 @@ def accurate_trials(tuner: Tuner, trials: Trials) -> list[Trial]:
     for trial in (trial for trial in order if trial.accuracy and trial.number):
         best = next((each for each in order if not each.accuracy or passed.get(key(each))), trial)
         is_behind = rank(best) < (rank(trial)[0], rank(trial)[1] / LUCK)
-        if key(trial) in passed or list(passed.values()).count(False) >= MOST_FAILURES or is_behind:
+        # One model with one score is one candidate, whatever its session options, so it fails only once.
+        outcome = trials.candidate(trial).plan.variant, trial.accuracy
+        if outcome in failed:
+            passed[key(trial)] = False
+        if key(trial) in passed or len(failed) >= MOST_FAILURES or is_behind:
             continue
         try:
             miss = tuner.accuracy.gate.miss(tuner.accuracy.score(trials.candidate(trial), held_out=True))
@@ -35,9 +40,10 @@ def accurate_trials(tuner: Tuner, trials: Trials) -> list[Trial]:
             miss = failure.cause
         passed[key(trial)] = not miss
         if miss:
+            failed.append(outcome)
             message = f"{describe(trial.changes)} passed on the tuning samples, but not on the others: {miss}."
             tuner.notices.add("held_out_failed", f"{message} It is out.")
-    if not any(trial.accuracy and passed.get(key(trial), len(passed) < MOST_FAILURES) for trial in order):
+    if not any(trial.accuracy and passed.get(key(trial), len(failed) < MOST_FAILURES) for trial in order):
         lossy = [trial for trial in trials.all if trials.candidate(trial).plan.lossy]
         _warn_that_none_passed(lossy, tuner.accuracy.gate, tuner.executor.machine.saturates_int8, tuner.notices)
     return [trial for trial in order if not trial.accuracy or not trial.number or passed.get(key(trial))]

@@ -34,5 +34,5 @@ sessions = {
 scores = {}
 for key, session in sessions.items():
     outputs = (session.run(None, {each.name: feed[each.name] for each in session.get_inputs()})[0] for feed in feeds)
-    scores[key] = accuracy_score(labels, [names[int(output.argmax())].lower() for output in outputs])
+    scores[key] = accuracy_score(labels, [names[int(output.argmax())].split(",")[0].lower() for output in outputs])
 print(json.dumps(scores))
