@@ -1,30 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
-READY := .venv/ready
 
-.PHONY: run test test-slow lint test-gpu test-numa benchmark extras clean
+.PHONY: set-up run test test-slow lint test-platform test-webgpu test-windows test-arm test-gpu test-numa benchmark extras clean
 
-run: $(READY)
-	$(BIN)/bench run scenarios/bert.yaml
+set-up run test test-slow lint test-platform:
+	$(PYTHON) tasks.py $@
 
-test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not race and not slow"
-	$(BIN)/pytest -m "race and not slow"
+test-webgpu: set-up
+	tests/platforms/software_gpu.sh $(BIN)/pytest tests/providers/test_webgpu.py --numprocesses 2
 
-test-slow: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "slow and not race"
-	$(BIN)/pytest -m "slow and race"
+test-windows: set-up
+	tests/platforms/windows.sh
 
-lint: $(READY)
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/lint-imports
+test-arm: set-up
+	tests/platforms/arm.sh
 
-test-gpu: $(READY)
+test-gpu: set-up
 	$(BIN)/pytest -m gpu
 
-test-numa: $(READY)
+test-numa: set-up
 	tests/qemu/boot.sh
 
 benchmark: extras
@@ -33,14 +27,8 @@ benchmark: extras
 		$(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 # PyTorch is large, so the tests that export a model skip until this is made.
-extras: $(READY)
+extras: set-up
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[torch]"
-
-$(READY): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
-	$(BIN)/uv pip install --python .venv --compile-bytecode --constraint constraints.txt --editable ".[dev]"
-	touch $@
 
 clean:
 	rm -rf .venv build *.egg-info

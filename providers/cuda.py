@@ -12,12 +12,31 @@ from bench.core.provider import Choices, Context, Provider, Stack
 
 # The newest wheel for each major version of CUDA. The extras bring NVIDIA's libraries from pip.
 WHEELS = {13: "onnxruntime-gpu[cuda,cudnn]==1.32.0", 12: "onnxruntime-gpu[cuda,cudnn]==1.26.0"}
-OLDEST_FOR_CUDA_13 = (7, 5)
+# CUDA 13, cuDNN 9.11 and TensorRT 10.5 dropped all GPUs before it.
+TURING, LAST_CUDNN_FOR_VOLTA = (7, 5), "nvidia-cudnn-cu12<9.11"
 FIRST_WITH_TF32 = (8, 0)
+
+
+# On or off, with ORT's defaults. Each goes by ORT's own name.
+SWITCHES = {
+    "prefer_nhwc": (False, "Run convolutions with channels last."),
+    "cudnn_conv_use_max_workspace": (True, "Let cuDNN take as much scratch memory as its fastest algorithm needs."),
+    "cudnn_conv1d_pad_to_nc1d": (False, "Hand a 1-D convolution to cuDNN with a height of 1, and not a width."),
+    "fuse_conv_bias": (False, "Let cuDNN fuse a convolution with its bias."),
+    "tunable_op_enable": (False, "Time each tunable operator's kernels in the first call, and keep the fastest."),
+    "do_copy_in_default_stream": (True, "Copy on the stream that computes."),
+    "use_ep_level_unified_stream": (False, "One stream for all callers."),
+}
+
+
+def _is_before_turing(machine: Machine) -> bool:
+    return any(gpu.compute_capability < TURING for gpu in machine.nvidia.gpus)
 
 
 class NvidiaProvider(Provider):
     """What CUDA and TensorRT share."""
+
+    device_type = "cuda"
 
     def ruled_out(self, machine: Machine) -> str | None:
         nvidia = machine.nvidia
@@ -33,11 +52,10 @@ class NvidiaProvider(Provider):
         return None
 
     def cuda_major(self, machine: Machine) -> int:
-        recent = all(gpu.compute_capability >= OLDEST_FOR_CUDA_13 for gpu in machine.nvidia.gpus)
-        return 13 if machine.nvidia.cuda_major >= 13 and recent else 12
+        return 13 if machine.nvidia.cuda_major >= 13 and not _is_before_turing(machine) else 12
 
     def requirements(self, machine: Machine) -> tuple[str, ...]:
-        return (WHEELS[self.cuda_major(machine)],)
+        return WHEELS[self.cuda_major(machine)], *[LAST_CUDNN_FOR_VOLTA] * _is_before_turing(machine)
 
     def remedy(self, error: str, machine: Machine) -> str:
         install = "pip install " + " ".join(f"'{requirement}'" for requirement in self.requirements(machine))
@@ -55,19 +73,11 @@ class NvidiaProvider(Provider):
         first = {gpu.name: gpu.index for gpu in reversed(context.machine.nvidia.gpus)}
         return [*sorted(first.values())]
 
-    def can_capture(self, context: Context) -> bool:
-        """A captured graph has one shape, one set of buffers and one caller."""
-        workload = context.workload
-        one_input = len({*workload.feeds, *workload.accuracy_feeds}) == 1 or workload.io == "host"
-        one_shape = all(smallest == largest for smallest, largest in workload.bounds.values())
-        plain = context.tensor_outputs and not context.control_flow and not workload.load.concurrent
-        return one_input and one_shape and plain
-
     def conflict(self, config: Config, context: Context) -> str | None:
         index, gpus = int(config[f"{self.name}.device_id"]), context.machine.nvidia.gpus
         if index >= len(gpus):
             return f"there is no GPU {index}: this machine shows {len(gpus)}"
-        if config[f"{self.name}.cuda_graph"] and not self.can_capture(context):
+        if config[f"{self.name}.cuda_graph"] and not context.can_capture:
             return "a CUDA graph needs one shape, one caller, tensor outputs and no If or Loop"
         if (context.workload.io == "device" or config.get(f"{self.name}.io_binding")) and not context.tensor_outputs:
             return "I/O binding needs every output to be a numeric tensor"
@@ -81,6 +91,8 @@ class NvidiaProvider(Provider):
             device_id=int(config[f"{self.name}.device_id"]),
             tensors_on_device=on_device,
             graph_capture=capture,
+            # The call waits for its own stream. To synchronize would wait for every other caller's too.
+            waits_by="call",
         )
 
     def device(self, config: Config, context: Context) -> Device:
@@ -104,7 +116,8 @@ class Cuda(NvidiaProvider):
         Option("cuda.device_id", 0, "The GPU, in PCI order."),
         Option("cuda.cuda_graph", False, "Capture the launches once, and replay them."),
         Option("cuda.use_tf32", False, "TF32 arithmetic. ORT's own default is on.", lossy=(True,)),
-        Option("cuda.prefer_nhwc", False, "Run convolutions with channels last."),
+        *(Option(f"cuda.{name}", default, words) for name, (default, words) in SWITCHES.items()),
+        Option("cuda.memory_limit_mb", 0, "A cap on the arena of device memory. 0 is none."),
         Option(
             "cuda.cudnn_conv_algo_search",
             "EXHAUSTIVE",
@@ -126,12 +139,17 @@ class Cuda(NvidiaProvider):
         has_tf32 = any(gpu.compute_capability >= FIRST_WITH_TF32 for gpu in context.machine.nvidia.gpus)
         return {
             "cuda.device_id": self.device_choices(context),
-            "cuda.cuda_graph": (self.can_capture(context),),
+            "cuda.cuda_graph": (context.can_capture,),
             "precision": ("fp16",),
             "rewrite": ("fused",) if context.is_transformer else (),
             "cuda.use_tf32": (has_tf32,),
             "cuda.prefer_nhwc": (context.has_convolutions and Version(context.runtime.version) >= Version("1.20"),),
             "cuda.cudnn_conv_algo_search": ("HEURISTIC",) if context.has_convolutions else (),
+            "cuda.cudnn_conv_use_max_workspace": (False,)
+            if context.has_convolutions and Metric.MEMORY in context.wanted
+            else (),
+            "cuda.tunable_op_enable": (bool({"MatMul", "Gemm"} & context.operators),),
+            "cuda.fuse_conv_bias": (context.has_convolutions and Version(context.runtime.version) >= Version("1.20"),),
             "cuda.io_binding": (context.tensor_outputs,),
             "cuda.arena_extend_strategy": ("kSameAsRequested",),
             "graph_optimization": ("extended",),
@@ -146,8 +164,11 @@ class Cuda(NvidiaProvider):
         for name in ("cudnn_conv_algo_search", "arena_extend_strategy"):
             if config[f"cuda.{name}"] != self.options[f"cuda.{name}"].default:
                 options[name] = config[f"cuda.{name}"]
-        if config["cuda.prefer_nhwc"]:
-            options["prefer_nhwc"] = 1
+        options |= {name: int(not usual) for name, (usual, _) in SWITCHES.items() if config[f"cuda.{name}"] != usual}
+        if config["cuda.tunable_op_enable"]:
+            options["tunable_op_tuning_enable"] = 1
+        if config["cuda.memory_limit_mb"]:
+            options["gpu_mem_limit"] = int(config["cuda.memory_limit_mb"]) * 10**6
         if config["cuda.cuda_graph"]:
             options["enable_cuda_graph"] = 1
         return Session(

@@ -119,13 +119,11 @@ class OpenVINO(Provider):
                 "load_config": json.dumps({_family(config): properties}),
             },
         )
+        session = Session(preload_modules=("openvino",) if context.machine.os == "windows" else ())
         if _family(config) == "NPU":
             # Or a model that the NPU cannot compile runs on OpenVINO's CPU, under the same provider name.
-            return Session(providers=(entry,), config_entries={"session.disable_cpu_ep_fallback": "1"})
-        return Session(
-            providers=(entry, ProviderEntry(name=CPU_PROVIDER)),
-            preload_modules=("openvino",) if context.machine.os == "windows" else (),
-        )
+            return session.replace(providers=(entry,), config_entries={"session.disable_cpu_ep_fallback": "1"})
+        return session.replace(providers=(entry, ProviderEntry(name=CPU_PROVIDER)))
 
     def device(self, config: Config, context: Context) -> Device:
         name = f"openvino:{config['openvino.device']}"

@@ -9,7 +9,7 @@ from bench.core.plan import CACHE_DIR, CPU_PROVIDER, ProviderEntry, Session
 from bench.core.provider import Choices, Context, Stack
 from bench.core.workload import Workload
 
-from .cuda import FIRST_WITH_TF32, NvidiaProvider
+from .cuda import FIRST_WITH_TF32, TURING, NvidiaProvider
 
 
 class TensorRT(NvidiaProvider):
@@ -27,8 +27,25 @@ class TensorRT(NvidiaProvider):
         Option("tensorrt.cuda_graph", False, "Capture the launches once, and replay them."),
         Option("tensorrt.builder_level", 3, "How long the builder looks for kernels.", allowed=(0, 1, 2, 3, 4, 5)),
         Option("tensorrt.workspace_mb", 0, "The builder's scratch memory. 0 is all there is.", helps=(Metric.MEMORY,)),
+        Option("tensorrt.min_subgraph_size", 1, "A part of the graph with fewer nodes is left to CUDA."),
+        Option("tensorrt.max_partition_iterations", 1000, "How often the graph may be split anew."),
         Option("tensorrt.profiles", True, "Build for the scenario's shapes. Off, it builds as it meets them."),
     )
+
+    install_remedy = (
+        "On PyPI, TensorRT's libraries are a stub that downloads them from NVIDIA's own index, which a mirror must "
+        "then offer too. For --from, fill the folder with `pip wheel` and not `pip download`."
+    )
+
+    def ruled_out(self, machine: Machine) -> str | None:
+        old = [gpu.name for gpu in machine.nvidia.gpus if gpu.compute_capability < TURING]
+        too_old = f"TensorRT 10.5 and later do not run on a {old[0]}. Use cuda." if old else None
+        return super().ruled_out(machine) or (too_old if len(old) == len(machine.nvidia.gpus) else None)
+
+    def conflict(self, config: Config, context: Context) -> str | None:
+        gpus = context.machine.nvidia.gpus[int(config["tensorrt.device_id"]) :]
+        is_old = bool(gpus) and gpus[0].compute_capability < TURING
+        return f"TensorRT does not run on a {gpus[0].name}" if is_old else super().conflict(config, context)
 
     def requirements(self, machine: Machine) -> tuple[str, ...]:
         # ORT's wheels link against libnvinfer.so.10, and TensorRT 11 is out.
@@ -39,15 +56,16 @@ class TensorRT(NvidiaProvider):
         return {
             "tensorrt.device_id": self.device_choices(context),
             "tensorrt.precision": ("fp16", "tf32") if has_tf32 else ("fp16",),
-            "tensorrt.cuda_graph": (self.can_capture(context),),
+            "tensorrt.cuda_graph": (context.can_capture,),
             "tensorrt.builder_level": (5,),
             "tensorrt.workspace_mb": (1000,),
             # Where the graph is split, profiles would be needed for inner tensors too, and the build fails.
-            "tensorrt.profiles": (not _profiles(context.workload),),
+            "tensorrt.profiles": (not shape_profiles(context.workload),),
         }
 
     def exports_to(self, stack: Stack, options: Collection[str]) -> bool:
-        return stack is not Stack.NODE
+        """Triton refuses an option that it does not know."""
+        return stack is not Stack.NODE and not (stack is Stack.TRITON and "trt_bf16_enable" in options)
 
     def session(self, config: Config, context: Context) -> Session:
         device, precision = config["tensorrt.device_id"], config["tensorrt.precision"]
@@ -65,10 +83,13 @@ class TensorRT(NvidiaProvider):
             options[f"trt_{precision}_enable"] = True
         if config["tensorrt.workspace_mb"]:
             options["trt_max_workspace_size"] = int(config["tensorrt.workspace_mb"]) * 10**6
+        for name in ("min_subgraph_size", "max_partition_iterations"):
+            if config[f"tensorrt.{name}"] != self.options[f"tensorrt.{name}"].default:
+                options[f"trt_{name}"] = config[f"tensorrt.{name}"]
         if config["tensorrt.cuda_graph"]:
             options["trt_cuda_graph_enable"] = True
         if config["tensorrt.profiles"]:
-            options |= _profiles(context.workload)
+            options |= shape_profiles(context.workload)
         behind = self.cuda_entry({"device_id": device, "use_tf32": int(precision != "fp32")}, context)
         return Session(
             providers=(ProviderEntry(name=self.ort_name, options=options), behind, ProviderEntry(name=CPU_PROVIDER)),
@@ -82,7 +103,7 @@ class TensorRT(NvidiaProvider):
         return super().environment(config, context) | exact
 
 
-def _profiles(workload: Workload) -> dict[str, Value]:
+def shape_profiles(workload: Workload, prefix: str = "trt") -> dict[str, Value]:
     """One profile that spans every shape, tuned for the commonest. Empty where ORT could not parse an input's name."""
     commonest = max(workload.shapes, key=lambda shape: shape.weight)
     dynamic = [note for note in commonest.inputs if note.name in workload.bounds]
@@ -94,7 +115,7 @@ def _profiles(workload: Workload) -> dict[str, Value]:
         "max": [workload.bounds[note.name][1] for note in dynamic],
     }
     return {
-        f"trt_profile_{end}_shapes": ",".join(
+        f"{prefix}_profile_{end}_shapes": ",".join(
             f"{note.name}:{'x'.join(map(str, shape))}" for note, shape in zip(dynamic, own, strict=True)
         )
         for end, own in shapes.items()

@@ -13,6 +13,7 @@ import psutil
 def started(*arguments, prefix=(), env=None):
     command = [*prefix, sys.executable, "-m", "bench", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    pipes["creationflags"] = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
     with subprocess.Popen(command, env=os.environ | (env or {}), **pipes) as process:
         try:
             yield process

@@ -49,6 +49,7 @@ def _machine_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
         ("sockets", str(cpu["sockets"])),
         ("core kinds", hybrid if cpu["efficiency"] else ""),
         ("cache domains", "; ".join(map(format_list, cpu["cache_domains"]))),
+        ("processor groups", " and ".join(f"{size} CPUs" for size in cpu["processor_groups"])),
         ("NUMA nodes", nodes or "none"),
         ("instruction sets", " ".join(cpu["instruction_sets"])),
         ("allowed CPUs", format_list(cpu["allowed"])),

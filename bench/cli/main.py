@@ -22,7 +22,7 @@ def __getattr__(name: str) -> typer.Typer:
 
 def main() -> NoReturn:
     clock.start_command()
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):
         # Under nohup a hang-up is ignored, and stays so.
         if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):
             signal.signal(getattr(signal, name), signal.default_int_handler)

@@ -9,7 +9,7 @@ import typer
 from bench.cli.output import print_json, print_table, say
 from bench.core.config import show
 from bench.core.errors import Exit
-from bench.core.result import Notice, ProviderState, Verdict
+from bench.core.result import Notice, Verdict
 from bench.report import advice, words
 from bench.report.sections import Section, Summary
 from bench.store.record import DEPLOY, REPORT
@@ -66,10 +66,9 @@ def print_summary(run: "Run") -> None:
     if variants := words.variant_rows(run.trial_records):
         say()
         print_table(words.variant_head(run.trial_records), variants)
-    failed = (ProviderState.UNAVAILABLE, ProviderState.FAILED)
-    if absent := [f"  {name}: {own.reason}" for name, own in record.providers.items() if own.status in failed]:
+    if absent := words.not_measured(record.providers):
         say("\nNot measured:", "bold")
-        say("\n".join(absent))
+        say("\n".join(f"  {line}" for line in absent))
     print_warnings(record.warnings)
     say(f"\nReport  {shortened(run.run_dir / REPORT)}")
     if result.best:

@@ -55,7 +55,13 @@ class Machine(Record):
     memory_limit_mb: float | None = None
     can_pin: bool = True
     memory_policy_problem: str | None = None
+    processor_groups: tuple[int, ...] = ()
+    """On Windows, the number of CPUs in each."""
     nvidia: Nvidia = Nvidia()
+    accelerators: tuple[str, ...] = ()
+    """On Linux, the makers of its GPUs and NPUs."""
+    allows_software_gpu: bool = False
+    """Whether the environment asks ORT to offer a software adapter."""
     unknown: tuple[str, ...] = ()
 
     @property

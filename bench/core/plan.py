@@ -27,6 +27,8 @@ class Runtime(Record):
     """What bench installed to make it. Empty where the environment is the user's."""
     providers: tuple[str, ...] = ()
     """Those compiled in, which is not to say that they work."""
+    plugins: tuple[str, ...] = ()
+    """The plug-in providers installed beside it, as DIST==VERSION."""
     config_keys: tuple[str, ...] = ()
     """Those of the optional session config entries that this build knows."""
 
@@ -52,6 +54,8 @@ class Device(Record):
     kind: Literal["cpu", "accelerator"] = "cpu"
     name: str = "cpu"
     nvml_uuid: str | None = None
+    is_software: bool = False
+    """Whether it is a GPU that the CPU emulates."""
 
 
 class Launch(Record):
@@ -69,6 +73,14 @@ class ProviderEntry(Record):
     options: dict[str, Value] = Field(default_factory=dict)
     library: str | None = None
     """The plug-in library that holds it."""
+    module: str | None = None
+    """In its place, the Python package that holds that library."""
+    device: int = 0
+    """Which of a plug-in's devices, in ORT's order."""
+
+    @property
+    def is_plugin(self) -> bool:
+        return bool(self.library or self.module)
 
 
 class Session(Record):
@@ -96,6 +108,8 @@ class Call(Record):
     device_id: int = 0
     tensors_on_device: bool = False
     graph_capture: bool = False
+    waits_by: Literal["synchronize", "call", "read_back"] = "synchronize"
+    """What makes a bound call last until its work is done. `read_back` copies a tiny tensor from the device."""
     one_at_a_time: bool = False
     max_batch: int = 1
 

@@ -48,6 +48,14 @@ class Context:
     """The objective and the constrained figures."""
 
     @property
+    def can_capture(self) -> bool:
+        """A captured graph has one shape, one set of buffers and one caller."""
+        workload = self.workload
+        one_input = len({*workload.feeds, *workload.scored_feeds}) == 1 or workload.io == "host"
+        one_shape = all(smallest == largest for smallest, largest in workload.bounds.values())
+        return one_input and one_shape and self.tensor_outputs and not (self.control_flow or workload.load.concurrent)
+
+    @property
     def has_convolutions(self) -> bool:
         return bool({"Conv", "ConvTranspose", "FusedConv"} & self.operators) or "conv_integer" in self.patterns
 
@@ -69,7 +77,14 @@ class Provider:
     uses_ort_threads: bool = False
     """Whether the work is done by ORT's own thread pool, whose threads can be pinned one by one."""
     device_query: str | None = None
-    """A function of ORT's Python binding that lists the provider's devices."""
+    """A function of ORT's Python binding that lists the provider's devices. A plug-in's are listed without one."""
+    install_remedy: str = ""
+    """What else to say where its requirements cannot be installed."""
+
+    device_type: str | None = None
+    """ORT's name for the memory of its device, where tensors can be kept there."""
+    is_tried_anyway: bool = False
+    """Whether a runtime at hand is tried even where `ruled_out` gives a reason."""
 
     @cached_property
     def options(self) -> dict[str, Option]:
@@ -91,6 +106,10 @@ class Provider:
         """The values worth trying here, likeliest gain first. An option left out keeps its default."""
         return {}
 
+    def first_tries(self, context: Context) -> list[tuple[str, Value]]:
+        """Of those, the ones to try before any other, because ORT's defaults are known to be poor."""
+        return []
+
     def conflict(self, config: Config, context: Context) -> str | None:
         """Why this Config cannot be run truthfully here."""
         return None
@@ -98,6 +117,10 @@ class Provider:
     def session(self, config: Config, context: Context) -> Session:
         """The provider's part of the session. bench adds the model and the common options."""
         raise NotImplementedError
+
+    def unchecked_keys(self) -> Sequence[str]:
+        """The provider options that the scenario passes on, and that bench does not know."""
+        return ()
 
     def call(self, config: Config, context: Context) -> Call:
         return Call()

@@ -200,6 +200,8 @@ class ProviderStatus(Record):
     status: ProviderState
     reason: str | None = None
     runtime: str | None = None
+    is_absent: bool = False
+    """Whether nobody named it, and the machine has no hardware or build for it."""
 
 
 class CapacityStep(Record):

@@ -9,6 +9,7 @@ from bench.core.plan import Plan
 from bench.core.result import Measured
 from bench.deploy.python import session_source
 from bench.deploy.readme import readme_text, requirements
+from bench.files.disk import link_or_copy
 from bench.store.record import INPUTS, RUN, ModelFacts, RunRecord
 from bench.variants.stages import companions
 
@@ -42,7 +43,7 @@ def write_for_verifying(folder: Path, record: RunRecord, inputs: Path) -> None:
     home, best, baseline = folder / VERIFY_DIR, record.result.best.plan, record.result.baseline.plan
     workload = record.workload if best.lossy else record.workload.without_scored()
     for name in {Path(file).name for file in workload.files}:
-        _link(inputs / name, home / INPUTS / name)
+        link_or_copy(inputs / name, home / INPUTS / name)
     (home / RUN).write_text(record.replace(workload=workload).model_dump_json(indent=1), encoding="utf-8")
     if best.variant:
         _copy_models(home / ORIGINAL_DIR, with_originals(best, record.model), record.model)
@@ -108,12 +109,3 @@ def with_originals(plan: Plan, original: ModelFacts) -> Plan:
 def _copy(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(source, target)
-
-
-def _link(source: Path, target: Path) -> None:
-    """Samples can be many, and nothing changes them."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        target.hardlink_to(source)
-    except OSError:  # Not every file system has links.
-        _copy(source, target)

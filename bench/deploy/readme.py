@@ -11,7 +11,10 @@ from bench.store.record import RunRecord
 
 def requirements(plan: Plan) -> tuple[str, ...]:
     runtime = plan.launch.runtime
-    return runtime.requirements or (runtime.label,)
+    return runtime.requirements or (
+        runtime.label,
+        *runtime.plugins * any(entry.module for entry in plan.session.providers),
+    )
 
 
 def launch_lines(plan: Plan) -> list[str]:

@@ -17,6 +17,7 @@ from bench.deploy.folder import CACHE_DIR as CACHE_FOLDER
 from bench.deploy.folder import LIBRARY_DIR, MODEL_DIR, relative_plan
 from bench.deploy.python import TEMPLATES, needs_runner
 from bench.deploy.readme import affinity_strings, launch_lines, requirements
+from bench.deploy.triton import tensors_of
 from bench.files.disk import files_in
 from bench.prepare.stacks import inexpressible
 from bench.store.record import DEPLOY
@@ -99,6 +100,7 @@ def _write(run: Run, best: Measured, plan: Plan, stack: Stack, out: Path) -> Non
         if is_triton:
             shutil.copytree((source / part.session.model).parent, home / "1")
         content = _content(part, stack, own) | about | {"package": f"tuned_{folded(own)}" if plan.models else None}
+        content["tensors"] = tensors_of(source / part.session.model) if is_triton else []
         for file in FILES.get(stack, ()):
             home.mkdir(parents=True, exist_ok=True)
             (home / file).write_text(TEMPLATES.get_template(f"{file}.jinja").render(content), encoding="utf-8")

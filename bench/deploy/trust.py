@@ -31,7 +31,7 @@ def _of_model(plan: Plan, config: Config, run: Run, model: str) -> str | None:
     values = {value for entry in session.providers for value in entry.options.values()} - own_values
     odd = {
         "sets the environment variable": {name for name, _ in plan.launch.environment.items() - environment.items()},
-        "imports": set(session.preload_modules) - set(usual.preload_modules),
+        "imports": _modules(session) - _modules(usual),
         "sets the session option": session.options.keys() - {*ORT_DEFAULTS, "use_per_session_threads", *usual.options},
         "sets": {key for key, _ in session.config_entries.items() - usual.config_entries.items()} - USUAL_ENTRIES,
         "gives its provider the path": {str(value) for value in values if _is_path(str(value))},
@@ -49,6 +49,10 @@ def _own_part(plan: Plan, config: Config, run: Run, model: str) -> tuple[Session
         return provider.session(plain, context), provider.environment(plain, context)
     except (LookupError, ValueError):
         return Session(), {}
+
+
+def _modules(session: Session) -> set[str]:
+    return {*session.preload_modules, *(entry.module for entry in session.providers if entry.module)}
 
 
 def _is_path(value: str) -> bool:

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -21,6 +22,8 @@ from bench.execution import parent_death
 from bench.files.disk import NO_ROOM, WORKER_DIR
 
 START_TIMEOUT_S, BUILD_TIMEOUT_S = 120.0, 4 * 3600.0
+# On Windows, Ctrl-C does not end a wait for a lock.
+LONGEST_WAIT_S = 0.5 if sys.platform == "win32" else BUILD_TIMEOUT_S
 
 ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
@@ -153,14 +156,19 @@ class WorkerProcess:
             self._child.stdin.close()
 
     def _next_line(self, timeout_s: float) -> bytes:
-        try:
-            line = self._replies.get(timeout=timeout_s)
-        except queue.Empty:
-            raise self._failure(f"timed out: no answer in {timeout_s:.0f} s") from None
+        line = self._await_line(timeout_s)
         if line is None or not line.endswith(b"\n"):
             self._readers[1].join(1)
             raise self._death()
         return line
+
+    def _await_line(self, timeout_s: float) -> bytes | None:
+        deadline = time.monotonic() + timeout_s
+        while True:
+            with suppress(queue.Empty):
+                return self._replies.get(timeout=max(0.0, min(LONGEST_WAIT_S, deadline - time.monotonic())))
+            if time.monotonic() >= deadline:
+                raise self._failure(f"timed out: no answer in {timeout_s:.0f} s")
 
     def _failure(self, cause: str, kind: Failure = Failure.CRASHED) -> WorkerFailure:
         return WorkerFailure(cause, self.owner, self.log, kind)

@@ -123,6 +123,8 @@ class Replicas:
 
     def read_back(self) -> None:
         """Note what the OS says of the workers, and whether that is what the Plan asked for."""
+        if self.candidate.plan.call.tensors_on_device:
+            self.ask_all("check_waiting")
         sample, replies = self.sample, self.ask_all("read_back")
         peaks = [
             reply["peak_bytes"] or getattr(worker.process.memory_info(), "peak_wset", 0)
@@ -248,7 +250,7 @@ class Replicas:
         """ORT's arena never shrinks, so what the workers hold at the end is their peak."""
         before, now = self._gpu_before, self._note_clock()
         own = [size for worker in self._workers if (size := now.processes.get(worker.process.pid))]
-        self.sample.gpu_shared = bool(before.processes) or len(now.processes) > len(self._workers)
+        self.sample.gpu_shared = before.is_used or len(now.processes) > len(self._workers)
         if own:
             self.sample.peak_device_memory_mb = sum(own)
         elif now.used_mb and before.used_mb is not None and now.used_mb > before.used_mb and not self.sample.gpu_shared:

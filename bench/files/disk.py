@@ -48,6 +48,15 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*") if path.is_file())
 
 
+def link_or_copy(source: Path, target: Path) -> None:
+    """For a large file that nothing changes."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        target.hardlink_to(source)
+    except OSError:  # Another file system, or one without links.
+        shutil.copyfile(source, target)
+
+
 def remove(path: Path) -> None:
     """A file or a folder, if it is there."""
     if path.is_dir() and not path.is_symlink():

@@ -39,6 +39,7 @@ class Diagnosis:
                 "quota": machine.quota,
                 "numa_nodes": [node.model_dump(mode="json") for node in machine.nodes],
                 "cache_domains": ids(lambda cpu: cpu.cache),
+                "processor_groups": list(machine.processor_groups),
                 "siblings": ids(lambda cpu: cpu.core),
                 "performance": [cpu.id for cpu in machine.cpus if cpu.performance],
                 "efficiency": [cpu.id for cpu in machine.cpus if not cpu.performance],

@@ -17,8 +17,14 @@ def prepare(names: Sequence[str], wheels: Path | None, progress: Progress) -> li
         raise BenchError("usage", f"--from takes a folder of wheels, and {wheels} is none. Check the path.")
     machine = detect()
     names = names or [name for name, provider in Registry().providers.items() if not provider.ruled_out(machine)]
-    wanted = filter(None, map(_requirements, names))
-    return [environments.ensure(requirements, False, progress, wheels) for requirements in wanted]
+    made = []
+    for name, requirements in zip(names, [*map(_requirements, names)], strict=True):
+        try:
+            made += [environments.ensure(requirements, False, progress, wheels)] if requirements else []
+        except BenchError as error:
+            remedy = "" if "=" in name else Registry().find(name).install_remedy
+            raise BenchError(error.code, f"{error.message} {remedy}".strip(), error.exit_code) from None
+    return made
 
 
 def remove(names: Sequence[str], everything: bool) -> list[Environment]:

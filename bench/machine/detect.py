@@ -5,7 +5,9 @@ import platform
 import re
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -14,16 +16,29 @@ from bench.core.machine import Cpu, Machine, Nvidia
 from bench.files.disk import WORKER_DIR
 from bench.machine import cgroups
 from bench.machine.cpulist import parse_list
+from bench.machine.macos import read_macos
 from bench.machine.nvidia import read_nvidia
 from bench.machine.topology import read, read_cpus, read_nodes
+from bench.machine.windows import read_windows
 
 # The flags that change which kernels ORT and OpenVINO pick.
 INSTRUCTION_SETS = re.compile(r"sse4_[12]|avx.*|fma|f16c|amx.*|asimd(hp|dp)?|sve2?|sme2?|i8mm|bf16")
+# By their PCI vendor ids.
+MAKERS = {"0x1002": "amd", "0x8086": "intel", "0x10de": "nvidia"}
 
 
 def detect() -> Machine:
-    machine = _this_linux() if sys.platform == "linux" else _portable()
-    return machine.replace(hostname=platform.node(), arch=platform.machine(), nvidia=read_nvidia())
+    readers: dict[str, Callable[[], Machine]] = {
+        "linux": _this_linux,
+        "win32": _this_windows,
+        "darwin": lambda: _with_memory("macos", read_macos(), None),
+    }
+    return readers.get(sys.platform, _by_counts)().replace(
+        hostname=platform.node(),
+        arch=platform.machine(),
+        nvidia=read_nvidia(),
+        allows_software_gpu=os.environ.get("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER") == "1",
+    )
 
 
 def read_sysroot(root: Path) -> Machine:
@@ -62,6 +77,7 @@ def _linux(root: Path) -> Machine:
         memory_mb=int(memory_kb) * 1024 / 1e6 if memory_kb else None,
         memory_limit_mb=cgroups.memory_limit_mb(root),
         memory_policy_problem=None if len(allowed_nodes) > 1 else "this process can use only one NUMA node",
+        accelerators=_accelerators(root),
         nvidia=Nvidia(problem="GPUs cannot be read from a sysroot"),
     )
 
@@ -69,7 +85,7 @@ def _linux(root: Path) -> Machine:
 def _this_linux() -> Machine:
     machine = _linux(Path("/"))
     if not machine.cpus:  # Some sandboxes hide sysfs.
-        machine = _portable()
+        machine = _by_counts()
     problem = machine.memory_policy_problem or _memory_policy_refusal(machine.allowed_nodes[0])
     allowed = tuple(sorted(os.sched_getaffinity(0)))
     return machine.replace(allowed=allowed, memory_policy_problem=problem)
@@ -84,26 +100,41 @@ def _memory_policy_refusal(node: int) -> str | None:
     return f"the OS refuses memory policies ({cause}); a container needs --cap-add SYS_NICE"
 
 
-def _portable() -> Machine:
-    """What psutil offers on Windows and macOS."""
-    logical = psutil.cpu_count() or 1
-    cores = psutil.cpu_count(logical=False) or logical
-    # Windows numbers the CPUs of a core side by side, and the cores that have two come first.
-    paired = 2 * (logical - cores)
-    cpus = tuple(Cpu(id=cpu, core=cpu - cpu % 2 if cpu < paired else cpu) for cpu in range(logical))
-    # macOS has no CPU masks, and on Windows one mask covers at most 64 CPUs.
-    can_pin = hasattr(psutil.Process, "cpu_affinity") and logical <= 64
+def _this_windows() -> Machine:
+    facts = read_windows()
+    # A process's mask covers one processor group.
+    can_pin = len(facts["processor_groups"]) == 1
+    return _with_memory("windows", facts, tuple(sorted(psutil.Process().cpu_affinity())) if can_pin else None)
+
+
+def _with_memory(system: str, facts: dict[str, Any], allowed: tuple[int, ...] | None) -> Machine:
+    """Without `allowed`, threads cannot be pinned."""
     return Machine(
-        os={"win32": "windows", "darwin": "macos"}.get(sys.platform, sys.platform),
+        os=system,
         arch=platform.machine(),
-        cpu_model=platform.processor(),
-        cpus=cpus,
-        allowed=tuple(sorted(psutil.Process().cpu_affinity())) if can_pin else tuple(range(logical)),
+        allowed=allowed or tuple(cpu.id for cpu in facts["cpus"]),
         memory_mb=psutil.virtual_memory().total / 1e6,
-        can_pin=can_pin,
+        can_pin=allowed is not None,
         memory_policy_problem="memory policies need Linux",
-        unknown=("sockets", "NUMA nodes", "cache domains", "core kinds", "instruction sets", "CPU and memory limits"),
+        **{"unknown": ("CPU and memory limits",)} | facts,
     )
+
+
+def _by_counts() -> Machine:
+    """What psutil offers where the OS tells nothing else."""
+    logical = psutil.cpu_count() or 1
+    paired = 2 * (logical - (psutil.cpu_count(logical=False) or logical))
+    cpus = tuple(Cpu(id=cpu, core=cpu - cpu % 2 if cpu < paired else cpu) for cpu in range(logical))
+    unknown = ("sockets", "NUMA nodes", "cache domains", "core kinds", "instruction sets", "CPU and memory limits")
+    allowed = tuple(range(logical)) if sys.platform == "linux" else None
+    return _with_memory(sys.platform, {"cpus": cpus, "cpu_model": platform.processor(), "unknown": unknown}, allowed)
+
+
+def _accelerators(root: Path) -> tuple[str, ...]:
+    """The makers of those that have a driver. A server's management chip has a display, and no render node."""
+    renderers = (root / "sys/class/drm").glob("renderD*")
+    makers = {MAKERS.get(read(path / "device/vendor") or "", "other") for path in renderers}
+    return tuple(sorted(makers | {"qualcomm" for _ in (root / "dev").glob("fastrpc-*")}))
 
 
 def _field(text: str | None, name: str) -> str:

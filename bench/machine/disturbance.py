@@ -102,7 +102,7 @@ def live_warnings(machine: Machine, seconds: float = 0.5) -> list[Notice]:
         found["steal_time"] = f"The hypervisor takes {steal:.0%} of the CPU time. A dedicated instance is steadier."
     if cgroups.throttled_periods(Path("/")) > throttled:
         found["throttled"] = "This control group is running out of its CPU quota even now. Stop its other work."
-    if shared := [gpu.name for gpu in machine.nvidia.gpus if gpu_state(gpu.uuid).processes]:
+    if shared := [gpu.name for gpu in machine.nvidia.gpus if gpu_state(gpu.uuid).is_used]:
         found["gpu_shared"] = f"Other processes are using {', '.join(shared)}. Stop them before measuring."
     return [Notice(code=code, message=message) for code, message in found.items()]
 

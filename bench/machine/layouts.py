@@ -42,6 +42,8 @@ def suggested(machine: Machine, max_replicas: int) -> list[Layout]:
     for kind, threads in _domain_sizes(machine).items():
         if machine.can_pin and threads <= cores:
             layouts.append(Layout(1, threads, kind, local))
+        elif kind == "performance" and threads <= cores:  # macOS puts that many busy threads on those cores itself.
+            layouts.append(Layout(1, threads))
     layouts.append(Layout(1, cores))
     return _fitting(layouts, machine)
 

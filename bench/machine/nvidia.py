@@ -9,6 +9,9 @@ import pynvml
 
 from bench.core.machine import Gpu, Nvidia
 
+# An idle desktop stays below this.
+BUSY_PERCENT = 20
+
 
 @dataclass(frozen=True)
 class GpuState:
@@ -16,6 +19,12 @@ class GpuState:
     clock_mhz: int | None = None
     processes: dict[int, float | None] = field(default_factory=dict)
     """Process id to its device memory in MB. Inside a container these are the host's ids."""
+    is_busy: bool = False
+    """Under Windows' display driver, where every desktop program is listed as a process, this stands for them."""
+
+    @property
+    def is_used(self) -> bool:
+        return self.is_busy or bool(self.processes)
 
 
 @contextmanager
@@ -51,9 +60,18 @@ def gpu_state(uuid: str) -> GpuState:
             used_mb = pynvml.nvmlDeviceGetMemoryInfo(handle).used / 1e6
         with suppress(pynvml.NVMLError):
             clock_mhz = pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)
+        if _is_display_driver(handle):
+            return GpuState(used_mb, clock_mhz, is_busy=pynvml.nvmlDeviceGetUtilizationRates(handle).gpu > BUSY_PERCENT)
         for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle):
             processes[process.pid] = process.usedGpuMemory / 1e6 if process.usedGpuMemory else None
     return GpuState(used_mb, clock_mhz, processes)
+
+
+def _is_display_driver(handle: object) -> bool:
+    try:
+        return bool(pynvml.nvmlDeviceGetCurrentDriverModel(handle) == pynvml.NVML_DRIVER_WDDM)
+    except pynvml.NVMLError:  # Only Windows has driver models.
+        return False
 
 
 def _gpu(index: int) -> Gpu:

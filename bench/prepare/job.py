@@ -77,7 +77,7 @@ def require_a_provider(job: JobSpec, searched: bool = True) -> None:
     """From the hardware alone, so that nothing is downloaded in vain."""
     for group in (*[job.requested.providers] * searched, [job.requested.baseline_provider]):
         reasons = {provider.name: provider.ruled_out(job.machine) for provider in group}
-        if all(reasons.values()):
+        if all(reasons.values()) and not any(provider.is_tried_anyway for provider in group):
             raise unavailable(reasons)
 
 

@@ -31,10 +31,10 @@ class Planner:
         return {**own, **self.provider.choices(self.context)}
 
     def remedies(self) -> list[tuple[str, Value]]:
-        """The changes that the model's slow patterns call for, to be tried before any other."""
+        """The changes that the provider and the model's slow patterns call for, to be tried before any other."""
         flushes = "denormal_weights" in self.model.patterns and "denormal_as_zero" in self.choices()
         repairs = [("repair", value) for value in self._repairs() if not flushes or value != "denormal_weights"]
-        return [*[("denormal_as_zero", True)] * flushes, *repairs]
+        return [*self.provider.first_tries(self.context), *[("denormal_as_zero", True)] * flushes, *repairs]
 
     def _repairs(self) -> list[str]:
         """The exact ones together, then with each lossy one, and then alone, in case one does harm."""
@@ -118,7 +118,7 @@ class Planner:
         if not session.uses_cache:
             return session
         device = (launch.device.model_dump(), launch.environment, machine.nvidia.driver, machine.cpu_model)
-        runtime = (launch.runtime.label, launch.runtime.requirements)
+        runtime = (launch.runtime.label, launch.runtime.requirements, *launch.runtime.plugins)
         key = fingerprint(self.model.sha256, session.model_dump(), runtime, device)
         return session.replace(cache_dir=str(cache_dir("engines") / key))
 

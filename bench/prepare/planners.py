@@ -5,6 +5,9 @@ from pathlib import Path
 from typing import Self
 
 from bench.core.config import Config
+from bench.core.errors import suggest
+from bench.core.metric import Metric
+from bench.core.passing import CAPTURE_KEYS
 from bench.core.provider import Context, Provider, complete
 from bench.execution.candidate import Candidate
 from bench.machine.layouts import suggested
@@ -37,8 +40,21 @@ class Planners:
             own = requested.baseline if provider is requested.baseline_provider else settings
             # An option that has no default, such as QNN's backend, may be what the provider needs in order to start.
             needed = {name: own[name] for name, each in provider.options.items() if name in own and each.default == ""}
-            self._found[provider.name] = self._prober.check(provider, needed, self._install)
+            # The probe calls it plainly, which a captured graph does not allow.
+            needed = {name: value for name, value in needed.items() if name.partition(".")[2] not in CAPTURE_KEYS}
+            found = self._found[provider.name] = self._prober.check(provider, needed, self._install)
+            if found.runtime:
+                self._warn(provider, found)
         return self._found[provider.name]
+
+    def _warn(self, provider: Provider, found: Availability) -> None:
+        notices, unchecked = self._job.notices, {f"{provider.name}.{key}" for key in provider.unchecked_keys()}
+        for name in (f"{provider.name}.{key}" for key in found.unknown_keys):
+            known = [
+                each for each in provider.options if each.startswith(f"{provider.name}.") and each not in unchecked
+            ]
+            problem = f"{provider.ort_name} does not seem to know `{name}`, and may ignore it without a word."
+            notices.add("unknown_provider_option", f"{problem} {suggest(name, known) if known else 'Check it.'}")
 
     def of(self, provider: Provider) -> Planner:
         found, prepared = self.availability(provider), self._prepared
@@ -49,12 +65,27 @@ class Planners:
         context = context_for(
             first, Context(job.machine, found.runtime, prepared.workload, found.devices, wanted=wanted)
         )
+        self._warn_of_device(provider, context)
         if not job.source.scenario.models:
             return Planner(provider, context, first, gate, is_applied=bool(job.flags.command))
         models, fallback = prepared.models, job.requested.registry.default
         return JointPlanner(
             provider, context, first, gate, is_applied=bool(job.flags.command), models=models, fallback=fallback
         )
+
+    def _warn_of_device(self, provider: Provider, context: Context) -> None:
+        config, notices = complete(provider, {}), self._job.notices
+        device, call = provider.device(config, context), provider.call(config, context)
+        if device.is_software:
+            problem = f"{provider.name} runs on a software adapter, which is the CPU. Its times say nothing of a GPU."
+            notices.add("software_adapter", problem)
+        if Metric.MEMORY in context.wanted and device.kind != "cpu" and not device.nvml_uuid:
+            problem = f"The device memory of {provider.name} cannot be read, so its peak memory is the host's alone."
+            notices.add("no_device_memory", problem)
+        if context.workload.io == "device" and device.kind != "cpu" and not call.tensors_on_device:
+            problem = f"`io: device` does not apply to {provider.name}, so its times include the copies."
+            step = "If ORT has a name for its memory, give that as `device_type` under `providers`."
+            notices.add("io_on_host", f"{problem} {step}")
 
     def baseline(self) -> Candidate:
         requested = self._job.requested

@@ -9,6 +9,7 @@ from bench.core.errors import suggest
 from bench.core.machine import Machine
 from bench.core.models import for_models
 from bench.core.options import PROCESS_OPTIONS, SHARING_OPTIONS, EntryOption
+from bench.core.passing import PassingProvider
 from bench.core.progress import Notices
 from bench.core.provider import Provider, complete
 from bench.files.limits import SEARCH_COMBINATIONS, SEARCH_LAYOUTS
@@ -36,7 +37,8 @@ class RequestedOptions:
 def read_requested(source: Source, machine: Machine, notices: Notices) -> RequestedOptions:
     scenario = source.scenario
     _require_searchable(source)
-    registry = Registry(scenario.providers, [*scenario.search, *scenario.baseline])
+    is_gated = all(part.scenario.accuracy for part in source.parts.values())
+    registry = Registry(scenario.providers, [*scenario.search, *scenario.baseline], is_gated)
     reader = _Reader(source, machine, registry, notices)
     reader.add_own_options()
     named = [reader.provider(("search", "provider"), typed) for typed in scenario.search.get("provider", ())]
@@ -91,7 +93,9 @@ class _Reader:
             (("baseline", "provider"), [scenario.baseline.get("provider")]),
         ):
             for name in filter(None, typed):
-                self.provider(path, name)
+                # Its hardware may be hidden from bench, as in a container, and still be there.
+                if isinstance(provider := self.provider(path, name), PassingProvider):
+                    provider.is_tried_anyway = True
         for name in scenario.models.keys() & known.keys():
             raise self.source.origin.error(
                 ("models", name), "a provider's options start with this name. Choose another."

@@ -2,6 +2,8 @@
 
 from functools import cache
 
+from packaging.version import Version
+
 from bench.core.plan import Plan
 from bench.core.provider import Provider, Stack
 from bench.runtimes.registry import Registry
@@ -27,9 +29,11 @@ def inexpressible(stack: Stack, plan: Plan) -> list[str]:
     else:
         needs["I/O binding or a CUDA graph"] = plan.call.io_binding or plan.call.graph_capture
         needs["`load_from: bytes`"] = session.from_bytes
-        needs["a plug-in provider"] = bool(entry.library)
+        needs["a plug-in provider"] = entry.is_plugin
         exported = any(provider.exports_to(stack, entry.options) for provider in _installed(entry.name))
         needs[f"{entry.name} with these options"] = not exported
+    if stack is Stack.JAVA and Version(plan.launch.runtime.version) < Version("1.18"):
+        needs["several provider options before ORT 1.18, where each resets the last"] = len(entry.options) > 1
     if stack in (Stack.NODE, Stack.TRITON):
         needs |= {"fixed dimensions": bool(session.fixed_dims), "`custom_ops`": bool(session.custom_ops)}
     if stack is Stack.TRITON:

@@ -69,7 +69,7 @@ SAMPLERS: dict[Metric, Callable[[Sample, Sequence[Block]], float | None]] = {
     Metric.THROUGHPUT: _per_s,
     Metric.ITEM_THROUGHPUT: lambda sample, blocks: sample.candidate.workload.items * _per_s(sample, blocks),
     Metric.CPU_TIME: lambda _, blocks: max(TINY, 1e3 * sum(b.cpu_s for b in blocks) / len(latencies(blocks))),
-    Metric.MEMORY: lambda sample, _: sample.peak_memory_mb,
+    Metric.MEMORY: lambda sample, _: sample.peak_memory_mb + (sample.peak_device_memory_mb or 0.0),
     Metric.DEVICE_MEMORY: lambda sample, _: sample.peak_device_memory_mb,
     Metric.STARTUP: lambda sample, _: sample.startup_ms,
     Metric.TOKEN_THROUGHPUT: _tokens_per_s,

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from itertools import groupby
 
 from bench.core.config import describe
@@ -14,6 +15,8 @@ from bench.core.result import (
     Interval,
     Measured,
     Metrics,
+    ProviderState,
+    ProviderStatus,
     Result,
     Trial,
     Verdict,
@@ -326,3 +329,11 @@ def setting_rows(record: RunRecord) -> list[list[str]]:
     rows.append(["measuring time", f"{record.measured_s:.0f} s, of a budget of {record.budget_s:g} s"])
     rows.append(["libraries", ", ".join(f"{name} {version}" for name, version in record.libraries.items())])
     return rows
+
+
+def not_measured(providers: Mapping[str, ProviderStatus]) -> list[str]:
+    """Those that a sweep passed over for lack of hardware or a build share one line."""
+    failed = (ProviderState.UNAVAILABLE, ProviderState.FAILED)
+    lines = [f"{name}: {own.reason}" for name, own in providers.items() if own.status in failed and not own.is_absent]
+    absent = ", ".join(name for name, own in providers.items() if own.is_absent)
+    return lines + [f"{absent}: not on this machine. `bench doctor` says what each needs."] * bool(absent)

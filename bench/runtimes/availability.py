@@ -9,6 +9,7 @@ from pathlib import Path
 from bench.core.config import Config
 from bench.core.errors import BenchError
 from bench.core.machine import Machine
+from bench.core.passing import PassingProvider
 from bench.core.plan import CPU_PROVIDER, Launch, Plan, Runtime
 from bench.core.progress import Progress
 from bench.core.provider import Context, Provider
@@ -30,6 +31,10 @@ class Availability:
     """Why it cannot be used, and the step that mends that."""
     untried: bool = False
     """Whether it may well work: all that it lacks is an environment that bench can make, or a try."""
+    is_absent: bool = False
+    """Whether it was not even started, for lack of its hardware or of a build that holds it."""
+    unknown_keys: tuple[str, ...] = ()
+    """The scenario's options for it that its binaries do not hold."""
 
     @property
     def status(self) -> str:
@@ -50,22 +55,22 @@ class Prober:
 
     def check(self, provider: Provider, settings: Config | None = None, install: bool = True) -> Availability:
         """`settings` are options that the provider may need in order to start at all."""
-        if reason := provider.ruled_out(self._machine):
-            return Availability(reason=reason)
+        if (reason := provider.ruled_out(self._machine)) and not provider.is_tried_anyway:
+            return Availability(reason=reason, is_absent=True)
         config = {name: option.default for name, option in provider.options.items()} | (settings or {})
         for runtime in self._given or [self.host]:
             if (found := self._try(provider, config, runtime)).runtime:
                 return found
-        requirements = () if self._given else provider.requirements(self._machine)
+        requirements = () if self._given or reason else provider.requirements(self._machine)
         if not requirements:
-            return found
+            return Availability(reason=reason) if reason else found
         if not install and not locate(requirements).ready:
             step = f"`bench runtimes prepare {provider.name}` installs it, and so does the first run"
-            return Availability(reason=f"It needs {requirements[0]}: {step}.", untried=True)
+            return Availability(reason=f"It needs {_wheels(requirements)}: {step}.", untried=True)
         try:
             return self._try(provider, config, open_environment(requirements, self._offline, self._progress))
         except BenchError as error:
-            return Availability(reason=error.message)
+            return Availability(reason=f"{error.message} {provider.install_remedy}".strip())
 
     def _try(self, provider: Provider, config: Config, runtime: Runtime) -> Availability:
         if provider.ort_name == CPU_PROVIDER:
@@ -73,27 +78,38 @@ class Prober:
         model, workload = self._tiny
         context = Context(self._machine, runtime, workload)
         session = provider.session(config, context)
-        if provider.ort_name not in runtime.providers and not session.providers[0].library:
+        entry = session.providers[0]
+        if isinstance(provider, PassingProvider) and provider.plugin and entry.module:
+            if not any(installed.startswith(provider.plugin[0]) for installed in runtime.plugins):
+                step = f"Install {provider.requirements(self._machine)[-1]} beside it, or leave out --runtime."
+                return Availability(reason=f"{runtime.label} has no plug-in for {provider.ort_name}. {step}")
+        elif provider.ort_name not in runtime.providers and not entry.library:
             wheels = provider.requirements(self._machine)
             step = f"Add --runtime '{wheels[0]}'." if wheels else provider.remedy("", self._machine)
-            return Availability(reason=f"{runtime.label} does not hold {provider.ort_name}. {step}")
+            return Availability(
+                reason=f"{runtime.label} does not hold {provider.ort_name}. {step}", is_absent=not wheels
+            )
         session = session.replace(model=str(model), cache_dir=str(self._scratch / "probe-cache"))
         plan = Plan(launch=Launch(runtime=runtime, environment=provider.environment(config, context)), session=session)
         launcher = Launcher(self._machine, self._scratch, Timing(load_timeout_s=START_TIMEOUT_S))
         self._progress.stage(f"Trying {provider.name} in {runtime.label}")
         try:
             with launcher.started(Candidate(provider.name, plan, workload)) as replicas:
-                query = provider.device_query
-                devices = replicas.ask_all("devices", query=query)[0]["devices"] if query else []
+                asked = {"query": provider.device_query, "keys": [*provider.unchecked_keys()]}
+                facts = replicas.ask_all("describe_provider", entry=entry.model_dump(), **asked)[0]
         except WorkerFailure as failure:
             # Where a library is missing, ORT only logs that, and goes on without the provider.
             logged = [line for line in failure.log.splitlines() if "[E:" in line][:1]
             cause = gist(logged[0].partition("] ")[2] if logged else failure.cause).rstrip(".")
             step = provider.remedy(f"{failure.log}\n{failure.cause}", self._machine)
             return Availability(reason=f"It did not start in {runtime.label}: {cause}. {step}")
-        return Availability(runtime, tuple(devices))
+        return Availability(runtime, tuple(facts["devices"]), unknown_keys=tuple(facts["unknown_keys"]))
 
     @cached_property
     def _tiny(self) -> tuple[Path, Workload]:
         """A convolution, since cuDNN is loaded only when one runs."""
         return one_node(self._scratch, "Conv", (1, 1, 4, 4), (1, 1, 1, 1))
+
+
+def _wheels(requirements: Sequence[str]) -> str:
+    return " and ".join(each for each in requirements if each.startswith("onnxruntime")) or requirements[0]

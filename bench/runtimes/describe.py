@@ -70,11 +70,11 @@ def open_environment(requirements: tuple[str, ...], offline: bool, progress: Pro
 def open_recorded(recorded: Runtime, offline: bool, progress: Progress) -> Runtime:
     """The release that a run folder names. Its interpreter is not started: a folder can come from anywhere."""
     host = describe(sys.executable)
-    if host.label == recorded.label and not recorded.requirements:
+    if host.label == recorded.label and not recorded.requirements and {*recorded.plugins} <= {*host.plugins}:
         return host
     if recorded.requirements and locate(recorded.requirements).ready:
         return open_environment(recorded.requirements, offline, progress)
-    if not is_official(recorded.label):
-        message = f"{recorded.label} is not one of ORT's own wheels. If you trust it, pass it as --runtime."
+    for wheel in (wheel for wheel in (recorded.label, *recorded.plugins) if not is_official(wheel)):
+        message = f"{wheel} is not one of ORT's own wheels. If you trust it, pass it as --runtime."
         raise could_not_run("runtime_missing", message)
-    return open_environment(requirements_for(recorded.label), offline, progress)
+    return open_environment((*requirements_for(recorded.label), *recorded.plugins), offline, progress)

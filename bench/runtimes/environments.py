@@ -130,7 +130,8 @@ def _clear(environment: Environment) -> None:
 
 
 def _install(environment: Environment, wheels: Path | None, progress: Progress) -> None:
-    source = ["--no-index", "--find-links", str(wheels)] if wheels else []
+    # To build from source could need the network after all.
+    source = ["--no-index", "--only-binary", ":all:", "--find-links", str(wheels)] if wheels else []
     for python in (sys.executable, FALLBACK_PYTHON):
         create = ["venv", "--no-project", "--relocatable", "--clear", "--python", python, str(environment.folder)]
         install = ["pip", "install", "--python", str(environment.python), *source, "--", *environment.requirements]

@@ -3,26 +3,28 @@
 from collections.abc import Iterable, Mapping
 from importlib.metadata import entry_points
 
-from bench.core.config import Config, Option
+from bench.core.config import Config
 from bench.core.errors import BenchError, suggest
 from bench.core.machine import Machine
-from bench.core.plan import CPU_PROVIDER, Device, ProviderEntry, Session
+from bench.core.passing import PassingProvider
+from bench.core.plan import CPU_PROVIDER, Device, ProviderEntry
 from bench.core.provider import Context, Provider
 from bench.core.variant import COMPILED_FORMAT
 from bench.runtimes.environments import requirements_for
 from bench.scenario.schema import OtherProvider
 
-GROUP = "bench.providers"
+GROUP, BUILT_IN = "bench.providers", "bench_providers."
 ORT_SUFFIX = "ExecutionProvider"
 
 
-class NamedProvider(Provider):
-    """One that bench knows only by name. Its options are the scenario's, passed on as they are."""
+class NamedProvider(PassingProvider):
+    """One that bench knows only by name."""
 
-    def __init__(self, name: str, spec: OtherProvider, keys: Iterable[str]) -> None:
+    own_options = (COMPILED_FORMAT,)
+
+    def __init__(self, name: str, spec: OtherProvider, device_type: str | None) -> None:
         self.name, self.ort_name, self._spec = name, spec.name, spec
-        own = dict.fromkeys(key for key in keys if key.startswith(f"{name}."))
-        self.own_options = (COMPILED_FORMAT, *(Option(key, "", f"An option of {spec.name}.") for key in own))
+        self.device_type = spec.device_type or device_type
 
     def requirements(self, machine: Machine) -> tuple[str, ...]:
         return requirements_for(self._spec.runtime) if self._spec.runtime else ()
@@ -30,32 +32,42 @@ class NamedProvider(Provider):
     def remedy(self, error: str, machine: Machine) -> str:
         return f"Under `providers`, give the `runtime` or the plug-in `library` that holds {self.ort_name}."
 
-    def session(self, config: Config, context: Context) -> Session:
-        given = {option.name: config.get(option.name, "") for option in self.own_options[1:]}
-        entry = ProviderEntry(
-            name=self.ort_name,
-            options={name.removeprefix(f"{self.name}."): value for name, value in given.items() if value != ""},
-            library=str(self._spec.library) if self._spec.library else None,
-        )
-        return Session(providers=(entry, ProviderEntry(name=CPU_PROVIDER)))
+    def entry(self, config: Config, context: Context) -> ProviderEntry:
+        library = str(self._spec.library) if self._spec.library else None
+        return super().entry(config, context).replace(library=library, device=self._spec.device_index)
 
     def device(self, config: Config, context: Context) -> Device:
         return Device() if self._spec.device == "cpu" else Device(kind="accelerator", name=self.name)
 
 
 class Registry:
-    def __init__(self, others: Mapping[str, OtherProvider] | None = None, keys: Iterable[str] = ()) -> None:
-        """`keys` are the option names in use, from which a provider without code learns its own."""
-        self._keys = list(keys)
+    def __init__(
+        self, others: Mapping[str, OtherProvider] | None = None, keys: Iterable[str] = (), is_gated: bool = False
+    ) -> None:
+        """`keys` are the option names in use, and `is_gated` says whether the scenario has `accuracy`."""
+        self._keys, self._is_gated = list(keys), is_gated
         self.providers: dict[str, Provider] = {}
-        for entry in entry_points(group=GROUP):
+        # Another package's provider takes the place of a built-in one of its name.
+        for entry in sorted(
+            entry_points(group=GROUP), key=lambda e: (not e.value.startswith(BUILT_IN), e.name != "cpu")
+        ):
             try:
                 provider = entry.load()()
             except Exception as error:  # Somebody else's code.
                 message = f"The provider '{entry.name}' ({entry.value}) does not load: {error}. Mend or uninstall it."
                 raise BenchError("bad_provider", message) from None
-            self.providers[provider.name] = provider
-        self.providers |= {name: NamedProvider(name, spec, self._keys) for name, spec in (others or {}).items()}
+            self._add(provider)
+        for name, spec in (others or {}).items():
+            self._add_named(name, spec)
+
+    def _add(self, provider: Provider) -> None:
+        if isinstance(provider, PassingProvider):
+            provider.take_keys(self._keys, self._is_gated)
+        self.providers[provider.name] = provider
+
+    def _add_named(self, name: str, spec: OtherProvider) -> None:
+        types = (provider.device_type for provider in self.providers.values() if provider.ort_name == spec.name)
+        self._add(NamedProvider(name, spec, next(types, None)))
 
     def find(self, typed: str) -> Provider:
         """By bench's name or ORT's, in any case. Raises ValueError with a suggestion."""
@@ -63,11 +75,14 @@ class Registry:
         # Several can share a name in ORT.
         for provider in sorted(self.providers.values(), key=lambda provider: provider.name.lower() != word):
             if word in (provider.name.lower(), provider.ort_name.removesuffix(ORT_SUFFIX).lower()):
-                return provider
+                # Given by ORT's name, its options start with that name, which a built-in one's may not.
+                is_renamed = provider.name != word and getattr(provider, "plugin", None) and typed.endswith(ORT_SUFFIX)
+                if not is_renamed:
+                    return provider
         if not typed.endswith(ORT_SUFFIX):
-            hint = f"Any other goes by its full name, such as CoreML{ORT_SUFFIX}."
+            hint = f"Any other goes by its full name, such as VitisAI{ORT_SUFFIX}."
             raise ValueError(f"'{typed}' is not a provider. {suggest(typed, self.providers)} {hint}")
-        self.providers[word] = NamedProvider(word, OtherProvider(name=typed), self._keys)
+        self._add_named(word, OtherProvider(name=typed))
         return self.providers[word]
 
     @property

@@ -1,11 +1,16 @@
 """The files in which a model keeps its weights. They are found and measured here, and never read."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PureWindowsPath
+from tempfile import TemporaryDirectory
 
 import onnx
+from filelock import FileLock
 
 from bench.core.errors import BenchError
+from bench.core.record import fingerprint
+from bench.files import cache
+from bench.files.disk import cache_dir, link_or_copy
 from bench.scenario.sources import Fetch
 
 
@@ -26,6 +31,22 @@ def external_files(model: onnx.ModelProto, path: Path, fetch: Fetch) -> tuple[st
             message = f"{file} is cut short: it has {size:,} of {end:,} bytes. Copy or download it again."
             raise BenchError("bad_model", message)
     return tuple(sorted(ends))
+
+
+def in_one_folder(path: Path, external: Sequence[str]) -> Path:
+    """The model where ORT will load it. ORT refuses weights behind a link, as all in the Hugging Face cache are."""
+    files = {name: path.parent / name for name in (path.name, *external)}
+    if not (external and any(file.is_symlink() for file in files.values())):
+        return path
+    stamps = [(name, file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for name, file in files.items()]
+    folder = cache_dir("models") / fingerprint(stamps)
+    with FileLock(cache.beside(folder, ".lock")):
+        if not cache.use(folder):
+            with TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
+                for name, file in files.items():
+                    link_or_copy(file.resolve(), Path(scratch, "model", name))
+                cache.replace(folder, Path(scratch, "model"))
+    return folder / path.name
 
 
 def leaves_folder(name: str) -> bool:

@@ -13,7 +13,7 @@ from bench.core.result import Finding
 from bench.files import cache
 from bench.files.disk import hash_files
 from bench.scenario.categories import Category, known_categories, known_keys
-from bench.scenario.external import external_files
+from bench.scenario.external import external_files, in_one_folder
 from bench.scenario.index_limits import CARRIERS, RECURRENT, all_graphs, all_nodes, implied_sizes, index_limits
 from bench.scenario.sources import Fetch
 
@@ -103,6 +103,7 @@ def read_with_graph(fetch: Fetch) -> tuple[Model, onnx.ModelProto]:
         if error.code == "bad_model":
             cache.forget_download(path)
         raise
+    path = in_one_folder(path, external)
     graph, files = parsed.graph, [path, *(path.parent / name for name in external)]
     weights = {tensor.name for tensor in (*graph.initializer, *(each.values for each in graph.sparse_initializer))}
     model = Model(

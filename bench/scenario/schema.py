@@ -189,12 +189,16 @@ class Accuracy(Section):
 
 class OtherProvider(Section):
     name: str
-    """Its name in ORT, such as CoreMLExecutionProvider."""
+    """Its name in ORT, such as VitisAIExecutionProvider."""
     library: FilePath | None = None
     """The plug-in library that holds it."""
     runtime: str | None = None
     """DIST==VERSION of the ORT wheel that holds it."""
     device: Annotated[Literal["cpu", "accelerator"], Word] = "accelerator"
+    device_index: Annotated[int, Field(ge=0)] = 0
+    """Which of a plug-in's devices, in ORT's order."""
+    device_type: str | None = None
+    """ORT's name for its device's memory, such as cann. `io: device` needs it."""
 
 
 class ModelKeys(Section):
@@ -364,4 +368,5 @@ class Scenario(ModelKeys):
 
 def is_official(runtime: str) -> bool:
     """Anybody can publish a wheel whose name starts like these."""
-    return bool(re.fullmatch(r"onnxruntime(-(gpu|openvino|directml|qnn|training))?==[\w.]+", runtime))
+    wheels = "gpu|openvino|directml|qnn|training|migraphx|ep-webgpu|ep-nv-tensorrt-rtx-cu1[23]"
+    return bool(re.fullmatch(rf"onnxruntime(-({wheels}))?==[\w.]+", runtime))

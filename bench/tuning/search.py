@@ -160,8 +160,9 @@ class ProviderSearch:
             return ProviderStatus(status=ProviderState.SKIPPED, reason="It was not asked for.")
         space = self.spaces.get(provider.name)
         if space is None:
-            reason = self._setup.planners.availability(provider).reason
-            return ProviderStatus(status=ProviderState.UNAVAILABLE, reason=reason)
+            found = self._setup.planners.availability(provider)
+            is_absent = found.is_absent and "provider" not in self._job.source.scenario.search
+            return ProviderStatus(status=ProviderState.UNAVAILABLE, reason=found.reason, is_absent=is_absent)
         return ProviderStatus(status=ProviderState.SKIPPED, reason=f"No trial was made: {space.conflict or 'not yet'}.")
 
 

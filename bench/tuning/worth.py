@@ -70,7 +70,8 @@ def _of_options(tuner: Tuner, trials: Trials, result: Result, winner: Trial, spa
         if candidates[option] is None or trial is winner:
             return Worth(option=option, note="`search` or the other options require it")
         if trial and not _counts(trial):
-            return Worth(option=option, note=f"without it: {trial.cause or 'a constraint is missed'}")
+            cause = (trial.cause or "a constraint is missed").removeprefix("accuracy: ")
+            return Worth(option=option, note=f"without it: {cause}")
         lead = leads.get(trial_name(trial.number)) if trial else None
         return lead.replace(option=option) if lead else Worth(option=option, note=NO_TIME)
 

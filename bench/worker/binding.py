@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+import numpy as np
 import onnxruntime as ort
 
 
@@ -30,12 +31,42 @@ def to_device(feed: dict[str, Any], call: dict[str, Any]) -> dict[str, Any]:
     return {name: ort.OrtValue.ortvalue_from_numpy(array.copy(), *device) for name, array in feed.items()}
 
 
+def finisher(binding: Any, call: dict[str, Any]) -> Any:
+    """A function that returns a bound call's outputs once the device has done its work."""
+    marker = to_device({"": np.zeros(1, np.float32)}, call)[""] if call["waits_by"] == "read_back" else None
+
+    def finish() -> Any:
+        if call["waits_by"] == "synchronize":
+            binding.synchronize_outputs()
+        if not call["tensors_on_device"]:
+            return binding.copy_outputs_to_cpu()
+        if marker is not None:
+            marker.numpy()  # This copy is queued behind the work.
+        return binding.get_outputs()
+
+    return finish
+
+
+def allocate_outputs(session: Any, binding: Any, feed: dict[str, Any], call: dict[str, Any]) -> None:
+    """Bind a buffer for each output, as capture needs. A call that is not captured gives their shapes."""
+    uncaptured, device = ort.RunOptions(), (call["device_type"], call["device_id"])
+    uncaptured.add_run_config_entry("gpu_graph_id", "-1")
+    names, first = [output.name for output in session.get_outputs()], session.io_binding()
+    for name, value in feed.items():
+        first.bind_ortvalue_input(name, value)
+    for name in names:
+        first.bind_output(name, *device)
+    session.run_with_iobinding(first, uncaptured)
+    for name, value in to_device(dict(zip(names, first.copy_outputs_to_cpu())), call).items():
+        binding.bind_ortvalue_output(name, value)
+
+
 def bound_runner(session: Any, call: dict[str, Any]) -> Any:
     binding = session.io_binding()
     on_device = call["tensors_on_device"]
     bind_input = binding.bind_ortvalue_input if on_device else binding.bind_cpu_input
     device = (call["device_type"], call["device_id"]) if on_device else ("cpu", 0)
-    outputs = [output.name for output in session.get_outputs()]
+    outputs, finish = [output.name for output in session.get_outputs()], finisher(binding, call)
 
     def run(feed: dict[str, Any]) -> Any:
         # Binding is what copies an input to the device, so it belongs to every call.
@@ -44,8 +75,7 @@ def bound_runner(session: Any, call: dict[str, Any]) -> Any:
         for name in outputs:
             binding.bind_output(name, *device)
         session.run_with_iobinding(binding)
-        binding.synchronize_outputs()  # DirectML returns before the work is done.
-        return binding.get_outputs() if on_device else binding.copy_outputs_to_cpu()
+        return finish()
 
     return run
 
@@ -55,21 +85,20 @@ def captured_runner(session: Any, call: dict[str, Any]) -> Any:
     binding = session.io_binding()
     on_device = call["tensors_on_device"]
     buffers: dict[str, Any] = {}
-    for output in session.get_outputs():
-        binding.bind_output(output.name, call["device_type"], call["device_id"])
+    finish = finisher(binding, call)
 
     def run(feed: dict[str, Any]) -> Any:
         if not buffers:
             buffers.update(feed if on_device else to_device(feed, call))
             for name, value in buffers.items():
                 binding.bind_ortvalue_input(name, value)
+            allocate_outputs(session, binding, buffers, call)
         elif not on_device:
             for name, array in feed.items():
                 buffers[name].update_inplace(array)
         elif any(feed[name] is not value for name, value in buffers.items()):
             raise ValueError("A captured graph reads the tensors of its first call: write new inputs into those.")
         session.run_with_iobinding(binding)
-        binding.synchronize_outputs()
-        return binding.get_outputs() if on_device else binding.copy_outputs_to_cpu()
+        return finish()
 
     return run

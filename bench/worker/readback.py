@@ -23,18 +23,37 @@ def runtime(config_keys: list[str]) -> dict[str, Any]:
         for name, dist in installed.items()
         if name.startswith("onnxruntime") and any(str(file) == "onnxruntime/__init__.py" for file in dist.files or ())
     ]
+    plugins = [name for name in installed if re.match("onnxruntime-(ep-|qnn)", name) and name not in wheels]
     # ORT accepts a config entry that it does not know, so only the binary can tell which ones it reads.
     binary = Path(native.__file__).read_bytes()
     return {
         "distributions": sorted(wheels),
         "version": ort.__version__,
         "providers": ort.get_available_providers(),
+        "plugins": [f"{name}=={installed[name].version}" for name in sorted(plugins)],
         "config_keys": [key for key in config_keys if key.encode() in binary],
     }
 
 
 def devices(query: str) -> list[str]:
     return [str(device) for device in getattr(native, query)()] if hasattr(native, query) else []
+
+
+def plugin_devices(name: str) -> list[str]:
+    """Such as `GPU: NVIDIA`. ORT gives a software adapter the type CPU."""
+    found = [each.device for each in ort.get_ep_devices() if each.ep_name == name]
+    return [
+        f"{each.type.name}: {each.metadata.get('Description') or each.vendor or hex(each.vendor_id)}" for each in found
+    ]
+
+
+def unknown_keys(keys: list[str], library: str | None) -> list[str]:
+    """Many providers ignore an option that they do not know, so only their binaries can tell."""
+    files = [Path(library)] if library else [*Path(native.__file__).parent.glob("*onnxruntime_p*")]
+    for file in files if keys else ():
+        binary = file.read_bytes()
+        keys = [key for key in keys if key.encode() + b"\0" not in binary]
+    return keys
 
 
 def assignment(session: Any) -> list[list[str]] | None:

@@ -16,7 +16,8 @@ from . import readback, timing
 from .binding import to_device
 from .outputs import as_input
 from .requests import Caller
-from .session import build_session, prepare_process, require_provider
+from .session import build_session, library_of, prepare_process, require_provider
+from .waiting import require_waiting
 
 
 class Worker:
@@ -28,8 +29,10 @@ class Worker:
     def describe(self, config_keys: list[str]) -> dict[str, Any]:
         return readback.runtime(config_keys)
 
-    def devices(self, query: str) -> dict[str, Any]:
-        return {"devices": readback.devices(query)}
+    def describe_provider(self, entry: dict[str, Any], query: str | None, keys: list[str]) -> dict[str, Any]:
+        library = library_of(entry)
+        devices = readback.devices(query) if query else readback.plugin_devices(entry["name"]) if library else []
+        return {"devices": devices, "unknown_keys": readback.unknown_keys(keys, library)}
 
     def load(self, launch: dict[str, Any], models: dict[str, Any], replica: int) -> dict[str, Any]:
         self._models, pins = models, launch["replicas"][replica]["pins"]
@@ -80,6 +83,16 @@ class Worker:
 
     def bandwidth(self, size: int, threads: int) -> dict[str, Any]:
         return {"bytes_per_s": timing.read_speed(size, threads)}
+
+    def check_waiting(self) -> dict[str, Any]:
+        """With one feed of each session that keeps its outputs on the device."""
+        # Generation and streams fetch their outputs at each step.
+        plain = [request for request in self._requests if not (request["generation"] or request["stream"])]
+        calls = (call for request in plain for call in request["calls"] if not call["earlier"])
+        for name, feed in {call["session"]: call["feed"] for call in calls}.items():
+            if self._models[name]["call"]["tensors_on_device"]:
+                require_waiting(partial(self._callers[0].runners[name], self._feeds[feed]))
+        return {}
 
     def read_back(self) -> dict[str, Any]:
         assigned: list[list[list[str]] | None] = []

@@ -48,8 +48,8 @@ def build_session(spec: dict[str, Any], pins: list[int]) -> Any:
     if spec["cache_dir"]:
         providers = with_cache_dir(providers, Path(spec["cache_dir"]))
     model = Path(spec["model"]).read_bytes() if spec["from_bytes"] else spec["model"]
-    if spec["providers"][0]["library"]:
-        add_plugin(options, spec["providers"][0]["library"], *providers[0])
+    if library := library_of(spec["providers"][0]):
+        add_plugin(options, library, spec["providers"][0]["device"], *providers[0])
         return open_session(model, options, None, providers[0][0])
     return open_session(model, options, providers, providers[0][0])
 
@@ -101,12 +101,20 @@ def with_cache_dir(providers: list[tuple[str, dict[str, Any]]], folder: Path) ->
     return [(name, {key: fill(value) for key, value in options.items()}) for name, options in providers]
 
 
-def add_plugin(options: Any, library: str, name: str, provider_options: dict[str, Any]) -> None:
-    """Put the first device of a plug-in provider on the session."""
+def library_of(entry: dict[str, Any]) -> str | None:
+    return plugin_library(entry["module"]) if entry["module"] else entry["library"]
+
+
+def plugin_library(module: str) -> str:
+    return str(importlib.import_module(module).get_library_path())
+
+
+def add_plugin(options: Any, library: str, index: int, name: str, provider_options: dict[str, Any]) -> None:
+    """Put one device of a plug-in provider on the session."""
     if not any(device.ep_name == name for device in ort.get_ep_devices()):
         ort.register_execution_provider_library(name, library)
     devices = [device for device in ort.get_ep_devices() if device.ep_name == name]
-    if not devices:
-        offered = sorted({device.ep_name for device in ort.get_ep_devices()})
-        raise RuntimeError(f"{library} offers no device for {name}. There are devices for: {', '.join(offered)}.")
-    options.add_provider_for_devices(devices[:1], {key: str(value) for key, value in provider_options.items()})
+    if index >= len(devices):
+        offered = ", ".join(sorted({device.ep_name for device in ort.get_ep_devices()}))
+        raise RuntimeError(f"{name} has {len(devices)} devices, so none is number {index}. Others are for: {offered}.")
+    options.add_provider_for_devices([devices[index]], {key: str(value) for key, value in provider_options.items()})

@@ -20,12 +20,15 @@ from bench.core.plan import Replica
 from bench.core.provider import Stack
 from bench.deploy.folder import write_deploy
 from bench.deploy.stacks import c_string, export
+from bench.prepare.stacks import inexpressible
 from bench.store.run import Run
 from tests.conftest import needs_two_cpus
+from tests.machines import RUNTIME
 from tests.providers.test_options import plan_of
 from tests.search.test_space import space_of
 
 PREFIX = Path(os.environ.get("ONNXRUNTIME_PREFIX", "absent"))
+OLD_PREFIX = Path(os.environ.get("OLD_ONNXRUNTIME_PREFIX", "absent"))
 EVIL = '"\\\n*/ ${x} 模型'
 TUNED = {"intra_threads": 2, "spinning": False, "memory_arena": False, "graph_optimization": "basic"}
 
@@ -92,6 +95,14 @@ def test_cpp_compiles_runs_and_pins_its_pool(exported):
         )
 
 
+@pytest.mark.skipif(not (OLD_PREFIX.is_dir() and shutil.which("g++")), reason="needs g++ and OLD_ONNXRUNTIME_PREFIX")
+@pytest.mark.slow
+def test_cpp_for_a_gpu_compiles_against_the_oldest_release(exported):
+    headers = next(OLD_PREFIX.glob("include/**/onnxruntime_cxx_api.h")).parent
+    source = exported("cpp", "tensorrt", {}) / "session.hpp"
+    assert subprocess.run(["g++", "-std=c++17", f"-I{headers}", "-fsyntax-only", "-xc++", "-w", source]).returncode == 0
+
+
 NODE = """
 require("./session.js").createSession().then(async session => {
   const x = new (require("onnxruntime-node").Tensor)("float32", new Float32Array(8), [8]);
@@ -140,6 +151,8 @@ def test_triton_takes_the_config_by_its_own_schema(exported):
 
     config = parsed(exported("triton", settings=TUNED | {"spinning": True}))
     assert config.optimization.graph.level == -1
+    tensors = [(each.name, each.data_type, [*each.dims]) for each in (*config.input, *config.output)]
+    assert (config.max_batch_size, tensors[0], tensors[1][0]) == (0, ("in:0", 11, [8]), "y")
     assert [config.parameters[key].string_value for key in ("intra_op_thread_count", "enable_mem_arena")] == ["2", "0"]
     accelerators = parsed(
         exported("triton", "tensorrt", {"tensorrt.precision": "fp16"})
@@ -174,3 +187,10 @@ def test_the_command_writes_the_same_plan_for_every_stack(cli, improved_run, tmp
     for stack in ("json", "python"):
         assert "plan.json" in cli("export", improved_run.run_dir, "--to", stack, "-o", stack, "--json").json["files"]
         assert (tmp_path / stack / "plan.json").read_text() == (improved_run.run_dir / "deploy/plan.json").read_text()
+
+
+def test_what_triton_and_an_old_java_would_lose_is_refused():
+    assert inexpressible(Stack.TRITON, plan_of("tensorrt", {"tensorrt.precision": "bf16"}))
+    old, settings = RUNTIME.replace(version="1.17.3"), {"cuda.prefer_nhwc": True}
+    assert "before ORT 1.18" in inexpressible(Stack.JAVA, plan_of("cuda", settings, runtime=old))[0]
+    assert not inexpressible(Stack.JAVA, plan_of("cuda", settings))

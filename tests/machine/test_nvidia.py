@@ -26,6 +26,7 @@ def two_gpus(monkeypatch):
         "nvmlSystemGetDriverVersion": lambda: "550.54",
         "nvmlSystemGetCudaDriverVersion": lambda: 12040,
         "nvmlDeviceGetClockInfo": unsupported,
+        "nvmlDeviceGetCurrentDriverModel": unsupported,
         "nvmlDeviceGetComputeRunningProcesses": lambda handle: [SimpleNamespace(pid=7, usedGpuMemory=5e8)],
     }
     for name, answer in answers.items():
@@ -43,3 +44,10 @@ def test_gpus_are_numbered_as_cuda_numbers_them(monkeypatch, visible, uuids):
 def test_one_unanswered_question_does_not_hide_the_others():
     state = gpu_state("GPU-0")
     assert (state.used_mb, state.clock_mhz, state.processes) == (1000, None, {7: 500})
+
+
+@pytest.mark.parametrize(("percent", "is_used"), [(3, False), (80, True)])
+def test_under_the_display_driver_of_windows_a_listed_program_is_no_other_user(monkeypatch, percent, is_used):
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetCurrentDriverModel", lambda _: pynvml.NVML_DRIVER_WDDM)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetUtilizationRates", lambda _: SimpleNamespace(gpu=percent))
+    assert gpu_state("GPU-0").is_used == is_used

@@ -7,13 +7,15 @@ import pytest
 from packaging.requirements import Requirement
 
 from bench.core.plan import Plan
-from bench.core.provider import complete
+from bench.core.provider import Provider, complete
 from bench.runtimes.registry import Registry
-from tests.machines import NVIDIA, machine
+from tests.machines import GPU, NVIDIA, machine
 from tests.search.test_space import space_of
 
 PROVIDERS = Registry().providers
 HOSTS = [machine(4, os=os, nvidia=NVIDIA, instruction_sets=("amx_bf16",)) for os in ("linux", "windows")]
+HOSTS += [machine(4, os="macos"), machine(4, accelerators=("amd", "qualcomm"))]
+HOSTS += [machine(4, nvidia=NVIDIA.replace(gpus=(GPU.replace(name="RTX Test"),)))]
 
 pytestmark = pytest.mark.parametrize("provider", PROVIDERS.values(), ids=PROVIDERS)
 
@@ -28,7 +30,7 @@ def plans(space):
 
 
 def test_its_options_carry_its_name_and_take_their_own_values(provider):
-    common = type(provider).__mro__[-2]().options
+    common = Provider().options
     choices = provider.choices(space_for(provider).planner.context)
     assert set(choices) <= set(provider.options)
     for name, option in provider.options.items():

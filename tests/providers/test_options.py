@@ -3,15 +3,21 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import onnxruntime as ort
 import pytest
 
+from bench.core.metric import Metric
 from bench.core.provider import complete
 from bench.core.workload import Load
+from bench.execution.sample import Sample
 from bench.prepare.planner import Planner
+from bench.race.heat import SAMPLERS
 from bench.runtimes.registry import Registry
 from bench.scenario.schema import OtherProvider
+from bench.worker.binding import finisher
+from bench_providers.cuda import SWITCHES
 from tests.machines import GPU, NVIDIA, RUNTIME, WORKLOAD, context, machine
 from tests.search.test_space import MODEL
 
@@ -31,6 +37,11 @@ def plan_of(name, settings=None, model=MODEL, on=HOST, **facts):
         ("tensorrt", machine(os="macos"), "Linux or Windows"),
         ("directml", HOST, "Windows"),
         ("openvino", machine(arch="aarch64"), "x86-64"),
+        ("webgpu", machine(), "No GPU"),
+        ("coreml", HOST, "macOS"),
+        ("qnn", machine(os="windows"), "Qualcomm"),
+        ("migraphx", machine(accelerators=("intel",)), "AMD"),
+        ("tensorrt_rtx", HOST, "RTX"),
     ],
 )
 def test_hardware_rules_a_provider_out(name, host, said):
@@ -40,7 +51,10 @@ def test_hardware_rules_a_provider_out(name, host, said):
 def test_an_older_driver_or_gpu_gets_the_cuda_12_wheel():
     volta = NVIDIA.model_copy(update={"gpus": (GPU.model_copy(update={"compute_capability": (7, 0)}),)})
     for nvidia in (volta, NVIDIA.model_copy(update={"cuda_major": 12})):
-        assert "cu12" in PROVIDERS["tensorrt"].requirements(machine(nvidia=nvidia))[1]
+        assert "cu12" in PROVIDERS["tensorrt"].requirements(machine(nvidia=nvidia))[-1]
+    assert "nvidia-cudnn-cu12<9.11" in PROVIDERS["cuda"].requirements(machine(nvidia=volta))
+    assert PROVIDERS["cuda"].requirements(HOST)[1:] == ()
+    assert "do not run on a Test GPU" in PROVIDERS["tensorrt"].ruled_out(machine(nvidia=volta))
 
 
 @pytest.mark.parametrize(
@@ -65,13 +79,15 @@ def test_tf32_is_off_unless_asked_for():
             "cuda",
             {
                 "cuda.cuda_graph": True,
-                "cuda.prefer_nhwc": True,
+                **{f"cuda.{name}": not usual for name, (usual, _) in SWITCHES.items()},
+                "cuda.memory_limit_mb": 1,
                 "cuda.cudnn_conv_algo_search": "HEURISTIC",
                 "cuda.arena_extend_strategy": "kSameAsRequested",
             },
         ),
         ("tensorrt", {"tensorrt.precision": "fp16", "tensorrt.cuda_graph": True, "tensorrt.workspace_mb": 1}),
         ("tensorrt", {"tensorrt.precision": "bf16"}),
+        ("tensorrt", {"tensorrt.min_subgraph_size": 5, "tensorrt.max_partition_iterations": 5}),
     ],
 )
 def test_option_names_are_in_orts_own_binaries(name, settings):
@@ -129,3 +145,20 @@ def test_any_provider_goes_by_its_ort_name_and_options():
     qnn = Registry({"qnn": OtherProvider(name="QNNExecutionProvider")}, ["qnn.backend_type"]).find("qnn")
     entry = Planner(qnn, context(), MODEL).plan(complete(qnn, {"qnn.backend_type": "htp"})).session.providers[0]
     assert (entry.name, entry.options) == ("QNNExecutionProvider", {"backend_type": "htp"})
+
+
+def test_a_cuda_caller_does_not_wait_for_the_others():
+    call = plan_of("cuda", workload=WORKLOAD.replace(io="device")).call
+    binding = Mock()
+    assert finisher(binding, call.model_dump())() is binding.get_outputs.return_value
+    assert not binding.synchronize_outputs.called
+
+
+def test_openvino_loads_its_libraries_on_windows_for_the_npu_too():
+    plan = plan_of("openvino", {"openvino.device": "NPU"}, on=machine(os="windows"), devices=("NPU",))
+    assert plan.session.preload_modules == ("openvino",)
+
+
+def test_peak_memory_counts_the_device_too():
+    sample = Sample(None, peak_memory_mb=300, peak_device_memory_mb=900)
+    assert SAMPLERS[Metric.MEMORY](sample, []) == 1200

@@ -2,6 +2,8 @@ import functools
 import http.server
 import threading
 
+import numpy as np
+import onnxruntime as ort
 import pytest
 
 from bench.core.errors import BenchError
@@ -87,3 +89,15 @@ def test_what_is_no_model_is_named(tmp_path, content, said):
 
 def test_secrets_in_a_url_are_not_kept():
     assert public_name("https://me:secret@example.org/m.onnx?signature=secret") == "https://example.org/m.onnx"
+
+
+def test_a_model_whose_weights_are_links_into_other_folders_loads(tmp_path):
+    """As in the hub's cache, where each large file lies under the first digits of its hash."""
+    models.matmuls(tmp_path / "m.onnx", **EXTERNAL)
+    (tmp_path / "snapshot").mkdir()
+    for name, blob in (("m.onnx", "blobs/aa/aa01"), ("weights.bin", "blobs/bb/bb02")):
+        (tmp_path / blob).parent.mkdir(parents=True)
+        (tmp_path / "snapshot" / name).symlink_to((tmp_path / name).rename(tmp_path / blob))
+    path = model_at(str(tmp_path / "snapshot/m.onnx"), tmp_path).path
+    session = ort.InferenceSession(path, providers=["CPUExecutionProvider"])
+    assert session.run(None, {"x": np.ones((32, 128), np.float32)})[0].any()

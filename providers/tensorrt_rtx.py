@@ -1,0 +1,53 @@
+"""NVIDIA RTX GPUs through TensorRT-RTX, which builds its engine in seconds and keeps the model's types."""
+
+from bench.core.config import Config, Option
+from bench.core.machine import Machine
+from bench.core.passing import PassingProvider, ort_option
+from bench.core.plan import CACHE_DIR, ProviderEntry
+from bench.core.provider import Choices, Context
+from bench.core.variant import COMPILED, COMPILED_FORMAT
+
+from .cuda import TURING, Cuda
+from .tensorrt import shape_profiles
+
+
+class TensorRTRtx(PassingProvider):
+    name = "tensorrt_rtx"
+    ort_name = "NvTensorRTRTXExecutionProvider"
+    plugin = ("onnxruntime-ep-nv-tensorrt-rtx", "onnxruntime_ep_nv_tensorrt_rtx")
+    device_type = "cuda"
+    own_options = (
+        COMPILED_FORMAT,
+        Option("tensorrt_rtx.device_index", 0, "The GPU, in ORT's order."),
+        ort_option("tensorrt_rtx.enable_cuda_graph", "1 captures the launches once, and replays them."),
+        ort_option("tensorrt_rtx.nv_max_workspace_size", "Scratch memory, in bytes."),
+        ort_option("tensorrt_rtx.nv_max_shared_mem_size", "Shared memory for one kernel, in bytes."),
+    )
+
+    def ruled_out(self, machine: Machine) -> str | None:
+        fits = any("RTX" in gpu.name and gpu.compute_capability >= TURING for gpu in machine.nvidia.gpus)
+        return Cuda().ruled_out(machine) or (None if fits else "No NVIDIA RTX GPU was found. Use tensorrt.")
+
+    def requirements(self, machine: Machine) -> tuple[str, ...]:
+        return "onnxruntime==1.32.0", f"onnxruntime-ep-nv-tensorrt-rtx-cu{Cuda().cuda_major(machine)}==0.5.0"
+
+    def remedy(self, error: str, machine: Machine) -> str:
+        return "Check that `nvidia-smi` shows the GPU, and update its driver."
+
+    def choices(self, context: Context) -> Choices:
+        return {
+            **self.device_choices(context),
+            "precision": ("fp16",),
+            "tensorrt_rtx.enable_cuda_graph": ("1",) * context.can_capture,
+            "format": (COMPILED,),
+        }
+
+    def entry(self, config: Config, context: Context) -> ProviderEntry:
+        entry = super().entry(config, context)
+        # It captures a graph unless told not to, which is safe only on fixed buffers.
+        usual = {"enable_cuda_graph": "0", **shape_profiles(context.workload, "nv")}
+        usual |= {} if config["format"] == COMPILED else {"nv_runtime_cache_path": CACHE_DIR}
+        return entry.replace(options=usual | entry.options)
+
+    def environment(self, config: Config, context: Context) -> dict[str, str]:
+        return {"NVIDIA_TF32_OVERRIDE": "0"}

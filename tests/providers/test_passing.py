@@ -1,0 +1,59 @@
+"""Providers whose options keep ORT's names. Scenarios that gave them by name mean what they did."""
+
+import pytest
+
+from bench.core.progress import Progress
+from bench.core.provider import complete
+from bench.prepare.job import read_job
+from bench.prepare.planner import Planner
+from bench.runtimes.registry import Registry
+from bench.scenario.flags import Flags
+from tests.machines import RUNTIME, context, machine
+from tests.search.test_space import MODEL, space_of
+
+
+def plan_of(path, **facts):
+    requested = read_job(path, Flags(), Progress()).requested
+    return Planner(requested.baseline_provider, context(**facts), MODEL).plan(requested.baseline)
+
+
+def test_known_unknown_and_lossy_options_are_passed_on_with_no_accuracy(scenario):
+    options = {"MLComputeUnits": "ALL", "ModelFormat": "NeuralNetwork", "Newer": "1"}
+    baseline = {"provider": "CoreMLExecutionProvider"} | {f"coreml.{key}": value for key, value in options.items()}
+    search = {"provider": "CoreMLExecutionProvider", "coreml.AllowLowPrecisionAccumulationOnGPU": [0, 1]}
+    plan = plan_of(scenario(baseline=baseline, search=search))
+    assert (plan.session.providers[0].options, plan.lossy) == (options, False)
+    assert plan_of(scenario(baseline=baseline, accuracy={"min_cosine": 0.9})).lossy
+
+
+def test_with_no_options_it_gets_orts_defaults(scenario):
+    assert plan_of(scenario(baseline={"provider": "CoreMLExecutionProvider"})).session.providers[0].options == {}
+
+
+def test_the_name_in_ort_is_still_the_prefix(scenario):
+    baseline = {"provider": "NvTensorRTRTXExecutionProvider", "nvtensorrtrtx.nv_max_workspace_size": 5}
+    assert plan_of(scenario(baseline=baseline)).session.providers[0].options == {"nv_max_workspace_size": "5"}
+
+
+def test_the_plugin_is_used_only_where_the_wheel_lacks_the_provider(scenario):
+    path, holding = scenario(baseline={"provider": "qnn"}), RUNTIME.replace(providers=("QNNExecutionProvider",))
+    modules = [plan_of(path, runtime=runtime).session.providers[0].module for runtime in (RUNTIME, holding)]
+    assert modules == ["onnxruntime_qnn", None]
+
+
+def test_a_mac_races_coreml_in_fp32_first_and_installs_nothing_for_it():
+    mac, coreml = machine(os="macos", arch="arm64", can_pin=False), Registry().providers["coreml"]
+    assert (coreml.ruled_out(mac), coreml.requirements(mac)) == (None, ())
+    assert space_of(mac, provider=coreml).remedies[0] == ("coreml.ModelFormat", "MLProgram")
+
+
+def test_each_model_of_gpu_is_tried_once():
+    webgpu, devices = Registry().providers["webgpu"], ("GPU: Intel", "GPU: Intel", "GPU: AMD")
+    assert space_of(provider=webgpu, devices=devices).axes["webgpu.device_index"] == (0, 2)
+    plan = Planner(webgpu, context(devices=devices), MODEL).plan(complete(webgpu, {"webgpu.device_index": 2}))
+    assert (plan.session.providers[0].device, plan.launch.device.name) == (2, "webgpu: GPU: AMD")
+
+
+@pytest.mark.parametrize(("allowed", "is_ruled_out"), [(True, False), (False, True)])
+def test_a_software_adapter_is_used_only_when_asked_for(allowed, is_ruled_out):
+    assert bool(Registry().providers["webgpu"].ruled_out(machine(allows_software_gpu=allowed))) == is_ruled_out
