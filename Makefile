@@ -24,7 +24,8 @@ test-numa: set-up
 benchmark: extras
 	status=0; for name in tuning budgets false_claims other_load provider_choice load regressions quantization real_data \
 		repairs inspection reports applications generation model_survey faults fleet overhead simulated_search peer_contest; do \
-		$(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+		$(BIN)/python -m benchmarks.$$name || status=1; done; \
+		tests/platforms/software_gpu.sh $(BIN)/python -m benchmarks.webgpu || status=1; exit $$status
 
 # PyTorch is large, so the tests that export a model skip until this is made.
 extras: set-up

@@ -53,3 +53,10 @@ def test_bench_runs_when_installed_from(source, tmp_path):
     assert {"report.html", "deploy"} <= {path.name for path in run_dir.iterdir()}
     refused = subprocess.run([command, "run", ".", "--cluster", "tcp://127.0.0.1:1"], cwd=tmp_path, capture_output=True)
     assert b"needs `ortbench[fleet]`" in refused.stderr
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
+def test_the_workflow_for_other_platforms_is_valid():
+    workflow = Path(__file__).parents[1] / ".github/workflows/platforms.yml"
+    checked = subprocess.run(["actionlint", workflow], capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout

@@ -97,7 +97,7 @@ def test_cpp_compiles_runs_and_pins_its_pool(exported):
 
 @pytest.mark.skipif(not (OLD_PREFIX.is_dir() and shutil.which("g++")), reason="needs g++ and OLD_ONNXRUNTIME_PREFIX")
 @pytest.mark.slow
-def test_cpp_for_a_gpu_compiles_against_the_oldest_release(exported):
+def test_cpp_for_a_gpu_compiles_against_an_old_release(exported):
     headers = next(OLD_PREFIX.glob("include/**/onnxruntime_cxx_api.h")).parent
     source = exported("cpp", "tensorrt", {}) / "session.hpp"
     assert subprocess.run(["g++", "-std=c++17", f"-I{headers}", "-fsyntax-only", "-xc++", "-w", source]).returncode == 0

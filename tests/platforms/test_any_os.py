@@ -72,7 +72,7 @@ def test_an_int8_variant_is_built_checked_and_timed(cli, scenario, tmp_path):
     answer = cli("run", path, "--json").json
     trials = map(json.loads, (Path(answer["run_dir"]) / "trials.jsonl").read_bytes().splitlines())
     int8 = next(trial for trial in trials if trial["config"]["precision"] == "int8_dynamic")
-    assert (answer["status"], int8["cause"]) == ("complete", None)
+    assert (answer["status"], int8["cause"]) == ("finished", None)
     assert 0.99 < int8["accuracy"]["worst_cosine"] < 1
     assert int8["ratio"] > 0
 
@@ -86,7 +86,7 @@ def test_an_interrupt_ends_the_workers_and_the_run_resumes(cli, scenario, tmp_pa
         said = json.loads(process.communicate(timeout=60)[0])
     assert (process.returncode, said["error"]["code"]) == (130, "interrupted")
     assert are_gone(workers)
-    assert cli("run", "--resume", next(tmp_path.glob("out/*/run.json")).parent, "--json").json["status"] == "complete"
+    assert cli("run", "--resume", next(tmp_path.glob("out/*/run.json")).parent, "--json").json["status"] == "finished"
 
 
 def test_workers_end_when_bench_is_killed(scenario, tmp_path):

@@ -42,16 +42,17 @@ def test_a_url_is_fetched_once_with_its_weights(tmp_path, server):
 def test_weights_behind_the_links_of_the_hugging_face_cache_are_run_converted_and_copied(cli, tmp_path):
     repo = tmp_path / "hub/models--owner--repo"
     snapshot = repo / "snapshots" / ("a" * 40) / "onnx"
-    for folder in (snapshot, repo / "blobs"):
+    # Each large file lies under the first digits of its hash, so these two share no folder.
+    for folder in (snapshot, repo / "blobs/aa", repo / "blobs/bb"):
         folder.mkdir(parents=True)
     models.matmuls(tmp_path / "m.onnx", **EXTERNAL)
-    for name, blob in (("m.onnx", "1"), ("weights.bin", "2")):
+    for name, blob in (("m.onnx", "aa/1"), ("weights.bin", "bb/2")):
         (tmp_path / name).rename(repo / "blobs" / blob)
         (snapshot / name).symlink_to(f"../../../blobs/{blob}")
     common = ["convert", "hf://owner/repo/onnx/m.onnx", "--revision", "a" * 40, "--offline", "--json"]
     for out, settings in (("plain", []), ("newer", ["--set", "opset=18"])):
         assert cli(*common, *settings, "-o", out, env={"HF_HUB_CACHE": str(tmp_path / "hub")}).json["problem"] is None
-    assert (tmp_path / "plain/weights.bin").read_bytes() == (repo / "blobs/2").read_bytes()
+    assert (tmp_path / "plain/weights.bin").read_bytes() == (repo / "blobs/bb/2").read_bytes()
 
 
 def test_a_wrong_address_is_bad_input(tmp_path, server):
@@ -89,15 +90,3 @@ def test_what_is_no_model_is_named(tmp_path, content, said):
 
 def test_secrets_in_a_url_are_not_kept():
     assert public_name("https://me:secret@example.org/m.onnx?signature=secret") == "https://example.org/m.onnx"
-
-
-def test_a_model_whose_weights_are_links_into_other_folders_loads(tmp_path):
-    """As in the hub's cache, where each large file lies under the first digits of its hash."""
-    models.matmuls(tmp_path / "m.onnx", **EXTERNAL)
-    (tmp_path / "snapshot").mkdir()
-    for name, blob in (("m.onnx", "blobs/aa/aa01"), ("weights.bin", "blobs/bb/bb02")):
-        (tmp_path / blob).parent.mkdir(parents=True)
-        (tmp_path / "snapshot" / name).symlink_to((tmp_path / name).rename(tmp_path / blob))
-    path = model_at(str(tmp_path / "snapshot/m.onnx"), tmp_path).path
-    session = ort.InferenceSession(path, providers=["CPUExecutionProvider"])
-    assert session.run(None, {"x": np.ones((32, 128), np.float32)})[0].any()
