@@ -13,7 +13,8 @@ import psutil
 def started(*arguments, prefix=(), env=None):
     command = [*prefix, sys.executable, "-m", "bench", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    pipes["creationflags"] = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
+    # On Windows, a console of its own.
+    pipes["creationflags"] = getattr(subprocess, "CREATE_NO_WINDOW", 0)
     with subprocess.Popen(command, env=os.environ | (env or {}), **pipes) as process:
         try:
             yield process

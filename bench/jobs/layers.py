@@ -90,8 +90,8 @@ def _other(
     flags, path = job.flags, Path(against).expanduser()
     if path.suffix == ".npz":
         return read_archive(path)
-    is_file = path.is_file() and not shutil.which(path)
-    if "==" in against or (path.suffix not in (".onnx", ".yaml", ".yml", ".json") and shutil.which(path)):
+    is_file = path.is_file() and not shutil.which(str(path))
+    if "==" in against or (path.suffix not in (".onnx", ".yaml", ".yml", ".json") and shutil.which(str(path))):
         flags = replace(flags, runtimes=[against])
     elif not is_file and "://" not in against and not against.endswith(".onnx"):
         pairs = (item.partition("=") if "=" in item else ("provider", "", item) for item in against.split(","))

@@ -50,7 +50,7 @@ def holds_ort(python: str) -> bool:
 
 def open_runtime(spec: str, offline: bool, progress: Progress) -> Runtime:
     """`spec` is `DIST==VERSION` or an interpreter."""
-    if python := shutil.which(Path(spec).expanduser()):
+    if python := shutil.which(str(Path(spec).expanduser())):
         # Not resolved: a venv's interpreter is a link to one that lacks the venv's packages.
         return describe(str(Path(python).absolute()))
     return open_environment(requirements_for(spec), offline, progress)

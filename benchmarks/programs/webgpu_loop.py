@@ -14,7 +14,9 @@ import onnxruntime as ort
 plugin = import_module("onnxruntime_ep_webgpu")
 ort.register_execution_provider_library("webgpu", plugin.get_library_path())
 options = ort.SessionOptions()
-options.add_provider_for_devices([each for each in ort.get_ep_devices() if each.ep_name == plugin.get_ep_name()][:1], {})
+options.add_provider_for_devices(
+    [each for each in ort.get_ep_devices() if each.ep_name == plugin.get_ep_name()][:1], {}
+)
 session, feed = ort.InferenceSession(sys.argv[1], options), dict(np.load(sys.argv[2]))
 times: list[float] = []
 began = time.perf_counter()

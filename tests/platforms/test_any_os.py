@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 import pytest
 
+from bench.execution.parent_death import kill_with_parent
 from bench.machine.detect import detect
 from tests import models
 from tests.commands import await_line, eventually, started
@@ -19,8 +20,21 @@ from tests.conftest import DEFAULTS
 
 pytestmark = pytest.mark.slow
 ONE_THREAD = DEFAULTS | {"intra_threads": 1}
-# Ctrl-Break is the one that a program can send to another on Windows.
-INTERRUPT = getattr(signal, "CTRL_BREAK_EVENT", signal.SIGINT)
+# On Windows, Ctrl-C goes to a console, and only a process that is attached to it can send one.
+CTRL_C = """
+import ctypes, sys
+kernel = ctypes.windll.kernel32
+kernel.FreeConsole()
+assert kernel.AttachConsole(int(sys.argv[1])) and kernel.SetConsoleCtrlHandler(None, True)
+assert kernel.GenerateConsoleCtrlEvent(0, 0)
+"""
+
+
+def press_ctrl_c(process):
+    if sys.platform == "win32":
+        subprocess.run([sys.executable, "-c", CTRL_C, str(process.pid)], check=True, capture_output=True)
+    else:
+        process.send_signal(signal.SIGINT)
 
 
 def workers_of(process):
@@ -82,7 +96,7 @@ def test_an_interrupt_ends_the_workers_and_the_run_resumes(cli, scenario, tmp_pa
     with started("run", path, "--out", tmp_path / "out", "--json") as process:
         eventually(lambda: any(file.stat().st_size for file in tmp_path.glob("out/*/trials.jsonl")), 200)
         workers = eventually(lambda: workers_of(process))
-        process.send_signal(INTERRUPT)
+        press_ctrl_c(process)
         said = json.loads(process.communicate(timeout=60)[0])
     assert (process.returncode, said["error"]["code"]) == (130, "interrupted")
     assert are_gone(workers)
@@ -91,10 +105,20 @@ def test_an_interrupt_ends_the_workers_and_the_run_resumes(cli, scenario, tmp_pa
 
 def test_workers_end_when_bench_is_killed(scenario, tmp_path):
     with started("measure", scenario(budget="60s"), "--out", tmp_path) as process:
-        await_line(process, "Measuring")
+        await_line(process, "Racing")
         workers = eventually(lambda: workers_of(process))
         process.kill()
     assert are_gone(workers)
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="only Windows has job objects")
+def test_the_job_object_ends_even_a_suspended_process():
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as child:
+        close_job = kill_with_parent(child.pid)
+        psutil.Process(child.pid).suspend()
+        assert child.poll() is None
+        close_job()
+        assert child.wait(20) is not None
 
 
 @pytest.mark.network
@@ -102,6 +126,6 @@ def test_another_release_is_installed_used_and_removed(cli, scenario):
     wheels, release = os.environ.get("BENCH_TEST_WHEELS"), "onnxruntime==1.24.1"
     assert cli("runtimes", "prepare", release, *["--from", wheels] * bool(wheels)).code == 0
     answer = cli("measure", scenario(), "--runtime", release, "--offline", "--json").json
-    assert answer["providers"]["cpu"]["runtime"] == release
+    assert answer["plan"]["launch"]["runtime"]["version"] == "1.24.1"
     assert cli("runtimes", "remove", release).code == 0
     assert release not in cli("runtimes", "list").out

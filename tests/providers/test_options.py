@@ -155,7 +155,9 @@ def test_a_cuda_caller_does_not_wait_for_the_others():
 
 
 def test_openvino_loads_its_libraries_on_windows_for_the_npu_too():
-    plan = plan_of("openvino", {"openvino.device": "NPU", "openvino.precision": "f16"}, on=machine(os="windows"), devices=("NPU",))
+    plan = plan_of(
+        "openvino", {"openvino.device": "NPU", "openvino.precision": "f16"}, on=machine(os="windows"), devices=("NPU",)
+    )
     assert plan.session.preload_modules == ("openvino",)
 
 

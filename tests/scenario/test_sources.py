@@ -2,8 +2,6 @@ import functools
 import http.server
 import threading
 
-import numpy as np
-import onnxruntime as ort
 import pytest
 
 from bench.core.errors import BenchError
