@@ -8,6 +8,7 @@ from bench.core.config import Config
 from bench.core.errors import suggest
 from bench.core.metric import Metric
 from bench.core.passing import CAPTURE_KEYS
+from bench.core.plan import CPU_PROVIDER
 from bench.core.provider import Context, Provider, complete
 from bench.execution.candidate import Candidate
 from bench.machine.layouts import suggested
@@ -44,10 +45,10 @@ class Planners:
             needed = {name: value for name, value in needed.items() if name.partition(".")[2] not in CAPTURE_KEYS}
             found = self._found[provider.name] = self._prober.check(provider, needed, self._install)
             if found.runtime:
-                self._warn(provider, found)
+                self._warn_of_options(provider, found)
         return self._found[provider.name]
 
-    def _warn(self, provider: Provider, found: Availability) -> None:
+    def _warn_of_options(self, provider: Provider, found: Availability) -> None:
         notices, unchecked = self._job.notices, {f"{provider.name}.{key}" for key in provider.unchecked_keys()}
         for name in (f"{provider.name}.{key}" for key in found.unknown_keys):
             known = [
@@ -82,8 +83,8 @@ class Planners:
         if Metric.MEMORY in context.wanted and device.kind != "cpu" and not device.nvml_uuid:
             problem = f"The device memory of {provider.name} cannot be read, so its peak memory is the host's alone."
             notices.add("no_device_memory", problem)
-        if context.workload.io == "device" and device.kind != "cpu" and not call.tensors_on_device:
-            problem = f"`io: device` does not apply to {provider.name}, so its times include the copies."
+        if context.workload.io == "device" and provider.ort_name != CPU_PROVIDER and not call.tensors_on_device:
+            problem = f"`io: device` does not apply to {provider.name}, so its times include any copies."
             step = "If ORT has a name for its memory, give that as `device_type` under `providers`."
             notices.add("io_on_host", f"{problem} {step}")
 

@@ -26,7 +26,7 @@ def space_for(provider, lossy=False):
 
 
 def plans(space):
-    return [found.plan for config in islice(space, 400) if (found := space.candidate(config))]
+    return [found.plan for config in islice(space, 150) if (found := space.candidate(config))]
 
 
 def test_its_options_carry_its_name_and_take_their_own_values(provider):

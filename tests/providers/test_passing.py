@@ -4,8 +4,12 @@ import pytest
 
 from bench.core.progress import Progress
 from bench.core.provider import complete
+from bench.core.result import ProviderStatus
+from bench.deploy.trust import beyond_tuning
 from bench.prepare.job import read_job
 from bench.prepare.planner import Planner
+from bench.report.words import not_measured
+from bench.runtimes.availability import Availability, Prober
 from bench.runtimes.registry import Registry
 from bench.scenario.flags import Flags
 from tests.machines import RUNTIME, context, machine
@@ -57,3 +61,29 @@ def test_each_model_of_gpu_is_tried_once():
 @pytest.mark.parametrize(("allowed", "is_ruled_out"), [(True, False), (False, True)])
 def test_a_software_adapter_is_used_only_when_asked_for(allowed, is_ruled_out):
     assert bool(Registry().providers["webgpu"].ruled_out(machine(allows_software_gpu=allowed))) == is_ruled_out
+
+
+def test_what_cannot_apply_to_a_named_provider_is_said(scenario, set_up, monkeypatch):
+    """The probe is faked, since no such provider starts here."""
+    setup = set_up(scenario(io="device", objective="memory"))
+    monkeypatch.setattr(Prober, "check", lambda *_: Availability(RUNTIME))
+    setup.planners.of(Registry().find("CANNExecutionProvider"))
+    assert {"io_on_host", "no_device_memory"} <= {notice.code for notice in setup.job.notices.all}
+
+
+def test_providers_that_the_machine_lacks_share_one_line():
+    absent = ProviderStatus(status="unavailable", reason="No GPU.", is_absent=True)
+    lines = not_measured({"cuda": absent, "openvino": absent.replace(is_absent=False), "qnn": absent})
+    assert [line.partition(":")[0] for line in lines] == ["openvino", "cuda, qnn"]
+
+
+def test_a_run_folder_cannot_name_a_module_to_import(improved_run):
+    best = improved_run.best
+    plan = best.plan.changed("session", providers=(best.plan.session.providers[0].replace(module="antigravity"),))
+    assert beyond_tuning(plan, best.config, improved_run) == "imports antigravity"
+
+
+@pytest.mark.slow
+def test_a_failed_install_of_tensorrt_says_how_to_get_its_libraries(cli, tmp_path):
+    said = cli("runtimes", "prepare", "tensorrt", "--from", tmp_path, "--json")
+    assert (said.code, "pip wheel" in said.json["error"]["message"]) == (3, True)

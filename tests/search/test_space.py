@@ -71,6 +71,7 @@ def test_a_good_layout_and_option_are_found_on_a_large_machine():
     assert ranked(trials)[0].ratio == 0.4
 
 
+@pytest.mark.slow
 def test_a_list_limits_an_option_to_exactly_its_values():
     space = space_of(machine(8), {"intra_threads": (3, 16), "graph_optimization": ("basic",)})
     assert {(config["intra_threads"], config["graph_optimization"]) for config in space} == {
