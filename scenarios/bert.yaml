@@ -10,6 +10,4 @@ inputs:
   attention_mask: {value: 1}
   token_type_ids: {value: 0}
 objective: latency_p50
-search:
-  provider: [cpu, cuda, tensorrt, openvino, directml]
 budget: 60s
