@@ -18,7 +18,7 @@ def _timed(budget_s: int, *arguments: str | Path) -> tuple[float, Outcome]:
 def warm() -> tuple[bool, str]:
     """With BERT in the cache. One that cannot give an honest figure in its time must say so."""
     bert = scenario_for("bert") | {"search": {"provider": "cpu", "format": "onnx", "rewrite": "none"}}
-    bert["search"] |= {"opset": 0, "fixed_dims": False, "precision": "original"}
+    bert["search"] = {"opset": 0, "fixed_dims": False, "precision": "original"}
     path = saved(bert)
     mix = saved(bert | {"name": "mix", "workloads": [{"dims": {"sequence_length": n}} for n in range(8, 264, 8)]})
     short = {"dims": {"batch_size": 1, "sequence_length": 16}, "constraints": {"latency_p50": "20ms"}}
