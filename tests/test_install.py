@@ -49,7 +49,7 @@ def test_bench_runs_when_installed_from(source, tmp_path):
         return
     answer = json.loads(call(command, "run", ".", "--json", cwd=tmp_path))
     run_dir = Path(answer["jobs"][0]["run_dir"])
-    assert len(json.loads((run_dir / "run.json").read_bytes())["providers"]) == 5
+    assert len(json.loads((run_dir / "run.json").read_bytes())["providers"]) == 11
     assert {"report.html", "deploy"} <= {path.name for path in run_dir.iterdir()}
     refused = subprocess.run([command, "run", ".", "--cluster", "tcp://127.0.0.1:1"], cwd=tmp_path, capture_output=True)
     assert b"needs `ortbench[fleet]`" in refused.stderr
