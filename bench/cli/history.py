@@ -9,7 +9,8 @@ from bench.cli.progress import showing_progress
 from bench.cli.summary import print_warnings, shortened
 from bench.core.errors import BenchError
 from bench.core.metric import Metric
-from bench.report import verdicts, words
+from bench.report import words
+from bench.report.history import series_findings, series_title, write_history
 from bench.store.history import Series
 
 LATEST = 10
@@ -36,7 +37,6 @@ def history(
     as_json: flags.Json = False,
 ) -> None:
     from bench.regression import history as job
-    from bench.report.tracking import write_history
 
     folders = [Path(target) for target in targets or () if Path(target).is_dir()]
     scenarios = [target for target in targets or () if not Path(target).is_dir()]
@@ -70,7 +70,7 @@ def history(
 
 
 def _print(series: Series) -> None:
-    say(f"\n{verdicts.series_title(series)}", "bold")
+    say(f"\n{series_title(series)}", "bold")
     marks = {change.index: "worse" if change.worse else "better" for change in series.changes}
     rows = [
         [point.title, f"{point.started_at:%Y-%m-%d}", point.runtime, words.interval(point.figure), marks.get(index, "")]
@@ -78,4 +78,4 @@ def _print(series: Series) -> None:
         if index in marks or index >= len(series.points) - LATEST
     ]
     print_table(["release", "date", "runtime", series.objective.heading(), ""], rows)
-    say("\n".join(verdicts.series_findings(series)))
+    say("\n".join(series_findings(series)))

@@ -1,16 +1,25 @@
 """Pages: each is one file that needs no network."""
 
+import re
 from pathlib import Path
 
 import plotly.graph_objects as go
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs
 
 from bench.core.config import show
-from bench.core.metric import figure
+from bench.core.metric import figure, times
+from bench.core.text import counted
 from bench.files.disk import atomic
 from bench.machine.cpulist import format_list
 from bench.report import words
+
+
+def prose(sentence: object) -> Markup:
+    """Escaped, with what stands between backticks as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(sentence)))
+
 
 PAGES = Environment(
     loader=PackageLoader("bench.report", "templates"),
@@ -19,8 +28,8 @@ PAGES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-PAGES.globals |= {"words": words, "plotly_js": get_plotlyjs}
-PAGES.filters |= {"show": show, "figure": figure, "cpulist": format_list}
+PAGES.globals |= {"words": words, "counted": counted, "plotly_js": get_plotlyjs}
+PAGES.filters |= {"show": show, "figure": figure, "times": times, "cpulist": format_list, "prose": prose}
 
 
 def write_page(path: Path, template: str, figures: dict[str, go.Figure], **content: object) -> Path:

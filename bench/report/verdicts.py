@@ -1,4 +1,4 @@
-"""Comparisons and histories, in the words that the terminal, Markdown and pages share."""
+"""Comparisons, in the words that the terminal, Markdown and pages share."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,6 @@ from bench.core.result import Difference
 from bench.report import words
 from bench.report.words import SAID
 from bench.store.comparison import Comparison, TimeChange
-from bench.store.history import Series
 
 CHANGE_HEAD = ["", "old", "new", "new over old", ""]
 TIME_HEAD = ["old (ms)", "new (ms)", "change (ms)", "calls"]
@@ -94,28 +93,3 @@ def findings(comparison: Comparison) -> list[str]:
             f"from {moved[0].old_provider} to {moved[0].new_provider}."
         )
     return [*lines, comparison.outputs.detail] if comparison.ratio else lines
-
-
-def series_title(series: Series) -> str:
-    machine = series.machine
-    where = ", ".join([machine["cpu_model"] or machine["arch"], f"{machine['allowed']} CPUs", *machine["gpus"]])
-    shapes = " and ".join(
-        dict.fromkeys("x".join(map(str, s)) for mix in series.workload["inputs"] for s in mix.values() if s)
-    )
-    return f"{series.name}{' (tuned)' if series.command == 'run' else ''} at {shapes}, on {where}"
-
-
-def series_findings(series: Series) -> list[str]:
-    label, lines = series.objective.label, []
-    for change in series.changes:
-        lines.append(
-            f"{'Worse' if change.worse else 'Better'} at {change.at}: "
-            f"{label} is {words.ratio(change.ratio)} what it was."
-            + (f" New there: {', '.join(change.differences)}." if change.differences else "")
-            + (" One run shows it: `bench compare` can confirm it." if change.provisional else "")
-        )
-    if series.creep:
-        lines.append(f"Creep: {label} has moved by {words.ratio(series.creep)} over these runs, in no single step.")
-    if len(series.points) == 1:
-        return ["There is one run so far, and nothing to compare it with."]
-    return lines or [f"No change in {label} stands out from the noise of {len(series.points)} runs."]
