@@ -93,9 +93,10 @@ def test_convert_makes_a_repair_and_quantizes_after_it(cli, tmp_path):
     assert "Did you mean 'zipmap'" in cli("convert", "m.onnx", "--set", "repair=zipmaps", "--out", "no").err
 
 
-def tuned(scenario, tmp_path, model, **keys):
+def tuned(scenario, tmp_path, model, searched=("repair",), **keys):
+    """The other options are fixed, since three seconds are too few to show that they gain nothing and drop them."""
     onnx.save(model, tmp_path / "m.onnx")
-    search = {name: value for name, value in SMALL["search"].items() if name not in ("repair", "denormal_as_zero")}
+    search = {name: value for name, value in SMALL["search"].items() if name not in searched}
     return bench.run(
         scenario(model="m.onnx", **SMALL | {"search": search, "budget": "3s"} | keys), out=tmp_path / "out"
     )
@@ -124,4 +125,5 @@ def test_a_repair_with_a_price_is_only_offered_unless_accuracy_permits_it(scenar
 
 @pytest.mark.slow
 def test_flushing_is_the_first_trial_on_denormal_weights(scenario, tmp_path):
-    assert tuned(scenario, tmp_path, patterns.denormal_weights()).trial_records[1].changes == {"denormal_as_zero": True}
+    run = tuned(scenario, tmp_path, patterns.denormal_weights(), searched=("repair", "denormal_as_zero"))
+    assert run.trial_records[1].changes == {"denormal_as_zero": True}
