@@ -5,14 +5,18 @@ import json
 import os
 import sys
 import threading
+import uuid
+from contextlib import suppress
 from functools import cache as remembered
 from pathlib import Path
 from typing import Any
 
 import dask.config
 from distributed import get_worker
+from filelock import FileLock
 
 from bench.core.errors import Exit
+from bench.core.record import fingerprint
 from bench.execution.process import WorkerFailure, WorkerProcess
 from bench.files import cache
 from bench.files.disk import atomic, remove
@@ -22,7 +26,10 @@ from bench.machine.detect import detect
 # A job reports only between measurements, and its own time-outs end a hang.
 SILENCE_S = 1e6
 # Dask's timers, some of which wake a hundred times a second.
-RESTLESS, QUIET_MS = ("tick", "profile", "monitor", "memory_monitor"), 2000
+FREQUENT_TIMERS, QUIET_MS = ("tick", "profile", "monitor", "memory_monitor"), 2000
+
+# Workers in different containers can share a cache, and have the same process id.
+_WORKER_ID = uuid.uuid4().hex
 
 _one_at_a_time = threading.Lock()
 _running: dict[str, WorkerProcess] = {}
@@ -45,7 +52,7 @@ def describe(dask_worker: Any) -> dict[str, Any]:
 def slow_timers(dask_worker: Any, quiet: bool) -> None:
     """Slow the timers of a worker or a nanny, or set them back unless a job is still running."""
     for name, timer in dask_worker.periodic_callbacks.items():
-        if name in RESTLESS and (quiet or not _running):
+        if name in FREQUENT_TIMERS and (quiet or not _running):
             usual_ms = _usual_ms.setdefault((id(dask_worker), name), timer.callback_time)
             timer.callback_time = max(usual_ms, QUIET_MS * quiet)
 
@@ -64,14 +71,16 @@ def receive(digest: str, offset: int, piece: bytes, last: bool) -> bool:
     """Returns False where the whole file does not have that hash."""
     with _one_at_a_time:
         entry = received(digest)
-        partial = entry.with_name(f".{os.getpid()}.{digest}")
+        partial = entry.with_name(f".{_WORKER_ID}.{digest}")
         partial.mkdir(exist_ok=True)
         with (partial / CONTENT).open("ab") as file:
             file.truncate(offset)
             file.write(piece)
         whole = not last or cache.hash_of(partial / CONTENT) == digest
-        if last and whole and not _holds(digest):
-            cache.replace(entry, partial)
+        if last and whole:
+            with FileLock(cache.beside(entry, ".lock")):
+                if not _holds(digest):
+                    cache.replace(entry, partial)
         if last:
             remove(partial)
         return whole
@@ -80,7 +89,7 @@ def receive(digest: str, offset: int, piece: bytes, last: bool) -> bool:
 def carry_out(key: str, order: dict[str, Any], topic: str) -> dict[str, Any]:
     """A job that has been done is not done again, and one that was stopped goes on."""
     with _one_at_a_time:
-        answer = job_folder(key) / ANSWER
+        answer = _own_folder(key) / ANSWER
         if not answer.is_file():
             reply = _run(key, order, topic)
             if "done" not in reply:
@@ -90,12 +99,23 @@ def carry_out(key: str, order: dict[str, Any], topic: str) -> dict[str, Any]:
         return dict(json.loads(answer.read_bytes()))
 
 
+def _own_folder(key: str) -> Path:
+    """Hosts can share a cache. Each keeps its own attempt at a job, since trials from two machines cannot be mixed."""
+    return job_folder(key) / _machine_key()
+
+
+@remembered
+def _machine_key() -> str:
+    machine = detect()
+    return fingerprint(machine.hostname, machine.allowed)
+
+
 def _run(key: str, order: dict[str, Any], topic: str) -> dict[str, Any]:
     worker = get_worker()
     try:
         with WorkerProcess(sys.executable, serve="bench.fleet.runner") as runner:
             _running[topic] = runner
-            runner.send("job", folder=str(job_folder(key)), order=order, unset=_set_by_dask())
+            runner.send("job", folder=str(_own_folder(key)), order=order, unset=_set_by_dask())
             while "said" in (reply := runner.receive(SILENCE_S)):
                 worker.log_event(topic, {"address": worker.address, "said": reply["said"]})
             return reply
@@ -119,11 +139,12 @@ def stop(topic: str) -> None:
 
 
 def send_back(key: str, offset: int) -> bytes:
-    with _one_at_a_time, (job_folder(key) / ARCHIVE).open("rb") as file:
+    with _one_at_a_time, (_own_folder(key) / ARCHIVE).open("rb") as file:
         file.seek(offset)
         return file.read(PIECE_BYTES)
 
 
 def forget(key: str) -> None:
-    with _one_at_a_time:
+    """Also removes what lost hosts have left of this job in a shared cache."""
+    with _one_at_a_time, suppress(OSError):
         cache.discard(job_folder(key))

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, TextIO
 from zipfile import ZipFile
 
-from bench.core.errors import as_failure
+from bench.core.errors import BenchError, as_failure
 from bench.core.progress import Progress
 from bench.core.result import Trial
-from bench.files.disk import atomic, files_in
+from bench.files.disk import atomic, files_in, remove
 from bench.fleet.host_cache import ARCHIVE, CONTENT, received
 from bench.fleet.job_files import JobFiles
 from bench.fleet.local import run_or_resume
@@ -20,6 +20,10 @@ from bench.report import words
 from bench.scenario.flags import Flags
 from bench.scenario.loader import Source
 from bench.store.comparison import Fault
+from bench.store.run import Run
+
+# The codes of errors that rule out resuming. Nobody is at a host to start a new run, so it does that itself.
+CANNOT_RESUME = ("machine_changed", "runtime_changed", "bad_run")
 
 
 class Relay(Progress):
@@ -58,11 +62,22 @@ def _carry_out(folder: Path, order: dict[str, Any], progress: Progress) -> dict[
         pair = (targets[0], list(sides[0].runtimes)), (targets[1], list(sides[1].runtimes))
         (found,) = compare_pairs([pair], flags, [*map(Fault, order["faults"])], order["pairs"], False, progress)
         return {"comparison": found.model_dump(mode="json")}
-    run = run_or_resume(targets[0], flags, folder / "out", progress)
+    run = _resume_or_restart(targets[0], flags, folder / "out", progress)
     with atomic(folder / ARCHIVE) as partial, ZipFile(partial, "w") as archive:
         for file in files_in(run.run_dir):
             archive.write(file, file.relative_to(run.run_dir.parent))
     return {"said": words.headline(run.record)}
+
+
+def _resume_or_restart(target: str | Source, flags: Flags, home: Path, progress: Progress) -> Run:
+    try:
+        return run_or_resume(target, flags, home, progress)
+    except BenchError as error:
+        if error.code not in CANNOT_RESUME:
+            raise
+    progress.stage("Starting again, since the earlier trials cannot be resumed on this host")
+    remove(home)
+    return run_or_resume(target, flags, home, progress)
 
 
 def _unpacked(side: JobFiles, folder: Path) -> str | Source:

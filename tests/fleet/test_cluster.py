@@ -95,6 +95,14 @@ def test_another_version_or_other_code_is_refused(cluster, suite, monkeypatch):
         bench.run_suite(suite, cluster=cluster.access)
 
 
+def share_jobs(cluster):
+    """As when both hosts mount one cache."""
+    for name in "ab":
+        (cluster.folder / name).mkdir(exist_ok=True)
+    (cluster.folder / "a/jobs").mkdir(exist_ok=True)
+    (cluster.folder / "b/jobs").symlink_to(cluster.folder / "a/jobs")
+
+
 def measuring(cluster, name):
     below = psutil.Process(cluster.processes[name].pid).children(recursive=True)
     return [process for process in below if "worker/main.py" in " ".join(facts(process)["cmdline"])]
@@ -112,13 +120,17 @@ def timed_environment(cluster, name):
 
 
 @pytest.mark.slow
-def test_a_killed_workers_job_moves_and_its_run_folder_comes_back_whole(cluster, suite, tmp_path):
+def test_a_killed_workers_job_moves_despite_a_shared_cache_and_its_run_folder_comes_back_whole(
+    cluster, suite, tmp_path
+):
     with_workers(cluster, "a", "b")
+    share_jobs(cluster)
     with started("run", suite, *cluster.flags, "--price", "a=3.6", "--out", tmp_path / "out", "--json") as process:
         next(line for line in process.stderr if line.startswith("[b] ") and "trial 0" in line)
         assert "MALLOC_TRIM_THRESHOLD_" not in eventually(lambda: timed_environment(cluster, "a"))
         doomed = measuring(cluster, "b")
         cluster.kill("b")
+        (cluster.folder / "b/jobs").unlink()
         assert doomed and are_gone(doomed)
         said, answer = process.stderr.read(), json.loads(process.stdout.read())
     assert [(job["scenario"], job["host"], job["state"]) for job in answer["jobs"]] == [
@@ -151,7 +163,7 @@ def test_an_interrupted_run_resumes_and_a_host_that_is_gone_is_reported(cluster,
         assert f"bench run --cluster {cluster.address} " in await_line(process, "--resume")
         assert are_gone(running)
     (folder,) = (tmp_path / "out").iterdir()
-    (trials,) = [file.read_bytes() for file in (cluster.folder / "a/jobs").glob("*/out/*/trials.jsonl")]
+    (trials,) = [file.read_bytes() for file in (cluster.folder / "a/jobs").glob("*/*/out/*/trials.jsonl")]
 
     with_workers(cluster, "a")
     monkeypatch.setattr(dispatch, "COMEBACK_S", 0.1)
