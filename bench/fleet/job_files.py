@@ -21,6 +21,7 @@ from bench.prepare.job import open_scenario
 from bench.prepare.model import read_models, with_sizes
 from bench.scenario.fields import resolve_path
 from bench.scenario.flags import Flags
+from bench.scenario.folders import is_model_folder
 from bench.scenario.loader import Origin, Source, source_of
 from bench.scenario.model import Model
 from bench.scenario.schema import ModelKeys
@@ -59,7 +60,7 @@ class FileCollector:
 
     def collect(self, target: Target) -> JobFiles:
         self._files, shown = {}, public_name(target.path)
-        if Path(target.path).is_dir():
+        if Path(target.path).is_dir() and not is_model_folder(Path(target.path)):
             run = load(target.path)
             run.require_result()
             self._add_all(run.run_dir.name, run.run_dir, [f for f in files_in(run.run_dir) if not f.is_symlink()])

@@ -8,11 +8,13 @@ from bench.core.progress import Progress
 from bench.data.feeds import check_names
 from bench.prepare.decoder_files import with_decoder_files
 from bench.prepare.model import is_language_model, locate_model, read_models
+from bench.prepare.model_folders import may_be_folder, refuse_bare_repository, with_model_files
 from bench.scenario.decoders import Decoder, read_config
 from bench.scenario.fields import resolve_path
 from bench.scenario.flags import Flags
 from bench.scenario.loader import Source, load_scenario, source_of
 from bench.scenario.model import Model, read_model
+from bench.scenario.sources import folder_of
 from bench.scenario.template import generation_text, scenario_text
 
 
@@ -23,9 +25,12 @@ def init(model: str, path: Path | None, flags: Flags, overwrite: bool, progress:
     path = path or Path(f"{source.name}.yaml")
     if path.exists() and not overwrite:
         raise BenchError("exists", f"{path} exists. Name another file with --out, or pass --force.")
-    scenario, is_kept = source.scenario, "://" in model or source.scenario.is_module
-    location = model if is_kept else _seen_from(path.absolute().parent, resolve_path(model, Path()))
-    if decoder := _decoder(source, flags, progress):
+    decoder = _decoder(source, flags, progress)
+    source = source if decoder else with_model_files(source, flags.offline, progress)
+    scenario, location = source.scenario, source.scenario.model
+    if "://" not in location and not scenario.is_module:
+        location = _seen_from(path.absolute().parent, resolve_path(location, Path()))
+    if decoder:
         takes_tokens = any(entry.name == "input_ids" for entry in decoder.inputs)
         text = generation_text(source.name, location, scenario, takes_tokens, source.written.get("budget", "3min"))
     else:
@@ -45,11 +50,16 @@ def _decoder(source: Source, flags: Flags, progress: Progress) -> Model | None:
     scenario = source.scenario
     if scenario.is_module or scenario.dims or scenario.inputs:
         return None
-    if scenario.is_checkpoint and not is_language_model(source, flags.offline, progress):
+    refuse_bare_repository(source)
+    if _is_other_repository(source, flags, progress):
         return None
-    generating = with_decoder_files(
-        source_of(source.written | {"generate": True}, source.origin), flags.offline, progress
-    )
+    try:
+        asked = source_of(source.written | {"generate": True}, source.origin)
+        generating = with_decoder_files(asked, flags.offline, progress)
+    except BenchError as error:
+        if error.code != "bad_scenario":
+            raise
+        return None  # A folder without a decoder's files.
     models = read_models(generating, flags.offline, progress)
     assert generating.scenario.generate
     try:
@@ -57,6 +67,17 @@ def _decoder(source: Source, flags: Flags, progress: Progress) -> Model | None:
     except ValueError:
         return None
     return next(iter(models.values()))
+
+
+def _is_other_repository(source: Source, flags: Flags, progress: Progress) -> bool:
+    """Whether it is a repository or one of its folders, and shows no sign of a language model. It spares a download."""
+    scenario = source.scenario
+    if not (scenario.model.startswith("hf://") and may_be_folder(scenario.model, Path())):
+        return False
+    folder = folder_of(scenario.model, False, scenario.revision, Path(), flags.offline, progress)
+    if is_language_model(source, flags.offline, progress) or folder.find("genai_config.json"):
+        return False
+    return scenario.is_checkpoint or not any("decoder" in name for name in folder.onnx_files())
 
 
 def _seen_from(folder: Path, model: Path) -> str:

@@ -8,7 +8,8 @@ from typing import Any
 
 from bench.core.progress import Progress
 from bench.data.model_files import PREPROCESSOR
-from bench.scenario.fields import resolve_path
+from bench.prepare.model_folders import list_of_models, may_be_folder
+from bench.scenario.folders import CONFIGS
 from bench.scenario.loader import Source, source_of
 from bench.scenario.sources import Folder, folder_of
 from bench.variants.decoder_export import export_decoder, has_weights
@@ -21,7 +22,6 @@ DECODERS = (
     {"decoder": "decoder_model.onnx", "decoder_with_past": "decoder_with_past_model.onnx"},
     {"decoder": "model.onnx"},
 )
-CONFIGS = ("genai_config.json", "config.json")
 
 
 def with_decoder_files(source: Source, offline: bool, progress: Progress) -> Source:
@@ -34,7 +34,7 @@ def with_decoder_files(source: Source, offline: bool, progress: Progress) -> Sou
     if scenario.command:
         run_command(scenario.command, home, progress)
         del written["command"]
-    is_file = bool(scenario.models) or not _is_folder(first.model, home)
+    is_file = bool(scenario.models) or not may_be_folder(first.model, home)
     folder = folder_of(first.model, is_file, first.revision, home, offline, progress)
     config = _first(folder.beside, CONFIGS)
     if not is_file:
@@ -56,12 +56,6 @@ def with_decoder_files(source: Source, offline: bool, progress: Progress) -> Sou
     return replace(source_of(written, source.origin), commit=source.commit)
 
 
-def _is_folder(model: str, home: Path) -> bool:
-    if model.startswith("hf://"):
-        return not model.lower().endswith(".onnx")
-    return "://" not in model and resolve_path(model, home).is_dir()
-
-
 def _first(find: Callable[[str], Path | None], names: tuple[str, ...]) -> Path | None:
     return next(filter(None, map(find, names)), None)
 
@@ -73,9 +67,13 @@ def _models(source: Source, folder: Folder, offline: bool, progress: Progress) -
         return files
     if is_exported or has_weights(folder):
         return _export_in(export_decoder(folder, offline, progress))
+    found = folder.onnx_files()
+    if len(found) == 1:
+        return {"decoder": folder.location(found[0])}
     names = ", ".join(name for files in DECODERS for name in files.values())
     problem = f"it holds neither safetensors weights nor one of {names}."
-    raise source.origin.error(("model",), f"{problem} Name the .onnx file, or several under `models`.")
+    step = "Name the .onnx file, or several under `models`" + (f":{list_of_models(source, found)}" if found else ".")
+    raise source.origin.error(("model",), f"{problem} {step}")
 
 
 def _export_in(folder: Folder) -> dict[str, str]:

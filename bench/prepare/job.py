@@ -13,6 +13,7 @@ from bench.core.progress import Notices, Progress
 from bench.machine.detect import detect
 from bench.prepare.decoder_files import with_decoder_files
 from bench.prepare.model import PreparedModel, prepare_model
+from bench.prepare.model_folders import with_model_files
 from bench.prepare.requested import RequestedOptions, read_requested
 from bench.race.criteria import Criteria
 from bench.runtimes.describe import own_if_installed, unknown_entries
@@ -65,7 +66,8 @@ def open_scenario(target: str | Path | Source, flags: Flags, progress: Progress)
     """A Source has been read and permitted already."""
     if isinstance(target, Source):
         return target
-    return with_decoder_files(read_source(target, flags), flags.offline, progress)
+    source = with_model_files(read_source(target, flags), flags.offline, progress)
+    return with_decoder_files(source, flags.offline, progress)
 
 
 def unavailable(reasons: Mapping[str, str | None]) -> BenchError:

@@ -174,9 +174,9 @@ def warn_of_loops(source: Source, models: Mapping[str, Model], notices: Notices)
 
 
 def is_language_model(source: Source, offline: bool, progress: Progress) -> bool:
-    """Of a checkpoint."""
+    """Of a checkpoint, or of an export on the Hub."""
     scenario = source.scenario
-    config = folder_of(scenario.model, False, scenario.revision, Path(), offline, progress).find("config.json")
+    config = folder_of(scenario.model, False, scenario.revision, Path(), offline, progress).beside("config.json")
     return bool(config and re.search(rb'(CausalLM|LMHeadModel|ConditionalGeneration)"', config.read_bytes()))
 
 

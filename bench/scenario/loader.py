@@ -2,7 +2,6 @@
 
 import os
 import reprlib
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,13 +13,14 @@ from bench.core.errors import BenchError
 from bench.core.request import MAIN_SESSION
 from bench.files import limits
 from bench.files.secrets import public_name
+from bench.scenario.addresses import address_of
 from bench.scenario.consistency import OF_THE_DATA
 from bench.scenario.document import KeyPath as KeyPath
 from bench.scenario.document import read_document
 from bench.scenario.fields import KeyProblem
+from bench.scenario.folders import SCENARIO_SUFFIXES as SCENARIO_SUFFIXES
+from bench.scenario.folders import scenarios_in as scenarios_in
 from bench.scenario.schema import ModelKeys, Scenario
-
-SCENARIO_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 @dataclass
@@ -62,7 +62,8 @@ class Source:
     @property
     def name(self) -> str:
         named = public_name(self.scenario.model).replace("\\", "/") or "-".join(self.scenario.models)
-        return self.scenario.name or Path(self.origin.file or named).stem
+        path = Path(self.origin.file or named.rstrip("/").removesuffix("/onnx"))
+        return self.scenario.name or path.stem or "model"
 
     @property
     def parts(self) -> dict[str, "Source"]:
@@ -106,12 +107,25 @@ def load_scenario(target: str | Path, overrides: Mapping[KeyPath, object] | None
 
 
 def source_of(written: dict[str, Any], origin: Origin, overrides: Mapping[KeyPath, object] | None = None) -> Source:
+    _rewrite_page_addresses(written)
     # The words alone first, so that flags are applied only to sections of the right kind.
     _validate(written, origin)
     for path, value in (overrides or {}).items():
         _override(written, path, value)
         origin.flagged.add(path)
     return Source(_validate(written, origin), written, origin)
+
+
+def _rewrite_page_addresses(written: Any) -> None:
+    """A `revision` that is given overrides that of the address."""
+    if not isinstance(written, dict):
+        return
+    if isinstance(model := written.get("model"), str):
+        written["model"], revision = address_of(model)
+        if revision and not written.get("revision"):
+            written["revision"] = revision
+    for entry in models.values() if isinstance(models := written.get("models"), dict) else ():
+        _rewrite_page_addresses(entry)
 
 
 def _override(written: dict[Any, Any], path: KeyPath, value: object) -> None:
@@ -137,19 +151,3 @@ def _validate(written: object, origin: Origin) -> Scenario:
             raise origin.error(first["loc"], "this is required. Add it.") from None
         problem = str(cause or f"{first['msg'].replace('Input should', 'should')}, not {reprlib.repr(first['input'])}.")
         raise origin.error(first["loc"], problem) from None
-
-
-def scenarios_in(folder: Path) -> list[Path]:
-    files = [file for file in sorted(folder.iterdir()) if file.suffix.lower() in SCENARIO_SUFFIXES]
-    has_config = any((folder / name).is_file() for name in ("config.json", "genai_config.json"))
-    if has_config and any(any(folder.glob(pattern)) for pattern in ("*.safetensors", "*.onnx", "onnx/*.onnx")):
-        return _beside_a_model(folder, files)
-    return [file for file in files if not file.name.startswith(".") and not file.name.endswith(".schema.json")]
-
-
-def _beside_a_model(folder: Path, files: list[Path]) -> list[Path]:
-    """Its JSON files describe the model."""
-    if found := [file for file in files if file.suffix.lower() != ".json" and not file.name.startswith(".")]:
-        return found
-    step = f"For a language model, write one with: bench init {shlex.quote(str(folder))}"
-    raise BenchError("usage", f"{folder} holds a model and no scenario. Name its .onnx file. {step}")

@@ -132,11 +132,7 @@ def parse_model(path: Path) -> onnx.ModelProto:
         readable = stat.S_ISDIR(facts.st_mode) or (stat.S_ISREG(facts.st_mode) and facts.st_size < 2**31)
         model = onnx.load(path, format="protobuf", load_external_data=False) if readable else onnx.ModelProto()
     except OSError as error:
-        step = (
-            "Name an .onnx file. The folder of a language model needs `generate`."
-            if path.is_dir()
-            else "Check the path."
-        )
+        step = "Name an .onnx file in it." if path.is_dir() else "Check the path."
         raise BenchError("no_model", f"Cannot read the model {path}: {error.strerror}. {step}") from None
     except DecodeError:
         model = onnx.ModelProto()

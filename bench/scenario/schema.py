@@ -205,7 +205,7 @@ class ModelKeys(Section):
     """What a scenario says of a model."""
 
     model: Location = ""
-    """A path, hf://OWNER/REPO/FILE or an https URL. To export from PyTorch: hf://OWNER/REPO or FILE.py:FUNCTION."""
+    """An ONNX file or a folder with one: a path, hf:// or https://. PyTorch: hf://OWNER/REPO or FILE.py:FUNCTION."""
     command: Annotated[list[str], BeforeValidator(command_words, json_schema_input_type=str | list[str])] | None = None
     """Makes the model, in this file's folder and with no shell."""
     revision: str | None = None

@@ -5,8 +5,8 @@ import errno
 import http.client
 import os
 import urllib.request
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from urllib.parse import quote, unquote, urljoin, urlsplit
@@ -17,13 +17,18 @@ from bench.core.errors import BenchError, could_not_run
 from bench.core.progress import Progress, filling_cache
 from bench.core.record import fingerprint
 from bench.files import cache
-from bench.files.disk import NO_ROOM, atomic, cache_dir
+from bench.files.disk import NO_ROOM, atomic, cache_dir, files_in
 from bench.files.secrets import public_name as public_name
 from bench.files.secrets import public_text
+from bench.scenario.addresses import address_of
 from bench.scenario.fields import resolve_path
+from bench.scenario.folders import onnx_files_in
 
 Fetch = Callable[[str | None], Path]
 """Gives the model's file for None, and for a relative name the file of that name beside it."""
+
+MOST_CHOICES = 20
+CHECK_THE_NAME = "Check the name and `revision`; for a private or gated model, set HF_TOKEN."
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,19 @@ class Folder:
                 raise
             return None
 
+    def onnx_files(self) -> list[str]:
+        """Their names, relative to the folder. On the Hub, those at any depth."""
+        if not self.is_remote:
+            return onnx_files_in(Path(self.path))
+        return [name for name in self.hub_files() if name.lower().endswith(".onnx")]
+
+    def hub_files(self) -> list[str]:
+        """At any depth, relative to the folder. Nothing is downloaded."""
+        owner, _, rest = self.path.removeprefix("hf://").partition("/")
+        name, _, inner = rest.partition("/")
+        prefix, files = f"{inner}/" * bool(inner), _hub_listing(f"{owner}/{name}", self.revision, self.offline)
+        return [file.removeprefix(prefix) for file in files if file.startswith(prefix)]
+
     def beside(self, name: str) -> Path | None:
         """Exports often lie in `onnx/`, one level below the files that describe them."""
         above, _, last = self.path.replace("\\", "/").rpartition("/")
@@ -73,8 +91,9 @@ def folder_of(model: str, is_file: bool, revision: str | None, home: Path, offli
 
 
 def open_source(model: str, revision: str | None, folder: Path, offline: bool, progress: Progress) -> Fetch:
+    model, in_address = address_of(model)
     if model.startswith("hf://"):
-        return _hugging_face(model, revision, offline, progress)
+        return _hugging_face(model, revision or in_address, offline, progress)
     if model.startswith(("https://", "http://")):
         return _web(model, offline, progress)
     if "://" in model:
@@ -88,7 +107,7 @@ def _hugging_face(
 ) -> Fetch:
     """Where it `asks_first`, no download is announced of a file that is not there."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
     parts = model.removeprefix("hf://").split("/", 2)
     if len(parts) < 3 or not all(parts):
@@ -104,17 +123,66 @@ def _hugging_face(
             with nullcontext() if is_cached else filling_cache(progress, f"Downloading hf://{repo}/{name}"):
                 return Path(hf_hub_download(repo, name, revision=revision, local_files_only=offline))
         except Exception as error:  # It passes on the errors of its HTTP client, which differs between its releases.
-            kinds = errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError
-            # A mirror answers with a plain 404.
-            responses = [getattr(each, "response", None) for each in (error, error.__cause__)]
-            if isinstance(error, kinds) or 404 in (getattr(each, "status_code", None) for each in responses):
-                hint = "Check the name and `revision`; for a private or gated model, set HF_TOKEN."
-                raise BenchError("no_model", f"Hugging Face has no {name} in {repo} ({_gist(error)}). {hint}") from None
+            if _is_not_found(error):
+                hint = CHECK_THE_NAME if asks_first or beside else _other_models(repo, name, revision)
+                raise BenchError("no_model", f"Hugging Face has no {name} in {repo}. {hint}") from None
             if getattr(error, "errno", None) in NO_ROOM:
                 raise
             raise _not_fetched(f"hf://{repo}/{name}", offline, error.__cause__ or error) from None
 
     return fetch
+
+
+def _is_not_found(error: Exception) -> bool:
+    from huggingface_hub import errors
+
+    kinds = errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError
+    # A mirror answers with a plain 404.
+    responses = [getattr(each, "response", None) for each in (error, error.__cause__)]
+    return isinstance(error, kinds) or 404 in (getattr(each, "status_code", None) for each in responses)
+
+
+def _other_models(repo: str, wanted: str, revision: str | None) -> str:
+    """The next step after a file was not found."""
+    with suppress(BenchError):
+        files = _hub_listing(repo, revision, False) if wanted.lower().endswith(".onnx") else []
+        if models := [f"hf://{repo}/{name}" for name in files if name.lower().endswith(".onnx")]:
+            return f"Name one of its ONNX files:{as_choices(models)}"
+    return CHECK_THE_NAME
+
+
+def as_choices(locations: Sequence[str]) -> str:
+    """One on each line, to be copied."""
+    more = [f"and {len(locations) - MOST_CHOICES} more"] if locations[MOST_CHOICES:] else []
+    return "".join(f"\n  {line}" for line in (*locations[:MOST_CHOICES], *more))
+
+
+def _hub_listing(repo: str, revision: str | None, offline: bool) -> list[str]:
+    """Every file of a repository. Where the Hub cannot be asked, those that are in its cache."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import list_repo_files
+
+    failure = None
+    try:
+        if not offline:
+            return sorted(list_repo_files(repo, revision=revision))
+    except Exception as error:  # As for a download.
+        if _is_not_found(error):
+            what = f"revision {revision} of {repo}" if revision else f"repository {repo}"
+            raise BenchError("no_model", f"Hugging Face has no {what}. {CHECK_THE_NAME}") from None
+        failure = error.__cause__ or error
+    if cached := _cached_listing(repo, revision or "main"):
+        return cached
+    raise _not_fetched(f"hf://{repo}", offline, failure)
+
+
+def _cached_listing(repo: str, revision: str) -> list[str]:
+    from huggingface_hub import constants
+
+    home = Path(constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}")
+    branch = home / "refs" / revision
+    snapshot = home / "snapshots" / (branch.read_text(encoding="utf-8").strip() if branch.is_file() else revision)
+    return [file.relative_to(snapshot).as_posix() for file in files_in(snapshot)]
 
 
 def _web(model: str, offline: bool, progress: Progress) -> Fetch:

@@ -187,5 +187,6 @@ def _command(job: JobSpec, name: str = "run") -> str:
     for flag, given in {"--dim": flags.dims, "--shape": flags.shapes, "--value": flags.values}.items():
         for key, value in given.items():
             words += [flag, f"{key}={','.join(map(str, value)) if isinstance(value, list | tuple) else value}"]
-    words += ["--revision", flags.revision] if flags.revision else []
+    revision = flags.revision if source.origin.file else source.scenario.revision
+    words += ["--revision", revision] if revision else []
     return shlex.join([*words, *["--allow-code"] * flags.allow_code])

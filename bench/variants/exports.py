@@ -2,6 +2,8 @@
 
 import importlib.util
 import subprocess
+from collections.abc import Callable
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,7 +18,7 @@ from bench.files import cache
 from bench.files.disk import cache_dir, files_in, hash_files
 from bench.scenario.fields import resolve_path
 from bench.scenario.loader import Source
-from bench.scenario.sources import open_source
+from bench.scenario.sources import Folder, as_choices, open_source
 
 EXTRA = ("torch", "onnxscript", "transformers")
 
@@ -54,7 +56,7 @@ def run_command(command: list[str], folder: Path, progress: Progress) -> None:
 
 
 def _from_checkpoint(model: str, revision: str | None, offline: bool, progress: Progress) -> Path:
-    _require(EXTRA, model)
+    _require(EXTRA, model, lambda: _ready_made(Folder(model.rstrip("/"), revision, offline, progress)))
     repo = model.removeprefix("hf://").strip("/")
     # The cache names a snapshot's folder after its commit.
     commit = open_source(f"hf://{repo}/config.json", revision, Path(), offline, progress)(None).parent.name
@@ -93,7 +95,14 @@ def _export(op: str, name: str, scratch: Path, progress: Progress, **arguments: 
     return target
 
 
-def _require(packages: tuple[str, ...], name: str) -> None:
+def _require(packages: tuple[str, ...], name: str, alternative: Callable[[], str] = str) -> None:
     if missing := [package for package in packages if not importlib.util.find_spec(package)]:
         message = f"{name} is a PyTorch model, and exporting it needs {', '.join(missing)}. Install `ortbench[torch]`."
-        raise could_not_run("missing_extra", message)
+        raise could_not_run("missing_extra", message + alternative())
+
+
+def _ready_made(repository: Folder) -> str:
+    with suppress(BenchError):
+        if names := repository.onnx_files():
+            return f" Or name one of its ONNX files:{as_choices([*map(repository.location, names)])}"
+    return ""

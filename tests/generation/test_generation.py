@@ -189,7 +189,6 @@ def test_a_host_of_a_fleet_gets_all_that_a_folder_stands_for(scenario, tmp_path)
         ({"objective": "time_per_token"}, "no time per token without `generate`"),
         ({"constraints": {"tokens_per_s": 5}}, "without `generate`"),
         ({"accuracy": {"max_perplexity_rise": "2%"}}, "needs `generate`"),
-        ({}, "folder of a language model needs `generate`"),
     ],
 )
 def test_bad_input_is_named_before_anything_is_measured(keys, said, scenario, tmp_path):
