@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -21,6 +22,8 @@ from bench.execution.sample import Block
 def run_pilot(launcher: Launcher, candidate: Candidate, check: OutputCheck, input_hint: str) -> Pilot:
     """`check` learns what the candidate returns, and is the Pilot's."""
     workload = candidate.workload.replace(load=Load())
+    for file in (file for file in sorted(workload.files) if not Path(file).exists()):
+        raise BenchError("bad_run", f"{file} is missing. Copy the whole run folder again, or start a new run.")
     with first_use(launcher, replace(candidate, workload=workload), input_hint) as (replicas, load_s):
         warm = replicas.warm_up(is_whole=True)
         replicas.read_back()

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from bench.core.errors import BenchError, Exit
+from bench.core.errors import BenchError, Exit, first_few
 from bench.core.metric import Metric
 from bench.core.record import fingerprint
 from bench.core.result import Interval, Notice, Verdict
@@ -20,7 +20,7 @@ from bench.regression.identity import machine_identity, workload_identity
 from bench.report.fleet import write_overview
 from bench.store.comparison import Comparison, Side
 from bench.store.history import Point
-from bench.store.overview import Cell, Cheapest, JobState, Kind, Overview, Regression, Twin
+from bench.store.overview import Cell, Cheapest, HostSpeed, JobState, Kind, Overview, Regression
 from bench.store.record import RUN, run_files
 from bench.store.run import Run, load
 from bench.store.suite import INDEX, Job, Suite, is_suite, load_suite
@@ -31,7 +31,8 @@ Matrix = dict[str, dict[str, int]]
 def sum_up(suite: Suite, warnings: Sequence[Notice] = ()) -> Overview:
     """And write its page."""
     kind_of = {suite.record.place_of(host): host.kind for host in suite.record.hosts}
-    cells = tuple(_cell(suite, job, kind_of[job.place]) for job in suite.jobs)
+    jobs = [_cell(suite, job, kind_of[job.place]) for job in suite.jobs]
+    cells = tuple(cell for cell, _ in jobs)
     matrix = _matrix(cells)
     shown = [cells[index] for row in matrix.values() for index in row.values()]
     overview = Overview(
@@ -48,9 +49,9 @@ def sum_up(suite: Suite, warnings: Sequence[Notice] = ()) -> Overview:
             for name, row in matrix.items()
             if suite.record.prices and any(cells[n].state is JobState.DONE for n in row.values())
         ),
-        twins=tuple(_twins(cells)),
+        twins=tuple(_host_speeds(cells)),
         regressions=tuple(_raced(shown) if suite.record.command == "compare" else _since_last(suite, shown)),
-        warnings=tuple(warnings),
+        warnings=(*warnings, *_job_warnings(jobs, several_hosts=len(suite.record.hosts) > 1)),
     )
     write_overview(overview)
     return overview
@@ -71,7 +72,18 @@ def _kinds(suite: Suite) -> Iterator[Kind]:
         yield Kind(name=name, description=description, hosts=hosts, price_per_hour=record.prices.get(name))
 
 
-def _cell(suite: Suite, job: Job, kind: str) -> Cell:
+def _job_warnings(jobs: Sequence[tuple[Cell, Sequence[Notice]]], several_hosts: bool) -> Iterator[Notice]:
+    """Each starts with the jobs that gave it, and is listed once."""
+    sources = defaultdict(list)
+    for cell, warnings in jobs:
+        for warning in warnings:
+            sources[warning].append(cell.scenario + f" on {cell.host or cell.kind}" * several_hosts)
+    for warning, names in sources.items():
+        yield warning.replace(message=f"{first_few(names)}: {warning.message}")
+
+
+def _cell(suite: Suite, job: Job, kind: str) -> tuple[Cell, Sequence[Notice]]:
+    """With the warnings of its run or its comparison."""
     outcome = suite.outcomes[job]
     cell = Cell(
         scenario=suite.record.tasks[job.task].name,
@@ -81,15 +93,20 @@ def _cell(suite: Suite, job: Job, kind: str) -> Cell:
     )
     if outcome.comparison:
         gated = gate.apply_gate(outcome.comparison, suite.record.faults)
-        return cell.replace(comparison=gated, exit_code=Exit.CHECK_FAILED if gated.failures else Exit.DONE)
+        exit_code = Exit.CHECK_FAILED if gated.failures else Exit.DONE
+        return cell.replace(comparison=gated, exit_code=exit_code), gated.warnings
     folder = next((file.parent for file in run_files(suite.home(job))), None)
     if outcome.state is not JobState.DONE:
-        return cell.replace(run_dir=folder and str(folder))
+        return cell.replace(run_dir=folder and str(folder)), ()
     try:
-        return cell.replace(**_figures(load(folder or suite.home(job)), suite.record.prices.get(kind)))
+        if folder is None:
+            message = f"Its run folder is missing from {suite.home(job)}. Copy the suite's folder again."
+            raise BenchError("bad_run", message)
+        run = load(folder)
+        return cell.replace(**_figures(run, suite.record.prices.get(kind))), run.warnings
     except BenchError as error:
         cause = Notice(code=error.code, message=error.message)
-        return cell.replace(state=JobState.FAILED, error=cause, exit_code=error.exit_code)
+        return cell.replace(state=JobState.FAILED, error=cause, exit_code=error.exit_code), ()
 
 
 def _figures(run: Run, price: float | None) -> dict[str, object]:
@@ -110,7 +127,7 @@ def _figures(run: Run, price: float | None) -> dict[str, object]:
         "baseline_latency_ms": result.baseline.metrics.of(Metric.LATENCY_P50),
         "meets_constraints": bool(best and best.meets_constraints),
         "cost_per_million": cost,
-        "warnings": tuple(dict.fromkeys(warning.code for warning in run.record.warnings)),
+        "warnings": tuple(dict.fromkeys(warning.code for warning in run.warnings)),
     }
 
 
@@ -146,7 +163,7 @@ def _cheapest(scenario: str, cells: Sequence[Cell]) -> Cheapest:
     return Cheapest(scenario=scenario, kind=kind, cost_per_million=costs[kind], tied=tied)
 
 
-def _twins(cells: Sequence[Cell]) -> Iterator[Twin]:
+def _host_speeds(cells: Sequence[Cell]) -> Iterator[HostSpeed]:
     """A host is slower where it is clearly so in most of its scenarios."""
     found: dict[tuple[str, str], list[tuple[float, bool]]] = defaultdict(list)
     for (_, kind), indices in _groups(cells).items():
@@ -158,7 +175,9 @@ def _twins(cells: Sequence[Cell]) -> Iterator[Twin]:
             found[host, kind].append((own.value / usual.value, is_slower_host(own, usual)))
     for (host, kind), results in found.items():
         ratio = statistics.geometric_mean(ratio for ratio, _ in results)
-        yield Twin(host=host, kind=kind, ratio=ratio, slower=2 * sum(slower for _, slower in results) > len(results))
+        yield HostSpeed(
+            host=host, kind=kind, ratio=ratio, slower=2 * sum(slower for _, slower in results) > len(results)
+        )
 
 
 def _raced(cells: Sequence[Cell]) -> Iterator[Regression]:

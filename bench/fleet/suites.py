@@ -23,12 +23,12 @@ from bench.jobs.run import require_unchanged
 from bench.machine.detect import detect
 from bench.scenario.fields import resolve_path
 from bench.scenario.flags import Flags
-from bench.scenario.loader import scenarios_in
+from bench.scenario.folders import is_model_folder, scenarios_in
 from bench.scenario.schema import is_official
 from bench.store.comparison import Fault
 from bench.store.folders import sole_writer
 from bench.store.overview import Command, Overview
-from bench.store.record import RUN
+from bench.store.record import is_run_folder
 from bench.store.suite import Host, Suite, SuiteRecord, Target, Task, is_suite, load_suite, new_suite
 
 Runner = Callable[[Suite, Flags], None]
@@ -174,12 +174,14 @@ def _hosts(
 
 def _scenarios(target: str) -> list[str]:
     path = Path(target)
-    if not path.is_dir():
+    if not path.is_dir() or is_model_folder(path):
         return [target]
-    if (path / RUN).exists() or is_suite(path):
+    if is_run_folder(path) or is_suite(path):
         raise BenchError("usage", f"{target} holds results. To go on with it, pass --resume {target}.")
     if not (files := scenarios_in(path)):
-        raise BenchError("usage", f"{target} holds no .yaml or .json scenario. Write one with `bench init MODEL`.")
+        raise BenchError(
+            "usage", f"{target} holds no scenario and no .onnx file. Write a scenario with `bench init MODEL`."
+        )
     return [*map(str, files)]
 
 

@@ -25,7 +25,8 @@ from bench.scenario.flags import Flags
 from bench.scenario.model import read_model
 from bench.scenario.sources import open_source
 from bench.store.comparison import Comparison
-from bench.store.record import DEPLOY
+from bench.store.contents import DEPLOY_FILES, files_to_export, input_files, require_files
+from bench.store.record import DEPLOY, RUN, is_run_folder
 from bench.store.run import Run, load
 from bench.tuning.application import RUN_OFTEN, CommandRace
 
@@ -48,10 +49,7 @@ class Verification(Record):
 
 
 def verify(deploy: Path, flags: Flags, progress: Progress) -> Verification:
-    deploy = deploy / DEPLOY if (deploy / DEPLOY / VERIFY_DIR).is_dir() else deploy
-    if not (deploy / VERIFY_DIR).is_dir():
-        raise BenchError("bad_run", f"{deploy} has no {VERIFY_DIR}/ folder. Name the deploy/ folder of a run.")
-    run = load(deploy / VERIFY_DIR)
+    deploy, run = _open_deploy(deploy)
     result, machine = run.require_result(), detect()
     best = result.best or result.baseline
     gate, lossy = run.record.gate or Gate(), [name for name, part in best.plan.parts.items() if part.lossy]
@@ -107,6 +105,23 @@ def verify(deploy: Path, flags: Flags, progress: Progress) -> Verification:
     )
 
 
+def _open_deploy(folder: Path) -> tuple[Path, Run]:
+    """`folder` is a deploy folder or the run folder around it. Returns the first, and its copy of the run's record."""
+    if is_run_folder(folder):
+        if not (folder / DEPLOY).exists() and not load(folder).require_result().best:
+            raise BenchError("bad_run", f"{folder} has nothing to verify: no configuration met its constraints.")
+        require_files(folder, [f"{DEPLOY}/"])
+        folder /= DEPLOY
+    if not any((folder / name).exists() for name in (VERIFY_DIR, *DEPLOY_FILES[:2])):
+        raise BenchError("bad_run", f"{folder} has no {VERIFY_DIR}/ folder. Name the deploy/ folder of a run.")
+    require_files(folder, [f"{VERIFY_DIR}/{RUN}"])
+    run = load(folder / VERIFY_DIR)
+    require_files(run.run_dir, input_files(run.record))
+    if run.best:
+        require_files(folder, [name for name in files_to_export(run.record) if name not in DEPLOY_FILES])
+    return folder, run
+
+
 def _runtime(recorded: Runtime, flags: Flags, progress: Progress) -> Runtime:
     """The one named, else the one installed beside bench if it is of the same wheel, else the one that was tuned on."""
     if flags.runtimes:
@@ -116,10 +131,12 @@ def _runtime(recorded: Runtime, flags: Flags, progress: Progress) -> Runtime:
     return host if is_same_wheel else open_recorded(recorded, flags.offline, progress)
 
 
-def _beside(deploy: Path, name: str) -> Path:
+def _beside(run: Run, deploy: Path, name: str) -> Path:
     """The folder whose `model/` is the baseline's or the original, which is the recommendation's where they are one."""
-    own = deploy / VERIFY_DIR / name
-    return own if own.is_dir() else _beside(deploy, ORIGINAL_DIR) if name == BASELINE_DIR else deploy
+    result = run.require_result()
+    if name == BASELINE_DIR and result.baseline.plan.variant:
+        return deploy / VERIFY_DIR / BASELINE_DIR
+    return deploy / VERIFY_DIR / ORIGINAL_DIR if result.best and result.best.plan.variant else deploy
 
 
 def _baseline(run: Run, deploy: Path, new: Candidate, sides: Sides, flags: Flags) -> Candidate:
@@ -127,7 +144,7 @@ def _baseline(run: Run, deploy: Path, new: Candidate, sides: Sides, flags: Flags
     recorded = baseline.plan.launch.runtime
     same_wheel = run.best and recorded.label == run.best.plan.launch.runtime.label
     runtime = new.plan.launch.runtime if same_wheel else open_recorded(recorded, flags.offline, sides.progress)
-    plan = _with_libraries(read_plan(_beside(deploy, BASELINE_DIR), baseline.plan), new.plan)
+    plan = _with_libraries(read_plan(_beside(run, deploy, BASELINE_DIR), baseline.plan), new.plan)
     try:
         return sides.from_plan(Candidate("the baseline", plan, run.workload, baseline.config), run, runtime, flags)
     except BenchError as error:
@@ -150,7 +167,7 @@ def _check_outputs(
     options = {"intra_op_num_threads": suggested(sides.machine, 1)[0].intra_threads}
     session = Session(options={**options, "graph_optimization_level": GRAPH_LEVELS[level]})
     plain = new.plan.mapped(lambda *_: Plan(launch=Launch(runtime=runtime), session=session))
-    plan = read_plan(_beside(deploy, ORIGINAL_DIR), with_originals(plain, run.record.model))
+    plan = read_plan(_beside(run, deploy, ORIGINAL_DIR), with_originals(plain, run.record.model))
     for name, file in ((name, part.session.model) for name, part in plan.parts.items()):
         if (
             read_model(open_source(file, None, Path(), True, sides.progress)).sha256

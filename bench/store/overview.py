@@ -65,7 +65,7 @@ class Cheapest(Record):
     """Kinds whose intervals overlap its own."""
 
 
-class Twin(Record):
+class HostSpeed(Record):
     """A host against the others of its kind, by the baseline's latency."""
 
     host: str
@@ -96,7 +96,7 @@ class Overview(Record):
     matrix: dict[str, dict[str, int]] = Field(default_factory=dict)
     """For each scenario and kind, the index of the job that stands for it: that of the median host."""
     cheapest: tuple[Cheapest, ...] = ()
-    twins: tuple[Twin, ...] = ()
+    twins: tuple[HostSpeed, ...] = ()
     regressions: tuple[Regression, ...] = ()
     warnings: tuple[Notice, ...] = ()
 

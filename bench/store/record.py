@@ -32,6 +32,8 @@ STUDY = "study.log"
 REPORT = "report.html"
 DEPLOY = "deploy"
 JOURNAL = "unfinished"
+# Any of these shows that a folder is a run's, also where the others were lost.
+RUN_MARKERS = {RUN, PROCESSES}
 # The start of the name of a run folder that is not yet whole.
 PARTIAL = ".partial-"
 
@@ -136,10 +138,14 @@ def stored_heats(folder: Path) -> list[tuple[int, int]]:
     return sorted((int(name[1]), int(name[2])) for name in names if name)
 
 
+def is_run_folder(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in RUN_MARKERS)
+
+
 def run_files(folder: Path) -> Iterator[Path]:
-    """Each run.json at any depth, but none inside another run."""
+    """The run.json of each run folder at any depth, even where it is missing, but none inside another run."""
     for parent, inner, files in os.walk(folder):
         inner[:] = [name for name in inner if not name.startswith(PARTIAL)]
-        if RUN in files:
+        if RUN_MARKERS.intersection(files):
             inner.clear()
             yield Path(parent, RUN)

@@ -1,6 +1,7 @@
 """A run folder, read back. It is all that reports, history and exporters know."""
 
 import json
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from bench.core.request import MAIN_SESSION
 from bench.core.result import Interval, Measured, Metrics, Notice, Result, Trial, TrialState, Verdict
 from bench.core.workload import Workload
 from bench.store import record as names
+from bench.store.contents import missing_files, missing_message, no_record
 from bench.store.folders import opening, whole_lines
 from bench.store.record import FORMAT, RunRecord
 from bench.trace.tables import NODE_COLUMNS, per_operator
@@ -32,7 +34,9 @@ class Run:
     def __init__(self, folder: Path, record: RunRecord) -> None:
         self.run_dir, self.record = folder, record
         self.damage: list[Notice] = []
-        """The files that were found unreadable so far, and left out."""
+        """The files that are missing, and those that were found unreadable so far."""
+        if missing := missing_files(folder, record):
+            self.damage.append(Notice(code="damaged_run", message=missing_message(folder, missing)))
 
     def __repr__(self) -> str:
         return f"<Run {self.run_dir.name}: {self.verdict or self.record.status}>"
@@ -69,6 +73,11 @@ class Run:
     @property
     def baseline(self) -> Measured | None:
         return self.result.baseline if self.result else None
+
+    @property
+    def warnings(self) -> list[Notice]:
+        """Those of the run, and those about its folder."""
+        return [*self.record.warnings, *self.damage]
 
     @cached_property
     def trial_records(self) -> list[Trial]:
@@ -124,11 +133,12 @@ class Run:
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""
         states = Counter(trial.state for trial in self.trial_records)
-        shown = {"status", "objective", "providers", "pareto", "findings", "peak_gflops", "decoding", "warnings"}
+        shown = {"status", "objective", "providers", "pareto", "findings", "peak_gflops", "decoding"}
         return {
             "run_dir": str(self.run_dir),
             **self.record.model_dump(mode="json", include=shown),
             **(self.result.model_dump(mode="json") if self.result else {}),
+            "warnings": [warning.model_dump() for warning in self.warnings],
             "trials": {state.value: states[state] for state in TrialState},
         }
 
@@ -156,7 +166,7 @@ class Run:
         try:
             yield
         except (OSError, ValueError, TypeError):
-            part = path.relative_to(self.run_dir).parts[0]
+            part = path.relative_to(self.run_dir).as_posix()
             message = f"{part} is damaged, and what could not be read is left out. Copy it again."
             if (notice := Notice(code="damaged_run", message=message)) not in self.damage:
                 self.damage.append(notice)
@@ -165,5 +175,7 @@ class Run:
 def load(run_dir: str | Path) -> Run:
     """Open a run folder, finished or not."""
     folder = Path(run_dir).expanduser().absolute()
+    if not os.path.lexists(folder / names.RUN):
+        raise no_record(folder)
     with opening(folder / names.RUN, FORMAT, "Copy the run folder again.") as stored:
         return Run(folder, RunRecord.model_validate(stored))

@@ -112,17 +112,34 @@ class Suite:
 
 
 def new_suite(out: Path, record: SuiteRecord) -> Suite:
-    return Suite(new_folder(out, record.name, record.started_at, SUITE, record), record)
+    folder = new_folder(out, record.name, record.started_at, SUITE, record)
+    (folder / OUTCOMES).touch()
+    return Suite(folder, record)
 
 
 def is_suite(folder: Path) -> bool:
-    return (folder / SUITE).is_file()
+    """Also where one of its two files was lost."""
+    return any((folder / name).is_file() for name in (SUITE, OUTCOMES))
 
 
 def load_suite(folder: Path) -> Suite:
     path = folder.expanduser().absolute() / SUITE
+    if is_suite(path.parent) and not path.exists():
+        step = "Copy the whole folder again; its runs still open one by one."
+        raise BenchError("bad_run", f"{SUITE} is missing from {path.parent}. {step}")
     with opening(path, SUITE_FORMAT, "Copy the folder again; its runs still open one by one.") as stored:
         suite = Suite(path.parent, SuiteRecord.model_validate(stored))
-        for outcome in map(Outcome.model_validate_json, whole_lines(path.with_name(OUTCOMES))):
-            suite.outcomes[Job(outcome.task, outcome.place)] = outcome
+    suite.outcomes |= {Job(each.task, each.place): each for each in _read_outcomes(suite)}
     return suite
+
+
+def _read_outcomes(suite: Suite) -> list[Outcome]:
+    path = suite.folder / OUTCOMES
+    if not path.exists():
+        message = f"{OUTCOMES}, which lists the finished jobs, is missing from {suite.folder}."
+        error = Notice(code="damaged_run", message=f"{message} Copy it again, or resume the suite.")
+        return [outcome.replace(error=error) for outcome in suite.outcomes.values()]
+    try:
+        return [*map(Outcome.model_validate_json, whole_lines(path))]
+    except ValueError:
+        raise BenchError("bad_run", f"{path} is damaged. Copy it again; the runs still open one by one.") from None

@@ -1,3 +1,4 @@
+import html
 import json
 import re
 import shutil
@@ -10,8 +11,11 @@ from ruamel.yaml import YAML
 
 import bench
 from bench.cli.suite import print_overview
+from bench.core.progress import Progress
+from bench.fleet import runner
 from bench.fleet.kinds import host_of, prices_by_kind
 from bench.fleet.overview import sum_up, sum_up_again
+from bench.scenario.flags import Flags
 from bench.store.overview import JobState
 from bench.store.suite import Host, Job, SuiteRecord, Target, Task, new_suite
 from tests import models
@@ -145,6 +149,30 @@ def test_costs_the_cheapest_kind_the_slow_twin_and_regressions(fleet, capsys):
     assert ("&lt;i&gt;small" in page, "<i>" in page, "<script>" in page) == (True, False, False)
     print_overview(found)
     assert "big-3 takes 1.50x the time of the other hosts of big." in capsys.readouterr().out
+
+
+def test_the_warnings_of_the_runs_are_in_the_summary(fleet, capsys):
+    for host in ("big-1", "tiny"):
+        file = fleet.home(Job(0, host)) / "run/run.json"
+        warnings = [{"code": "gpu_shared", "message": "Another process was using the GPU."}]
+        file.write_text(json.dumps(json.loads(file.read_bytes()) | {"warnings": warnings}))
+    found = sum_up(fleet)
+    said = "on big-1, <script> on tiny: Another process was using the GPU."
+    assert {"code": "gpu_shared", "message": f"<script> {said}"} in found.model_dump(mode="json")["warnings"]
+    assert html.escape(said) in Path(found.page).read_text(encoding="utf-8")
+    print_overview(found)
+    assert said in " ".join(capsys.readouterr().out.split())
+
+
+def test_a_host_starts_again_where_it_cannot_resume(tmp_path, monkeypatch):
+    def run_or_resume(target, flags, home, progress):
+        if home.exists():
+            raise bench.BenchError("machine_changed", "")
+        return "a new run"
+
+    monkeypatch.setattr(runner, "run_or_resume", run_or_resume)
+    (tmp_path / "out/begun").mkdir(parents=True)
+    assert runner._resume_or_restart("s.yaml", Flags(), tmp_path / "out", Progress()) == "a new run"
 
 
 def test_a_run_folder_that_is_gone_is_a_failed_job(fleet):
