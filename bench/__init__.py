@@ -10,14 +10,15 @@ if TYPE_CHECKING:
     from bench.jobs.capacity import capacity as capacity
     from bench.jobs.compare import compare as compare
     from bench.jobs.diff import diff as diff
+    from bench.jobs.history import history as history
     from bench.jobs.inspect import inspect as inspect
     from bench.jobs.layers import layers as layers
+    from bench.jobs.measure import measure as measure
     from bench.jobs.record import record as record
     from bench.jobs.run import resume as resume
     from bench.jobs.run import run as run
     from bench.jobs.sweep import sweep as sweep
     from bench.jobs.trace import read_trace as read_trace
-    from bench.regression.history import history as history
     from bench.store.run import Run as Run
     from bench.store.run import load as load
 
@@ -28,7 +29,8 @@ _HOMES = {
     "capacity": "bench.jobs.capacity",
     "bisect": "bench.jobs.bisect",
     "compare": "bench.jobs.compare",
-    "history": "bench.regression.history",
+    "history": "bench.jobs.history",
+    "measure": "bench.jobs.measure",
     "diff": "bench.jobs.diff",
     "inspect": "bench.jobs.inspect",
     "layers": "bench.jobs.layers",
@@ -47,3 +49,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'bench' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -5,6 +5,7 @@ from typer import Context, Option, Typer
 from bench.cli import flags
 from bench.cli.output import print_json, print_table, say
 from bench.core.errors import BenchError
+from bench.core.text import counted
 from bench.files.cache import Kind
 from bench.files.disk import cache_root
 from bench.scenario import units
@@ -37,19 +38,19 @@ def list_(
 @app.command()
 def prune(
     older_than: Annotated[str, Option(metavar="TIME", help="Remove what has not been used for this long.")] = "30d",
-    everything: Annotated[bool, Option("--all", help="Remove it however new it is.")] = False,
+    everything: Annotated[bool, Option("--all", help="Remove entries of any age.")] = False,
     kinds: Kinds = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would go.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be removed.")] = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Remove what is old, damaged or half made. A later run makes again what it needs."""
+    """Remove old, damaged and incomplete entries. A later run rebuilds what it needs."""
     from bench.jobs import cache as job
 
     try:
         unused_s = 0.0 if everything else units.seconds(older_than)
     except ValueError as error:
         raise BenchError("usage", f"--older-than: {error}") from None
-    _show("removed", job.prune(kinds or (), unused_s, dry_run), "would go" if dry_run else "removed", as_json)
+    _show("removed", job.prune(kinds or (), unused_s, dry_run), "would be removed" if dry_run else "removed", as_json)
 
 
 def _show(key: str, entries: list["Entry"], ending: str, as_json: bool) -> None:
@@ -63,5 +64,5 @@ def _show(key: str, entries: list["Entry"], ending: str, as_json: bool) -> None:
         for e in entries
     ]
     if rows:
-        print_table(["kind", "size", "last used", "holds", ""], rows)
-    say(f"{len(rows)} {'entry' if len(rows) == 1 else 'entries'}, {size_mb:,.0f} MB, {ending}.")
+        print_table(["kind", "size", "last used", "contents", ""], rows)
+    say(f"{counted(len(rows), 'entry', 'entries')}, {size_mb:,.0f} MB, {ending}.")

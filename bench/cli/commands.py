@@ -2,41 +2,65 @@
 
 from collections.abc import Collection
 from importlib import import_module
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from bench.core.errors import Exit
 
-COMMANDS = {
-    "run": "Search for the best configuration, confirm it, and write a report and deployment files.",
-    "record": "Run a Python program once, and write a scenario that replays its models' calls.",
-    "measure": "Measure one configuration: the scenario's baseline, with the options that --set changes.",
-    "sweep": "Measure every cell of a grid of dimensions, options and loads, and write a table and plots.",
-    "capacity": "Find the highest rate that this machine holds within a latency limit, and the layout that holds it.",
-    "convert": "Make one variant of a model, such as --set format=ort, and check its outputs.",
-    "report": "Build the page of a run or a suite again, or an index.html over many runs.",
-    "export": "Write a run's recommendation, with its model, for another language or server.",
-    "verify": "Check a deployment's outputs, constraints and gain on this machine. Exits 1 if they do not hold.",
-    "compare": "Race an old and a new model, scenario, run or ORT release. Exits 1 on a regression.",
-    "bisect": "Find the first ORT release that is worse or changes the outputs, and print a bug report.",
-    "history": "Follow scenarios over labelled runs: find steps and creep, and draw the trend.",
-    "inspect": "Show what a model is made of, what is wrong with it, and where it runs.",
-    "diff": "Show what changed between two models. Renaming nodes is no change.",
-    "layers": "Show each intermediate tensor, and the first at which another model, provider or release diverges.",
-    "trace": "Read ORT profiles into time per node, operator, provider and inference.",
-    "init": "Write a commented scenario for a model.",
-    "doctor": "Show the machine, the providers that work on it, and what will disturb a measurement.",
-    "schema": "Print the JSON Schema of a scenario, for editors.",
-    "runtimes": "List, prepare and remove the environments that hold other ORT wheels.",
-    "cache": "List and prune the downloads, variants, engines and environments that bench keeps.",
+GROUPS = {
+    "Tune a model": {
+        "init": "Write a commented scenario file for a model.",
+        "run": "Search for the best configuration, confirm it, and write a report and deployment files.",
+        "record": "Run a Python program once, and write a scenario that replays its model calls.",
+        "convert": "Make one variant of a model, such as --set format=ort, and check its outputs.",
+    },
+    "Measure": {
+        "measure": "Measure one configuration: the scenario's baseline, with the options that --set changes.",
+        "sweep": "Measure every combination of dimensions, options and loads, and write a table and plots.",
+        "capacity": "Find the highest request rate that this machine sustains within a latency limit.",
+    },
+    "Deploy and share": {
+        "verify": "Check a deployment's outputs, constraints and gain on this machine. Exits 1 if they do not hold.",
+        "export": "Write a run's recommendation, with its model, for another language or server.",
+        "report": "Rebuild the page of a run or a suite, or write an index.html of many runs.",
+    },
+    "Track regressions": {
+        "compare": "Time an old against a new model, scenario, run or ORT release. Exits 1 on a regression.",
+        "bisect": "Find the first ORT release that is worse or changes the outputs, and print a bug report.",
+        "history": "Show a scenario's results over labelled runs, and find sudden and gradual changes.",
+    },
+    "Explain a model": {
+        "inspect": "Show a model's operators, sizes and slow patterns, and which providers run it.",
+        "diff": "Show what changed between two models. Renamed nodes do not count.",
+        "layers": "Show each intermediate tensor, and the first at which another model, provider or release diverges.",
+        "trace": "Summarize ORT profiles as time per node, operator, provider and inference.",
+    },
+    "Set up this machine": {
+        "doctor": "Show the machine, the providers that work on it, and what could disturb a measurement.",
+        "runtimes": "List, prepare and remove the environments that hold other ORT wheels.",
+        "cache": "List and prune the downloads, model variants, engines and environments that bench keeps.",
+        "schema": "Print the JSON Schema of a scenario file, for editors.",
+    },
 }
+COMMANDS = {name: purpose for group in GROUPS.values() for name, purpose in group.items()}
+
+
+class _GroupedByTask(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, COMMANDS))
+        for task, group in GROUPS.items():
+            with formatter.section(task):
+                formatter.write_dl([(name.ljust(width), purpose) for name, purpose in group.items()])
 
 
 def application(loaded: Collection[str]) -> typer.Typer:
     """The commands that are not `loaded` are only listed."""
     app = typer.Typer(
         help="Find, confirm and deploy the best ONNX Runtime configuration for a model on this machine.",
-        add_completion=False,
+        epilog="Start with: bench run model.onnx. For a command's flags: bench COMMAND --help.",
+        cls=_GroupedByTask,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},

@@ -15,7 +15,7 @@ from bench.store.comparison import Comparison, Fault
 STYLES = {Difference.SLOWER: "red", Difference.FASTER: "green", Difference.INCONCLUSIVE: "yellow"}
 
 
-Runtimes = Annotated[list[str] | None, Option(metavar="SPEC", help="Twice: the old and the new ORT, for every target.")]
+Runtimes = Annotated[list[str] | None, Option(metavar="SPEC", help="Give it twice: the old ORT, then the new.")]
 Out = Annotated[Path, Option("--out", "-o", metavar="DIR", help="Where a cluster's results are kept.")]
 
 
@@ -27,7 +27,9 @@ def compare(
         Argument(metavar="OLD NEW...", help="Models, scenarios, run folders, or folders of scenarios."),
     ] = None,
     fail_on: Annotated[list[Fault] | None, Option(help="What else makes it exit 1. Repeatable.")] = None,
-    stored: Annotated[bool, Option("--stored", help="Use the figures in two run folders, and race nothing.")] = False,
+    stored: Annotated[
+        bool, Option("--stored", help="Use the figures in two run folders, and measure nothing.")
+    ] = False,
     summary: Annotated[Path | None, Option("--markdown", metavar="FILE", help="A summary for a pull request.")] = None,
     junit: Annotated[Path | None, Option(metavar="FILE", help="JUnit XML.")] = None,
     action_json: Annotated[Path | None, Option(metavar="FILE", help="JSON for github-action-benchmark.")] = None,

@@ -8,6 +8,7 @@ from bench.cli.output import print_json, say
 from bench.cli.progress import showing_progress
 from bench.cli.summary import print_warnings
 from bench.core import errors
+from bench.core.text import counted
 
 
 @flags.taking(*flags.MODEL, "settings", "runtime")
@@ -29,7 +30,7 @@ def convert(
         for note in done.notes:
             say(note)
         if done.accuracy:
-            say(f"On {done.accuracy.samples} held-out samples: {done.accuracy}.")
+            say(f"On {counted(done.accuracy.samples, 'held-out sample')}: {done.accuracy}.")
         if done.problem:
             say(f"Its outputs fail the check: {done.problem}.", "red")
         elif not done.accuracy:

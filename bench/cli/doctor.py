@@ -7,6 +7,7 @@ from bench.cli import flags
 from bench.cli.output import print_json, print_table, say
 from bench.cli.progress import showing_progress
 from bench.cli.summary import print_warnings
+from bench.core.text import counted
 from bench.machine.cpulist import format_list
 
 
@@ -45,7 +46,7 @@ def _machine_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     rows = [
         ("system", f"{summary['os']} on {summary['arch']}"),
         ("processor", cpu["model"]),
-        ("CPUs", f"{cpu['logical']} logical, on {cpu['cores']} cores"),
+        ("CPUs", f"{cpu['logical']} logical, on {counted(cpu['cores'], 'core')}"),
         ("sockets", str(cpu["sockets"])),
         ("core kinds", hybrid if cpu["efficiency"] else ""),
         ("cache domains", "; ".join(map(format_list, cpu["cache_domains"]))),

@@ -22,14 +22,15 @@ Runtimes = Annotated[
 Offline = Annotated[bool, Option("--offline", help="Download nothing.")]
 Out = Annotated[Path, Option("--out", "-o", metavar="DIR", help="Where run folders are made.")]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a page with charts.")]
-Resume = Annotated[Path | None, Option(metavar="RUN", help="Go on with a run or a suite that was stopped.")]
+Resume = Annotated[Path | None, Option(metavar="RUN", help="Continue a run or a suite that was stopped.")]
 Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Measure on each kind of host of this Dask scheduler.")]
-EachHost = Annotated[bool, Option("--each-host", help="On every host of the cluster, and not on one of each kind.")]
+EachHost = Annotated[bool, Option("--each-host", help="Measure on every host of the cluster, not one of each kind.")]
 TlsCaFile = Annotated[Path | None, Option(metavar="FILE", help="The cluster's certificate authority.")]
 TlsCert = Annotated[Path | None, Option(metavar="FILE", help="Your certificate for the cluster.")]
-TlsKey = Annotated[Path | None, Option(metavar="FILE", help="Its key.")]
+TlsKey = Annotated[Path | None, Option(metavar="FILE", help="The private key of that certificate.")]
 Prices = Annotated[
-    list[str] | None, Option("--price", metavar="KIND=N", help="What an hour of a kind or a host costs. Repeatable.")
+    list[str] | None,
+    Option("--price", metavar="KIND=N", help="The hourly cost of a machine kind or a host. Repeatable."),
 ]
 Duration = Annotated[str | None, Option(metavar="TIME", help="End a recorded command that runs longer than this.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
@@ -68,16 +69,37 @@ class Flag(NamedTuple):
     default: object = None
 
 
+def _provider_names() -> list[str]:
+    from bench.runtimes.registry import Registry
+
+    return [*Registry().providers]
+
+
+def _option_names() -> list[str]:
+    from bench.runtimes.registry import Registry
+
+    return sorted({f"{name}=" for provider in Registry().providers.values() for name in provider.options})
+
+
+COMPLETIONS: dict[str, Callable[[], list[str]]] = {
+    "--objective": lambda: [*map(str, OBJECTIVES)],
+    "--provider": _provider_names,
+    "--set": _option_names,
+}
+
+
 def _flag(key: str, name: str, metavar: str, text: str, read: Callable[[Any], object] | None = None) -> Flag:
     """One that can be repeated has a way to `read` its list."""
-    option = Option(name, metavar=metavar, help=text)
+    option = Option(name, metavar=metavar, help=text, autocompletion=COMPLETIONS.get(name))
     return Flag(Annotated[list[str] | None, option], key, read) if read else Flag(Annotated[str | None, option], key)
 
 
 _settings = partial(pairs, "--set", split_last=False)
 Budget = Annotated[str | None, Option(metavar="TIME", help="How long it may take, such as 60s or 5min.")]
 AllowCode = Annotated[bool, Option("--allow-code", help="Run the code and load the libraries that a scenario names.")]
-For = Annotated[Stack | None, Option("--for", help="Search only what `bench export` can write for this stack.")]
+For = Annotated[
+    Stack | None, Option("--for", metavar="STACK", help=f"Search only what can be exported to: {', '.join(Stack)}.")
+]
 FLAGS = {
     "dim": _flag("dims", "--dim", "NAME=N", "The size of a symbolic dimension.", partial(pairs, "--dim")),
     "shape": _flag("shapes", "--shape", "INPUT=1x3x48x320", "The shape of an input.", partial(pairs, "--shape")),
@@ -87,10 +109,10 @@ FLAGS = {
     "budget": Flag(Budget, "budget", seconds),
     "objective": _flag("objective", "--objective", "NAME", f"One of {', '.join(OBJECTIVES)}."),
     "threshold": _flag("threshold", "--threshold", "SHARE", "The smallest difference that matters, such as 5%."),
-    "provider": _flag("providers", "--provider", "NAME", "Search only this one. Repeatable.", _listed),
-    "rate": _flag("rate", "--rate", "N", "Poisson arrivals per second, in place of calls back to back."),
-    "clients": _flag("clients", "--clients", "N", "Callers at the same time."),
-    "sampler": _flag("sampler", "--sampler", "NAME", "bench's own, or one of Optuna's, such as tpe."),
+    "provider": _flag("providers", "--provider", "NAME", "Search only this execution provider. Repeatable.", _listed),
+    "rate": _flag("rate", "--rate", "N", "Requests per second, at random times. Default: back to back."),
+    "clients": _flag("clients", "--clients", "N", "The number of concurrent clients."),
+    "sampler": _flag("sampler", "--sampler", "NAME", "An Optuna sampler, such as tpe. Default: bench's own."),
     "stack": Flag(For, "stack"),
     "runtime": Flag(Runtimes, "runtimes", _listed),
     "label": _flag("label", "--label", "TEXT", "The name of this release, for `bench history`."),

@@ -3,38 +3,87 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from pathlib import Path
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from bench.core.errors import BenchError
+from bench.core.text import printable
 
 STDOUT, STDERR = Console(highlight=False), Console(stderr=True, highlight=False)
+GAP = 2
+# A longer word, such as a path, may be folded. A longer cell is no figure, whatever it starts with.
+LONGEST_WHOLE = 36
 
 
 def plain(text: str, style: str = "") -> Text:
-    return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text), style)
+    return Text(printable(text), style)
 
 
 def say(text: str = "", style: str = "", stderr: bool = False) -> None:
     """Lines are left whole, so that a path or a command can be copied."""
-    (STDERR if stderr else STDOUT).print(plain(text, style), soft_wrap=True)
+    console, lines = STDERR if stderr else STDOUT, printable(text).split("\n")
+    if console.is_terminal:
+        lines = [with_whole_numbers(line, console.width) for line in lines]
+    console.print(Text("\n".join(lines), style), soft_wrap=True)
+
+
+def with_whole_numbers(line: str, width: int) -> str:
+    """Spaces push a number that the terminal's edge would cut on to the next row."""
+    padded = ""
+    for word in re.findall(r"(?<!\w)'[^']*'|\S+|\s+", line):
+        room = width - cell_len(padded) % width
+        is_cut = room < len(word) <= width and re.fullmatch(r"\W*\d[\d.,]*\w*\W*", word)
+        padded += " " * room + word if is_cut else word
+    return padded
 
 
 def print_table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    rows = list(rows)
-    table = Table(box=None, show_header=bool(head), pad_edge=False, padding=(0, 2, 0, 0))
-    for title in head or [""] * max(map(len, rows), default=0):
-        table.add_column(plain(title), overflow="fold")
-    for row in rows:
-        table.add_row(*map(plain, row))
     # In a file or a pipe nothing is wrapped.
     console = STDOUT if STDOUT.is_terminal else Console(width=10_000)
+    head, rows = [*map(printable, head)], [[*map(printable, row)] for row in rows]
+    widths = _widths(head, rows, console.width)
+    if widths is None:
+        _print_as_list(head, rows)
+        return
+    table = Table(box=None, show_header=bool(head), pad_edge=False, padding=(0, GAP, 0, 0))
+    for title, width in zip(head or [""] * len(widths), widths, strict=True):
+        table.add_column(Text(title), overflow="fold", width=width)
+    for row in rows:
+        table.add_row(*map(Text, row))
     with console.capture() as captured:
         console.print(table)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def _widths(head: Sequence[str], rows: Sequence[Sequence[str]], room: int) -> list[int] | None:
+    """Text wraps between words, and a figure with its interval not at all. None where that needs more room."""
+
+    def least(cell: str) -> int:
+        is_figure = re.match(r"[-+]?\d", cell) and len(cell) <= LONGEST_WHOLE
+        return min(LONGEST_WHOLE, max(map(cell_len, [cell] if is_figure else cell.split()), default=0))
+
+    columns = [*zip_longest(head, *rows, fillvalue="")]
+    widths, most = ([max(1, *map(size, column)) for column in columns] for size in (least, cell_len))
+    spare = room - GAP * (len(columns) - 1) - sum(widths)
+    if spare < 0:
+        return None
+    for left, column in enumerate(sorted(range(len(columns)), key=lambda n: most[n] - widths[n])):
+        more = min(most[column] - widths[column], spare // (len(columns) - left))
+        widths[column], spare = widths[column] + more, spare - more
+    return widths
+
+
+def _print_as_list(head: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    for first, *cells in rows:
+        say(f"{head[0]}: {first}" if head and head[0] and first[:1].isdigit() else first, "bold")
+        for title, cell in zip_longest(head[1:], cells, fillvalue=""):
+            if cell:
+                say(f"  {title}: {cell}" if title else f"  {cell}")
 
 
 def print_json(content: object) -> None:

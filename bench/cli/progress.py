@@ -11,6 +11,7 @@ from rich.table import Table
 from bench.cli.output import STDERR, plain, say
 from bench.core.progress import Progress
 from bench.core.result import Notice, Trial
+from bench.core.text import counted
 from bench.core.workload import Workload
 from bench.report import words
 
@@ -20,7 +21,7 @@ MOST_HOSTS = 20
 class TerminalProgress(Progress):
     def __init__(self, live: Live) -> None:
         self._live, self._stage = live, ""
-        self._status = ""
+        self._status, self._has_trials = "", False
         self._share: float | None = None
         self._said: set[str] = set()
         self._on_top: set[str] = set()
@@ -47,7 +48,7 @@ class TerminalProgress(Progress):
             return
         self._on_top.add(activity)
         is_said = activity == self._stage and not STDERR.is_terminal
-        say(f"{'  That' if is_said else activity} comes on top of the budget.", "dim", stderr=True)
+        say(f"{'  That' if is_said else activity} does not count against the budget.", "dim", stderr=True)
 
     def note(self, text: str) -> None:
         say(text, stderr=True)
@@ -76,9 +77,12 @@ class TerminalProgress(Progress):
         for line in lines[:12]:
             say(f"  input {line}", "dim", stderr=True)
         if lines[12:]:
-            say(f"  and {len(lines) - 12} more inputs", "dim", stderr=True)
+            say(f"  and {counted(len(lines) - 12, 'more input')}", "dim", stderr=True)
 
     def trial(self, trial: Trial) -> None:
+        if not self._has_trials and trial.ratio:
+            self._has_trials = True
+            say("Each trial's gain over the baseline, from one short timing (above 1 is better):", "dim", stderr=True)
         line = f"{words.outcome(trial):<6} {words.changes(trial)}"
         if trial.cause:
             line = f"{words.changes(trial)}: {words.outcome(trial)}"

@@ -65,6 +65,6 @@ def _show(environments: list["Environment"], as_json: bool, if_none: str) -> Non
         runtimes = [dict(zip(("requirements", "size_mb", "python"), row, strict=True)) for row in rows]
         print_json({"runtimes": runtimes, "warnings": []})
     elif rows:
-        print_table(["holds", "size", "interpreter"], [(" ".join(r), f"{mb:,.0f} MB", path) for r, mb, path in rows])
+        print_table(["packages", "size", "interpreter"], [(" ".join(r), f"{mb:,.0f} MB", path) for r, mb, path in rows])
     else:
         say(if_none)

@@ -10,7 +10,7 @@ from bench.cli.output import print_json, print_table, say
 from bench.core.config import show
 from bench.core.errors import Exit
 from bench.core.result import Notice, Verdict
-from bench.report import advice, words
+from bench.report import advice, rows, words
 from bench.report.sections import Section, Summary
 from bench.store.record import DEPLOY, REPORT
 
@@ -34,7 +34,7 @@ def print_summary(run: "Run") -> None:
     assert result
     say()
     say(words.headline(record), f"bold {STYLES.get(result.verdict, '')}")
-    for line in words.details(result):
+    for line in [*words.details(result), words.baseline(record)]:
         say(line)
     if result.best and result.best.changes:
         say("\nSet:", "bold")
@@ -48,12 +48,14 @@ def print_summary(run: "Run") -> None:
             say(f"  {line}", "dim")
     if result.opportunities:
         say(f"\n{advice.OPPORTUNITIES}:", "bold")
-        for change, gain, price, step in advice.opportunity_rows(result):
-            say(f"  {change}: {gain}, but {price}.")
+        for change, gain, trade_off, step in advice.opportunity_rows(result):
+            say(f"  {change}: {gain}, but {trade_off}.")
             say(f"    {step}", "dim")
     say()
     columns = words.compared(result)
-    print_table(["with 95% intervals", *columns], words.metric_rows(list(columns.values())))
+    print_table(["with 95% intervals", *columns], rows.metric_rows(list(columns.values())))
+    if how := words.how_the_gain_is_computed(record):
+        say(how, "dim")
     if record.findings:
         say("\nWhere the time goes:", "bold")
         for finding in record.findings:
@@ -63,9 +65,9 @@ def print_summary(run: "Run") -> None:
 
         say("\nDecoding:", "bold")
         say("\n".join(f"  {line}" for line in generation.lines(record.decoding)))
-    if variants := words.variant_rows(run.trial_records):
+    if variants := rows.variant_rows(run.trial_records):
         say()
-        print_table(words.variant_head(run.trial_records), variants)
+        print_table(rows.variant_head(run.trial_records), variants)
     if absent := words.not_measured(record.providers):
         say("\nNot measured:", "bold")
         say("\n".join(f"  {line}" for line in absent))

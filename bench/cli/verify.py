@@ -12,9 +12,9 @@ from bench.core import errors
 from bench.report import verdicts, words
 
 SAID = {
-    True: ("The advice holds here.", "green"),
-    False: ("The advice no longer holds. Run bench on this machine.", "red"),
-    None: ("Nothing is wrong, but the gain or a constraint is unsettled. Raise --budget.", "yellow"),
+    True: ("The recommendation holds on this machine.", "green"),
+    False: ("The recommendation does not hold on this machine. Tune again here with `bench run`.", "red"),
+    None: ("No check failed, but the gain or a constraint is inconclusive. Raise --budget.", "yellow"),
 }
 
 
@@ -43,10 +43,15 @@ def verify(
         on_command = words.on_the_command(found.application)
         for line in dict.fromkeys([*found.problems, *unsettled, *filter(None, [found.outputs, on_command])]):
             say(line)
-        say("\n".join(f"Differs: {each}." for each in found.differences) or "The machine and runtime are as tuned on.")
+        say(
+            "\n".join(f"Differs: {each}." for each in found.differences)
+            or "The machine and runtime are those of the tuning run."
+        )
         if found.comparison and found.comparison.changes:
             say()
-            print_table(["", "baseline", "recommended", "ratio", ""], verdicts.change_rows(found.comparison))
+            print_table(
+                ["", "baseline", "recommended", "recommended / baseline", ""], verdicts.change_rows(found.comparison)
+            )
         print_warnings(found.warnings)
     if found.holds is False:
         raise Exit(errors.Exit.CHECK_FAILED)

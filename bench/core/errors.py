@@ -51,7 +51,7 @@ class Interrupted(KeyboardInterrupt):
 def kept_in(folder: Path, resume_with: str | None) -> str:
     """`resume_with` is the command that can go on with it."""
     if resume_with:
-        return f"What was measured is kept. Go on with: {resume_with} --resume {shlex.quote(str(folder))}"
+        return f"What was measured is kept. Continue with: {resume_with} --resume {shlex.quote(str(folder))}"
     return f"What was measured is kept in {folder}."
 
 

@@ -1,6 +1,10 @@
 """Small rules for text that messages, pages and files share."""
 
+import html
 import re
+
+# Those of a terminal, and those that reverse the order in which text is shown.
+CONTROL_CODES = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def counted(count: float, noun: str, plural: str | None = None) -> str:
@@ -10,4 +14,20 @@ def counted(count: float, noun: str, plural: str | None = None) -> str:
 
 def printable(text: str) -> str:
     """With control codes spelt out, so that a user's text cannot command a terminal. Line feeds stay."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
+    return CONTROL_CODES.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def markdown_text(text: str) -> str:
+    """One line, in which nothing starts markup, HTML, a link or a mention."""
+    return _escaped(printable(" ".join(text.split())))
+
+
+def markdown_prose(sentence: object) -> str:
+    """The same, but what stands between backticks stays code, unless it holds HTML."""
+    parts = re.split(r"(`[^`<>|]+`)", printable(" ".join(str(sentence).split())))
+    return "".join(part if number % 2 else _escaped(part) for number, part in enumerate(parts))
+
+
+def _escaped(text: str) -> str:
+    marked = re.sub(r"([\\`*_\[\]|~#!$])", r"\\\1", text)
+    return html.escape(marked, quote=False).replace("@", "@\N{WORD JOINER}")

@@ -11,6 +11,7 @@ from bench.core.models import settings_of
 from bench.core.options import GRAPH_LEVELS, ORT_DEFAULTS
 from bench.core.plan import Plan
 from bench.core.request import Generation, folded
+from bench.core.text import counted, markdown_prose, printable
 from bench.deploy.helpers import helpers_for, imports_for
 from bench.deploy.trust import USUAL_ENTRIES
 from bench.store.record import ModelFacts
@@ -24,6 +25,10 @@ TEMPLATES = Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
+# Not every Markdown viewer escapes a code block. To Python, `\x3c` is the same character.
+TEMPLATES.filters["code"] = lambda text: printable(text).replace("<", r"\x3c")
+TEMPLATES.filters |= {"prose": markdown_prose, "printable": printable}
+TEMPLATES.globals["counted"] = counted
 TEMPLATES.filters["literal"] = lambda value: pformat(value, width=100, sort_dicts=False)
 
 

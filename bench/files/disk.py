@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from platformdirs import user_cache_path
 
 from bench.core.errors import could_not_run
+from bench.core.text import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,10 +83,10 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def spreadsheet_text(table: "pd.DataFrame") -> str:
-    """CSV in which no text starts as a spreadsheet's formula would."""
+    """CSV in which no text starts as a spreadsheet's formula would, or holds a control code."""
 
     def text(cell: object) -> object:
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+        return "'" * cell.startswith(("=", "+", "-", "@")) + printable(cell) if isinstance(cell, str) else cell
 
     return table.map(text).rename(columns=text).to_csv(index=False, lineterminator="\n")
 

@@ -1,12 +1,14 @@
-"""`bench history --release`: one scenario under several ORT releases, in one race, with a run folder for each."""
+"""`bench history`. `--release` first races several ORT releases, and keeps a run folder for each."""
 
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from bench.core import clock
 from bench.core.errors import BenchError, could_not_run
+from bench.core.metric import Metric
 from bench.core.progress import Progress
 from bench.core.result import Notice
 from bench.execution.candidate import Candidate
@@ -19,9 +21,12 @@ from bench.race.criteria import Criteria
 from bench.race.evidence import Evidence
 from bench.race.verdict import recommend
 from bench.race.warnings import race_warnings
+from bench.regression.history import history as stored_history
 from bench.regression.sides import Sides, open_sides
 from bench.runtimes.releases import parse_release, published
 from bench.scenario.flags import Flags
+from bench.scenario.loader import load_scenario
+from bench.store.history import History
 from bench.store.record import INPUTS, Status
 from bench.store.writer import RunWriter
 from bench.tuning.run_folder import WRITING_S, close, first_record, write_result
@@ -29,8 +34,34 @@ from bench.tuning.run_folder import WRITING_S, close, first_record, write_result
 SECONDS_PER_RELEASE = 10.0
 
 
+def history(
+    *folders: str | Path,
+    name: str | None = None,
+    metric: Metric | str | None = None,
+    scenario: str | Path | None = None,
+    releases: Sequence[str] = (),
+    out: str | Path = "results",
+    progress: Progress | None = None,
+    **flags: Any,
+) -> History:
+    """The trend of the run folders at any depth in `folders`, or else in `out`: of all, or of one `name` or `scenario`.
+
+    `metric` is by default each scenario's own objective. With `releases` or `runtimes`, the scenario is first measured
+    under each, into `out`. `flags` are those of `measure`.
+    """
+    asked, warnings = Flags(**flags), list[Notice]()
+    if releases or asked.runtimes:
+        if scenario is None:
+            raise BenchError("usage", "Name the scenario to measure under these releases.")
+        warnings = measure_releases(scenario, releases, asked, Path(out).expanduser(), progress or Progress())
+        folders = (*folders, out)
+    name = load_scenario(scenario).name if scenario else name
+    found = stored_history(*folders or [out], name=name, metric=metric)
+    return found.replace(warnings=(*warnings, *found.warnings))
+
+
 def measure_releases(
-    scenario: str, releases: Sequence[str], flags: Flags, out: Path, progress: Progress
+    scenario: str | Path, releases: Sequence[str], flags: Flags, out: Path, progress: Progress
 ) -> list[Notice]:
     """`releases` are versions, DIST==VERSION, or FIRST..LAST. `flags.runtimes` are measured too."""
     job = read_job(scenario, flags, progress)

@@ -1,11 +1,14 @@
-"""`bench measure`: the figures of one Config."""
+"""`bench measure`: the figures of one configuration."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
+
+from pydantic import Field, computed_field
 
 from bench.core.errors import BenchError, Exit, could_not_run
+from bench.core.metric import Metric
 from bench.core.progress import Progress
 from bench.core.result import Decoding, Measured, Notice, Rejection, Result, Trial
 from bench.core.task import TaskMetric
@@ -20,30 +23,56 @@ from bench.tuning.task_scores import with_task_metrics
 from bench.tuning.trials import Trials
 from bench.tuning.tuner import Setup, set_up
 
-# One Config has no rival, so beyond this it takes a third of the budget, unless a constraint is unsettled.
+# With nothing to compare, beyond this it takes only a third of the budget, unless a constraint is unsettled.
 ENOUGH_S = 20.0
 
 
-class Measurement(NamedTuple):
-    measured: Measured
-    warnings: Sequence[Notice]
-    run_dir: Path | None
+class Measurement(Measured):
+    objective: Metric
+    given: tuple[str, ...] = Field(exclude=True)
+    """The options that the scenario or `settings` set."""
     decoding: Decoding | None
-    task_metrics: Sequence[TaskMetric]
+    task_metrics: tuple[TaskMetric, ...]
+    run_dir: Path | None
+    warnings: tuple[Notice, ...]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def task_metric(self) -> TaskMetric | None:
+        return next(iter(self.task_metrics), None)
 
 
-def measure(scenario: str | Path, flags: Flags, out: Path | None, progress: Progress | None = None) -> Measurement:
-    """The scenario's baseline, with `flags.settings` laid over it. With `out`, a run folder is kept."""
-    job = read_job(scenario, flags, progress)
+def measure(
+    scenario: str | Path, *, out: str | Path | None = None, progress: Progress | None = None, **flags: Any
+) -> Measurement:
+    """Measure one configuration: the scenario's baseline, with the options in `settings` changed.
+
+    `flags` are those of `run`, and `settings`. A run folder is kept under `out`, or with a `label` under `results`.
+    """
+    job = read_job(scenario, Flags(**flags), progress)
     require_a_provider(job, searched=False)
-    if out:
-        run = record_job("measure", job, out, lambda setup, writer: _baseline(setup, writer.add_trial))
-        result = run.require_result()
-        return Measurement(result.baseline, run.record.warnings, run.run_dir, run.record.decoding, result.task_metrics)
-    with set_up(job, None, searches=False) as setup:
-        result = with_task_metrics(setup, _baseline(setup, lambda trial: None))
-        decoding = decoding_of(setup, result)
-    return Measurement(result.baseline, [*job.notices.all, *result.cautions], None, decoding, result.task_metrics)
+    if folder := out or (flags.get("label") and "results"):
+        run = record_job("measure", job, folder, lambda setup, writer: _baseline(setup, writer.add_trial))
+        result, run_dir, decoding, warnings = (
+            run.require_result(),
+            run.run_dir,
+            run.record.decoding,
+            run.record.warnings,
+        )
+    else:
+        with set_up(job, None, searches=False) as setup:
+            result = with_task_metrics(setup, _baseline(setup, lambda trial: None))
+            run_dir, decoding = None, decoding_of(setup, result)
+        warnings = (*job.notices.all, *result.cautions)
+    return Measurement(
+        **dict(result.baseline),
+        objective=job.criteria.objective,
+        given=tuple(job.source.scenario.baseline),
+        decoding=decoding,
+        task_metrics=result.task_metrics,
+        run_dir=run_dir,
+        warnings=warnings,
+    )
 
 
 def _baseline(setup: Setup, on_trial: Callable[[Trial], None]) -> Result:
@@ -51,10 +80,10 @@ def _baseline(setup: Setup, on_trial: Callable[[Trial], None]) -> Result:
     tuner.budget.warn_unless_fits(tuner.require_time(setup.baseline, trials=1, candidates=1), tuner.notices)
     trial = trials.screen(setup.baseline, size=HeatSize(1, SHORT_BLOCK_S))
     if trial.rejection is Rejection.IDLE_PROVIDER:
-        raise could_not_run("provider_failed", f"{trial.cause}, so no time would be its own.")
+        raise could_not_run("provider_failed", f"{trial.cause}, so the time would not be that provider's.")
     if trial.rejection in (Rejection.OUTPUTS, Rejection.ACCURACY):
         known = [notice.message for notice in tuner.notices.all if notice.code == "optimizer_changes_outputs"]
-        cause = known[0] if known else f"This configuration is wrong: {trial.cause}."
+        cause = known[0] if known else f"This configuration gives wrong outputs: {trial.cause}."
         raise BenchError(
             "outputs_differ", f"{cause} If that is acceptable, loosen `tolerance` or `accuracy`.", Exit.CHECK_FAILED
         )

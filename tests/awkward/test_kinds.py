@@ -134,7 +134,7 @@ import json, bench
 from bench.scenario.flags import Flags
 from bench.jobs.measure import measure
 counted = bench.inspect("m.onnx", static=True).facts["parameters"]
-processes = measure("m.onnx", Flags(budget=1), None).measured.processes
+processes = measure("m.onnx", budget=1).processes
 print(json.dumps([counted, processes, int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1e3]))
 """
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, check=True)

@@ -1,3 +1,9 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import typer
 
@@ -14,7 +20,10 @@ def flags_of(name):
 
 def test_the_help_names_every_command_and_imports_none(cli):
     said = cli("--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
-    assert [line.split()[0] for line in said.out.partition("Commands:\n")[2].splitlines()] == list(COMMANDS)
+    sections = dict(re.findall(r"^(\w.*):\n((?:  .*\n)+)", said.out, re.MULTILINE))
+    assert re.findall(r"^  (\w+)", sections["Track regressions"], re.MULTILINE) == ["compare", "bisect", "history"]
+    assert re.findall(r"^  ([a-z]+)", "".join(sections.values()), re.MULTILINE) == list(COMMANDS)
+    assert "..." not in "".join(sections.values())
     assert ("typer" in said.err, "pydantic" in said.err) == (True, False)
 
 
@@ -29,3 +38,15 @@ def test_flags_agree_across_commands(name):
 def test_a_mistyped_command_gets_the_nearest(cli):
     said = cli("comapre", "run")
     assert (said.code, "compare" in said.err) == (2, True)
+
+
+def test_bash_completes_commands_flags_and_their_values():
+    lines = ["bench ca", "bench run --bud", "bench run --objective latency_p9", "bench measure --set intra"]
+    script = 'eval "$(_BENCH_COMPLETE=source_bash bench)"'
+    for line in lines:
+        script += (
+            f"; COMP_WORDS=({line}); COMP_CWORD={line.count(' ')}; _bench_completion bench; echo ${{COMPREPLY[@]}}"
+        )
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    said = subprocess.run(["bash", "-c", script], env=os.environ | {"PATH": path}, capture_output=True, text=True)
+    assert said.stdout.splitlines() == ["capacity cache", "--budget", "latency_p95 latency_p99", "intra_threads="]

@@ -45,7 +45,7 @@ def test_a_rate_that_is_not_held_and_outputs_that_differ_are_named(scenario, tmp
     assert table[["rate", "precision"]].to_numpy().tolist()[:2] == [[50, "original"], [50, "int8_dynamic"]]
     assert table["latency_p50_ms"].notna().tolist() == [True, True, False, False]
     assert (pd.isna(table["error"][0]), "outputs are not" in table["error"][1]) == (True, True)
-    assert table["error"][2] == "Overload: it cannot hold 100,000 requests/s."
+    assert table["error"][2] == "Overload: it cannot sustain 100,000 requests/s."
     assert table["throughput_per_s"][0] == pytest.approx(50, rel=0.1)
 
 
@@ -59,7 +59,7 @@ def test_a_rate_that_is_not_held_and_outputs_that_differ_are_named(scenario, tmp
         ({"items": ["8", ""]}, "whole number"),
         ({"clients": [0]}, "from 1 up"),
         ({"graph_optimization": ["all", "basik"]}, "Did you mean 'basic'"),
-        ({"items": range(1, 100), "batch": range(1, 100)}, "9,801 cells need at least"),
+        ({"items": range(1, 100), "batch": range(1, 100)}, "9,801 points needs at least"),
     ],
 )
 def test_a_bad_grid_is_refused_before_any_process_starts(tmp_path, monkeypatch, vary, said):

@@ -1,9 +1,14 @@
 """A real browser."""
 
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
+
+PHONE_PX = 600
+UNREADABLE_LABELS = Path(__file__).with_name("unreadable_labels.js").read_text()
 
 
 @pytest.fixture(scope="package")
@@ -16,11 +21,13 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    """Opens a page. When the test ends, nothing may have gone wrong in it or left it."""
-    faults, context = [], browser.new_context(permissions=["clipboard-read", "clipboard-write"], accept_downloads=True)
+    """Opens a page, whose labels and words must be legible. When the test ends, nothing may have failed or left it."""
+    faults, contexts = [], []
 
     def open_(path, width=1100):
-        page = context.new_page()
+        allowed = {"permissions": ["clipboard-read", "clipboard-write"], "accept_downloads": True}
+        contexts.append(browser.new_context(has_touch=width < PHONE_PX, **allowed))
+        page = contexts[-1].new_page()
         page.set_viewport_size({"width": width, "height": 800})
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("request", lambda request: request.is_navigation_request() or faults.append(request.url))
@@ -32,8 +39,11 @@ def visit(browser):
             assert page.locator(".chart:has(.trace, .hm)").count() == charts
         assert page.locator("img").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.evaluate(UNREADABLE_LABELS) == []
+        assert not re.findall(r"`|\b1 [a-z]+[^s\W]s\b(?<! ms)", page.locator("main").inner_text().replace(".1 ", ""))
         return page
 
     yield open_
-    context.close()
+    for context in contexts:
+        context.close()
     assert faults == []

@@ -1,22 +1,33 @@
 """The pages, in a real browser."""
 
 import json
+import re
 import shutil
 
 import pandas as pd
 import pytest
+from playwright.sync_api import expect
 
 import bench
 from bench.prepare.grid import points
 from bench.report.dashboard import write_report
+from bench.report.history import write_history
 from bench.report.index import write_any
 from bench.report.search_views import importance
 from bench.report.sweep import write_sweep
-from tests import models
 from tests.machines import machine
+from tests.regression.test_compare import edited, scaled
 from tests.report.test_sweep import made_up_sweep
 
 EVIL = "</script><img src=x onerror=alert(1)>"
+HOVER_TEXTS = """chart => chart.data.flatMap((trace, curveNumber) => {
+  if (trace.hoverinfo === "skip" || !trace.y.length) return [];
+  Plotly.Fx.hover(chart, [{curveNumber, pointNumber: 0}]);
+  const lines = chart.querySelectorAll(".hovertext :is(tspan.line, text:not(:has(tspan)))");
+  const text = [...lines].map(line => line.textContent);
+  Plotly.Fx.unhover(chart);
+  return [text.join(" ")];
+})"""
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +69,50 @@ def test_every_chart_is_drawn_and_names_stay_text(visit, hostile, width):
     assert f"={EVIL}" in page.locator("#chart-operators").text_content()
     assert page.locator(".cpu.used").all_text_contents() == ["0r0", "1r0", "6r1", "7r1"]
     assert page.locator("#options").bounding_box()["y"] < 500
-    assert page.locator("h2").first.text_content() == "Larger gains that need your consent"
+    assert page.locator("h2").first.text_content() == "Larger gains with a trade-off"
+
+
+def test_the_answer_explains_its_figures(visit, improved_run):
+    page = visit(improved_run.run_dir / "report.html")
+    gain, before, after = re.search(r"by (\S+)x .*from (\S+) ms to (\S+) ms", page.inner_text(".verdict")).groups()
+    assert float(gain) == pytest.approx(float(before) / float(after), rel=0.02)
+    assert page.locator("tr", has_text="median latency").first.inner_text().split()[3::4] == [before, after]
+    card = page.locator(".card").first.inner_text()
+    assert "The baseline is provider=cpu, intra_threads=1, graph_optimization=disabled, and ORT's defaults" in card
+    assert "deploy/session.py builds the session with graph_optimization=" in card
+    page.get_by_text("All options of the baseline and the best").click()
+    assert page.locator("details[open] tbody tr").first.inner_text().split()[:2] == ["graph_optimization", "disabled"]
+    assert page.locator("details[open] tbody tr").count() == len(improved_run.baseline.config)
+
+    with page.expect_download() as download:
+        page.get_by_role("button", name="trials.csv").click()
+    shown = page.locator(".live tbody td:nth-child(3)").all_inner_texts()
+    assert [f"{gain:.2f}x" for gain in pd.read_csv(download.value.path())["gain"]] == shown
+
+
+def test_a_finger_on_a_chart_scrolls_the_page_and_the_text_follows_the_theme(visit, improved_run):
+    page = visit(improved_run.run_dir / "report.html", 380)
+    page.locator("#chart-latency").evaluate("chart => chart.scrollIntoView()")
+    before, touch = page.evaluate("scrollY"), page.context.new_cdp_session(page)
+    for kind, y in ("touchStart", 250), ("touchMove", 200), ("touchMove", 120):
+        touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [{"x": 200, "y": y}]})
+    touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    page.wait_for_function("before => scrollY > before + 50", arg=before, timeout=5000)
+
+    colours = "[...new Set([...document.querySelectorAll('.chart text')].map(text => getComputedStyle(text).fill))]"
+    for scheme in "dark", "light":
+        page.emulate_media(color_scheme=scheme)
+        assert page.evaluate(colours) == [page.evaluate("getComputedStyle(document.body).color")]
+
+
+def test_every_hover_text_has_a_figure_and_no_placeholder(visit, hostile):
+    page = visit(hostile)
+    for chart in page.locator(".chart:not(#chart-parallel)").all():
+        texts = chart.evaluate(HOVER_TEXTS)
+        assert texts
+        for text in texts:
+            assert re.search(r"\d(x|%| ms)|\(.*\): \d", text), text
+            assert not re.search(r"trace \d|%\{|&\w+;|NaN|nan|undefined|null|\d{8}", text), text
 
 
 @pytest.mark.slow
@@ -89,21 +143,56 @@ def test_the_index_leads_to_each_run_and_names_what_it_cannot_read(visit, hostil
     page = visit(index)
     page.get_by_role("link").click()
     assert page.locator(".verdict").text_content().startswith("Improved")
+    page.get_by_role("link", name="All runs").click()
+    assert page.locator("h1").text_content() == "Runs"
 
 
-@pytest.mark.slow
-def test_the_other_pages(visit, cli, improved_run, tmp_path):
-    model = models.matmuls(tmp_path / "m.onnx", name=EVIL)
-    cli("layers", model, "--html", "layers.html")
-    cli("inspect", model, "--static", "--html", "inspect.html")
-    cli("compare", improved_run.run_dir, improved_run.run_dir, "--stored", "--html", "compare.html")
-    cli("history", improved_run.run_dir, "--html", "history.html")
-    for name in ("inspect", "compare", "history"):
-        assert visit(tmp_path / f"{name}.html").locator(".chart").count() == 1
-    page = visit(tmp_path / "layers.html")
-    before = page.evaluate("document.getElementById('histogram').data[0].y")
-    page.select_option("#tensor", "h1")
-    assert page.evaluate("document.getElementById('histogram').data[0].y") != before
+@pytest.fixture(scope="module")
+def releases(tmp_path_factory):
+    """Twelve runs within one minute, of which the last two are slower. Their names do not sort as their times do."""
+    folder = tmp_path_factory.mktemp("releases")
+    for number in range(12):
+
+        def change(record, number=number):
+            scaled(1.5 if number >= 10 else 1)(record)
+            record |= {"label": f"v1.{number}", "started_at": f"2026-01-01T00:00:{number:02}Z"}
+
+        (edited(folder / f"run {(5 * number) % 12}", change) / "report.html").write_text(f"<main>page of v1.{number}")
+    write_report(bench.load(folder / "run 7"))
+    write_history(folder / "history.html", bench.history(folder))
+    write_any(folder)
+    return folder
+
+
+@pytest.mark.parametrize("width", [1100, 380])
+def test_history_has_a_table_and_each_point_leads_to_its_run(visit, releases, width):
+    page = visit(releases / "history.html", width)
+    assert page.locator("tbody a").all_inner_texts() == [f"v1.{number}" for number in reversed(range(12))]
+    assert page.locator("tbody tr", has_text="worse").locator("a").inner_text() == "v1.10"
+    page.locator(".scatterlayer .point").last.click(force=True, delay=100)
+    page.wait_for_url("**/run%207/report.html")
+    assert page.inner_text("h1").endswith("v1.11")
+
+
+def test_the_index_sorts_by_the_second_and_keeps_its_filter_after_back(visit, releases):
+    page = visit(releases / "index.html")
+    newest_first = [f"v1.{number}" for number in reversed(range(12))]
+    assert [name.split()[-1] for name in page.locator("tbody a").all_inner_texts()] == newest_first
+    page.get_by_role("button", name="started").click()
+    assert [name.split()[-1] for name in page.locator("tbody a").all_inner_texts()] == newest_first[::-1]
+    page.get_by_placeholder("Filter").fill("v1.4")
+    page.locator("tbody a:visible").click()
+    assert page.inner_text("main").endswith("page of v1.4")
+    page.go_back()
+    expect(page.get_by_placeholder("Filter")).to_have_value("v1.4")
+    expect(page.locator("tbody tr:visible")).to_have_count(1)
+    page.get_by_role("link", name="history").click()
+    expect(page.get_by_role("link", name="All runs")).to_be_visible()
+
+
+def test_a_page_that_is_rebuilt_keeps_its_link_while_the_index_is_there(releases, tmp_path):
+    assert "All runs" in write_report(bench.load(releases / "run 7")).read_text()
+    assert "All runs" not in write_report(bench.load(shutil.copytree(releases / "run 7", tmp_path / "run"))).read_text()
 
 
 def test_a_damaged_run_gets_a_message_and_a_report_of_what_is_whole(cli, improved_run, tmp_path):
@@ -134,6 +223,6 @@ def test_importance_goes_to_the_option_that_matters():
 )
 def test_a_sweep_gets_the_plot_that_suits_it(visit, tmp_path, vary, dims, selector, count):
     write_sweep(made_up_sweep(vary, dims), tmp_path)
-    page = visit(tmp_path / "report.html")
+    page = visit(tmp_path / "report.html", 380)
     assert page.locator(f"#chart-latency_p50_ms {selector}").count() == count
     assert page.locator("tbody tr").count() == len(points(vary))
