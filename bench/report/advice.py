@@ -3,12 +3,14 @@
 import shlex
 from pathlib import Path
 
+from bench.core.config import describe
+from bench.core.metric import times
 from bench.core.result import Result, Verdict
 from bench.race.constants import LARGE_GAIN
 from bench.report import words
 from bench.store.record import DEPLOY, RunRecord
 
-OPPORTUNITIES = "Larger gains that need your consent"
+OPPORTUNITIES = "Larger gains with a trade-off"
 
 
 def next_step(record: RunRecord, run_dir: Path) -> str | None:
@@ -18,12 +20,12 @@ def next_step(record: RunRecord, run_dir: Path) -> str | None:
     if result.best and result.best.changes:
         deploy = run_dir / DEPLOY
         if result.application or (record.workload and record.workload.models):
-            return f"Copy {deploy} beside your program, and put at its top: from deploy.session import apply; apply()"
+            return f"Copy {deploy} beside your program, and put at its top: `from deploy.session import apply; apply()`"
         return f"Ship {deploy}, and check it on the production machine: bench verify {shlex.quote(str(deploy))}"
     if result.application and result.application.replay and result.application.holds is None:
         return "Run again with a larger --budget, or with a command that spends more of its time in the models."
     for first in result.opportunities[:1]:
-        return f"For {first.gain.value:.2f}x in {first.metric.label} from {first.change}: {first.next_step}"
+        return f"For {times(first.gain.value)}x in {first.metric.label} from {first.change}: {first.next_step}"
     if result.best is None:
         return "Loosen `constraints`, or try a smaller model or a faster machine."
     if result.verdict is Verdict.INCONCLUSIVE and (result.disturbed or (result.headroom or LARGE_GAIN) >= LARGE_GAIN):
@@ -38,8 +40,16 @@ def scope(result: Result) -> str | None:
     return "This holds for a process with this one session. If yours runs other models too: bench run -- COMMAND"
 
 
+def deployment(result: Result) -> str | None:
+    """It names the configuration, since the sentence before it may be about another."""
+    if result.best is None:
+        return None
+    which = f"with {describe(result.best.changes)}" if result.best.changes else "of the baseline, unchanged"
+    return f"`deploy/session.py` builds the session {which}. `bench export` writes it for other languages and servers."
+
+
 def opportunity_rows(result: Result) -> list[list[str]]:
-    """The change, its gain, its price and the step that takes it."""
+    """The change, its gain, its trade-off and how to apply it."""
     return [
         [each.change, f"{words.ratio(each.gain)} in {each.metric.label}", each.price, each.next_step]
         for each in result.opportunities

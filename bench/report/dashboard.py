@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from pathlib import Path
+from typing import Any
 
 import plotly.graph_objects as go
 
@@ -9,8 +10,8 @@ from bench.core.errors import BenchError
 from bench.core.result import Measured
 from bench.core.workload import Preview
 from bench.files.disk import spreadsheet_text
-from bench.report import advice, charts, explaining, generation, result_views, search_views, tables, words
-from bench.report.page import write_page
+from bench.report import advice, charts, explaining, generation, result_views, rows, search_views, tables, words
+from bench.report.page import PAGES, write_page
 from bench.store.record import REPORT
 from bench.store.run import Run
 from bench.trace.events import read_profile
@@ -19,22 +20,40 @@ from bench.trace.events import read_profile
 ENOUGH_TRIALS = 6
 
 
-def write_report(run: Run) -> Path:
+def figures_of(run: Run) -> dict[str, go.Figure]:
     columns = words.compared(run.result) if run.result else {}
-    figures = _confirmed(run, columns) | _traced(run, columns) | _screened(run)
+    return _confirmed(run, columns) | _traced(run, columns) | _screened(run)
+
+
+def answer_html(run: Run) -> str:
+    """The top of the page, without styles or scripts."""
+    return PAGES.get_template("answer.html.jinja").render(_answer(run, run.run_dir), has_scripts=False)
+
+
+def _answer(run: Run, folder: Path) -> dict[str, Any]:
+    return {
+        "record": run.record,
+        "result": run.result,
+        "columns": words.compared(run.result) if run.result else {},
+        "advice": advice,
+        "rows": rows,
+        "next_step": advice.next_step(run.record, folder),
+        "damage": run.damage,
+    }
+
+
+def write_report(run: Run) -> Path:
+    figures, answer = figures_of(run), _answer(run, Path())
     return write_page(
         run.run_dir / REPORT,
         "run.html.jinja",
         figures,
-        record=run.record,
-        result=run.result,
-        columns=columns,
-        advice=advice,
+        **answer,
         decoding=generation.lines(run.record.decoding),
-        next_step=advice.next_step(run.record, Path()),
         trials=run.trial_records,
         providers=result_views.provider_rows(run),
-        nodes=result_views.node_rows(run, columns) if "operators" in figures else [],
+        absent=[[name, own.reason] for name, own in run.record.providers.items() if own.is_absent],
+        nodes=result_views.node_rows(run, answer["columns"]) if "operators" in figures else [],
         rates=tables.rate_rows(run),
         topology=result_views.topology(run.record.machine, run.best.plan if run.best else None),
         downloads={
@@ -43,7 +62,6 @@ def write_report(run: Run) -> Path:
             "processes.csv": spreadsheet_text(run.processes[run.processes["stage"] == "confirm"]),
         },
         previews=_previews(run),
-        damage=run.damage,
     )
 
 
@@ -81,6 +99,7 @@ def _traced(run: Run, columns: dict[str, Measured]) -> dict[str, go.Figure]:
         }
         axis = f"time per {'request' if run.workload.has_stages else 'inference'} (ms)"
         figures["operators"] = charts.bars({title: dict(ms) for title, ms in own.items() if len(ms)}, axis)
+        figures["operators"].update_yaxes(categoryarray=[*map(charts.label, times["operator"].unique())])
         if run.workload.has_stages:
             return figures | {"models": charts.bars(tables.model_times(run), axis)}
         try:
@@ -101,6 +120,6 @@ def _screened(run: Run) -> dict[str, go.Figure]:
         figures["scaling"] = search_views.draw_scaling(scaling)
     if len(trials) >= ENOUGH_TRIALS and not (values := search_views.option_values(run, trials)).empty:
         shares = search_views.importance(values, trials["gain"])
-        figures["importance"] = charts.bars({"share": dict(100 * shares.head(10))}, "share of the differences (%)")
+        figures["importance"] = charts.bars({"share": dict(100 * shares.head(10))}, "share of the variation (%)")
         figures["parallel"] = search_views.draw_parallel(values[shares.index], trials["gain"])
     return figures

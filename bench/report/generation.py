@@ -1,7 +1,6 @@
 """What the terminal and the page say of a generation."""
 
 import json
-from html import escape
 
 import plotly.graph_objects as go
 
@@ -16,9 +15,9 @@ MEMORY_BOUND = 0.7
 def lines(found: Decoding | None) -> list[str]:
     if found is None:
         return []
-    texts = {"The prompt ends in": found.prompt, "It writes": found.text}
+    texts = {"End of the prompt": found.prompt, "Generated text": found.text}
     if found.original_text is not None:
-        texts["The original writes"] = found.original_text
+        texts["Text of the original model"] = found.original_text
     said = [f"{label}: {json.dumps(text, ensure_ascii=False)}" for label, text in texts.items() if text]
     return [
         *filter(None, [_bandwidth(found)]),
@@ -30,11 +29,9 @@ def lines(found: Decoding | None) -> list[str]:
 def _bandwidth(found: Decoding) -> str | None:
     if not (found.bandwidth_share and found.bandwidth_gb_per_s and found.read_mb_per_token):
         return None
-    step = "Something other than memory limits it, so options can help."
+    step = "It is not limited by memory bandwidth, so options can help."
     if found.bandwidth_share >= MEMORY_BOUND:
-        step = (
-            "No option can shorten it much: only smaller weights will, and a larger batch gets more tokens from them."
-        )
+        step = "It is limited by memory bandwidth: only smaller weights or a larger batch will help much."
     return (
         f"Decoding reads {figure(found.read_mb_per_token)} MB a token, at {found.bandwidth_share:.0%} of the "
         f"{figure(found.bandwidth_gb_per_s)} GB/s that a plain read of that size reaches here. {step}"
@@ -57,6 +54,7 @@ def _by_position(columns: dict[str, Measured]) -> go.Figure:
         for number, (shape, times) in enumerate(measured.token_ms.items()):
             line = {"color": charts.COLOURS[number % len(charts.COLOURS)]}
             line |= {"dash": "dot"} if title == "baseline" and len(columns) > 1 else {}
-            style = {"mode": "lines", "line": line, "hovertemplate": "token %{x}: %{y:.3~r} ms"}
-            drawing.add_scatter(x=[*range(2, 2 + len(times))], y=times, name=f"{title}, {escape(shape)}", **style)
+            name, tokens = f"{title}, {shape}", [*range(2, 2 + len(times))]
+            said = charts.hover([name, f"token {n}: {figure(ms)} ms"] for n, ms in zip(tokens, times, strict=True))
+            drawing.add_scatter(x=tokens, y=times, name=charts.label(name), mode="lines", line=line, **said)
     return drawing.update_yaxes(rangemode="tozero")

@@ -1,22 +1,25 @@
 """History, in the terminal and as a page."""
 
-from html import escape
 from pathlib import Path
 
 import plotly.graph_objects as go
 
 from bench.core.metric import times
-from bench.report import words
-from bench.report.charts import COLOURS, GREY, empty_figure, error_bars
+from bench.core.text import counted
+from bench.report import navigation, words
+from bench.report.charts import COLOURS, GREY, empty_figure, error_bars, hover, label
 from bench.report.page import write_page
-from bench.store.history import History, Series
+from bench.store.history import History, Point, Series
+from bench.store.record import REPORT
+from bench.store.suite import INDEX
 
+PAGE = "history.html"
 MOST_TICKS = 12
 
 
 def series_title(series: Series) -> str:
     machine = series.machine
-    where = ", ".join([machine["cpu_model"] or machine["arch"], f"{machine['allowed']} CPUs", *machine["gpus"]])
+    where = ", ".join([machine["cpu_model"] or machine["arch"], counted(machine["allowed"], "CPU"), *machine["gpus"]])
     shapes = " and ".join(
         dict.fromkeys("x".join(map(str, s)) for mix in series.workload["inputs"] for s in mix.values() if s)
     )
@@ -24,51 +27,72 @@ def series_title(series: Series) -> str:
 
 
 def series_findings(series: Series) -> list[str]:
-    label, lines = series.objective.label, []
+    metric, lines = series.objective.label, []
     for change in series.changes:
         lines.append(
             f"{'Worse' if change.worse else 'Better'} at {change.at}: "
-            f"{label} is {words.ratio(change.ratio)} what it was."
-            + (f" New there: {', '.join(change.differences)}." if change.differences else "")
-            + (" One run shows it: `bench compare` can confirm it." if change.provisional else "")
+            f"{metric} is {words.ratio(change.ratio)} what it was."
+            + (f" Changed in that run: {', '.join(change.differences)}." if change.differences else "")
+            + (" Only one run shows it: `bench compare` can confirm it." if change.provisional else "")
         )
     if series.creep:
-        lines.append(f"Creep: {label} has moved by {words.ratio(series.creep)} over these runs, in no single step.")
+        lines.append(f"Gradual change: {metric} has moved by {words.ratio(series.creep)} over these runs.")
     if len(series.points) == 1:
         return ["There is one run so far, and nothing to compare it with."]
-    return lines or [f"No change in {label} stands out from the noise of {len(series.points)} runs."]
+    return lines or [f"No change in {metric} stands out from the noise of {len(series.points)} runs."]
+
+
+def series_table(series: Series) -> tuple[list[str], list[list[str]]]:
+    marks = {change.index: "worse" if change.worse else "better" for change in series.changes}
+    rows = [
+        [point.title, f"{point.started_at:%Y-%m-%d}", point.runtime, words.interval(point.figure), marks.get(index, "")]
+        for index, point in enumerate(series.points)
+    ]
+    return ["release", "date", "runtime", series.objective.heading(), "change"], rows
 
 
 def write_history(path: Path, history: History) -> Path:
-    figures = {str(number): _trend(series) for number, series in enumerate(history.series)}
-    return write_page(
-        path, "history.html.jinja", figures, history=history, title=series_title, findings=series_findings
-    )
+    links = [[_link(point, path) for point in series.points] for series in history.series]
+    figures = {str(number): _trend(series, links[number]) for number, series in enumerate(history.series)}
+    said = {"title": series_title, "findings": series_findings, "table_of": series_table}
+    write_page(path, "history.html.jinja", figures, history=history, links=links, **said)
+    if (path.parent / INDEX).is_file():
+        navigation.link_back(path, path.parent / INDEX, "All runs")
+    return path
 
 
-def _trend(series: Series) -> go.Figure:
+def _link(point: Point, page: Path) -> str:
+    """To the run's folder, where its page was deleted."""
+    report = Path(point.run_dir, REPORT)
+    return navigation.href(report if report.is_file() else report.parent, page)
+
+
+def _trend(series: Series, links: list[str]) -> go.Figure:
     points, objective = series.points, series.objective
     positions = list(range(len(points)))
-    figure = empty_figure("", objective.heading(), height=380)
-    figure.add_scatter(
+    drawing = empty_figure("", objective.heading(), height=380)
+    drawing.add_scatter(
         x=positions,
         y=[point.figure.value for point in points],
         error_y=error_bars([point.figure for point in points], width=0, thickness=1, color="rgba(0,114,178,0.45)"),
-        text=[escape(f"{point.title}, {point.runtime}, {point.started_at:%Y-%m-%d}") for point in points],
-        hovertemplate="%{y:.3~r}: %{text}<extra></extra>",
         mode="markers",
         marker={"size": 8 if len(points) < 100 else 3, "color": COLOURS[0]},
         name="runs, with 95% intervals",
+        meta={"links": links},
+        **hover(
+            [f"{title}, {date}", runtime, f"{objective.heading()}: {value}", "Click to open the run"]
+            for title, date, runtime, value, _ in series_table(series)[1]
+        ),
     )
     line = {"color": GREY, "shape": "hvh"}
-    figure.add_scatter(x=positions, y=series.level, mode="lines", line=line, name="level", hoverinfo="skip")
-    for change in series.changes:
-        colour = COLOURS[1] if change.worse else COLOURS[2]
-        figure.add_vline(x=change.index - 0.5, line={"color": colour, "dash": "dot"})
-        words = f" {times(change.ratio.value)}x{'?' if change.provisional else ''}"
-        figure.add_annotation(
-            x=change.index - 0.5, y=1, yref="paper", text=words, showarrow=False, xanchor="left", font_color=colour
-        )
+    drawing.add_scatter(x=positions, y=series.level, mode="lines", line=line, name="fitted level", hoverinfo="skip")
+    for number, change in enumerate(series.changes):
+        drawing.add_vline(x=change.index - 0.5, line={"color": COLOURS[1 if change.worse else 2], "dash": "dot"})
+        text = f" {times(change.ratio.value)}x{'?' if change.provisional else ''} "
+        side = "left" if change.index < len(points) / 2 else "right"
+        place = {"x": change.index - 0.5, "y": 1 - 0.07 * (number % 4), "yref": "paper", "yanchor": "top"}
+        drawing.add_annotation(text=text, showarrow=False, xanchor=side, **place)
     ticks = positions[:: -(-len(points) // MOST_TICKS)]
-    figure.update_xaxes(tickvals=ticks, ticktext=[escape(points[tick].title) for tick in ticks], showgrid=False)
-    return figure.update_yaxes(type="log") if max(series.level) > 10 * min(series.level) else figure
+    drawing.update_xaxes(tickvals=ticks, ticktext=[label(points[tick].title) for tick in ticks], showgrid=False)
+    is_wide = max(series.level) > 10 * min(series.level)
+    return drawing.update_yaxes(type="log", tickformat="~g", dtick="D2") if is_wide else drawing

@@ -1,18 +1,31 @@
 """`bench report`: one run's page again, or an index over many runs, models and machines."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
 from pathlib import Path
-from urllib.parse import quote
+from typing import NamedTuple
 
 from bench.core.errors import BenchError
 from bench.core.metric import Metric
 from bench.core.result import Notice
-from bench.report import words
+from bench.report import history, navigation, sweep, words
 from bench.report.dashboard import write_report
 from bench.report.page import write_page
 from bench.store.record import REPORT, RUN, Status, run_files
 from bench.store.run import Run, load
+from bench.store.suite import INDEX
+from bench.store.sweep import Sweep
 
-HEAD = ["run", "date", "machine", "verdict", "gain", "median latency (ms)", "options"]
+HEAD = ["run", "started (UTC)", "machine", "verdict", "gain", "median latency (ms)", "options"]
+
+
+class Entry(NamedTuple):
+    page: Path
+    name: str
+    started_at: datetime
+    cells: list[str]
 
 
 def write_any(folder: Path) -> tuple[Path, list[Notice]]:
@@ -21,34 +34,46 @@ def write_any(folder: Path) -> tuple[Path, list[Notice]]:
         page = write_report(run)
         unfinished = Notice(code="unfinished_run", message=f"The run is {run.record.status}. Its page is partial.")
         return page, [*run.damage, *[unfinished] * (run.record.status is not Status.FINISHED)]
-    rows, warnings = [], []
+    return _write_index(folder.absolute())
+
+
+def _write_index(folder: Path) -> tuple[Path, list[Notice]]:
+    entries, warnings = [*_sweeps(folder)], []
     for path in sorted(run_files(folder)):
         try:
-            run = load(path.parent)
-            if not (run.run_dir / REPORT).is_file():
-                write_report(run)
+            entries.append(_of_run(load(path.parent)))
         except BenchError as error:
             warnings.append(Notice(code="unreadable_run", message=error.message))
-        else:
-            rows.append((quote((path.parent.relative_to(folder) / REPORT).as_posix()), _row(run)))
-    if not rows and not warnings:
+    if not entries and not warnings:
         raise BenchError("bad_run", f"There is no run folder in {folder}. Make one with `bench run`.")
-    rows.sort(key=lambda row: row[1][1], reverse=True)
-    page = write_page(folder.absolute() / "index.html", "index.html.jinja", {}, head=HEAD, rows=rows, notices=warnings)
-    return page, warnings
+    entries.sort(key=lambda entry: entry.started_at, reverse=True)
+    index, trend = folder / INDEX, folder / history.PAGE
+    link = partial(navigation.href, page=index)
+    content = {"head": HEAD, "entries": entries, "link": link, "history": trend.is_file() and link(trend)}
+    write_page(index, "index.html.jinja", {}, notices=warnings, **content)
+    for page in (trend, *(entry.page for entry in entries)):
+        navigation.link_back(page, index, "All runs")
+    return index, warnings
 
 
-def _row(run: Run) -> list[str]:
-    record, best, machine = run.record, run.best, run.record.machine
-    gpus = [gpu.name for gpu in machine.nvidia.gpus]
-    gain = run.improvement if run.best and run.best.changes else None
+def _of_run(run: Run) -> Entry:
+    record, best, page = run.record, run.best, run.run_dir / REPORT
+    gain = run.improvement if best and best.changes else None
     verdict = "measured" if run.verdict and record.command == "measure" else run.verdict or record.status
-    return [
-        " ".join(filter(None, [record.name, record.label])),
-        f"{record.started_at:%Y-%m-%d %H:%M}",
-        ", ".join([machine.cpu_model or machine.arch, f"{len(machine.allowed)} CPUs", *gpus]),
+    cells = [
+        words.machine(record.machine),
         verdict.replace("_", " "),
         f"{words.interval(gain)} in {record.objective.label}" if gain else "-",
         words.interval(best.metrics.of(Metric.LATENCY_P50) if best else None),
         words.changes(best) if best else "-",
     ]
+    name = " ".join(filter(None, [record.name, record.label]))
+    return Entry(page if page.is_file() else write_report(run), name, record.started_at, cells)
+
+
+def _sweeps(folder: Path) -> Iterator[Entry]:
+    for path in (path for path in folder.glob(f"*/{sweep.JSON}") if path.with_name(REPORT).is_file()):
+        with suppress(OSError, ValueError):
+            found = Sweep.model_validate_json(path.read_bytes())
+            cells = [words.machine(found.machine), "sweep", "-", "-", " by ".join(found.vary)]
+            yield Entry(path.with_name(REPORT), found.name, found.started_at, cells)

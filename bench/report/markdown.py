@@ -1,19 +1,17 @@
 """Markdown for pull requests and bug reports. A user's text cannot start markup, a link or a mention."""
 
-import re
 from collections.abc import Mapping, Sequence
 
 from bench.core.config import describe
 from bench.core.machine import Machine
 from bench.core.metric import Sampling
+from bench.core.text import counted
+from bench.core.text import markdown_prose as prose
+from bench.core.text import markdown_text as text
 from bench.core.workload import Workload
 from bench.report import verdicts, words
 from bench.store.comparison import OUTPUTS, Bisection, Comparison
 from bench.store.record import ModelFacts
-
-
-def text(raw: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|~&#!$])", r"\\\1", " ".join(raw.split())).replace("@", "@\N{WORD JOINER}")
 
 
 def table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -25,8 +23,8 @@ def _details(comparison: Comparison) -> list[str]:
     tables = [(verdicts.CHANGE_HEAD, verdicts.change_rows(comparison))] if comparison.changes else []
     return [
         *(table(head, rows) for head, rows in [*tables, *verdicts.blame_tables(comparison)]),
-        *map(text, verdicts.findings(comparison)),
-        *(f"> {text(warning.message)}" for warning in comparison.warnings),
+        *map(prose, verdicts.findings(comparison)),
+        *(f"> {prose(warning.message)}" for warning in comparison.warnings),
     ]
 
 
@@ -70,12 +68,12 @@ def bug_report(found: Bisection, good: str, machine: Machine, model: ModelFacts,
         head = ["release", "outcome", *[f"cost over {good}"] * (found.metric != OUTPUTS)]
         rows = [[s.version, s.outcome + f". {s.note}" * bool(s.note), words.interval(s.ratio)] for s in found.steps]
         parts += ["### Releases tried", table(head, [row[: len(head)] for row in rows])]
-    raced = f"{comparison.pairs} pairs of fresh Python processes in interleaved blocks, with 95% intervals"
+    raced = f"{counted(comparison.pairs, 'pair')} of fresh Python processes in interleaved blocks, with 95% intervals"
     facts: Mapping[str, str] = {
         "Model": f"{model.source.rpartition('/')[2]}, SHA-256 {model.sha256}",
         "Inputs": "; ".join(words.inputs(workload)),
         "Options": describe(comparison.new.config),
-        "Machine": f"{machine.cpu_model}, {len(machine.allowed)} CPUs, {machine.os} on {machine.arch}",
+        "Machine": f"{machine.cpu_model}, {counted(len(machine.allowed), 'CPU')}, {machine.os} on {machine.arch}",
         "Instruction sets": " ".join(machine.instruction_sets) or "unknown",
         "Method": "each release's outputs on the same inputs" if found.metric == OUTPUTS else raced,
     }

@@ -6,19 +6,22 @@ from pathlib import Path
 import plotly.graph_objects as go
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
-from plotly.offline import get_plotlyjs
 
 from bench.core.config import show
 from bench.core.metric import figure, times
-from bench.core.text import counted
+from bench.core.text import counted, printable
 from bench.files.disk import atomic
 from bench.machine.cpulist import format_list
-from bench.report import words
+from bench.report import navigation, words
+from bench.report.plotly_bundle import plotly_js
+
+# What the pages' own scripts draw.
+SCRIPTED_TRACES = frozenset({"bar", "heatmap"})
 
 
 def prose(sentence: object) -> Markup:
     """Escaped, with what stands between backticks as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(sentence)))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(printable(str(sentence))))))
 
 
 PAGES = Environment(
@@ -28,12 +31,14 @@ PAGES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-PAGES.globals |= {"words": words, "counted": counted, "plotly_js": get_plotlyjs}
+PAGES.globals |= {"words": words, "counted": counted}
 PAGES.filters |= {"show": show, "figure": figure, "times": times, "cpulist": format_list, "prose": prose}
 
 
 def write_page(path: Path, template: str, figures: dict[str, go.Figure], **content: object) -> Path:
     drawn = {name: drawing.to_plotly_json() for name, drawing in figures.items()}
+    types = SCRIPTED_TRACES | {trace.type for drawing in figures.values() for trace in drawing.data} - {"scatter"}
+    html = PAGES.get_template(template).render(figures=drawn, plotly_js=plotly_js(types) if drawn else "", **content)
     with atomic(path) as partial:
-        partial.write_text(PAGES.get_template(template).render(figures=drawn, **content), encoding="utf-8")
+        partial.write_text(navigation.with_top(html, navigation.top_of(path)), encoding="utf-8")
     return path

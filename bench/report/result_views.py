@@ -32,6 +32,8 @@ def provider_rows(run: Run) -> list[list[str]]:
     """With each one's best screened gain, and where its nodes ran."""
     rows = []
     for name, status in run.record.providers.items():
+        if status.is_absent:
+            continue
         own = [t for t in run.trial_records if t.config["provider"] == name and t.ratio and not t.cause]
         best = min(own, key=lambda trial: trial.ratio or 0, default=None)
         about = [status.reason or status.runtime or ""]

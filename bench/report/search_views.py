@@ -1,6 +1,4 @@
-"""What the screened trials say of the options: the data, and the charts of it."""
-
-from html import escape
+"""What the trials say of the options: the data, and the charts of it."""
 
 import numpy as np
 import pandas as pd
@@ -8,7 +6,8 @@ import plotly.graph_objects as go
 
 from bench.core.config import SHARED, show
 from bench.core.metric import times
-from bench.report.charts import COLOURS, empty_figure
+from bench.core.text import counted
+from bench.report.charts import COLOURS, GAIN_AXIS, GREY, empty_figure, hover, label
 from bench.store.run import Run
 
 MOST_AXES = 7
@@ -48,34 +47,40 @@ def thread_scaling(trials: pd.DataFrame) -> pd.DataFrame:
 
 
 def draw_parallel(values: pd.DataFrame, gains: pd.Series) -> go.Figure:
-    """As lines, since plotly's own parallel coordinates need WebGL, which print and many viewers lack."""
+    """A row for each option. Not plotly's parallel coordinates, which need WebGL: print and many viewers lack it."""
     columns = values.iloc[:, :MOST_AXES]
     levels = {name: sorted(set(columns[name]), key=lambda word: (len(word), word)) for name in columns.columns}
-    heights = np.column_stack([columns[name].map(levels[name].index) / (len(levels[name]) - 1) for name in levels])
+    places = np.column_stack([columns[name].map(levels[name].index) / (len(levels[name]) - 1) for name in levels])
     # Spread by gain, so that trials with equal options do not hide each other.
     ranks = gains.rank(pct=True).to_numpy()
-    heights = np.column_stack([heights + 0.06 * (ranks[:, None] - 0.5), (gains - gains.min()) / (np.ptp(gains) or 1)])
+    places = np.column_stack([places + 0.06 * (ranks[:, None] - 0.5), (gains - gains.min()) / (np.ptp(gains) or 1)])
     levels["gain"] = [f"{times(gains.min())}x", f"{times(gains.max())}x"]
-    figure = empty_figure("", "", height=380)
-    groups = {"the others": (ranks <= 0.75, "rgba(127,127,127,0.3)"), "the best quarter": (ranks > 0.75, COLOURS[0])}
+    drawing = empty_figure("", "", height=110 + 56 * len(levels))
+    groups = {"other trials": (ranks <= 0.75, "rgba(127,127,127,0.3)"), "best quarter": (ranks > 0.75, COLOURS[0])}
     for name, (chosen, colour) in groups.items():
-        rows = heights[chosen]
-        xs, ys = [*range(len(levels)), None] * len(rows), [y for row in rows.round(3).tolist() for y in (*row, None)]
-        figure.add_scatter(x=xs, y=ys, mode="lines", line={"color": colour, "width": 1.3}, name=name, hoverinfo="skip")
-    labels = [(x, n / (len(own) - 1), escape(w)) for x, own in enumerate(levels.values()) for n, w in enumerate(own)]
-    x, y, text = zip(*labels, strict=True)
-    beside = [height + (0.08 if height else -0.08) for height in y]
-    figure.add_scatter(x=x, y=beside, text=text, mode="text", showlegend=False, hoverinfo="skip")
-    figure.update_xaxes(
-        tickvals=[*range(len(levels))], ticktext=[*map(escape, levels)], range=[-0.5, len(levels) - 0.5]
+        rows = places[chosen]
+        ys, xs = [*range(len(levels)), None] * len(rows), [x for row in rows.round(3).tolist() for x in (*row, None)]
+        drawing.add_scatter(x=xs, y=ys, mode="lines", line={"color": colour, "width": 1.3}, name=name, hoverinfo="skip")
+    # Above and below their row in turn, which leaves each twice the room.
+    marks = [
+        (n / (len(own) - 1), y, label(word), "bottom" if n % 2 else "top")
+        for y, own in enumerate(levels.values())
+        for n, word in enumerate(own)
+    ]
+    x, y, text, sides = zip(*marks, strict=True)
+    where = [f"{side} {({0: 'right', 1: 'left'}).get(at, 'center')}" for side, at in zip(sides, x, strict=True)]
+    style = {"mode": "markers+text", "marker": {"size": 5, "color": GREY}, "showlegend": False, "hoverinfo": "skip"}
+    drawing.add_scatter(x=x, y=y, text=text, textposition=where, **style)
+    drawing.update_yaxes(
+        tickvals=[*range(len(levels))], ticktext=[*map(label, levels)], range=[len(levels) - 0.5, -0.5]
     )
-    return figure.update_yaxes(visible=False)
+    return drawing.update_xaxes(visible=False, range=[-0.05, 1.05])
 
 
 def draw_scaling(best: pd.DataFrame) -> go.Figure:
-    figure = empty_figure("threads for one operator", "gain over the baseline (x)", height=280)
+    drawing = empty_figure("intra-op threads", GAIN_AXIS, height=280)
     for provider, own in best.groupby("provider"):
-        figure.add_scatter(
-            x=own["intra_threads"].tolist(), y=own["gain"].tolist(), name=escape(str(provider)), mode="lines+markers"
-        )
-    return figure.update_xaxes(tickvals=sorted(set(best["intra_threads"]))).update_yaxes(rangemode="tozero")
+        x, y = own["intra_threads"].tolist(), own["gain"].tolist()
+        said = hover([f"{provider}, {counted(int(n), 'thread')}: {times(gain)}x"] for n, gain in zip(x, y, strict=True))
+        drawing.add_scatter(x=x, y=y, name=label(provider), mode="lines+markers", **said)
+    return drawing.update_xaxes(tickvals=sorted(set(best["intra_threads"]))).update_yaxes(rangemode="tozero")

@@ -8,6 +8,7 @@ from pathlib import Path
 from bench.core.config import describe, show
 from bench.core.metric import TOKEN_TIMES, Metric, figure
 from bench.core.result import Interval, worth_showing
+from bench.core.text import markdown_prose, markdown_text
 from bench.files.disk import atomic, spreadsheet_text
 from bench.report import markdown, sweep_charts, words
 from bench.report.page import write_page
@@ -65,7 +66,7 @@ def _compact(interval: Interval | None) -> str:
 def notes(sweep: Sweep, has_relative: bool = True) -> list[str]:
     lines = [f"{describe(row.point)}: {row.error}" for row in sweep.rows if row.error]
     lines += [f"Each figure is from {max(row.processes for row in sweep.rows)} fresh processes, with its 95% interval."]
-    lines += ["Relative is the median over the first row's, in which the machine's drift cancels."] * bool(
+    lines += ["Relative is a row's median latency divided by the first row's, measured side by side."] * bool(
         sweep.rows[1:] and has_relative
     )
     for label, row in sweep_charts.knees(sweep).items():
@@ -80,8 +81,8 @@ def notes(sweep: Sweep, has_relative: bool = True) -> list[str]:
 
 def write_sweep(sweep: Sweep, folder: Path) -> None:
     head, rows = table(sweep)
-    parts = [f"## {markdown.text(sweep.name)}", markdown.table(head, rows), *map(markdown.text, notes(sweep))]
-    parts += [f"> {markdown.text(warning.message)}" for warning in sweep.warnings]
+    parts = [f"## {markdown_text(sweep.name)}", markdown.table(head, rows), *map(markdown_prose, notes(sweep))]
+    parts += [f"> {markdown_prose(warning.message)}" for warning in sweep.warnings]
     write_record(folder / JSON, sweep)
     for name, text in {CSV: spreadsheet_text(sweep.table()), MARKDOWN: "\n\n".join(parts) + "\n"}.items():
         with atomic(folder / name) as partial:

@@ -1,13 +1,11 @@
 """The plots of a sweep: load curves, lines over a size, a heat map of options, or bars."""
 
-from html import escape
-
 import plotly.graph_objects as go
 
 from bench.core.config import describe, show
 from bench.core.metric import TOKEN_TIMES, Metric, figure
 from bench.core.result import worth_showing
-from bench.report import charts
+from bench.report import charts, words
 from bench.store.sweep import Sweep, SweepRow
 
 # Or cells that differ only by noise would span all the colours.
@@ -73,23 +71,26 @@ def _is_numeric(sweep: Sweep, axis: str) -> bool:
     return not any(isinstance(value, bool | str) for value in sweep.vary[axis])
 
 
+def _said(row: SweepRow, metric: Metric) -> list[str]:
+    return [describe(row.point), f"{metric.heading()}: {words.interval(row.metrics.of(metric))}"]
+
+
 def _lines(sweep: Sweep, axis: str, metric: Metric) -> go.Figure:
-    title = {"rate": "offered rate (requests/s)"}.get(axis, escape(axis))
+    title = {"rate": "offered rate (requests/s)"}.get(axis, charts.label(axis))
     drawing, curves, values = (
         charts.empty_figure(title, metric.heading()),
         series(sweep, axis),
         sorted(map(float, sweep.vary[axis])),
     )
-    hover = f"{escape(axis)}=%{{x}}: %{{y:.3~r}} {metric.unit}"
     for number, (label, rows) in enumerate(curves.items()):
         points = {row.point[axis]: found for row in rows if (found := row.metrics.of(metric))}
         style = {
             "mode": "lines+markers",
-            "hovertemplate": hover,
+            **charts.hover(_said(row, metric) for row in rows if row.metrics.of(metric)),
             "line_color": charts.COLOURS[number % len(charts.COLOURS)],
         }
         y, errors = [each.value for each in points.values()], charts.error_bars(points.values(), thickness=1)
-        drawing.add_scatter(x=[*points], y=y, error_y=errors, name=escape(label), showlegend=bool(label), **style)
+        drawing.add_scatter(x=[*points], y=y, error_y=errors, name=charts.label(label), showlegend=bool(label), **style)
     if marked := [(row.point[axis], own.value) for row in knees(sweep).values() if (own := row.metrics.of(metric))]:
         marker = {"size": 16, "symbol": "diamond-open", "color": charts.GREY, "line_width": 2}
         drawing.add_scatter(
@@ -108,7 +109,7 @@ def _lines(sweep: Sweep, axis: str, metric: Metric) -> go.Figure:
             for rate in values
             if all(not row.metrics.of(Metric.LATENCY_P50) for row in sweep.rows if row.point[axis] == rate)
         ):
-            drawing.add_vline(rate, line=charts.DOTTED, annotation_text="not held", annotation_position="top left")
+            drawing.add_vline(rate, line=charts.DOTTED, annotation_text="overload", annotation_position="top left")
     return drawing.update_yaxes(rangemode="tozero")
 
 
@@ -116,20 +117,21 @@ def _heat_map(sweep: Sweep, axis: str, metric: Metric) -> go.Figure:
     rows = series(sweep, axis)
     cells = [[row.metrics.of(metric) for row in own] for own in rows.values()]
     values = [cell.value for own in cells for cell in own if cell]
-    drawing = charts.empty_figure(escape(axis), "", height=130 + 44 * len(rows))
+    drawing = charts.empty_figure(charts.label(axis), "", height=130 + 44 * len(rows))
     drawing.add_heatmap(
-        x=[escape(show(row.point[axis])) for row in next(iter(rows.values()))],
-        y=[*map(escape, rows)],
+        x=[charts.label(show(row.point[axis])) for row in next(iter(rows.values()))],
+        y=[*map(charts.label, rows)],
         z=[[cell and cell.value for cell in own] for own in cells],
         text=[[figure(cell.value) if cell else "" for cell in own] for own in cells],
         texttemplate="%{text}",
-        hovertemplate=f"%{{y}}, {escape(axis)}=%{{x}}: %{{text}} {metric.unit}<extra></extra>",
+        hovertext=[charts.hover(_said(row, metric) for row in own)["hovertext"] for own in rows.values()],
+        hoverinfo="text",
         hoverongaps=False,
         zmin=min(*values, max(values) / LEAST_COLOUR_RANGE) if metric.higher_is_better else min(values),
         zmax=max(values) if metric.higher_is_better else max(*values, LEAST_COLOUR_RANGE * min(values)),
         # The best is the lightest.
         colorscale="Viridis" if metric.higher_is_better else "Viridis_r",
-        colorbar={"title": {"text": metric.unit}},
+        colorbar={"title": {"text": metric.unit}, "thickness": 12},
     )
     drawing.update_xaxes(type="category", showgrid=False).update_layout(showlegend=False)
     return drawing.update_yaxes(type="category", autorange="reversed", showgrid=False)

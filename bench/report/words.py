@@ -2,11 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import groupby
 
-from bench.core.config import describe
-from bench.core.metric import TOKEN_TIMES, Metric, figure, times
+from bench.core.config import Config, describe
+from bench.core.machine import Machine
+from bench.core.metric import Metric, figure, times
 from bench.core.request import Request
 from bench.core.result import (
     Application,
@@ -14,15 +15,14 @@ from bench.core.result import (
     Difference,
     Interval,
     Measured,
-    Metrics,
     ProviderState,
     ProviderStatus,
     Result,
     Trial,
     Verdict,
-    worth_showing,
 )
 from bench.core.task import TASK_METRICS, TaskMetric
+from bench.core.text import counted
 from bench.core.workload import Load, Workload
 from bench.store.record import RunRecord
 
@@ -39,6 +39,39 @@ def ratio(value: Interval) -> str:
     return f"{middle}x (95% interval {low} to {high})"
 
 
+def machine(found: Machine) -> str:
+    gpus = [gpu.name for gpu in found.nvidia.gpus]
+    return ", ".join([found.cpu_model or found.arch, counted(len(found.allowed), "CPU"), *gpus])
+
+
+def options_given(config: Config, given: Collection[str]) -> str:
+    """Of a baseline: its provider and what the user set, since every other option has its default."""
+    shown = {name: value for name, value in config.items() if name == "provider" or name in given}
+    return f"{describe(shown)}, and ORT's defaults for the other options"
+
+
+def _given(record: RunRecord) -> Mapping[str, object]:
+    return record.scenario.get("baseline") or {}
+
+
+def baseline(record: RunRecord) -> str:
+    assert record.result
+    what = "The configuration" if record.command == "measure" else "The baseline"
+    return f"{what} is {options_given(record.result.baseline.config, _given(record))}."
+
+
+def measured_alone(found: Measured, objective: Metric) -> str:
+    """The headline of `measure`."""
+    if found.overloaded:
+        return "Overloaded: this configuration cannot keep up with the offered rate."
+    metric = objective if found.metrics.of(objective) else Metric.LATENCY_P50
+    own = found.metrics.of(metric)
+    assert own
+    return (
+        f"Measured: {metric.label} is {metric.show(own.value)} (95% interval {figure(own.low)} to {figure(own.high)})."
+    )
+
+
 def changes(measured: Measured | Trial) -> str:
     return describe(measured.changes) or "the baseline"
 
@@ -48,7 +81,7 @@ def headline(record: RunRecord) -> str:
     if result is None:
         return f"The run is {record.status} and has no confirmed result. {record.error or ''}".strip()
     if record.command == "measure":
-        return f"One configuration was measured: {describe(result.baseline.config)}."
+        return measured_alone(result.baseline, record.objective)
     return _capacity(result.capacity, result) if result.capacity else _verdict(result, record)
 
 
@@ -61,9 +94,10 @@ def _verdict(result: Result, record: RunRecord) -> str:
     if result.application and (said := _application(result.application, label)):
         return said
     if result.verdict is Verdict.IMPROVED and result.improvement:
-        return f"Improved: {label} is better than the baseline's by {ratio(result.improvement)}."
+        figures = _from_and_to(result, record.objective)
+        return f"Improved: {label} is better than the baseline's by {ratio(result.improvement)}{figures}."
     if result.headroom and result.baseline.meets_constraints and not _unproven(result):
-        kept = "baseline" if record.scenario.get("baseline") else "defaults"
+        kept = "baseline" if _given(record) else "defaults"
         # Less a little, or 1.03 would be rounded up to 4%.
         percent = math.ceil(100 * (result.headroom - 1) - 1e-9)
         found = (
@@ -79,6 +113,34 @@ def _verdict(result: Result, record: RunRecord) -> str:
     if all(finalist.unmet for finalist in result.finalists):
         return "Keep the baseline: it meets the constraints, and none of the finalists does."
     return f"Keep the baseline: none of the finalists improves {label} by more than {threshold}."
+
+
+def _both_figures(result: Result, objective: Metric) -> tuple[float, float] | None:
+    before, after = (each.metrics.of(objective) if each else None for each in (result.baseline, result.best))
+    return (before.value, after.value) if before and after else None
+
+
+def _from_and_to(result: Result, objective: Metric) -> str:
+    figures = _both_figures(result, objective)
+    return ", from {} to {}".format(*map(objective.show, figures)) if figures else ""
+
+
+def how_the_gain_is_computed(record: RunRecord) -> str | None:
+    result, objective = record.result, record.objective
+    figures = _both_figures(result, objective) if result else None
+    if not (result and result.improvement and result.best and result.best.changes and figures):
+        return None
+    quotient = (figures[0] / figures[1]) ** (-1 if objective.higher_is_better else 1)
+    # The first release stored a ratio that was not that of its two figures.
+    if not math.isclose(quotient, result.improvement.value, rel_tol=0.005):
+        return (
+            f"The two figures give {times(quotient)}x. The gain differs because it compares only calls that ran side "
+            "by side, which cancels the machine's drift."
+        )
+    return (
+        f"The gain{' of the replay' * bool(result.application)} is the ratio of the two figures for {objective.label}. "
+        "Its interval comes from pairs of processes that ran side by side, which cancels the machine's drift."
+    )
 
 
 def _application(found: Application, label: str) -> str | None:
@@ -109,7 +171,7 @@ def _inconclusive(result: Result, label: str, threshold: str) -> str:
     baseline, keep = result.baseline, "Keep the baseline for now."
     gains = [(each.improvement, each) for each in result.finalists if each.improvement and not each.unmet]
     if (leader := _unproven(result)) and leader.improvement:
-        margin = f"up to {leader.load_margin:.2f}x" if leader.load_margin > 1 else "it"
+        margin = f"up to {times(leader.load_margin)}x" if leader.load_margin > 1 else "it"
         doubt = shortfalls(leader) or f"other load disturbed the race, and could explain {margin}"
         return f"Unproven: {changes(leader)} improved {label} by {ratio(leader.improvement)}, but {doubt}. {keep}"
     if not baseline.meets_constraints:
@@ -127,19 +189,23 @@ def shortfalls(measured: Measured) -> str:
 
 def _nearest(result: Result) -> str:
     nearest = result.nearest or result.baseline
-    return f"Nearest is {changes(nearest)}: {shortfalls(nearest)}."
+    return f"The closest is {changes(nearest)}: {shortfalls(nearest)}."
 
 
 def _capacity(capacity: Capacity, result: Result) -> str:
     limit = f"{capacity.limit.label} within {capacity.limit.show(capacity.limit_ms)}"
     if capacity.rate_per_s is None:
-        return f"No rate was held with {limit}. {_nearest(result)}"
+        return f"No rate was sustained with {limit}. {_nearest(result)}"
     held, demand = f"{figure(capacity.rate_per_s)} requests/s", f"{capacity.demand_per_s or 0:,g} requests/s"
     if capacity.streams:
         held = Load(streams=capacity.streams).offered
         demand = Load(streams=round((capacity.demand_per_s or 0) * capacity.streams / capacity.rate_per_s) or 1).offered
-    machines = f" {demand} need {capacity.machines} of them, with none to spare." if capacity.machines else ""
-    return f"This machine holds {held} with {limit}.{machines}"
+    machines = (
+        f" For {demand} you need {counted(capacity.machines, 'such machine')}, with no reserve."
+        if capacity.machines
+        else ""
+    )
+    return f"This machine sustains {held} with {limit}.{machines}"
 
 
 def compared(result: Result) -> dict[str, Measured]:
@@ -151,36 +217,15 @@ def compared(result: Result) -> dict[str, Measured]:
     return {"baseline": result.baseline}
 
 
-def metric_rows(columns: list[Measured]) -> list[list[str]]:
-    """A label and a cell for each column, for every figure that any of them has."""
-    tables = [("", [measured.metrics for measured in columns])]
-    shapes = dict.fromkeys(shape for measured in columns for shape in measured.shapes)
-    tables += [(f", {shape}", [measured.shapes.get(shape, Metrics()) for measured in columns]) for shape in shapes]
-    rows = []
-    for suffix, figures in tables:
-        for metric in worth_showing(Metric, figures):
-            values = [metrics.of(metric) for metrics in figures]
-            overload = [measured.overloaded and metric.is_latency for measured in columns]
-            if any(values) or (any(overload) and not metric.is_tail):
-                cells = ["overload" if over else interval(value) for value, over in zip(values, overload, strict=True)]
-                rows.append([metric.heading(suffix), *cells])
-    if any(measured.late_chunks for measured in columns):
-        rows.append(["late chunks", *(str(measured.late_chunks or "-") for measured in columns)])
-    if any(measured.build_s for measured in columns):
-        rows.append(["engine build, once (s)", *(figure(m.build_s) if m.build_s else "-" for m in columns)])
-    rows.append(["runtime", *(measured.plan.launch.runtime.label for measured in columns)])
-    return rows
-
-
 def placement(measured: Measured) -> str | None:
     """Where the nodes ran, unless that can only be the CPU."""
     nodes, provider = measured.placement, measured.plan.provider
     if nodes is None or not measured.plan.can_fall_back:
         return None
-    words = f"{nodes.nodes.get(provider, 0)} of {sum(nodes.nodes.values())} nodes ran on {provider}"
+    words = f"{nodes.nodes.get(provider, 0)} of {counted(sum(nodes.nodes.values()), 'node')} ran on {provider}"
     if fallen := Counter(nodes.fallback_operators).most_common(6):
         words += f"; fell back: {', '.join(f'{count} {op_type}' for op_type, count in fallen)}"
-    return words + (f"; {nodes.copies} copies between devices." if nodes.copies else ".")
+    return words + (f"; {counted(nodes.copies, 'copy', 'copies')} between devices." if nodes.copies else ".")
 
 
 def inputs(workload: Workload) -> list[str]:
@@ -196,7 +241,7 @@ def preparation(workload: Workload) -> list[str]:
 def task_metric(found: TaskMetric, is_lossy: bool) -> str:
     same = f"{TASK_METRICS[found.name].label} is {found.show(found.original)}, as with the original model"
     said = found if is_lossy or found.show(found.original) != found.show(found.recommended) else same
-    return f"On all {found.samples:,} samples{f' of {found.model}' * bool(found.model)}, {said}."
+    return f"On all {counted(found.samples, 'sample')}{f' of {found.model}' * bool(found.model)}, {said}."
 
 
 def calls(request: Request) -> str:
@@ -210,10 +255,10 @@ def outcome(trial: Trial) -> str:
     if trial.cause:
         return f"{trial.state}: {trial.cause}"
     if trial.held_per_s:
-        return f"holds {figure(trial.held_per_s)}/s"
+        return f"sustains {figure(trial.held_per_s)}/s"
     if trial.overloaded:
         return "overload"
-    gain = f"{times(1 / trial.ratio)}x" if trial.ratio else "holds no more"
+    gain = f"{times(1 / trial.ratio)}x" if trial.ratio else "no higher rate"
     return gain + (", misses a constraint" if trial.violation > 0 and trial.ratio else "")
 
 
@@ -235,29 +280,22 @@ def details(result: Result) -> list[str]:
     if result.headroom and best and not best.changes and best.meets_constraints and not _unproven(result):
         for rival in result.finalists[:1]:
             found = shortfalls(rival) or (f"it gave {ratio(rival.improvement)}" if rival.improvement else "")
-            lines.append(f"The nearest rival was {changes(rival)}: {found}.")
+            lines.append(f"The best alternative, which is not recommended, was {changes(rival)}: {found}.")
         if result.verdict is Verdict.INCONCLUSIVE:
             load = " Other load disturbed the race." * result.disturbed
             lines.append(f"A smaller gain is neither shown nor ruled out.{load} {_to_settle(result)}")
     if best and result.verdict is Verdict.MEETS_CONSTRAINTS and result.improvement:
         lines.append(f"Against the baseline, where above 1 is better: {ratio(result.improvement)}.")
     if best and (gain := result.over_provider_defaults):
-        tuned = f"its options gain {ratio(gain)} over its defaults" if gain.low < gain.high else "it runs as it comes"
+        tuned = f"its options gain {ratio(gain)} over its defaults" if gain.low < gain.high else "it needs no options"
         lines.append(f"The provider is {best.config['provider']}, and {tuned}.")
     lines += [task_metric(each, (best or result.baseline).plan.lossy) for each in result.task_metrics]
     if best and best.accuracy:
-        lines.append(f"Accuracy on {best.accuracy.samples} held-out samples: {best.accuracy}.")
+        lines.append(f"Accuracy on {counted(best.accuracy.samples, 'held-out sample')}: {best.accuracy}.")
     lines += best.notes if best else ()
     if dropped := [each.option for each in result.worth if each.dropped]:
-        lines.append(f"Left out, as no race showed a gain from them: {', '.join(dropped)}.")
+        lines.append(f"Left out, since they showed no gain: {', '.join(dropped)}.")
     return [*lines, *filter(None, [placement(best) if best else None])]
-
-
-def finalist_rows(result: Result) -> list[list[str]]:
-    def found(each: Measured) -> str:
-        return shortfalls(each) or (SAID.get(each.difference, each.difference) if each.difference else "holds")
-
-    return [[f.name, changes(f), ratio(f.improvement) if f.improvement else "-", found(f)] for f in result.finalists]
 
 
 def layout(measured: Measured) -> str:
@@ -267,68 +305,13 @@ def layout(measured: Measured) -> str:
         pools = "one pool of threads" if measured.plan.launch.global_threads is not None else "a pool of threads each"
         processes = f"each of {len(replicas)} replicas" if replicas[1:] else "one process"
         return f"{len(models)} sessions with {pools}, in {processes}."
-    where = "on the CPUs marked" if any(replica.cpus for replica in replicas) else "which bench does not pin"
+    where = "pinned to the CPUs marked" if any(replica.cpus for replica in replicas) else "not pinned"
     return f"{count} {threads or 'the default number of'} thread{'' if threads == 1 else 's'}, {where}."
 
 
 def worth_of(result: Result, option: str) -> str:
     worth = next((each for each in result.worth if each.option == option), None)
-    return "; ".join(filter(None, [f"worth {ratio(worth.gain)}" if worth.gain else None, worth.note])) if worth else ""
-
-
-def _token_times(trials: list[Trial]) -> list[Metric]:
-    return [metric for metric in TOKEN_TIMES if trials and metric.key in trials[0].metrics]
-
-
-def variant_head(trials: list[Trial]) -> list[str]:
-    token_times = [metric.heading() for metric in _token_times(trials)]
-    return ["lossy variant, as screened", "speed", *token_times, "on the tuning samples", ""]
-
-
-def variant_rows(trials: list[Trial]) -> list[list[str]]:
-    """The first trial of each lossy variant. These are screening figures. Token times follow the baseline's."""
-    firsts, token_times = (
-        {str(trial.accuracy): trial for trial in reversed(trials) if trial.accuracy},
-        _token_times(trials),
-    )
-    shown = {trial.number: trial for trial in (*trials[: bool(token_times and firsts)], *firsts.values())}
-    return [
-        [
-            changes(trial),
-            f"{times(1 / trial.ratio)}x" if trial.ratio else "-",
-            *(figure(trial.metrics[metric.key]) if metric.key in trial.metrics else "-" for metric in token_times),
-            *([str(trial.accuracy), "rejected" if trial.cause else "passed"] if trial.accuracy else ["", ""]),
-        ]
-        for _, trial in sorted(shown.items())
-    ]
-
-
-def trial_rows(trials: list[Trial]) -> list[list[str]]:
-    return [[str(trial.number), changes(trial), outcome(trial), trial.runtime.partition("==")[2]] for trial in trials]
-
-
-def setting_rows(record: RunRecord) -> list[list[str]]:
-    rows = []
-    for name, facts in record.model.parts.items() if record.model else ():
-        rows += [[name, facts.source], ["SHA-256", facts.sha256]]
-    if record.workload:
-        shapes, lines = record.workload.shapes, inputs(record.workload)
-        rows += [["input", line] for line in lines[: len(shapes[0].inputs)]]
-        rows += [["shapes", "; ".join(f"{s.label} (weight {s.weight:g})" for s in shapes)]] * (len(shapes) > 1)
-        rows += [["request", calls(request)] for request in record.workload.requests.values()]
-        if own := record.workload.generation:
-            rows.append(["request", f"a prompt, and {own.new_tokens} new tokens by greedy decoding"])
-        if stream := record.workload.stream:
-            rows.append(
-                ["request", "one chunk of a stream" + f", every {stream.every_ms or 0:g} ms" * bool(stream.every_ms)]
-            )
-        load = {name: value for name, value in record.workload.load if value}
-        rows.append(["load", describe(load) or "one caller for each replica, back to back"])
-    rows.append(["objective", record.objective.label])
-    rows += [["constraint", f"{metric.label}: {metric.show(limit)}"] for metric, limit in record.limits.items()]
-    rows.append(["measuring time", f"{record.measured_s:.0f} s, of a budget of {record.budget_s:g} s"])
-    rows.append(["libraries", ", ".join(f"{name} {version}" for name, version in record.libraries.items())])
-    return rows
+    return "; ".join(filter(None, [f"gains {ratio(worth.gain)}" if worth.gain else None, worth.note])) if worth else ""
 
 
 def not_measured(providers: Mapping[str, ProviderStatus]) -> list[str]:

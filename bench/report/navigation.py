@@ -1,0 +1,43 @@
+"""The link from a page back to the index that lists it. An index is written after its pages, so it adds the link."""
+
+import os
+import re
+from contextlib import suppress
+from html import escape
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from bench.files.disk import atomic
+
+TOP = re.compile(r'<main>(?:<nav><a href="([^"]*)">[^<]*</a></nav>)?')
+# The styles come before it.
+HEAD_CHARACTERS = 30_000
+
+
+def href(target: Path, page: Path) -> str:
+    """Relative, so that the folder can be moved."""
+    if target.absolute().anchor != page.absolute().anchor:
+        return target.absolute().as_uri()
+    return "./" + quote(Path(os.path.relpath(target, page.parent)).as_posix(), errors="surrogateescape")
+
+
+def link_back(page: Path, index: Path, title: str) -> None:
+    """A page that has a nearer index keeps that. One that cannot be written stays as it is."""
+    top = f'<main><nav><a href="{href(index, page)}">&larr; {escape(title)}</a></nav>'
+    earlier = re.search(r'href="(.*?)"', top_of(page))
+    if not earlier or earlier[1].count("/") > href(index, page).count("/"):
+        with suppress(OSError), atomic(page) as partial:
+            partial.write_text(with_top(page.read_text("utf-8", "replace"), top), encoding="utf-8")
+
+
+def top_of(page: Path) -> str:
+    """With its link, if it has one whose index is still there."""
+    with suppress(OSError), page.open(encoding="utf-8", errors="replace") as file:
+        found = TOP.search(file.read(HEAD_CHARACTERS))
+        if found and found[1] and (page.parent / unquote(found[1])).is_file():
+            return found[0]
+    return "<main>"
+
+
+def with_top(html: str, top: str) -> str:
+    return TOP.sub(lambda _: top, html, count=1)

@@ -1,0 +1,107 @@
+"""The tables of a run, for the terminal and the page."""
+
+from bench.core.config import describe, show
+from bench.core.metric import TOKEN_TIMES, Metric, figure, times
+from bench.core.result import Measured, Metrics, Result, Trial, worth_showing
+from bench.report import words
+from bench.store.record import RunRecord
+
+
+def metric_rows(columns: list[Measured]) -> list[list[str]]:
+    """A label and a cell for each column, for every figure that any of them has."""
+    tables = [("", [measured.metrics for measured in columns])]
+    shapes = dict.fromkeys(shape for measured in columns for shape in measured.shapes)
+    tables += [(f", {shape}", [measured.shapes.get(shape, Metrics()) for measured in columns]) for shape in shapes]
+    rows = []
+    for suffix, figures in tables:
+        for metric in worth_showing(Metric, figures):
+            values = [metrics.of(metric) for metrics in figures]
+            overload = [measured.overloaded and metric.is_latency for measured in columns]
+            if any(values) or (any(overload) and not metric.is_tail):
+                cells = [
+                    "overload" if over else words.interval(value) for value, over in zip(values, overload, strict=True)
+                ]
+                rows.append([metric.heading(suffix), *cells])
+    if any(measured.late_chunks for measured in columns):
+        rows.append(["late chunks", *(str(measured.late_chunks or "-") for measured in columns)])
+    if any(measured.build_s for measured in columns):
+        rows.append(["engine build, once (s)", *(figure(m.build_s) if m.build_s else "-" for m in columns)])
+    rows.append(["runtime", *(measured.plan.launch.runtime.label for measured in columns)])
+    return rows
+
+
+def finalist_rows(result: Result) -> list[list[str]]:
+    def found(each: Measured) -> str:
+        return words.shortfalls(each) or (
+            words.SAID.get(each.difference, each.difference) if each.difference else "sustains the rate"
+        )
+
+    return [
+        [f.name, words.changes(f), words.ratio(f.improvement) if f.improvement else "-", found(f)]
+        for f in result.finalists
+    ]
+
+
+def _token_times(trials: list[Trial]) -> list[Metric]:
+    return [metric for metric in TOKEN_TIMES if trials and metric.key in trials[0].metrics]
+
+
+def variant_head(trials: list[Trial]) -> list[str]:
+    token_times = [metric.heading() for metric in _token_times(trials)]
+    return ["lossy variant, timed briefly", "gain", *token_times, "on the tuning samples", "accuracy check"]
+
+
+def variant_rows(trials: list[Trial]) -> list[list[str]]:
+    """The first trial of each lossy variant. Token times follow the baseline's."""
+    firsts, token_times = (
+        {str(trial.accuracy): trial for trial in reversed(trials) if trial.accuracy},
+        _token_times(trials),
+    )
+    shown = {trial.number: trial for trial in (*trials[: bool(token_times and firsts)], *firsts.values())}
+    return [
+        [
+            words.changes(trial),
+            f"{times(1 / trial.ratio)}x" if trial.ratio else "-",
+            *(figure(trial.metrics[metric.key]) if metric.key in trial.metrics else "-" for metric in token_times),
+            *([str(trial.accuracy), "rejected" if trial.cause else "passed"] if trial.accuracy else ["", ""]),
+        ]
+        for _, trial in sorted(shown.items())
+    ]
+
+
+def trial_rows(trials: list[Trial]) -> list[list[str]]:
+    return [
+        [str(trial.number), words.changes(trial), words.outcome(trial), trial.runtime.partition("==")[2]]
+        for trial in trials
+    ]
+
+
+def setting_rows(record: RunRecord) -> list[list[str]]:
+    rows = []
+    for name, facts in record.model.parts.items() if record.model else ():
+        rows += [[name, facts.source], ["SHA-256", facts.sha256]]
+    if record.workload:
+        shapes, lines = record.workload.shapes, words.inputs(record.workload)
+        rows += [["input", line] for line in lines[: len(shapes[0].inputs)]]
+        rows += [["shapes", "; ".join(f"{s.label} (weight {s.weight:g})" for s in shapes)]] * (len(shapes) > 1)
+        rows += [["request", words.calls(request)] for request in record.workload.requests.values()]
+        if own := record.workload.generation:
+            rows.append(["request", f"a prompt, and {own.new_tokens} new tokens by greedy decoding"])
+        if stream := record.workload.stream:
+            rows.append(
+                ["request", "one chunk of a stream" + f", every {stream.every_ms or 0:g} ms" * bool(stream.every_ms)]
+            )
+        load = {name: value for name, value in record.workload.load if value}
+        rows.append(["load", describe(load) or "one caller for each replica, back to back"])
+    rows.append(["objective", record.objective.label])
+    rows += [["constraint", f"{metric.label}: {metric.show(limit)}"] for metric, limit in record.limits.items()]
+    rows.append(["measuring time", f"{record.measured_s:.0f} s, of a budget of {record.budget_s:g} s"])
+    rows.append(["libraries", ", ".join(f"{name} {version}" for name, version in record.libraries.items())])
+    return rows
+
+
+def option_rows(columns: list[Measured]) -> list[list[str]]:
+    """Every option's value in each column. Those that differ come first."""
+    names = dict.fromkeys(name for measured in columns for name in measured.config)
+    rows = [[name, *(show(each.config[name]) if name in each.config else "-" for each in columns)] for name in names]
+    return sorted(rows, key=lambda row: len(set(row[1:])) == 1)
