@@ -26,7 +26,7 @@ class CoreML(PassingProvider):
         return None if machine.os == "macos" else f"It needs macOS, and this is {machine.os}."
 
     def remedy(self, error: str, machine: Machine) -> str:
-        return "ORT's own wheel for macOS holds it. Its options need ORT 1.21, and MLProgram needs macOS 12."
+        return "ORT's own wheel for macOS includes it. Its options need ORT 1.21, and MLProgram needs macOS 12."
 
     def first_tries(self, context: Context) -> list[tuple[str, Value]]:
         return [("coreml.ModelFormat", "MLProgram")]

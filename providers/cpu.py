@@ -37,7 +37,7 @@ class Cpu(Provider):
     def choices(self, context: Context) -> Choices:
         machine, operators, wanted = context.machine, context.operators, context.wanted
         cpus, multiplies = len(machine.allowed), bool(PRODUCTS & operators)
-        # Between calls, spinning threads take CPU time. Beside a busy sibling of their core they take its turns too.
+        # Between calls, spinning threads take CPU time. Beside a busy sibling of their core they slow it down too.
         idles = bool(context.workload.load.rate) or Metric.CPU_TIME in wanted
         shares_cores = count_cores(machine.usable) < cpus and any(metric.is_throughput for metric in wanted)
         return {

@@ -19,12 +19,12 @@ FIRST_WITH_TF32 = (8, 0)
 
 # On or off, with ORT's defaults. Each goes by ORT's own name.
 SWITCHES = {
-    "prefer_nhwc": (False, "Run convolutions with channels last."),
-    "cudnn_conv_use_max_workspace": (True, "Let cuDNN take as much scratch memory as its fastest algorithm needs."),
-    "cudnn_conv1d_pad_to_nc1d": (False, "Hand a 1-D convolution to cuDNN with a height of 1, and not a width."),
+    "prefer_nhwc": (False, "Run convolutions in NHWC."),
+    "cudnn_conv_use_max_workspace": (True, "Let cuDNN use as much workspace as its fastest algorithm needs."),
+    "cudnn_conv1d_pad_to_nc1d": (False, "Pass a 1-D convolution to cuDNN with a height of 1, and not a width."),
     "fuse_conv_bias": (False, "Let cuDNN fuse a convolution with its bias."),
     "tunable_op_enable": (False, "Time each tunable operator's kernels in the first call, and keep the fastest."),
-    "do_copy_in_default_stream": (True, "Copy on the stream that computes."),
+    "do_copy_in_default_stream": (True, "Copy on the compute stream."),
     "use_ep_level_unified_stream": (False, "One stream for all callers."),
 }
 
@@ -62,7 +62,7 @@ class NvidiaProvider(Provider):
         if "driver version is insufficient" in error:
             return f"The NVIDIA driver {machine.nvidia.driver} is too old for this wheel. Upgrade it, or use: {install}"
         if "out of memory" in error.lower():
-            return "The GPU's memory is full. Stop what `nvidia-smi` lists."
+            return "The GPU's memory is full. Stop the processes that `nvidia-smi` lists."
         for mark, library in (("nvinfer", "TensorRT 10"), ("cudnn", "cuDNN 9"), ("cublas", "CUDA"), ("cudart", "CUDA")):
             if f"lib{mark}" in error or f'"{mark}' in error:
                 return f"{library} is missing. Leave out --runtime so that bench installs it, or run: {install}"
@@ -114,7 +114,7 @@ class Cuda(NvidiaProvider):
     ort_name = "CUDAExecutionProvider"
     own_options = (
         Option("cuda.device_id", 0, "The GPU, in PCI order."),
-        Option("cuda.cuda_graph", False, "Capture the launches once, and replay them."),
+        Option("cuda.cuda_graph", False, "Capture a CUDA graph, and replay it."),
         Option("cuda.use_tf32", False, "TF32 arithmetic. ORT's own default is on.", lossy=(True,)),
         *(Option(f"cuda.{name}", default, words) for name, (default, words) in SWITCHES.items()),
         Option("cuda.memory_limit_mb", 0, "A cap on the arena of device memory. 0 is none."),

@@ -31,7 +31,7 @@ class OpenVINO(Provider):
         Option(
             "openvino.precision",
             "f32",
-            "The type that it computes in. Left alone, OpenVINO picks bf16 or f16 wherever the hardware has them.",
+            "The inference precision. By default OpenVINO picks bf16 or f16 wherever the hardware has them.",
             allowed=("f32", "bf16", "f16"),
             aliases={"fp32": "f32", "fp16": "f16"},
             lossy=("bf16", "f16"),
@@ -63,7 +63,7 @@ class OpenVINO(Provider):
         return (WHEEL, WINDOWS_LIBRARIES) if machine.os == "windows" else (WHEEL,)
 
     def remedy(self, error: str, machine: Machine) -> str:
-        return "Check `openvino.device` and its driver, or install it anew: `bench runtimes remove openvino`."
+        return "Check `openvino.device` and its driver, or reinstall it: `bench runtimes remove openvino`."
 
     def choices(self, context: Context) -> Choices:
         clients = context.workload.load.clients or 1

@@ -15,7 +15,7 @@ class Qnn(PassingProvider):
         COMPILED_FORMAT,
         Option("qnn.device_index", 0, "The device, in ORT's order."),
         ort_option("qnn.backend_type", "htp is the NPU, which has no fp32. Or gpu, or cpu.", lossy=("htp",)),
-        ort_option("qnn.backend_path", "In its place, the backend's library."),
+        ort_option("qnn.backend_path", "The backend's library, in place of `qnn.backend_type`."),
         ort_option("qnn.htp_performance_mode", "Such as burst, sustained_high_performance or power_saver."),
         ort_option("qnn.htp_graph_finalization_optimization_mode", "0 to 3. Higher compiles longer."),
         ort_option("qnn.enable_htp_fp16_precision", "1 runs a float model in fp16.", lossy=("1",)),

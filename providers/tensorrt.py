@@ -24,12 +24,14 @@ class TensorRT(NvidiaProvider):
             allowed=("fp32", "tf32", "fp16", "bf16"),
             lossy=("tf32", "fp16", "bf16"),
         ),
-        Option("tensorrt.cuda_graph", False, "Capture the launches once, and replay them."),
-        Option("tensorrt.builder_level", 3, "How long the builder looks for kernels.", allowed=(0, 1, 2, 3, 4, 5)),
-        Option("tensorrt.workspace_mb", 0, "The builder's scratch memory. 0 is all there is.", helps=(Metric.MEMORY,)),
-        Option("tensorrt.min_subgraph_size", 1, "A part of the graph with fewer nodes is left to CUDA."),
-        Option("tensorrt.max_partition_iterations", 1000, "How often the graph may be split anew."),
-        Option("tensorrt.profiles", True, "Build for the scenario's shapes. Off, it builds as it meets them."),
+        Option("tensorrt.cuda_graph", False, "Capture a CUDA graph, and replay it."),
+        Option("tensorrt.builder_level", 3, "The builder optimization level.", allowed=(0, 1, 2, 3, 4, 5)),
+        Option("tensorrt.workspace_mb", 0, "The builder's workspace. 0 is no limit.", helps=(Metric.MEMORY,)),
+        Option("tensorrt.min_subgraph_size", 1, "A subgraph with fewer nodes is left to CUDA."),
+        Option("tensorrt.max_partition_iterations", 1000, "The most iterations of graph partitioning."),
+        Option(
+            "tensorrt.profiles", True, "Build optimization profiles for the scenario's shapes ahead of the first call."
+        ),
     )
 
     install_remedy = (

@@ -19,7 +19,7 @@ class TensorRTRtx(PassingProvider):
     own_options = (
         COMPILED_FORMAT,
         Option("tensorrt_rtx.device_index", 0, "The GPU, in ORT's order."),
-        ort_option("tensorrt_rtx.enable_cuda_graph", "1 captures the launches once, and replays them."),
+        ort_option("tensorrt_rtx.enable_cuda_graph", "1 captures a CUDA graph, and replays it."),
         ort_option("tensorrt_rtx.nv_max_workspace_size", "Scratch memory, in bytes."),
         ort_option("tensorrt_rtx.nv_max_shared_mem_size", "Shared memory for one kernel, in bytes."),
     )

@@ -1,4 +1,4 @@
-"""Any maker's GPU, through Vulkan, Direct3D 12 or Metal."""
+"""Any vendor's GPU, through Vulkan, Direct3D 12 or Metal."""
 
 from bench.core.config import Config, Option
 from bench.core.machine import Machine

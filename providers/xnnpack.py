@@ -14,7 +14,7 @@ class Xnnpack(PassingProvider):
     own_options = (COMPILED_FORMAT, ort_option("xnnpack.intra_op_num_threads", "The size of XNNPACK's own pool."))
 
     def remedy(self, error: str, machine: Machine) -> str:
-        return "No published wheel holds it. Pass --runtime with a build made with --use_xnnpack."
+        return "No published wheel includes it. Pass --runtime with a build made with --use_xnnpack."
 
     def first_tries(self, context: Context) -> list[tuple[str, Value]]:
         """ORT's pool would spin on the CPUs that XNNPACK's needs."""

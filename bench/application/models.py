@@ -48,9 +48,14 @@ def keep_models(recording: Recording, out: Path, notices: Notices) -> dict[str, 
             notices.add("not_replayed", f"{session.path or name} is left out. {error.message}")
         else:
             if any((each.options, each.providers) != (session.options, session.providers) for each in others):
-                notices.add("not_replayed", f"{name} had sessions with different options. The busiest one's are used.")
+                notices.add(
+                    "not_replayed",
+                    f"{name} had sessions with different options. Those of the most used session are taken.",
+                )
     if len(recording.totals) > limits.MODELS:
-        notices.add("not_replayed", f"Of {len(recording.totals)} models, only the costliest {limits.MODELS} are kept.")
+        notices.add(
+            "not_replayed", f"Of {len(recording.totals)} models, only the {limits.MODELS} with most time are kept."
+        )
     return kept
 
 

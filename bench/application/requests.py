@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 # A block of a race makes each request once. So there are no more than take this long together, and this many at most.
-TURN_S, MOST_REQUESTS = 0.5, 5
+CYCLE_S, MOST_REQUESTS = 0.5, 5
 # A longer request keeps every second or third call of each model, and so on.
 LONGEST_S, MOST_CALLS = 0.5, 100
 # Idle threads stop spinning within this time, so a longer gap changes nothing more.
@@ -21,7 +21,7 @@ def typical_requests(calls: pd.DataFrame) -> list[pd.DataFrame]:
     requests = cut.groupby(["caller", "request"]).indices
     times = (cut["ended"] - cut["began"]).to_numpy() / 1e9
     rows = sorted(requests.values(), key=lambda own: times[own].sum())
-    count = int(np.clip(TURN_S // times[rows[len(rows) // 2]].sum(), 1, min(MOST_REQUESTS, len(rows))))
+    count = int(np.clip(CYCLE_S // times[rows[len(rows) // 2]].sum(), 1, min(MOST_REQUESTS, len(rows))))
     chosen = [cut.iloc[rows[int((part + 0.5) * len(rows) / count)]] for part in range(count)]
     for model in calls["model"].unique():
         if not any(model in {*request["model"]} for request in chosen):

@@ -33,10 +33,10 @@ def scenario_text(name: str, recording: Recording, models: Mapping[str, KeptMode
         lines += [f"  {quoted(model)}:", *(f"    {line}" for line in keys)] if is_joint else keys
         if unknown := settings[model].not_replayed:
             message = f"The replay of {model} leaves out {first_few(unknown)}, which the program sets."
-            notices.add("not_replayed", f"{message} apply() keeps that.")
+            notices.add("not_replayed", f"{message} apply() leaves that as the program sets it.")
     if len(providers := {own.provider for own in settings.values()} - {Registry().default.name}) > 1:
-        message = f"The program uses {' and '.join(sorted(providers))}, and a scenario has one provider beside the CPU."
-        notices.add("not_replayed", f"{message} The baseline puts the other's models on the CPU.")
+        message = f"The program uses {' and '.join(sorted(providers))}, but a scenario has only one besides the CPU."
+        notices.add("not_replayed", f"{message} The baseline runs the other one's models on the CPU.")
     load, baseline, search = _concurrency(calls, cpus, is_joint)
     baseline = baseline_of(settings) | baseline
     lines += ["", "baseline:  # what the program uses today", *_entries(baseline)] * bool(baseline)
@@ -48,7 +48,7 @@ def scenario_text(name: str, recording: Recording, models: Mapping[str, KeptMode
     lines += [
         "",
         *load,
-        "# accuracy: {min_cosine: 0.99}  # permits int8, which is calibrated on the samples",
+        "# accuracy: {min_cosine: 0.99}  # allows int8, which is calibrated on the samples",
         "budget: 120s",
     ]
     if is_joint:

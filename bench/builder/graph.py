@@ -5,11 +5,12 @@ from collections import Counter
 import onnx
 
 from bench.builder.models import Made, copy, operators, opset_of
+from bench.core.text import counted
 from bench.core.variant import repairs_in
 from bench.repairs.registry import mend
 from bench.variants.recipe import Job
 
-# ORT's fusions match the graphs of one family each, and miss in silence.
+# ORT's fusions match the graphs of one family each, and otherwise silently do nothing.
 FAMILIES = ("bert", "vit", "gpt2")
 
 
@@ -30,17 +31,17 @@ def rewrite(model: onnx.ModelProto, job: Job) -> Made:
     if settings["rewrite"] == "fused":
         model, fusions = _fuse(model)
         if not fusions:
-            return Made(useless="no transformer fusion took")
+            return Made(useless="no transformer fusion matched")
         made.details["fusions"] = fusions
         missed = "" if any("Attention" in name for name in fusions) else " Attention did not fuse."
-        made.notes.append(f"Fusions that took: {', '.join(f'{n} {name}' for name, n in fusions.items())}.{missed}")
+        made.notes.append(f"Fusions applied: {', '.join(f'{n} {name}' for name, n in fusions.items())}.{missed}")
     if settings["rewrite"] == "slim":
         import onnxslim
 
         model = onnxslim.slim(model)
         if operators(model) == before:
             return Made(useless="onnxslim found nothing to simplify")
-        made.notes.append(f"onnxslim left {operators(model).total()} of {before.total()} nodes.")
+        made.notes.append(f"onnxslim left {operators(model).total()} of {counted(before.total(), 'node')}.")
     if not made.notes:
         return Made(useless="the model has that opset already")
     made.model = model
@@ -74,9 +75,9 @@ def _fuse(model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, int]]:
         fused = optimize_by_fusion(copy(model), family, optimization_options=options)
         fused.topological_sort()
         known = fused.get_fused_operator_statistics()
-        took = Counter({name: count for name, count in (operators(fused.model) - before).items() if name in known})
-        if took.total() > best[1].total() or any("Attention" in name for name in took):
-            best = fused.model, took
-        if any("Attention" in name for name in took) or not took:
+        applied = Counter({name: count for name, count in (operators(fused.model) - before).items() if name in known})
+        if applied.total() > best[1].total() or any("Attention" in name for name in applied):
+            best = fused.model, applied
+        if any("Attention" in name for name in applied) or not applied:
             break
     return best[0], dict(best[1])

@@ -44,9 +44,9 @@ def save(model: onnx.ModelProto, path: Path, large: bool) -> Path:
 
 
 def copy(model: onnx.ModelProto) -> onnx.ModelProto:
-    twin = onnx.ModelProto()
-    twin.CopyFrom(model)
-    return twin
+    duplicate = onnx.ModelProto()
+    duplicate.CopyFrom(model)
+    return duplicate
 
 
 def scratch_file() -> Path:

@@ -53,7 +53,7 @@ def from_checkpoint(repo: str, revision: str, offline: bool) -> tuple[torch.nn.M
     if config.is_encoder_decoder:
         raise ValueError("it is an encoder-decoder. Add `generate: {new_tokens: 32}` to a scenario that names it")
     if module.main_input_name != "input_ids":
-        raise ValueError(f"bench knows no inputs for {type(module).__name__}. Give a FILE.py:FUNCTION that makes them")
+        raise ValueError(f"bench has no inputs for {type(module).__name__}. Give a FILE.py:FUNCTION that makes them")
     inputs = {"input_ids": torch.randint(config.vocab_size, (2, 16)), "attention_mask": torch.ones(2, 16).long()}
     inputs["attention_mask"][1, 12:] = 0
     if getattr(config, "type_vocab_size", 0) > 1:
@@ -86,7 +86,7 @@ def export(module: torch.nn.Module, inputs: Inputs, axes: Axes, target: Path) ->
             expected = {name: value.numpy() for name, value in _named(module(**feed)).items()}
             outputs = session.run(names, {entry.name: feed[entry.name].numpy() for entry in session.get_inputs()})
             if problem := check.difference(expected, dict(zip(names, outputs, strict=True))):
-                raise ValueError(f"the exported model is not the PyTorch one: {problem}")
+                raise ValueError(f"the exported model's outputs differ from PyTorch's: {problem}")
     return {}
 
 

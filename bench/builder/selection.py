@@ -9,6 +9,7 @@ from bench.builder.models import Made, read_feeds, run
 from bench.builder.precision import Reducer
 from bench.builder.switches import switch_name, with_switches
 from bench.core.accuracy import SAFE_SHARE, Gate, Score
+from bench.core.text import counted
 from bench.core.variant import STATIC
 from bench.execution.accuracy import score
 from bench.execution.outputs import OutputCheck
@@ -26,14 +27,14 @@ def reduce_precision(model: onnx.ModelProto, job: Job) -> Made:
         return Made(useless=f"no node can be {precision}")
     found = _select(model, reducer, job, job.gate) if job.settings["selective"] and job.gate else ([], reducer.make([]))
     if found is None:
-        return Made(useless="it misses `accuracy` until every node is back in float")
+        return Made(useless="it meets `accuracy` only with every node in float")
     kept, made = found[0], Made(found[1], details={"kept_in_float": found[0]})
-    rest = f", and the {len(kept)} that cause the most error stay in float" if kept else ""
-    made.notes.append(f"{len(nodes) - len(kept)} of {len(nodes)} nodes are {precision}{rest}.")
+    rest = f", and the {len(kept)} with the largest error kept in float" if kept else ""
+    made.notes.append(f"{len(nodes) - len(kept)} of {counted(len(nodes), 'node')} converted to {precision}{rest}.")
     if precision in STATIC:
-        made.notes.append(f"It was calibrated on {len(job.workload.accuracy_feeds)} samples.")
+        made.notes.append(f"It was calibrated on {counted(len(job.workload.accuracy_feeds), 'sample')}.")
     if job.settings.get("reduce_range") is False:
-        made.notes.append("On x86 without VNNI its sums can saturate, so its accuracy is tied to this kind of CPU.")
+        made.notes.append("On x86 without VNNI int8 sums can saturate, so its accuracy depends on the kind of CPU.")
     return made
 
 
@@ -72,14 +73,16 @@ def _select(
             passed = kept, model
         return is_safe
 
-    def harm(found: Score) -> tuple[bool, float]:
+    def error_of(found: Score) -> tuple[bool, float]:
         """A cosine ranks finely where a top-1 or a metric would tie."""
         by_error = gate.max_error is not None and gate.min_cosine is None
         error = found.max_error if by_error else 1 - (found.worst_cosine or 0.0)
         return bool(found.problem or found.others_differ), error or 0.0
 
     if not passes(0):
-        harms = map(harm, scorer.each_switch(*with_switches(reducer, groups, job), len(groups)))
-        groups = [group for _, group in sorted(zip(harms, groups, strict=True), key=lambda pair: pair[0], reverse=True)]
+        errors = map(error_of, scorer.each_switch(*with_switches(reducer, groups, job), len(groups)))
+        groups = [
+            group for _, group in sorted(zip(errors, groups, strict=True), key=lambda pair: pair[0], reverse=True)
+        ]
         bisect_left(range(len(groups)), True, lo=1, key=passes)
     return passed

@@ -15,7 +15,7 @@ from bench.builder.precision import Reducer
 from bench.scenario.index_limits import all_graphs, all_nodes
 from bench.variants.recipe import Job
 
-TWIN = "/reduced"
+COPY_SUFFIX = "/reduced"
 # The weights of the model are there twice, and one file holds 2 GB.
 LARGE_BYTES = 900_000_000
 
@@ -31,13 +31,13 @@ def with_switches(reducer: Reducer, groups: Sequence[Sequence[str]], job: Job) -
     if job.settings["precision"] == "fp16":
         group_of = {name: group_of[name] for name in _float_nodes(model, large) if name in group_of}
     weights = {tensor.name: (graph, tensor) for graph in all_graphs(model.graph) for tensor in graph.initializer}
-    twins = {node.name: _twin(node, weights) for node in all_nodes(model.graph) if node.name in group_of}
+    copies = {node.name: _reducible_copy(node, weights) for node in all_nodes(model.graph) if node.name in group_of}
     # Inner graphs first, since an outer one is rebuilt from copies of its nodes.
     for graph in reversed(list(all_graphs(model.graph))):
         nodes = [
             each
             for node in graph.node
-            for each in ([*twins[node.name], *_switched(node, group_of[node.name])] if node.name in twins else [node])
+            for each in ([*copies[node.name], *_switched(node, group_of[node.name])] if node.name in copies else [node])
         ]
         graph.CopyFrom(
             helper.make_graph(
@@ -53,35 +53,41 @@ def with_switches(reducer: Reducer, groups: Sequence[Sequence[str]], job: Job) -
     switches = [switch_name(number) for number in range(len(groups))]
     # Constants for now, since calibration feeds only the model's own inputs.
     model.graph.initializer.extend(numpy_helper.from_array(np.array(False), name) for name in switches)
-    made = reducer.of(model, large).make({node.name for node in all_nodes(model.graph) if not node.name.endswith(TWIN)})
+    made = reducer.of(model, large).make(
+        {node.name for node in all_nodes(model.graph) if not node.name.endswith(COPY_SUFFIX)}
+    )
     for tensor in [tensor for tensor in made.graph.initializer if tensor.name in switches]:
         made.graph.initializer.remove(tensor)
     made.graph.input.extend(helper.make_tensor_value_info(name, onnx.TensorProto.BOOL, []) for name in switches)
     return made, large
 
 
-def _twin(node: onnx.NodeProto, weights: dict[str, tuple[onnx.GraphProto, onnx.TensorProto]]) -> list[onnx.NodeProto]:
+def _reducible_copy(
+    node: onnx.NodeProto, weights: dict[str, tuple[onnx.GraphProto, onnx.TensorProto]]
+) -> list[onnx.NodeProto]:
     """With inputs of its own, since a quantizer changes a tensor for all that read it."""
-    twin, feeders = shallow.copy(node), []
-    twin.name += TWIN
-    twin.output[:] = [name and f"{name}/twin" for name in node.output]
+    duplicate, feeders = shallow.copy(node), []
+    duplicate.name += COPY_SUFFIX
+    duplicate.output[:] = [name and f"{name}/duplicate" for name in node.output]
     # The quantizer turns a tensor back into floats for an Identity, and forgets to for a Where.
-    outputs = [helper.make_node("Identity", [f"{n}/twin"], [n + TWIN], f"{n}/twin") for n in node.output if n]
+    outputs = [
+        helper.make_node("Identity", [f"{n}/duplicate"], [n + COPY_SUFFIX], f"{n}/duplicate") for n in node.output if n
+    ]
     for position, name in enumerate(node.input):
-        twin.input[position] = own = name and f"{twin.name}/{position}"
+        duplicate.input[position] = own = name and f"{duplicate.name}/{position}"
         if name in weights:
             graph, tensor = weights[name]
             graph.initializer.append(tensor)
             graph.initializer[-1].name = own
         elif name:
             feeders.append(helper.make_node("Identity", [name], [own], own))
-    return [*feeders, twin, *outputs]
+    return [*feeders, duplicate, *outputs]
 
 
 def _switched(node: onnx.NodeProto, group: int) -> list[onnx.NodeProto]:
     exact = shallow.copy(node)
     exact.output[:] = [name and f"{name}/float" for name in node.output]
-    choices = [(name, [switch_name(group), name + TWIN, f"{name}/float"]) for name in node.output if name]
+    choices = [(name, [switch_name(group), name + COPY_SUFFIX, f"{name}/float"]) for name in node.output if name]
     return [exact, *(helper.make_node("Where", inputs, [name], f"{name}/switch") for name, inputs in choices)]
 
 

@@ -20,7 +20,7 @@ def where(cluster: flags.Cluster, each_host: bool, prices: flags.Prices, *tls: P
     from bench.fleet.suites import Where
 
     if absent := next((file for file in tls if file and not file.is_file()), None):
-        raise BenchError("usage", f"There is no certificate or key {absent}. Check the path.")
+        raise BenchError("usage", f"The certificate or key file {absent} does not exist. Check the path.")
     return Where(Access(cluster, *tls) if cluster else None, each_host, flags.pairs("--price", prices))
 
 
@@ -38,7 +38,7 @@ def print_overview(overview: Overview) -> None:
     say()
     print_table(*fleet.table(overview))
     parts = {
-        "Cheapest kind that meets the constraints:": (fleet.purchases(overview), ""),
+        "Cheapest machine kind:": (fleet.purchases(overview), ""),
         "Slower:": (fleet.alarms(overview), "red"),
         "No result:": (fleet.failures(overview), "yellow"),
     }

@@ -44,16 +44,16 @@ FORCE_SPINNING_STOP = Option(
     helps=(Metric.CPU_TIME,),
 )
 COMMON_OPTIONS = (
-    Option("replicas", 1, "Processes that share the machine, each with a session.", maximum=4096),
-    Option("intra_threads", 0, "Threads that work on one operator. 0 is the runtime's default.", maximum=4096),
+    Option("replicas", 1, "The number of processes that share the machine, each with its own session.", maximum=4096),
+    Option("intra_threads", 0, "Intra-op threads, which parallelize one operator. 0 is ORT's default.", maximum=4096),
     Option(
         "affinity",
         "none",
-        "Where threads may run.",
+        "CPU affinity: which CPUs the threads may run on.",
         allowed=("none", "cores", "cache", "node", "performance"),
         aliases=OFF,
     ),
-    Option("numa", "none", "Where memory is placed.", allowed=("none", "local", "interleave"), aliases=OFF),
+    Option("numa", "none", "The NUMA memory policy.", allowed=("none", "local", "interleave"), aliases=OFF),
     Option(
         "execution_mode",
         "sequential",
@@ -61,7 +61,7 @@ COMMON_OPTIONS = (
         allowed=("sequential", "parallel"),
         aliases={"ort_sequential": "sequential", "ort_parallel": "parallel"},
     ),
-    Option("inter_threads", 0, "Threads that run nodes side by side.", maximum=4096, when=_is_parallel),
+    Option("inter_threads", 0, "Inter-op threads, which run nodes in parallel.", maximum=4096, when=_is_parallel),
     Option(
         "spinning",
         True,
@@ -79,7 +79,7 @@ COMMON_OPTIONS = (
     Option(
         "spin_backoff_max",
         0,
-        "A spinning thread pauses up to this many times between looks for work. 0 is ORT's single pause.",
+        "A spinning thread pauses up to this many times between polls. 0 is ORT's single pause.",
         maximum=64,
         when=_spins,
     ),
@@ -89,13 +89,13 @@ COMMON_OPTIONS = (
     Option(
         "graph_optimization",
         "all",
-        "How far ORT rewrites the graph.",
+        "ORT's graph optimization level.",
         allowed=tuple(GRAPH_LEVELS),
         aliases={name.lower(): level for level, name in GRAPH_LEVELS.items()}
         | dict.fromkeys(["none", *OFF], "disabled"),
         helps=(Metric.STARTUP,),
     ),
-    Option("memory_arena", True, "Keep freed CPU memory for reuse.", helps=(Metric.MEMORY,)),
+    Option("memory_arena", True, "Use ORT's CPU memory arena.", helps=(Metric.MEMORY,)),
     Option(
         "memory_pattern",
         True,
@@ -103,14 +103,19 @@ COMMON_OPTIONS = (
         when=lambda config: not _is_parallel(config),
         helps=(Metric.MEMORY,),
     ),
-    Option("disable_prepacking", False, "Keep weights as they are stored.", helps=(Metric.MEMORY, Metric.STARTUP)),
+    Option(
+        "disable_prepacking",
+        False,
+        "Do not prepack weights for the CPU kernels.",
+        helps=(Metric.MEMORY, Metric.STARTUP),
+    ),
     Option("gelu_approximation", False, "Compute Gelu with tanh.", lossy=(True,)),
     Option("lut_gemm", False, "MatMulNBits' lookup-table kernel, for 2-bit weights.", lossy=(True,), helps=OBJECTIVES),
     Option("bf16_fast_math", False, "Multiply float matrices in bf16, on Arm.", lossy=(True,), helps=OBJECTIVES),
     *GRAPH_OPTIONS,
     *PRECISION_OPTIONS,
     *FORMAT_OPTIONS,
-    Option("max_batch", 1, "Waiting requests that one call may serve. Needs `batch` and a rate.", maximum=4096),
+    Option("max_batch", 1, "The most queued requests in one call. Needs `batch` and a rate.", maximum=4096),
 )
 
 # For a scenario with `models`.
@@ -128,7 +133,7 @@ SHARING_OPTIONS = (
 # These belong to a process, so no model has a value of its own.
 PROCESS_OPTIONS = ("replicas", "affinity", "numa", "max_batch", "global_thread_pool", "shared_arena")
 
-# Options that are session config entries, which ORT accepts in silence even where it does not know them.
+# Options that are session config entries, which ORT silently accepts even if it does not know them.
 CONFIG_ENTRIES = {
     "spin_duration_us": "session.intra_op.spin_duration_us",
     "spin_backoff_max": "session.intra_op.spin_backoff_max",

@@ -29,7 +29,7 @@ class Audio(Reader):
     def __init__(self, target: Target, most_chunks: int | None = None) -> None:
         """With `most_chunks`, a recording is a stream, and gets a first axis of chunks."""
         self._entry, found = _audio_input(target), read_preprocessing(target.files)
-        self._wanted, self._origin, self._mended = (
+        self._wanted, self._origin, self._adjusted = (
             target.wanted(self._entry) or (None, None),
             found.origin,
             Counter[str](),
@@ -63,7 +63,7 @@ class Audio(Reader):
             chunks = np.lib.stride_tricks.sliding_window_view(wave, length)[:: self._hop][: self._most_chunks]
             return rates | {self._entry.name: np.stack([self._fitted(chunk, item) for chunk in chunks])}
         if length := self._wanted[-1] or 0:
-            self._mended["cut" if len(wave) > length else "padded"] += len(wave) != length
+            self._adjusted["cut" if len(wave) > length else "padded"] += len(wave) != length
             wave = np.pad(wave[:length], (0, max(0, length - len(wave))))
         return rates | {self._entry.name: self._fitted(wave, item)}
 
@@ -77,8 +77,8 @@ class Audio(Reader):
             raise unreadable(item, "audio", ValueError(error.error_string)) from None
         if not len(frames):
             raise unreadable(item, "audio", ValueError("it is empty"))
-        self._mended["mixed down to mono"] += frames.shape[1] > 1
-        self._mended[f"resampled from {rate:,} Hz"] += rate != self._rate
+        self._adjusted["mixed down to mono"] += frames.shape[1] > 1
+        self._adjusted[f"resampled from {rate:,} Hz"] += rate != self._rate
         return np.asarray(resample_poly(frames.mean(axis=1), self._rate, rate), np.float32)
 
     def _fitted(self, values: Array, item: Item) -> Array:
@@ -91,8 +91,11 @@ class Audio(Reader):
         done = [f"mono at {self._rate:,} Hz", *["scaled to a mean of 0 and a variance of 1"] * self._normalizes]
         done += [f"features by {self._family}"] * bool(self._family)
         done += [f"a chunk for every {self._hop or 0:,} values"] * bool(self._most_chunks)
-        mended = ", ".join(f"{count:,} {what}" for what, count in self._mended.items() if count)
-        return [f"To '{self._entry.name}'{self._origin}: {'; '.join(done)}.", *[f"Of them, {mended}."] * bool(mended)]
+        adjusted = ", ".join(f"{count:,} {what}" for what, count in self._adjusted.items() if count)
+        return [
+            f"To '{self._entry.name}'{self._origin}: {'; '.join(done)}.",
+            *[f"Of them, {adjusted}."] * bool(adjusted),
+        ]
 
     def describe(self, arrays: Arrays) -> str:
         return super().describe({self._entry.name: arrays[self._entry.name]})

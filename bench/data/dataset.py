@@ -9,6 +9,7 @@ import numpy as np
 
 from bench.core.errors import BenchError, first_few
 from bench.core.task import TASK_METRICS, Task
+from bench.core.text import counted
 from bench.data.files import Kind, Listing, list_data
 from bench.data.items import Item, choose, items_of, text_of
 from bench.data.labels import Labels, label_column, labels_file, read_labels, usual_file
@@ -93,7 +94,7 @@ class Dataset:
             "tokenizer": scenario.tokenizer and not scenario.generate and kind not in (Kind.TABLE, Kind.TEXT),
         }
         for key in (key for key, is_unused in unused.items() if is_unused):
-            self._target.notices.add("no_effect", f"`{key}` does not apply to {kind}, and is left out.")
+            self._target.notices.add("no_effect", f"`{key}` does not apply to {kind}, and is ignored.")
 
     def _task(self, column: str | None, outputs: Sequence[ModelInput]) -> tuple[Task | None, str]:
         """Labels that the scenario does not ask for, and that do not fit, are no error."""
@@ -138,7 +139,7 @@ class Dataset:
             if not isinstance(firsts.get(name), int) and (shape or firsts.get(name) in stacked):
                 arrays[name] = repeated(arrays[name], batch)
             if shape is not None and arrays[name].shape != shape and not self._target.scenario.sets(name):
-                problem = f"The shape {format_shape(shape)} of '{name}' is left out: its samples have their own"
+                problem = f"The shape {format_shape(shape)} of '{name}' is ignored: the samples have their own"
                 self._target.notices.add("no_effect", f"{problem}, which bench cannot resize. Remove it, or `data`.")
         return arrays
 
@@ -154,10 +155,10 @@ class Dataset:
         listing, data, taken = self._listing, self._target.scenario.data or Path(), len(self._items)
         how = "the first" if self._most_chunks else "taken at random"
         count = f"{taken:,} of {self._total:,} samples ({how}; see `max_samples`)" if taken < self._total else ""
-        said = [f"{count or f'{taken:,} sample' + 's' * (taken > 1)} from {data.name}."]
+        said = [f"{count or counted(taken, 'sample')} from {data.name}."]
         labels = labels_file(self._target.files.source) or usual_file(listing)
         if others := [name for name in listing.others if listing.root / name != labels]:
-            said.append(f"Left out, as they are no {listing.kind}: {first_few(others)}.")
+            said.append(f"Ignored, since they are not {listing.kind}: {first_few(others)}.")
         return [*said, *self._reader.steps(), *filter(None, [self._labelling])]
 
 

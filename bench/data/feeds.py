@@ -12,6 +12,7 @@ import numpy as np
 from bench.core.errors import suggest
 from bench.core.progress import Notices
 from bench.core.task import Task
+from bench.core.text import counted
 from bench.core.workload import InputNote, Load, Preview, Shape, Workload, dtype_name
 from bench.data.dataset import Dataset, Sample
 from bench.data.model_files import ModelFiles
@@ -153,14 +154,14 @@ class Feeds:
         return [self._request(entry, {}) for entry in islice(pairs, max(GENERATED_SAMPLES, 2 * len(mix)))]
 
     def _for_accuracy(self, samples: list[Feed], task: Task | None) -> dict[str, Any]:
-        """The fields of the Workload that accuracy needs. Samples are dealt in turn, as a folder is often sorted."""
+        """The fields of the Workload that accuracy needs. Samples are split alternately: folders are often sorted."""
         if not self._source.scenario.data:
             samples = [replace(own, name=f"generated {n}") for n, own in enumerate(self._generated_samples())]
         if len(samples) < LEAST_SAMPLES and self._source.scenario.is_scored:
-            problem = f"there are {len(samples)} samples, and half are held out to judge accuracy on."
-            raise self._source.origin.error(("data",), f"{problem} Give at least {LEAST_SAMPLES}, and better 64.")
+            problem = f"it has only {counted(len(samples), 'sample')}, and half are held out to check accuracy."
+            raise self._source.origin.error(("data",), f"{problem} Give at least {LEAST_SAMPLES}, and preferably 64.")
         if task or samples[2 * MOST_TUNING_SAMPLES :]:
-            # Labels may take turns, too.
+            # Labels may alternate, too.
             samples = random.Random(0).sample(samples, len(samples))
         tuning = dict.fromkeys(sample.file for sample in samples[: 2 * MOST_TUNING_SAMPLES : 2])
         return {

@@ -59,7 +59,7 @@ def list_data(data: Path, labels: Path | None = None) -> Listing:
     if data.is_file() or any(data.glob("input_*.pb")):
         kind = kind_of(data.name) if data.is_file() else Kind.TENSORS
         if kind is None and not is_archive(data):
-            raise BenchError("bad_data", f"`data` names {data}, which is of no kind that is read. {TAKES}")
+            raise BenchError("bad_data", f"`data` names {data}, which is not a supported file type. {TAKES}")
         return Listing(kind or Kind.TENSORS, data.parent, [data.name], [], is_one_file=True)
     root = next(folder for folder in (data, *data.parents) if folder.is_dir())
     pattern = data.relative_to(root).as_posix()
@@ -67,7 +67,7 @@ def list_data(data: Path, labels: Path | None = None) -> Listing:
         raise BenchError("bad_data", f"`data` names {data}, which does not exist. Check the path.")
     found: dict[Kind | None, list[str]] = defaultdict(list)
     for count, name in enumerate(_walk(root, "") if root == data else _matches(root, pattern), 1):
-        limits.require_within(limits.DATA_FILES, count, str(data), "files or more", "Name a part of them.")
+        limits.require_within(limits.DATA_FILES, count, str(data), "files or more", "Name a subset.")
         found[None if labels and root / name == labels else kind_of(name)].append(name)
     if not (kinds := [kind for kind in Kind if kind in found]):
         held = f"only {first_few(found[None])}. {TAKES}" if found[None] else "no file. Check the path."

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from bench.core.errors import BenchError
+from bench.core.text import counted
 from bench.data.items import Item, unreadable
 from bench.data.preprocess import read_preprocessing
 from bench.data.reader import Arrays, Reader, Target, repeated
@@ -25,7 +26,7 @@ PIXEL_UNITS = 2.0
 class Images(Reader):
     def __init__(self, target: Target) -> None:
         self._entry, found = _image_input(target), read_preprocessing(target.files)
-        self._own, self._origin, self._mended = found.merged, found.origin, Counter[str]()
+        self._own, self._origin, self._adjusted = found.merged, found.origin, Counter[str]()
         wanted = target.wanted(self._entry) or (None,) * 4
         self._batch = wanted[:-3]
         self._is_last = self._own.layout == "nhwc" if self._own.layout else _has_channels_last(self._entry, wanted)
@@ -62,13 +63,12 @@ class Images(Reader):
         mean, std = (own.mean or [0.0], own.std or [1.0]) if is_float else ([0.0], [1.0])
         for key, values in {"mean": mean, "std": std}.items():
             if len(values) not in (1, self._channels):
-                problem = (
-                    f"it has {len(values)} values, and the model takes {self._channels} channels. Make them agree."
-                )
+                channels = counted(self._channels, "channel")
+                problem = f"it has {len(values)} values, and the model takes {channels}. Make them agree."
                 raise target.files.source.origin.error(("preprocess", key), problem)
         if not is_float and (asked := target.scenario.preprocess) and (asked.mean or asked.std or asked.scale):
             problem = f"Input '{self._entry.name}' holds integers, so it gets plain pixels"
-            target.notices.add("no_effect", f"{problem}: `mean`, `std` and `scale` are left out.")
+            target.notices.add("no_effect", f"{problem}: `mean`, `std` and `scale` are ignored.")
         scale = own.scale or (1.0 if max(*mean, *std) > PIXEL_UNITS else 1 / 255)
         return scale if is_float else 1.0, np.array(mean, np.float32), np.array(std, np.float32)
 
@@ -91,17 +91,17 @@ class Images(Reader):
 
     def _plain(self, image: Image.Image) -> Image.Image:
         """Upright, with 8 bits, and in the model's channels."""
-        mode, mended = MODES[self._channels], self._mended
-        mended["turned upright"] += image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)
+        mode, adjusted = MODES[self._channels], self._adjusted
+        adjusted["turned upright"] += image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I"):
             image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-            mended["reduced from 16 bits"] += 1
+            adjusted["reduced from 16 bits"] += 1
         if image.has_transparency_data and mode != "RGBA":
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-            mended["laid on white"] += 1
+            adjusted["composited on white"] += 1
         elif image.mode != mode:
-            mended[f"converted from {({'L': 'grey', 'P': 'a palette'}).get(image.mode, image.mode)}"] += 1
+            adjusted[f"converted from {({'L': 'grey', 'P': 'a palette'}).get(image.mode, image.mode)}"] += 1
         return image.convert(mode)
 
     def _sized(self, image: Image.Image) -> Image.Image:
@@ -139,12 +139,12 @@ class Images(Reader):
         order = "BGR" if self._own.channels == "bgr" and self._channels == 3 else MODES[self._channels]
         done = [self._sizing(), "grey" if order == "L" else order]
         done += [f"times {'1/255' if abs(self._scale * 255 - 1) < 1e-6 else f'{self._scale:g}'}"] * (self._scale != 1)
-        done += [f"less the mean {_listed(self._mean)}"] * bool(self._mean.any())
-        done += [f"over the deviation {_listed(self._std)}"] * bool((self._std != 1).any())
+        done += [f"minus the mean {_listed(self._mean)}"] * bool(self._mean.any())
+        done += [f"divided by the standard deviation {_listed(self._std)}"] * bool((self._std != 1).any())
         layout = "N" * len(self._batch) + ("HWC" if self._is_last else "CHW")
-        mended = ", ".join(f"{count:,} {what}" for what, count in self._mended.items() if count)
+        adjusted = ", ".join(f"{count:,} {what}" for what, count in self._adjusted.items() if count)
         first = f"To '{self._entry.name}'{self._origin}: {'; '.join(done)}; as {dtype_of(self._entry).name} {layout}."
-        return [first, *[f"Of the images, {mended}."] * bool(mended)]
+        return [first, *[f"Of the images, {adjusted}."] * bool(adjusted)]
 
     def _sizing(self) -> str:
         size, resize = ("x".join(map(str, each or ())) for each in (self._size, self._resize))

@@ -65,7 +65,7 @@ def choose(items: Iterable[Item], most: int, at_random: bool = True) -> tuple[li
         nonlocal total
         total += 1
         if total > limits.DATA_ROWS:
-            limits.require_within(limits.DATA_ROWS, total, str(item.path), "samples or more", "Give a part of them.")
+            limits.require_within(limits.DATA_ROWS, total, str(item.path), "samples or more", "Give a subset.")
         return rng.random() if at_random else item.number
 
     return sorted(heapq.nsmallest(most, items, key=rank), key=lambda item: item.number), total

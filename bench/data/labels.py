@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from bench.core.errors import BenchError, suggest
+from bench.core.text import counted
 from bench.data.files import Kind, Listing, kind_of
 from bench.data.items import Item, read_lines
 from bench.data.rows import Row, folded, read_rows
@@ -45,7 +46,7 @@ def usual_file(listing: Listing) -> Path | None:
 def label_column(source: Source, items: Sequence[Item], inputs: Sequence[str], has_audio: bool) -> str | None:
     named, columns = None if labels_file(source) else source.scenario.labels, columns_of(items)
     if named and not find_column(named, columns):
-        known = suggest(named, columns) if columns else "`data` is no table, so name a file."
+        known = suggest(named, columns) if columns else "`data` is not a table, so name a file."
         raise source.origin.error(("labels",), f"there is neither a file nor a column of this name. {known}")
     free = [column for column in columns if not find_column(column, [*inputs, *source.scenario.columns])]
     return find_column(named, columns) if named else _first_of((*COLUMNS, *TRANSCRIPTS * has_audio), free)
@@ -135,7 +136,7 @@ def _in_order(path: Path, listing: Listing, items: Sequence[Item], total: int, a
     is_text = path.suffix.lower() in (".csv", ".tsv", ".txt")
     skipped = is_text and bool(_first_of(COLUMNS, first) or (count == total + 1 and path.suffix.lower() != ".txt"))
     if count - skipped != total:
-        message = f"{path} has {count - skipped:,} labels, and `data` has {total:,} samples. Give one for each."
+        message = f"{path} has {counted(count - skipped, 'label')} for {counted(total, 'sample')}. Give one for each."
         raise BenchError("bad_data", message)
     column = _first_of(COLUMNS, first) if skipped else None
     wanted, labels = {item.number + skipped for item in items}, []

@@ -53,5 +53,5 @@ def read_json(path: Path) -> dict[str, Any]:
         except (json.JSONDecodeError, RecursionError) as error:
             found = error
     if not isinstance(found, dict):
-        raise BenchError("bad_data", f"{path} is no JSON object ({str(found)[:80]}). Copy or download it again.")
+        raise BenchError("bad_data", f"{path} is not a JSON object ({str(found)[:80]}). Copy or download it again.")
     return found

@@ -87,7 +87,7 @@ class Prompts(Feeds):
             return workload
         if (tokenizer := self._reading.files.tokenizer()) is None:
             raise self._error(
-                ("labels",), "text needs a tokenizer, and none lies beside the model. Name it as `tokenizer`."
+                ("labels",), "text needs a tokenizer, and the model's folder has none. Name it as `tokenizer`."
             )
         kept = shutil.copyfile(tokenizer, self._folder / f"tokenizer{tokenizer.suffix}")
         return workload.replace(task=workload.task.replace(tokenizer=str(kept), end_tokens=self._config.end_tokens))
@@ -108,7 +108,7 @@ class Prompts(Feeds):
         dims = [*(entry.dims or ())]
         if not is_encoders and entry.name != "input_ids" and not all(isinstance(dim, int) for dim in dims):
             problem = f"the decoder takes '{entry.name}', and bench does not know what that holds at each step."
-            raise self._error(("generate",), f"{problem} Export it without.")
+            raise self._error(("generate",), f"{problem} Export it without that input.")
         if dims[1:]:
             names = [BATCH, PROMPT_TOKENS] if len(dims) == 2 and not _is_signal(entry) else [BATCH, *dims[1:]]
             dims = [dim if isinstance(dim, int) else name for dim, name in zip(dims, names, strict=True)]
@@ -147,7 +147,9 @@ class Prompts(Feeds):
             step = "Save the prompt's tokens under that name, or give the model's own `tokenizer`."
             raise BenchError("bad_data", f"{name} holds no `input_ids`. {step}")
         if self._vocabulary and np.max(sample.get("input_ids", 0)) >= self._vocabulary:
-            problem = f"{name[:40]!r} has token {sample['input_ids'].max()}, and the model knows {self._vocabulary:,}."
+            problem = (
+                f"{name[:40]!r} has token {sample['input_ids'].max()}, beyond the vocabulary of {self._vocabulary:,}."
+            )
             raise BenchError("bad_data", f"{problem} Give the model's own `tokenizer`.")
         if "input_ids" in sample and "attention_mask" in sample:
             sample["input_ids"] = sample["input_ids"][:1, sample.pop("attention_mask")[0] > 0]
@@ -228,7 +230,7 @@ class Prompts(Feeds):
         logits_mb = 4 * (self._vocabulary or 0) * self._batch * prompt / 1e6
         if cache_mb + logits_mb + self._weights_mb > self._room_mb:
             problem = (
-                f"the cache would take {figure(cache_mb)} MB of memory, the prompt's logits {figure(logits_mb)} "
+                f"the KV cache would take {figure(cache_mb)} MB of memory, the prompt's logits {figure(logits_mb)} "
                 f"and the weights {figure(self._weights_mb)}, and {figure(self._room_mb)} MB are free."
             )
             raise self._error(("generate",), f"{problem} Give fewer tokens, or a smaller `batch`.")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from bench.core.errors import BenchError
+from bench.core.text import counted
 from bench.files import limits
 
 SEPARATORS = ",;\t|"
@@ -34,7 +35,7 @@ class Row:
         cell = self.cells.get(column)
         if (value := as_number(cell)) is None:
             step = "Write it with no unit and no thousands separator, or leave the column out with `columns`."
-            raise self.error(f"column '{column}' holds {str(cell)[:40]!r}, which is no number. {step}")
+            raise self.error(f"column '{column}' holds {str(cell)[:40]!r}, which is not a number. {step}")
         if isinstance(cell, str) and self.separator != ";" and re.fullmatch(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*", cell):
             either = f"{cell.replace(',', '')} or {cell.replace(',', '.')}"
             raise self.error(f"column '{column}' holds {cell}, which could be {either}. Write it as one of those.")
@@ -116,7 +117,7 @@ def _json_lines(file: TextIO, path: Path) -> Iterator[Row]:
         except (ValueError, RecursionError):
             cells = None
         if not isinstance(cells, dict):
-            raise BenchError("bad_data", f"{path}, line {number} is no JSON object. Write one on each line.")
+            raise BenchError("bad_data", f"{path}, line {number} is not a JSON object. Write one on each line.")
         yield Row(f"{path}, line {number}", cells)
 
 
@@ -137,7 +138,7 @@ def _separated(file: TextIO, path: Path, has_header: bool) -> Iterator[Row]:
         ):
             filled, named = (len([*filter(None, each)]) for each in (cells, header))
             step = f"Put a text that holds {separator!r} in double quotes, and keep nothing above the header."
-            problem = f"it has {filled} values, and line {first} names {named} columns."
+            problem = f"it has {counted(filled, 'value')}, and line {first} names {counted(named, 'column')}."
             raise BenchError("bad_data", f"{place}: {problem} {step}")
         yield Row(place, _without_index(dict(zip(names, cells, strict=False))), separator)
 
@@ -167,7 +168,7 @@ def _cells(file: TextIO, path: Path) -> Iterator[tuple[int, list[str], str]]:
             began = reader.line_num + 1
     except csv.Error:
         step = 'Put the whole text in double quotes, and write each one inside it as "".'
-        raise BenchError("bad_data", f"{path}, line {skipped + began}: its quotes do not pair up. {step}") from None
+        raise BenchError("bad_data", f"{path}, line {skipped + began}: it has an unmatched quote. {step}") from None
 
 
 def _unquoted(cell: str) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bench.core.errors import BenchError, first_few, suggest
+from bench.core.text import counted
 from bench.data.files import Kind, kind_of
 from bench.data.items import Item
 from bench.data.reader import Arrays, Reader, Target, as_request
@@ -156,13 +157,15 @@ class Table(Reader):
         if not columns or (width not in (None, count) and not entry.keys):
             has = f"{count:,} ({first_few(columns)})" if columns else "none"
             step = "Name the features in their order under `columns`, and the labels' column as `labels`."
-            wants = f"{width:,} values" if width else "numbers"
+            wants = counted(width, "value") if width else "numbers"
             raise BenchError(
-                "bad_data", f"Input '{entry.name}' takes {wants} a row, and {self._path} has {has}. {step}"
+                "bad_data", f"Input '{entry.name}' takes {wants} per row, and {self._path} has {has}. {step}"
             )
         if entry.keys and not any(str(key).partition("=")[0] in columns for key in entry.keys):
             step = f"Name the columns as its keys: {first_few(map(str, entry.keys))}."
-            raise BenchError("bad_data", f"Input '{entry.name}' is a map, and knows no column of {self._path}. {step}")
+            raise BenchError(
+                "bad_data", f"Input '{entry.name}' is a map, and none of its keys is a column of {self._path}. {step}"
+            )
         self._fed[entry] = columns
 
     def read(self, item: Item) -> Arrays:
@@ -212,7 +215,7 @@ class Table(Reader):
         said = [f"The columns {first_few(by_name)} go to the inputs of those names."] * bool(by_name)
         together = {entry.name: own for entry, own in self._fed.items() if entry.name not in by_name}
         said += [f"The columns {first_few(own)} go to '{name}'." for name, own in together.items()]
-        said += [f"{self._missing:,} empty cells are NaN."] * bool(self._missing)
+        said += [f"Read as NaN: {counted(self._missing, 'empty cell')}."] * bool(self._missing)
         said += ["A comma is read as the decimal mark."] * ("," in self._marks)
         return [*self._said, *(self._inner.steps() if self._inner else ()), *said]
 

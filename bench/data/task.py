@@ -37,7 +37,7 @@ def task_of(labels: Labels, outputs: Sequence[ModelInput], files: ModelFiles) ->
         names = tuple(map(folded, labels.values))
         return Task(metric=asked or "accuracy", output=output.name, labels=names), "are the model's own names"
     if asked == "wer" or (is_float and inner[1:]):
-        held = "text, or scores for the tokens of a vocab.json" if asked == "wer" else "one class or number a sample"
+        held = "text, or scores for the tokens of a vocab.json" if asked == "wer" else "one class or number per sample"
         raise _misfit(
             labels, f"output '{output.name}' is not {held}", "Score it with `accuracy.metric: FILE.py:FUNCTION`"
         )
@@ -56,7 +56,7 @@ def task_of(labels: Labels, outputs: Sequence[ModelInput], files: ModelFiles) ->
     )
     if asked == "mae" or (not asked and are_numbers and not are_classes):
         if not are_numbers or (inner and isinstance(inner[0], int)):
-            raise _misfit(labels, "mean absolute error needs one number a sample, on both sides", "Check `labels`")
+            raise _misfit(labels, "mean absolute error needs one number per sample, on both sides", "Check `labels`")
         return Task(metric="mae", output=output.name, labels=tuple(map(str, numbers))), "are numbers"
     last = (output.dims or [None])[-1] if _is_bare_row(output) else next(iter(inner), None)
     count = 2 if is_single else last if is_float and isinstance(last, int) else None
@@ -120,7 +120,7 @@ def _named(labels: Labels, count: int | None, files: ModelFiles) -> tuple[list[i
         hint = suggest(folded(unknown[0]), known).partition("Choose from")[0] or f"It has {first_few(known)}."
         raise _misfit(labels, f"its id2label has no '{unknown[0]}'", hint.rstrip(".?").replace("Did you mean", "Try"))
     step = f"Use the classes' numbers, or put a {CONFIG} with `id2label` beside the model"
-    raise _misfit(labels, f"nothing says which class '{unknown[0]}' is", step)
+    raise _misfit(labels, f"the class number of '{unknown[0]}' is unknown", step)
 
 
 def _class_numbers(files: ModelFiles) -> dict[str, list[int]]:

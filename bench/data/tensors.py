@@ -82,7 +82,9 @@ def read_sample(path: Path, inputs: tuple[ModelInput, ...], may_be_chunks: bool 
     arrays = _read_test_data(path, list(by_name)) if path.is_dir() else read_archive(path, limits.SAMPLE_BYTES)
     arrays = {name: array for name, array in arrays.items() if name in by_name or name not in LABELS}
     for name in arrays.keys() - by_name.keys():
-        raise BenchError("bad_data", f"{path} holds '{name}', which is no input of the model. {suggest(name, by_name)}")
+        raise BenchError(
+            "bad_data", f"{path} holds '{name}', which is not an input of the model. {suggest(name, by_name)}"
+        )
     for name, array in arrays.items() if may_be_chunks else ():
         if (dims := by_name[name].dims) is not None and array.ndim == len(dims) + 1:
             by_name[name] = replace(by_name[name], dims=(None, *dims))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bench.core.errors import BenchError, could_not_run
+from bench.core.text import counted
 from bench.data.items import Item
 from bench.data.model_files import TOKENIZER_CONFIG
 from bench.data.reader import Arrays, Reader, Target, as_request
@@ -46,7 +47,7 @@ class Strings(Reader):
     def read(self, item: Item) -> Arrays:
         texts = self._texts(item)
         if len(texts) != len(self._inputs):
-            raise self._target.refusal(f"{len(texts)} texts a sample", "as many inputs of strings")
+            raise self._target.refusal(f"{counted(len(texts), 'text')} per sample", "as many string inputs")
         return {
             entry.name: fit(as_request(np.array(text), self._target.wanted(entry)), entry, item.name)
             for entry, text in zip(self._inputs, texts, strict=True)
@@ -57,7 +58,7 @@ class Strings(Reader):
 
 
 class Tokens(Reader):
-    """Where the sequence has a size, each text is padded or cut to it. A prompt always keeps its own length."""
+    """Where the sequence has a size, each text is padded or truncated to it. A prompt always keeps its own length."""
 
     def __init__(self, target: Target, texts: Texts) -> None:
         self._fed = [entry for entry in target.inputs if entry.name in FIELDS and len(entry.dims or ()) == 2]
@@ -65,7 +66,7 @@ class Tokens(Reader):
         ids = next(entry for entry in self._fed if entry.name == "input_ids")
         self._batch, self._length = (None, None) if self._is_prompt else target.wanted(ids) or (None, None)
         if (path := target.files.tokenizer()) is None:
-            problem = "text needs a tokenizer, and none lies beside the model. Name a tokenizer.json as `tokenizer`."
+            problem = "text needs a tokenizer, and the model's folder has none. Name a tokenizer.json as `tokenizer`."
             raise target.files.source.origin.error(("data",), problem)
         settings = target.files.settings(TOKENIZER_CONFIG) if path.suffix == ".txt" else {}
         self.tokenizer = open_tokenizer(path, not self._is_prompt, settings.get("do_lower_case"))
@@ -77,14 +78,14 @@ class Tokens(Reader):
         found = self.tokenizer.encode(*self._texts(item))
         self._cut += bool(found.overflowing)
         if self._vocabulary and max(found.ids, default=0) >= self._vocabulary:
-            problem = f"{item.name[-80:]!r} has token {max(found.ids)}, and the model knows {self._vocabulary:,}."
+            problem = f"{item.name[-80:]!r} has token {max(found.ids)}, beyond the vocabulary of {self._vocabulary:,}."
             raise BenchError("bad_data", f"{problem} Give the model's own `tokenizer`.")
         rows = {entry: [getattr(found, FIELDS[entry.name])] * (self._batch or 1) for entry in self._fed}
         return {entry.name: np.array(own, dtype_of(entry)) for entry, own in rows.items()}
 
     def steps(self) -> list[str]:
-        sized = f", and padded or cut to {self._length:,} tokens" if self._length else ""
-        cut = f" {self._cut:,} were longer than {self._length or LONGEST:,} tokens, and are cut." * bool(self._cut)
+        sized = f", and padded or truncated to {self._length:,} tokens" if self._length else ""
+        cut = f" Truncated to {self._length or LONGEST:,} tokens: {counted(self._cut, 'text')}." * bool(self._cut)
         return [f"Tokenized by {self._source}{sized}.{cut}"]
 
     def describe(self, arrays: Arrays) -> str:

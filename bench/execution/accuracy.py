@@ -110,7 +110,7 @@ def score_lossy(
 
 def _incomparable(want: Outputs, got: Outputs, names: list[str]) -> str | None:
     if not names:
-        return "every output differs between equal calls, so accuracy cannot be judged"
+        return "every output differs between identical calls, so accuracy cannot be checked"
     for name in names:
         if name not in got or got[name].shape != want[name].shape:
             return f"output '{name}' is missing, or has another shape"
@@ -135,7 +135,7 @@ def user_function(location: str) -> Callable[..., object]:
     try:
         found = runpy.run_path(file).get(name)
     except Exception as error:  # The user's code.
-        raise BenchError("bad_code", f"{file} does not run: {error!r}. Mend it.") from None
+        raise BenchError("bad_code", f"{file} does not run: {error!r}. Fix that error.") from None
     if not callable(found):
         raise BenchError("bad_code", f"{file} has no function '{name}'. Check the name.")
     return found  # type: ignore[no-any-return]

@@ -45,7 +45,7 @@ class Candidate:
 
     @property
     def streams(self) -> list[list[range]]:
-        """Those of each caller of each replica. They are dealt in turn."""
+        """Those of each caller of each replica. They are assigned round-robin."""
         count, replicas, callers = self.workload.load.streams or 0, len(self.callers), sum(self.callers)
         return [[range(own, count, callers) for own in range(n, callers, replicas)] for n in range(replicas)]
 

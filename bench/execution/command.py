@@ -48,7 +48,7 @@ def start(command: Sequence[str], environment: Mapping[str, str], **options: Any
     except OSError as error:
         step = f"Start it as `python {command[0]}`." if command[0].endswith(".py") else "Check the words after --."
         if len(command) == 1 and " " in command[0]:
-            step = "Give its words one by one, with no quotes around them all."
+            step = "Do not put quotes around the whole command."
         raise BenchError("bad_command", f"Cannot start {command[0]}: {error.strerror}. {step}") from None
 
 

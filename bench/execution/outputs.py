@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench.core.request import GENERATED, TOKEN_LOSS, TOP_TOKEN
+from bench.core.text import counted
 
 Outputs = Mapping[str, NDArray[Any]]
 # These follow from a generation's logits, and only an accuracy gate reads them.
@@ -130,7 +131,7 @@ class OutputCheck:
             return f"has shape {list(actual.shape)}, not {list(expected.shape)}"
         if expected.dtype.kind != "f":
             wrong = int(np.sum(expected != actual))
-            return f"differs in {wrong} of {expected.size} elements" if wrong else None
+            return f"differs in {wrong} of {counted(expected.size, 'element')}" if wrong else None
         rtol, atol = self._tolerances(expected)
         want, got = expected.astype(np.float64), actual.astype(np.float64)
         if np.allclose(got, want, rtol=rtol, atol=atol, equal_nan=True):

@@ -68,8 +68,8 @@ def first_use(launcher: Launcher, candidate: Candidate, input_hint: str) -> Iter
 
 def _cannot_call(failure: WorkerFailure, input_hint: str) -> BenchError:
     if odd := re.search(r"No corresponding Numpy type for Tensor Type\. (\w+)", failure.cause):
-        input_hint = f"An output is of type {odd[1].lower()}, which ORT cannot hand to Python. Cast it in the model."
-    return BenchError("trial_call_failed", f"The trial call failed: {failure.cause.rstrip('.')}.\n{input_hint}")
+        input_hint = f"An output is of type {odd[1].lower()}, which ORT cannot return to Python. Cast it in the model."
+    return BenchError("trial_call_failed", f"The first inference failed: {failure.cause.rstrip('.')}.\n{input_hint}")
 
 
 def _cannot_load(failure: WorkerFailure, candidate: Candidate) -> BenchError:

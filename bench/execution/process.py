@@ -177,7 +177,7 @@ class WorkerProcess:
         try:
             code = self._child.wait(5)
         except subprocess.TimeoutExpired:
-            return self._failure("crashed: it closed its channel")
+            return self._failure("crashed: it closed its pipe")
         if code == -9:
             return self._failure("crashed: killed by SIGKILL, most likely for lack of memory", Failure.KILLED)
         how = signal.strsignal(-code) if code < 0 else f"exit code {code}"

@@ -66,7 +66,7 @@ class Sample:
         if self.wrong_outputs:
             return Rejection.OUTPUTS, self.wrong_outputs
         if self.escaped:
-            return Rejection.PLACEMENT, f"its threads leave the allowed CPUs for CPU {format_list(self.escaped)}"
+            return Rejection.PLACEMENT, f"its threads run on CPU {format_list(self.escaped)}, outside the allowed CPUs"
         return (Rejection.PLACEMENT, self.misplacement) if self.misplacement else None
 
     @property

@@ -81,7 +81,7 @@ class Timing:
     """Whether the objective comes from timing calls. If not, only more processes tell more of it."""
 
     def block_cost_s(self, workload: Workload, call_s: float) -> float:
-        """A block ends only after a whole turn of the mix."""
+        """A block ends only after a whole cycle of the mix."""
         if rate := workload.load.rate:
             return self.idle_s + 0.002 + max(self.block_s + call_s / 2, len(shape_cycle(workload.weights)) / rate)
         turn_s = call_s * len(shape_cycle(workload.weights) if self.long else workload.shapes)
@@ -103,7 +103,7 @@ def choose_timing(objective: Metric, workload: Workload, machine: Machine, pilot
         # Within one period a wide pool runs at full speed, and only then pays for it.
         block_s = max(block_s, 6 * machine.quota_period_s)
     if workload.load.rate:
-        # A block starts with an empty queue, which flatters it unless it lasts for many service times.
+        # A block starts with an empty queue, which understates latency unless it lasts for many service times.
         block_s = max(block_s, 0.5, 20 / workload.load.rate, min(100 * call_s, 5.0))
         block_s = max(block_s, 4 * (workload.load.streams or 0) / workload.load.rate)
     return Timing(

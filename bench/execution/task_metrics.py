@@ -44,7 +44,7 @@ def _prediction(task: Task, outputs: Outputs) -> str:
         kept = tokens[np.r_[True, tokens[1:] != tokens[:-1]]]
         return "".join(task.vocabulary[token] for token in kept if token < len(task.vocabulary))
     if row.ndim > 1 or not row.size:
-        problem = f"output '{task.output}' has the shape {list(output.shape)}, and not one class or number a sample"
+        problem = f"output '{task.output}' has the shape {list(output.shape)}, and not one class or number per sample"
         step = "Score it with `accuracy.metric: FILE.py:FUNCTION`."
         raise BenchError("bad_labels", f"The labels do not fit the model: {problem}. {step}")
     if row.dtype.kind != "f" or task.metric == "mae":

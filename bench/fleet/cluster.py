@@ -1,4 +1,4 @@
-"""The coordinator's end of Dask: who is there, and calls on one worker that fail when it is lost."""
+"""The coordinator's side of Dask: which workers are connected, and calls on one worker that fail when it is lost."""
 
 import logging
 import time
@@ -39,7 +39,7 @@ class Cluster:
         self._client, self.address = client, address
         self.hosts: dict[str, Host] = {}
         """By the address of its worker."""
-        self._seats: dict[str, object] = {}
+        self._cpu_sets: dict[str, object] = {}
         self._refused: set[str] = set()
         self.closed = False
 
@@ -48,14 +48,14 @@ class Cluster:
         try:
             self._ask(self._client.run_on_scheduler, metadata.version, "ortbench")
         except ImportError:
-            message = f"The scheduler at {self.address} has no bench. Install it as on the workers, and restart it."
+            message = f"The scheduler at {self.address} lacks bench. Install it as on the workers, and restart it."
             raise could_not_run("version_differs", message) from None
 
     def survey(self, known: Sequence[Host], on_refusal: Callable[[BenchError], None] | None = None) -> list[str]:
         """Forget the workers that have left, and return those that are new. `known` kinds keep their names."""
         present = set(self._ask(self._client.nthreads))
         for address in self.hosts.keys() - present:
-            del self.hosts[address], self._seats[address]
+            del self.hosts[address], self._cpu_sets[address]
             self._refused.clear()  # One that shared its CPUs can take its place.
         joined = []
         for address, facts in self._facts(sorted(present - self.hosts.keys() - self._refused)).items():
@@ -83,7 +83,11 @@ class Cluster:
                 checked[address] = facts
                 continue
             has = f"bench {version}" if isinstance(version, str) else "no bench"
-            has += f", which fails ({facts!r})" if isinstance(facts, Exception) else " from other code" * bool(facts)
+            has += (
+                f", which fails ({facts!r})"
+                if isinstance(facts, Exception)
+                else " built from different code" * bool(facts)
+            )
             message = f"The worker {address} has {has}, and this is bench {own}. Install the same one, and restart it."
             checked[address] = could_not_run("version_differs", message)
         return checked
@@ -91,14 +95,14 @@ class Cluster:
     def _admit(self, address: str, facts: dict[str, Any], known: Sequence[Host]) -> bool:
         """Workers that have the same CPUs of one machine are one host."""
         machine, ip = Machine.model_validate(facts["machine"]), urlsplit(address).hostname
-        seat = (ip, machine.hostname, machine.allowed)
-        if seat in self._seats.values():
+        cpu_set = (ip, machine.hostname, machine.allowed)
+        if cpu_set in self._cpu_sets.values():
             return False
         name = facts["name"] or machine.hostname + f":{format_list(machine.allowed)}" * machine.restricted
         if any(other.name == name for other in self.hosts.values()):
             name = f"{name}@{ip}"
         self.hosts[address] = host_of(name, machine, facts["kind"], [*known, *self.hosts.values()])
-        self._seats[address] = seat
+        self._cpu_sets[address] = cpu_set
         return True
 
     def call(self, address: str, function: Callable[..., T], *arguments: object) -> T:
@@ -163,7 +167,7 @@ def connect(access: Access, known: Sequence[Host], notices: Notices) -> Iterator
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     client = _client(access)
     if not access.is_protected:
-        step = "Whoever reaches it can run code on its workers: use TLS, or loopback and a tunnel."
+        step = "Anyone who can reach it can run code on its workers: use TLS, or loopback and a tunnel."
         notices.add("cluster_unprotected", f"The scheduler at {access.address} has no TLS. {step}")
     cluster = Cluster(client, access.address)
     try:

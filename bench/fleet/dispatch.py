@@ -20,13 +20,13 @@ from bench.scenario.flags import Flags
 from bench.store.overview import JobState
 from bench.store.suite import Job, Suite
 
-# A job that takes three workers with it is the cause.
+# If three workers die while they run one job, the job is the likely cause.
 MOST_LOSSES = 3
 # A nanny restarts a worker within this time.
 COMEBACK_S = 10.0
 
 
-class Said(NamedTuple):
+class StatusLine(NamedTuple):
     text: str
     is_trial: bool = False
 
@@ -36,7 +36,7 @@ def run_on(cluster: Cluster, suite: Suite, flags: Flags, notices: Notices, progr
     for task in dict.fromkeys(job.task for job in suite.unfinished):
         try:
             sides = [collector.collect(target).model_dump(mode="json") for target in record.tasks[task].targets]
-        except Exception as error:  # Whatever it is, the other scenarios still get their turn.
+        except Exception as error:  # Whatever it is, the other scenarios still run.
             failure = as_failure(error)
             progress.stage(f"{record.tasks[task].name} failed: {failure.message}")
             for job in (job for job in suite.unfinished if job.task == task):
@@ -56,16 +56,16 @@ class Dispatch:
         self._busy: dict[str, Job] = {}
         self._losses: Counter[Job] = Counter()
         self._seen_at = dict.fromkeys(suite.places, time.monotonic())
-        self._events: queue.SimpleQueue[tuple[str, Said | Exception | None]] = queue.SimpleQueue()
-        """A worker's address with what it said, or with what ended its job."""
+        self._events: queue.SimpleQueue[tuple[str, StatusLine | Exception | None]] = queue.SimpleQueue()
+        """A worker's address with a line of its progress, or with what ended its job."""
         self._names: dict[str, str] = {}
 
     def run(self, notices: Notices, progress: Progress) -> None:
-        self._cluster.listen(self._remote.topic, lambda address, said: self._events.put((address, Said(*said))))
+        self._cluster.listen(self._remote.topic, lambda address, said: self._events.put((address, StatusLine(*said))))
         try:
             while self._busy or any(self._waiting.values()):
                 self._cluster.survey(self._suite.record.hosts, lambda error: notices.add(error.code, error.message))
-                self._give_up_on_the_absent()
+                self._give_up_on_missing_hosts()
                 self._work_for(LOOK_S, notices, progress)
         except BaseException:
             self._cluster.stop_jobs(self._remote.topic)
@@ -79,7 +79,7 @@ class Dispatch:
                 address, event = self._events.get(timeout=left_s)
             except queue.Empty:
                 return
-            if isinstance(event, Said):
+            if isinstance(event, StatusLine):
                 if job := self._busy.get(address):
                     tell = progress.host_trial if event.is_trial else progress.host
                     tell(self._names[address], f"{self._suite.record.tasks[job.task].name}: {event.text}")
@@ -108,7 +108,7 @@ class Dispatch:
 
     def _run_job(self, job: Job, address: str, name: str) -> None:
         try:
-            self._remote.run(job, address, name, lambda said: self._events.put((address, Said(said))))
+            self._remote.run(job, address, name, lambda said: self._events.put((address, StatusLine(said))))
         except Exception as error:  # The main thread decides what it means.
             self._events.put((address, error))
         else:
@@ -128,14 +128,16 @@ class Dispatch:
         if self._losses[job] < MOST_LOSSES:
             self._waiting[job.place].insert(0, job)
         else:
-            self._not_done(job, f"{MOST_LOSSES} workers were lost while they ran it. Check their memory, and resume.")
+            self._not_done(
+                job, f"{MOST_LOSSES} workers were lost while they ran it. Check their free memory, and resume."
+            )
 
-    def _give_up_on_the_absent(self) -> None:
+    def _give_up_on_missing_hosts(self) -> None:
         now = time.monotonic()
         self._seen_at |= dict.fromkeys(map(self._suite.record.place_of, self._cluster.hosts.values()), now)
         for place, waiting in self._waiting.items():
             while waiting and now - self._seen_at[place] > COMEBACK_S:
-                self._not_done(waiting.pop(), f"No worker is left for {place}. Start one, and resume.")
+                self._not_done(waiting.pop(), f"No worker is left for {place}. Start one, and resume the suite.")
 
     def _not_done(self, job: Job, why: str) -> None:
         self._suite.note(job, host=self._suite.outcomes[job].host, error=Notice(code="no_host", message=why))

@@ -23,7 +23,7 @@ from bench.files.disk import atomic, remove
 from bench.fleet.host_cache import ANSWER, ARCHIVE, CONTENT, PIECE_BYTES, job_folder, received
 from bench.machine.detect import detect
 
-# A job reports only between measurements, and its own time-outs end a hang.
+# A job reports only between measurements, and has its own time-outs.
 SILENCE_S = 1e6
 # Dask's timers, some of which wake a hundred times a second.
 FREQUENT_TIMERS, QUIET_MS = ("tick", "profile", "monitor", "memory_monitor"), 2000

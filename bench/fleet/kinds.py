@@ -16,7 +16,7 @@ NOISE = r"\((r|tm)\)|\d+-core|\b(amd|intel|cpu|processor|nvidia|geforce|platinum
 def host_of(name: str, machine: Machine, given_kind: str | None, known: Sequence[Host]) -> Host:
     """A kind that is among the `known` keeps its name. `given_kind` is the user's, and keeps equal machines apart."""
     memory_gib = min(filter(None, [machine.memory_mb, machine.memory_limit_mb]), default=1) * 1e6 / 2**30
-    # Twins report sizes that differ a little, and the sizes on sale lie half again apart.
+    # Equal machines report slightly different memory sizes, while the sizes on sale differ by 50% or more.
     key = fingerprint(machine_identity(machine.model_dump(mode="json")), round(2 * math.log2(memory_gib)), given_kind)
     cpus, gpus = machine.quota if machine.throttled else len(machine.allowed), [gpu.name for gpu in machine.nvidia.gpus]
     kind = given_kind or _short([machine.cpu_model or machine.arch, f"{cpus:g}cpu", f"{memory_gib:.0f}gb", *gpus[:1]])
@@ -33,10 +33,13 @@ def prices_by_kind(typed: Mapping[str, float | str], hosts: Sequence[Host]) -> d
     prices: dict[str, float] = {}
     for name, text in typed.items():
         if name not in kinds:
-            raise BenchError("usage", f"--price names '{name}', which is no kind or host here. {suggest(name, kinds)}")
+            raise BenchError(
+                "usage",
+                f"--price names '{name}', which is not a machine kind or a host of this suite. {suggest(name, kinds)}",
+            )
         number = re.fullmatch(r"[$€£]?\s*(\d+\.?\d*|\.\d+)\s*(/h)?", str(text).strip())
         if not number or not float(number[1]):
-            raise BenchError("usage", f"--price takes the price of an hour, such as {name}=0.34, not '{text}'.")
+            raise BenchError("usage", f"--price takes a price per hour, such as {name}=0.34, not '{text}'.")
         if prices.setdefault(kinds[name], float(number[1])) != float(number[1]):
             raise BenchError("usage", f"--price gives two prices for {kinds[name]}. Keep one.")
     return prices

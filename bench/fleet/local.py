@@ -29,7 +29,7 @@ def run_here(suite: Suite, flags: Flags, progress: Progress) -> None:
         progress.scenario(tasks[job.task].name, job.task + 1, len(tasks))
         try:
             run_or_resume(tasks[job.task].targets[0].path, flags, suite.home(job), progress)
-        except Exception as error:  # Whatever it is, the other scenarios still get their turn.
+        except Exception as error:  # Whatever it is, the other scenarios still run.
             suite.fail(job, as_failure(error), host)
             progress.stage(f"Failed: {as_failure(error).message}")
         else:

@@ -221,7 +221,7 @@ def comparisons_of(overview: Overview) -> list[Comparison]:
     found, by_host = [], len(overview.jobs) > len(overview.matrix) * len(overview.kinds)
     for cell in overview.jobs:
         name = f"{cell.scenario} on {cell.host if by_host else cell.kind}"
-        lacking = Side(label="new", error=cell.error.message if cell.error else "It was not done.")
+        lacking = Side(label="new", error=cell.error.message if cell.error else "The job did not finish.")
         comparison = cell.comparison or concluded(
             ComparisonSpec(name, Criteria(Metric.LATENCY_P50, 0)), Side(label="old"), lacking
         )

@@ -1,4 +1,4 @@
-"""Run or compare many scenarios, go on past those that fail, and sum them up."""
+"""Run or compare many scenarios, go on past those that fail, and summarize them."""
 
 import importlib.util
 import uuid
@@ -13,6 +13,7 @@ from typing import Any
 
 from bench.core.errors import BenchError, Interrupted, could_not_run, kept_in
 from bench.core.progress import Notices, Progress
+from bench.core.text import counted
 from bench.files.secrets import public_name
 from bench.fleet.access import Access
 from bench.fleet.kinds import host_of, prices_by_kind
@@ -29,7 +30,7 @@ from bench.store.comparison import Fault
 from bench.store.folders import sole_writer
 from bench.store.overview import Command, Overview
 from bench.store.record import is_run_folder
-from bench.store.suite import Host, Suite, SuiteRecord, Target, Task, is_suite, load_suite, new_suite
+from bench.store.suite import SUITE, Host, Suite, SuiteRecord, Target, Task, is_suite, load_suite, new_suite
 
 Runner = Callable[[Suite, Flags], None]
 
@@ -41,7 +42,7 @@ class Where:
     cluster: Access | None = None
     each_host: bool = False
     prices: Mapping[str, float | str] = field(default_factory=dict)
-    """Of an hour, by kind or by host."""
+    """Per hour, by machine kind or by host."""
 
 
 def run_suite(
@@ -80,16 +81,18 @@ def resume_suite(folder: Path, command: Command, flags: Flags, where: Where, pro
     require_unchanged(flags, ("offline", "allow_code"))
     if record.command != command or record.on_cluster != bool(where.cluster):
         step = f"bench {record.command}{' --cluster ADDRESS' * record.on_cluster} --resume {folder}"
-        raise BenchError("usage", f"This suite is resumed with: {step}")
+        raise BenchError("usage", f"Resume this suite with: {step}")
     try:
         stored = Flags(**record.flags)
     except TypeError:
-        raise BenchError("bad_run", f"{folder} is damaged. Copy it again.") from None
+        raise BenchError("bad_run", f"{folder / SUITE} is damaged. Copy it again.") from None
     runtimes = {*stored.runtimes, *(spec for task in record.tasks for each in task.targets for spec in each.runtimes)}
     named = [spec for spec in runtimes if not is_official(spec)]
     named += [each.path for task in record.tasks for each in task.targets if ".py:" in each.path]
     if named and not flags.allow_code:
-        raise BenchError("needs_code", f"The suite uses {named[0]}, which would run as you. Pass --allow-code again.")
+        raise BenchError(
+            "needs_code", f"The suite uses {named[0]}, which runs code with your permissions. Pass --allow-code again."
+        )
     flags = replace(stored, offline=stored.offline or flags.offline, allow_code=flags.allow_code)
     with sole_writer(suite.folder), _hosts(where, record.hosts, notices, progress) as (hosts, runner):
         if not record.on_cluster and hosts[0].kind_key != record.hosts[0].kind_key:
@@ -146,7 +149,7 @@ def _run_to_end(suite: Suite, flags: Flags, where: Where, runner: Runner, notice
             raise BenchError(error.code, message, error.exit_code) from None
         raise Interrupted(suite.folder, resume_with) from None
     if suite.unfinished:
-        count = f"{len(suite.unfinished)} of {len(suite.jobs)} jobs have no result."
+        count = f"No result for {len(suite.unfinished)} of {counted(len(suite.jobs), 'job')}."
         notices.add("jobs_unfinished", f"{count} {kept_in(suite.folder, resume_with)}")
     return sum_up(suite, notices.all)
 
@@ -168,7 +171,7 @@ def _hosts(
     with connect(where.cluster, known, notices) as cluster:
         hosts = sorted(cluster.hosts.values(), key=lambda host: (host.kind, host.name))
         for host in hosts:
-            progress.host(host.name, f"is of kind {host.kind}: {host.description}")
+            progress.host(host.name, f"machine kind {host.kind}: {host.description}")
         yield hosts, partial(run_on, cluster, notices=notices, progress=progress)
 
 
@@ -177,7 +180,7 @@ def _scenarios(target: str) -> list[str]:
     if not path.is_dir() or is_model_folder(path):
         return [target]
     if is_run_folder(path) or is_suite(path):
-        raise BenchError("usage", f"{target} holds results. To go on with it, pass --resume {target}.")
+        raise BenchError("usage", f"{target} holds results. To continue that run, pass --resume {target}.")
     if not (files := scenarios_in(path)):
         raise BenchError(
             "usage", f"{target} holds no scenario and no .onnx file. Write a scenario with `bench init MODEL`."

@@ -1,4 +1,4 @@
-"""`bench cache`: what the cache holds, and what can go."""
+"""`bench cache`: list and prune the cache."""
 
 import json
 import time
@@ -41,8 +41,8 @@ def prune(kinds: Collection[cache.Kind], unused_s: float, dry_run: bool) -> list
     """Remove what is damaged, what was left half made, and what has not been used for this long."""
     if not dry_run and (user := next((each for each in holders() if each.cache == str(cache_root())), None)):
         raise could_not_run("cache_in_use", f"The cache is in use by {user}. Prune it afterwards.")
-    patience = {"whole": unused_s, "damaged": 0.0, "partial": min(unused_s, ABANDONED_S)}
-    going = [e for e in entries(kinds, check=unused_s > 0) if time.time() - e.used_at.timestamp() >= patience[e.state]]
+    min_age_s = {"whole": unused_s, "damaged": 0.0, "partial": min(unused_s, ABANDONED_S)}
+    going = [e for e in entries(kinds, check=unused_s > 0) if time.time() - e.used_at.timestamp() >= min_age_s[e.state]]
     for entry in going if not dry_run else ():
         cache.discard(entry.path)
         for suffix in (".lock", ".seconds"):

@@ -63,7 +63,7 @@ def _under_load(job: JobSpec) -> JobSpec:
         problem = "capacity needs a latency limit. Add one to a scenario, as in `constraints: {latency_p99: 25ms}`."
         raise source.origin.error(("constraints",), problem)
     for metric in (metric for metric in constraints.limits if metric.is_throughput):
-        raise source.origin.error(("constraints", metric.value), "capacity finds the rate. Give this as --demand.")
+        raise source.origin.error(("constraints", metric.value), "capacity finds the rate itself. Pass it as --demand.")
     load = scenario.load.model_copy(update={"rate": 1.0, "streams": None})
     loaded = {"objective": limited[-1], "constraints": constraints, "load": load}
     return replace(job, source=replace(source, scenario=scenario.model_copy(update=loaded)))

@@ -42,7 +42,9 @@ def convert(scenario: str | Path, flags: Flags, out: Path, progress: Progress) -
             notes = setup.tuner.preparer.variants(baseline)
             accuracy, problem = _check(setup.tuner, baseline, prepared.gate)
         except WorkerFailure as failure:
-            raise could_not_run("not_converted", f"The variant failed: {failure.cause}.") from None
+            raise could_not_run(
+                "not_converted", f"The conversion failed: {failure.cause}. Check the --set options."
+            ) from None
     model = Path(baseline.plan.session.model)
     names = [model.name, *companions(baseline.plan, prepared.model.external)]
     for name in reversed(names):

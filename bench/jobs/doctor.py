@@ -77,5 +77,5 @@ def diagnose(runtimes: Sequence[str], offline: bool, progress: Progress) -> Diag
 
 def diagnose_sysroot(root: Path) -> Diagnosis:
     machine = read_sysroot(root)
-    untried = Availability(reason="Providers can be tried only on the machine itself.", untried=True)
+    untried = Availability(reason="Providers can be tested only on the machine itself.", untried=True)
     return Diagnosis(machine, dict.fromkeys(Registry().providers, untried), setting_warnings(machine, root))

@@ -14,6 +14,7 @@ from bench.core.metric import figure
 from bench.core.progress import Notices, Progress
 from bench.core.record import Record
 from bench.core.result import Notice
+from bench.core.text import counted
 from bench.execution.command import Ended, hooked, run_attached
 from bench.files.disk import remove
 from bench.machine.detect import detect
@@ -61,7 +62,7 @@ def record(
     """
     out, progress, duration_s = Path(out).expanduser().absolute(), progress or Progress(), _seconds(duration)
     if isinstance(command, str) or not command:
-        raise BenchError("usage", "Give the command's words after --, as in: bench record --out DIR -- python app.py")
+        raise BenchError("usage", "Give the command after --, as in: bench record --out DIR -- python app.py")
     command, existed, notices = [*map(str, command)], out.exists(), Notices(progress)
     if existed and (not out.is_dir() or any(out.iterdir())):
         raise BenchError("exists", f"{out} exists. Name a new or empty folder with --out.")
@@ -116,10 +117,7 @@ def recording_words(found: Recorded) -> list[str]:
     return [
         f"{found.ort_share:.0%} of the command's {figure(found.wall_s)} s were inside ONNX Runtime's calls, "
         f"so tuning them can make it {bound}.",
-        *(
-            f"  {m.name:<{width}}  {m.share:4.0%} of the time, in {m.calls:,} call{'s' * (m.calls > 1)}"
-            for m in found.models
-        ),
+        *(f"  {m.name:<{width}}  {m.share:4.0%} of the time, in {counted(m.calls, 'call')}" for m in found.models),
         f"{Path(found.scenario).parent} holds your data: the models, and real inputs of their calls.",
     ]
 
@@ -142,15 +140,15 @@ def _require_calls(recording: Recording, ended: Ended, command: Sequence[str]) -
     if not recording.calls.empty:
         return
     if ended.was_interrupted:
-        raise BenchError("interrupted", "Interrupted before the command had called a model.", Exit.INTERRUPTED)
+        raise BenchError("interrupted", "Interrupted before the command called a model.", Exit.INTERRUPTED)
     if ended.code and not ended.was_stopped:
-        message = f"The command ended with code {ended.code} before it had called a model. Mend that, and record again."
+        message = f"The command ended with code {ended.code} before it called a model. Fix it, and record again."
         raise CommandFailed(message, ended.code)
     if not recording.saw_python:
         raise BenchError(
             "not_python",
-            f"{command[0]} started no Python that bench could record. It reaches a program through PYTHONPATH, so not "
-            "one that has -E, -I or -S, or starts in a container. For any other, list its models under `models`.",
+            f"{command[0]} started no Python that bench could record. Recording uses PYTHONPATH, which does not work "
+            "with -E, -I or -S, or inside a container. For such a program, list its models under `models`.",
         )
     if not recording.sessions:
         cause = (
@@ -158,6 +156,6 @@ def _require_calls(recording: Recording, ended: Ended, command: Sequence[str]) -
             if recording.notes
             else " Check that it runs its models with ONNX Runtime's Python API."
         )
-        raise BenchError("no_session", f"The command made no InferenceSession that could be recorded.{cause}")
+        raise BenchError("no_session", f"The command created no InferenceSession that could be recorded.{cause}")
     step = f"{recording.notes[0]}." if recording.notes else "Give it work to do while it is recorded."
-    raise BenchError("no_calls", f"The command made a session, but never called it. {step}")
+    raise BenchError("no_calls", f"The command created a session, but never called it. {step}")

@@ -14,7 +14,7 @@ from bench.runtimes.registry import Registry
 def prepare(names: Sequence[str], wheels: Path | None, progress: Progress) -> list[Environment]:
     """A provider that is named is prepared even where this machine lacks its device: an image is built elsewhere."""
     if wheels and not wheels.is_dir():
-        raise BenchError("usage", f"--from takes a folder of wheels, and {wheels} is none. Check the path.")
+        raise BenchError("usage", f"--from takes a folder of wheels, and {wheels} is not a folder. Check the path.")
     machine = detect()
     names = names or [name for name, provider in Registry().providers.items() if not provider.ruled_out(machine)]
     made = []
@@ -34,7 +34,9 @@ def remove(names: Sequence[str], everything: bool) -> list[Environment]:
     chosen = installed if everything else [environments.locate(_requirements(name) or (name,)) for name in names]
     for environment in chosen:
         if environment not in installed:
-            message = f"No environment holds {environment.requirements[0]}. `bench runtimes list` shows what there is."
+            message = (
+                f"No environment holds {environment.requirements[0]}. `bench runtimes list` shows the installed ones."
+            )
             raise BenchError("no_runtime", message)
     for environment in chosen:
         environments.remove(environment)
@@ -47,4 +49,4 @@ def _requirements(name: str) -> tuple[str, ...]:
     try:
         return Registry().find(name).requirements(detect())
     except ValueError as error:
-        raise BenchError("usage", f"{error} A wheel goes by DIST==VERSION.") from None
+        raise BenchError("usage", f"{error} Name a wheel as DIST==VERSION.") from None

@@ -10,6 +10,7 @@ from bench.core.plan import Launch, Plan, Runtime, Session
 from bench.core.progress import Notices, Progress
 from bench.core.record import Record
 from bench.core.result import Application, Difference, Metrics, Notice, Verdict
+from bench.core.text import counted
 from bench.deploy.folder import BASELINE_DIR, ORIGINAL_DIR, VERIFY_DIR, read_plan, with_originals
 from bench.execution.accuracy import score_lossy
 from bench.execution.candidate import Candidate
@@ -54,7 +55,7 @@ def verify(deploy: Path, flags: Flags, progress: Progress) -> Verification:
     best = result.best or result.baseline
     gate, lossy = run.record.gate or Gate(), [name for name, part in best.plan.parts.items() if part.lossy]
     for metric in filter(None, (gate.of(name).metric for name in lossy if not flags.allow_code)):
-        raise BenchError("needs_code", f"Its accuracy is judged by {metric}, which needs --allow-code.")
+        raise BenchError("needs_code", f"The accuracy check runs {metric}. If you trust it, pass --allow-code.")
     if flags.command:
         progress.note(RUN_OFTEN)
     runtime = _runtime(best.plan.launch.runtime, flags, progress)
@@ -93,7 +94,7 @@ def verify(deploy: Path, flags: Flags, progress: Progress) -> Verification:
             problems.append(f"Its {run.record.objective.label} is no longer better than the baseline's.")
     if application and (best.changes or application.problem):
         unsettled |= application.holds is None
-        problems += ["The gain does not hold on the command."] * (application.holds is False)
+        problems += ["The command itself does not show the gain."] * (application.holds is False)
     return Verification(
         holds=False if problems else None if unsettled else True,
         problems=tuple(problems),
@@ -148,7 +149,7 @@ def _baseline(run: Run, deploy: Path, new: Candidate, sides: Sides, flags: Flags
     try:
         return sides.from_plan(Candidate("the baseline", plan, run.workload, baseline.config), run, runtime, flags)
     except BenchError as error:
-        message = f"There is nothing to race against. {error.message}"
+        message = f"The baseline cannot be measured for comparison. {error.message}"
         raise could_not_run("baseline_failed", message) from None
 
 
@@ -183,7 +184,9 @@ def _check_outputs(
         return True, change.detail
     if new.plan.lossy and gate:
         found = score_lossy(gate, new, True, original.pilot.outputs, lambda *_: new.pilot.outputs.expected)
-        return bool(gate.miss(found)), f"Accuracy on {found.samples} held-out samples: {gate.miss(found) or found}."
+        return bool(
+            gate.miss(found)
+        ), f"Accuracy on {counted(found.samples, 'held-out sample')}: {gate.miss(found) or found}."
     if change.changed:
         return False, "The outputs are the baseline's, but not those of the graph with no optimization."
     return False, change.detail

@@ -45,7 +45,7 @@ def read_sysroot(root: Path) -> Machine:
     try:
         machine = _linux(root)
     except ValueError as error:
-        raise BenchError("bad_sysroot", f"{root} holds a file that the kernel did not write: {error}.") from None
+        raise BenchError("bad_sysroot", f"{root} has a malformed file: {error}. Copy it again.") from None
     if not machine.cpus:
         raise BenchError("bad_sysroot", f"{root} has no sys/devices/system/cpu. Name the folder with sys/ and proc/.")
     return machine

@@ -50,7 +50,7 @@ class ThrottleMeter:
 
     def cause(self, own_s: float) -> str | None:
         if self._hot_count() > self._hot:
-            return "The CPU slowed down from heat"
+            return "The CPU was thermally throttled"
         others = (self._group_s() - self._used_s - own_s) / (time.monotonic() - self._began)
         return "Other work used the CPU quota" if self._quota and others > QUOTA_SHARE * self._quota else None
 
@@ -101,7 +101,7 @@ def live_warnings(machine: Machine, seconds: float = 0.5) -> list[Notice]:
     if (steal := meter.steal_share()) > STEAL_SHARE:
         found["steal_time"] = f"The hypervisor takes {steal:.0%} of the CPU time. A dedicated instance is steadier."
     if cgroups.throttled_periods(Path("/")) > throttled:
-        found["throttled"] = "This control group is running out of its CPU quota even now. Stop its other work."
+        found["throttled"] = "This cgroup is already exhausting its CPU quota. Stop its other processes."
     if shared := [gpu.name for gpu in machine.nvidia.gpus if gpu_state(gpu.uuid).is_used]:
         found["gpu_shared"] = f"Other processes are using {', '.join(shared)}. Stop them before measuring."
     return [Notice(code=code, message=message) for code, message in found.items()]
@@ -117,15 +117,17 @@ def setting_warnings(machine: Machine, root: Path) -> list[Notice]:
             "Use the one that production uses; `cpupower frequency-set -g performance` is the steadiest."
         )
     if any(int(read(path / "thermal_throttle/core_throttle_count") or 0) for path in folders):
-        found["thermal_throttling"] = "The CPU has slowed from heat since boot, so runs may drift. Check its cooling."
+        found["thermal_throttling"] = (
+            "The CPU has been thermally throttled since boot, so runs may drift. Check its cooling."
+        )
     if machine.throttled:
         found["cpu_quota"] = (
             f"A quota of {machine.quota:g} CPUs applies, and ORT's default thread count ignores it. "
-            "`bench run` searches counts that fit."
+            "Set `intra_threads` to fit it; `bench run` does."
         )
     if machine.restricted:
         found["cpu_mask"] = (
-            f"Only {len(machine.allowed)} of {len(machine.cpus)} CPUs are allowed, and ORT's default threads ignore "
-            "that. `bench run` recommends only what stays inside."
+            f"The CPU mask allows {len(machine.allowed)} of {len(machine.cpus)} CPUs, and ORT's default threads ignore "
+            "that. `bench run` recommends only configurations that stay on the allowed CPUs."
         )
     return [Notice(code=code, message=message) for code, message in found.items()]

@@ -64,7 +64,7 @@ def sensible(machine: Machine, max_replicas: int) -> list[Layout]:
     node_size = _domain_sizes(machine).get("node", len(machine.allowed))
     for replicas, threads in shapes:
         layouts.append(Layout(replicas, threads))
-        # Under a quota the CPUs are shared with strangers, and a pinned thread cannot step aside.
+        # Under a quota the CPUs are shared with other containers, and a pinned thread cannot migrate.
         if machine.can_pin and not machine.throttled:
             layouts.append(Layout(replicas, threads, "cores"))
             layouts.append(Layout(replicas, threads, "cores", "local" if threads <= node_size else "interleave"))
@@ -75,7 +75,7 @@ def sensible(machine: Machine, max_replicas: int) -> list[Layout]:
 def place(layout: Layout, machine: Machine) -> tuple[int, tuple[Replica, ...]]:
     """The thread count and each replica's CPUs and memory. Raises ValueError where the layout does not fit."""
     if layout.replicas > len(machine.allowed):
-        raise ValueError(f"{layout.replicas} replicas need a CPU each, and {len(machine.allowed)} are allowed here")
+        raise ValueError(f"{layout.replicas} replicas need a CPU each, and the CPU mask has {len(machine.allowed)}")
     if layout.numa != "none" and machine.memory_policy_problem:
         raise ValueError(f"numa: {layout.numa} cannot be used, since {machine.memory_policy_problem}")
     # Local memory means nothing to a process that may wander between nodes.
@@ -141,7 +141,7 @@ def _own_cores(replicas: int, threads: int, machine: Machine) -> list[list[Cpu]]
     """A CPU for each thread: on a core of its own if there are enough, and within the smallest domain that will do."""
     cpus = _ordered(machine)
     if replicas * threads > len(cpus):
-        raise ValueError(f"{replicas * threads} pinned threads need a CPU each, and {len(cpus)} are allowed here")
+        raise ValueError(f"{replicas * threads} pinned threads need a CPU each, and the CPU mask has {len(cpus)}")
     if replicas * threads <= count_cores(cpus):
         cpus = [siblings[0] for siblings in group(cpus, lambda cpu: cpu.core)]
     keys: tuple[Callable[[Cpu], object], ...] = (

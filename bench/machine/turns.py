@@ -1,4 +1,4 @@
-"""Jobs that share a CPU or an accelerator take turns, in the order in which they asked.
+"""Jobs that share a CPU or an accelerator run one at a time, in the order in which they asked.
 
 A ticket is a locked file in a folder that all users share. The OS frees the lock however its holder ends.
 """
@@ -46,7 +46,7 @@ class Ticket(Record):
 
 
 class Turn:
-    """A job's right to measure. Nothing is held until `take`, and then until the job ends."""
+    """A job's lock on its CPUs and devices. Nothing is held until `take`, and then until the job ends."""
 
     def __init__(self, machine: Machine, job: str, progress: Progress) -> None:
         self._machine, self._job, self._progress = machine, job, progress
@@ -86,7 +86,7 @@ class Turn:
                 path.chmod(0o644)
             for other, ticket in ahead.items():
                 if shared := own.shared_with(ticket):
-                    self._progress.stage(f"Waiting for {ticket}, which measures on {shared}")
+                    self._progress.stage(f"Waiting for {ticket}, which is measuring on {shared}")
                     with clock.stopped(), _lock(other).acquire(poll_interval=POLL_S):
                         _remove(other)
             yield
@@ -109,7 +109,7 @@ def _queue() -> Iterator[Path]:
         with _lock(folder / "queue"):
             yield folder
     except OSError as error:
-        message = f"Cannot queue for the machine in {folder}: {error.strerror}. Name another folder in BENCH_LOCK_DIR."
+        message = f"Cannot create a lock file in {folder}: {error.strerror}. Name another folder in BENCH_LOCK_DIR."
         raise could_not_run("no_turn", message) from None
 
 

@@ -42,7 +42,7 @@ def read_axes(job: JobSpec, dim_names: Sequence[str]) -> Axes:
     axes = {}
     for name, values in scenario.vary.items():
         if name not in readers:
-            dims = ", ".join(dim_names) or "none with a name"
+            dims = ", ".join(dim_names) or "no named ones"
             close = get_close_matches(name, readers, n=1)
             step = f"Did you mean '{close[0]}'?" if close else "`bench schema` lists the options."
             raise error(

@@ -53,9 +53,9 @@ class JointPlanner(Planner):
         own = [name for name in config if name != "provider" and self.provider.options[name].model]
         pooled = [name for name in own if self.provider.options[name].plain_name in POOL_OPTIONS]
         if pooled and config.get("global_thread_pool"):
-            raise ValueError(f"`{pooled[0]}` needs a pool of its own, and `global_thread_pool` is set")
+            raise ValueError(f"`{pooled[0]}` needs a per-session thread pool, and `global_thread_pool` is set")
         if config.get("global_thread_pool") and any(map(config.get, POOL_OPTIONS[-3:])):
-            raise ValueError("Python can give a global thread pool only a size")
+            raise ValueError("ORT's Python API can set only the size of a global thread pool")
         parts = {}
         for model in self.models:
             is_moved = settings_of(model, config)["provider"] != self.provider.name

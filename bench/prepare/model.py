@@ -144,7 +144,7 @@ def _continue_as_the_original(
 ) -> None:
     """The samples of an encoder-decoder come with no true text, so they are scored along the original's own."""
     assert source.scenario.generate
-    progress.stage("Generating the original's texts")
+    progress.stage("Generating reference texts with the original model")
     try:
         ask_builder(
             "continuations",
@@ -154,22 +154,22 @@ def _continue_as_the_original(
             end_tokens=read_config(source.scenario.generate.config).end_tokens,
         )
     except WorkerFailure as failure:
-        raise BenchError("trial_call_failed", f"The trial call failed: {failure.cause.rstrip('.')}.") from None
+        raise BenchError("trial_call_failed", f"The first inference failed: {failure.cause.rstrip('.')}.") from None
 
 
 def warn_of_loops(source: Source, models: Mapping[str, Model], notices: Notices) -> None:
     scenario, accuracy = source.scenario, source.scenario.accuracy
     if scenario.generate and accuracy and not (accuracy.min_top1 or accuracy.max_perplexity_rise or accuracy.metric):
-        problem = "A language model can keep a cosine of 0.98 while a third of its tokens change."
+        problem = "A language model can keep a cosine similarity of 0.98 while a third of its tokens change."
         notices.add("weak_gate", f"{problem} Add `max_perplexity_rise: 2%` or `min_top1: 95%` to `accuracy`.")
     if source.written.keys() & {"generate", "stream"} or scenario.models:
         return
     model, where = models[MAIN_SESSION], "Add `{}` to a scenario to measure it as it really runs."
     if cache_outputs(model) or (scenario.is_checkpoint and is_language_model(source, True, Progress())):
-        problem = "This is a decoder, and one call of it is not what its users wait for."
+        problem = "This is a decoder, and only a single call is being timed, not a whole generation."
         notices.add("not_generating", f"{problem} {where.format('generate: {prompt_tokens: 128, new_tokens: 32}')}")
     elif has_state(model):
-        problem = "This model has a state, and here each call gets the same one."
+        problem = "This model is stateful, but every call here gets the same state."
         notices.add("not_streaming", f"{problem} {where.format('stream: {every: 32ms}')}")
 
 
@@ -200,7 +200,7 @@ def with_sizes(source: Source, models: Mapping[str, Model]) -> dict[str, Source]
     for key, known in {"dims": dims, "inputs": inputs}.items():
         given, names = getattr(source.scenario, key), _names(source, known)
         for unknown in (name for name in given if name not in names):
-            raise source.origin.error((key, unknown), f"no model has this. {suggest(unknown, names)}")
+            raise source.origin.error((key, unknown), f"none of the models has this name. {suggest(unknown, names)}")
         for model, part in parts.items():
             own = {name: given[at] for name in known[model] for at in (name, f"{model}.{name}") if at in given}
             scenario = part.scenario.model_copy(update={key: getattr(part.scenario, key) | own})

@@ -39,12 +39,12 @@ class Planner:
     def _repairs(self) -> list[str]:
         """The exact ones together, then with each lossy one, and then alone, in case one does harm."""
         found = [name for name in self.model.patterns if name != "signed_activations" or self.context.machine.is_x86]
-        exact, lossy = ([name for name in found if REPAIRS[name] is price] for price in (Price.NONE, Price.ACCURACY))
+        exact, lossy = ([name for name in found if REPAIRS[name] is effect] for effect in (Price.NONE, Price.ACCURACY))
         sets = [exact, *([*exact, name] for name in lossy), *([name] for name in exact)]
         return [*dict.fromkeys(repair_value(names) for names in sets if names)]
 
     def plan(self, config: Config) -> Plan:
-        """Raises ValueError where the Config cannot be run truthfully here."""
+        """Raises ValueError where the Config cannot be run as written here."""
         provider, context = self.provider, self.context
         threads, replicas = place(layout_of(config), context.machine)
         if not provider.uses_ort_threads:
@@ -74,7 +74,7 @@ class Planner:
             lossy=any(option.is_lossy(config.get(name)) for name, option in provider.options.items()),
         )
         if context.workload.generation and plan.call.graph_capture:
-            raise ValueError("a captured graph needs fixed shapes, and under `generate` the cache grows")
+            raise ValueError("a captured graph needs fixed shapes, and under `generate` the KV cache grows")
         if self.is_applied and (plan.call.io_binding or plan.call.graph_capture or plan.call.max_batch > 1):
             raise ValueError("apply() cannot change how a program calls its sessions")
         return self._expressible(plan)
@@ -85,7 +85,7 @@ class Planner:
             return None
         own = self.provider.session(config, self.context)
         if own.uses_cache:
-            raise ValueError("`format: compiled` takes the place of the provider's own cache")
+            raise ValueError("`format: compiled` cannot be combined with the provider's own cache")
         return own.model_dump(), launch.device.model_dump(), launch.environment
 
     def _expressible(self, plan: Plan) -> Plan:

@@ -54,7 +54,7 @@ class Planners:
             known = [
                 each for each in provider.options if each.startswith(f"{provider.name}.") and each not in unchecked
             ]
-            problem = f"{provider.ort_name} does not seem to know `{name}`, and may ignore it without a word."
+            problem = f"{provider.ort_name} does not seem to know `{name}`, and may silently ignore it."
             notices.add("unknown_provider_option", f"{problem} {suggest(name, known) if known else 'Check it.'}")
 
     def of(self, provider: Provider) -> Planner:
@@ -78,14 +78,14 @@ class Planners:
         config, notices = complete(provider, {}), self._job.notices
         device, call = provider.device(config, context), provider.call(config, context)
         if device.is_software:
-            problem = f"{provider.name} runs on a software adapter, which is the CPU. Its times say nothing of a GPU."
+            problem = f"{provider.name} runs on a software adapter, which is the CPU. Its times do not predict a GPU's."
             notices.add("software_adapter", problem)
         if Metric.MEMORY in context.wanted and device.kind != "cpu" and not device.nvml_uuid:
-            problem = f"The device memory of {provider.name} cannot be read, so its peak memory is the host's alone."
+            problem = f"The device memory of {provider.name} cannot be read, so only host memory is counted."
             notices.add("no_device_memory", problem)
         if context.workload.io == "device" and provider.ort_name != CPU_PROVIDER and not call.tensors_on_device:
             problem = f"`io: device` does not apply to {provider.name}, so its times include any copies."
-            step = "If ORT has a name for its memory, give that as `device_type` under `providers`."
+            step = "If ORT has a name for its device type, set it as `device_type` under `providers`."
             notices.add("io_on_host", f"{problem} {step}")
 
     def baseline(self) -> Candidate:

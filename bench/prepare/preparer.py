@@ -78,7 +78,7 @@ class Preparer:
         if likely := [plan for plan in cold if self.affordable(plan, is_asked_for)]:
             unasked_s = EXACT_BUILD_SHARE * self._budget_s + max(self._needed_s(plan) * plan.lossy for plan in likely)
             most_s = max(BUILD_SHARE * self._budget_s, self._needed_s(likely[0])) if is_asked_for else unasked_s
-            self._progress.extra_time(f"Up to about {math.ceil(most_s)} s of building variants, which the cache keeps,")
+            self._progress.extra_time(f"Building model variants (up to about {math.ceil(most_s)} s, then cached)")
 
     def _needed_s(self, plan: Plan) -> float:
         return sum(

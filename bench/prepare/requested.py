@@ -62,12 +62,12 @@ def _searched(source: Source) -> dict[str, list[Value]]:
 def _require_searchable(source: Source) -> None:
     counts = {name: len(set(map(show, values))) for name, values in _searched(source).items()}
     sizes = {
-        "layouts": (math.prod(counts.get(name, 1) for name in Layout._fields), SEARCH_LAYOUTS),
+        "thread and replica placements": (math.prod(counts.get(name, 1) for name in Layout._fields), SEARCH_LAYOUTS),
         "combinations": (math.prod(counts.values()), SEARCH_COMBINATIONS),
     }
     for unit, (size, limit) in sizes.items():
         if size > limit:
-            problem = f"its lists make more {unit} than the limit of {limit:,}. Leave some options to bench."
+            problem = f"its lists give more {unit} than the limit of {limit:,}. Shorten or remove some."
             raise source.origin.error(("search",), problem)
 
 
@@ -97,13 +97,13 @@ class _Reader:
                 if isinstance(provider := self.provider(path, name), PassingProvider):
                     provider.is_tried_anyway = True
         for name in scenario.models.keys() & known.keys():
-            raise self.source.origin.error(
-                ("models", name), "a provider's options start with this name. Choose another."
-            )
+            raise self.source.origin.error(("models", name), "this is the name of a provider. Choose another name.")
         keys = [key for own in self.source.parts.values() for key in _listed_entries(own.scenario.session_config)]
         entries = {key: EntryOption(key, "", "A session config entry.") for key in keys}
         for key in (key for key in entries if "." not in key):
-            raise self.source.origin.error(("session_config", key), "ORT's keys have a dot. Options go under `search`.")
+            raise self.source.origin.error(
+                ("session_config", key), "ORT's config keys contain a dot. Put options under `search`."
+            )
         for provider in known.values():
             provider.options = provider.options | entries
         if scenario.models:
@@ -121,7 +121,7 @@ class _Reader:
             settings[name] = self._parse(path, [provider], value)[provider.name]
         config = complete(provider, settings)
         for name in settings.keys() - config.keys():
-            self.notices.add("no_effect", f"`{name}` has no effect beside the other options, and is left out.")
+            self.notices.add("no_effect", f"`{name}` has no effect with the other options, and is ignored.")
         try:
             place(layout_of(config), self.machine)
         except ValueError as error:
@@ -147,9 +147,9 @@ class _Reader:
         if owners := [provider for provider in providers if name in provider.options]:
             return owners
         if name in (option.name for option in SHARING_OPTIONS):
-            raise self.source.origin.error(path, "this is shared by several sessions, so it needs `models`.")
+            raise self.source.origin.error(path, "this option is for several sessions, so it needs `models`.")
         if name.partition(".")[0] in self.source.scenario.models and name.partition(".")[2] in PROCESS_OPTIONS:
-            raise self.source.origin.error(path, f"this holds for a whole process. Write {name.partition('.')[2]}.")
+            raise self.source.origin.error(path, f"this applies to the whole process. Write {name.partition('.')[2]}.")
         known = dict.fromkeys(["provider", *(name for provider in providers for name in provider.options)])
         raise self.source.origin.error(path, f"unknown option. {suggest(name, known)}")
 
@@ -161,17 +161,17 @@ class _Reader:
                 parsed[owner.name] = owner.options[str(path[-1])].parse(typed)
             except ValueError as error:
                 problems.append(str(error))
-        problem = self._senseless(str(path[-1]), next(iter(parsed.values()))) if parsed else max(problems, key=len)
+        problem = self._impossible(str(path[-1]), next(iter(parsed.values()))) if parsed else max(problems, key=len)
         if problem:
             raise self.source.origin.error(path, problem)
         return parsed
 
-    def _senseless(self, name: str, value: Value) -> str | None:
+    def _impossible(self, name: str, value: Value) -> str | None:
         scenario, cpus = self.source.scenario, len(self.machine.allowed)
         if name == "replicas" and int(value) > cpus:
-            return f"{value} replicas need a CPU each, and {cpus} are allowed here. Use {cpus} or fewer."
+            return f"{value} replicas need a CPU each, and this process may use only {cpus}. Use {cpus} or fewer."
         if name == "replicas" and int(value) > (clients := scenario.load.clients or cpus):
-            return f"{value} replicas need a caller each, and `load.clients` is {clients}. Make them agree."
+            return f"{value} replicas need a client each, and `load.clients` is {clients}. Make them agree."
         if name == "max_batch" and value not in (1, *(scenario.batch.sizes if scenario.batch else ())):
             return f"{value} is not among `batch.sizes`. Add it there."
         return None
@@ -180,7 +180,7 @@ class _Reader:
         lossy = [v[o.name] for v in parsed for o in owners if o.options[str(path[-1])].is_lossy(v.get(o.name))]
         parts, model = self.source.parts, owners[0].options[str(path[-1])].model
         if lossy and not all(parts[name].scenario.accuracy for name in ([model] if model else parts)):
-            problem = f"{show(lossy[0])} reduces precision. Permit that with `accuracy: {{min_cosine: 0.99}}`."
+            problem = f"{show(lossy[0])} reduces precision. Allow that with `accuracy: {{min_cosine: 0.99}}`."
             raise self.source.origin.error(path, problem)
 
     def _possible(self, name: str, values: tuple[Value, ...]) -> tuple[Value, ...]:

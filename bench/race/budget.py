@@ -38,11 +38,11 @@ class Budget:
         self._began -= seconds
 
     def warn_unless_fits(self, needed_s: float, notices: Notices) -> None:
-        """`needed_s` is the least that an honest figure will take from here on. It warns once."""
+        """`needed_s` is the least that a reliable figure will take from here on. It warns once."""
         total_s = self.spent_s + needed_s + self.finishing_s
         if total_s > (AIM + SLACK) * self.seconds > 0 and all(n.code != "over_budget" for n in notices.all):
             notices.add(
                 "over_budget",
-                f"This takes about {math.ceil(total_s)} s, since a budget of {self.seconds:g} s holds too few fresh "
-                "processes for an honest figure. Give a larger --budget, or fewer and smaller requests.",
+                f"This takes about {math.ceil(total_s)} s: the budget of {self.seconds:g} s is less than the "
+                "minimum for reliable figures. Pass a larger --budget, or use fewer or smaller requests.",
             )

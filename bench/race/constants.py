@@ -54,7 +54,7 @@ LUCK, MOST_SCREENINGS = 1.2, 2
 # error, and beyond the error of their rounds. That guess counts as this many observations.
 HEAT_SPREAD, PROCESS_SPREAD, PRIOR_WEIGHT = 0.04, 0.01, 3
 # One process can be this much slower than its Plan for all its life, so a trial within it of the best may be raced.
-BAD_LUCK = 1.5
+SLOW_PROCESS_FACTOR = 1.5
 # With this gain in hand, only likely changes and a short selection are worth the user's wait.
 CLEAR_GAIN = 1.5
 # Blocks that are further apart in a round share less of the machine's drift.
@@ -62,7 +62,7 @@ MOST_CANDIDATES = 16
 # Of the time for selection, the most that its first heat may take.
 FIRST_HEAT_SHARE = 0.45
 # Each option must bring this share of the threshold, or the error of the estimates if that is larger.
-OPTION_PRICE = 0.25
+OPTION_PENALTY = 0.25
 # A candidate leaves the selection once it cannot beat the leader by this share of the threshold, and an option of the
 # winner that gains no more is dropped.
 INDIFFERENCE = 0.5

@@ -60,7 +60,7 @@ def shortfalls(evidence: Evidence, name: str, limits: Mapping[Metric, float]) ->
     samples = evidence.samples(name)
     found = [Shortfall(fault[1], REJECTED, True) for sample in samples if (fault := sample.rejection)][:1]
     if overloads := [heat for heat in evidence.heats if heat.samples[name].overloaded]:
-        text = f"it cannot hold {evidence.candidate(name).workload.load.offered}"
+        text = f"it cannot sustain {evidence.candidate(name).workload.load.offered}"
         spared = evidence.slowdown_by_load(name, Metric.THROUGHPUT) * MAX_UTILIZATION
         is_shown = any(not heat.disturbed or heat.samples[name].utilization > spared for heat in overloads)
         return [Shortfall(text + " under other load" * (not is_shown), max(map(_overload, samples)), is_shown), *found]
@@ -72,7 +72,7 @@ def _against_limit(evidence: Evidence, name: str, metric: Metric, limit: float) 
     if interval is None:
         return Shortfall(f"{metric.label} needs {metric.least_calls:,} calls, and had too few", 1.0, False)
     best, worst = (interval.high, interval.low) if metric.higher_is_better else (interval.low, interval.high)
-    far, beyond = ("low", "under the floor") if metric.higher_is_better else ("high", "over the limit")
+    far, beyond = ("low", "under the minimum") if metric.higher_is_better else ("high", "over the limit")
     is_shown = 1 + miss(metric, best, limit) > evidence.slowdown_by_load(name, metric)
     if miss(metric, best, limit) > 0:
         text = f"{metric.label} is {metric.show(interval.value)}{'' if is_shown else ' under other load'}"

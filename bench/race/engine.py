@@ -52,7 +52,7 @@ class Race:
         running = {c.name: c for c in self.candidates if all(c.name in heat.samples for heat in earlier)}
         heats, killed = list(earlier) if self.survivors else _of(earlier, running), set[str]()
         names = ", ".join(running)
-        progress.stage(f"Racing {names if len(names) < 60 else f'{len(running)} candidates'} in fresh processes")
+        progress.stage(f"Measuring {names if len(names) < 60 else f'{len(running)} configurations'} in fresh processes")
         with closing(self.executor):
             while not (evidence := self._look(heats)):
                 if self.survivors:

@@ -42,7 +42,7 @@ class Gain:
     def difference(self, threshold: float) -> Difference:
         return stats.classify(self.on_a_quiet_machine, threshold)
 
-    def is_swayed(self, threshold: float) -> bool:
+    def is_confounded_by_load(self, threshold: float) -> bool:
         """Whether other load may have made or hidden the difference."""
         return self.on_a_quiet_machine != self.measured and self.difference(threshold) is Difference.INCONCLUSIVE
 

@@ -9,7 +9,7 @@ from itertools import chain
 
 from bench.core.plan import Plan
 from bench.core.result import Trial
-from bench.race.constants import BAD_LUCK, CLEAR_LOSS, HEAT_SPREAD, INDIFFERENCE, OPTION_PRICE
+from bench.race.constants import CLEAR_LOSS, HEAT_SPREAD, INDIFFERENCE, OPTION_PENALTY, SLOW_PROCESS_FACTOR
 from bench.race.criteria import Criteria, violation
 from bench.race.estimates import Estimates, estimate, observed
 from bench.race.evidence import Evidence
@@ -19,12 +19,12 @@ from bench.race.ranking import rank, ranked
 
 
 def plausible(trials: Sequence[Trial]) -> list[Trial]:
-    """Those that may be the best, given one unlucky heat. The safest and the most hopeful take turns in the order."""
+    """Those that may be the best, given one unlucky heat. The best upper and lower bounds alternate in the order."""
     order = ranked(trials)
     if not order:
         return []
     miss, cost = rank(order[0])
-    near = [t for t in order if t.ratio and t.ratio / math.exp(t.error or 0) <= BAD_LUCK * cost]
+    near = [t for t in order if t.ratio and t.ratio / math.exp(t.error or 0) <= SLOW_PROCESS_FACTOR * cost]
     near = [trial for trial in near if rank(trial)[0] <= miss + HEAT_SPREAD]
     orders = [sorted(near, key=lambda t: math.log(t.ratio or 1) + side * (t.error or 0)) for side in (1, -1)]
     return list({trial.number: trial for trial in chain(near[:1], *zip(*orders, strict=True))}.values())
@@ -77,19 +77,21 @@ class Selection:
             return []
         leader, *rivals = running
 
-        def hope(name: str) -> float:
+        def best_case_lead(name: str) -> float:
             lead = self._score(leader) - self._score(name) + self._estimates.margin(name, leader)
             return lead + math.log(self._by_load(name, leader))
 
         # Against the baseline only a gain beyond the threshold would be recommended.
         least = math.log1p(threshold * (1.0 if not self.trials[leader].number else INDIFFERENCE))
         may_hold = [name for name in rivals if self._miss(name) <= self._miss(leader) + HEAT_SPREAD]
-        hopeful = [
-            name for name in may_hold if self._miss(leader) or hope(name) > least or self._may_be_unlucky(name, leader)
+        contenders = [
+            name
+            for name in may_hold
+            if self._miss(leader) or best_case_lead(name) > least or self._needs_second_heat(name, leader)
         ]
-        hopeful.sort(key=hope, reverse=True)
+        contenders.sort(key=best_case_lead, reverse=True)
         room = int(left_s / 2 / (last.seconds / len(last.samples)))
-        return [leader, *hopeful[: max(1, room - 1)]]
+        return [leader, *contenders[: max(1, room - 1)]]
 
     def near_leader(self) -> list[str]:
         """The leader, and those whose options may be what keeps them near it."""
@@ -108,7 +110,7 @@ class Selection:
             for name in rivals
         )
 
-    def _may_be_unlucky(self, name: str, leader: str) -> bool:
+    def _needs_second_heat(self, name: str, leader: str) -> bool:
         """One heat is not enough to lose a lead that it had in screening."""
         return (
             len(self._of(name)) < 2
@@ -123,19 +125,19 @@ class Selection:
         return max(0.0, statistics.median([self.trials[name].violation, *misses]))
 
     def _score(self, name: str) -> float:
-        """Its log cost, with a price for each option, and without the gain that other load could explain."""
+        """Its log cost, with a penalty for each option, and without the gain that other load could explain."""
         if not self.trials[name].ratio:
             return math.inf
-        options = len(self.trials[name].changes) * self._option_price
+        options = len(self.trials[name].changes) * self._option_penalty
         return self._estimates.cost(name) + options + math.log(self._by_load(next(iter(self.trials)), name))
 
     @cached_property
-    def _option_price(self) -> float:
+    def _option_penalty(self) -> float:
         """Most options do nothing, so the best of many estimates tends to carry one that was lucky."""
         found = self._estimates
         best, *others = sorted(found.names, key=found.cost)
         errors = [found.error(best, other) for other in others[:3]] or [0.0]
-        return max(OPTION_PRICE * self.criteria.threshold, min(HEAT_SPREAD, min(errors) / 2))
+        return max(OPTION_PENALTY * self.criteria.threshold, min(HEAT_SPREAD, min(errors) / 2))
 
     def _by_load(self, name: str, other: str) -> float:
         """The most by which other load could have made the first look worse against the second."""

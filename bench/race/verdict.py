@@ -80,7 +80,7 @@ def measured(evidence: Evidence, name: str, criteria: Criteria, known: Mapping[s
         improvement=gain.measured if gain else None,
         difference=gain.difference(criteria.threshold) if gain else None,
         load_margin=gain.load_margin if gain else 1.0,
-        swayed=bool(gain and gain.is_swayed(criteria.threshold)),
+        swayed=bool(gain and gain.is_confounded_by_load(criteria.threshold)),
         overloaded=any(sample.overloaded for sample in samples),
         unsettled=tuple(each.text for each in found if each.share > 0 and not each.is_shown),
         violation=max((each.share for each in found), default=0.0),
@@ -129,8 +129,8 @@ def worth(evidence: Evidence, winner: str, without: str, criteria: Criteria) -> 
     """`dropped` says that the winner was not found to be better, so that its option should go."""
     gain = evidence.gain(winner, without, criteria.objective)
     if gain is None:
-        return Worth(option="", note="without it the rate is not held")
-    if gain.is_swayed(criteria.threshold) and gain.made_by_load > 1:
+        return Worth(option="", note="without it the rate is not sustained")
+    if gain.is_confounded_by_load(criteria.threshold) and gain.made_by_load > 1:
         return Worth(option="", gain=gain.measured, note="other load could explain that", dropped=True)
     return Worth(option="", gain=gain.measured, dropped=gain.measured.value <= 1 + INDIFFERENCE * criteria.threshold)
 
@@ -141,7 +141,7 @@ def is_as_good(lead: Worth, criteria: Criteria) -> bool:
 
 
 def large_gain(evidence: Evidence, new: str, old: str, metric: Metric, threshold: float) -> Interval | None:
-    """The gain, if it is shown and is worth a change that has a price."""
+    """The gain, if it is shown and justifies a trade-off."""
     gain = evidence.gain(new, old, metric)
     is_large = gain and gain.difference(max(threshold, LARGE_GAIN - 1)) is Difference.FASTER
     return gain.measured if gain and is_large else None

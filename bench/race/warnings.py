@@ -4,6 +4,7 @@ import statistics
 
 from bench.core.progress import Notices, Progress
 from bench.core.result import Notice
+from bench.core.text import counted
 from bench.machine.cpulist import format_list
 from bench.race.constants import CLOCK_SPREAD
 from bench.race.evidence import Evidence
@@ -12,35 +13,37 @@ from bench.race.evidence import Evidence
 def race_warnings(evidence: Evidence) -> tuple[Notice, ...]:
     heats, notices = evidence.heats, Notices(Progress())
     if disturbed := [heat for heat in heats if heat.disturbed]:
-        when = f"in {len(disturbed)} of {len(heats)} heats. The figures hold only for that"
+        when = f"in {len(disturbed)} of {counted(len(heats), 'round')} of fresh processes, which affects the figures."
         if cause := next((heat.throttled for heat in disturbed if heat.throttled), None):
-            notices.add("throttled", f"{cause} {when}: end it, and run again.")
+            notices.add("throttled", f"{cause} {when} Remove the cause, and run again.")
         else:
             cores = statistics.median(heat.foreign_cores for heat in disturbed)
-            step = "stop it, or keep bench to idle CPUs with `taskset`, and run again"
-            guest = "In a virtual machine it can be another guest's, which `bench doctor` shows as the hypervisor's"
-            notices.add("busy_machine", f"Other work used about {cores:.1f} CPUs {when} load: {step}. {guest}.")
+            step = "Stop it, or restrict bench to idle CPUs with `taskset`, and run again"
+            guest = "In a virtual machine the load can come from another guest: `bench doctor` shows that steal time"
+            notices.add("busy_machine", f"Other work used about {cores:.1f} CPUs {when} {step}. {guest}.")
     for name in evidence.names:
         samples = evidence.samples(name)
         if escaped := {cpu for sample in samples for cpu in sample.escaped}:
             notices.add(
                 "threads_escaped",
                 f"Threads of {name} ran on CPU {format_list(escaped)}, outside the allowed ones: ORT's default pool "
-                "ignores the CPU mask. Its figures use CPUs that are not yours; set `intra_threads`.",
+                "ignores the CPU mask. Its figures rely on CPUs outside the mask. Set `intra_threads`.",
             )
         if any(sample.overloaded for sample in samples):
             notices.add(
                 "overload",
                 f"At {samples[0].candidate.workload.load.offered} the queue of {name} keeps growing, so it "
-                "has no latency. `bench capacity` finds the rate that this machine can hold.",
+                "has no steady latency. `bench capacity` finds the rate that this machine can sustain.",
             )
         if any(sample.gpu_shared for sample in samples):
-            notices.add("gpu_shared", "Another process was using the GPU. Stop what `nvidia-smi` lists, and run again.")
+            notices.add(
+                "gpu_shared", "Another process was using the GPU. Find it with `nvidia-smi`, stop it, and run again."
+            )
         clocks = [clock for sample in samples for clock in sample.gpu_clocks_mhz]
         if clocks and max(clocks) > CLOCK_SPREAD * min(clocks):
             notices.add(
                 "gpu_clocks",
-                f"The GPU's clock moved between {min(clocks)} and {max(clocks)} MHz under {name}, from heat or power "
-                "limits. `nvidia-smi --lock-gpu-clocks` steadies it.",
+                f"The GPU's clock moved between {min(clocks)} and {max(clocks)} MHz under {name}, from thermal or "
+                "power limits. Fix it with `nvidia-smi --lock-gpu-clocks`.",
             )
     return tuple(notices.all)

@@ -1,1 +1,1 @@
-"""Slow patterns that exporters leave in a model. Each file finds one and mends it."""
+"""Slow patterns that exporters leave in a model. Each file finds one and repairs it."""

@@ -38,7 +38,7 @@ def _is_small(graph: Graph, name: str) -> bool:
     return name in graph.constants or any(graph.made_by(name, op_type) for op_type in SMALL)
 
 
-def mend(graph: Graph, node: NodeProto) -> None:
+def apply(graph: Graph, node: NodeProto) -> None:
     value = node.input[0]
     for op_type in STEPS[graph.scalar(node.input[1]) or 0]:
         value = graph.add(node, op_type, *[value] * (1 + (op_type == "Mul")))

@@ -37,7 +37,7 @@ def _place(graph: Graph, node: NodeProto) -> Place | None:
     return None
 
 
-def mend(graph: Graph, place: Place) -> None:
+def apply(graph: Graph, place: Place) -> None:
     node = place.convolution
     weight = graph.value(node.input[1]).astype(np.float32)
     for name in node.input[3:]:

@@ -11,7 +11,7 @@ from bench.scenario.values import Array
 
 CAUSE = "Weights hold denormal floats, on which many CPUs are tens of times slower"
 REMEDY = "Flush them with `denormal_as_zero`, which `bench run` tries first, or set them to zero in the file."
-NOTE = "Denormal weights are zero"
+NOTE = "Denormal weights are set to zero"
 # Of each weight, so that a large model is read quickly. Fewer denormals than this share cost little.
 LOOKED_AT, LEAST_SHARE = 1 << 16, 1e-4
 
@@ -30,6 +30,6 @@ def _are_denormal(weight: Array) -> Array:
     return np.asarray((size > 0) & (size < 0x00800000))
 
 
-def mend(graph: Graph, tensor: TensorProto) -> None:
+def apply(graph: Graph, tensor: TensorProto) -> None:
     weight = numpy_helper.to_array(tensor)
     tensor.CopyFrom(numpy_helper.from_array(np.where(_are_denormal(weight), np.float32(0), weight), tensor.name))

@@ -6,7 +6,7 @@ from onnx import NodeProto
 from bench.repairs.graph import Graph, attributes
 
 CAUSE = "Depthwise convolutions are 1-D, and ORT's fast depthwise kernel takes only 2-D ones"
-REMEDY = "Give them a height of 1."
+REMEDY = "Rewrite them as 2-D convolutions with a height of 1."
 NOTE = "Depthwise 1-D convolutions are 2-D, with a height of 1"
 
 
@@ -19,7 +19,7 @@ def find(graph: Graph) -> list[NodeProto]:
     ]
 
 
-def mend(graph: Graph, node: NodeProto) -> None:
+def apply(graph: Graph, node: NodeProto) -> None:
     own = attributes(node)
     own |= {name: [1, *own[name]] for name in ("kernel_shape", "strides", "dilations") if name in own}
     own |= {"pads": [0, own["pads"][0], 0, own["pads"][1]]} if "pads" in own else {}

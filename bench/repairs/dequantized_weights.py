@@ -28,7 +28,7 @@ def _stays_float(graph: Graph, node: NodeProto) -> bool:
     )
 
 
-def mend(graph: Graph, node: NodeProto) -> None:
+def apply(graph: Graph, node: NodeProto) -> None:
     weight, *others = map(graph.value, node.input)
     axis = attributes(node).get("axis", 1) % max(1, weight.ndim)
     scale, *zero = (each.reshape([-1 if own == axis else 1 for own in range(weight.ndim)]) for each in others)

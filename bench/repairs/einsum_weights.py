@@ -48,7 +48,7 @@ def _place(node: NodeProto) -> Place | None:
     return Place(node, len(kept), [*map(weight.index, summed)], [*map(weight.index, others)])
 
 
-def mend(graph: Graph, place: Place) -> None:
+def apply(graph: Graph, place: Place) -> None:
     node, kept = place.node, [0] * place.kept
     weight = graph.value(node.input[1]).transpose(place.summed + place.others)
     sizes = weight.shape[len(place.summed) :]

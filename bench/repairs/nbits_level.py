@@ -13,6 +13,6 @@ def find(graph: Graph) -> list[NodeProto]:
     return [node for node in graph.of_type("MatMulNBits") if not attributes(node).get("accuracy_level")]
 
 
-def mend(graph: Graph, node: NodeProto) -> None:
+def apply(graph: Graph, node: NodeProto) -> None:
     own = attributes(node) | {"accuracy_level": 4}
     graph.replace(node, node.op_type, *node.input, domain=node.domain, **own)

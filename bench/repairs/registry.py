@@ -1,4 +1,4 @@
-"""Find the patterns of `core.variant.REPAIRS` in a model, and mend them. Each is the module of its name."""
+"""Find the patterns of `core.variant.REPAIRS` in a model, and repair them. Each is the module of its name."""
 
 from collections.abc import Sequence
 from importlib import import_module
@@ -8,6 +8,7 @@ from typing import Any, Protocol, cast
 import onnx
 
 from bench.core.result import Finding
+from bench.core.text import counted
 from bench.core.variant import REPAIRS
 from bench.repairs.graph import Graph
 
@@ -21,7 +22,7 @@ class Repair(Protocol):
     def find(self, graph: Graph) -> Sequence[Any]:
         """The places that have the pattern. It reads no large weight whole."""
 
-    def mend(self, graph: Graph, place: Any) -> None: ...
+    def apply(self, graph: Graph, place: Any) -> None: ...
 
 
 def repair_of(name: str) -> Repair:
@@ -33,8 +34,8 @@ def find_patterns(model: onnx.ModelProto, folder: Path) -> list[Finding]:
     for name in REPAIRS:
         repair = repair_of(name)
         if places := repair.find(graph):
-            remedy = f"{repair.REMEDY} `bench run` measures `repair={name}`, and `bench convert --set` makes it."
-            found.append(Finding(code=name, cause=_counted(repair.CAUSE, places), remedy=remedy))
+            remedy = f"{repair.REMEDY} `bench run` measures `repair={name}`, and `bench convert --set` applies it."
+            found.append(Finding(code=name, cause=_with_count(repair.CAUSE, places), remedy=remedy))
     return found
 
 
@@ -43,10 +44,10 @@ def mend(model: onnx.ModelProto, name: str) -> str | None:
     graph, repair = Graph(model, Path()), repair_of(name)
     places = repair.find(graph)
     for place in places:
-        repair.mend(graph, place)
+        repair.apply(graph, place)
     graph.commit()
-    return _counted(repair.NOTE, places) if places else None
+    return _with_count(repair.NOTE, places) if places else None
 
 
-def _counted(words: str, places: Sequence[Any]) -> str:
-    return f"{words} ({len(places):,} place{'s' * (len(places) > 1)})."
+def _with_count(words: str, places: Sequence[Any]) -> str:
+    return f"{words} ({counted(len(places), 'place')})."

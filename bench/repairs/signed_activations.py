@@ -7,7 +7,7 @@ from bench.repairs.graph import Graph
 from bench.scenario.index_limits import all_graphs
 
 CAUSE = "Quantized operators take int8 activations, for which x86 has only slow kernels"
-REMEDY = "Shift them to uint8, which computes the same."
+REMEDY = "Convert them to uint8, which gives the same results."
 NOTE = "Quantized operators take uint8 activations"
 PRODUCTS = ("QLinearConv", "QLinearMatMul", "QGemm")
 # Their inputs: the activation's zero point, and the weight with its own.
@@ -30,7 +30,7 @@ def _is_signed(graph: Graph, name: str) -> bool:
     return name in graph.constants and graph.constants[name].data_type == TensorProto.INT8
 
 
-def mend(graph: Graph, first: NodeProto) -> None:
+def apply(graph: Graph, first: NodeProto) -> None:
     """The whole graph at once: every tensor's type follows from a zero point."""
     if not _is_signed(graph, first.input[ZERO_POINT]):
         return

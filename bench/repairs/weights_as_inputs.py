@@ -5,7 +5,7 @@ from onnx import ValueInfoProto
 from bench.repairs.graph import Graph
 
 CAUSE = "Weights are also listed as inputs, so ORT cannot fold, fuse or prepack them"
-REMEDY = "Take them off the inputs, or export with `keep_initializers_as_inputs=False`."
+REMEDY = "Remove them from the inputs, or export with `keep_initializers_as_inputs=False`."
 NOTE = "Weights are no longer listed as inputs"
 # Before this version every initializer had to be an input, and ORT takes them for constants.
 FIRST_IR_VERSION = 4
@@ -17,5 +17,5 @@ def find(graph: Graph) -> list[ValueInfoProto]:
     return [entry for entry in top.input if entry.name in weights]
 
 
-def mend(graph: Graph, entry: ValueInfoProto) -> None:
+def apply(graph: Graph, entry: ValueInfoProto) -> None:
     graph.model.graph.input.remove(entry)

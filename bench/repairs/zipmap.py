@@ -17,7 +17,7 @@ def find(graph: Graph) -> list[tuple[NodeProto, ValueInfoProto]]:
     return [(node, entry) for node, entry in made if node and not graph.consumers[entry.name]]
 
 
-def mend(graph: Graph, place: tuple[NodeProto, ValueInfoProto]) -> None:
+def apply(graph: Graph, place: tuple[NodeProto, ValueInfoProto]) -> None:
     node, output = place
     labels = max(attributes(node).values(), key=len)
     rows = graph.add(node, "Reshape", node.input[0], np.array([-1, len(labels)]))

@@ -55,9 +55,9 @@ def table(overview: Overview) -> tuple[list[str], list[list[str]]]:
         "scenario": [cell.scenario for cell in shown],
         "kind": [cell.kind * (len(overview.kinds) > 1) for cell in shown],
         "verdict": [*map(outcome, shown)],
-        "new over old" if overview.command == "compare" else "gain": [*map(gain, shown)],
+        "new time / old time" if overview.command == "compare" else "gain": [*map(gain, shown)],
         "best": [*map(figure, shown)],
-        "cost per million": [words.interval(c.cost_per_million) if c.cost_per_million else "" for c in shown],
+        "cost per million requests": [words.interval(c.cost_per_million) if c.cost_per_million else "" for c in shown],
         "options": [*map(options, shown)],
     }
     kept = {head: cells for head, cells in columns.items() if any(cells)}
@@ -67,9 +67,11 @@ def table(overview: Overview) -> tuple[list[str], list[list[str]]]:
 def purchases(overview: Overview) -> list[str]:
     lines = []
     for each in overview.cheapest:
-        tie = f" It cannot be told from {', '.join(each.tied)}." * bool(each.tied)
-        cost = f"{each.kind}, at {words.interval(each.cost_per_million)} for a million.{tie}"
-        lines.append(f"{each.scenario}: {cost if each.kind else 'no kind that has a price meets the constraints.'}")
+        tie = f" Its interval overlaps that of {', '.join(each.tied)}." * bool(each.tied)
+        cost = f"{each.kind}, at {words.interval(each.cost_per_million)} per million requests.{tie}"
+        lines.append(
+            f"{each.scenario}: {cost if each.kind else 'no machine kind with a price gave a usable configuration.'}"
+        )
     return lines
 
 
@@ -80,9 +82,9 @@ def alarms(overview: Overview) -> list[str]:
         if each.verdict is Difference.SLOWER
     ]
     return lines + [
-        f"{twin.host} takes {twin.ratio:.2f}x the time of the other hosts of {twin.kind}."
-        for twin in overview.twins
-        if twin.slower
+        f"{each.host} takes {each.ratio:.2f}x the time of the other hosts of {each.kind}."
+        for each in overview.twins
+        if each.slower
     ]
 
 
@@ -90,7 +92,7 @@ def failures(overview: Overview) -> list[str]:
     """Jobs that share a cause share a line."""
     hosts: dict[tuple[str, str], list[str]] = {}
     for cell in (cell for cell in overview.jobs if cell.state is not JobState.DONE):
-        cause = cell.error.message if cell.error else "The suite was stopped first."
+        cause = cell.error.message if cell.error else "The suite was stopped before this job finished."
         hosts.setdefault((cell.scenario, cause), []).append(cell.host or cell.kind)
     several = sum(len(kind.hosts) for kind in overview.kinds) > 1
     return [f"{scenario}{f' on {first_few(names)}' * several}: {cause}" for (scenario, cause), names in hosts.items()]

@@ -28,7 +28,7 @@ class Availability:
     runtime: Runtime | None = None
     devices: tuple[str, ...] = ()
     reason: str | None = None
-    """Why it cannot be used, and the step that mends that."""
+    """Why it cannot be used, and how to fix that."""
     untried: bool = False
     """Whether it may well work: all that it lacks is an environment that bench can make, or a try."""
     is_absent: bool = False
@@ -87,7 +87,7 @@ class Prober:
             wheels = provider.requirements(self._machine)
             step = f"Add --runtime '{wheels[0]}'." if wheels else provider.remedy("", self._machine)
             return Availability(
-                reason=f"{runtime.label} does not hold {provider.ort_name}. {step}", is_absent=not wheels
+                reason=f"{runtime.label} does not include {provider.ort_name}. {step}", is_absent=not wheels
             )
         session = session.replace(model=str(model), cache_dir=str(self._scratch / "probe-cache"))
         plan = Plan(launch=Launch(runtime=runtime, environment=provider.environment(config, context)), session=session)

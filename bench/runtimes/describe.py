@@ -22,7 +22,7 @@ def describe(python: str, requirements: tuple[str, ...] = ()) -> Runtime:
     except WorkerFailure as failure:
         step = "It needs Python 3.9+, numpy and an ORT wheel."
         if requirements:
-            step = f"It may be damaged: after `bench runtimes remove {requirements[0]}` the next run makes it anew."
+            step = f"It may be damaged: after `bench runtimes remove {requirements[0]}` the next run reinstalls it."
         message = f"{python} cannot run ONNX Runtime: {failure.cause}. {step}"
         raise could_not_run("runtime_broken", message) from None
     wheels = facts.pop("distributions")

@@ -62,7 +62,7 @@ def requirements_for(spec: str) -> tuple[str, ...]:
     if not requirement.name.lower().startswith("onnxruntime"):
         return (str(requirement),)
     if version < OLDEST:
-        raise BenchError("bad_runtime", f"{spec} is older than bench can drive. Use {OLDEST} or later.")
+        raise BenchError("bad_runtime", f"{spec} is older than bench supports. Use {OLDEST} or later.")
     return (str(requirement), "numpy<2") if version < FIRST_FOR_NUMPY_2 else (str(requirement),)
 
 

@@ -30,7 +30,7 @@ class NamedProvider(PassingProvider):
         return requirements_for(self._spec.runtime) if self._spec.runtime else ()
 
     def remedy(self, error: str, machine: Machine) -> str:
-        return f"Under `providers`, give the `runtime` or the plug-in `library` that holds {self.ort_name}."
+        return f"Under `providers`, give the `runtime` or the plug-in `library` that provides {self.ort_name}."
 
     def entry(self, config: Config, context: Context) -> ProviderEntry:
         library = str(self._spec.library) if self._spec.library else None
@@ -54,7 +54,7 @@ class Registry:
             try:
                 provider = entry.load()()
             except Exception as error:  # Somebody else's code.
-                message = f"The provider '{entry.name}' ({entry.value}) does not load: {error}. Mend or uninstall it."
+                message = f"The provider '{entry.name}' ({entry.value}) does not load: {error}. Fix or uninstall it."
                 raise BenchError("bad_provider", message) from None
             self._add(provider)
         for name, spec in (others or {}).items():
@@ -80,7 +80,7 @@ class Registry:
                 if not is_renamed:
                     return provider
         if not typed.endswith(ORT_SUFFIX):
-            hint = f"Any other goes by its full name, such as VitisAI{ORT_SUFFIX}."
+            hint = f"Give any other by its full name, such as VitisAI{ORT_SUFFIX}."
             raise ValueError(f"'{typed}' is not a provider. {suggest(typed, self.providers)} {hint}")
         self._add_named(word, OtherProvider(name=typed))
         return self.providers[word]

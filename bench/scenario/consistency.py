@@ -41,23 +41,27 @@ def _check_metrics(scenario: "Scenario") -> None:
     given = {None: True, "generate": scenario.generate, "stream.every": every}
     for metric in (metric for metric in scenario.wanted if not given[metric.needs]):
         path = ("objective",) if metric is scenario.objective else ("constraints", metric.value)
-        raise KeyProblem(path, f"there is no {metric.label} without `{metric.needs}`. Add that to a scenario.")
+        raise KeyProblem(path, f"there is no {metric.label} without `{metric.needs}`. Add that key to the scenario.")
     gates = [scenario.accuracy, *(own.accuracy for own in scenario.models.values())]
     if not scenario.generate and any(gate and gate.max_perplexity_rise for gate in gates):
-        raise KeyProblem(("accuracy", "max_perplexity_rise"), "this needs `generate`. Add that, or remove this.")
+        raise KeyProblem(
+            ("accuracy", "max_perplexity_rise"), "this key needs `generate`. Add `generate`, or remove this key."
+        )
 
 
 def _check_models(scenario: "Scenario") -> None:
     models, shared = scenario.models, ("data", *OF_THE_DATA) if scenario.generate else ()
     for key in (key for key in OF_ONE_MODEL if models and getattr(scenario, key) and key not in shared):
-        raise KeyProblem((key,), "this belongs to one model. Move it under a name in `models`.")
+        raise KeyProblem((key,), "this key describes one model. Move it under a name in `models`.")
     for name, entry in models.items():
         if not re.fullmatch(MODEL_NAME, name):
             raise KeyProblem(("models", name), "start a name with a letter, and use only letters, digits, _ and -.")
         if [*map(folded, models)].count(folded(name)) > 1:
             raise KeyProblem(("models", name), "another name differs only in case, or in _ and -. Rename one.")
         for key in sorted(entry.model_fields_set - OF_A_GENERATIONS_MODEL) if scenario.generate else ():
-            raise KeyProblem(("models", name, key), "under `generate` this holds for all models. Move it to the top.")
+            raise KeyProblem(
+                ("models", name, key), "under `generate` this key applies to all models. Move it to the top level."
+            )
 
 
 def _check_requests(scenario: "Scenario") -> None:
@@ -80,7 +84,7 @@ def _check_feedback(scenario: "Scenario") -> None:
         for key in (key for key in NOT_WITH[kind] if getattr(scenario, key)):
             raise KeyProblem((key,), f"this cannot go with `{kind}`. {INSTEAD.get((kind, key), 'Remove it.')}")
         if scenario.io == "device":
-            raise KeyProblem(("io",), f"under `{kind}` each call needs outputs of the last on the host. Remove this.")
+            raise KeyProblem(("io",), f"under `{kind}` each call needs the previous outputs on the host. Remove `io`.")
 
 
 def _check_streams(scenario: "Scenario") -> None:
@@ -88,6 +92,6 @@ def _check_streams(scenario: "Scenario") -> None:
     if load.streams and not stream:
         raise KeyProblem(("load", "streams"), "this needs `stream`. Add that, or use `load.clients`.")
     if stream and load.rate and (stream.every or load.streams):
-        raise KeyProblem(("load", "rate"), "the chunks of streams arrive by `stream.every`. Give `load.streams`.")
+        raise KeyProblem(("load", "rate"), "`stream.every` sets the rate of a stream. Use `load.streams`.")
     if stream and scenario.batch and not stream.every:
-        raise KeyProblem(("batch",), "chunks wait for each other only where they have a clock. Add `stream.every`.")
+        raise KeyProblem(("batch",), "chunks can be batched only if they arrive at an interval. Add `stream.every`.")

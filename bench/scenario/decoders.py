@@ -18,7 +18,7 @@ from bench.scenario.values import dtype_of
 # The inputs that the loop makes for each step, beside the cache.
 OF_THE_LOOP = ("input_ids", "attention_mask", "position_ids", "cache_position", "use_cache_branch")
 FROM_THE_ENCODER = ("encoder_hidden_states", "encoder_attention_mask")
-EXPORT_IT = "Export it with a cache, as with Optimum's task text-generation-with-past, or name its checkpoint."
+EXPORT_IT = "Export it with a KV cache, as with Optimum's task text-generation-with-past, or name its checkpoint."
 
 
 class DecoderConfig(Record):
@@ -115,7 +115,7 @@ class Decoder:
         firsts = [name for name in others if any(each.name == "logits" for each in self.models[name].outputs)]
         encoders = [name for name in others if name not in firsts]
         if not steps:
-            raise ValueError(f"no input is a cache, such as past_key_values.0.key. {EXPORT_IT}")
+            raise ValueError(f"no input is a KV cache, such as past_key_values.0.key. {EXPORT_IT}")
         if steps[1:] or firsts[1:] or encoders[1:]:
             raise ValueError("`models` can hold one encoder, one decoder and one decoder with a past. Remove the rest.")
         first, file = (firsts or steps)[0], self.models[(firsts or steps)[0]].path.name
@@ -126,7 +126,9 @@ class Decoder:
             problem = "does not take the encoder's output" if encoders else "needs its encoder"
             raise ValueError(f"{file} {problem}. Name the folder that holds all the files of one export.")
         if not firsts and "use_cache_branch" not in taken and (encoders or (taken["input_ids"].dims or ())[1:] == (1,)):
-            raise ValueError(f"{file} cannot make the first token. Name the folder that also holds decoder_model.onnx.")
+            raise ValueError(
+                f"{file} cannot produce the first token. Name the folder that also holds decoder_model.onnx."
+            )
         return next(iter(encoders), None), first, steps[0]
 
     def _tensor(self, session: str, name: str, output: str) -> CacheTensor:

@@ -46,7 +46,9 @@ class _Reader:
             raise self._error(error.problem_mark, _explained(error, content)) from None
         except (YAMLError, ValueError, OverflowError, AssertionError) as error:
             cause = str(error).partition("\n")[0]
-            raise BenchError("bad_scenario", f"{self._file} is unreadable text ({cause}). Save it as UTF-8.") from None
+            raise BenchError(
+                "bad_scenario", f"{self._file} cannot be read as text ({cause}). Save it as UTF-8."
+            ) from None
         document = root and self._plain(root, (), 0)
         if document is None:
             raise BenchError("bad_scenario", f"{self._file} is empty. It needs at least `model: PATH`.")
@@ -55,7 +57,7 @@ class _Reader:
     def _plain(self, node: Node, path: KeyPath, depth: int) -> Any:
         self._count(node, depth)
         if not str(node.tag).startswith(TAG) or "python" in str(node.tag):
-            raise self._error(node.start_mark, f"the tag {node.tag} means nothing here. Remove it, or add quotes.")
+            raise self._error(node.start_mark, f"the tag {node.tag} is not supported. Remove it, or add quotes.")
         if isinstance(node, MappingNode):
             return self._mapping(node, path, depth)
         if isinstance(node, SequenceNode):
@@ -84,7 +86,9 @@ class _Reader:
             if key.tag == f"{TAG}merge":
                 merged = self._merged(value, path, depth) | merged
             elif name.isdecimal() and node.flow_style and own and value.value == "":
-                problem = f"in braces a comma starts a new key, here {name}. Write a list as [1, 3], and 1000 plain."
+                problem = (
+                    f"in braces a comma starts a new key, here {name}. Write a list as [1, 3], and 1000 with no comma."
+                )
                 raise self._error(key.start_mark, problem)
             elif name in own:
                 problem = f'found duplicate key "{name}", which is on line {lines[name]} too. Keep one of the two.'

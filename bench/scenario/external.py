@@ -28,7 +28,7 @@ def external_files(model: onnx.ModelProto, path: Path, fetch: Fetch) -> tuple[st
             message = f"{file} is a link to {file.resolve()}, outside the model's folder. Put the file itself there."
             raise BenchError("bad_model", message)
         if (size := file.stat().st_size) < end:
-            message = f"{file} is cut short: it has {size:,} of {end:,} bytes. Copy or download it again."
+            message = f"{file} is truncated: it has {size:,} of {end:,} bytes. Copy or download it again."
             raise BenchError("bad_model", message)
     return tuple(sorted(ends))
 
@@ -70,7 +70,9 @@ def _ends(model: onnx.ModelProto, path: Path) -> dict[str, int]:
             where = {item.key: item.value for item in tensor.external_data}
             span = [where.get(key, "0") for key in ("offset", "length")]
             if len(where) < len(tensor.external_data) or "location" not in where or not all(map(str.isdecimal, span)):
-                raise BenchError("bad_model", f"{path} does not say where '{tensor.name}' lies. Export it again.")
+                raise BenchError(
+                    "bad_model", f"{path} does not say where the data of '{tensor.name}' is. Export it again."
+                )
             ends[where["location"]] = max(ends.get(where["location"], 0), sum(map(int, span)))
     return ends
 

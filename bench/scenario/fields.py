@@ -32,7 +32,7 @@ def resolve_path(typed: str | Path, folder: Path) -> Path:
 def _unescaped(typed: object) -> object:
     if isinstance(typed, str) and re.search(r"[\x00-\x1f\x85]", typed):
         step = "Put a Windows path in single quotes, or use forward slashes."
-        raise ValueError(f"{typed!r} holds a control code, as a backslash in double quotes makes one. {step}")
+        raise ValueError(f"{typed!r} holds a control character, probably from a backslash in double quotes. {step}")
     return typed
 
 

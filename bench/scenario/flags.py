@@ -72,9 +72,9 @@ class Flags:
 
 def read_source(target: str | Path, flags: Flags) -> Source:
     source = load_scenario(target, flags.overrides())
-    # A module that is typed on the command line is the user's own word.
+    # A module that is typed on the command line needs no further permission.
     if source.scenario.code and source.origin.file and not flags.allow_code:
-        problem = "this names code, which would run as you. If you trust it, pass --allow-code."
+        problem = "this names code, which would run with your permissions. If you trust it, pass --allow-code."
         raise source.origin.error(source.scenario.code[0], problem)
     return source
 

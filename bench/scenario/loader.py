@@ -1,4 +1,4 @@
-"""Read a scenario file, or make a scenario from a bare model, and say where a mistake stands."""
+"""Read a scenario file, or make a scenario from a bare model, and say on which line a mistake is."""
 
 import os
 import reprlib
@@ -25,7 +25,7 @@ from bench.scenario.schema import ModelKeys, Scenario
 
 @dataclass
 class Origin:
-    """Where a scenario's words came from."""
+    """Where a scenario came from."""
 
     file: Path | None = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
@@ -108,7 +108,7 @@ def load_scenario(target: str | Path, overrides: Mapping[KeyPath, object] | None
 
 def source_of(written: dict[str, Any], origin: Origin, overrides: Mapping[KeyPath, object] | None = None) -> Source:
     _rewrite_page_addresses(written)
-    # The words alone first, so that flags are applied only to sections of the right kind.
+    # The file alone first, so that flags are applied only to sections of the right kind.
     _validate(written, origin)
     for path, value in (overrides or {}).items():
         _override(written, path, value)

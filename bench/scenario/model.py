@@ -153,7 +153,7 @@ def _appearance(path: Path) -> str:
     if head[8:10] == b'{"':
         return "a safetensors checkpoint. Export it to ONNX first"
     known = (kind for magic, kind in SIGNATURES.items() if head.lstrip().startswith(magic))
-    return next(known, "cut short, or a file of another kind. Copy or export it again")
+    return next(known, "truncated, or a file of another kind. Copy or export it again")
 
 
 def _inputs(graph: onnx.GraphProto) -> Iterator[ModelInput]:

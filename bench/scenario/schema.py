@@ -55,7 +55,7 @@ class Input(Section):
     def _one_source(self) -> Self:
         given = [name for name in ("value", "range", "file") if getattr(self, name) is not None]
         if len(given) > 1:
-            raise ValueError(f"{' and '.join(given)} both say what the input holds. Keep one.")
+            raise ValueError(f"{' and '.join(given)} both set the input's values. Keep one.")
         if self.range and self.range[0] > self.range[1]:
             raise ValueError("a range is [lowest, highest].")
         return self
@@ -76,7 +76,7 @@ class _Constraints(Section):
 
 def _limit(metric: Metric) -> Any:
     kind: Any = {"ms": Milliseconds, "MB": Megabytes, "/s": PerSecond, "": Annotated[Number, Field(gt=0)]}[metric.unit]
-    return kind | None, Field(None, description="A floor." if metric.higher_is_better else "A ceiling.")
+    return kind | None, Field(None, description="A minimum." if metric.higher_is_better else "A maximum.")
 
 
 if TYPE_CHECKING:
@@ -91,9 +91,9 @@ class LoadSpec(Section):
     rate: PerSecond | None = None
     """Poisson arrivals per second."""
     clients: Annotated[Count, Field(le=1024)] | None = None
-    """Callers that send back to back or, with `rate`, the most calls in flight."""
+    """The number of clients that send requests back to back. With `rate`, the most calls in flight."""
     streams: Annotated[Count, Field(le=limits.STREAMS)] | None = None
-    """Under `stream`: how many there are at once, each with its own state and phase."""
+    """Under `stream`: the number of concurrent streams, each with its own state and start time."""
 
 
 class Generate(Section):
@@ -102,17 +102,17 @@ class Generate(Section):
         Field(max_length=limits.PROMPT_LENGTHS),
         BeforeValidator(listed, json_schema_input_type=int | list[int]),
     ] = Field(default_factory=list)
-    """One length or several. Without it, the prompts under `data` keep theirs, and a generated one has 128."""
+    """One prompt length or several. By default prompts from `data` keep their length, and a generated one has 128."""
     new_tokens: Annotated[Count, Field(le=limits.TOKENS)] = 32
     batch: Annotated[Count, Field(le=4096)] = 1
-    """The sequences of one request."""
+    """The number of sequences in one request."""
     config: FilePath | None = None
-    """The model's genai_config.json or config.json, if that does not lie beside it."""
+    """The model's genai_config.json or config.json, if it is not in the model's folder."""
 
 
 class StreamSpec(Section):
     state: dict[str, str] = Field(default_factory=dict)
-    """An input to the output that feeds it. Without it, they are paired by their names and shapes."""
+    """Maps each state input to the output that feeds it. By default they are paired by name and shape."""
     every: Milliseconds | None = None
     """The time from one chunk to the next. Without it, a chunk follows as soon as the last is done."""
     chunks: Annotated[Count, Field(le=limits.CHUNKS)] | None = None
@@ -127,7 +127,7 @@ class Batch(Section):
     dim: str | None = None
     """The symbolic dimension along which requests can be stacked."""
     axes: dict[str, Size] = Field(default_factory=dict)
-    """In place of `dim`: that axis of each input, counted from 0."""
+    """In place of `dim`: the batch axis of each input, counted from 0."""
     sizes: Annotated[list[Annotated[Count, Field(le=4096)]], Field(min_length=1), BeforeValidator(listed)] = Field(
         default=[1, 2, 4, 8]
     )
@@ -150,17 +150,17 @@ def _metric_name(typed: str) -> str:
     word = re.sub(r"[\W_]+", " ", typed.lower()).strip()
     names = {name: name for name in TASK_METRICS} | {own.label.lower(): name for name, own in TASK_METRICS.items()}
     if word not in names and not re.search(r"\.py:\w+$", typed):
-        raise ValueError(f"'{typed}' is no metric. {suggest(word, TASK_METRICS)} Your own is FILE.py:FUNCTION.")
+        raise ValueError(f"'{typed}' is not a metric. {suggest(word, TASK_METRICS)} Or write FILE.py:FUNCTION.")
     return names.get(word, typed)
 
 
 class Accuracy(Section):
     min_cosine: Number | None = Field(None, gt=0, le=1)
-    """Holds for the worst sample of every float output."""
+    """The lowest cosine similarity to the original, for every sample and every float output."""
     max_error: Number | None = Field(None, ge=0)
     """The largest difference in any element of a float output."""
     min_top1: Annotated[float, *typed_as(units.fraction, "number", "string"), Field(le=1)] | None = None
-    """How often the first output must pick the original's class, such as 99%."""
+    """How often the first output's top class must match the original's, such as 99%."""
     max_perplexity_rise: Annotated[float, *typed_as(units.fraction, "number", "string"), Field(lt=1)] | None = None
     """Under `generate`: how far perplexity may rise over the original's, such as 2%."""
     metric: Annotated[str, AfterValidator(_metric_name)] | None = None
@@ -191,9 +191,9 @@ class OtherProvider(Section):
     name: str
     """Its name in ORT, such as VitisAIExecutionProvider."""
     library: FilePath | None = None
-    """The plug-in library that holds it."""
+    """The plug-in library that provides it."""
     runtime: str | None = None
-    """DIST==VERSION of the ORT wheel that holds it."""
+    """DIST==VERSION of the ORT wheel that provides it."""
     device: Annotated[Literal["cpu", "accelerator"], Word] = "accelerator"
     device_index: Annotated[int, Field(ge=0)] = 0
     """Which of a plug-in's devices, in ORT's order."""
@@ -207,7 +207,7 @@ class ModelKeys(Section):
     model: Location = ""
     """An ONNX file or a folder with one: a path, hf:// or https://. PyTorch: hf://OWNER/REPO or FILE.py:FUNCTION."""
     command: Annotated[list[str], BeforeValidator(command_words, json_schema_input_type=str | list[str])] | None = None
-    """Makes the model, in this file's folder and with no shell."""
+    """A command that produces the model. It runs in this file's folder, with no shell."""
     revision: str | None = None
     """The commit, tag or branch of an hf:// model."""
     dims: dict[str, Size] = Field(default_factory=dict)
@@ -224,20 +224,20 @@ class ModelKeys(Section):
     columns: Annotated[list[str], BeforeValidator(listed, json_schema_input_type=str | list[str])] = Field(
         default_factory=list
     )
-    """Those of a table that the model takes, in their order, where their names and contents do not tell."""
+    """The table's columns that the model takes, in order. Needed only if their names and types are ambiguous."""
     preprocess: Annotated[
         Preprocess | None, BeforeValidator(file_or_keys, json_schema_input_type=Preprocess | str | None)
     ] = None
     """For images and audio. The default is the model's preprocessor_config.json."""
     max_samples: Count | None = None
-    """Of more, a random part is taken. The default is 2,000, or 200 where they are only timed."""
+    """If `data` has more, a random subset is used. The default is 2,000, or 200 if they are only timed."""
     tokenizer: Location | None = None
     """The tokenizer.json for text samples: a path, hf:// or https://. The default is the model's own."""
     custom_ops: Annotated[list[FilePath], BeforeValidator(listed)] = Field(default_factory=list)
     accuracy: Accuracy | None = None
-    """Permits reduced precision."""
+    """The accuracy that a variant must keep. It allows the search to try reduced precision."""
     session_config: dict[str, Scalars] = Field(default_factory=dict)
-    """Any session config entry. Every session gets a value, and a list is searched. ORT ignores an unknown key."""
+    """Session config entries. A single value is always set, and a list is searched. ORT ignores an unknown key."""
 
     def sets(self, name: str) -> bool:
         """Whether it says what this input holds."""
@@ -284,7 +284,7 @@ class ModelEntry(ModelKeys):
 class CallEntry(Section):
     model: str
     sample: str | None = None
-    """The name of a file under that model's `data`. Without it, its samples take turns."""
+    """The name of a file under that model's `data`. Without it, its samples are used in rotation."""
     work: Milliseconds | None = None
     """How long the program computes before this call."""
     wait: Milliseconds | None = None
@@ -311,20 +311,20 @@ class Scenario(ModelKeys):
     stream: Annotated[
         StreamSpec | None, BeforeValidator(_switched, json_schema_input_type=StreamSpec | bool | None)
     ] = None
-    """A request is one chunk, and takes the state that the chunk before it left."""
+    """A request is one chunk, and gets the state that the previous chunk produced."""
     runtime: str | None = None
     """The only ORT to use: DIST==VERSION, or an interpreter's path. --runtime replaces it."""
     objective: Annotated[ObjectiveName, Word] = Metric.LATENCY_P50
     constraints: Constraints = Constraints()
-    """Each is met once the whole of its interval is within the limit."""
+    """A constraint is met only if the whole confidence interval is within its limit."""
     load: LoadSpec = LoadSpec()
     batch: Batch | None = None
-    """Lets waiting requests be served together, under a rate."""
+    """Allows queued requests to be batched. It needs `load.rate`."""
     io: Annotated[Literal["host", "device"], Word] = "host"
     """With `device`, inputs and outputs stay on the accelerator."""
     tolerance: Tolerance = Tolerance()
     providers: dict[str, OtherProvider] = Field(default_factory=dict)
-    """Providers that bench has no code for, by a short name of your choice."""
+    """Execution providers that are not built into bench, each under a short name of your choice."""
     baseline: dict[str, Scalar] = Field(default_factory=dict)
     """What you deploy today. The default is ORT's defaults on the CPU."""
     search: dict[str, Scalars] = Field(default_factory=dict)
@@ -334,9 +334,9 @@ class Scenario(ModelKeys):
     vary: dict[str, Scalars] = Field(default_factory=dict)
     """For `bench sweep`: the values of each dimension, option, `rate` or `clients`."""
     threshold: Annotated[Share, Field(lt=1)] = 0.02
-    """The smallest difference that matters."""
+    """The smallest relative difference that counts as a gain or a regression."""
     budget: Seconds = 60.0
-    """How long the command may take. Downloads and builds come on top."""
+    """How long the command may take. Downloads and builds are not counted."""
 
     @property
     def code(self) -> list[tuple[str, ...]]:

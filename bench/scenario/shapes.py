@@ -8,7 +8,7 @@ from bench.core.errors import BenchError
 from bench.scenario.model import Dim, ModelInput
 
 NEW_TOKENS = r"(decoder_)?seq(uence)?(_len(gth)?)?"
-# Whisper and its kin take 30 s of audio, and nothing else.
+# Whisper and similar models take 30 s of audio, and nothing else.
 WHISPER_FRAMES = 3000
 SEQUENCE_ITEMS = 4
 

@@ -242,7 +242,7 @@ def _request(url: str) -> urllib.request.Request:
 
 def _not_fetched(name: str, offline: bool, error: BaseException | None) -> BenchError:
     if offline:
-        message = f"{name} is not whole in the cache, and --offline forbids fetching it. Run once without --offline."
+        message = f"{name} is not fully cached, and --offline forbids downloading it. Run once without --offline."
     else:
         message = f"Could not download {name} ({_gist(error)}). Check the network, or give the path of a local copy."
     return could_not_run("download_failed", message)

@@ -24,8 +24,8 @@ def pair_state(model: Model, given: Mapping[str, str]) -> dict[str, str]:
                 raise ValueError(f"the model has no {kind} '{each}'. {suggest(each, known)}")
         if not _fits(inputs[name], outputs[output]):
             found = f"the output '{output}' is {_described(outputs[output])}, and the input '{name}' that it feeds"
-            raise ValueError(f"the state does not match: {found} is {_described(inputs[name])}. Pair them otherwise.")
-    pairs = dict(given) or _unaided(model)
+            raise ValueError(f"the state does not match: {found} is {_described(inputs[name])}. Check `stream.state`.")
+    pairs = dict(given) or _inferred_pairs(model)
     if not pairs:
         names = f"The inputs are {', '.join(inputs)}, and the outputs {', '.join(outputs)}."
         raise ValueError(f"no output has the name and shape of an input. {names} Write `state: {{INPUT: OUTPUT}}`.")
@@ -34,12 +34,12 @@ def pair_state(model: Model, given: Mapping[str, str]) -> dict[str, str]:
 
 def has_state(model: Model) -> bool:
     try:
-        return any(re.search(STATE_LIKE, name.lower()) for name in _unaided(model))
+        return any(re.search(STATE_LIKE, name.lower()) for name in _inferred_pairs(model))
     except ValueError:
         return False
 
 
-def _unaided(model: Model) -> dict[str, str]:
+def _inferred_pairs(model: Model) -> dict[str, str]:
     pairs: dict[str, str] = {}
     states = [entry for entry in model.inputs if re.search(STATE_LIKE, entry.name.lower())]
     # The chunk often comes out again in the same shape, as from a denoiser.
@@ -50,8 +50,8 @@ def _unaided(model: Model) -> dict[str, str]:
             pairs[entry.name] = named[0]
     for entry in (entry for entry in states if entry.name not in pairs):
         fitting = [out for out in model.outputs if out.name not in pairs.values() and _fits(entry, out)]
-        rivals = [each for each in states if each.name not in pairs and any(_fits(each, out) for out in fitting)]
-        if len(fitting) != 1 or rivals[1:]:
+        others = [each for each in states if each.name not in pairs and any(_fits(each, out) for out in fitting)]
+        if len(fitting) != 1 or others[1:]:
             could = ", ".join(out.name for out in fitting)
             problem = f"could be fed by {could}" if could else "matches no output in its shape and type"
             raise ValueError(f"'{entry.name}' {problem}. Write `state: {{{entry.name}: OUTPUT}}`, for each state.")

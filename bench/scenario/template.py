@@ -31,7 +31,7 @@ generate:
   new_tokens: 32
 
 # data: prompts.txt           # real prompts, one on each line, or a table, or audio
-# accuracy: {{max_perplexity_rise: 2%, min_top1: 85%}}   # permits quantized weights
+# accuracy: {{max_perplexity_rise: 2%, min_top1: 85%}}   # allows quantized weights
 
 objective: time_per_token     # or time_to_first_token, tokens_per_s, latency_p50, memory
 # constraints: {{time_to_first_token: 500ms}}

@@ -66,7 +66,7 @@ def generate(
         other = known.get(None, "text" if dtype.kind == "U" else 1)
         row: list[Value] = [known.get(column, other) for column in range(shape[-1] if shape else 1)]
         return _constant(entry, shape, row if len(set(row)) > 1 else row[:1] or [other])
-    if (constant := _meaningful(entry, dtype.kind, length)) is not None:
+    if (constant := _value_from_name(entry, dtype.kind, length)) is not None:
         return _constant(entry, shape, [constant])
     if dtype.kind in "iu" and "position" in entry.name.lower() and shape:
         positions = np.arange(shape[-1]) % (entry.index_limit or 2**31)
@@ -100,11 +100,11 @@ def follows_from_name(entry: ModelInput) -> bool:
     """Whether it is a mask, a length or the like, which samples need not hold."""
     kind = dtype_of(entry).kind
     return bool(re.search("mask|token_type|segment_ids|position_ids", entry.name.lower())) or (
-        kind in "iu" and _meaningful(entry, kind, 1) is not None
+        kind in "iu" and _value_from_name(entry, kind, 1) is not None
     )
 
 
-def _meaningful(entry: ModelInput, kind: str, length: int) -> Value | None:
+def _value_from_name(entry: ModelInput, kind: str, length: int) -> Value | None:
     """The value that an input's name calls for."""
     name = entry.name.lower()
     if kind == "U":
@@ -135,9 +135,8 @@ def _constant(entry: ModelInput, shape: tuple[int, ...], values: list[Value]) ->
     if len(values) == 1:
         return np.full(shape, row[0]), f"all {words}"
     if shape[-1:] != row.shape:
-        message = (
-            f"Input '{entry.name}' has shape {list(shape)}, but {len(values)} values. Give one, or fill its last axis."
-        )
+        problem = f"Input '{entry.name}' has shape {list(shape)}, but got {len(values)} values."
+        message = f"{problem} Give one, or fill its last axis."
         raise BenchError("bad_input", message)
     return np.broadcast_to(row, shape).copy(), words
 

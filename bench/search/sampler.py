@@ -25,12 +25,12 @@ from bench.search.parameters import Parameters
 from bench.search.space import Space
 from bench.search.surrogate import Surrogate
 
-# Single changes come first, since they show whether an option has earned its place. These are how far behind the
+# Single changes come first, since they show whether each option helps. These are how far behind the
 # leader one may be predicted to be, in log cost: to be tried at once, to be combined with others, and to be tried
 # where time is short or a gain is clear already.
 WORTH_TRYING, WORTH_COMBINING, WORTH_A_LOOK = 0.02, 0.1, 0.25
 COMBINATIONS, MOST_COMBINED = 4, 4
-WORTH_MENDING = 1.1
+MIN_GAIN_TO_RECOVER = 1.1
 MOST_REMEDIES = 4
 # The user attribute of an Optuna trial that holds bench's Trial.
 RECORD = "record"
@@ -78,7 +78,7 @@ class HardwareSampler(BaseSampler):
         # A slow pattern hides what any option does, so the rest starts from the remedies that have gained.
         starts = [space.with_remedies_of(leader.config, start) for start in starts] if leader else starts
         yield from (space.moved(starts[-1], *remedy) for remedy in space.remedies[:MOST_REMEDIES])
-        # Precision can gain more than any option, so it comes early. Mending takes long to build, so it comes after.
+        # Precision can gain more than any option, so it comes early. Recovering accuracy is slow, so it is later.
         base = leader.config if leader and space.shares else starts[-1]
         lossy = [
             space.with_precision(base, name, value) for name in space.named("precision") for value in space.axes[name]
@@ -92,11 +92,11 @@ class HardwareSampler(BaseSampler):
         yield from space.sharing_moves(base)
         # QOperator computes what QDQ does, and so would miss the same gate.
         yield from (config for config in lossy if "int8_qoperator" not in config.values())
-        yield from self._mended(trials)
+        yield from self._accuracy_recoveries(trials)
         yield from lossy
         yield from (space.point(layout, base if space.shares else starts[0]) for layout in space.suggested[:3])
         if leader is None:
-            # Nothing has worked yet. Where no single change mends that, combinations will not either.
+            # Nothing has worked yet. Where no single change fixes that, combinations will not either.
             yield from space.moves(starts[0])
             return
         centre = space.moved(leader.config, "replicas", leader.config["replicas"])
@@ -122,15 +122,17 @@ class HardwareSampler(BaseSampler):
         yield from moves
         yield from space.remainder(self._rng)
 
-    def _mended(self, trials: Sequence[Trial]) -> Iterator[Config]:
+    def _accuracy_recoveries(self, trials: Sequence[Trial]) -> Iterator[Config]:
         """For trials that beat every safe one but miss the gate, or only just pass it."""
         space, gate = self._space, self._goal.gate
         used = {t.number: gate.used(t.accuracy) for t in trials if t.accuracy and gate}
         safe = min((t.ratio for t in ranked(trials) if t.ratio and used.get(t.number, 0) <= SAFE_SHARE), default=1.0)
-        fast = [t for t in trials if used.get(t.number, 0) > SAFE_SHARE and t.ratio and t.ratio * WORTH_MENDING < safe]
-        menders = [option for option in space.provider.options.values() if option.mends or option.remedies]
+        fast = [
+            t for t in trials if used.get(t.number, 0) > SAFE_SHARE and t.ratio and t.ratio * MIN_GAIN_TO_RECOVER < safe
+        ]
+        recovering = [option for option in space.provider.options.values() if option.mends or option.remedies]
         # Options that change nothing but accuracy go first, and then the least damaged trial needs the fewest floats.
-        for option in sorted(menders, key=lambda option: (option.plain_name == "selective", not option.mends)):
+        for option in sorted(recovering, key=lambda option: (option.plain_name == "selective", not option.mends)):
             for trial in sorted(fast, key=lambda trial: used[trial.number]):
                 model = trial.accuracy.model if trial.accuracy else None
                 if option.model == model and not settings_of(model or "", trial.config).get("selective"):

@@ -43,10 +43,13 @@ class Space:
         self.suggested = [layout for layout in suggested if layout in self.layouts]
         self.axes = self._axes(lossy)
         """The first value of each is the one to start from."""
-        self.conflict = next((f"it cannot take this `{name}`" for name, values in limits.items() if not values), None)
+        self.conflict = next(
+            (f"the provider does not accept this value of `{name}`" for name, values in limits.items() if not values),
+            None,
+        )
         """Why the first Config that could not be planned could not."""
         if not self.layouts:
-            self.conflict = self.conflict or "no layout within `search` fits this machine"
+            self.conflict = self.conflict or "no thread and replica placement within `search` fits this machine"
 
     def __iter__(self) -> Iterator[Config]:
         for values in product(*self.axes.values()):
@@ -95,7 +98,7 @@ class Space:
     def reverted(self, config: Config, name: str) -> Config:
         return self.moved(config, name, self._usual(name))
 
-    def insists_on(self, config: Config) -> bool:
+    def is_requested(self, config: Config) -> bool:
         """Whether the user named all that the Config changes in the model. A repair is as likely to gain."""
         built = (*GRAPH_OPTIONS, PRECISION_OPTIONS[0], FORMAT_OPTIONS[0])
         own = self.named(*(option.name for option in built if option.name != "repair"))
@@ -146,7 +149,9 @@ class Space:
         """One change each: of an option, or of the layout."""
         names = [name for name in self.axes if not self.provider.options[name].mends or name in self._limits]
         by_axis = [[self.moved(centre, name, value) for value in self.axes[name]] for name in names]
-        return _in_turn([_in_turn(by_axis, centre), [self.point(layout, centre) for layout in self.layouts]], centre)
+        return _interleaved(
+            [_interleaved(by_axis, centre), [self.point(layout, centre) for layout in self.layouts]], centre
+        )
 
     def crossed(self, config: Config, others: Sequence[Config]) -> list[Config]:
         """The Config with the layout of each of the others, or with one of their options."""
@@ -226,6 +231,6 @@ class Space:
         return min(among, key=lambda other: sum(a != b for a, b in zip(layout, other, strict=True)))
 
 
-def _in_turn(lists: list[list[Config]], skipped: Config) -> list[Config]:
+def _interleaved(lists: list[list[Config]], skipped: Config) -> list[Config]:
     without = [[config for config in configs if config != skipped] for configs in lists]
     return [config for turn in zip_longest(*without) for config in turn if config]

@@ -116,7 +116,7 @@ class ProviderStudy:
         return value
 
     def _may_build(self, candidate: Candidate) -> bool:
-        return self._affordable(candidate.plan, self.space.insists_on(candidate.config))
+        return self._affordable(candidate.plan, self.space.is_requested(candidate.config))
 
     def _is_new(self, config: Config, must_build: bool = False) -> bool:
         if (items := tuple(config.items())) in self._spent:

@@ -56,7 +56,7 @@ class Surrogate:
         self._inverse = np.linalg.inv(own)
 
     def predict(self, config: Config) -> float:
-        """The change in log cost that an optimist expects."""
+        """An optimistic estimate of the change in log cost."""
         if layout_of(config) != layout_of(self._centre):
             return self._of_layout(layout_of(config))
         # An option that a change brings into effect, or takes out of it, is no part of the change.

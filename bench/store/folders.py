@@ -66,9 +66,9 @@ def opening(path: Path, newest_format: int, if_damaged: str) -> Iterator[Any]:
             raise BenchError("bad_run", f"{message} Upgrade bench.")
         yield stored
     except OSError as error:
-        raise BenchError("bad_run", f"Cannot read {path}: {error.strerror}. Name a folder that bench made.") from None
+        raise BenchError("bad_run", f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
     except (ValueError, KeyError, TypeError):
-        raise BenchError("bad_run", f"{path} is damaged, or is not bench's. {if_damaged}") from None
+        raise BenchError("bad_run", f"{path} is damaged, or was not written by bench. {if_damaged}") from None
 
 
 def read_record(path: Path) -> Any:

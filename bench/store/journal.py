@@ -1,4 +1,4 @@
-"""How far an unfinished run has come beyond its trials: whether screening is over, and the heats of each race.
+"""How far an unfinished run has come beyond its trials: whether the search is over, and the heats of each race.
 
 The folder is deleted when the run ends. What cannot be read of it is measured again.
 """

@@ -44,7 +44,7 @@ class Cell(Record):
     verdict: Verdict | None = None
     improvement: Interval | None = None
     changes: Config | None = None
-    """Of the best. Null where nothing meets the constraints."""
+    """The best configuration's. Null where nothing meets the constraints."""
     objective: Metric | None = None
     figure: Interval | None = None
     """The best's, for the objective."""

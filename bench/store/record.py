@@ -32,7 +32,7 @@ STUDY = "study.log"
 REPORT = "report.html"
 DEPLOY = "deploy"
 JOURNAL = "unfinished"
-# Any of these shows that a folder is a run's, also where the others were lost.
+# Either of these marks a run folder, even if the other was lost.
 RUN_MARKERS = {RUN, PROCESSES}
 # The start of the name of a run folder that is not yet whole.
 PARTIAL = ".partial-"

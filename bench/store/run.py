@@ -49,7 +49,7 @@ class Run:
     def require_result(self) -> Result:
         if self.result is None:
             step = "Finish it with `bench run --resume`." if self.record.command == "run" else "Run it again."
-            raise BenchError("bad_run", f"{self.run_dir} is {self.record.status}, and has no result. {step}")
+            raise BenchError("bad_run", f"{self.run_dir} has no result: its status is {self.record.status}. {step}")
         return self.result
 
     @property

@@ -1,4 +1,4 @@
-"""The changes that may gain more than any option, but need the user's consent. `opportunities` measures them."""
+"""The changes that may gain more than any option, but have a trade-off. `opportunities` measures them."""
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +11,7 @@ from bench.core.config import Value, describe
 from bench.core.metric import Metric
 from bench.core.models import settings_of
 from bench.core.provider import complete
+from bench.core.text import counted
 from bench.core.variant import INT8, REPAIRS, Price, repair_value, repairs_in
 from bench.core.workload import Workload
 from bench.data.feeds import batch_axes, batch_dim, stacked
@@ -134,7 +135,7 @@ def _replicas(setup: Setup, space: Space, best: Candidate) -> Iterator[Alternati
         return
     for layout in [layout for layout in layouts.suggested(machine, most) if layout.replicas > 1][:1]:
         if candidate := _changed(space, best, layout._asdict(), best.workload):
-            change = f"{layout.replicas} replicas of {layout.intra_threads} thread{'s' * (layout.intra_threads > 1)}"
+            change = f"{layout.replicas} replicas of {counted(layout.intra_threads, 'thread')}"
             step = f"{_command(setup.job)} --objective throughput"
             yield Alternative("replicas", change, Metric.THROUGHPUT, candidate, best, step)
 

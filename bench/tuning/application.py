@@ -66,7 +66,7 @@ class CommandRace:
 
         def on_heat(heat: Heat) -> None:
             if not any((folder / f"applied-{name}").exists() for name in model.parts):
-                raise WorkerFailure("it made no session of a model that was tuned", WITH)
+                raise WorkerFailure("it created no session for a tuned model", WITH)
             self.on_heat(heat)
 
         try:
@@ -79,14 +79,12 @@ class CommandRace:
         except WorkerFailure as failure:
             if failure.owner == WITH:
                 return Application(problem=failure.cause)
-            message = f"The command fails when it is repeated as it is: {failure.cause}. Give one that can be."
+            message = f"The unchanged command fails when it is repeated: {failure.cause}. Give one that is repeatable."
             raise could_not_run("command_failed", message) from None
         self.notices.extend(race_warnings(evidence))
         if len(executor.printed[WITHOUT]) == 1 and executor.printed[WITH] != executor.printed[WITHOUT]:
-            message = "The command prints the same in every run as it is, and something else with the options."
-            self.notices.add(
-                "command_output_differs", f"{message} The last digits of a float can do that. Compare the two."
-            )
+            message = "The command's output is the same in every run without the tuned options, and differs with them."
+            self.notices.add("command_output_differs", f"{message} Float rounding can cause that. Compare the outputs.")
         return on_the_command(evidence, criteria)
 
 
@@ -112,7 +110,7 @@ def confirmed_on_command(setup: Setup, trials: Trials, result: Result) -> Result
     try:
         found = race.run(old, new, setup.prepared.facts(job.source), tuner.criteria, tuner.budget.left_s)
     except BenchError as error:
-        job.notices.add("not_confirmed", f"Only the replay shows this gain. {error.message}")
+        job.notices.add("not_confirmed", f"The gain was measured only on the replayed calls. {error.message}")
         found = Application()
     result = result.replace(application=found.replace(replay=best.improvement, changes=best.changes))
     if found.holds and result.verdict is Verdict.INCONCLUSIVE:

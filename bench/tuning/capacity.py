@@ -65,13 +65,13 @@ class CapacitySearch:
             machines=math.ceil(demand / rate - 1e-9) if demand and rate else None,
             steps=tuple(self._steps),
         )
-        # That the baseline gives way first is the finding, not a fault of the measurement.
+        # That the baseline is overloaded first is the finding, not a fault of the measurement.
         cautions = tuple(caution for caution in result.cautions if caution.code != "overload")
         return result.replace(capacity=capacity, cautions=cautions)
 
     def _highest_rate(self, candidate: Candidate) -> Outcome:
         tuner, held = self._tuner, [t.held_per_s for t in self._trials.all if t.state is TrialState.COMPLETE]
-        tuner.progress.stage(f"Finding the rate that {candidate.name} holds")
+        tuner.progress.stage(f"Finding the highest rate that {candidate.name} sustains")
         probe, to_beat = partial(self._probe, candidate), held[-1] if held else None
         rate, heat = screening.highest_rate(probe, tuner.criteria.limits, 0.5 / tuner.pilot.call_s, to_beat)
         state = TrialState.COMPLETE if rate else TrialState.PRUNED
@@ -90,7 +90,7 @@ class CapacitySearch:
         return heat
 
     def _step_down(self) -> tuple[Result, float | None]:
-        """A short probe flatters a tail, so the rate steps down until the whole interval is within the limit."""
+        """A short probe underestimates a tail, so the rate steps down until the whole interval is within the limit."""
         trials = self._trials
         held = [trial for trial in trials.all if trial.state is TrialState.COMPLETE]
         # Where no probe held, the trial that came nearest gets one race at a low rate.
@@ -101,6 +101,7 @@ class CapacitySearch:
         for number in range(1, (MOST_RACES if held else 1) + 1):
             tuner = replace(self._tuner.at_rate(float(f"{rate:.3g}")), criteria=self._tuner.criteria.for_race(number))
             rate = tuner.workload.load.rate or rate
+            tuner.progress.note(f"Confirming at {tuner.workload.load.offered}")
             size = size_for(tuner, trials, finalists, tuner.budget.left_s / 2, USUAL_HEATS)
             like = [
                 tuner.enter(trial_name(trial.number), trials.candidate(trial)) for trial in (trials.all[0], *finalists)

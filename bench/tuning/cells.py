@@ -10,6 +10,7 @@ from bench.core.errors import BenchError, could_not_run
 from bench.core.metric import Metric
 from bench.core.progress import Progress
 from bench.core.record import fingerprint
+from bench.core.text import counted
 from bench.core.workload import Load
 from bench.execution.accuracy import score_lossy
 from bench.execution.candidate import Candidate, Pilot
@@ -46,9 +47,11 @@ TOO_MANY_BUDGETS, TOO_MUCH_LONGER_S = 2, 15.0
 
 def require_time(cells: int, needed_s: float, budget_s: float) -> None:
     if needed_s > max(TOO_MANY_BUDGETS * budget_s, budget_s + TOO_MUCH_LONGER_S):
-        message = f"{cells:,} cells need at least {needed_s:,.0f} s, and the budget is {budget_s:g} s."
+        message = (
+            f"A sweep of {counted(cells, 'point')} needs at least {needed_s:,.0f} s, and the budget is {budget_s:g} s."
+        )
         raise BenchError(
-            "budget_too_small", f"{message} Vary less, or pass --budget {math.ceil(1.5 * needed_s / 60)}min."
+            "budget_too_small", f"{message} Vary fewer values, or pass --budget {math.ceil(1.5 * needed_s / 60)}min."
         )
 
 
@@ -68,7 +71,7 @@ class Cells:
         named, errors, candidates = {describe(point): point for point in points}, dict[str, str | None](), []
         costs_s: list[float] = []
         self._turn.take()
-        self._job.progress.stage("Trying each cell")
+        self._job.progress.stage("Trying each point of the sweep")
         for number, (name, point) in enumerate(named.items()):
             self._job.progress.advance(number, len(named))
             try:
@@ -82,7 +85,9 @@ class Cells:
                 needed_s = sum(costs_s) + min(costs_s) * (len(named) - number - 1)
                 require_time(len(named), self._budget.spent_s + needed_s, self._budget.seconds)
         if not candidates:
-            raise BenchError("no_cells", f"No cell can be measured. {next(iter(named))}: {next(iter(errors.values()))}")
+            raise BenchError(
+                "no_cells", f"No point can be measured. {next(iter(named))}: {next(iter(errors.values()))}"
+            )
         evidence = self._race(candidates, errors)
         self._job.notices.extend(each for each in race_warnings(evidence) if each.code != "overload")
         return [_row(point, name, evidence, errors[name]) for name, point in named.items()]
@@ -97,10 +102,10 @@ class Cells:
         )
 
         def drop(failure: WorkerFailure) -> None:
-            errors[failure.owner] = f"It failed in the race: {failure.cause}."
+            errors[failure.owner] = f"It failed while being measured: {failure.cause}."
             left.remove(failure.owner)
             if not left:
-                raise could_not_run("no_cells", f"No cell could be measured. {failure.owner}: {failure.cause}.")
+                raise could_not_run("no_cells", f"No point could be measured. {failure.owner}: {failure.cause}.")
 
         def show_status(heat: Heat) -> None:
             progress.status(budget.unspent_s, None)
@@ -156,14 +161,14 @@ class Cells:
             return f"It misses `accuracy`: {miss}."
         if check.mismatch(actual) and not check.baseline:
             check.baseline = self._executor.outputs(planners.original("all"), workload.checked_feeds)
-        return (problem := check.mismatch(actual)) and f"Its outputs are not the original's: {problem}."
+        return (problem := check.mismatch(actual)) and f"Its outputs differ from the original's: {problem}."
 
 
 def _row(point: Config, name: str, evidence: Evidence, error: str | None) -> SweepRow:
     if name not in evidence.names:
         return SweepRow(point=point, error=error)
     faults = [
-        f"Overload: {each.text}." if each.share < REJECTED else f"Its times do not count: {each.text}."
+        f"Overload: {each.text}." if each.share < REJECTED else f"Its times are not valid: {each.text}."
         for each in shortfalls(evidence, name, {})
     ]
     first = next((each for each in evidence.names if evidence.has(each, Metric.LATENCY_P50)), name)

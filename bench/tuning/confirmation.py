@@ -19,8 +19,8 @@ from bench.tuning.selection import Selected, confirming_s
 from bench.tuning.trials import Trials
 from bench.tuning.tuner import Tuner
 
-# About what confirmation gets of a budget, and what is kept back from it to weigh a winner's options.
-USUAL_SHARE, WEIGHING_SHARE = 0.25, 0.3
+# About what confirmation gets of a budget, and what is kept back from it to measure each option's own gain.
+USUAL_SHARE, ABLATION_SHARE = 0.25, 0.3
 
 
 def confirm(tuner: Tuner, trials: Trials, selected: Selected) -> Result:
@@ -32,8 +32,8 @@ def confirm(tuner: Tuner, trials: Trials, selected: Selected) -> Result:
     finalists = wanted[: next(counts, 1)]
     if names := tuner.journal.entered(is_selection=False):
         finalists = [*map(trials.named, names[1:])]
-    will_weigh = any(len(trial.changes.keys() - {"provider"}) > 1 for trial in finalists[:1])
-    seconds = budget.left_s * (1 - WEIGHING_SHARE * will_weigh)
+    will_ablate = any(len(trial.changes.keys() - {"provider"}) > 1 for trial in finalists[:1])
+    seconds = budget.left_s * (1 - ABLATION_SHARE * will_ablate)
     result = race_finalists(tuner, trials, finalists, size_for(tuner, trials, finalists, seconds))
     if result.verdict is not Verdict.INCONCLUSIVE:
         return result
@@ -72,9 +72,13 @@ def race_finalists(
 
     def drop(failure: WorkerFailure) -> None:
         if failure.owner == candidates[0].name:
-            message = f"The baseline failed in confirmation: {failure.cause}. Check the free memory, and run again."
+            message = (
+                f"The baseline failed in the final measurement: {failure.cause}. Check the free memory, and run again."
+            )
             raise could_not_run("baseline_failed", message)
-        tuner.notices.add("finalist_failed", f"{failure.owner} failed in confirmation and is out: {failure.cause}.")
+        tuner.notices.add(
+            "finalist_failed", f"{failure.owner} failed in the final measurement, and was dropped: {failure.cause}."
+        )
 
     number, evidence = tuner.race(candidates, size, is_settled if stops_early else None, drop)
     result = recommend(evidence, tuner.criteria, known, must_hold)

@@ -41,8 +41,8 @@ def accurate_trials(tuner: Tuner, trials: Trials) -> list[Trial]:
         passed[key(trial)] = not miss
         if miss:
             failed.append(outcome)
-            message = f"{describe(trial.changes)} passed on the tuning samples, but not on the others: {miss}."
-            tuner.notices.add("held_out_failed", f"{message} It is out.")
+            message = f"{describe(trial.changes)} passed on the tuning samples, but not on the held-out ones: {miss}."
+            tuner.notices.add("held_out_failed", f"{message} It was dropped.")
     if not any(trial.accuracy and passed.get(key(trial), len(failed) < MOST_FAILURES) for trial in order):
         lossy = [trial for trial in trials.all if trials.candidate(trial).plan.lossy]
         _warn_that_none_passed(lossy, tuner.accuracy.gate, tuner.executor.machine.saturates_int8, tuner.notices)
@@ -54,7 +54,7 @@ def _warn_that_none_passed(lossy: list[Trial], gate: Gate, saturates: bool, noti
     if scored := [(gate.used(t.accuracy), t) for t in lossy if t.accuracy and t.state is TrialState.REJECTED]:
         nearest = min(scored, key=lambda pair: pair[0])[1]
         if saturates and {trial.config.get("reduce_range") for trial in lossy} - {None} == {False}:
-            step = f"This CPU has no VNNI, so its sums can overflow: try `search: {{reduce_range: true}}`. {step}"
-        step = f"Nearest was {describe(nearest.changes)}, with {nearest.accuracy}. {step}"
+            step = f"This CPU has no VNNI, so int8 sums can saturate: try `search: {{reduce_range: true}}`. {step}"
+        step = f"The closest was {describe(nearest.changes)}, with {nearest.accuracy}. {step}"
     tried = "passed `accuracy`" if lossy else "was tried"
-    notices.add("no_lossy_variant", f"No lossy variant {tried}, so the answer is the best exact configuration. {step}")
+    notices.add("no_lossy_variant", f"No reduced-precision variant {tried}, so the result keeps full precision. {step}")

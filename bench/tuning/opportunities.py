@@ -1,4 +1,4 @@
-"""Short races of the alternatives to a recommendation. Those that gain much are offered, with their prices."""
+"""Short races of the alternatives to a recommendation. Those that gain much are offered, with their trade-offs."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -65,7 +65,7 @@ def with_opportunities(setup: Setup, spaces: Mapping[str, Space], trials: Trials
             evidence = _race(tuner, group, min(MOST_LEAST_COSTS, seconds / _cost_s(tuner, chosen)))
             offers += [_offer(tuner, each, evidence, setup.job.source) for each in group]
     except WorkerFailure as failure:
-        message = f"Larger gains could not be measured: {failure.cause}. The result stands."
+        message = f"Changes with a trade-off could not be measured: {failure.cause}. The result is still valid."
         tuner.notices.add("no_opportunities", message)
     return result.replace(opportunities=tuple(filter(None, offers)))
 
@@ -139,24 +139,24 @@ def _offer(tuner: Tuner, alternative: Alternative, evidence: Evidence, source: S
     if gain is None:
         return None
     if REPAIRS.get(alternative.code) is Price.CALLS:
-        price, step = _changed_calls(tuner, alternative.candidate), alternative.next_step
+        trade_off, step = _changed_calls(tuner, alternative.candidate), alternative.next_step
     elif alternative.candidate.plan.lossy and (alternative.is_repair or not alternative.against.plan.lossy):
-        price, step = _accuracy(tuner, alternative.candidate, source)
+        trade_off, step = _accuracy(tuner, alternative.candidate, source)
         times = [(each, evidence.figure(old, each), evidence.figure(new, each)) for each in TOKEN_TIMES]
         moved = [f"{each.label} goes from {figure(a.value)} to {figure(b.value)} ms" for each, a, b in times if a and b]
-        price = price and ", ".join([price, *moved])
+        trade_off = trade_off and ", ".join([trade_off, *moved])
     else:
         before, after = (evidence.figure(name, Metric.LATENCY_P50) for name in (old, new))
         assert before and after
-        price = f"median latency goes from {figure(before.value)} to {figure(after.value)} ms"
+        trade_off = f"median latency goes from {figure(before.value)} to {figure(after.value)} ms"
         step = alternative.next_step
-    if not price:
+    if not trade_off:
         return None
-    return Opportunity(code=alternative.code, change=new, metric=metric, gain=gain, price=price, next_step=step)
+    return Opportunity(code=alternative.code, change=new, metric=metric, gain=gain, price=trade_off, next_step=step)
 
 
 def _changed_calls(tuner: Tuner, candidate: Candidate) -> str:
-    """The price, or nothing where the outputs do not hold the same values."""
+    """The trade-off, or nothing where the outputs do not hold the same values."""
     check = tuner.executor.check
     if check.mismatch(tuner.executor.outputs(candidate, candidate.checked_feeds(check.gated))):
         return ""
@@ -164,7 +164,7 @@ def _changed_calls(tuner: Tuner, candidate: Candidate) -> str:
 
 
 def _accuracy(tuner: Tuner, candidate: Candidate, source: Source) -> tuple[str, str]:
-    """The price and the step, or nothing where the outputs are of no use."""
+    """The trade-off and the step, or nothing where the outputs are of no use."""
     feeds, check = candidate.workload.checked_feeds, tuner.executor.check
     actual = tuner.executor.outputs(candidate, feeds)
     found = score(Gate(), [check.expected[feed] for feed in feeds], [*actual.values()], feeds, check.varying)
@@ -172,15 +172,18 @@ def _accuracy(tuner: Tuner, candidate: Candidate, source: Source) -> tuple[str, 
         return "", ""
     cosine, has_data = found.worst_cosine, all(own.scenario.data for own in source.parts.values())
     if found.perplexity_rise is not None:
-        price, gate = "some tokens will change", "max_perplexity_rise: 2%"
+        trade_off, gate = "some tokens will change", "max_perplexity_rise: 2%"
     elif cosine is None or found.others_differ:
-        price, gate = "outputs that are not floats can change", "min_top1: 99%"
+        trade_off, gate = "outputs that are not floats can change", "min_top1: 99%"
     else:
         least = min(HIGHEST_GATE, max(LOWEST_GATE, math.floor(100 * (1 - GATE_ROOM * (1 - cosine))) / 100))
-        price, gate = f"the outputs keep a cosine of {math.floor(1e3 * cosine) / 1e3:.3f}", f"min_cosine: {least:g}"
-        price += f" on {'your samples' if has_data else 'generated inputs'}"
-        price += ", and a variant that keeps more will gain less" * (cosine < least)
+        trade_off, gate = (
+            f"the outputs keep a cosine similarity of {math.floor(1e3 * cosine) / 1e3:.3f}",
+            f"min_cosine: {least:g}",
+        )
+        trade_off += f" on {'your samples' if has_data else 'generated inputs'}"
+        trade_off += ", and a more accurate variant will gain less" * (cosine < least)
     if task := candidate.workload.task:
         gate = f"metric: {task.metric}, max_drop: 1%" if TASK_METRICS[task.metric].is_share else gate
     where = str(source.origin.file or "a scenario, which `bench init` writes")
-    return price, f"Add `accuracy: {{{gate}}}`{'' if has_data else ' and real samples under `data`'} to {where}"
+    return trade_off, f"Add `accuracy: {{{gate}}}`{'' if has_data else ' and real samples under `data`'} to {where}"

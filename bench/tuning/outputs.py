@@ -7,6 +7,7 @@ from bench.core.accuracy import Gate, Score
 from bench.core.errors import BenchError
 from bench.core.options import GRAPH_LEVELS
 from bench.core.progress import Notices, Progress, filling_cache
+from bench.core.text import counted
 from bench.core.workload import Workload
 from bench.execution.accuracy import of_model, score, score_lossy
 from bench.execution.candidate import Candidate, Pilot
@@ -58,12 +59,14 @@ def accept_baseline(
             level = _lowest_level_that_differs(executor, planners, pilot)
             if searches or (level and not pilot.outputs.mismatch(own) and _only_requantized(planners, check, own)):
                 check.baseline = own
-            cause = "No level causes that on the CPU, so it comes from the baseline's provider or other options"
+            cause = "No optimization level causes that on the CPU, so the cause is the provider or another option"
             if level:
-                cause = f"The lowest level that changes them is `{level}`. `bench layers` shows at which node"
+                cause = (
+                    f"The lowest optimization level that changes them is `{level}`. `bench layers` shows at which node"
+                )
             notices.add(
                 "optimizer_changes_outputs",
-                f"The baseline's outputs are not those of the graph with no optimization: {problem}. {cause}.",
+                f"The baseline's outputs differ from those of the unoptimized graph: {problem}. {cause}.",
             )
 
 
@@ -86,7 +89,7 @@ def warn_of_inputs(check: OutputCheck, job: JobSpec, workload: Workload) -> None
     held_out = {name: len(own.held_out_feeds) for name, own in scored.items() if own.held_out_feeds}
     if check.varying:
         names = ", ".join(sorted({name.partition("[")[0] for name in check.varying}))
-        notices.add("outputs_vary", f"These outputs differ between two equal calls, so were not checked: {names}.")
+        notices.add("outputs_vary", f"These outputs differ between identical calls, so were not checked: {names}.")
     if blank := check.uninformative():
         notices.add(
             "unrealistic_inputs",
@@ -96,15 +99,17 @@ def warn_of_inputs(check: OutputCheck, job: JobSpec, workload: Workload) -> None
     if not all(job.source.parts[name].scenario.data for name in held_out):
         notices.add(
             "accuracy_unproven",
-            "Accuracy is UNPROVEN: it was judged on generated inputs, which say little of real ones. "
+            "Accuracy is UNPROVEN: it was measured on generated inputs, which do not predict real ones. "
             "Give real samples under `data` before you deploy a lossy variant.",
         )
     elif (fewest := min(held_out.values(), default=ENOUGH_HELD_OUT)) < ENOUGH_HELD_OUT:
-        notices.add("few_samples", f"Only {fewest} samples are held out to judge accuracy. Give 64 or more in all.")
+        notices.add(
+            "few_samples", f"Accuracy is checked on only {counted(fewest, 'held-out sample')}. Give 64 or more in all."
+        )
     for own in labelled(workload):
         _warn_near_chance(own, check, notices)
     if scenario.batch and not workload.load.rate:
-        notices.add("no_effect", "`batch` applies only under `load.rate` or in `bench capacity`, and is left out.")
+        notices.add("no_effect", "`batch` applies only under `load.rate` or in `bench capacity`, and is ignored.")
 
 
 def labelled(workload: Workload) -> list[Workload]:

@@ -131,7 +131,7 @@ def _run(job: JobSpec, writer: RunWriter, stages: Stages, prepared: PreparedMode
 
 
 def _with_patterns(setup: Setup, result: Result, writer: RunWriter) -> tuple[Finding, ...]:
-    """A slow pattern that no trial has mended is the first cause, and what the profile suggests would mislead."""
+    """A slow pattern that no trial has repaired is the first cause, and what the profile suggests would mislead."""
     configs, found = [trial.config for trial in load(writer.folder).trial_records], []
     for name, model in setup.prepared.models.items():
         own = [settings_of(name, config) for config in configs]

@@ -33,7 +33,7 @@ UNLIKELY_SHARE = 0.2
 
 
 def open_spaces(setup: Setup) -> list[Space]:
-    """Of the providers to search that work here. It waits for its turn on their devices."""
+    """Of the providers to search that work here. It waits until their devices are free."""
     job, planners, requested = setup.job, setup.planners, setup.job.requested
     usable = [provider for provider in requested.providers if planners.availability(provider).runtime]
     if not usable:
@@ -44,7 +44,7 @@ def open_spaces(setup: Setup) -> list[Space]:
     bounds = requested.baseline, _most_replicas(setup), lossy, setup.tuner.pilot.shares
     spaces = [Space(replace(planners.of(p), stack=stack), requested.limits[p.name], *bounds) for p in usable]
     if not any(space.candidate(config) for space in spaces for config in islice(space, MOST_LISTED)):
-        raise job.source.origin.error(("search",), f"nothing in it can run: {spaces[0].conflict}. Widen it.")
+        raise job.source.origin.error(("search",), f"no configuration in it can run: {spaces[0].conflict}. Widen it.")
     setup.turn.take(candidate.plan.launch.device for candidate in near_starts(spaces))
     return spaces
 
@@ -125,7 +125,9 @@ class ProviderSearch:
             for item in space.listed.keys() - own.keys()
         }
         if items := [describe({name: value}) for own in untried for name, value in own if (name, value) not in tried]:
-            message = f"The budget left out these values under `search`: {', '.join(dict.fromkeys(items))}."
+            message = (
+                f"The budget ran out before these values under `search` were tried: {', '.join(dict.fromkeys(items))}."
+            )
             self._job.notices.add("values_not_tried", f"{message} Give a larger --budget, or list fewer.")
 
     def _record(self, trial: Trial) -> None:
@@ -157,13 +159,15 @@ class ProviderSearch:
         if own:
             return ProviderStatus(status=ProviderState.FAILED, reason=own[0].cause, runtime=own[0].runtime)
         if provider not in self._job.requested.providers:
-            return ProviderStatus(status=ProviderState.SKIPPED, reason="It was not asked for.")
+            return ProviderStatus(status=ProviderState.SKIPPED, reason="It was not requested.")
         space = self.spaces.get(provider.name)
         if space is None:
             found = self._setup.planners.availability(provider)
             is_absent = found.is_absent and "provider" not in self._job.source.scenario.search
             return ProviderStatus(status=ProviderState.UNAVAILABLE, reason=found.reason, is_absent=is_absent)
-        return ProviderStatus(status=ProviderState.SKIPPED, reason=f"No trial was made: {space.conflict or 'not yet'}.")
+        return ProviderStatus(
+            status=ProviderState.SKIPPED, reason=f"It has no trial: {space.conflict or 'none has run yet'}."
+        )
 
 
 def screen_all(
@@ -195,7 +199,7 @@ def screen_all(
         is_late = budget.left_s <= reserve_s + trials.all[-1].duration_s / 2
         if is_late and has_run and len(trials.all) >= LEAST_TRIALS:
             break
-        tuner.progress.stage("Screening")
+        tuner.progress.stage("Searching")
         show_leader(tuner, trials.selection(ranked(trials.all)[:MOST_CANDIDATES]))
         if not study.screen_next(trials.screen):
             studies.remove(study)

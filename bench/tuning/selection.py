@@ -61,18 +61,18 @@ def _screen_crossed(tuner: Tuner, trials: Trials, space: Space, leader: Trial, n
 def select(tuner: Tuner, trials: Trials, earlier: Selection | None = None, among: Sequence[Trial] = ()) -> Selected:
     """A second selection is `among` a few trials, and keeps the evidence of the `earlier` one."""
     eligible, failed = accurate_trials(tuner, trials), set[str]()
-    hopeful = plausible([trial for trial in among if trial in eligible] or eligible)[:MOST_CANDIDATES]
+    contenders = plausible([trial for trial in among if trial in eligible] or eligible)[:MOST_CANDIDATES]
     known, before = ([*earlier.trials.values()], [*earlier.all_heats]) if earlier else ([], [])
     left_s = tuner.budget.left_s
-    seconds = min(SELECTION_SHARE * left_s, left_s - confirming_s(tuner, trials, hopeful[:1]))
+    seconds = min(SELECTION_SHARE * left_s, left_s - confirming_s(tuner, trials, contenders[:1]))
     seconds = min(seconds, CLEAR_GAIN_S) if has_clear_gain(eligible) else seconds
     if (names := tuner.journal.entered(is_selection=True)) is None:
-        entered = hopeful[: _how_many_fit(tuner, [*map(trials.candidate, hopeful)], seconds)]
+        entered = contenders[: _how_many_fit(tuner, [*map(trials.candidate, contenders)], seconds)]
     else:
         entered = [*map(trials.named, names)]
 
     def so_far(heats: Sequence[Heat]) -> Selection:
-        sound = [trial for trial in (*known, *(entered or hopeful)) if trial_name(trial.number) not in failed]
+        sound = [trial for trial in (*known, *(entered or contenders)) if trial_name(trial.number) not in failed]
         selection = trials.selection(sound, [*before, *heats])
         show_leader(tuner, selection)
         return selection
@@ -81,7 +81,9 @@ def select(tuner: Tuner, trials: Trials, earlier: Selection | None = None, among
         return so_far(heats).survivors(seconds - sum(heat.seconds for heat in heats))
 
     def drop(failure: WorkerFailure) -> None:
-        tuner.notices.add("finalist_failed", f"{failure.owner} failed in selection, and left it: {failure.cause}.")
+        tuner.notices.add(
+            "finalist_failed", f"{failure.owner} failed when measured again, and was dropped: {failure.cause}."
+        )
         failed.add(failure.owner)
 
     heats: Sequence[Heat] = ()

@@ -51,7 +51,7 @@ def _warn_of_few(found: TaskMetric, gate: Gate, notices: Notices) -> None:
     if not gate.task_metric or drop.high <= asked:
         return
     problem = (
-        f"{found.samples:,} samples are too few to show that {TASK_METRICS[found.name].label} is worse by no more than "
+        f"Too few samples ({found.samples:,}) to show that {TASK_METRICS[found.name].label} is worse by no more than "
         f"{found.show(asked)}: it could be worse by {found.show(drop.high)}."
     )
     step = "The drop is so near `max_drop` that no number of samples may settle it."
@@ -59,5 +59,5 @@ def _warn_of_few(found: TaskMetric, gate: Gate, notices: Notices) -> None:
         # An interval narrows with the square root of the samples, and never beyond that of full agreement.
         needed = found.samples * ((drop.high - drop.value) / (asked - max(0.0, drop.value))) ** 2
         needed = needed if drop.value or found.name == "mae" else min(needed, 2 * WIDTH_IN_SAMPLES / asked)
-        step = f"About {float(f'{math.ceil(needed):.2g}'):,.0f} held-out samples would; see `max_samples`."
+        step = f"About {float(f'{math.ceil(needed):.2g}'):,.0f} held-out samples are needed; see `max_samples`."
     notices.add("too_few_samples", f"{problem} {step}")

@@ -31,7 +31,7 @@ from bench.race.verdict import none_holds_the_rate
 from bench.store.journal import Journal
 from bench.tuning.outputs import AccuracyCheck, accept_baseline, learn_reference, scoring, warn_of_inputs
 
-# A tail that would take this many budgets to measure, and this long, is more likely an oversight than a wish.
+# A tail that would take this many budgets to measure, and this long, is probably a mistake.
 TOO_MANY_BUDGETS, TOO_LONG_S = 3, 180.0
 
 
@@ -103,7 +103,7 @@ class Tuner:
         needed_s = sizing.least_cost_s([like] * candidates, self.executor.timing, calls)
         if calls and needed_s > max(TOO_MANY_BUDGETS * self.budget.seconds, TOO_LONG_S):
             message = (
-                f"This tail needs {calls:,} calls of each configuration, and there are {sizing.calls_per_s(like):.3g} "
+                f"This percentile needs {calls:,} calls per configuration, at {sizing.calls_per_s(like):.3g} "
                 f"a second. Pass --budget {round(1.3 * needed_s / 60)}min, or use a lower percentile."
             )
             raise BenchError("budget_too_small", message)
@@ -115,7 +115,7 @@ class Tuner:
 
 @dataclass(frozen=True)
 class Setup:
-    """A job that has its turn on the machine, and has tried its model."""
+    """A job that holds the lock on the machine, and has tried its model."""
 
     job: JobSpec
     prepared: PreparedModel

@@ -1,4 +1,4 @@
-"""Export a checkpoint with its cache, through optimum-onnx. Its pins conflict with bench's, so it lives apart."""
+"""Export a checkpoint with its cache, through optimum-onnx. Its pins conflict with bench's, so it runs apart."""
 
 import json
 import os

@@ -52,9 +52,9 @@ def stages_for(
         if "block_size" in settings:
             settings["block_size"] = settings["block_size"] or WEIGHTS_ONLY[settings["precision"]][1]
         if workload.generation and config["precision"] in STATIC:
-            raise ValueError("static int8 is not calibrated under `generate`")
+            raise ValueError("static int8 is not supported under `generate`")
         if config["selective"] and gate is None:
-            raise ValueError("`selective` needs `accuracy` to aim at")
+            raise ValueError("`selective` needs an `accuracy` target")
         if config["selective"] and gate:
             # Which nodes err most depends on the CPU, where sums saturate.
             aim = gate.model_dump(exclude={"metric"}), workload.task and workload.task.labels

@@ -65,7 +65,7 @@ def open_session(model: str | bytes, options: Any, providers: Any, wanted: str) 
 def require_provider(session: Any, wanted: str) -> None:
     got = session.get_providers()
     if got[0] != wanted:
-        raise RuntimeError(f"ONNX Runtime {ort.__version__} did not start {wanted}, and gave {got[0]} in its place.")
+        raise RuntimeError(f"ONNX Runtime {ort.__version__} did not start {wanted}, and fell back to {got[0]}.")
 
 
 def pin_pool(options: Any, cpus: list[int]) -> None:
@@ -116,5 +116,5 @@ def add_plugin(options: Any, library: str, index: int, name: str, provider_optio
     devices = [device for device in ort.get_ep_devices() if device.ep_name == name]
     if index >= len(devices):
         offered = ", ".join(sorted({device.ep_name for device in ort.get_ep_devices()}))
-        raise RuntimeError(f"{name} has {len(devices)} devices, so none is number {index}. Others are for: {offered}.")
+        raise RuntimeError(f"{name} has no device {index}: it has {len(devices)}. Other devices are for: {offered}.")
     options.add_provider_for_devices([devices[index]], {key: str(value) for key, value in provider_options.items()})

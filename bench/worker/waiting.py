@@ -18,7 +18,7 @@ def require_waiting(run: Callable[[], Any]) -> None:
     if left_s > SHARE * call_s + min(refetches) + SECONDS:
         raise RuntimeError(
             f"a call returns after {1e3 * call_s:.3g} ms with {1e3 * left_s:.3g} ms of its work still to do, "
-            "so its time would be false. Use `io: host`"
+            "so its time would be too low. Use `io: host`"
         )
 
 

@@ -41,7 +41,7 @@ def test_a_gain_is_confirmed_on_the_command_and_verified_later(cli, slow):
     assert 1 < answer["application"]["improvement"]["low"] < answer["improvement"]["value"]
     assert cli("verify", answer["run_dir"], "--budget", "15s", "--json", "--", *slow()).json["holds"] is True
     said = cli("verify", answer["run_dir"], "--budget", "1s", "--", sys.executable, "-c", "pass")
-    assert (said.code, "made no session of a model that was tuned" in said.out) == (1, True)
+    assert (said.code, "created no session for a tuned model" in said.out) == (1, True)
 
 
 @pytest.mark.slow

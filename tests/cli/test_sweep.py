@@ -44,7 +44,7 @@ def test_a_rate_that_is_not_held_and_outputs_that_differ_are_named(scenario, tmp
     table = bench.sweep(path, {"rate": ["50/s", 100_000], "precision": ["fp32", "int8_dynamic"]}, out=None)
     assert table[["rate", "precision"]].to_numpy().tolist()[:2] == [[50, "original"], [50, "int8_dynamic"]]
     assert table["latency_p50_ms"].notna().tolist() == [True, True, False, False]
-    assert (pd.isna(table["error"][0]), "outputs are not" in table["error"][1]) == (True, True)
+    assert (pd.isna(table["error"][0]), "outputs differ from" in table["error"][1]) == (True, True)
     assert table["error"][2] == "Overload: it cannot sustain 100,000 requests/s."
     assert table["throughput_per_s"][0] == pytest.approx(50, rel=0.1)
 

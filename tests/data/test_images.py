@@ -32,7 +32,7 @@ def test_the_model_gives_layout_size_and_type(tmp_path):
     keys = {"mean": [0.5, 0.4, 0.3], "std": 0.25}
     first = read(taking(tmp_path, x=["n", 3, 8, 8]), data=name, preprocess=keys)
     np.testing.assert_allclose(first.arrays[0][0].transpose(1, 2, 0), (pixels / 255 - keys["mean"]) / 0.25, atol=1e-6)
-    assert "less the mean 0.5, 0.4, 0.3" in first.said
+    assert "minus the mean 0.5, 0.4, 0.3" in first.said
     last = read(taking(tmp_path, x=([1, 8, 8, 3], TensorProto.UINT8)), data=name, preprocess={"channels": "BGR"})
     assert (last.arrays[0].dtype, last.arrays[0].tolist()) == (np.uint8, [pixels[..., ::-1].tolist()])
     assert np.array_equal(Image.open(last.workload.previews[0].image), pixels)
@@ -64,7 +64,7 @@ def test_turned_grey_cmyk_deep_and_transparent_images_come_out_right(tmp_path):
     for array, wanted in zip(found.arrays, [np.asarray(picture(32, 32))] * 2 + [70, 70, 255, 255], strict=True):
         assert np.abs(array - wanted).max() <= 4
     assert "1 turned upright" in found.said
-    assert "no images: notes.docx." in found.said
+    assert "not images: notes.docx." in found.said
     assert len(read(tmp_path / "m.onnx", data="photos/*.jpg").arrays) == 2
 
 

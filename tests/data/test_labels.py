@@ -81,7 +81,7 @@ def test_folders_are_labels_by_name_or_by_sorted_order_and_else_a_warning(tmp_pa
     assert (found.labels, "blue is 0, green is 1" in found.said) == (["0", "1", "2"], True)
     photos(tmp_path / "days", ["monday/a.png", "tuesday/a.png"])
     found = read(model, data="days")
-    assert (found.workload.task, "which class 'monday' is" in found.warnings["labels_not_used"]) == (None, True)
+    assert (found.workload.task, "class number of 'monday'" in found.warnings["labels_not_used"]) == (None, True)
     with pytest.raises(BenchError, match="this needs labels"):
         read(model, data="days/monday", accuracy={"metric": "accuracy", "max_drop": "1%"})
 

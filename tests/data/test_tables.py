@@ -47,10 +47,10 @@ def test_a_table_as_people_save_it_gives_the_same_samples(tmp_path, text):
         (b'a,b\n"1,234",2\n', "could be 1234 or 1.234"),
         (b"a;b\n1,5;2.500\n", "both 1,5 and 2.500"),
         (b"Measurements\na,b\n1,2\n", "line 2: it has 2 values, and line 1 names 1"),
-        (b"a,b\n1,2\n3\n", "line 3: it has 1 values"),
+        (b"a,b\n1,2\n3\n", "line 3: it has 1 value,"),
         (b"a,a\n1,2\n", "two columns are named 'a'"),
-        (b'a,b\n"1,2\n', "line 2: its quotes do not pair up"),
-        (b"a,b,c\n1,2,3\n", r"takes 2 values a row, .* has 3 \(a, b, c\).*`columns`"),
+        (b'a,b\n"1,2\n', "line 2: it has an unmatched quote"),
+        (b"a,b,c\n1,2,3\n", r"takes 2 values per row, .* has 3 \(a, b, c\).*`columns`"),
         ("a,b\n1,2\n".encode("utf-16"), "not UTF-8"),
         (b"a,b\n", "is empty"),
     ],
@@ -71,7 +71,7 @@ def test_columns_go_to_inputs_by_name_in_every_format(tmp_path):
         first, second = (found := read(model, data=name)).feeds
         assert [array.tolist() for array in first.values()] == [[[2**40 + 1]], [["Oslo"]], [0.5]]
         assert (second["home_city"].item(), np.isnan(second["fare"]).all()) == ("007", True)
-        assert "1 empty cells are NaN" in found.said
+        assert "Read as NaN: 1 empty cell." in found.said
     with pytest.raises(BenchError, match=r"no column for input 'fares'\. Did you mean 'fare'"):
         read(taking(tmp_path, age=["n", 1], fares=["n", 1]), data="t.csv")
 
@@ -111,7 +111,7 @@ def test_a_shape_fills_a_batch_and_says_where_it_cannot_apply(tmp_path):
         [[[1] * 3] * 4, [[2] * 3] * 4],
         {},
     )
-    assert "1x9 of 'x' is left out" in read(model, data="a.npz", inputs={"x": {"shape": [1, 9]}}).warnings["no_effect"]
+    assert "1x9 of 'x' is ignored" in read(model, data="a.npz", inputs={"x": {"shape": [1, 9]}}).warnings["no_effect"]
 
 
 def test_text_keeps_its_length_unless_one_is_set(tmp_path):

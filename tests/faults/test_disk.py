@@ -67,7 +67,7 @@ def test_read_only_folders_are_named_with_the_way_round(on_disk, tmp_path):
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    """It gives the ranker, cut short as often as `cuts` says, and then with or without its length."""
+    """It gives the ranker, truncated as often as `cuts` says, and then with or without its length."""
     monkeypatch.setenv("BENCH_CACHE_DIR", str(tmp_path / "cache"))
     content = models.RANKER.read_bytes()
 
@@ -90,13 +90,13 @@ def server(tmp_path, monkeypatch):
 
 def test_a_broken_or_damaged_download_is_never_used(server, tmp_path):
     server.cuts = ["sized", "unsized"]
-    for said in ("closed after 5,000", "cut short"):
+    for said in ("closed after 5,000", "truncated"):
         with pytest.raises(bench.BenchError, match=said):
             model_at(server.url, tmp_path)
     whole = model_at(server.url, tmp_path)
     flip(whole.path)
     assert [entry.state for entry in entries(check=True)] == ["damaged"]
-    with pytest.raises(bench.BenchError, match="not whole in the cache"):
+    with pytest.raises(bench.BenchError, match="not fully cached"):
         model_at(server.url, tmp_path, offline=True)
     assert (model_at(server.url, tmp_path).sha256, len(server.heard)) == (whole.sha256, 4)
 

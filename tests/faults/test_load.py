@@ -42,7 +42,7 @@ def test_under_load_spinning_off_is_not_called_faster_and_the_report_says_why(sc
 @pytest.mark.parametrize(
     ("file", "text", "own_s", "cause"),
     [
-        ("sys/devices/system/cpu/cpu0/thermal_throttle/core_throttle_count", "1", 0, "The CPU slowed down from heat"),
+        ("sys/devices/system/cpu/cpu0/thermal_throttle/core_throttle_count", "1", 0, "The CPU was thermally throttled"),
         ("sys/fs/cgroup/cpu.stat", "usage_usec 9000000", 1, "Other work used the CPU quota"),
         ("sys/fs/cgroup/cpu.stat", "usage_usec 9000000", 9, None),
     ],

@@ -80,7 +80,7 @@ def stopped(tmp_path_factory):
     models.matmuls(folder / "m.onnx")
     (folder / "s.yaml").write_text("model: m.onnx\nsearch: {provider: cpu}\nbudget: 1s")
     with pytest.raises(KeyboardInterrupt) as caught:
-        bench.run(folder / "s.yaml", out=folder, progress=StopAt("Screening"))
+        bench.run(folder / "s.yaml", out=folder, progress=StopAt("Searching"))
     return caught.value.run_dir
 
 
@@ -95,8 +95,8 @@ def edited(stopped, tmp_path, change):
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        (lambda record: record["machine"].update(cpu_model="Z80"), "cpu_model is Z80"),
-        (lambda record: record["machine"].update(hostname="other"), "hostname is other"),
+        (lambda record: record["machine"].update(cpu_model="Z80"), "cpu_model .*Z80"),
+        (lambda record: record["machine"].update(hostname="other"), "hostname .*other"),
         (lambda record: record["machine"].update(allowed=[os.cpu_count()]), "machine.allowed"),
         (lambda record: record["model"].update(path=str(models.RANKER)), "The model has changed"),
         (lambda record: record["request"].update(runtimes=["./python"]), "--allow-code"),
@@ -124,7 +124,7 @@ def test_a_heat_whose_trial_never_ended_is_not_taken_for_the_next_trials(stopped
     folder = shutil.copytree(stopped, tmp_path / "run")
     (folder / "trials.jsonl").write_text("")
     with pytest.raises(KeyboardInterrupt):
-        bench.resume(folder, progress=StopAt("Screening"))
+        bench.resume(folder, progress=StopAt("Searching"))
     run = bench.load(folder)
     assert (len(run.trials), len(run.processes), run.samples["heat"].nunique()) == (1, 1, 1)
 
@@ -143,7 +143,7 @@ class StopInHeat(Progress):
         self._races_left = race
 
     def stage(self, text):
-        self._races_left -= text.startswith("Racing")
+        self._races_left -= text.startswith("Measuring")
 
     def advance(self, done, total):
         if not self._races_left:

@@ -91,7 +91,7 @@ def test_another_version_or_other_code_is_refused(cluster, suite, monkeypatch):
         patch.setattr(coordinator, "own_version", lambda: "9")
         bench.run_suite(suite, cluster=cluster.access)
     monkeypatch.setattr(host, "code_digest", lambda: "other")
-    with pytest.raises(bench.BenchError, match=f"has bench {metadata.version('ortbench')} from other code"):
+    with pytest.raises(bench.BenchError, match=f"has bench {metadata.version('ortbench')} built from different code"):
         bench.run_suite(suite, cluster=cluster.access)
 
 

@@ -180,7 +180,7 @@ def test_a_host_of_a_fleet_gets_all_that_a_folder_stands_for(scenario, tmp_path)
         ({"generate": {"prompt_tokens": 60, "new_tokens": 8}}, "beyond the model's context of 64"),
         ({"generate": SHORT, "dims": {"prompt_tokens": 64}}, "beyond the model's context"),
         ({"generate": SHORT, "dims": {"sequence_length": 4}}, "no such size"),
-        ({"generate": SHORT, "dims": {"batch": 10**9}}, "the cache would take"),
+        ({"generate": SHORT, "dims": {"batch": 10**9}}, "the KV cache would take"),
         ({"generate": SHORT, "data": "texts.txt"}, "text needs a tokenizer"),
         ({"generate": {"new_tokens": 1, "prompt_tokens": 4}, "objective": "time_per_token"}, "Give 2 or more"),
         ({"generate": SHORT | {"config": "texts.txt"}}, "neither a model's config.json"),
@@ -203,12 +203,12 @@ def test_a_model_that_cannot_generate_alone_is_told_why(scenario, tmp_path):
     decoders.tokenizer(decoders.one_file(tmp_path / "other"), [*"abc", *decoders.WORDS])
     (tmp_path / "empty").mkdir()
     for model, keys, said in [
-        (models.matmuls(tmp_path / "plain.onnx"), {}, "no input is a cache"),
-        (split / "decoder_with_past_model.onnx", {}, "cannot make the first token"),
+        (models.matmuls(tmp_path / "plain.onnx"), {}, "no input is a KV cache"),
+        (split / "decoder_with_past_model.onnx", {}, "cannot produce the first token"),
         (seq2seq / "decoder_model_merged.onnx", {}, "needs its encoder"),
         (tmp_path / "genai", {}, "no size for axis 3"),
         (tmp_path / "empty", {}, "neither safetensors weights nor"),
-        (tmp_path / "other", {"data": str(decoders.texts(tmp_path / "texts.txt"))}, "the model knows 48"),
+        (tmp_path / "other", {"data": str(decoders.texts(tmp_path / "texts.txt"))}, "vocabulary of 48"),
     ]:
         with pytest.raises(BenchError, match=said):
             prepared(scenario(model=model, generate=SHORT, **keys), tmp_path)
@@ -216,10 +216,9 @@ def test_a_model_that_cannot_generate_alone_is_told_why(scenario, tmp_path):
 
 def test_a_decoder_without_generate_is_told_that_it_exists(scenario, cli, tmp_path):
     folder = decoders.one_file(tmp_path / "export")
-    job, _ = prepared(scenario(model=folder / "model.onnx"), tmp_path)
+    job, _ = prepared(scenario(model=folder), tmp_path)
     assert "`generate: " in next(notice.message for notice in job.notices.all if notice.code == "not_generating")
     (folder / "config.json").write_text(json.dumps({"vocab_size": 48}))
-    assert "bench init" in cli("run", folder).err
     assert cli("init", folder).code == 0
     assert (
         prepared(tmp_path / "export.yaml", tmp_path, dims={"prompt_tokens": 4})[1].workload.generation.new_tokens == 32

@@ -186,7 +186,7 @@ def test_axes_stack_requests_that_are_no_streams_too(scenario, tmp_path):
         ({"stream": {"state": {"state": "output"}}}, r"does not match: the output 'output' is float \?x16"),
         ({"stream": {"state": {"state": "staten"}}}, "Did you mean 'stateN'"),
         ({"stream": {"every": 32}}, "has no unit"),
-        ({"stream": {"every": "32ms"}, "load": {"rate": 5}}, "Give `load.streams`"),
+        ({"stream": {"every": "32ms"}, "load": {"rate": 5}}, "Use `load.streams`"),
         ({"stream": {"every": "32ms"}, "objective": "throughput"}, "use `bench capacity`"),
         ({"stream": {}, "objective": "real_time_factor"}, "without `stream.every`"),
         ({"stream": {}, "batch": {"axes": AXES}}, "Add `stream.every`"),

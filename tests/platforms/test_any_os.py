@@ -105,7 +105,7 @@ def test_an_interrupt_ends_the_workers_and_the_run_resumes(cli, scenario, tmp_pa
 
 def test_workers_end_when_bench_is_killed(scenario, tmp_path):
     with started("measure", scenario(budget="60s"), "--out", tmp_path) as process:
-        await_line(process, "Racing")
+        await_line(process, "Measuring")
         workers = eventually(lambda: workers_of(process))
         process.kill()
     assert are_gone(workers)

@@ -107,6 +107,6 @@ def test_a_named_plugin_keeps_tensors_on_its_device_and_a_misspelt_option_is_not
 def test_a_device_that_is_not_there_is_refused(cli, scenario, named):
     path = scenario(providers={"mine": named | {"device_index": 9}}, baseline={"provider": "mine"})
     said = cli("measure", path, "--provider", "mine", "--allow-code")
-    assert (said.code, "none is number 9" in " ".join(said.err.split())) == (3, True)
+    assert (said.code, "has no device 9" in " ".join(said.err.split())) == (3, True)
     said = cli("measure", scenario(), "--provider", "webgpu", "--set", "webgpu.device_index=9")
     assert (said.code, "there is no device 9" in " ".join(said.err.split())) == (2, True)

@@ -95,7 +95,7 @@ def test_a_baseline_that_may_meet_the_constraints_is_not_said_to_miss_them():
 
 def test_a_floor_and_a_tail_without_its_calls():
     baseline = verdict_of(evidence(), throughput=200, latency_p99=1e6).baseline
-    assert baseline.unmet == ("throughput is 100/s, under the floor of 200/s",)
+    assert baseline.unmet == ("throughput is 100/s, under the minimum of 200/s",)
     assert baseline.unsettled == ("p99 latency needs 1,000 calls, and had too few",)
 
 

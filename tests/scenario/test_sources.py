@@ -76,7 +76,7 @@ def test_the_hash_covers_external_weights_and_a_missing_file_is_named(tmp_path):
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"<!doctype html><html>", "HTML"),
         (b"PK\x03\x04 archive", "PyTorch"),
-        (models.RANKER.read_bytes()[:5000], "cut short"),
+        (models.RANKER.read_bytes()[:5000], "truncated"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -113,7 +113,7 @@ def test_a_budget_that_is_too_small_is_named_first_and_so_is_what_it_left_out(sc
     assert "the baseline" in watcher.events
     assert run.trials["graph_optimization"].tolist() == levels[:3]
     (left_out,) = (warning.message for warning in run.record.warnings if warning.code == "values_not_tried")
-    assert "under `search`: graph_optimization=disabled." in left_out
+    assert "under `search` were tried: graph_optimization=disabled." in left_out
 
 
 @pytest.mark.slow

@@ -56,7 +56,7 @@ def one_fragile_layer(path):
 @pytest.mark.parametrize(
     ("baseline", "said"),
     [
-        ({"rewrite": "fused"}, "Fusions that took: 1 Gelu. Attention did not fuse."),
+        ({"rewrite": "fused"}, "Fusions applied: 1 Gelu. Attention did not fuse."),
         ({"rewrite": "slim"}, "onnxslim left"),
         ({"fixed_dims": True, "opset": 18}, "takes only these shapes: x [1, 4, 16]"),
         ({"format": "optimized"}, "this kind of CPU"),
@@ -99,7 +99,7 @@ def test_a_variant_is_built_once_and_so_is_one_that_is_useless(build, tmp_path):
     model = models.matmuls(tmp_path / "m.onnx", seed=7)
 
     def stamps():
-        with pytest.raises(WorkerFailure, match="no transformer fusion took"):
+        with pytest.raises(WorkerFailure, match="no transformer fusion matched"):
             build({"rewrite": "fused"}, model=model)
         build({"format": "ort"}, model=model)
         return {path: path.stat().st_mtime_ns for path in cache_dir("variants").glob("*/*")}

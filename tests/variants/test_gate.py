@@ -33,7 +33,7 @@ def test_a_limit_that_is_just_met_passes():
 
 def test_what_cannot_be_judged_does_not_pass():
     assert "NaN" in miss([{"y": np.array([[np.nan, 1, 0]])}], min_cosine=0.1)
-    assert "cannot be judged" in miss([GOOD], varying={"y"}, min_cosine=0.1)
+    assert "cannot be checked" in miss([GOOD], varying={"y"}, min_cosine=0.1)
     assert "not float" in miss([{"label": np.array([1])}], {"label": np.array([2])}, min_cosine=0.1)
 
 

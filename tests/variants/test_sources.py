@@ -103,7 +103,7 @@ def test_a_module_is_exported_in_eval_mode_with_a_dynamic_batch(cli, tmp_path):
 def test_an_export_that_differs_from_pytorch_is_refused(cli, tmp_path):
     (tmp_path / "net.py").write_text(MODULE.replace("BIAS", "float(torch.compiler.is_exporting())"))
     said = cli("convert", "net.py:build", "-o", "out")
-    assert (said.code, "is not the PyTorch one" in said.err) == (3, True)
+    assert (said.code, "differ from PyTorch" in said.err) == (3, True)
 
 
 @pytest.fixture
