@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument
@@ -13,7 +12,7 @@ from bench.report import sections
 def diff(
     asked: flags.Asked,
     old: Annotated[str, Argument(metavar="OLD", help="A model or a scenario.")],
-    new: Annotated[str, Argument(metavar="NEW", help="Another.")],
+    new: Annotated[str, Argument(metavar="NEW", help="The model or scenario to compare it with.")],
     html: flags.Html = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -26,5 +25,5 @@ def diff(
     if html:
         from bench.report.explaining import write_sections
 
-        write_sections(html, f"{Path(old).name} against {Path(new).name}", shown, summary["warnings"])
+        write_sections(html, " against ".join(job.side_names(old, new)), shown, summary["warnings"])
     print_sections(summary, shown, as_json)

@@ -25,8 +25,8 @@ class Form(StrEnum):
 def inspect(
     asked: flags.Asked,
     model: flags.Target,
-    static: Annotated[bool, Option("--static", help="Read the file only, and ask no runtime.")] = False,
-    netron: Annotated[Form | None, Option(help="Then open this form in Netron, on loopback.")] = None,
+    static: Annotated[bool, Option("--static", help="Only read the file, without loading it in ORT.")] = False,
+    netron: Annotated[Form | None, Option(help="Then show this graph in Netron, on localhost.")] = None,
     html: flags.Html = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -41,7 +41,7 @@ def inspect(
     if html:
         from bench.report import explaining
 
-        figures = {"costs": explaining.costs(summary["nodes"])} if summary["nodes"] else {}
+        figures = {"costs": explaining.costs(summary["nodes"])}
         explaining.write_sections(html, summary["name"], shown, summary["warnings"], figures)
     print_sections(summary, shown, as_json)
     if netron is Form.ORIGINAL:

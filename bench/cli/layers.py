@@ -14,9 +14,10 @@ def layers(
     asked: flags.Asked,
     model: flags.Target,
     against: Annotated[
-        str | None, Option(metavar="OTHER", help="A model, a saved .npz, a provider, a runtime, or OPTION=V,OPTION=V.")
+        str | None,
+        Option(metavar="OTHER", help="Compare with a model, a saved .npz, a provider, a runtime or OPTION=V,OPTION=V."),
     ] = None,
-    save: Annotated[Path | None, Option(metavar="FILE", help="Keep every tensor in this .npz.")] = None,
+    save: Annotated[Path | None, Option(metavar="FILE", help="Save every tensor to this .npz file.")] = None,
     html: flags.Html = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -26,10 +27,9 @@ def layers(
     with showing_progress() as progress:
         found = job.layers(model, against=against, save=save, progress=progress, **asked)
     summary = found.summary()
-    shown = sections.of_layers(summary, found.compared)
+    shown = sections.of_layers(summary)
     if html:
-        from bench.report import explaining
+        from bench.report.explaining import write_layers
 
-        figures = {"range": explaining.along_the_graph(summary["tensors"], found.compared)}
-        explaining.write_sections(html, found.name, shown, summary["warnings"], figures, found.sketches)
+        write_layers(html, summary, shown, found.distributions)
     print_sections(summary, shown, as_json)

@@ -24,7 +24,7 @@ def count_nodes(nodes: Iterable[Sequence[str]], provider: str, copies: int = 0) 
 
 
 def idle_provider(placement: NodePlacement, provider: str) -> str | None:
-    """Why a time would not be the provider's."""
+    """Says so where the provider took no node."""
     if placement.nodes.get(provider):
         return None
     return f"{provider} took no node: all of them ran on {', '.join(placement.nodes) or 'nothing'}"

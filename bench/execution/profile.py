@@ -22,11 +22,18 @@ from bench.execution.process import BUILD_TIMEOUT_S, WorkerFailure
 from bench.execution.replicas import Replicas
 from bench.execution.sample import Sample
 from bench.execution.schedule import BlockSpec, shape_cycle
+from bench.trace.breakdown import Breakdown, break_down
 from bench.trace.events import read_profile
 from bench.trace.tables import per_node
 
 WARM_UP_S = 0.003
 TURNS = 8
+# The untraced time of the calls that are traced.
+TRACED_S = 0.4
+# A limit on events, of which ORT holds kilobytes each and tells no count until the end. Recording one takes about
+# 10 microseconds, so this much time under the profiler is some 100,000, however many nodes or iterations a call has.
+MOST_RECORDING_S = 0.8
+FEWEST_RUNS, MOST_RUNS = 3, 32
 # An estimate of writing and reading the events of one inference.
 TRACED_CALL_S = 0.015
 # A generation is traced in short requests, which take about as long as this many starts.
@@ -41,6 +48,8 @@ class Trace:
     placement: NodePlacement
     startup_s: float
     warm_up_runs: int
+    breakdown: Breakdown | None
+    """Of a request that is one call."""
 
     @property
     def path(self) -> Path:
@@ -57,7 +66,7 @@ def take_trace(launcher: Launcher, candidate: Candidate, runs: int) -> Trace:
 
 
 def take_traces(launcher: Launcher, candidates: Sequence[Candidate], runs: int) -> dict[str, Trace]:
-    """Trace about `runs` inferences of each, in turns, so that drift is not blamed on an operator.
+    """Trace up to about `runs` inferences of each, in turns, so that drift is not blamed on an operator.
 
     This also fills a Plan's engine cache.
     """
@@ -68,6 +77,7 @@ def take_traces(launcher: Launcher, candidates: Sequence[Candidate], runs: int) 
     with ExitStack() as stack:
         running = [stack.enter_context(launcher.started(_traced(c, launcher.scratch), timing)) for c in candidates]
         warm = [replicas.run_block(BlockSpec(None, WARM_UP_S, long=False)).latency_ms for replicas in running]
+        runs = min(runs, traced_runs(max(float(times_ms.min()) for times_ms in warm) / 1e3, MOST_RECORDING_S))
         # A turn holds the whole mix, which can be dozens of calls.
         turns = min(TURNS, math.ceil(runs / len(shape_cycle(candidates[0].workload.weights))))
         for turn in range(turns):
@@ -81,10 +91,10 @@ def take_traces(launcher: Launcher, candidates: Sequence[Candidate], runs: int) 
 
 
 def require_own_time(launcher: Launcher, candidate: Candidate) -> None:
-    """That its provider takes some of the nodes."""
+    """Raises BenchError where its provider takes none of the nodes."""
     plan = candidate.plan
     if plan.can_fall_back and (idle := idle_provider(take_trace(launcher, candidate, 0).placement, plan.provider)):
-        raise could_not_run("provider_failed", f"{idle}, so no time would be its own.")
+        raise could_not_run("provider_failed", f"{idle}, so it cannot be timed.")
 
 
 def _traced(candidate: Candidate, scratch: Path) -> Candidate:
@@ -99,10 +109,12 @@ def _traced(candidate: Candidate, scratch: Path) -> Candidate:
 def _end(replicas: Replicas, warm_up_runs: int, workload: Workload) -> Trace:
     assignment = replicas.ask_all("read_back")[0]["assignment"]
     paths = {name: Path(path) for name, path in replicas.ask_all("end_profiling")[0]["paths"].items()}
-    events = {name: read_profile(path).events for name, path in paths.items()}
+    profiles = {name: read_profile(path) for name, path in paths.items()}
+    events = {name: profile.events for name, profile in profiles.items()}
+    breakdown = None if workload.has_stages else break_down(profiles[MAIN_SESSION], warm_up_runs)
     every = _by_request(events, replicas.sample, workload) if workload.has_stages else events[MAIN_SESSION]
     placement = _placement(every, assignment, replicas.candidate.plan.provider)
-    return Trace(paths, every, placement, replicas.sample.startup_ms / 1e3, warm_up_runs)
+    return Trace(paths, every, placement, replicas.sample.startup_ms / 1e3, warm_up_runs, breakdown)
 
 
 def _by_request(events: Mapping[str, pd.DataFrame], sample: Sample, workload: Workload) -> pd.DataFrame:
@@ -131,7 +143,8 @@ def _stages(request: Request) -> list[tuple[str, str, int]]:
 
 def no_profile(failure: WorkerFailure) -> Notice:
     return Notice(
-        code="no_profile", message=f"{failure.owner} could not be profiled: {failure.cause}. The times stand."
+        code="no_profile",
+        message=f"{failure.owner} could not be profiled: {failure.cause}. The measured times are still valid.",
     )
 
 
@@ -149,8 +162,8 @@ def profiling_cost_s(candidates: Sequence[Candidate]) -> float:
     return sum(map(one, candidates))
 
 
-def traced_runs(call_s: float) -> int:
-    return max(3, min(32, round(0.4 / call_s)))
+def traced_runs(call_s: float, seconds: float = TRACED_S) -> int:
+    return max(FEWEST_RUNS, min(MOST_RUNS, round(seconds / call_s)))
 
 
 def _placement(events: pd.DataFrame, assignment: list[list[str]] | None, provider: str) -> NodePlacement:

@@ -1,1 +1,1 @@
-"""What ORT says of a model: where it runs, its inner tensors, and where its time goes."""
+"""Run a model in ORT to explain it: where it runs, its intermediate tensors, and where its time goes."""

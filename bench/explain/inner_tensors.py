@@ -1,4 +1,4 @@
-"""Run a Config's model with inner tensors made into outputs."""
+"""Run a model with its intermediate tensors as outputs."""
 
 import shutil
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from bench.execution.outputs import Outputs
 from bench.execution.pilot import first_use
 from bench.execution.process import WorkerFailure
 from bench.execution.schedule import pilot_timing
-from bench.graph.anatomy import inlined
+from bench.graph.costs import inlined
 from bench.prepare.job import JobSpec
 from bench.prepare.model import PreparedModel
 from bench.prepare.planners import Planners
@@ -28,7 +28,8 @@ class InnerTensors:
         folder.mkdir()
         baseline = Planners(job, prepared, folder).baseline()
         if baseline.config["format"] != "onnx":
-            raise BenchError("usage", "A saved format hides its inner tensors. Compare `graph_optimization` levels.")
+            message = "The tensors inside a pre-optimized `format` cannot be read. Compare `graph_optimization` levels."
+            raise BenchError("usage", message)
         plan, self._hint = baseline.plan, prepared.input_hint
         try:
             if plan.variant:
@@ -42,7 +43,7 @@ class InnerTensors:
             shutil.copyfile(source.parent / name, self._path.parent / name)
         self.model = inlined(parse_model(source))
         nodes = [node for node in self.model.graph.node if node.op_type != "Constant"]
-        self.makers = {name: node for node in nodes for name in node.output if name}
+        self.producers = {name: node for node in nodes for name in node.output if name}
         """Each tensor of the main graph, in order, with the node that makes it."""
 
         # An engine that was cached for the whole model must not serve a changed one.
@@ -55,7 +56,7 @@ class InnerTensors:
 
     def run(self, names: Sequence[str], calls: int = 1) -> list[Outputs]:
         """Those of the tensors that this model has, from each call."""
-        outputs, wanted = self.model.graph.output, dict.fromkeys(name for name in names if name in self.makers)
+        outputs, wanted = self.model.graph.output, dict.fromkeys(name for name in names if name in self.producers)
         own = {entry.name for entry in outputs}
         outputs.extend(onnx.ValueInfoProto(name=name) for name in wanted if name not in own)
         self._path.write_bytes(self.model.SerializeToString())

@@ -1,4 +1,4 @@
-"""Why a run's result is what it is: traces of the finalists, and what they say of the best."""
+"""Profile the baseline and the finalists of a run, and record findings about the best."""
 
 from bench.core.machine import count_cores
 from bench.core.plan import Plan, Replica, Session
@@ -41,6 +41,9 @@ def profile_result(
         findings = insights_by_model(nodes, workload.gap_ms, peak_gflops)
     else:
         findings = insights(nodes, alone, min(threads, len(machine.allowed)), peak_gflops)
+    # On the CPU, the time outside nodes is the profiler's own, which the measured calls did not have.
+    if plan.launch.device.kind != "cpu" and (breakdown := traces[shown.name].breakdown):
+        findings[:0] = breakdown.findings()
     writer.update(findings=tuple(findings), peak_gflops=peak_gflops)
     writer.add_traces(traces)
 

@@ -1,4 +1,4 @@
-"""Ask the runtimes about a model: who loads it, who takes which nodes, and what each level makes of it."""
+"""Load a model in ORT: which releases can, which nodes each provider takes, and what each level changes."""
 
 from collections import Counter
 from itertools import islice, pairwise
@@ -38,12 +38,12 @@ def ask_runtimes(
         try:
             prepared = prepare_model(job.source, scratch, flags.offline, Notices(Progress()), Progress(), known)
         except BenchError as error:
-            notices.add("runtimes_not_asked", f"No runtime was asked. {error.message}")
+            notices.add("runtimes_not_asked", f"The model was not loaded in ORT. {error.message}")
             return {}
         planners = Planners(job, prepared, scratch, install=False)
         runtimes = [open_runtime(spec, flags.offline, progress) for spec in flags.runtimes]
         runtimes = runtimes or [planners.of(job.requested.registry.default).context.runtime]
-        loads = {runtime.label: _refusal(prepared, runtime) for runtime in runtimes}
+        loads = {runtime.label: _load_error(prepared, runtime) for runtime in runtimes}
         able = next((runtime for runtime in runtimes if not loads[runtime.label]), None)
         return {
             "runtimes": {label: {"loads": reason is None, "reason": reason} for label, reason in loads.items()},
@@ -57,12 +57,12 @@ def save_optimized(target: str | Path, flags: Flags, folder: Path, progress: Pro
     job = read_job(target, flags, progress, one_call=True)
     prepared = job.prepare_model(folder / "inputs")
     runtime = Planners(job, prepared, folder).of(job.requested.registry.default).context.runtime
-    if refusal := _refusal(prepared, runtime, "all", folder / "optimized.onnx"):
-        raise BenchError("bad_model", f"{runtime.label} cannot load the model: {refusal}")
+    if error := _load_error(prepared, runtime, "all", folder / "optimized.onnx"):
+        raise BenchError("bad_model", f"{runtime.label} cannot load the model: {error}")
     return folder / "optimized.onnx"
 
 
-def _refusal(
+def _load_error(
     prepared: PreparedModel, runtime: Runtime, level: str = "disabled", saved: Path | None = None
 ) -> str | None:
     session = _session(prepared, level)
@@ -82,7 +82,7 @@ def _placement(
     found = planners.availability(provider)
     if found.runtime is None:
         return {"status": found.status, "reason": found.reason}
-    job.progress.stage(f"Asking {provider.name}")
+    job.progress.stage(f"Loading the model on {provider.name}")
     try:
         plan = planners.of(provider).plan(complete(provider, {}))
         placement = take_trace(_launcher(job, scratch), Candidate(provider.name, plan, prepared.workload), 0).placement
@@ -114,7 +114,7 @@ def _levels(prepared: PreparedModel, runtime: Runtime, scratch: Path, progress: 
     progress.stage("Trying each optimization level")
     counts, saved = {}, scratch / "level.onnx"
     for level in GRAPH_LEVELS:
-        if not _refusal(prepared, runtime, level, saved):
+        if not _load_error(prepared, runtime, level, saved):
             counts[level] = Counter(node.op_type for node in all_nodes(parse_model(saved).graph))
         saved.with_name(f"{saved.name}.data").unlink(missing_ok=True)
     steps = pairwise([*islice(counts.items(), 1), *counts.items()])

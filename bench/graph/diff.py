@@ -2,9 +2,8 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 from itertools import zip_longest
 from math import prod
 from pathlib import Path
@@ -13,7 +12,8 @@ import numpy as np
 import onnx
 
 from bench.core.record import Record, fingerprint
-from bench.graph.anatomy import Anatomy
+from bench.graph.alignment import matches
+from bench.graph.costs import GraphCosts
 from bench.graph.edges import reads, type_of
 from bench.graph.weights import constants, pieces, values
 from bench.scenario.index_limits import all_nodes
@@ -32,14 +32,20 @@ class Change(Record):
 class Compared:
     """One of the two models."""
 
-    def __init__(self, model: onnx.ModelProto, folder: Path, anatomy: Anatomy) -> None:
+    def __init__(self, model: onnx.ModelProto, folder: Path, costs: GraphCosts) -> None:
         self.model, self.folder, self.tensors = model, folder, constants(model.graph)
-        self.shapes = {name: dims for n in anatomy.nodes for name, dims in zip(n.outputs, n.output_shapes, strict=True)}
+        self.shapes = {name: dims for n in costs.nodes for name, dims in zip(n.outputs, n.output_shapes, strict=True)}
         self.inputs = [entry for entry in model.graph.input if entry.name not in self.tensors]
         self.digests = {name: _digest(tensor, folder) for name, tensor in self.tensors.items()}
 
     def content(self, node: onnx.NodeProto) -> Hashable:
-        return node.domain, node.op_type, tuple(_attributes(node).items()), tuple(map(self.digests.get, node.input))
+        return _configuration(node), tuple(map(self.digests.get, node.input))
+
+    def unique_content(self, nodes: Sequence[onnx.NodeProto]) -> list[Hashable]:
+        """A node that has an equal one among these matches nothing by its content, since either could be meant."""
+        contents = [self.content(node) for node in nodes]
+        counts = Counter(contents)
+        return [content if counts[content] == 1 else object() for content in contents]
 
 
 @dataclass(frozen=True)
@@ -67,17 +73,23 @@ def diff_models(old: Compared, new: Compared) -> GraphDiff:
 class _Matcher:
     def __init__(self, old: Compared, new: Compared) -> None:
         self._old, self._new, self.renamed = old, new, 0
-        self._twins: dict[str, str] = {}
+        self._new_name: dict[str, str] = {}
         """Each old tensor to the new one in its place."""
+        self._matched_new: set[str] = set()
+
+    def _match(self, pairs: Iterable[tuple[str, str]]) -> None:
+        for old, new in pairs:
+            self._new_name[old] = new
+            self._matched_new.add(new)
 
     def graphs(self, old: onnx.GraphProto, new: onnx.GraphProto) -> Iterator[Change]:
         fed = [[e.name for e in g.input if e.name not in s.tensors] for g, s in ((old, self._old), (new, self._new))]
-        self._twins |= {name: name for name in fed[0]} if {*fed[0]} == {*fed[1]} else dict(zip(*fed, strict=False))
-        before, after = _canonical(old), _canonical(new)
-        pairs = _align(before, after, [(self._old.content, self._new.content), (_kind, _kind)])
+        self._match(zip(fed[0], fed[0] if {*fed[0]} == {*fed[1]} else fed[1], strict=False))
+        by_content = (self._old.unique_content, self._new.unique_content)
+        pairs = _align(_canonical(old), _canonical(new), [by_content, _each(_configuration), _each(_kind)])
         for a, b in pairs:
             if a and b:
-                self._twins |= dict(zip(a.output, b.output, strict=False))
+                self._match(zip(a.output, b.output, strict=False))
         for a, b in pairs:
             if a and b:
                 yield from self._nodes(a, b)
@@ -103,10 +115,10 @@ class _Matcher:
             yield from self.graphs(attribute.g, inner[attribute.name])
 
     def _wire(self, where: str, first: str, second: str) -> Iterator[Change]:
-        """A tensor of a node that came or went has been reported with that node."""
-        both_known = first in self._twins and second in self._twins.values()
+        """A tensor of a node that was added or removed is reported with that node, and not here."""
+        both_known = first in self._new_name and second in self._matched_new
         became_constant = (first in self._old.tensors) != (second in self._new.tensors)
-        if (both_known and self._twins[first] != second) or became_constant or bool(first) != bool(second):
+        if (both_known and self._new_name[first] != second) or became_constant or bool(first) != bool(second):
             yield Change(kind="wiring", where=where, old=first or None, new=second or None)
 
     def _weight(self, where: str, first: str, second: str) -> Iterator[Change]:
@@ -122,21 +134,27 @@ class _Matcher:
         yield Change(kind="weight", where=where, old=old, new=new)
 
 
-Token = Callable[[onnx.NodeProto], Hashable]
+Tokens = Callable[[Sequence[onnx.NodeProto]], list[Hashable]]
 Pairs = list[tuple[onnx.NodeProto | None, onnx.NodeProto | None]]
 
 
-def _align(old: Sequence[onnx.NodeProto], new: Sequence[onnx.NodeProto], tokens: list[tuple[Token, Token]]) -> Pairs:
+def _each(token: Callable[[onnx.NodeProto], Hashable]) -> tuple[Tokens, Tokens]:
+    def tokens(nodes: Sequence[onnx.NodeProto]) -> list[Hashable]:
+        return [*map(token, nodes)]
+
+    return tokens, tokens
+
+
+def _align(old: Sequence[onnx.NodeProto], new: Sequence[onnx.NodeProto], by: list[tuple[Tokens, Tokens]]) -> Pairs:
     """By the first kind of token, and then what is left between the matches by the next."""
-    if not (tokens and old and new):
+    if not (by and old and new):
         return [*((node, None) for node in old), *((None, node) for node in new)]
-    before, after = list(map(tokens[0][0], old)), list(map(tokens[0][1], new))
-    if before == after:
-        return list(zip(old, new, strict=True))
     pairs: Pairs = []
-    for tag, a, b, c, d in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
-        pairs += zip(old[a:b], new[c:d], strict=True) if tag == "equal" else _align(old[a:b], new[c:d], tokens[1:])
-    return pairs
+    a = b = 0
+    for i, j in matches(by[0][0](old), by[0][1](new)):
+        pairs += [*_align(old[a:i], new[b:j], by[1:]), (old[i], new[j])]
+        a, b = i + 1, j + 1
+    return pairs + _align(old[a:], new[b:], by[1:])
 
 
 def _canonical(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
@@ -157,6 +175,10 @@ def _canonical(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
 
 def _kind(node: onnx.NodeProto) -> Hashable:
     return node.domain, node.op_type
+
+
+def _configuration(node: onnx.NodeProto) -> Hashable:
+    return _kind(node), tuple(_attributes(node).items())
 
 
 def _title(node: onnx.NodeProto) -> str:

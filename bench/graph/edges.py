@@ -1,4 +1,4 @@
-"""How a graph's tensors hang together."""
+"""Which tensors a node reads, what a tensor depends on, and its type."""
 
 import onnx
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -56,28 +57,55 @@ def errors(expected: Array, actual: Array) -> dict[str, float]:
     }
 
 
-def sketch(array: Array) -> dict[str, Any] | None:
-    """A histogram and, where it has two axes or more, a small picture of the last two, averaged over the others."""
-    finite = array[np.isfinite(array)].astype(np.float64) if array.dtype.kind == "f" else np.empty(0)
-    if finite.size < BINS or finite.min() == finite.max():
+@dataclass(frozen=True)
+class Distribution:
+    """A tensor's finite values, in `BINS` equal bins from `low` to `high`."""
+
+    low: float
+    high: float
+    counts: list[list[int]]
+    """For each side that has the tensor."""
+    not_finite: list[int]
+    feature_map: Array | None
+    """The last two axes, averaged over the others and scaled to 0..99, where it has two axes or more."""
+
+
+def distribution(*sides: Array) -> Distribution:
+    """The feature map is of the first side."""
+    numeric = [side for side in sides if side.dtype.kind in "biuf"]
+    finite = [side[np.isfinite(side)].astype(np.float64) for side in numeric]
+    ends = [float(end) for values in finite if values.size for end in (values.min(), values.max())]
+    low, high = min(ends, default=0.0), max(ends, default=0.0)
+    # Dividing first keeps the widest range of doubles from overflowing.
+    width = high / BINS - low / BINS or 1.0
+    bins = [np.clip(values / width - low / width, 0, BINS - 1).astype(int) for values in finite]
+    return Distribution(
+        low,
+        high,
+        counts=[np.bincount(own, minlength=BINS).tolist() for own in bins],
+        not_finite=[side.size - values.size for side, values in zip(numeric, finite, strict=True)],
+        feature_map=_feature_map(sides[0], low, high) if sides[0].dtype.kind == "f" and low < high else None,
+    )
+
+
+def _feature_map(array: Array, low: float, high: float) -> Array | None:
+    plane = array.squeeze()
+    if plane.ndim < 2 or not plane.size:
         return None
-    low, high = float(finite.min()), float(finite.max())
-    counts = np.bincount(np.minimum((finite - low) / (high - low) * BINS, BINS - 1).astype(int), minlength=BINS)
-    found: dict[str, Any] = {"low": low, "high": high, "counts": counts.tolist()}
-    plane = np.nan_to_num(array.squeeze().astype(np.float64), posinf=high, neginf=low)
-    if plane.ndim > 1:
-        plane = plane.reshape(-1, *plane.shape[-2:]).mean(0)
-        steps = [math.ceil(side / MAP_SIDE) for side in plane.shape]
-        plane = plane[:: steps[0], :: steps[1]]
-        found["map"] = np.round(99 * (plane - plane.min()) / (np.ptp(plane) or 1)).astype(int).tolist()
-    return found
+    steps = [math.ceil(side / MAP_SIDE) for side in plane.shape[-2:]]
+    plane = plane[..., :: steps[0], :: steps[1]].astype(np.float64)
+    plane = np.nan_to_num(plane, posinf=high, neginf=low) / max(-low, high)
+    plane = plane.reshape(-1, *plane.shape[-2:]).mean(0)
+    return np.asarray(np.round(99 * (plane - plane.min()) / (np.ptp(plane) or 1)), dtype=np.uint8)
 
 
-def first_alone(graph: onnx.GraphProto, order: Sequence[str], output: str, diverges: Callable[[str], bool]) -> str:
+def bisect_divergence(
+    graph: onnx.GraphProto, order: Sequence[str], output: str, diverges: Callable[[str], bool]
+) -> str:
     """Bisect the ancestors of an output that diverges, exposing one at a time so that the fusions before it stay."""
     current, clean = output, set[str]()
-    while suspects := list(filter((ancestors(graph, current) - clean).__contains__, order)):
-        middle = suspects[len(suspects) // 2]
+    while candidates := list(filter((ancestors(graph, current) - clean).__contains__, order)):
+        middle = candidates[len(candidates) // 2]
         if diverges(middle):
             current = middle
         else:

@@ -32,7 +32,7 @@ def constants(graph: onnx.GraphProto) -> dict[str, TensorProto]:
 
 
 def bytes_read(graph: onnx.GraphProto) -> float:
-    """Of the weights, in one step of decoding. An embedding table is only looked into."""
+    """Of the weights, in one step of decoding. An embedding table does not count, as few of its rows are read."""
 
     def read(part: onnx.GraphProto) -> Iterator[str]:
         for node in part.node:

@@ -80,7 +80,8 @@ def bisect(
             if (span[0], span[-1]) != (str(first), str(last)):
                 comparison = race_sides(sides, required(span[0]), required(span[-1]), spec)
             if not (comparison.outputs.changed if followed == OUTPUTS else comparison.verdict is Difference.SLOWER):
-                job.notices.add("gradual", f"{span[-1]} is not clearly worse than {span[0]}: the change came in parts.")
+                message = f"{span[-1]} is not clearly worse than {span[0]}: the change is spread over several releases."
+                job.notices.add("gradual", message)
     found = Bisection(
         distribution=distribution,
         metric=followed,

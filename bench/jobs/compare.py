@@ -34,7 +34,7 @@ Pair = tuple[tuple[str | Source, list[str]], tuple[str | Source, list[str]]]
 
 @dataclass(frozen=True)
 class Target:
-    """A side before anything of it has run."""
+    """A side that has been read, but not yet run."""
 
     label: str
     spec: ComparisonSpec
@@ -160,7 +160,7 @@ def _compare(old: Target, new: Target, spec: ComparisonSpec, sides: Sides, store
     workloads = [identity.workload_identity(each.workload.model_dump(mode="json")) for each in (old, new)]
     if difference := identity.first_difference("workload", *workloads):
         if old.workload.load != new.workload.load:
-            raise BenchError("different_workload", f"These cannot be raced: {difference}. Give both one `load`.")
+            raise BenchError("different_workload", f"Their loads differ: {difference}. Give both the same `load`.")
         warnings.append(Notice(code="different_workload", message=f"The sides do different work: {difference}."))
     # Where they can, both sides get the very same requests.
     shared = [shape.inputs for shape in old.workload.shapes] == [shape.inputs for shape in new.workload.shapes]

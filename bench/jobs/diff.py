@@ -9,7 +9,8 @@ import pandas as pd
 
 from bench.core.progress import Notices, Progress
 from bench.core.result import Notice
-from bench.graph.anatomy import dissect
+from bench.files.secrets import public_name
+from bench.graph.costs import infer_costs
 from bench.graph.diff import Change, Compared, GraphDiff, diff_models
 from bench.jobs.inspect import open_graph
 from bench.prepare.job import open_scenario
@@ -43,5 +44,12 @@ def diff(old: str | Path, new: str | Path, *, progress: Progress | None = None, 
         model, proto, shapes = open_graph(
             open_scenario(target, asked, progress).as_one_call(), asked, notices, progress
         )
-        sides.append(Compared(proto, model.path.parent, dissect(proto, shapes)))
+        sides.append(Compared(proto, model.path.parent, infer_costs(proto, shapes)))
     return ModelDiff(diff_models(*sides), notices.all)
+
+
+def side_names(*targets: str | Path) -> tuple[str, ...]:
+    """Their file names where those tell them apart, and otherwise as they were given."""
+    given = tuple(public_name(str(target)) for target in targets)
+    short = tuple(target if "=" in target else Path(target).name for target in given)
+    return short if len({*short}) == len({*given}) else given

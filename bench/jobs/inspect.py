@@ -1,4 +1,4 @@
-"""`bench inspect`: what a model is made of, what is wrong with it, and where it runs."""
+"""`bench inspect`: a model's operators and costs, its problems, and the providers that run it."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,9 +12,9 @@ from bench.core.errors import BenchError
 from bench.core.progress import Notices, Progress
 from bench.core.result import Finding, Notice
 from bench.data.feeds import check_names, input_sizes
-from bench.graph.anatomy import Anatomy, dissect, inlined
+from bench.graph.checks import check_model
+from bench.graph.costs import GraphCosts, infer_costs, inlined
 from bench.graph.edges import type_of
-from bench.graph.health import check_health
 from bench.graph.releases import oldest_release
 from bench.graph.weights import count_parameters
 from bench.prepare.job import open_scenario
@@ -31,8 +31,8 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Inspection:
     facts: dict[str, Any]
-    """What `--json` prints, but for the nodes, findings and warnings."""
-    anatomy: Anatomy
+    """What `--json` prints, without the nodes, findings and warnings."""
+    costs: GraphCosts
     findings: list[Finding]
     warnings: Sequence[Notice]
     path: Path
@@ -41,7 +41,7 @@ class Inspection:
     def nodes(self) -> "pd.DataFrame":
         import pandas as pd  # The summary does without it, and is a second quicker.
 
-        return pd.DataFrame(map(asdict, self.anatomy.nodes))
+        return pd.DataFrame(map(asdict, self.costs.nodes))
 
     @property
     def operators(self) -> "pd.DataFrame":
@@ -51,27 +51,27 @@ class Inspection:
     def summary(self) -> dict[str, Any]:
         return {
             **self.facts,
-            "nodes": [vars(node) for node in self.anatomy.nodes],
+            "nodes": [vars(node) for node in self.costs.nodes],
             "findings": [finding.model_dump() for finding in self.findings],
             "warnings": [warning.model_dump() for warning in self.warnings],
         }
 
 
 def inspect(model: str | Path, *, static: bool = False, progress: Progress | None = None, **flags: Any) -> Inspection:
-    """Of a model or a scenario. With `static`, no runtime is asked. `flags` are those of `run`."""
+    """Of a model or a scenario. With `static`, ORT does not load it. `flags` are those of `run`."""
     asked, progress = Flags(**flags), progress or Progress()
     notices, source = Notices(progress), open_scenario(model, asked, progress).as_one_call()
     found, proto, shapes = open_graph(source, asked, notices, progress)
-    anatomy, asked_of_runtimes = dissect(proto, shapes), {}
-    findings = [*find_patterns(proto, found.path.parent), *check_health(proto, found.path.parent, anatomy)]
+    costs, asked_of_runtimes = infer_costs(proto, shapes), {}
+    findings = [*find_patterns(proto, found.path.parent), *check_model(proto, found.path.parent, costs)]
     if not static:
         from bench.explain.runtimes import ask_runtimes
 
-        unknown = any(node.macs is None or node.activation_bytes is None for node in anatomy.nodes)
+        unknown = any(node.macs is None or node.activation_bytes is None for node in costs.nodes)
         asked_of_runtimes = ask_runtimes(model, asked, notices, progress, unknown, found)
-        anatomy = anatomy.completed(asked_of_runtimes.pop("observed", {}))
-    uncounted = Counter(node.op_type for node in anatomy.nodes if node.macs is None)
-    loops = any(node.macs and ".body/" in node.scope for node in anatomy.nodes)
+        costs = costs.completed(asked_of_runtimes.pop("observed", {}))
+    uncounted = Counter(node.op_type for node in costs.nodes if node.macs is None)
+    loops = any(node.macs and ".body/" in node.scope for node in costs.nodes)
     fed = {entry.name for entry in found.inputs}
     facts = {
         "name": source.name,
@@ -82,14 +82,14 @@ def inspect(model: str | Path, *, static: bool = False, progress: Progress | Non
         "inputs": {entry.name: type_of(entry) for entry in proto.graph.input if entry.name in fed},
         "outputs": {entry.name: type_of(entry) for entry in proto.graph.output},
         "shapes": shapes,
-        "operators": dict(Counter(node.op_type for node in anatomy.nodes).most_common()),
+        "operators": dict(Counter(node.op_type for node in costs.nodes).most_common()),
         "parameters": count_parameters(proto.graph),
-        "macs": anatomy.macs,
+        "macs": costs.macs,
         "macs_not_counted": dict(uncounted) | ({"turns of a loop beyond the first": 1} if loops else {}),
-        "activation_bytes": sum(node.activation_bytes or 0 for node in anatomy.nodes),
+        "activation_bytes": sum(node.activation_bytes or 0 for node in costs.nodes),
         "oldest_release": oldest_release(proto.ir_version, found.opset),
     }
-    return Inspection(facts | asked_of_runtimes, anatomy, findings, notices.all, found.path)
+    return Inspection(facts | asked_of_runtimes, costs, findings, notices.all, found.path)
 
 
 def open_graph(

@@ -1,4 +1,4 @@
-"""`bench layers`: every intermediate tensor, and the first at which two sides part."""
+"""`bench layers`: every intermediate tensor, and the first at which two models or configurations diverge."""
 
 import shutil
 import zipfile
@@ -14,12 +14,14 @@ import pandas as pd
 from bench.core.errors import BenchError
 from bench.core.progress import Progress
 from bench.core.result import Notice
+from bench.core.text import counted
 from bench.data.tensors import read_archive
 from bench.execution.outputs import OutputCheck, Outputs
 from bench.explain.inner_tensors import InnerTensors
 from bench.files.disk import atomic, scratch_folder
 from bench.graph import tensors
-from bench.graph.anatomy import dissect
+from bench.graph.costs import infer_costs
+from bench.jobs.diff import side_names
 from bench.prepare.job import JobSpec, read_job
 from bench.prepare.model import PreparedModel, prepare_model, require_one_model
 from bench.scenario.flags import Flags
@@ -34,11 +36,12 @@ class Layers:
     name: str
     compared: bool
     rows: list[dict[str, Any]] = field(default_factory=list)
-    sketches: dict[str, dict[str, Any]] = field(default_factory=dict)
+    distributions: dict[str, tensors.Distribution] = field(default_factory=dict)
     first_divergence: str | None = None
     only_when_fused: bool = False
     """Whether it shows only with ORT's fusions in place, which exposing every tensor turns off."""
     warnings: Sequence[Notice] = ()
+    against: str | None = None
 
     @property
     def tensors(self) -> pd.DataFrame:
@@ -46,6 +49,8 @@ class Layers:
 
     def summary(self) -> dict[str, Any]:
         return {
+            "name": self.name,
+            "against": self.against,
             "tensors": [{key: row.get(key) for key in COLUMNS + COMPARED * self.compared} for row in self.rows],
             "first_divergence": self.first_divergence,
             "only_when_fused": self.only_when_fused,
@@ -64,7 +69,8 @@ def layers(
     """`against` is a model, an .npz that `save` wrote, OPTION=VALUE pairs, a provider, or a runtime."""
     job = read_job(model, Flags(**flags), progress, one_call=True)
     require_one_model(job.source)
-    found = Layers(job.source.name, compared=against is not None)
+    own_name, other_name = side_names(model, against) if against else (job.source.name, None)
+    found = Layers(own_name, compared=against is not None, against=other_name)
     with scratch_folder() as scratch, ExitStack() as stack:
         prepared = job.prepare_model(scratch / "inputs")
         own = InnerTensors(job, prepared, scratch / "own")
@@ -74,8 +80,7 @@ def layers(
         for first, again, second in _walk(own, other, prepared, job.progress):
             for name, array in first.items():
                 found.rows.append(_row(own, name, array, again, second, check))
-                if drawn := tensors.sketch(array):
-                    found.sketches[name] = drawn
+                found.distributions[name] = tensors.distribution(array, *([second[name]] if name in second else []))
                 if keep:
                     keep(name, array)
         if other:
@@ -114,8 +119,8 @@ def _walk(
 ) -> Iterator[tuple[Outputs, Outputs, Outputs]]:
     """For each batch: its tensors, the same from a second call, and the other side's."""
     shapes = {note.name: note.shape for note in prepared.workload.shapes[0].inputs}
-    sizes = {node.outputs[0]: node.activation_bytes for node in dissect(own.model, shapes).nodes if node.outputs}
-    groups = list(tensors.batches(list(own.makers), sizes))
+    sizes = {node.outputs[0]: node.activation_bytes for node in infer_costs(own.model, shapes).nodes if node.outputs}
+    groups = list(tensors.batches(list(own.producers), sizes))
     for number, names in enumerate(groups):
         progress.stage("Reading the tensors")
         progress.advance(number, len(groups))
@@ -127,8 +132,8 @@ def _walk(
 def _row(
     own: InnerTensors, name: str, array: Any, again: Outputs, second: Outputs, check: OutputCheck
 ) -> dict[str, Any]:
-    maker = own.makers.get(name) or own.makers[name.partition("[")[0]]
-    row = {"name": name, "node": maker.name, "op_type": maker.op_type, **tensors.statistics(array)}
+    producer = own.producers.get(name) or own.producers[name.partition("[")[0]]
+    row = {"name": name, "node": producer.name, "op_type": producer.op_type, **tensors.statistics(array)}
     if name in second:
         row["varies"] = check.tensor_difference(array, again.get(name)) is not None
         if not row["varies"]:
@@ -141,9 +146,13 @@ def _find_divergence(
 ) -> None:
     shared = [row for row in found.rows if "varies" in row]
     if not shared:
-        raise BenchError("nothing_shared", "The sides have no tensor of one name. `bench compare` compares outputs.")
+        message = f"{found.name} and {found.against} share no tensor name. `bench compare` compares their outputs."
+        raise BenchError("nothing_shared", message)
     if varying := [row["name"] for row in shared if row["varies"]]:
-        message = f"{len(varying)} tensors differ between equal calls, from {varying[0]} on, and were not compared."
+        message = (
+            f"Not compared: {counted(len(varying), 'tensor')} whose values change between identical calls, "
+            f"starting with {varying[0]}."
+        )
         job.notices.add("outputs_vary", message)
     found.first_divergence = next((row["name"] for row in shared if row.get("difference")), None)
     if found.first_divergence or not isinstance(other, InnerTensors):
@@ -154,9 +163,9 @@ def _find_divergence(
         return [name for name in names if check.tensor_difference(first.get(name), second.get(name))]
 
     job.progress.stage("Comparing with the fusions in place")
-    steady = [row["name"] for row in shared if not row["varies"] and row["name"] in own.makers]
+    steady = [row["name"] for row in shared if not row["varies"] and row["name"] in own.producers]
     if outputs := diverging([entry.name for entry in own.model.graph.output if entry.name in steady]):
-        found.first_divergence = tensors.first_alone(
+        found.first_divergence = tensors.bisect_divergence(
             own.model.graph, steady, outputs[0], lambda name: bool(diverging([name]))
         )
         found.only_when_fused = True

@@ -1,4 +1,4 @@
-"""`bench trace`: any ORT profile, in the tables of a run."""
+"""`bench trace`: any ORT profile, as tables of time per node, operator and provider."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,12 +9,16 @@ import pandas as pd
 
 from bench.core.errors import BenchError
 from bench.core.result import Finding, Notice
+from bench.core.text import counted
 from bench.files.disk import atomic, spreadsheet_text
 from bench.trace import tables
+from bench.trace.breakdown import break_down
 from bench.trace.events import read_profile
 from bench.trace.insights import insights
 
-TABLES = ("nodes", "operators", "providers", "inferences", "events")
+TABLES = ("nodes", "operators", "providers", "inferences", "breakdown", "events", "kernels")
+# These have a row for every event, which is too much for the JSON.
+EXPORTED_ONLY = ("events", "kernels")
 
 
 @dataclass(frozen=True)
@@ -28,13 +32,15 @@ class TraceTables:
     providers: pd.DataFrame
     findings: Sequence[Finding]
     warnings: Sequence[Notice]
+    breakdown: pd.DataFrame
+    kernels: pd.DataFrame
 
     def summary(self) -> dict[str, Any]:
         return {
             "file": str(self.path),
             "runs": len(self.inferences),
             "warm_up_runs": self.warm_up_runs,
-            **{name: _records(getattr(self, name)) for name in TABLES[:-1]},
+            **{name: _records(getattr(self, name)) for name in TABLES if name not in EXPORTED_ONLY},
             "findings": [finding.model_dump() for finding in self.findings],
             "warnings": [warning.model_dump() for warning in self.warnings],
         }
@@ -56,8 +62,9 @@ def read_trace(path: str | Path, warm_up: int | None = None) -> TraceTables:
     runs = len(profile.inferences)
     warm_up = int(runs > 1) if warm_up is None else warm_up
     if warm_up and warm_up >= runs:
-        raise BenchError("usage", f"{path} holds {runs} inferences, so a warm-up of {warm_up} leaves none. Lower it.")
-    nodes = tables.per_node(profile.events, warm_up)
+        message = f"{path} holds {counted(runs, 'inference')}, so a warm-up of {warm_up} leaves none. Lower it."
+        raise BenchError("usage", message)
+    nodes, breakdown = tables.per_node(profile.events, warm_up), break_down(profile, warm_up)
     return TraceTables(
         path=Path(path),
         warm_up_runs=warm_up,
@@ -66,8 +73,10 @@ def read_trace(path: str | Path, warm_up: int | None = None) -> TraceTables:
         nodes=nodes,
         operators=tables.per_operator(nodes),
         providers=tables.per_provider(nodes),
-        findings=insights(nodes, None, 1, None),
+        findings=[*breakdown.findings(), *insights(nodes, None, 1, None)],
         warnings=profile.warnings,
+        breakdown=breakdown.table(),
+        kernels=profile.kernels,
     )
 
 

@@ -34,12 +34,14 @@ def raced_step(
     try:
         evidence = sides.race([good, release], criteria, seconds, lambda evidence: is_bad(evidence) is not None)
     except WorkerFailure as failure:
-        return step(outcome="skipped", note=f"{failure.owner} failed in the race: {failure.cause}.")
+        return step(outcome="skipped", note=f"{failure.owner} failed while it was timed: {failure.cause}.")
     gain = evidence.shared_by(criteria.comparisons).gain(release.name, good.name, criteria.objective)
     if gain is None:
-        return step(outcome="skipped", note="It gave no figure, or could not hold the rate.")
+        return step(outcome="skipped", note="It gave no measurement, or could not keep up with the rate.")
     if is_bad(evidence) is None:
-        return step(outcome="skipped", ratio=gain.measured.inverse(), note="It stayed between good and bad.")
+        return step(
+            outcome="skipped", ratio=gain.measured.inverse(), note="It was neither clearly good nor clearly bad."
+        )
     return step(outcome="bad" if is_bad(evidence) else "good", ratio=gain.measured.inverse())
 
 

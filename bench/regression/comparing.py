@@ -16,8 +16,8 @@ from bench.race.evidence import Evidence, Gain
 from bench.race.stats import effort_to_settle
 from bench.race.verdict import comparison_is_final
 from bench.race.warnings import race_warnings
-from bench.regression.blame import blame
 from bench.regression.sides import Sides
+from bench.regression.time_changes import compare_traces
 from bench.store.comparison import Change, Comparison, OutputChange, Side
 
 ALWAYS_REPORTED = (Metric.LATENCY_P50, *TOKEN_TIMES, Metric.MEMORY, Metric.STARTUP)
@@ -53,7 +53,7 @@ def race_sides(sides: Sides, old: Candidate, new: Candidate, spec: ComparisonSpe
         evidence = sides.race([old, new], criteria, spec.budget_s, is_settled, finishing_s=finishing_s)
         evidence = evidence.shared_by(criteria.comparisons)
     except WorkerFailure as failure:
-        both[failure.owner] = both[failure.owner].replace(error=f"It failed in the race: {failure.cause}.")
+        both[failure.owner] = both[failure.owner].replace(error=f"It failed while it was timed: {failure.cause}.")
         return concluded(spec, both[old.name], both[new.name])
     before, after = (side.replace(**_measured(evidence, name, criteria)) for name, side in both.items())
     if before.error or after.error:
@@ -67,7 +67,7 @@ def race_sides(sides: Sides, old: Candidate, new: Candidate, spec: ComparisonSpe
         more["settling_budget_s"] = 10 * math.ceil(effort_to_settle(size, criteria.threshold) * spec.budget_s / 10)
     try:
         if profile:
-            more |= blame(*(trace.nodes for trace in sides.trace([old, new], criteria).values()))
+            more |= compare_traces(*(trace.nodes for trace in sides.trace([old, new], criteria).values()))
     except WorkerFailure as failure:
         more["warnings"] += (no_profile(failure),)
     return concluded(spec, before, after, gains, **more)
@@ -102,11 +102,11 @@ def concluded(
 
 
 def _measured(evidence: Evidence, name: str, criteria: Criteria) -> dict[str, Any]:
-    faults = [s.misplacement or (s.overloaded and "it cannot hold the rate") for s in evidence.samples(name)]
+    faults = [s.misplacement or (s.overloaded and "it cannot keep up with the rate") for s in evidence.samples(name)]
     missed = [each for each in shortfalls(evidence, name, criteria.limits) if criteria.limits and each.share > 0]
     return {
         "metrics": evidence.metrics(name, criteria.limits),
-        "error": next((f"Its times do not count: {fault}." for fault in faults if fault), None),
+        "error": next((f"Its times are not valid: {fault}." for fault in faults if fault), None),
         "unmet": tuple(each.text for each in missed if each.is_shown),
         "unsettled": tuple(each.text for each in missed if not each.is_shown),
     }
@@ -115,14 +115,14 @@ def _measured(evidence: Evidence, name: str, criteria: Criteria) -> dict[str, An
 def output_change(old: Candidate, new: Candidate, feeds: Sequence[str] | None = None) -> OutputChange:
     """On these feeds, or else on all that the old side was tried on."""
     if old.workload.feeds != new.workload.feeds:
-        return OutputChange(detail="The two sides take other inputs, so their outputs were not compared.")
+        return OutputChange(detail="The two sides take different inputs, so their outputs were not compared.")
     before, after = old.pilot.outputs, new.pilot.outputs
     varying = before.varying | after.varying
     check = OutputCheck(before.rtol, before.atol, varying=varying)
     for feed in before.expected if feeds is None else feeds:
         expected = before.expected[feed]
         actual = after.expected.get(feed, expected)
-        # An exporter may name the outputs anew.
+        # An exporter may rename the outputs.
         if len(actual) == len(expected) and actual.keys() != expected.keys() and not varying:
             actual = dict(zip(expected, actual.values(), strict=True))
         if problem := check.difference(expected, actual):

@@ -29,7 +29,7 @@ def apply_gate(comparison: Comparison, faults: Collection[Fault]) -> Comparison:
 
 
 def verdicts_in(faults: Collection[Fault]) -> int:
-    """How many of one comparison's can fail the gate by chance."""
+    """How many verdicts of one comparison can fail the gate by chance."""
     return 1 + len(gated_metrics(faults))
 
 

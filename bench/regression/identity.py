@@ -33,7 +33,8 @@ def workload_identity(workload: Stored) -> dict[str, Any]:
 
 
 def first_difference(kind: str, old: Stored, new: Stored) -> str | None:
-    return next((f"{kind}.{name} is {old[name]} and then {new[name]}" for name in old if old[name] != new[name]), None)
+    changed = (name for name in old if old[name] != new[name])
+    return next((f"{kind}.{name} changed from {old[name]} to {new[name]}" for name in changed), None)
 
 
 def require_equal(kind: str, both: Sequence[Stored], step: str) -> None:

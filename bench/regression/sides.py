@@ -41,7 +41,7 @@ from bench.scenario.schema import Tolerance
 from bench.store.record import DEPLOY
 from bench.store.run import Run
 
-# The codes of errors that say something of a release, and are not the user's mistake.
+# The codes of errors that a release causes, which are not the user's mistake.
 CANNOT_LOAD = ("load_failed", "model_too_new", "bad_model")
 CANNOT_RUN = (*CANNOT_LOAD, "trial_call_failed", "provider_failed", "provider_unavailable")
 # A release that lacks an option of the baseline raises bad_scenario.
@@ -50,7 +50,7 @@ UNUSABLE_RELEASE = (*CANNOT_RUN, "runtime_install_failed", "runtime_missing", "r
 
 @dataclass
 class Sides:
-    """Makes candidates that have each had a pilot of their own, and races them."""
+    """Makes a candidate of each side, checks that it runs, and races them."""
 
     machine: Machine
     scratch: Path
@@ -124,7 +124,7 @@ class Sides:
         on_failure: Callable[[WorkerFailure], None] = give_up,
         finishing_s: float = 0.0,
     ) -> Evidence:
-        """Where it has a question to settle, all its time goes to the figures that the question is about."""
+        """With `is_settled`, all the time goes to measuring the metrics that decide the verdict."""
         executor = self._executor(candidates, criteria)
         calls = criteria.calls if is_settled is None or executor.timing.long or criteria.limits else None
         budget, self.notices = Budget(seconds, self.since), Notices(self.progress)
@@ -162,7 +162,7 @@ class Sides:
         allowed, replicas, device, problem = self.machine.allowed, plan.launch.replicas, plan.launch.device, None
         is_optimized = any(part.session.model.endswith((".ort", ".optimized.onnx")) for part in plan.parts.values())
         if len(replicas) > len(allowed) or any(set(replica.cpus) - set(allowed) for replica in replicas):
-            problem = "its layout needs CPUs that are not allowed here"
+            problem = "its threads and replicas need CPUs that this process may not use"
         elif device.nvml_uuid and not self._device(device).nvml_uuid:
             problem = f"its GPU, {device.name}, is not here"
         elif is_optimized and run.record.machine.instruction_sets != self.machine.instruction_sets:
@@ -178,7 +178,7 @@ class Sides:
         self, launcher: Launcher, candidate: Candidate, tolerance: Tolerance, hint: str, is_gated: bool
     ) -> Candidate:
         self.progress.stage(f"Trying {candidate.name}")
-        # Labels alone, with no gate, are nothing to hold the sides to.
+        # Without an accuracy gate, labelled samples decide nothing, so they are not run.
         workload = candidate.workload if is_gated else candidate.workload.without_scored()
         pilot = run_pilot(launcher, replace(candidate, workload=workload), OutputCheck(**dict(tolerance)), hint)
         require_own_time(launcher, candidate)

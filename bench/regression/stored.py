@@ -4,9 +4,9 @@ from bench.core.result import Notice
 from bench.race.constants import DAILY_DRIFT
 from bench.race.verdict import stored_gain
 from bench.regression import identity
-from bench.regression.blame import blame
 from bench.regression.comparing import ComparisonSpec, concluded
 from bench.regression.sides import recommended
+from bench.regression.time_changes import compare_traces
 from bench.store.comparison import Comparison, Side
 from bench.store.run import Run
 
@@ -22,7 +22,8 @@ def require_same_workload(old: Run, new: Run) -> None:
 
 def compare_stored(old: Run, new: Run, spec: ComparisonSpec, why: str) -> Comparison:
     machines = [identity.machine_identity(run.record.machine.model_dump(mode="json")) for run in (old, new)]
-    identity.require_equal("machine", machines, f"They cannot be raced here either: {why} Measure both on one machine.")
+    step = f"They cannot be measured again here either: {why} Measure both on one machine."
+    identity.require_equal("machine", machines, step)
     before, after = recommended(old), recommended(new)
     figures = {metric: (before.metrics.of(metric), after.metrics.of(metric)) for metric in spec.reported}
     gains = {metric: stored_gain(one, other, metric) for metric, (one, other) in figures.items() if one and other}
@@ -31,9 +32,9 @@ def compare_stored(old: Run, new: Run, spec: ComparisonSpec, why: str) -> Compar
         for run, each in ((old, before), (new, after))
     ]
     message = (
-        f"These are stored figures, not a race: {why} Times are given {DAILY_DRIFT:.0%} for drift between days, "
-        "so only a large change can show."
+        f"These are stored figures, and were not measured side by side: {why} "
+        f"Times can drift by {DAILY_DRIFT:.0%} between days, so only a larger change counts."
     )
     nodes = [run.profile[run.profile["name"] == each.name] for run, each in ((old, before), (new, after))]
     warnings = [Notice(code="stored", message=message)]
-    return concluded(spec, sides[0], sides[1], gains, basis="stored", warnings=warnings, **blame(*nodes))
+    return concluded(spec, sides[0], sides[1], gains, basis="stored", warnings=warnings, **compare_traces(*nodes))

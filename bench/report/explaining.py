@@ -1,19 +1,37 @@
-"""The pages of inspect, diff, layers and trace."""
+"""The pages of inspect, diff, layers and trace, and their charts."""
 
-from collections.abc import Mapping, Sequence
-from html import escape
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from bench.report.charts import COLOURS, GREY, empty_figure
+from bench.core.metric import figure
+from bench.report.charts import COLOURS, GREY, empty_figure, hover, label
 from bench.report.page import write_page
-from bench.report.sections import Section, Summary
+from bench.report.sections import Section, Summary, first_not_finite
+from bench.trace.breakdown import host_parts
+from bench.trace.parts import LABELS, Part
 
-MOST_ROWS, MOST_SKETCHES, MOST_BARS = 2000, 600, 3000
+if TYPE_CHECKING:
+    from bench.graph.tensors import Distribution
+
+MOST_ROWS, MOST_HISTOGRAMS, MOST_BARS, MOST_OPERATORS, MOST_TICKS = 2000, 600, 1500, 10, 6
+CALL_ROW, OTHERS_ROW, GPU_ROW = "whole call", "other operators", "on the GPU"
+# The legend's name and the colour of each kind of bar.
+SPANS = {
+    Part.BEFORE: ("outside any node", GREY),
+    Part.BETWEEN: ("first to last node", COLOURS[5]),
+    Part.CPU: ("CPU time", COLOURS[0]),
+    Part.COMPILED: ("compiled subgraph, host time", COLOURS[0]),
+    Part.LAUNCH: ("launch, host time", COLOURS[4]),
+    Part.COPY: ("copy node, host time", COLOURS[3]),
+    Part.DEVICE_KERNELS: ("kernel, GPU time", COLOURS[2]),
+    Part.DEVICE_COPIES: ("copy, GPU time", COLOURS[1]),
+}
 
 
 def write_sections(
@@ -22,56 +40,153 @@ def write_sections(
     sections: Sequence[Section],
     warnings: Sequence[Summary],
     figures: Mapping[str, go.Figure] | None = None,
-    sketches: Mapping[str, Any] | None = None,
+    histograms: Mapping[str, Any] | None = None,
 ) -> Path:
-    names = list(sketches or {})
-    thinned = {name: (sketches or {})[name] for name in names[:: max(1, -(-len(names) // MOST_SKETCHES))]}
     content = {"title": title, "sections": sections, "notices": warnings, "most_rows": MOST_ROWS}
-    return write_page(path, "sections.html.jinja", dict(figures or {}), sketches=list(thinned.items()), **content)
+    drawn = {name: each for name, each in (figures or {}).items() if each.data}
+    return write_page(path, "sections.html.jinja", drawn, histograms=histograms, **content)
+
+
+def write_layers(
+    path: Path, found: Summary, sections: Sequence[Section], distributions: Mapping[str, "Distribution"]
+) -> Path:
+    """The page opens on the histogram of the first tensor to diverge, or else of the first that is not finite."""
+    sides, names = [found["name"], *filter(None, [found["against"]])], list(distributions)
+    notable = [name for name in (found["first_divergence"], first_not_finite(found)) if name]
+    kept = {*notable, *names[:: max(1, math.ceil(len(names) / MOST_HISTOGRAMS))]}
+    histograms = {
+        "tensors": [_histogram(name, distributions[name]) for name in names if name in kept],
+        "first": next(iter(notable), None),
+        "in_all": len(names),
+        "sides": sides,
+        "legend": [*map(label, sides)],
+        "colours": COLOURS,
+    }
+    figures = {"range": along_the_graph(found)} if names else {}
+    return write_sections(path, " against ".join(sides), sections, found["warnings"], figures, histograms)
+
+
+def _histogram(name: str, own: "Distribution") -> dict[str, Any]:
+    return vars(own) | {"name": name, "feature_map": None if own.feature_map is None else own.feature_map.tolist()}
+
+
+def _by_position(drawn: go.Figure, count: int) -> go.Figure:
+    """Positions are whole numbers from 1."""
+    margin = max(0.5, count / 50)
+    return drawn.update_xaxes(range=[1 - margin, count + margin], tickformat=",d", dtick=1 if count < 10 else None)
 
 
 def costs(nodes: Sequence[Summary]) -> go.Figure:
-    figure = empty_figure("node, in the graph's order", "share of the whole so far (%)")
-    for key, name in (("macs", "MACs"), ("activation_bytes", "activation memory")):
+    drawn = empty_figure("node, in graph order", "cumulative share (%)")
+    for key, name, unit, scale in (("macs", "MACs", "MACs", 1), ("activation_bytes", "activation memory", "MB", 1e6)):
         running = np.cumsum([node[key] or 0 for node in nodes], dtype=float)
-        text = [escape(node["node"]) for node in nodes]
-        figure.add_scatter(y=(100 * running / (running[-1] or 1)).tolist(), text=text, name=name, line_shape="hv")
-    return figure
-
-
-def along_the_graph(rows: Sequence[Summary], compared: bool) -> go.Figure:
-    """Each tensor's error where there is another side, and otherwise its magnitude."""
-    figure = empty_figure("tensor, in the graph's order", "relative error" if compared else "largest magnitude")
-    floats = [(n, row) for n, row in enumerate(rows) if row["dtype"].startswith("float") and row["max"] is not None]
-    values = [row["relative_error"] if compared else max(-row["min"], row["max"]) for _, row in floats]
-    figure.add_scatter(
-        x=[n for n, _ in floats],
-        y=[value or None for value in values],
-        text=[escape(row["name"]) for _, row in floats],
-        mode="markers",
-        marker={"size": 5},
-        hovertemplate="%{text}: %{y:.3g}<extra></extra>",
-    )
-    return figure.update_layout(showlegend=False).update_yaxes(type="log", exponentformat="e", dtick=1)
-
-
-def timeline(events: pd.DataFrame) -> go.Figure:
-    """Of the last inference, with a row for each of its slowest operators."""
-    last = events[events["run"] == events["run"].max()]
-    began, last = last["start_ms"].min(), last.nlargest(MOST_BARS, "total_ms")
-    order = list(last.groupby("op_type")["self_ms"].sum().nlargest(10).index)
-    figure = empty_figure("time in the last inference (ms)", "", height=140 + 26 * len(order))
-    for number, (timing, own) in enumerate(last.groupby("timing")):
-        figure.add_bar(
-            base=(own["start_ms"] - began).tolist(),
-            x=own["total_ms"].tolist(),
-            y=[escape(name) if name in order else "all others" for name in own["op_type"]],
-            customdata=[escape(name) for name in own["node"]],
-            name=f"{timing} time",
-            orientation="h",
-            marker={"color": GREY if timing == "launch" else COLOURS[number], "line": {"width": 0}},
-            hovertemplate="%{customdata}<extra></extra>",
+        # The line steps only at these.
+        steps = [number for number, node in enumerate(nodes) if node[key]]
+        if not steps:
+            continue
+        shares = (100 * running[steps] / running[-1]).round(3).tolist()
+        lines = (
+            [nodes[n]["node"], f"{figure(nodes[n][key] / scale)} {unit}", f"{share:.1f}% of the {name} so far"]
+            for n, share in zip(steps, shares, strict=True)
         )
-    rows = [*map(escape, order), "all others"]
-    figure.update_layout(barmode="overlay")
-    return figure.update_yaxes(type="category", categoryarray=rows, autorange="reversed")
+        drawn.add_scatter(x=[n + 1 for n in steps], y=shares, name=name, line_shape="hv", **hover(lines))
+    return _by_position(drawn, len(nodes)).update_yaxes(range=[0, 104])
+
+
+def along_the_graph(found: Summary) -> go.Figure:
+    """Each tensor's error where there is another side, and otherwise its magnitude."""
+    rows, quantity = found["tensors"], "relative error" if found["against"] else "largest absolute value"
+    values = {
+        number: row["relative_error"] if found["against"] else max(-row["min"], row["max"])
+        for number, row in enumerate(rows, 1)
+        if row["relative_error" if found["against"] else "max"] is not None
+    }
+    values = {number: value for number, value in values.items() if math.isfinite(value)}
+    ticks = _decades(values.values())
+    drawn = empty_figure("tensor, in graph order", f"{quantity} (log scale)")
+    drawn.add_scatter(
+        x=list(values),
+        y=[math.log10(value) if value else min(ticks) for value in values.values()],
+        mode="markers",
+        marker={"size": 5 if len(values) > 50 else 9},
+        **hover([rows[number - 1]["name"], f"{quantity} {value:.3g}"] for number, value in values.items()),
+    )
+    for number in (n for n, row in enumerate(rows, 1) if row["name"] == found["first_divergence"]):
+        side = "left" if number <= len(rows) / 2 else "right"
+        drawn.add_vline(number, line={"color": COLOURS[1], "dash": "dot"})
+        drawn.add_annotation(
+            x=number, y=1, yref="paper", text="first to diverge", showarrow=False, xanchor=side, yanchor="bottom"
+        )
+    margin = (max(ticks) - min(ticks)) / 20 or 1
+    drawn.update_yaxes(tickvals=[*ticks], ticktext=[*ticks.values()], range=[min(ticks) - margin, max(ticks) + margin])
+    return _by_position(drawn, len(rows)).update_layout(showlegend=False)
+
+
+def _decades(values: Iterable[float]) -> dict[int, str]:
+    """A few powers of ten around the values, by their exponents. A log axis has no 0, so that gets the lowest tick."""
+    values = list(values)
+    exponents = [math.log10(value) for value in values if value]
+    if not exponents:
+        return {0: "0"}
+    low = math.floor(min(exponents))
+    high = max(low + 1, math.ceil(max(exponents)))
+    step = math.ceil((high - low) / MOST_TICKS)
+    ticks = {n: f"{10.0**n:,g}" if abs(n) <= 3 else f"1e{n}" for n in range(low, high + step, step)}
+    return ({low - step: "0"} if 0 in values else {}) | ticks
+
+
+def timeline(
+    events: pd.DataFrame, inferences: pd.DataFrame | None = None, kernels: pd.DataFrame | None = None
+) -> go.Figure:
+    """The last inference that has nodes: the whole call, the host's span of each node, and what ran on the GPU."""
+    run = events["run"].max()
+    nodes = events[events["run"] == run]
+    slowest = nodes.groupby("op_type")["host_ms"].sum().nlargest(MOST_OPERATORS).index
+    labels = {name: label(name) for name in slowest}
+    call = _call_spans(nodes, inferences[inferences["run"] == run]) if inferences is not None else []
+    on_host = nodes.assign(part=host_parts(nodes), row=nodes["op_type"].map(labels).fillna(OTHERS_ROW))
+    on_gpu = [_gpu_spans(kernels[kernels["run"] == run])] if kernels is not None else []
+    spans = pd.concat([table for table in (*call, on_host, *on_gpu) if len(table)], ignore_index=True)
+    shown = pd.concat([*call, spans[spans["row"] != CALL_ROW].nlargest(MOST_BARS, "total_ms")])
+    rows = [row for row in dict.fromkeys([CALL_ROW, *labels.values(), OTHERS_ROW, GPU_ROW]) if row in {*shown["row"]}]
+    axis = "time in the call (ms)" + f", the longest {MOST_BARS:,} of {len(spans):,} spans" * (len(shown) < len(spans))
+    drawn = empty_figure(axis, "", height=130 + 26 * len(rows) + 16 * shown["part"].nunique())
+    for part in SPANS:
+        if len(own := shown[shown["part"] == part]):
+            _add_spans(drawn, own.assign(start_ms=own["start_ms"] - spans["start_ms"].min()), *SPANS[part])
+    drawn.update_layout(barmode="overlay").update_xaxes(rangemode="tozero")
+    return drawn.update_yaxes(type="category", categoryarray=rows, autorange="reversed", dtick=1)
+
+
+def _call_spans(nodes: pd.DataFrame, call: pd.DataFrame) -> list[pd.DataFrame]:
+    if call.empty:  # The profile ends before its only inference does.
+        return []
+    start, first = call["start_ms"].iloc[0], nodes["start_ms"].min()
+    last, end = (nodes["start_ms"] + nodes["total_ms"]).max(), start + call["total_ms"].iloc[0]
+    spans = [
+        (LABELS[Part.BEFORE], Part.BEFORE, start, first - start),
+        ("all nodes, with their gaps", Part.BETWEEN, first, last - first),
+        (LABELS[Part.AFTER], Part.BEFORE, last, max(0.0, end - last)),
+    ]
+    return [pd.DataFrame(spans, columns=["node", "part", "start_ms", "total_ms"]).assign(row=CALL_ROW)]
+
+
+def _gpu_spans(kernels: pd.DataFrame) -> pd.DataFrame:
+    return kernels.assign(
+        node=kernels["node"].where(kernels["node"] != "", kernels["kernel"]),
+        part=kernels["is_copy"].map({True: Part.DEVICE_COPIES, False: Part.DEVICE_KERNELS}),
+        row=GPU_ROW,
+    )
+
+
+def _add_spans(drawn: go.Figure, spans: pd.DataFrame, name: str, colour: str) -> None:
+    drawn.add_bar(
+        base=spans["start_ms"].round(4).tolist(),
+        x=spans["total_ms"].round(4).tolist(),
+        y=spans["row"].tolist(),
+        **hover([node, f"{figure(ms)} ms", name] for node, ms in zip(spans["node"], spans["total_ms"], strict=True)),
+        name=name,
+        orientation="h",
+        # The outline keeps a span visible that is narrower than a pixel.
+        marker={"color": colour, "line": {"width": 0.7, "color": colour}},
+    )

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
-from bench.core.metric import Sampling, figure
+from bench.core.errors import first_few
+from bench.core.metric import Sampling, figure, times
 from bench.core.result import Difference
+from bench.core.text import counted
 from bench.report import words
 from bench.report.words import SAID
-from bench.store.comparison import Comparison, TimeChange
+from bench.store.comparison import Comparison, Replacement, TimeChange
 
 CHANGE_HEAD = ["", "old", "new", "new over old", ""]
 TIME_HEAD = ["old (ms)", "new (ms)", "change (ms)", "calls"]
@@ -28,8 +30,8 @@ def headline(comparison: Comparison) -> str:
     sentence = f"{outcome} {new.label} has {words.ratio(ratio)} the {cost} of {old.label}."
     if comparison.disturbed and comparison.verdict is Difference.INCONCLUSIVE:
         margin = comparison.changes[objective].load_margin
-        explains = f", and could explain up to {margin:.2f}x" * (margin > 1)
-        return f"{sentence} Other load or throttling disturbed the race{explains}. {words.WHEN_QUIET}"
+        explains = f", and could explain up to {times(margin)}x" * (margin > 1)
+        return f"{sentence} Other load or throttling disturbed the measurement{explains}. {words.WHEN_QUIET}"
     if comparison.settling_budget_s:
         return f"{sentence} A budget of {comparison.settling_budget_s:g}s should settle it."
     return sentence
@@ -37,7 +39,7 @@ def headline(comparison: Comparison) -> str:
 
 def outcome_of_all(comparisons: Sequence[Comparison]) -> str:
     failing = sum(bool(comparison.failures) for comparison in comparisons)
-    return f"{failing} of {len(comparisons)} fail" if failing else "no regression found"
+    return f"{failing} of {len(comparisons)} fail{'s' * (failing == 1)}" if failing else "no regression found"
 
 
 def change_rows(comparison: Comparison) -> list[list[str]]:
@@ -52,14 +54,27 @@ def change_rows(comparison: Comparison) -> list[list[str]]:
     ]
 
 
-def culprits(comparison: Comparison, changes: tuple[TimeChange, ...], most: int = 5) -> list[TimeChange]:
-    """Those that moved with the verdict. Without a difference in the calls there is nothing to blame."""
+def net(changes: Sequence[TimeChange]) -> list[TimeChange]:
+    """With operators that replaced each other as one change. Nodes that were replaced have no figure to compare."""
+    together = Replacement.among(change for change in changes if change.node is None)
+    return [*(change for change in changes if not change.replaced), *filter(None, [together])]
+
+
+def largest_changes(comparison: Comparison, changes: Sequence[TimeChange], most: int = 5) -> list[TimeChange]:
+    """Those that moved the way of the verdict. They cannot explain a change in memory or start-up."""
     if comparison.objective.sampling is Sampling.ONCE:
         return []
-    sign = {Difference.SLOWER: 1, Difference.FASTER: -1}.get(comparison.verdict, 0)
+    sign, changes = {Difference.SLOWER: 1, Difference.FASTER: -1}.get(comparison.verdict, 0), net(changes)
     largest = max((sign * change.delta_ms for change in changes), default=0.0)
     least = max(NOTABLE * sum(change.old_ms for change in comparison.operators), largest / 10)
     return sorted((c for c in changes if sign * c.delta_ms > least), key=lambda c: -abs(c.delta_ms))[:most]
+
+
+culprits = largest_changes
+
+
+def _signed(ms: float) -> str:
+    return f"{'+' if ms > 0 else ''}{figure(ms)}"
 
 
 def time_rows(changes: list[TimeChange]) -> list[list[str]]:
@@ -69,8 +84,8 @@ def time_rows(changes: list[TimeChange]) -> list[list[str]]:
             (f"{change.node} ({change.op_type})" if change.node else change.op_type) + kinds.get(change.timing, ""),
             figure(change.old_ms),
             figure(change.new_ms),
-            f"{'+' if change.delta_ms > 0 else ''}{figure(change.delta_ms)}",
-            " to ".join(dict.fromkeys(f"{calls:.3g}" for calls in (change.old_calls, change.new_calls))),
+            _signed(change.delta_ms),
+            " to ".join(dict.fromkeys(f"{round(calls, 2):,g}" for calls in (change.old_calls, change.new_calls))),
         ]
         for change in changes
     ]
@@ -78,18 +93,29 @@ def time_rows(changes: list[TimeChange]) -> list[list[str]]:
 
 def blame_tables(comparison: Comparison) -> list[tuple[list[str], list[list[str]]]]:
     kinds = {"operator": comparison.operators, "node": comparison.nodes}
-    return [([kind, *TIME_HEAD], time_rows(top)) for kind, own in kinds.items() if (top := culprits(comparison, own))]
+    largest = {kind: largest_changes(comparison, changes) for kind, changes in kinds.items()}
+    return [([kind, *TIME_HEAD], time_rows(changes)) for kind, changes in largest.items() if changes]
 
 
 def findings(comparison: Comparison) -> list[str]:
     lines = [
+        f"The largest {'slowdown' if top.delta_ms > 0 else 'gain'} is in {top.op_type}: "
+        f"{_signed(top.delta_ms)} ms per inference."
+        for top in largest_changes(comparison, comparison.operators, 1)
+    ]
+    if own := comparison.replacement:
+        lines.append(
+            f"The new side runs {first_few(own.added)} instead of {first_few(own.removed)}: "
+            f"{figure(own.new_ms)} ms against {figure(own.old_ms)} ms, a net change of {_signed(own.delta_ms)} ms."
+        )
+    lines += [
         f"Only the {side} side runs {', '.join(f'{count} {op_type}' for op_type, count in only.items())}."
         for side, only in (("new", comparison.appeared), ("old", comparison.vanished))
         if only
     ]
     if moved := comparison.moved:
         lines.append(
-            f"{len(moved)} nodes moved between providers, such as {moved[0].node} ({moved[0].op_type}), "
-            f"from {moved[0].old_provider} to {moved[0].new_provider}."
+            f"{counted(len(moved), 'node')} moved between providers: {moved[0].node} ({moved[0].op_type}) "
+            f"from {moved[0].old_provider} to {moved[0].new_provider}{', and others' * bool(moved[1:])}."
         )
     return [*lines, comparison.outputs.detail] if comparison.ratio else lines

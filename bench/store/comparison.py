@@ -1,11 +1,13 @@
 """What a comparison yields, in the shape in which it is printed as JSON."""
 
+from collections.abc import Iterable
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
 from bench.core.config import Config
+from bench.core.errors import first_few
 from bench.core.metric import Metric
 from bench.core.record import Record
 from bench.core.result import Difference, Interval, Metrics, Notice
@@ -46,6 +48,32 @@ class TimeChange(Record):
     old_calls: float
     new_calls: float
     timing: str
+    replaced: bool = False
+    """Whether other operators or nodes do some of its work on the other side, so that `delta_ms` alone misleads."""
+
+    @property
+    def gained_work(self) -> bool:
+        return (self.new_calls, self.new_ms) > (self.old_calls, self.old_ms)
+
+
+class Replacement(TimeChange):
+    """The operator types that took over work and those that gave it up, as one change. A fusion is one."""
+
+    added: tuple[str, ...]
+    removed: tuple[str, ...]
+    """The types that gained work, and those that lost it. The largest change of time is first."""
+
+    @classmethod
+    def among(cls, operators: Iterable[TimeChange]) -> Self | None:
+        parts = sorted((each for each in operators if each.replaced), key=lambda each: -abs(each.delta_ms))
+        if not parts:
+            return None
+        added = tuple(each.op_type for each in parts if each.gained_work)
+        removed = tuple(each.op_type for each in parts if not each.gained_work)
+        summed = ("old_ms", "new_ms", "delta_ms", "old_calls", "new_calls")
+        totals: dict[str, Any] = {name: sum(getattr(each, name) for each in parts) for name in summed}
+        name = f"{first_few(added)} (instead of {first_few(removed)})"
+        return cls(op_type=name, added=added, removed=removed, timing=max(each.timing for each in parts), **totals)
 
 
 class Move(Record):
@@ -82,6 +110,7 @@ class Comparison(Record):
     appeared: dict[str, int] = Field(default_factory=dict)
     vanished: dict[str, int] = Field(default_factory=dict)
     """Operator types that only one side runs, with their node counts. This is how a fusion shows."""
+    replacement: Replacement | None = None
     moved: tuple[Move, ...] = ()
     outputs: OutputChange = OutputChange(detail="The outputs were not compared.")
     failures: tuple[str, ...] = ()

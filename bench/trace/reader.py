@@ -1,4 +1,4 @@
-"""Decode an ORT profile, of any release or language, as far as it is whole."""
+"""Decode an ORT profile, of any release or language, up to its last complete event."""
 
 import re
 from collections.abc import Generator, Iterator
@@ -75,7 +75,7 @@ class Events:
             self.whole = rest.startswith(b"]")
 
     def _array(self, rest: bytes, file: BinaryIO, boundary: re.Pattern[bytes]) -> Generator[Event, None, bytes]:
-        """Returns what follows the last whole event."""
+        """Returns what follows the last complete event."""
         while True:
             ends = [found.end() for found in boundary.finditer(rest, max(0, len(rest) - TAIL_BYTES))]
             # The shapes inside an event have such ends too, and a piece that is cut there does not decode.
@@ -86,6 +86,11 @@ class Events:
             rest = rest[end:] + more
             if not more or not events:
                 return rest.strip()
+
+
+def is_copy(name: str) -> bool:
+    """Whether an operator or a GPU kernel of this name copies between devices."""
+    return name.startswith("Memcpy")
 
 
 def _decode(content: bytes) -> list[Event] | None:

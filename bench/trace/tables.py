@@ -28,8 +28,13 @@ def per_provider(nodes: pd.DataFrame) -> pd.DataFrame:
     return _totals(nodes, ["provider", "timing"])
 
 
+def is_comparable(table: pd.DataFrame) -> pd.Series:
+    """Where GPU kernels were recorded, a node that launched none has only host time, which is no share of theirs."""
+    return (table["timing"] != "launch") | (not (table["timing"] == "device").any())
+
+
 def _totals(table: pd.DataFrame, keys: list[str], runs: int = 1) -> pd.DataFrame:
-    """Slowest first. A rate is given only where the time is the work's own, and all of its MACs are known."""
+    """Slowest first. GFLOP/s are given only where the time is that of the computation, and all MACs are known."""
     groups = table.astype({"macs": float, "self_ms": float}).groupby(keys, sort=False)
     totals = (groups[["calls", "self_ms", "macs"]].sum(skipna=False) / runs).reset_index()
     rated = totals["timing"].isin(["cpu", "device"]) & (totals["macs"] > 0) & (totals["self_ms"] > 0)

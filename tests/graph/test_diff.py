@@ -69,3 +69,19 @@ def test_a_change_inside_a_loop_is_found(tmp_path, cli):
     changes(tmp_path, lambda graph: setattr(graph.node[0].attribute[0].g.node[1], "op_type", "Cos"), source)
     assert "step (Cos)" in cli("diff", "old.onnx", "new.onnx", "--html", "d.html").out
     assert "step (Cos)" in (tmp_path / "d.html").read_text()
+
+
+def test_one_new_activation_in_a_retrained_chain_of_equal_layers_is_one_change(tmp_path):
+    def chain(path, offset, first_activation):
+        nodes = []
+        for n, activation in enumerate([first_activation, *["Relu"] * 5]):
+            nodes += [
+                models.node("Add", [f"t{n}", f"w{n}"], [f"s{n}"]),
+                models.node(activation, [f"s{n}"], [f"t{n + 1}"]),
+            ]
+        weights = {f"w{n}": np.full(8, n + offset, "f") for n in range(6)}
+        return models.save(path, nodes, [models.tensor("t0", [8])], [models.tensor("t6", [8])], weights)
+
+    found = bench.diff(chain(tmp_path / "a.onnx", 0, "Relu"), chain(tmp_path / "b.onnx", 0.5, "Tanh")).changes
+    assert found["kind"].value_counts().to_dict() == {"weight": 6, "operator": 2, "node": 2}
+    assert found.query("kind == 'node'")["where"].tolist() == ["t1 (Relu)", "t1 (Tanh)"]

@@ -52,13 +52,29 @@ def test_what_varies_by_itself_is_not_a_divergence(tmp_path):
     assert (found.first_divergence, found.tensors["varies"].tolist()) == (None, [True, False])
 
 
-@pytest.mark.parametrize("culprit", [0, 17, 63])
-def test_bisection_needs_few_sessions(tmp_path, culprit):
+@pytest.mark.parametrize("first", [0, 17, 63])
+def test_bisection_needs_few_sessions(tmp_path, first):
     graph, asked = onnx.load(models.matmuls(tmp_path / "m.onnx", layers=64, width=2)).graph, []
 
     def diverges(name):
         asked.append(name)
-        return int(name[1:]) >= culprit
+        return int(name[1:]) >= first
 
-    assert tensors.first_alone(graph, [f"h{n}" for n in range(64)], "h63", diverges) == f"h{culprit}"
+    assert tensors.bisect_divergence(graph, [f"h{n}" for n in range(64)], "h63", diverges) == f"h{first}"
     assert len(asked) <= 7
+
+
+@pytest.mark.parametrize(
+    ("array", "finite"),
+    [
+        (np.float32([3]), 1),
+        (np.arange(5), 5),
+        (np.ones((9, 9), bool), 81),
+        (np.array([[-1.7e308, 1.7e308], [np.nan, 0]]), 3),
+        (np.float16([np.inf]), 0),
+        (np.empty((0, 3), "f"), 0),
+    ],
+)
+def test_any_numbers_have_a_histogram(array, finite):
+    found = tensors.distribution(array)
+    assert (sum(found.counts[0]), found.not_finite) == (finite, [array.size - finite])

@@ -13,7 +13,7 @@ import pytest
 import bench
 from bench.core.metric import Metric
 from bench.regression import gate
-from bench.regression.blame import blame
+from bench.regression.time_changes import compare_traces
 from bench.report import ci, markdown
 from bench.store.comparison import Change, Fault
 from tests import models
@@ -142,8 +142,8 @@ def test_stored_figures_allow_for_drift(tmp_path, factor, verdict):
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        (lambda record: record["machine"].update(cpu_model="Another"), "machine.cpu_model is .* and then Another"),
-        (lambda record: record["workload"]["load"].update(rate=5), "workload.load is"),
+        (lambda record: record["machine"].update(cpu_model="Another"), "machine.cpu_model changed from .* to Another"),
+        (lambda record: record["workload"]["load"].update(rate=5), "workload.load changed"),
     ],
 )
 def test_stored_figures_of_another_machine_or_workload_are_refused(tmp_path, change, said):
@@ -174,7 +174,7 @@ def test_a_vanished_fusion_and_a_moved_node_are_named():
         [["f", "BiasGelu", "CUDA", "launch", 1, 1.0], ["m", "MatMul", "CUDA", "launch", 1, 1.0]], columns=columns
     )
     new = pd.DataFrame([["g", "Erf", "CUDA", "launch", 1, 2.0], ["m", "MatMul", "CPU", "cpu", 1, 9.0]], columns=columns)
-    found = blame(old, new)
+    found = compare_traces(old, new)
     assert [(c.op_type, c.delta_ms, c.timing) for c in found["operators"]][::2] == [
         ("MatMul", 8, "launch"),
         ("BiasGelu", -1, "launch"),

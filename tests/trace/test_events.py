@@ -33,3 +33,10 @@ def test_a_real_trace_gives_calls_per_inference(set_up, scenario, tmp_path):
     trace = take_trace(setup.tuner.executor, baseline_of(setup), runs=3)
     calls = trace.nodes.set_index("node")["calls"]
     assert (calls["step"], calls["loop"]) == (20, 1)
+
+
+@pytest.mark.slow
+def test_a_call_with_many_events_is_traced_few_times(set_up, scenario, tmp_path):
+    setup = set_up(scenario(model=models.looping(tmp_path / "m.onnx", 6000)))
+    trace = take_trace(setup.tuner.executor, baseline_of(setup), runs=32)
+    assert 4 <= trace.events["run"].nunique() <= 24

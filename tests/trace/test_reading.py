@@ -104,7 +104,7 @@ def test_findings_carry_their_evidence():
     found = {f.code: f.cause for f in insights(own, table(("MatMul", 23, 3e8), ("Erf", 3, 0)), 4, 120)}
     assert "MatMul (60%)" in found["dominant_operators"]
     assert "100 GFLOP/s" in found["dominant_operators"]
-    assert "over one: Erf 1.0x." in found["poor_scaling"]
+    assert "over one: Erf 1.00x." in found["poor_scaling"]
     assert "GELU" in found["not_fused"]
     assert "10% of" in found["device_copies"]
     assert insights(own.assign(timing="launch")[:2], None, 1, None) == []

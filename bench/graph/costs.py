@@ -34,28 +34,28 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Anatomy:
+class GraphCosts:
     nodes: list[Node]
     macs: int
-    """With the dearer branch of each If, and one turn of each loop."""
+    """With the costlier branch of each If, and one iteration of each loop."""
     failure: str | None
     """Why shape inference stopped."""
 
-    def completed(self, observed: Mapping[str, Mapping[str, Any]]) -> "Anatomy":
-        """With what a real call showed of the nodes that inference could not size."""
+    def completed(self, observed: Mapping[str, Mapping[str, Any]]) -> "GraphCosts":
+        """With the shapes from a real call, for the nodes whose shapes could not be inferred."""
         nodes = [
             replace(node, **observed.get(node.node, {})) if None in (node.macs, node.activation_bytes) else node
             for node in self.nodes
         ]
         gained = sum(new.macs or 0 for old, new in zip(self.nodes, nodes, strict=True) if old.macs is None)
-        return Anatomy(nodes, self.macs + gained, self.failure)
+        return GraphCosts(nodes, self.macs + gained, self.failure)
 
 
 def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     return onnx.inliner.inline_local_functions(model) if model.functions else model
 
 
-def dissect(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> Anatomy:
+def infer_costs(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> GraphCosts:
     """`shapes` are those of the inputs."""
     logging.getLogger("onnx_ir").setLevel(logging.CRITICAL)
     logging.getLogger("onnx_shape_inference").setLevel(logging.CRITICAL)
@@ -70,10 +70,10 @@ def dissect(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> Anat
             value.shape = None
     try:
         infer_symbolic_shapes(built, warn_on_missing=False)
-    except Exception as error:  # It raises many kinds. What it had inferred until then stands.
+    except Exception as error:  # It raises many kinds. The shapes inferred before the error are kept.
         failure = " ".join(str(error).split())[:300]
     nodes: list[Node] = []
-    return Anatomy(nodes, _walk(built.graph, "", nodes), failure)
+    return GraphCosts(nodes, _walk(built.graph, "", nodes), failure)
 
 
 @contextmanager

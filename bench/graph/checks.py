@@ -1,4 +1,4 @@
-"""What is wrong with a model, or will make it slow."""
+"""Static checks of a model: what is invalid in it, or will make it slow."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -11,7 +11,8 @@ from onnx import TensorProto
 
 from bench.core.errors import first_few
 from bench.core.result import Finding
-from bench.graph.anatomy import Anatomy
+from bench.core.text import counted
+from bench.graph.costs import GraphCosts
 from bench.graph.weights import FLOATS, constants, pieces, values
 from bench.scenario.index_limits import all_graphs, all_nodes
 
@@ -20,15 +21,15 @@ SHAPE_ARITHMETIC = {"Gather", "Unsqueeze", "Squeeze", "Concat", "Slice", "Cast",
 # Tensors larger than this are weights, which the checker and shape inference need not be handed.
 SMALL = 1024
 REMEDIES = {
-    "checker": "Export it again. ORT may load it all the same, but other tools will not.",
-    "shape_conflict": "Delete the stale `value_info`, or mend the shapes of its inputs and outputs.",
-    "shape_inference": "Set yours with --dim or --shape.",
-    "unknown_shapes": "`bench layers` shows them. Providers that compile a graph may rebuild for each.",
+    "checker": "Export it again. ORT may still load it, but other tools may not.",
+    "shape_conflict": "Delete the stale `value_info`, or correct the shapes of its inputs and outputs.",
+    "shape_inference": "Set the input sizes with `--dim` or `--shape`.",
+    "unknown_shapes": "`bench layers` shows them. Providers that compile a graph may compile it again for each shape.",
     "training_mode": "Call `eval()` before exporting.",
     "fixed_batch": "Export it with a dynamic first axis to batch requests.",
-    "double_precision": "Export it in float32, which is faster and which every provider takes.",
+    "double_precision": "Export it in float32, which is faster and which every provider supports.",
     "unused_weights": "`bench convert --set rewrite=slim` removes them.",
-    "nan_weights": "Export it from a checkpoint before they diverged.",
+    "nan_weights": "Export it from a checkpoint saved before training diverged.",
     "shape_arithmetic": "For fixed sizes, `bench convert --set fixed_dims=true --set rewrite=slim` folds them.",
     "ort_operators": "Keep the original for other runtimes.",
     "custom_operators": "Name their library under `custom_ops`.",
@@ -36,11 +37,11 @@ REMEDIES = {
 }
 
 
-def check_health(model: onnx.ModelProto, folder: Path, anatomy: Anatomy) -> list[Finding]:
+def check_model(model: onnx.ModelProto, folder: Path, costs: GraphCosts) -> list[Finding]:
     nodes = all_nodes(model.graph)
     tensors = constants(model.graph)
     found = [
-        *_validity(model, anatomy),
+        *_validity(model, costs),
         *_training(nodes, tensors, folder),
         *_interface(model, tensors),
         *_weights(model, nodes, tensors, folder),
@@ -58,29 +59,29 @@ def _weightless(model: onnx.ModelProto) -> onnx.ModelProto:
     heavy = {t.name: t for t in graph.initializer if prod(t.dims) > SMALL or t.data_location == TensorProto.EXTERNAL}
     inputs = [onnx.helper.make_tensor_value_info(n, t.data_type, t.dims) for n, t in heavy.items() if n not in declared]
     light = [tensor for tensor in graph.initializer if tensor.name not in heavy]
-    twin = onnx.helper.make_graph(
+    copy = onnx.helper.make_graph(
         graph.node, graph.name, [*graph.input, *inputs], graph.output, light, value_info=graph.value_info
     )
-    return onnx.helper.make_model(twin, ir_version=model.ir_version, opset_imports=model.opset_import)
+    return onnx.helper.make_model(copy, ir_version=model.ir_version, opset_imports=model.opset_import)
 
 
-def _validity(model: onnx.ModelProto, anatomy: Anatomy) -> Found:
+def _validity(model: onnx.ModelProto, costs: GraphCosts) -> Found:
     light = _weightless(model)
     try:
         onnx.checker.check_model(light)
     except onnx.checker.ValidationError as error:
-        yield "checker", f"ONNX's checker refuses it: {' '.join(str(error).split())[:300]}"
+        yield "checker", f"ONNX's checker rejects the model: {' '.join(str(error).split())[:300]}"
     try:
         onnx.shape_inference.infer_shapes(light, strict_mode=True)
     except onnx.shape_inference.InferenceError as error:
         yield "shape_conflict", f"Its shapes or types conflict: {' '.join(str(error).split())[:300]}"
-    unknown = [node.node for node in anatomy.nodes if node.output_shapes[:1] == (None,)]
-    if anatomy.failure:
-        yield "shape_inference", f"Shape inference failed at these sizes: {anatomy.failure}"
+    unknown = [node.node for node in costs.nodes if node.output_shapes[:1] == (None,)]
+    if costs.failure:
+        yield "shape_inference", f"Shape inference failed at these sizes: {costs.failure}"
     elif unknown:
         yield (
             "unknown_shapes",
-            f"The shapes of {len(unknown)} nodes cannot be inferred without a call, from {unknown[0]} on.",
+            f"The output shapes of {counted(len(unknown), 'node')} are known only at run time, first at {unknown[0]}.",
         )
 
 
@@ -113,10 +114,8 @@ def _weights(
     used = {name for node in nodes for name in node.input}
     used |= {entry.name for graph in all_graphs(model.graph) for entry in graph.output}
     if unused := [t for graph in all_graphs(model.graph) for t in graph.initializer if t.name not in used]:
-        yield (
-            "unused_weights",
-            f"Nothing reads {first_few(t.name for t in unused)}: {sum(prod(t.dims) for t in unused):,} parameters.",
-        )
+        size = counted(sum(prod(t.dims) for t in unused), "parameter")
+        yield "unused_weights", f"No node reads {first_few(t.name for t in unused)} ({size})."
     floats = {name: tensor for name, tensor in tensors.items() if tensor.data_type in FLOATS}
     if broken := [name for name in floats if any(np.isnan(piece).any() for piece in pieces(floats[name], folder))]:
         yield "nan_weights", f"These weights hold NaN: {first_few(broken)}."
@@ -129,7 +128,7 @@ def _operators(model: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> Found:
             shapes.update(node.output)
             arithmetic += 1
     if arithmetic:
-        yield "shape_arithmetic", f"{arithmetic} nodes only compute shapes, on the CPU and in every call."
+        yield "shape_arithmetic", f"Computing shapes takes {counted(arithmetic, 'node')}, on the CPU in every call."
 
     counts = Counter((node.domain, node.op_type) for node in nodes)
     if contrib := sorted(op_type for domain, op_type in counts if domain.startswith("com.microsoft")):
