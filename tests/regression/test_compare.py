@@ -164,7 +164,7 @@ def test_what_else_fails_the_gate_is_the_users_choice():
 
 def test_a_name_stays_text_in_markdown_and_xml():
     found = bench.compare(STORED, STORED, stored_only=True).model_copy(update={"name": "<img>|[a](b)\n# @all\x1b"})
-    assert "### \\<img\\>\\|\\[a\\](b) \\# @\u2060all" in markdown.pull_request_summary([found])
+    assert "### &lt;img&gt;\\|\\[a\\](b) \\# @\u2060all" in markdown.pull_request_summary([found])
     assert ElementTree.fromstring(ci.junit([found])).find("*/testcase").get("name").startswith("<img>")
 
 
