@@ -134,10 +134,12 @@ def _runtime(recorded: Runtime, flags: Flags, progress: Progress) -> Runtime:
 
 def _beside(run: Run, deploy: Path, name: str) -> Path:
     """The folder whose `model/` is the baseline's or the original, which is the recommendation's where they are one."""
-    result = run.require_result()
-    if name == BASELINE_DIR and result.baseline.plan.variant:
-        return deploy / VERIFY_DIR / BASELINE_DIR
-    return deploy / VERIFY_DIR / ORIGINAL_DIR if result.best and result.best.plan.variant else deploy
+    result, own = run.require_result(), deploy / VERIFY_DIR / name
+    differing = result.baseline if name == BASELINE_DIR else result.best
+    # One that should be there is returned even if it is not, so that the missing file is named.
+    if own.is_dir() or (differing and differing.plan.variant):
+        return own
+    return _beside(run, deploy, ORIGINAL_DIR) if name == BASELINE_DIR else deploy
 
 
 def _baseline(run: Run, deploy: Path, new: Candidate, sides: Sides, flags: Flags) -> Candidate:
