@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from bench.jobs.bisect import bisect as bisect
     from bench.jobs.capacity import capacity as capacity
     from bench.jobs.compare import compare as compare
+    from bench.jobs.convert import convert as convert
     from bench.jobs.diff import diff as diff
     from bench.jobs.history import history as history
     from bench.jobs.inspect import inspect as inspect
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from bench.jobs.run import run as run
     from bench.jobs.sweep import sweep as sweep
     from bench.jobs.trace import read_trace as read_trace
+    from bench.jobs.verify import verify as verify
     from bench.store.run import Run as Run
     from bench.store.run import load as load
 
@@ -36,6 +38,8 @@ _HOMES = {
     "layers": "bench.jobs.layers",
     "read_trace": "bench.jobs.trace",
     "load": "bench.store.run",
+    "convert": "bench.jobs.convert",
+    "verify": "bench.jobs.verify",
     "record": "bench.jobs.record",
     "resume": "bench.jobs.run",
     "run_suite": "bench.fleet.suites",

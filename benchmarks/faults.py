@@ -54,7 +54,7 @@ def fifty_kills() -> tuple[bool, str]:
                 run.send_signal(rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT]))
                 said = run.communicate()[1].decode()
             if run.returncode:
-                begun = re.findall(r"^(Trying|Screening|Building|Racing|Profiling)", said, re.MULTILINE)
+                begun = re.findall(r"^(Trying|Searching|Building|Measuring|Profiling)", said, re.MULTILINE)
                 stages[begun[-1] if begun else "Starting"] += 1
             faults["failed"] += run.returncode in (1, 2, 3)
             time.sleep(0.5)

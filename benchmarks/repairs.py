@@ -15,7 +15,7 @@ from pathlib import Path
 import onnx
 
 from bench.core.variant import REPAIRS
-from bench.repairs.registry import mend
+from bench.repairs.registry import apply_repair
 from benchmarks.harness import OUT, gain_words, run_targets, tune
 
 WIDTHS = {"zipmap": 200, "nbits_level": 2048, "denormal_weights": 512, "einsum_weights": 1024}
@@ -33,7 +33,7 @@ def _models(name: str) -> tuple[Path, Path]:
         built = getattr(import_module("tests.repairs.patterns"), name)(WIDTHS.get(name, USUAL_WIDTH))
         onnx.save(built, slow := folder / slow.name)
     model = onnx.load(slow)
-    mend(model, name)
+    apply_repair(model, name)
     onnx.save(model, mended)
     return slow, next(cases.glob(f"{name}.*.onnx"), mended)
 

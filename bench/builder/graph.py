@@ -7,7 +7,7 @@ import onnx
 from bench.builder.models import Made, copy, operators, opset_of
 from bench.core.text import counted
 from bench.core.variant import repairs_in
-from bench.repairs.registry import mend
+from bench.repairs.registry import apply_repair
 from bench.variants.recipe import Job
 
 # ORT's fusions match the graphs of one family each, and otherwise silently do nothing.
@@ -17,7 +17,7 @@ FAMILIES = ("bert", "vit", "gpt2")
 def rewrite(model: onnx.ModelProto, job: Job) -> Made:
     settings, made = job.settings, Made()
     for name in repairs_in(settings["repair"]):
-        if not (note := mend(model, name)):
+        if not (note := apply_repair(model, name)):
             return Made(useless=f"the model does not have the pattern `{name}`")
         made.notes.append(note)
     if settings["opset"] and settings["opset"] != opset_of(model):

@@ -78,7 +78,7 @@ def compare(
         each = [comparison.model_dump(mode="json") for comparison in comparisons]
         warnings = [warning for one in each for warning in one["warnings"]]
         fleet = overview.model_dump(mode="json", exclude={"jobs": {"__all__": {"comparison"}}}) if overview else {}
-        warnings += fleet.get("warnings", [])
+        warnings = fleet.get("warnings", warnings)
         several = fleet | {"verdict": gate.overall(comparisons), "comparisons": each, "warnings": warnings}
         print_json(several if each[1:] or overview else each[0])
     else:

@@ -19,10 +19,9 @@ def convert(
     as_json: flags.Json = False,
 ) -> None:
     from bench.jobs import convert as job
-    from bench.scenario.flags import Flags
 
     with showing_progress() as progress:
-        done = job.convert(scenario, Flags(**asked), out, progress)
+        done = job.convert(scenario, out, progress=progress, **asked)
     if as_json:
         print_json(done.model_dump(mode="json"))
     else:

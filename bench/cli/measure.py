@@ -6,9 +6,10 @@ from typer import Option
 from bench.cli import flags
 from bench.cli.output import print_json, print_table, say
 from bench.cli.progress import showing_progress
-from bench.cli.summary import print_warnings, shortened
+from bench.cli.summary import print_warnings
 from bench.core.errors import BenchError
-from bench.report import rows, words
+from bench.files.disk import shortened
+from bench.report import conclusion, rows, words
 
 
 @flags.taking(*flags.MODEL, "settings", "budget", "rate", "clients", "runtime", "label")
@@ -34,8 +35,8 @@ def measure(
     if as_json:
         print_json(measured.model_dump(mode="json", exclude={"name", "changes", "improvement", "difference"}))
         return
-    say(f"\n{words.measured_alone(measured, measured.objective)}", "bold")
-    say(f"The configuration is {words.options_given(measured.config, measured.given)}.\n")
+    say(f"\n{conclusion.measured_alone(measured, measured.objective)}", "bold")
+    say(f"The configuration is {conclusion.options_given(measured.config, measured.given)}.\n")
     print_table([f"over {measured.processes} processes", "with 95% intervals"], rows.metric_rows([measured]))
     lines = [words.placement(measured), *measured.notes, measured.accuracy and f"Accuracy: {measured.accuracy}."]
     lines += [

@@ -57,14 +57,16 @@ def run(
         from bench.fleet import suites
         from bench.jobs import run as job
         from bench.scenario.flags import Flags
+        from bench.scenario.folders import is_model_folder
         from bench.store.suite import is_suite
 
         where = suite.where(cluster, each_host, price, tls_ca_file, tls_cert, tls_key)
         done: Run | Overview
-        is_many = bool(scenarios and (scenarios[1:] or Path(scenarios[0]).is_dir())) or where != suites.Where()
+        folders = [path for path in map(Path, scenarios or ()) if path.is_dir() and not is_model_folder(path)]
+        is_many = bool(folders or (scenarios and scenarios[1:])) or where != suites.Where()
         if (asked["command"] or duration) and (is_many or (resume and is_suite(resume))):
             raise BenchError(
-                "usage", "A command is raced on this machine, for one scenario. For a fleet, use `bench record`."
+                "usage", "A command is timed on this machine, for one scenario. For a fleet, use `bench record`."
             )
         if resume and is_suite(resume):
             done = suites.resume_suite(resume, "run", Flags(**asked), where, progress)

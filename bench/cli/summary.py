@@ -1,7 +1,6 @@
 """The answers that several commands print: a run's, an explanation's sections, and warnings."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
@@ -10,7 +9,8 @@ from bench.cli.output import print_json, print_table, say
 from bench.core.config import show
 from bench.core.errors import Exit
 from bench.core.result import Notice, Verdict
-from bench.report import advice, rows, words
+from bench.files.disk import shortened
+from bench.report import advice, conclusion, rows, words
 from bench.report.sections import Section, Summary
 from bench.store.record import DEPLOY, REPORT
 
@@ -33,8 +33,8 @@ def print_summary(run: "Run") -> None:
     record, result = run.record, run.result
     assert result
     say()
-    say(words.headline(record), f"bold {STYLES.get(result.verdict, '')}")
-    for line in [*words.details(result), words.baseline(record)]:
+    say(conclusion.headline(record), f"bold {STYLES.get(result.verdict, '')}")
+    for line in [*conclusion.details(result), conclusion.baseline(record)]:
         say(line)
     if result.best and result.best.changes:
         say("\nSet:", "bold")
@@ -54,7 +54,7 @@ def print_summary(run: "Run") -> None:
     say()
     columns = words.compared(result)
     print_table(["with 95% intervals", *columns], rows.metric_rows(list(columns.values())))
-    if how := words.how_the_gain_is_computed(record):
+    if how := conclusion.how_the_gain_is_computed(record):
         say(how, "dim")
     if record.findings:
         say("\nWhere the time goes:", "bold")
@@ -71,7 +71,7 @@ def print_summary(run: "Run") -> None:
     if absent := words.not_measured(record.providers):
         say("\nNot measured:", "bold")
         say("\n".join(f"  {line}" for line in absent))
-    print_warnings(record.warnings)
+    print_warnings(run.warnings)
     say(f"\nReport  {shortened(run.run_dir / REPORT)}")
     if result.best:
         say(f"Deploy  {shortened(run.run_dir / DEPLOY / 'session.py')}")
@@ -80,10 +80,6 @@ def print_summary(run: "Run") -> None:
 def print_warnings(warnings: Iterable[Notice]) -> None:
     for number, warning in enumerate(warnings):
         say(f"{'' if number else chr(10)}warning: {warning.message}", "yellow")
-
-
-def shortened(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def print_sections(summary: Summary, sections: Sequence[Section], as_json: bool) -> None:

@@ -6,7 +6,8 @@ from typer import Option
 from bench.cli import flags
 from bench.cli.output import print_json, print_table, say
 from bench.cli.progress import showing_progress
-from bench.cli.summary import print_warnings, shortened
+from bench.cli.summary import print_warnings
+from bench.files.disk import shortened
 
 
 @flags.taking(*flags.MODEL, "settings", "budget", "rate", "clients", "runtime")

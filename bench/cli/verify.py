@@ -31,10 +31,9 @@ def verify(
     as_json: flags.Json = False,
 ) -> None:
     from bench.jobs import verify as job
-    from bench.scenario.flags import Flags
 
     with showing_progress() as progress:
-        found = job.verify(deploy, Flags(**asked), progress)
+        found = job.verify(deploy, progress=progress, **asked)
     if as_json:
         print_json(found.model_dump(mode="json"))
     else:

@@ -124,7 +124,8 @@ TOKEN_TIMES = (Metric.TIME_TO_FIRST_TOKEN, Metric.TIME_PER_TOKEN)
 
 def figure(value: float) -> str:
     """Three significant digits, without an exponent."""
-    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value) or 1)))}f}"
+    magnitude = math.floor(math.log10(float(f"{abs(value):.2e}") or 1))
+    return f"{value:,.{max(0, 2 - magnitude)}f}"
 
 
 def times(ratio: float) -> str:

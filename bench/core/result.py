@@ -115,6 +115,8 @@ class Trial(Record):
     violation: float = 0.0
     """Its largest relative miss of a constraint. Below 0 it is headroom."""
     overloaded: bool = False
+    offered_per_s: float | None = None
+    """The rate at which requests arrived, if there was one."""
     metrics: dict[str, float] = Field(default_factory=dict)
     accuracy: Score | None = None
     """Of a lossy Plan, on the tuning samples."""
@@ -128,6 +130,11 @@ class Trial(Record):
     ready_s: float = 0.0
     """From starting its processes to a warm session."""
     duration_s: float = 0.0
+
+    @property
+    def gain(self) -> float | None:
+        """The inverse of `ratio`, as the terminal shows it. Above 1 is better."""
+        return 1 / self.ratio if self.ratio else None
 
 
 class ThreadPlacement(Record):
@@ -170,6 +177,8 @@ class Measured(Record):
     swayed: bool = False
     """Whether other load may have made or hidden that difference."""
     overloaded: bool = False
+    offered_per_s: float | None = None
+    """The rate at which requests arrived, if there was one."""
     unmet: tuple[str, ...] = ()
     """The constraints that it misses, in words."""
     unsettled: tuple[str, ...] = ()

@@ -21,7 +21,7 @@ FORMATS = ("onnx", "optimized", *ORT_FORMATS)
 COMPILED = "compiled"
 
 
-class Price(Enum):
+class TradeOff(Enum):
     NONE = auto()
     ACCURACY = auto()
     CALLS = auto()
@@ -30,16 +30,16 @@ class Price(Enum):
 
 # Each is a module of `bench.repairs`. They are applied in this order.
 REPAIRS = {
-    "weights_as_inputs": Price.NONE,
-    "einsum_weights": Price.NONE,
-    "signed_activations": Price.NONE,
-    "dequantized_weights": Price.NONE,
-    "conv_integer": Price.ACCURACY,
-    "depthwise_conv1d": Price.NONE,
-    "constant_power": Price.NONE,
-    "denormal_weights": Price.NONE,
-    "nbits_level": Price.ACCURACY,
-    "zipmap": Price.CALLS,
+    "weights_as_inputs": TradeOff.NONE,
+    "einsum_weights": TradeOff.NONE,
+    "signed_activations": TradeOff.NONE,
+    "dequantized_weights": TradeOff.NONE,
+    "conv_integer": TradeOff.ACCURACY,
+    "depthwise_conv1d": TradeOff.NONE,
+    "constant_power": TradeOff.NONE,
+    "denormal_weights": TradeOff.NONE,
+    "nbits_level": TradeOff.ACCURACY,
+    "zipmap": TradeOff.CALLS,
 }
 
 
@@ -57,11 +57,11 @@ class RepairOption(Option):
     def parse(self, typed: Value) -> Value:
         names = {name.strip().replace("-", "_") for name in show(typed).lower().split("+")} - {"none", "off", "false"}
         for name in sorted(names - REPAIRS.keys()):
-            raise ValueError(f"'{name}' is no repair. {suggest(name, REPAIRS)}")
+            raise ValueError(f"'{name}' is not a repair. {suggest(name, REPAIRS)}")
         return repair_value(names)
 
     def is_lossy(self, value: Value | None) -> bool:
-        return any(REPAIRS[name] is Price.ACCURACY for name in repairs_in(value or ""))
+        return any(REPAIRS[name] is TradeOff.ACCURACY for name in repairs_in(value or ""))
 
 
 def _among(name: str, values: Collection[str]) -> Callable[[Config], bool]:
@@ -69,7 +69,7 @@ def _among(name: str, values: Collection[str]) -> Callable[[Config], bool]:
 
 
 GRAPH_OPTIONS = (
-    RepairOption("repair", "none", "Mend a slow pattern that `bench inspect` finds. Join several with +."),
+    RepairOption("repair", "none", "Repair a slow pattern that `bench inspect` finds. Join several with +."),
     Option("opset", 0, "Convert the model to this opset. 0 keeps its own.", maximum=99),
     Option("fixed_dims", False, "Write the scenario's sizes into the model, which then takes no others."),
     Option("rewrite", "none", "ORT's transformer fusions, or onnxslim.", allowed=("none", "fused", "slim")),
@@ -78,7 +78,7 @@ PRECISION_OPTIONS = (
     Option(
         "precision",
         "original",
-        "Quantize the model, or halve its floats.",
+        "Quantize the model, or convert it to fp16.",
         allowed=("original", *LOSSY),
         aliases={"fp32": "original", "float16": "fp16"},
         lossy=LOSSY,

@@ -9,6 +9,7 @@ from pydantic import Field
 from bench.core.record import Record
 from bench.core.request import CONTINUATION, MAIN_SESSION, Generation, Request, SessionCall, Stream
 from bench.core.task import Task
+from bench.core.text import counted
 
 
 class Load(Record):
@@ -25,7 +26,7 @@ class Load(Record):
 
     @property
     def offered(self) -> str:
-        return f"{self.streams:,} stream{'s' * (self.streams > 1)}" if self.streams else f"{self.rate:,g} requests/s"
+        return counted(self.streams, "stream") if self.streams else f"{round(self.rate or 0, 2):,.12g} requests/s"
 
 
 class InputNote(Record):

@@ -20,6 +20,7 @@ from bench.deploy.readme import affinity_strings, launch_lines, requirements
 from bench.deploy.triton import tensors_of
 from bench.files.disk import files_in
 from bench.prepare.stacks import inexpressible
+from bench.store.contents import files_to_export, require_files
 from bench.store.record import DEPLOY
 from bench.store.run import Run
 
@@ -60,11 +61,11 @@ def export(run: Run, stack: Stack, out: Path) -> list[str]:
     if lacking := inexpressible(stack, plan) + [
         f"the option {name}" for name in options - {*ORT_DEFAULTS, "use_per_session_threads"} if stack in FILES
     ]:
-        message = f"{stack} cannot express {', or '.join(lacking)}. `bench run --for {stack}` keeps to what it can."
+        message = (
+            f"{stack} cannot express {', or '.join(lacking)}. `bench run --for {stack}` searches only what it can."
+        )
         raise could_not_run("not_expressible", message)
-    for model in (source / part.session.model for part in plan.parts.values()):
-        if not model.is_file():
-            raise BenchError("bad_run", f"{model} is missing. Copy the run folder again.")
+    require_files(run.run_dir, [f"{DEPLOY}/{name}" for name in files_to_export(run.record)])
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise BenchError("exists", f"{out} exists. Name a new or empty folder with --out.")
 

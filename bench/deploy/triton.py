@@ -23,7 +23,7 @@ def tensors_of(model: Path) -> list[tuple[str, str, str, list[int]]]:
         if not (tensor.HasField("shape") and (name := TYPES.get(onnx.TensorProto.DataType.Name(tensor.elem_type)))):
             step = "Export the model with its shapes; for a ZipMap, use `repair: zipmap`."
             raise could_not_run(
-                "not_expressible", f"Triton needs a tensor of known rank, and '{entry.name}' is none. {step}"
+                "not_expressible", f"Triton needs a tensor of known rank, and '{entry.name}' is not one. {step}"
             )
         found.append((kind, entry.name, name, [dim.dim_value if dim.dim_value > 0 else -1 for dim in tensor.shape.dim]))
     return found

@@ -57,7 +57,7 @@ def compare(task: Task, original: Sequence[str], other: Sequence[str]) -> TaskMe
     """The interval is a paired bootstrap's.
 
     One sample that only the original gets right is added, and one that only the other does. Without them, a few
-    samples on which the two agree would seem to prove that they always do (Bonett and Price, 2012).
+    samples on which the two agree would seem to prove that they always do (Bonett and TradeOff, 2012).
     """
     statistic, truth, (first, second) = _as_numbers(task, original, other)
     before, after = statistic(truth, first), statistic(truth, second)

@@ -1,6 +1,7 @@
 """Profile the baseline and the finalists of a run, and record findings about the best."""
 
 from bench.core.machine import count_cores
+from bench.core.metric import Metric
 from bench.core.plan import Plan, Replica, Session
 from bench.core.progress import Notices
 from bench.core.result import Result
@@ -16,6 +17,8 @@ from bench.trace.insights import insights, insights_by_model
 
 ONE_THREAD, THREADS = "one thread", "intra_op_num_threads"
 PEAK_SIDE = 1024
+# A profile that is this much slower than the timed calls was disturbed, and says nothing of how threads scale.
+MOST_SLOWDOWN = 1.5
 
 
 def profile_result(
@@ -36,7 +39,9 @@ def profile_result(
         notices.extend([no_profile(failure)])
         return
     alone = traces.pop(ONE_THREAD).nodes if ONE_THREAD in traces else None
-    nodes = traces[shown.name].nodes
+    nodes, timed = traces[shown.name].nodes, shown.metrics.of(Metric.LATENCY_P50)
+    if timed and nodes["self_ms"].sum() > MOST_SLOWDOWN * timed.value:
+        alone = None
     if workload.has_stages:
         findings = insights_by_model(nodes, workload.gap_ms, peak_gflops)
     else:

@@ -45,6 +45,11 @@ def hash_files(files: Iterable[Path]) -> str:
     return digest.hexdigest()
 
 
+def shortened(path: Path) -> Path:
+    """For showing."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
 def files_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*") if path.is_file())
 

@@ -16,7 +16,7 @@ from bench.fleet.host_cache import ARCHIVE, CONTENT, received
 from bench.fleet.job_files import JobFiles
 from bench.fleet.local import run_or_resume
 from bench.jobs.compare import compare_pairs
-from bench.report import words
+from bench.report import conclusion, words
 from bench.scenario.flags import Flags
 from bench.scenario.loader import Source
 from bench.store.comparison import Fault
@@ -66,7 +66,7 @@ def _carry_out(folder: Path, order: dict[str, Any], progress: Progress) -> dict[
     with atomic(folder / ARCHIVE) as partial, ZipFile(partial, "w") as archive:
         for file in files_in(run.run_dir):
             archive.write(file, file.relative_to(run.run_dir.parent))
-    return {"said": words.headline(run.record)}
+    return {"said": conclusion.headline(run.record)}
 
 
 def _resume_or_restart(target: str | Source, flags: Flags, home: Path, progress: Progress) -> Run:

@@ -20,9 +20,10 @@ from bench.regression.comparing import ComparisonSpec, concluded, race_sides, si
 from bench.regression.sides import CANNOT_RUN, Sides, open_sides
 from bench.scenario import units
 from bench.scenario.flags import Flags
-from bench.scenario.loader import Source, scenarios_in
+from bench.scenario.folders import is_model_folder, scenarios_in
+from bench.scenario.loader import Source
 from bench.store.comparison import Comparison, Fault, Side
-from bench.store.record import RUN
+from bench.store.record import is_run_folder
 from bench.store.run import Run, load
 
 # Enough for a dozen pairs of processes, and short enough for every pull request.
@@ -102,11 +103,11 @@ def pair_up(targets: list[str], runtimes: list[str]) -> list[Pair]:
 def _scenarios(target: str) -> dict[str, str]:
     """A folder of scenarios by their file names. Anything else stands for itself."""
     path = Path(target)
-    if not path.is_dir() or (path / RUN).is_file():
+    if not path.is_dir() or is_run_folder(path) or is_model_folder(path):
         return {"": target}
     files = scenarios_in(path)
     if not files:
-        raise BenchError("usage", f"{target} is neither a run folder nor a folder of scenarios. Check the path.")
+        raise BenchError("usage", f"{target} holds no run, no scenario and no .onnx file. Check the path.")
     return {file.name: str(file) for file in files}
 
 
@@ -121,7 +122,7 @@ def _shown(target: str | Source) -> str:
 
 
 def _read(target: str | Source, flags: Flags, sides: Sides) -> Target:
-    if isinstance(target, str) and Path(target).is_dir():
+    if isinstance(target, str) and Path(target).is_dir() and not is_model_folder(Path(target)):
         run = load(target)
         run.require_result()
         if flags.dims or flags.shapes or flags.values or flags.settings:

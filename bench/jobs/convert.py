@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from typing import Any
 
 from bench.core.accuracy import Gate, Score
 from bench.core.errors import BenchError, could_not_run
@@ -30,11 +31,15 @@ class Converted(Record):
     warnings: tuple[Notice, ...]
 
 
-def convert(scenario: str | Path, flags: Flags, out: Path, progress: Progress) -> Converted:
-    """The model of the scenario's baseline, with `flags.settings` laid over it, into the folder `out`."""
+def convert(scenario: str | Path, out: str | Path, *, progress: Progress | None = None, **flags: Any) -> Converted:
+    """Write the variant that `settings` describes into the new folder `out`, and check its outputs.
+
+    `flags` are those of `measure`.
+    """
+    out = Path(out).expanduser()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise BenchError("exists", f"{out} exists. Name a new or empty folder with --out.")
-    job = read_job(scenario, flags, progress)
+    job = read_job(scenario, Flags(**flags), progress)
     require_one_model(job.source)
     with set_up(job, None, searches=False) as setup:
         baseline, prepared = setup.baseline, setup.prepared

@@ -79,7 +79,7 @@ def measure_releases(
             raise could_not_run("no_releases", f"No release could be measured. {reasons}".strip())
 
     def drop(failure: WorkerFailure) -> None:
-        leave_out(failure.owner, f"It failed in the race: {failure.cause}.")
+        leave_out(failure.owner, f"It failed while it was measured: {failure.cause}.")
         require_one()
 
     with open_sides(job.machine, job.source.name, progress, job.began) as sides:
@@ -122,5 +122,5 @@ def _store(
     try:
         writer.add_traces(sides.trace([replace(candidate, name=BASELINE)], criteria))
     except WorkerFailure as failure:
-        job.notices.add("no_profile", f"{candidate.name} could not be profiled: {failure.cause}. The times stand.")
+        job.notices.add("no_profile", f"{candidate.name} could not be profiled: {failure.cause}. Its times are valid.")
     close(writer, result.cautions, Status.FINISHED)

@@ -18,6 +18,7 @@ from bench.core.errors import BenchError, CommandFailed
 from bench.core.machine import Machine
 from bench.core.progress import Progress
 from bench.core.result import Result, Trial
+from bench.core.text import counted
 from bench.jobs.record import name_of, record, recording_words
 from bench.prepare.job import JobSpec, read_job, require_a_provider
 from bench.prepare.model import PreparedModel, gate_of, open_model
@@ -102,7 +103,7 @@ def _recorded_job(
         raise KeyboardInterrupt(kept)
     if found.exit_code:
         raise CommandFailed(
-            f"The command ended with code {found.exit_code}, so it cannot be raced. {kept}", found.exit_code
+            f"The command ended with code {found.exit_code}, so it cannot be timed. {kept}", found.exit_code
         )
     for line in recording_words(found):
         progress.note(line)
@@ -113,7 +114,7 @@ def _recorded_job(
     job.notices.extend(found.warnings)
     if not found.ends:
         step = "Check it with `bench verify RUN -- COMMAND`, on a command that does some work and ends."
-        job.notices.add("not_confirmed", f"The command does not end, so only its replay is raced. {step}")
+        job.notices.add("not_confirmed", f"The command does not end, so only its replay is timed. {step}")
     return job
 
 
@@ -185,9 +186,7 @@ def _go_on(run: Run, flags: Flags, source: Source | None, progress: Progress) ->
     record, request = run.record, run.record.request or ResumeSettings(folder=".")
     runtimes = flags.runtimes or request.runtimes
     if request.has_command and not flags.command and not record.result:
-        raise BenchError(
-            "usage", "The run ends with a race of your command, which is not stored. Add `-- COMMAND` again."
-        )
+        raise BenchError("usage", "The run ends by timing your command, which is not stored. Add `-- COMMAND` again.")
     if source is None:
         source = _stored_source(run, request, flags)
         named = [f"the runtime {spec}" for spec in runtimes if not (flags.runtimes or is_official(spec))]
@@ -208,7 +207,7 @@ def _go_on(run: Run, flags: Flags, source: Source | None, progress: Progress) ->
     if source.scenario.budget != record.budget_s:
         journal.clear()
         writer.update(budget_s=source.scenario.budget, scenario=record.scenario | {"budget": source.written["budget"]})
-    progress.stage(f"Going on after {len(trials)} trials")
+    progress.stage(f"Resuming after {counted(len(trials), 'trial')}")
 
     def confirmed(setup: Setup, writer: RunWriter) -> Result:
         """It stopped while it wrote `deploy/`, or while it profiled."""

@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 from bench.core.accuracy import Gate
 from bench.core.errors import BenchError, could_not_run
@@ -49,8 +50,15 @@ class Verification(Record):
     warnings: tuple[Notice, ...] = ()
 
 
-def verify(deploy: Path, flags: Flags, progress: Progress) -> Verification:
-    deploy, run = _open_deploy(deploy)
+def verify(deploy: str | Path, *, progress: Progress | None = None, **flags: Any) -> Verification:
+    """Check a run's `deploy/` folder on this machine: its outputs, its constraints and its gain.
+
+    `flags` are `budget`, `runtimes`, `offline`, `allow_code` and `command`.
+    """
+    return _verify(*_open_deploy(Path(deploy).expanduser()), Flags(**flags), progress or Progress())
+
+
+def _verify(deploy: Path, run: Run, flags: Flags, progress: Progress) -> Verification:
     result, machine = run.require_result(), detect()
     best = result.best or result.baseline
     gate, lossy = run.record.gate or Gate(), [name for name, part in best.plan.parts.items() if part.lossy]

@@ -8,7 +8,7 @@ from bench.core.options import CONFIG_ENTRIES, GRAPH_LEVELS, MARKS, ORT_DEFAULTS
 from bench.core.plan import Launch, Plan, Session
 from bench.core.provider import Choices, Context, Provider, Stack, complete
 from bench.core.record import fingerprint
-from bench.core.variant import COMPILED, REPAIRS, Price, Stage, repair_value
+from bench.core.variant import COMPILED, REPAIRS, Stage, TradeOff, repair_value
 from bench.files.disk import cache_dir
 from bench.machine.layouts import layout_of, place
 from bench.prepare.stacks import inexpressible
@@ -39,7 +39,9 @@ class Planner:
     def _repairs(self) -> list[str]:
         """The exact ones together, then with each lossy one, and then alone, in case one does harm."""
         found = [name for name in self.model.patterns if name != "signed_activations" or self.context.machine.is_x86]
-        exact, lossy = ([name for name in found if REPAIRS[name] is effect] for effect in (Price.NONE, Price.ACCURACY))
+        exact, lossy = (
+            [name for name in found if REPAIRS[name] is effect] for effect in (TradeOff.NONE, TradeOff.ACCURACY)
+        )
         sets = [exact, *([*exact, name] for name in lossy), *([name] for name in exact)]
         return [*dict.fromkeys(repair_value(names) for names in sets if names)]
 

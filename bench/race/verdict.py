@@ -82,6 +82,7 @@ def measured(evidence: Evidence, name: str, criteria: Criteria, known: Mapping[s
         load_margin=gain.load_margin if gain else 1.0,
         swayed=bool(gain and gain.is_confounded_by_load(criteria.threshold)),
         overloaded=any(sample.overloaded for sample in samples),
+        offered_per_s=candidate.workload.load.rate,
         unsettled=tuple(each.text for each in found if each.share > 0 and not each.is_shown),
         violation=max((each.share for each in found), default=0.0),
         processes=len(samples),

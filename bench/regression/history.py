@@ -13,6 +13,7 @@ from bench.core.errors import BenchError
 from bench.core.metric import Metric
 from bench.core.record import fingerprint
 from bench.core.result import Notice
+from bench.core.text import counted
 from bench.regression.identity import machine_identity, workload_identity
 from bench.regression.trend import find_trend
 from bench.store.folders import read_record
@@ -38,11 +39,14 @@ def history(*folders: str | Path, name: str | None = None, metric: Metric | str 
                 groups.setdefault(fingerprint(head), (head, {}))[1][same_run] = point
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             unreadable.append(str(path))
+    if unreadable and not groups:
+        message = f"No run can be read: {unreadable[0]} is missing, damaged or from a newer bench."
+        raise BenchError("no_history", f"{message} Copy the run folder again, or upgrade bench.")
     if not groups:
         where = ", ".join(map(str, folders or ["results"]))
         missing = f"There is no finished run{f' of {name}' if name else ''} in {where}."
         raise BenchError("no_history", f"{missing} Make one with `bench measure SCENARIO --label NAME`.")
-    message = f"{len(unreadable)} damaged or newer runs were left out: {', '.join(unreadable[:3])}."
+    message = f"Left out {counted(len(unreadable), 'damaged or newer run')}: {', '.join(unreadable[:3])}."
     series = sorted((_series(head, list(points.values())) for head, points in groups.values()), key=lambda s: s.name)
     return History(series=tuple(series), warnings=(Notice(code="unreadable_runs", message=message),) * bool(unreadable))
 

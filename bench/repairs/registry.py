@@ -39,7 +39,7 @@ def find_patterns(model: onnx.ModelProto, folder: Path) -> list[Finding]:
     return found
 
 
-def mend(model: onnx.ModelProto, name: str) -> str | None:
+def apply_repair(model: onnx.ModelProto, name: str) -> str | None:
     """In place, with its weights loaded. Returns what was done, or None where the model lacks the pattern."""
     graph, repair = Graph(model, Path()), repair_of(name)
     places = repair.find(graph)

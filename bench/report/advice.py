@@ -27,7 +27,8 @@ def next_step(record: RunRecord, run_dir: Path) -> str | None:
     for first in result.opportunities[:1]:
         return f"For {times(first.gain.value)}x in {first.metric.label} from {first.change}: {first.next_step}"
     if result.best is None:
-        return "Loosen `constraints`, or try a smaller model or a faster machine."
+        change = "Loosen `constraints`" if record.limits else "Lower the load, widen `search`"
+        return f"{change}, or try a smaller model or a faster machine."
     if result.verdict is Verdict.INCONCLUSIVE and (result.disturbed or (result.headroom or LARGE_GAIN) >= LARGE_GAIN):
         return words.WHEN_QUIET if result.disturbed else f"Run again with --budget {result.settling_budget_s or 0:g}s."
     return "Only a change to the model or the machine will gain much. The report shows where the time goes."

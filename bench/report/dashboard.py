@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 from bench.core.errors import BenchError
 from bench.core.result import Measured
 from bench.core.workload import Preview
-from bench.files.disk import spreadsheet_text
+from bench.files.disk import shortened, spreadsheet_text
 from bench.report import advice, charts, explaining, generation, result_views, rows, search_views, tables, words
 from bench.report.page import PAGES, write_page
 from bench.store.record import REPORT
@@ -27,7 +27,7 @@ def figures_of(run: Run) -> dict[str, go.Figure]:
 
 def answer_html(run: Run) -> str:
     """The top of the page, without styles or scripts."""
-    return PAGES.get_template("answer.html.jinja").render(_answer(run, run.run_dir), has_scripts=False)
+    return PAGES.get_template("answer.html.jinja").render(_answer(run, shortened(run.run_dir)), has_scripts=False)
 
 
 def _answer(run: Run, folder: Path) -> dict[str, Any]:
@@ -103,7 +103,8 @@ def _traced(run: Run, columns: dict[str, Measured]) -> dict[str, go.Figure]:
         if run.workload.has_stages:
             return figures | {"models": charts.bars(tables.model_times(run), axis)}
         try:
-            figures["timeline"] = explaining.timeline(read_profile(run.trace_of([*columns.values()][-1].name)).events)
+            profile = read_profile(run.trace_of([*columns.values()][-1].name))
+            figures["timeline"] = explaining.timeline(profile.events, profile.inferences, profile.kernels)
         except BenchError:  # Traces are large, and are the first thing that people delete.
             return figures
     return figures

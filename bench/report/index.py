@@ -13,7 +13,7 @@ from bench.core.result import Notice
 from bench.report import history, navigation, sweep, words
 from bench.report.dashboard import write_report
 from bench.report.page import write_page
-from bench.store.record import REPORT, RUN, Status, run_files
+from bench.store.record import REPORT, Status, is_run_folder, run_files
 from bench.store.run import Run, load
 from bench.store.suite import INDEX
 from bench.store.sweep import Sweep
@@ -29,7 +29,7 @@ class Entry(NamedTuple):
 
 
 def write_any(folder: Path) -> tuple[Path, list[Notice]]:
-    if (folder / RUN).exists() or not folder.is_dir():
+    if is_run_folder(folder) or not folder.is_dir():
         run = load(folder)
         page = write_report(run)
         unfinished = Notice(code="unfinished_run", message=f"The run is {run.record.status}. Its page is partial.")

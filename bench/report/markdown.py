@@ -52,7 +52,7 @@ def _title(found: Bisection) -> str:
         return f"{comparison.name} gives other outputs {where}"
     if objective.sampling is Sampling.ONCE:
         return f"The {objective.label} of {comparison.name} is worse {where}"
-    worst = verdicts.culprits(comparison, comparison.operators, 1)
+    worst = verdicts.largest_changes(comparison, comparison.operators, 1)
     return f"{worst[0].op_type if worst else comparison.name} is slower {where}"
 
 

@@ -12,7 +12,7 @@ from bench.core.metric import figure, times
 from bench.core.text import counted, printable
 from bench.files.disk import atomic
 from bench.machine.cpulist import format_list
-from bench.report import navigation, words
+from bench.report import conclusion, navigation, words
 from bench.report.plotly_bundle import plotly_js
 
 # What the pages' own scripts draw.
@@ -31,7 +31,7 @@ PAGES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-PAGES.globals |= {"words": words, "counted": counted}
+PAGES.globals |= {"conclusion": conclusion, "words": words, "counted": counted}
 PAGES.filters |= {"show": show, "figure": figure, "times": times, "cpulist": format_list, "prose": prose}
 
 

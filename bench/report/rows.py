@@ -16,11 +16,9 @@ def metric_rows(columns: list[Measured]) -> list[list[str]]:
     for suffix, figures in tables:
         for metric in worth_showing(Metric, figures):
             values = [metrics.of(metric) for metrics in figures]
-            overload = [measured.overloaded and metric.is_latency for measured in columns]
+            overload = [words.overload(each) if each.overloaded and metric.is_latency else None for each in columns]
             if any(values) or (any(overload) and not metric.is_tail):
-                cells = [
-                    "overload" if over else words.interval(value) for value, over in zip(values, overload, strict=True)
-                ]
+                cells = [over or words.interval(value) for value, over in zip(values, overload, strict=True)]
                 rows.append([metric.heading(suffix), *cells])
     if any(measured.late_chunks for measured in columns):
         rows.append(["late chunks", *(str(measured.late_chunks or "-") for measured in columns)])
@@ -61,7 +59,7 @@ def variant_rows(trials: list[Trial]) -> list[list[str]]:
     return [
         [
             words.changes(trial),
-            f"{times(1 / trial.ratio)}x" if trial.ratio else "-",
+            f"{times(trial.gain)}x" if trial.gain else "-",
             *(figure(trial.metrics[metric.key]) if metric.key in trial.metrics else "-" for metric in token_times),
             *([str(trial.accuracy), "rejected" if trial.cause else "passed"] if trial.accuracy else ["", ""]),
         ]

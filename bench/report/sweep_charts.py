@@ -117,7 +117,8 @@ def _heat_map(sweep: Sweep, axis: str, metric: Metric) -> go.Figure:
     rows = series(sweep, axis)
     cells = [[row.metrics.of(metric) for row in own] for own in rows.values()]
     values = [cell.value for own in cells for cell in own if cell]
-    drawing = charts.empty_figure(charts.label(axis), "", height=130 + 44 * len(rows))
+    title = f"{charts.label(axis)}. Cells give {metric.heading()}, and lighter is better"
+    drawing = charts.empty_figure(title, "", height=130 + 44 * len(rows))
     drawing.add_heatmap(
         x=[charts.label(show(row.point[axis])) for row in next(iter(rows.values()))],
         y=[*map(charts.label, rows)],
@@ -129,9 +130,8 @@ def _heat_map(sweep: Sweep, axis: str, metric: Metric) -> go.Figure:
         hoverongaps=False,
         zmin=min(*values, max(values) / LEAST_COLOUR_RANGE) if metric.higher_is_better else min(values),
         zmax=max(values) if metric.higher_is_better else max(*values, LEAST_COLOUR_RANGE * min(values)),
-        # The best is the lightest.
         colorscale="Viridis" if metric.higher_is_better else "Viridis_r",
-        colorbar={"title": {"text": metric.unit}, "thickness": 12},
+        showscale=False,
     )
     drawing.update_xaxes(type="category", showgrid=False).update_layout(showlegend=False)
     return drawing.update_yaxes(type="category", autorange="reversed", showgrid=False)

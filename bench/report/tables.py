@@ -22,7 +22,7 @@ def titles(run: Run) -> dict[str, str]:
 
 def screened(run: Run) -> pd.DataFrame:
     trials = run.trials[run.trials["ratio"].notna() & run.trials["cause"].isna()]
-    return trials.assign(gain=1 / trials["ratio"].astype(float))
+    return trials.astype({"gain": float})
 
 
 def latency_quantiles(run: Run) -> pd.DataFrame:
@@ -72,7 +72,7 @@ def speed_and_accuracy(run: Run) -> tuple[pd.DataFrame, str, float | None]:
     key = next((key for key in figures if limits.get(key) is not None), "min_cosine")
     field, label = figures[key]
     rows = [
-        (t.number, words.changes(t), 1 / t.ratio, getattr(t.accuracy, field), bool(t.cause))
+        (t.number, words.changes(t), t.gain, getattr(t.accuracy, field), bool(t.cause))
         for t in run.trial_records
         if t.accuracy and t.ratio and getattr(t.accuracy, field) is not None
     ]

@@ -70,9 +70,6 @@ def largest_changes(comparison: Comparison, changes: Sequence[TimeChange], most:
     return sorted((c for c in changes if sign * c.delta_ms > least), key=lambda c: -abs(c.delta_ms))[:most]
 
 
-culprits = largest_changes
-
-
 def _signed(ms: float) -> str:
     return f"{'+' if ms > 0 else ''}{figure(ms)}"
 

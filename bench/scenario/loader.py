@@ -19,7 +19,6 @@ from bench.scenario.document import KeyPath as KeyPath
 from bench.scenario.document import read_document
 from bench.scenario.fields import KeyProblem
 from bench.scenario.folders import SCENARIO_SUFFIXES as SCENARIO_SUFFIXES
-from bench.scenario.folders import scenarios_in as scenarios_in
 from bench.scenario.schema import ModelKeys, Scenario
 
 

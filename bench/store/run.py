@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
 
@@ -22,6 +22,9 @@ from bench.store.folders import opening, whole_lines
 from bench.store.record import FORMAT, RunRecord
 from bench.trace.tables import NODE_COLUMNS, per_operator
 
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
 T = TypeVar("T")
 TRIAL_COLUMNS = ["number", "state", "ratio", "changes", "cause", "violation", "overloaded", "pareto", "runtime"]
 ACCURACY_COLUMNS = ["worst_cosine", "max_error", "top1", "metric_drop", "perplexity_rise"]
@@ -29,7 +32,7 @@ SAMPLE_COLUMNS = ["stage", "race", "heat", "name", "round", "long", "shape", "la
 
 
 class Run:
-    """docs/results.md describes the columns of its tables."""
+    """docs/python.md describes the columns of its tables."""
 
     def __init__(self, folder: Path, record: RunRecord) -> None:
         self.run_dir, self.record = folder, record
@@ -40,6 +43,19 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self.run_dir.name}: {self.verdict or self.record.status}>"
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        from bench.report.dashboard import answer_html
+
+        return answer_html(self)
+
+    @cached_property
+    def figures(self) -> "dict[str, Figure]":
+        """The report's plotly figures, by name."""
+        from bench.report.dashboard import figures_of
+
+        return figures_of(self)
 
     @property
     def result(self) -> Result | None:
@@ -85,9 +101,11 @@ class Run:
 
     @cached_property
     def trials(self) -> pd.DataFrame:
+        """`gain` is what the terminal and the report show: above 1 is better. `ratio` is its inverse, a cost."""
         rows = [
             {
                 **trial.model_dump(mode="json"),
+                "gain": trial.gain,
                 "changes": describe(trial.changes),
                 "pareto": trial.number in self.record.pareto,
                 **(trial.accuracy.model_dump(include={*ACCURACY_COLUMNS}) if trial.accuracy else {}),
@@ -97,7 +115,7 @@ class Run:
             for trial in self.trial_records
         ]
         options = dict.fromkeys(name for trial in self.trial_records for name in trial.config)
-        columns = [*TRIAL_COLUMNS, "duration_s", *ACCURACY_COLUMNS, *Metrics.model_fields, *options]
+        columns = [*TRIAL_COLUMNS, "gain", "duration_s", *ACCURACY_COLUMNS, *Metrics.model_fields, *options]
         return pd.DataFrame(rows, columns=columns)
 
     @cached_property

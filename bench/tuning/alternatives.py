@@ -12,7 +12,7 @@ from bench.core.metric import Metric
 from bench.core.models import settings_of
 from bench.core.provider import complete
 from bench.core.text import counted
-from bench.core.variant import INT8, REPAIRS, Price, repair_value, repairs_in
+from bench.core.variant import INT8, REPAIRS, TradeOff, repair_value, repairs_in
 from bench.core.workload import Workload
 from bench.data.feeds import batch_axes, batch_dim, stacked
 from bench.execution.candidate import Candidate
@@ -73,7 +73,7 @@ def _repairs(setup: Setup, space: Space, best: Candidate) -> Iterator[Alternativ
             f"{model}.repair" if job.source.scenario.models else "repair",
             job.source.parts[model].scenario,
         )
-        barred = [Price.CALLS, *[Price.ACCURACY] * (not scenario.accuracy)]
+        barred = [TradeOff.CALLS, *[TradeOff.ACCURACY] * (not scenario.accuracy)]
         done = repairs_in(settings_of(model, best.config)["repair"])
         for name in (name for name in own.patterns if REPAIRS[name] in barred and name not in done):
             settings = {option: repair_value([*done, name])}

@@ -9,7 +9,7 @@ from bench.core.accuracy import Gate
 from bench.core.metric import TOKEN_TIMES, Metric, Sampling, figure
 from bench.core.result import Opportunity, Result
 from bench.core.task import TASK_METRICS
-from bench.core.variant import REPAIRS, Price
+from bench.core.variant import REPAIRS, TradeOff
 from bench.execution.accuracy import score
 from bench.execution.candidate import Candidate
 from bench.execution.outputs import OutputCheck
@@ -138,7 +138,7 @@ def _offer(tuner: Tuner, alternative: Alternative, evidence: Evidence, source: S
     gain = large_gain(evidence, new, old, metric, tuner.criteria.threshold)
     if gain is None:
         return None
-    if REPAIRS.get(alternative.code) is Price.CALLS:
+    if REPAIRS.get(alternative.code) is TradeOff.CALLS:
         trade_off, step = _changed_calls(tuner, alternative.candidate), alternative.next_step
     elif alternative.candidate.plan.lossy and (alternative.is_repair or not alternative.against.plan.lossy):
         trade_off, step = _accuracy(tuner, alternative.candidate, source)

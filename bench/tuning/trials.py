@@ -110,6 +110,7 @@ class Trials:
             "cause": fault and fault[1],
             "violation": violation(heat, name, tuner.criteria.limits),
             "overloaded": sample.overloaded,
+            "offered_per_s": candidate.workload.load.rate,
             "metrics": heat.reported(name),
             "placement": placement,
             "ready_s": sample.ready_s,

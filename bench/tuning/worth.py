@@ -18,7 +18,7 @@ from bench.tuning.tuner import Tuner
 
 # A race takes this share of the budget, and this long, at most.
 SHARE, MOST_S = 0.15, 30.0
-NO_TIME = "the budget left no time to weigh it"
+NO_TIME = "the budget left no time to measure its own gain"
 
 
 def weigh_options(tuner: Tuner, trials: Trials, result: Result, spaces: Mapping[str, Space]) -> Result:
@@ -31,7 +31,9 @@ def weigh_options(tuner: Tuner, trials: Trials, result: Result, spaces: Mapping[
         worth = [*_of_provider(result, best), *_of_options(tuner, trials, result, winner, space)]
         simpler = _without([each.option for each in worth if each.dropped], tuner, trials, winner, space)
     except WorkerFailure as failure:
-        tuner.notices.add("not_weighed", f"The options could not be weighed: {failure.cause}. The result stands.")
+        tuner.notices.add(
+            "not_weighed", f"Each option's gain could not be measured: {failure.cause}. The result is valid."
+        )
         return result
     if simpler and simpler.best and simpler.verdict is Verdict.IMPROVED:
         lead = simpler.lead.get(best.name)

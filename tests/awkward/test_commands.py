@@ -92,7 +92,7 @@ def test_it_is_tuned_traced_deployed_and_verified(model, tmp_path):
     session = runpy.run_path(str(tmp_path / "out/session.py"))["create_session"]()
     arrays = [a.astype(object) if a.dtype.kind == "U" else a for a in np.load(run.workload.feeds[0]).values()]
     assert session.run(["模型"], dict(zip(inputs, arrays, strict=True)))[0].tolist() == [7]
-    assert "varying" in verify(run.run_dir / "deploy", Flags(budget=1), Progress()).outputs
+    assert "varying" in verify(run.run_dir / "deploy", budget=1).outputs
 
 
 @pytest.mark.slow
@@ -114,7 +114,7 @@ def test_it_is_inspected_diffed_and_opened_layer_by_layer(model):
 
 
 def test_it_is_converted_and_gets_a_scenario_that_fills_it_alike(model, tmp_path):
-    made = convert(model, Flags(settings={"fixed_dims": True, "format": "optimized"}), tmp_path / "out", Progress())
+    made = convert(model, tmp_path / "out", settings={"fixed_dims": True, "format": "optimized"})
     assert made.problem is None
     assert onnx.load(made.model, load_external_data=False).graph.input[0].type.tensor_type.shape.dim[1].dim_value == 128
     scenario = load_scenario(init(str(model), tmp_path / "s.yaml", Flags(), False, Progress())).scenario

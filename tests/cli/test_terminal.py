@@ -43,7 +43,9 @@ DURING_AN_IMPORT = {
             os.kill(os.getpid(), signal.SIGINT)
         except KeyboardInterrupt:
             raise ImportError("the extension failed to load") from None""",
-    "in a destructor": """type("Lock", (), {"__del__": lambda _: os.kill(os.getpid(), signal.SIGINT)})(); time.sleep(20)""",
+    "in a destructor": """
+        type("Lock", (), {"__del__": lambda _: os.kill(os.getpid(), signal.SIGINT)})()
+        time.sleep(20)""",
 }
 
 

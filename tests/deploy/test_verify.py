@@ -4,9 +4,7 @@ import shutil
 import onnx
 import pytest
 
-from bench.core.progress import Progress
 from bench.jobs.verify import verify
-from bench.scenario.flags import Flags
 
 
 @pytest.fixture
@@ -46,12 +44,12 @@ def test_a_model_that_answers_otherwise_than_the_original_is_found(deploy):
     model = onnx.load(folder / "model/m.onnx")
     model.graph.node[0].op_type = "Cos"
     onnx.save(model, folder / "model/m.onnx")
-    assert "output 'y' differs" in verify(folder, Flags(budget=1), Progress()).problems[0]
+    assert "output 'y' differs" in verify(folder, budget=1).problems[0]
     shutil.rmtree(folder / "verify/original")
-    assert "its hash differs" in verify(folder, Flags(budget=1), Progress()).problems[0]
+    assert "its hash differs" in verify(folder, budget=1).problems[0]
 
 
 def test_a_layout_that_does_not_fit_is_a_failed_check(deploy):
     folder = deploy(lambda record: record["result"]["best"]["plan"]["launch"]["replicas"][0].update(cpus=[9999]))
-    found = verify(folder, Flags(), Progress())
-    assert (found.holds, "CPUs that are not allowed" in found.problems[0]) == (False, True)
+    found = verify(folder)
+    assert (found.holds, "CPUs that this process may not use" in found.problems[0]) == (False, True)

@@ -10,7 +10,6 @@ import threading
 import pytest
 
 import bench
-from bench.core.progress import Progress
 from bench.jobs.cache import entries, prune
 from bench.jobs.convert import convert
 from bench.scenario.flags import Flags
@@ -122,11 +121,11 @@ def flip(file):
 def test_a_damaged_variant_is_made_again_and_the_cache_is_listed_and_pruned(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("BENCH_CACHE_DIR", str(tmp_path / "cache"))
     model, flags = models.matmuls(tmp_path / "m.onnx"), Flags(settings={"format": "ort"})
-    convert(model, flags, tmp_path / "first", Progress())
+    convert(model, tmp_path / "first", **vars(flags))
     (cached,) = (tmp_path / "cache").glob("variants/*/model.ort")
     flip(cached)
     damaged = cached.read_bytes()
-    assert convert(model, flags, tmp_path / "second", Progress()).problem is None
+    assert convert(model, tmp_path / "second", **vars(flags)).problem is None
     assert (tmp_path / "second/model.ort").read_bytes() != damaged
 
     (tmp_path / "cache/runtimes/broken").mkdir(parents=True)

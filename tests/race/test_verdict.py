@@ -15,7 +15,7 @@ from bench.race.heat import SAMPLERS, Heat
 from bench.race.other_load import uses_cpus_alike
 from bench.race.sizing import heat_cost_s, size_race
 from bench.race.verdict import is_final, recommend
-from bench.report import words
+from bench.report import conclusion
 from bench.store.record import RunRecord
 from tests.machines import RUNTIME, WORKLOAD
 
@@ -52,7 +52,8 @@ def verdict_of(found, must_hold=False, objective=LATENCY, **limits):
 
 
 def headline(result):
-    return words.headline(RunRecord.model_construct(command="run", result=result, objective=LATENCY, threshold=0.02))
+    facts = {"objective": LATENCY, "threshold": 0.02, "limits": {LATENCY: 10.0}}
+    return conclusion.headline(RunRecord.model_construct(command="run", result=result, **facts))
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ import onnxruntime as ort
 import pytest
 
 import bench
-from bench.core.variant import REPAIRS, Price
+from bench.core.variant import REPAIRS, TradeOff
 from bench.execution.outputs import OutputCheck
-from bench.repairs.registry import find_patterns, mend
+from bench.repairs.registry import apply_repair, find_patterns
 from bench.worker.outputs import flatten
 from tests import models
 from tests.conftest import SMALL
@@ -39,10 +39,10 @@ def test_a_repair_finds_its_pattern_removes_it_and_keeps_the_outputs(name, optio
     model = getattr(patterns, name)(**options)
     assert found_in(model) == [name]
     before = outputs(model)
-    assert mend(model, name)
-    assert (found_in(model), mend(model, name)) == ([], None)
+    assert apply_repair(model, name)
+    assert (found_in(model), apply_repair(model, name)) == ([], None)
     after = outputs(model)
-    if REPAIRS[name] is Price.ACCURACY:
+    if REPAIRS[name] is TradeOff.ACCURACY:
         assert 0 < np.linalg.norm(after["y"] - before["y"]) < 0.02 * np.linalg.norm(before["y"])
     else:
         assert OutputCheck().difference(before, after) is None
@@ -50,7 +50,7 @@ def test_a_repair_finds_its_pattern_removes_it_and_keeps_the_outputs(name, optio
 
 def test_a_tensor_with_the_columns_of_the_maps_swapped_fails_the_check():
     maps, model = outputs(patterns.zipmap()), patterns.zipmap()
-    mend(model, "zipmap")
+    apply_repair(model, "zipmap")
     assert "differs" in OutputCheck().difference(maps, {"y": outputs(model)["y"][:, ::-1]})
 
 

@@ -6,12 +6,10 @@ import shutil
 import pytest
 
 import bench
-from bench.core.progress import Progress
 from bench.files.disk import remove
 from bench.fleet.overview import sum_up_again
 from bench.jobs.verify import verify
 from bench.report.fleet import failures
-from bench.scenario.flags import Flags
 from bench.store.journal import Journal
 from bench.store.record import run_files
 from bench.store.repair import repair
@@ -48,7 +46,7 @@ def test_without_its_record_a_run_is_not_mistaken_for_the_copy_in_deploy(tmp_pat
 @pytest.mark.parametrize("name", ["deploy/", "deploy/verify/run.json", "deploy/verify/inputs/0000.npz"])
 def test_verify_names_it_and_blames_no_model(name, tmp_path):
     with pytest.raises(bench.BenchError, match=f"{re.escape(name.rpartition('verify/')[2])} is missing"):
-        verify(without(name, tmp_path), Flags(), Progress())
+        verify(without(name, tmp_path))
 
 
 @pytest.mark.parametrize("name", ["trials.jsonl", "inputs/0000.npz"])

@@ -47,7 +47,9 @@ def test_a_line_cut_off_by_a_kill_is_left_out(tmp_path):
     assert len(bench.load(folder).trials) == 2
 
 
-@pytest.mark.parametrize(("content", "said"), [(None, "has no run.json"), ("{", "damaged"), ('{"format": 99}', "Upgrade")])
+@pytest.mark.parametrize(
+    ("content", "said"), [(None, "has no run.json"), ("{", "damaged"), ('{"format": 99}', "Upgrade")]
+)
 def test_what_is_no_run_says_so(tmp_path, content, said):
     if content:
         (tmp_path / "run.json").write_text(content)

@@ -10,7 +10,7 @@ import pytest
 import bench
 from bench.core.progress import Progress
 from bench.core.result import Interval, Verdict
-from bench.report import advice, words
+from bench.report import advice, conclusion
 from bench.tuning.alternatives import alternatives
 from bench.tuning.search import open_spaces
 from tests import models
@@ -30,15 +30,17 @@ def without_gain(headroom, verdict="inconclusive", **more):
 @pytest.mark.parametrize(
     ("headroom", "verdict", "said"),
     [
-        (1.03, "inconclusive", "no option that was raced gains more than 3% in median latency."),
-        (1.0101, "keep_baseline", "no option that was raced gains more than 2% in median latency."),
-        (1.0, "keep_baseline", "every option that was raced has a worse median latency."),
+        (1.03, "inconclusive", "no option that was measured gains more than 3% in median latency."),
+        (1.0101, "keep_baseline", "no option that was measured gains more than 2% in median latency."),
+        (1.0, "keep_baseline", "every option that was measured has a worse median latency."),
     ],
 )
 def test_headroom_leads_where_no_gain_is_shown(headroom, verdict, said):
     record = without_gain(headroom, verdict)
-    assert words.headline(record) == f"Keep the defaults: {said}"
-    assert words.headline(record.replace(scenario={"baseline": {"intra_threads": 1}})).startswith("Keep the baseline:")
+    assert conclusion.headline(record) == f"Keep the defaults: {said}"
+    assert conclusion.headline(record.replace(scenario={"baseline": {"intra_threads": 1}})).startswith(
+        "Keep the baseline:"
+    )
 
 
 def test_a_longer_run_is_advised_only_where_much_may_be_left():

@@ -7,11 +7,9 @@ from pathlib import Path
 import pytest
 
 import bench
-from bench.core.progress import Progress
 from bench.jobs.convert import convert
 from bench.jobs.measure import measure
 from bench.jobs.verify import verify
-from bench.scenario.flags import Flags
 from tests import models
 from tests.conftest import DEFAULTS
 
@@ -47,7 +45,7 @@ def test_a_baseline_that_the_optimizer_changes_passes_with_a_warning_and_so_does
     (message,) = (warning.message for warning in run.record.warnings if warning.code == "optimizer_changes_outputs")
     assert "output 'y' differs by up to" in message
     assert "`basic`" in message
-    assert verify(run.run_dir / "deploy", Flags(budget=1), Progress()).problems == ()
+    assert verify(run.run_dir / "deploy", budget=1).problems == ()
 
 
 @pytest.mark.network
@@ -55,10 +53,7 @@ def test_measure_and_convert_fail_on_it(scenario, pool, tmp_path):
     with pytest.raises(bench.BenchError, match="`basic`") as caught:
         measure(scenario(model=pool), runtimes=BUGGY)
     assert (caught.value.code, caught.value.exit_code) == ("outputs_differ", 1)
-    assert (
-        "differs"
-        in convert(pool, Flags(runtimes=BUGGY, settings={"format": "ort"}), tmp_path / "ort", Progress()).problem
-    )
+    assert "differs" in convert(pool, tmp_path / "ort", runtimes=BUGGY, settings={"format": "ort"}).problem
 
 
 @pytest.mark.network
