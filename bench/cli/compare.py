@@ -100,7 +100,7 @@ def _print(comparison: Comparison, named: bool) -> None:
         say(f"\n{comparison.name}", "bold underline")
     say(verdicts.headline(comparison), f"bold {'red' if comparison.failures else STYLES.get(comparison.verdict, '')}")
     tables = [(verdicts.CHANGE_HEAD, verdicts.change_rows(comparison))] if comparison.changes else []
-    for head, rows in [*tables, *verdicts.blame_tables(comparison)]:
+    for head, rows in [*tables, *verdicts.time_change_tables(comparison)]:
         say()
         print_table(head, rows)
     say("\n".join(["", *verdicts.findings(comparison)]))

@@ -183,7 +183,8 @@ def _inconclusive(result: Result, label: str, threshold: str) -> str:
     if (leader := _unproven(result)) and leader.improvement:
         margin = f"up to {times(leader.load_margin)}x" if leader.load_margin > 1 else "it"
         doubt = words.shortfalls(leader) or f"other load disturbed the measurement, and could explain {margin}"
-        return f"Unproven: {words.changes(leader)} improved {label} by {words.ratio(leader.improvement)}, but {doubt}. {keep}"
+        gained = f"{words.changes(leader)} improved {label} by {words.ratio(leader.improvement)}"
+        return f"Unproven: {gained}, but {doubt}. {keep}"
     if not baseline.meets_constraints:
         rival = min((each for each in result.finalists if not each.unmet), key=lambda f: f.violation, default=None)
         about = f" With {words.changes(rival)}, {words.shortfalls(rival) or 'they are met'}." if rival else ""

@@ -1,8 +1,6 @@
 """A suite in the words that the terminal and its page share, and that page."""
 
-from html import escape
 from pathlib import Path
-from urllib.parse import quote
 
 import plotly.graph_objects as go
 
@@ -10,8 +8,8 @@ from bench.core.config import describe
 from bench.core.errors import first_few
 from bench.core.metric import times
 from bench.core.result import Difference
-from bench.report import words
-from bench.report.charts import COLOURS, empty_figure, error_bars
+from bench.report import navigation, words
+from bench.report.charts import COLOURS, empty_figure, error_bars, hover, label
 from bench.report.page import write_page
 from bench.store.overview import Cell, JobState, Overview
 from bench.store.record import REPORT
@@ -82,7 +80,7 @@ def alarms(overview: Overview) -> list[str]:
         if each.verdict is Difference.SLOWER
     ]
     return lines + [
-        f"{each.host} takes {each.ratio:.2f}x the time of the other hosts of {each.kind}."
+        f"{each.host} takes {times(each.ratio)}x the time of the other hosts of {each.kind}."
         for each in overview.twins
         if each.slower
     ]
@@ -99,14 +97,16 @@ def failures(overview: Overview) -> list[str]:
 
 
 def write_overview(overview: Overview) -> Path:
+    index = Path(overview.page)
+
     def link(cell: Cell) -> str | None:
         page = Path(cell.run_dir or "", REPORT)
-        return quote(page.relative_to(overview.suite_dir).as_posix()) if cell.run_dir and page.is_file() else None
+        return navigation.href(page, index) if cell.run_dir and page.is_file() else None
 
     said = {"verdict_of": verdict_of, "outcome": outcome, "gain": gain, "figure": figure, "options": options}
     priced = sum(bool(overview.jobs[n].cost_per_million) for row in overview.matrix.values() for n in row.values())
-    return write_page(
-        Path(overview.page),
+    write_page(
+        index,
         "fleet.html.jinja",
         {"costs": _costs(overview)} if 1 < priced <= MOST_BARS else {},
         overview=overview,
@@ -116,22 +116,28 @@ def write_overview(overview: Overview) -> Path:
         alarms=alarms(overview),
         failures=failures(overview),
     )
+    for cell in (cell for cell in overview.jobs if cell.run_dir):
+        navigation.link_back(Path(cell.run_dir or "", REPORT), index, overview.name)
+    return index
 
 
 def _costs(overview: Overview) -> go.Figure:
     """Dots, since scenarios can lie orders of magnitude apart."""
     rows = len(overview.matrix) * max(2, len(overview.kinds))
-    drawing = empty_figure("cost per million inferences, with 95% intervals", "", height=130 + 22 * rows)
+    drawing = empty_figure("cost per million requests, with 95% intervals", "", height=130 + 22 * rows)
     for number, kind in enumerate(overview.kinds):
         cells = [overview.jobs[row[kind.name]] for row in overview.matrix.values()]
         costs = [(cell, cell.cost_per_million) for cell in cells if cell.cost_per_million]
         drawing.add_scatter(
             x=[cost.value for _, cost in costs],
-            y=[escape(cell.scenario) for cell, _ in costs],
+            y=[label(cell.scenario) for cell, _ in costs],
             error_x=error_bars([cost for _, cost in costs], width=0),
-            name=escape(kind.name),
+            name=label(kind.name),
             mode="markers",
             orientation="h",
+            **hover(
+                [f"{cell.scenario} on {kind.name}", f"per million: {words.interval(cost)}"] for cell, cost in costs
+            ),
             marker={"size": 9, "color": COLOURS[number % len(COLOURS)]},
         )
     drawing.update_layout(scattermode="group", scattergap=0.5).update_xaxes(type="log", tickformat="~g", dtick="D2")

@@ -22,7 +22,7 @@ def table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 def _details(comparison: Comparison) -> list[str]:
     tables = [(verdicts.CHANGE_HEAD, verdicts.change_rows(comparison))] if comparison.changes else []
     return [
-        *(table(head, rows) for head, rows in [*tables, *verdicts.blame_tables(comparison)]),
+        *(table(head, rows) for head, rows in [*tables, *verdicts.time_change_tables(comparison)]),
         *map(prose, verdicts.findings(comparison)),
         *(f"> {prose(warning.message)}" for warning in comparison.warnings),
     ]

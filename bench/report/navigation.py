@@ -25,7 +25,7 @@ def link_back(page: Path, index: Path, title: str) -> None:
     """A page that has a nearer index keeps that. One that cannot be written stays as it is."""
     top = f'<main><nav><a href="{href(index, page)}">&larr; {escape(title)}</a></nav>'
     earlier = re.search(r'href="(.*?)"', top_of(page))
-    if not earlier or earlier[1].count("/") > href(index, page).count("/"):
+    if page.is_file() and (not earlier or earlier[1].count("/") > href(index, page).count("/")):
         with suppress(OSError), atomic(page) as partial:
             partial.write_text(with_top(page.read_text("utf-8", "replace"), top), encoding="utf-8")
 

@@ -96,5 +96,5 @@ def write_sweep(sweep: Sweep, folder: Path) -> None:
         head=head,
         rows=rows,
         notes=notes(sweep),
-        titles={m.key: m.label for m in Metric},
+        titles={m.key: m.heading() for m in Metric},
     )

@@ -117,8 +117,7 @@ def _heat_map(sweep: Sweep, axis: str, metric: Metric) -> go.Figure:
     rows = series(sweep, axis)
     cells = [[row.metrics.of(metric) for row in own] for own in rows.values()]
     values = [cell.value for own in cells for cell in own if cell]
-    title = f"{charts.label(axis)}. Cells give {metric.heading()}, and lighter is better"
-    drawing = charts.empty_figure(title, "", height=130 + 44 * len(rows))
+    drawing = charts.empty_figure(charts.label(axis), "", height=130 + 44 * len(rows))
     drawing.add_heatmap(
         x=[charts.label(show(row.point[axis])) for row in next(iter(rows.values()))],
         y=[*map(charts.label, rows)],

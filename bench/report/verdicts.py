@@ -88,7 +88,7 @@ def time_rows(changes: list[TimeChange]) -> list[list[str]]:
     ]
 
 
-def blame_tables(comparison: Comparison) -> list[tuple[list[str], list[list[str]]]]:
+def time_change_tables(comparison: Comparison) -> list[tuple[list[str], list[list[str]]]]:
     kinds = {"operator": comparison.operators, "node": comparison.nodes}
     largest = {kind: largest_changes(comparison, changes) for kind, changes in kinds.items()}
     return [([kind, *TIME_HEAD], time_rows(changes)) for kind, changes in largest.items() if changes]

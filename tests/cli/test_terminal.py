@@ -45,7 +45,7 @@ DURING_AN_IMPORT = {
             raise ImportError("the extension failed to load") from None""",
     "in a destructor": """
         type("Lock", (), {"__del__": lambda _: os.kill(os.getpid(), signal.SIGINT)})()
-        time.sleep(20)""",
+        [time.sleep(0.01) for _ in range(1000)]""",
 }
 
 

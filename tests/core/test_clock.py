@@ -34,4 +34,4 @@ def test_it_warns_once_where_the_least_that_is_honest_does_not_fit(wait, needed_
     budget.finishing_s = 3
     for more_s in (0, 1):
         budget.warn_unless_fits(needed_s + more_s, notices)
-    assert [notice.message.partition(",")[0] for notice in notices.all] == said
+    assert [notice.message.partition(":")[0] for notice in notices.all] == said

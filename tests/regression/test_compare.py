@@ -202,7 +202,7 @@ def test_a_real_slowdown_is_bisected(cli, tmp_path):
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
 def test_the_workflow_in_the_docs_is_valid():
-    page = (Path(__file__).parents[2] / "docs/ci.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/regressions.md").read_text()
     workflow = next(block for block in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL) if "jobs:" in block)
     checked = subprocess.run(["actionlint", "-"], input=workflow, capture_output=True, text=True)
     assert (checked.returncode, checked.stdout) == (0, "")

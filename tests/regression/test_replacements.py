@@ -28,7 +28,7 @@ def with_a_fusion_and_a_slower_lrn():
 
 
 def named(comparison):
-    return [[row[0] for row in rows] for _, rows in verdicts.blame_tables(comparison)]
+    return [[row[0] for row in rows] for _, rows in verdicts.time_change_tables(comparison)]
 
 
 def title(comparison):
@@ -53,7 +53,7 @@ def test_a_fusion_is_shown_net_and_the_slower_operator_is_named_everywhere():
 
 def test_a_replacement_that_costs_more_is_named_with_what_it_replaced():
     found = slower(UNFUSED, [("fused", "FusedConv", 8.0), ("norm", "LRN", 1.0)])
-    assert verdicts.blame_tables(found)[0][1] == [
+    assert verdicts.time_change_tables(found)[0][1] == [
         ["FusedConv (instead of Conv, Relu)", "6.00", "8.00", "+2.00", "2 to 1"]
     ]
     assert title(found).startswith("## FusedConv (instead of Conv, Relu) is slower")

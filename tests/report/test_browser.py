@@ -3,18 +3,22 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
 import bench
+from bench.fleet.overview import sum_up_again
 from bench.prepare.grid import points
 from bench.report.dashboard import write_report
 from bench.report.history import write_history
 from bench.report.index import write_any
 from bench.report.search_views import importance
 from bench.report.sweep import write_sweep
+from bench.store.suite import Job
+from tests.fleet.test_suite import fleet  # noqa: F401
 from tests.machines import machine
 from tests.regression.test_compare import edited, scaled
 from tests.report.test_sweep import made_up_sweep
@@ -193,6 +197,15 @@ def test_the_index_sorts_by_the_second_and_keeps_its_filter_after_back(visit, re
 def test_a_page_that_is_rebuilt_keeps_its_link_while_the_index_is_there(releases, tmp_path):
     assert "All runs" in write_report(bench.load(releases / "run 7")).read_text()
     assert "All runs" not in write_report(bench.load(shutil.copytree(releases / "run 7", tmp_path / "run"))).read_text()
+
+
+def test_a_suite_leads_to_its_runs_and_back(visit, fleet):  # noqa: F811
+    write_report(bench.load(fleet.home(Job(0, "big-2")) / "run"))
+    page = visit(Path(sum_up_again(fleet.folder, {"big": 3.6, "<b>": 0.36}).page), 380)
+    assert page.locator("#chart-costs").evaluate(HOVER_TEXTS)[0] == "<script> on big per million: 10.1 (9.90 to 10.3)"
+    page.locator(".matrix a").click()
+    page.get_by_role("link", name="fleet").click()
+    assert page.inner_text("h1") == "fleet"
 
 
 def test_a_damaged_run_gets_a_message_and_a_report_of_what_is_whole(cli, improved_run, tmp_path):

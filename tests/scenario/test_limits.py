@@ -23,7 +23,7 @@ SCENARIOS = {
     f"dims: {{batch: 0, length: {10**30}}}": "the limit is 500,000,000",
     "dims: {length: 400000000}\nbatch: {dim: batch, sizes: 4096}": "the limit is 2,000,000,000",
     f"workloads: {[{}] * 1001}": "at most 1000",
-    f"search: {{intra_threads: {MANY}, replicas: {MANY}}}": "more layouts than the limit",
+    f"search: {{intra_threads: {MANY}, replicas: {MANY}}}": "more thread and replica placements than the limit",
     f"search: {dict.fromkeys(['opset', 'inter_threads', 'spin_duration_us', 'dynamic_block_base'], MANY)}": "more comb",
     "data: bomb.npz": "bytes unpacked",
     "data: claims.npz": "not an .npz file",
