@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 from collections import Counter
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -74,7 +74,10 @@ def long_history() -> tuple[bool, str]:
                 "low": 0.97 * value,
                 "high": 1.03 * value,
             }
-            record |= {"label": f"build-{number}", "started_at": str(datetime(2025, 1, 1) + timedelta(hours=number))}
+            record |= {
+                "label": f"build-{number}",
+                "started_at": str(datetime(2025, 1, 1, tzinfo=UTC) + timedelta(hours=number)),
+            }
             Path(folder, str(number)).mkdir()
             Path(folder, str(number), "run.json").write_text(json.dumps(record, indent=1))
         run = bench("history", folder)

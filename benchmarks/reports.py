@@ -6,9 +6,15 @@ import time
 from functools import cache
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
+import numpy as np
+from playwright.sync_api import Browser, sync_playwright
+from plotly.offline import get_plotlyjs
 
+from bench.report.page import SCRIPTED_TRACES
+from bench.report.plotly_bundle import plotly_js
 from benchmarks.harness import OUT, SCENARIOS, bench, run_targets
+
+LOADS = 7
 
 
 @cache
@@ -17,27 +23,37 @@ def _bert() -> Path:
     return earlier[0] if earlier else Path(bench("run", SCENARIOS / "bert.yaml", "--out", OUT).answer["run_dir"])
 
 
-def _measured(folder: Path) -> tuple[float, float, float, float]:
-    """The page's MB, and the seconds to build it, to draw every chart, and to sort its table."""
-    built = bench("report", folder)
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+def _drawn(browser: Browser, page_file: Path) -> tuple[float, float]:
+    """The seconds to draw every chart, and to sort the table, with nothing cached."""
+    with browser.new_context() as context:
+        page = context.new_page()
         time.sleep(1)  # The browser goes on starting up after it has answered.
         began = time.monotonic()
-        page.goto((folder / "report.html").as_uri())
+        page.goto(page_file.as_uri())
         page.wait_for_selector("body[data-drawn]")
         drawn = time.monotonic()
         page.get_by_role("button", name="outcome").click()
-        return (folder / "report.html").stat().st_size / 1e6, built.wall_s, drawn - began, time.monotonic() - drawn
+        return drawn - began, time.monotonic() - drawn
 
 
-def _words(figures: tuple[float, float, float, float]) -> str:
-    return "{:.1f} MB, built in {:.1f} s, drawn in {:.1f} s, sorted in {:.1f} s".format(*figures)
+def _measured(folder: Path) -> tuple[float, ...]:
+    """The page's MB; the seconds to build, draw and sort it; and its time to draw over that with all of plotly.js."""
+    built, own, whole = bench("report", folder), folder / "report.html", folder / "whole.html"
+    whole.write_text(own.read_text("utf-8").replace(plotly_js(SCRIPTED_TRACES), get_plotlyjs()), "utf-8")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        times = np.median([(*_drawn(browser, own), _drawn(browser, whole)[0]) for _ in range(LOADS)], axis=0)
+    return own.stat().st_size / 1e6, built.wall_s, times[0], times[1], times[0] / times[2]
+
+
+def _words(figures: tuple[float, ...]) -> str:
+    said = "{:.1f} MB, built in {:.1f} s, drawn in {:.2f} s, sorted in {:.1f} s; {:.2f} of the time with all of plotly"
+    return said.format(*figures)
 
 
 def bert_report() -> tuple[bool, str]:
     figures = _measured(_bert())
-    return figures[0] < 8 and figures[1] < 5 and figures[2] < 2, _words(figures)
+    return figures[0] < 8 and figures[1] < 5 and figures[2] < 1, _words(figures)
 
 
 def two_thousand_trials() -> tuple[bool, str]:

@@ -55,7 +55,8 @@ def test_the_tutorial_ends_in_a_verified_deployment(tmp_path):
         done = subprocess.run(command, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         said += done.stdout
-    for line in ("Improved: ", "scores: (1, 64", "The recommendation holds on this machine."):
+    # The verdict depends on the machine. `verify` has exited 0, so no check of the deployment failed.
+    for line in ("Deploy  results/tutorial/ranker-", "Output shape: (1, 8)", "The outputs are equal, within"):
         assert (line in tutorial, line in said) == (True, True), said
 
 

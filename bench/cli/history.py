@@ -60,6 +60,6 @@ def history(
 
 def _print(series: Series) -> None:
     say(f"\n{series_title(series)}", "bold")
-    head, rows = series_table(series)
-    print_table(head, [row for number, row in enumerate(rows) if row[-1] or number >= len(rows) - LATEST])
+    (head, rows), changed = series_table(series), {change.index for change in series.changes}
+    print_table(head, [row for number, row in enumerate(rows) if number in changed or number >= len(rows) - LATEST])
     say("\n".join(series_findings(series)))

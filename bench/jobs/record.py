@@ -16,7 +16,7 @@ from bench.core.record import Record
 from bench.core.result import Notice
 from bench.core.text import counted
 from bench.execution.command import Ended, hooked, run_attached
-from bench.files.disk import remove
+from bench.files.disk import remove, shortened
 from bench.machine.detect import detect
 from bench.scenario import units
 from bench.store.folders import slug
@@ -118,7 +118,7 @@ def recording_words(found: Recorded) -> list[str]:
         f"{found.ort_share:.0%} of the command's {figure(found.wall_s)} s were inside ONNX Runtime's calls, "
         f"so tuning them can make it {bound}.",
         *(f"  {m.name:<{width}}  {m.share:4.0%} of the time, in {counted(m.calls, 'call')}" for m in found.models),
-        f"{Path(found.scenario).parent} holds your data: the models, and real inputs of their calls.",
+        f"{shortened(Path(found.scenario).parent)} holds your data: the models, and real inputs of their calls.",
     ]
 
 

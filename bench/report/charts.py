@@ -28,7 +28,7 @@ def empty_figure(x: str, y: str, height: int = 340) -> go.Figure:
             "template": "none",
             "height": height,
             "colorway": COLOURS,
-            "margin": {"l": 10, "r": 10, "t": 36, "b": 10},
+            "margin": {"l": 10, "r": 10, "t": 42, "b": 10},
             "paper_bgcolor": "rgba(0,0,0,0)",
             "plot_bgcolor": "rgba(0,0,0,0)",
             "showlegend": True,
@@ -77,7 +77,7 @@ def bars(series: Mapping[str, Mapping[str, Interval] | Mapping[str, float]], axi
         style = hover([name + side, f"{axis}: {text}"] for name, text in zip(own, said, strict=True))
         style["marker_color"] = GREY if title in ("baseline", "old") else COLOURS[0]
         drawing.add_bar(x=values, y=[*map(label, own)], error_x=errors, name=label(title), orientation="h", **style)
-    drawing.update_layout(showlegend=len(series) > 1, margin_t=36 if len(series) > 1 else 10)
+    drawing.update_layout(showlegend=len(series) > 1, margin_t=42 if len(series) > 1 else 10)
     return drawing.update_yaxes(type="category", categoryarray=rows, autorange="reversed", showgrid=False)
 
 

@@ -45,10 +45,10 @@ def series_findings(series: Series) -> list[str]:
 def series_table(series: Series) -> tuple[list[str], list[list[str]]]:
     marks = {change.index: "worse" if change.worse else "better" for change in series.changes}
     rows = [
-        [point.title, f"{point.started_at:%Y-%m-%d}", point.runtime, words.interval(point.figure), marks.get(index, "")]
+        [point.title, words.interval(point.figure), marks.get(index, ""), f"{point.started_at:%Y-%m-%d}", point.runtime]
         for index, point in enumerate(series.points)
     ]
-    return ["release", "date", "runtime", series.objective.heading(), "change"], rows
+    return ["release", series.objective.heading(), "change", "date", "runtime"], rows
 
 
 def write_history(path: Path, history: History) -> Path:
@@ -81,7 +81,7 @@ def _trend(series: Series, links: list[str]) -> go.Figure:
         meta={"links": links},
         **hover(
             [f"{title}, {date}", runtime, f"{objective.heading()}: {value}", "Click to open the run"]
-            for title, date, runtime, value, _ in series_table(series)[1]
+            for title, value, _, date, runtime in series_table(series)[1]
         ),
     )
     line = {"color": GREY, "shape": "hvh"}

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from bench.core.config import describe
+from bench.core.config import Config, describe
 from bench.core.machine import Machine
 from bench.core.metric import Sampling
+from bench.core.provider import Provider
 from bench.core.text import counted
 from bench.core.text import markdown_prose as prose
 from bench.core.text import markdown_text as text
@@ -56,6 +57,11 @@ def _title(found: Bisection) -> str:
     return f"{worst[0].op_type if worst else comparison.name} is slower {where}"
 
 
+def _not_default(config: Config) -> Config:
+    defaults = {name: option.default for name, option in Provider().options.items()}
+    return {name: value for name, value in config.items() if value != defaults.get(name)}
+
+
 def bug_report(found: Bisection, good: str, machine: Machine, model: ModelFacts, workload: Workload) -> str:
     comparison, parts = found.comparison, [f"## {text(_title(found))}"]
     if found.metric == OUTPUTS:
@@ -72,7 +78,7 @@ def bug_report(found: Bisection, good: str, machine: Machine, model: ModelFacts,
     facts: Mapping[str, str] = {
         "Model": f"{model.source.rpartition('/')[2]}, SHA-256 {model.sha256}",
         "Inputs": "; ".join(words.inputs(workload)),
-        "Options": describe(comparison.new.config),
+        "Options": f"{describe(_not_default(comparison.new.config))}, and ORT's defaults for the others",
         "Machine": f"{machine.cpu_model}, {counted(len(machine.allowed), 'CPU')}, {machine.os} on {machine.arch}",
         "Instruction sets": " ".join(machine.instruction_sets) or "unknown",
         "Method": "each release's outputs on the same inputs" if found.metric == OUTPUTS else raced,

@@ -11,7 +11,8 @@ from functools import cache
 from plotly.offline import get_plotlyjs
 
 NAME = r"[\w$]+"
-CALL = re.compile(rf"(?<![\w$.])({NAME})\(\)")
+# `name()`, written backwards: a pattern that starts with fixed text is found ten times faster.
+REVERSED_CALL = re.compile(rf"\)\(({NAME})(?![\w$.])")
 
 
 @cache
@@ -28,7 +29,8 @@ def plotly_js(trace_types: frozenset[str]) -> str:
 
     @cache
     def calls(code: str) -> set[int]:
-        return {homes[name] for name in CALL.findall(code) if name in homes}
+        names = (name[::-1] for name in REVERSED_CALL.findall(code[::-1]))
+        return {homes[name] for name in names if name in homes}
 
     def needed_by(code: str) -> set[int]:
         found = set(new := calls(code))

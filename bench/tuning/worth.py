@@ -75,7 +75,11 @@ def _of_options(tuner: Tuner, trials: Trials, result: Result, winner: Trial, spa
             cause = (trial.cause or "a constraint is missed").removeprefix("accuracy: ")
             return Worth(option=option, note=f"without it: {cause}")
         lead = leads.get(trial_name(trial.number)) if trial else None
-        return lead.replace(option=option) if lead else Worth(option=option, note=NO_TIME)
+        if not (trial and lead):
+            return Worth(option=option, note=NO_TIME)
+        # Setting one option back can take others with it, as the default thread count does `replicas`.
+        others = ", ".join(name for name in names if name != option and name not in trial.changes)
+        return lead.replace(option=option, note=lead.note or (f"together with {others}" if others else None))
 
     return [worth(option, trial) for option, trial in without.items()]
 

@@ -73,7 +73,8 @@ def test_a_good_layout_and_option_are_found_on_a_large_machine():
 
 @pytest.mark.slow
 def test_a_list_limits_an_option_to_exactly_its_values():
-    space = space_of(machine(8), {"intra_threads": (3, 16), "graph_optimization": ("basic",)})
+    fixed = {"memory_arena": (True,), "memory_pattern": (True,), "denormal_as_zero": (False,), "spinning": (True,)}
+    space = space_of(machine(8), {"intra_threads": (3, 16), "graph_optimization": ("basic",), **fixed})
     assert {(config["intra_threads"], config["graph_optimization"]) for config in space} == {
         (3, "basic"),
         (16, "basic"),

@@ -30,3 +30,13 @@ def test_an_option_that_gains_nothing_or_only_by_the_load_is_dropped(load, rider
         True,
     )
     assert (result.verdict, result.best.changes) == ("improved", {"memory_arena": False})
+
+
+def test_a_gain_names_the_options_that_were_set_back_with_it():
+    simulation = Simulation(lambda config: 3.0 if config["affinity"] == "cores" else 10.0)
+    space, tuner = simulation.space(), simulation.tuner(60, 0)
+    trials, pinned = Trials(tuner), {"intra_threads": 1, "affinity": "cores"}
+    _, winner = (trials.screen(space.candidate(complete(CPU, own))) for own in ({}, pinned))
+    confirmed = race_finalists(tuner, trials, [winner], size_for(tuner, trials, [winner], 20))
+    notes = {each.option: each.note for each in weigh_options(tuner, trials, confirmed, {"cpu": space}).worth}
+    assert notes == {"intra_threads": "together with affinity", "affinity": None}
