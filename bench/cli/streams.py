@@ -26,7 +26,7 @@ def prepare() -> None:
 
 
 def _prepared(stream: TextIO | Any) -> TextIO:
-    if not stream.isatty():
+    if stream in (sys.__stdout__, sys.__stderr__) and not stream.isatty():
         buffer = io.BufferedWriter(_Pipe(stream.fileno(), "w", closefd=False))
         stream = io.TextIOWrapper(buffer, stream.encoding, line_buffering=True)
     stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

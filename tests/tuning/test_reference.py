@@ -68,7 +68,6 @@ def test_bisect_finds_the_release_that_changed_the_outputs(cli, pool):
 
 @pytest.mark.network
 @pytest.mark.slow
-@pytest.mark.race
 @pytest.mark.skipif(not CASES.is_file(), reason="needs the shared cases")
 def test_bisect_follows_start_up_where_that_is_the_objective(scenario, tmp_path):
     subprocess.run([sys.executable, CASES, tmp_path], check=True)
