@@ -1,37 +1,17 @@
-"""`bench history`. `--release` first races several ORT releases, and keeps a run folder for each."""
+"""`bench history`."""
 
-import shutil
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bench.core import clock
-from bench.core.errors import BenchError, could_not_run
+from bench.core.errors import BenchError
 from bench.core.metric import Metric
 from bench.core.progress import Progress
 from bench.core.result import Notice
-from bench.execution.candidate import Candidate
-from bench.execution.process import WorkerFailure
-from bench.execution.profile import profiling_cost_s
-from bench.prepare.job import JobSpec, read_job
-from bench.prepare.model import PreparedModel
-from bench.prepare.planners import BASELINE
-from bench.race.criteria import Criteria
-from bench.race.evidence import Evidence
-from bench.race.verdict import recommend
-from bench.race.warnings import race_warnings
 from bench.regression.history import history as stored_history
-from bench.regression.sides import Sides, open_sides
-from bench.runtimes.releases import parse_release, published
 from bench.scenario.flags import Flags
 from bench.scenario.loader import load_scenario
 from bench.store.history import History
-from bench.store.record import INPUTS, Status
-from bench.store.writer import RunWriter
-from bench.tuning.run_folder import WRITING_S, close, first_record, write_result
-
-SECONDS_PER_RELEASE = 10.0
 
 
 def history(
@@ -53,74 +33,10 @@ def history(
     if releases or asked.runtimes:
         if scenario is None:
             raise BenchError("usage", "Name the scenario to measure under these releases.")
+        from bench.jobs.releases import measure_releases  # Slow to import, and reading runs needs none of it.
+
         warnings = measure_releases(scenario, releases, asked, Path(out).expanduser(), progress or Progress())
         folders = (*folders, out)
     name = load_scenario(scenario).name if scenario else name
     found = stored_history(*folders or [out], name=name, metric=metric)
     return found.replace(warnings=(*warnings, *found.warnings))
-
-
-def measure_releases(
-    scenario: str | Path, releases: Sequence[str], flags: Flags, out: Path, progress: Progress
-) -> list[Notice]:
-    """`releases` are versions, DIST==VERSION, or FIRST..LAST. `flags.runtimes` are measured too."""
-    job = read_job(scenario, flags, progress)
-    with clock.stopped():
-        runtimes = [*(runtime for typed in releases for runtime in _expand(typed, flags.offline)), *flags.runtimes]
-    criteria, usable = replace(job.criteria, limits={}), dict[str, Candidate]()
-
-    def leave_out(runtime: str, why: str) -> None:
-        job.notices.add("release_skipped", f"{runtime} was left out. {why}")
-        usable.pop(runtime, None)
-
-    def require_one() -> None:
-        if not usable:
-            reasons = "\n".join(notice.message for notice in job.notices.all)
-            raise could_not_run("no_releases", f"No release could be measured. {reasons}".strip())
-
-    def drop(failure: WorkerFailure) -> None:
-        leave_out(failure.owner, f"It failed while it was measured: {failure.cause}.")
-        require_one()
-
-    with open_sides(job.machine, job.source.name, progress, job.began) as sides:
-        prepared = job.prepare_model(sides.scratch / "inputs")
-        for runtime in runtimes:
-            if isinstance(found := sides.from_release(runtime, job, prepared), BenchError):
-                leave_out(runtime, found.message)
-            else:
-                usable[runtime] = found
-        require_one()
-        budget_s = job.source.scenario.budget if flags.budget else SECONDS_PER_RELEASE * len(usable)
-        candidates = list(usable.values())
-        finishing_s = profiling_cost_s(candidates) + WRITING_S * len(candidates)
-        evidence = sides.race(candidates, criteria, budget_s, None, drop, finishing_s)
-        for name in evidence.names:
-            own = replace(evidence, all_heats=[heat.of({name: BASELINE}) for heat in evidence.all_heats])
-            _store(own, criteria, job, prepared, sides, out)
-    job.notices.extend([*race_warnings(evidence), *sides.notices.all])
-    return job.notices.all
-
-
-def _expand(typed: str, offline: bool) -> list[str]:
-    start, dots, end = typed.partition("..")
-    distribution, first = parse_release(start)
-    versions = published(distribution, first, parse_release(end)[1], offline) if dots else [first]
-    return [f"{distribution}=={version}" for version in versions]
-
-
-def _store(
-    evidence: Evidence, criteria: Criteria, job: JobSpec, prepared: PreparedModel, sides: Sides, out: Path
-) -> None:
-    """As `bench measure` would have, from this release's part of the race."""
-    candidate, result = evidence.candidate(BASELINE), recommend(evidence, criteria)
-    writer = RunWriter(out, first_record("measure", job).replace(label=candidate.plan.launch.runtime.version))
-    shutil.copytree(Path(prepared.workload.feeds[0]).parent, writer.folder / INPUTS)
-    for heat in evidence.all_heats:
-        writer.add_heat(result.race, heat)
-    writer.describe(prepared.facts(job.source), prepared.workload)
-    write_result(writer, result)
-    try:
-        writer.add_traces(sides.trace([replace(candidate, name=BASELINE)], criteria))
-    except WorkerFailure as failure:
-        job.notices.add("no_profile", f"{candidate.name} could not be profiled: {failure.cause}. Its times are valid.")
-    close(writer, result.cautions, Status.FINISHED)

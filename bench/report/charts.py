@@ -1,16 +1,21 @@
 """Draw the charts. Plotly reads some HTML in labels, so a user's text is escaped."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from html import escape
 from textwrap import wrap
+from typing import TYPE_CHECKING
 
-import pandas as pd
 import plotly.graph_objects as go
 
 from bench.core.metric import Metric, figure, times
 from bench.core.result import Capacity, Interval
 from bench.core.text import printable
 from bench.report import words
+
+if TYPE_CHECKING:
+    import pandas as pd  # Slow to import, and the page of a history needs none of it.
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")

@@ -32,6 +32,14 @@ def test_copied_folders_make_a_series_for_each_machine(cli, tmp_path):
     assert "&lt;b&gt;Other" in (tmp_path / "artifacts/history.html").read_text()
 
 
+def test_reading_runs_imports_nothing_that_only_measuring_needs(tmp_path):
+    release(tmp_path, 0)
+    command = [sys.executable, "-X", "importtime", "-m", "bench", "history", tmp_path]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    imported = {line.rpartition("|")[2].strip() for line in lines}
+    assert imported & {"bench.regression.history", "onnx", "optuna", "pandas"} == {"bench.regression.history"}
+
+
 @pytest.mark.slow
 def test_labelled_runs_and_filled_releases_join_one_history(cli, scenario, tmp_path):
     path = scenario()
