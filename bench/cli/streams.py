@@ -26,7 +26,8 @@ def prepare() -> None:
 
 
 def _prepared(stream: TextIO | Any) -> TextIO:
-    if stream in (sys.__stdout__, sys.__stderr__) and not stream.isatty():
+    is_own = any(stream is own for own in (sys.__stdout__, sys.__stderr__))
+    if is_own and not stream.isatty():
         buffer = io.BufferedWriter(_Pipe(stream.fileno(), "w", closefd=False))
         stream = io.TextIOWrapper(buffer, stream.encoding, line_buffering=True)
     stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
