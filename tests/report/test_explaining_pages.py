@@ -133,7 +133,7 @@ def test_errors_within_one_power_of_ten_have_an_axis(visit, tmp_path):
     page = visit(layers_page(tmp_path / "l.html", [0.02, 0.03], 0))
     assert ticks(page, "#chart-range") == ["0.01", "0.1"]
     assert page.locator("#chart-range .xtick").all_text_contents() == ["1", "2"]
-    assert page.locator("#chart-range .ytitle").text_content() == "relative error"
+    assert page.locator("#chart-range .ytitle").text_content() == "relative error (log scale)"
 
 
 @pytest.mark.slow
