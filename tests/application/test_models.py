@@ -144,6 +144,7 @@ def applied(folder, body):
     return done.stdout.strip(), done.stderr
 
 
+@pytest.mark.slow
 def test_apply_knows_models_by_content_and_leaves_the_rest_alone(deploy, tmp_path):
     folder = deploy(**{"a.intra_threads": 3, "b.intra_threads": 2, "force_spinning_stop": True})
     code = "print(json.dumps({n: s.get_session_options().intra_op_num_threads for n, s in create_sessions().items()}))"
@@ -173,6 +174,7 @@ print([(o.intra_op_num_threads, o.enable_cpu_mem_arena) for o in made], kept)
         assert change in first
 
 
+@pytest.mark.slow
 def test_under_a_global_pool_another_model_still_loads(deploy, tmp_path):
     deploy(global_thread_pool=True, shared_arena=True)
     models.matmuls(tmp_path / "c.onnx", seed=9)

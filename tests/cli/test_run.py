@@ -75,6 +75,7 @@ def test_under_a_mask_no_recommended_thread_runs_elsewhere(cli, scenario):
 
 
 @pytest.mark.race
+@pytest.mark.slow
 def test_measure_gives_every_figure_for_each_shape_and_warns(cli, scenario, tmp_path):
     mix = [{"dims": {"items": 8}, "weight": 3}, {"dims": {"items": 512}}]
     path = scenario(model=models.RANKER, workloads=mix, load={"clients": 2}, budget="4s")

@@ -17,6 +17,7 @@ def needs_even_batches(path):
 
 
 @pytest.mark.race
+@pytest.mark.slow
 def test_every_cell_is_a_row_with_its_figures_or_its_reason(cli, scenario, tmp_path):
     path = scenario(model=needs_even_batches(tmp_path / "m.onnx"), vary={"batch": [2, 3, 64]}, budget="4s")
     answer = cli("sweep", path, "--vary", "intra_threads=1", "--json").json

@@ -29,6 +29,7 @@ def unread(*arguments):
         return subprocess.run([sys.executable, "-m", "bench", *arguments], stdout=pipe, stderr=pipe).returncode
 
 
+@pytest.mark.slow
 def test_a_reader_that_leaves_changes_neither_the_work_nor_the_exit_code(scenario, tmp_path):
     assert unread("measure", scenario(**SMALL), "--out", tmp_path / "out") == 0
     assert bench.load(next((tmp_path / "out").iterdir())).record.status == "finished"

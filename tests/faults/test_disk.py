@@ -57,6 +57,7 @@ def test_a_full_cache_is_no_fault_of_the_variant_and_keeps_none_of_it(on_disk, t
     assert (tmp_path / "left").read_text() == ""
 
 
+@pytest.mark.slow
 def test_read_only_folders_are_named_with_the_way_round(on_disk, tmp_path):
     models.matmuls(tmp_path / "m.onnx")
     said = on_disk("ro", f"{BENCH} run m.onnx --out disk; BENCH_CACHE_DIR=disk {BENCH} init http://127.0.0.1:1/m.onnx")

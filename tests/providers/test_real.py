@@ -47,6 +47,7 @@ def test_openvino_takes_nodes_in_its_own_runtime_and_deploys_there(scenario, tmp
 @pytest.mark.network
 @needs("openvino")
 @pytest.mark.skipif(not {"avx512_bf16", "amx_bf16"} & set(MACHINE.instruction_sets), reason="needs a CPU with bf16")
+@pytest.mark.slow
 def test_fast_and_wrong_is_refused(cli, scenario):
     said = cli("measure", scenario(**CONV), "--provider", "openvino", "--set", "openvino.precision=bf16", "--json")
     assert (said.code, said.json["error"]["code"]) == (1, "outputs_differ")

@@ -117,6 +117,7 @@ def test_a_model_is_the_same_as_itself(tmp_path):
 
 
 @pytest.mark.race
+@pytest.mark.slow
 def test_the_first_line_is_the_outcome_that_decides_the_exit_code(cli, tmp_path):
     """Folding makes the new side's calls fast, and takes memory."""
     models.foldable(tmp_path / "m.onnx", size=20_000, sines=100)

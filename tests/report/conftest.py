@@ -47,3 +47,9 @@ def visit(browser):
     for context in contexts:
         context.close()
     assert faults == []
+
+
+def pytest_itemcollected(item):
+    """A page takes seconds to open, so every test that uses the browser is a slow one."""
+    if "visit" in item.fixturenames:
+        item.add_marker(pytest.mark.slow)

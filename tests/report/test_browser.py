@@ -119,7 +119,6 @@ def test_every_hover_text_has_a_figure_and_no_placeholder(visit, hostile):
             assert not re.search(r"trace \d|%\{|&\w+;|NaN|nan|undefined|null|\d{8}", text), text
 
 
-@pytest.mark.slow
 def test_the_controls_work(visit, hostile):
     page = visit(hostile)
     page.get_by_role("button", name="Copy").click()

@@ -83,7 +83,6 @@ def test_a_cuda_profile_shows_host_time_and_gpu_time_apart(visit, cli, tmp_path)
     assert rows(page, "flat") == [["flat", "Reshape", "launch", "1", "0.0500", "-", "-"]]
 
 
-@pytest.mark.slow
 def test_a_call_that_is_mostly_outside_nodes_says_so_and_is_drawn_whole(visit, cli, tmp_path):
     page = visit(trace_page(cli, tmp_path, calls(100, 9400)))
     assert "95% of a call of 10.0 ms lies outside any node" in page.inner_text("main")
@@ -91,7 +90,6 @@ def test_a_call_that_is_mostly_outside_nodes_says_so_and_is_drawn_whole(visit, c
     assert waiting > 15 * max(nodes)
 
 
-@pytest.mark.slow
 def test_a_fusion_is_one_pair_of_bars_and_is_not_the_cause(visit, tmp_path):
     page = visit(write_comparisons(tmp_path / "c.html", [with_a_fusion_and_a_slower_lrn()]), 380)
     assert "a net change of -0.500 ms" in page.inner_text(".card")
@@ -128,7 +126,6 @@ def test_layers_opens_on_the_small_tensor_that_diverges_among_many(visit, tmp_pa
     assert hover_texts(page, "#chart-range", 37) == ["t37 | relative error 1"]
 
 
-@pytest.mark.slow
 def test_errors_within_one_power_of_ten_have_an_axis(visit, tmp_path):
     page = visit(layers_page(tmp_path / "l.html", [0.02, 0.03], 0))
     assert ticks(page, "#chart-range") == ["0.01", "0.1"]
@@ -136,7 +133,6 @@ def test_errors_within_one_power_of_ten_have_an_axis(visit, tmp_path):
     assert page.locator("#chart-range .ytitle").text_content() == "relative error (log scale)"
 
 
-@pytest.mark.slow
 def test_layers_names_both_files_and_what_it_cannot_draw(visit, cli, tmp_path):
     for folder, op_type in (("a", "Abs"), ("b", "Sqrt")):
         (tmp_path / folder).mkdir()
@@ -168,7 +164,6 @@ def test_a_long_table_shows_its_top_and_opens_to_be_sorted_and_filtered(visit, c
     assert rows(page, "layer")[0][0] == "layer39"
 
 
-@pytest.mark.slow
 def test_diff_names_its_models_and_folds_its_changes(visit, cli, tmp_path):
     for seed in (0, 1):
         models.matmuls(tmp_path / f"m{seed}.onnx", layers=30, width=4, seed=seed)

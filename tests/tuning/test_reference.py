@@ -49,6 +49,7 @@ def test_a_baseline_that_the_optimizer_changes_passes_with_a_warning_and_so_does
 
 
 @pytest.mark.network
+@pytest.mark.slow
 def test_measure_and_convert_fail_on_it(scenario, pool, tmp_path):
     with pytest.raises(bench.BenchError, match="`basic`") as caught:
         measure(scenario(model=pool), runtimes=BUGGY)

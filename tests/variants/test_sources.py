@@ -49,6 +49,7 @@ def test_a_scenario_runs_no_code_without_permission(scenario, tmp_path, keys):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_a_command_makes_the_model(cli, scenario, tmp_path):
     copy = [
         sys.executable,
