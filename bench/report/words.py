@@ -132,7 +132,11 @@ def layout(measured: Measured) -> str:
 
 def worth_of(result: Result, option: str) -> str:
     worth = next((each for each in result.worth if each.option == option), None)
-    return "; ".join(filter(None, [f"gains {ratio(worth.gain)}" if worth.gain else None, worth.note])) if worth else ""
+    return "; ".join(filter(None, [_gain_of(worth.gain) if worth.gain else None, worth.note])) if worth else ""
+
+
+def _gain_of(gain: Interval) -> str:
+    return f"gains {ratio(gain)}" if gain.low > 1 else f"no gain was shown: {ratio(gain)}"
 
 
 def not_measured(providers: Mapping[str, ProviderStatus]) -> list[str]:
