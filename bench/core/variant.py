@@ -23,21 +23,23 @@ COMPILED = "compiled"
 
 class TradeOff(Enum):
     NONE = auto()
+    """Every call gives the same result, up to float rounding."""
     ACCURACY = auto()
+    """The outputs can move."""
     CALLS = auto()
-    """The user's calls must change."""
+    """Callers lose something or must change. The repair's `NOTE` says what."""
 
 
 # Each is a module of `bench.repairs`. They are applied in this order.
 REPAIRS = {
-    "weights_as_inputs": TradeOff.NONE,
+    "weights_as_inputs": TradeOff.CALLS,
     "einsum_weights": TradeOff.NONE,
     "signed_activations": TradeOff.NONE,
     "dequantized_weights": TradeOff.NONE,
     "conv_integer": TradeOff.ACCURACY,
     "depthwise_conv1d": TradeOff.NONE,
     "constant_power": TradeOff.NONE,
-    "denormal_weights": TradeOff.NONE,
+    "denormal_weights": TradeOff.ACCURACY,
     "nbits_level": TradeOff.ACCURACY,
     "zipmap": TradeOff.CALLS,
 }

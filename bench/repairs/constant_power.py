@@ -1,45 +1,78 @@
 """ORT's Pow has a fast path only for squares and cubes (onnxruntime 3727)."""
 
-from onnx import NodeProto, TensorProto
+from typing import NamedTuple
 
-from bench.repairs.graph import Graph
+import numpy as np
+from onnx import TensorProto
+
+from bench.repairs.editor import Editor, Operand
+from bench.repairs.graph import Graph, Node, Value
+from bench.repairs.inference import element_type, has_plus_sign
 
 CAUSE = "Pow has a constant exponent for which ORT calls `pow` on each element"
 REMEDY = "Write it as Sqrt, Reciprocal or Mul, which are vectorized."
 NOTE = "Pow is written as Sqrt, Reciprocal or Mul"
-# The operators to apply in turn. A Mul squares.
+# The steps to take in turn. For -2 the reciprocal comes first, since x * x can overflow where the result does not.
 STEPS = {
-    0.5: ["Sqrt"],
-    -0.5: ["Sqrt", "Reciprocal"],
-    -1.0: ["Reciprocal"],
-    -2.0: ["Mul", "Reciprocal"],
-    4.0: ["Mul", "Mul"],
+    0.5: ["root"],
+    -0.5: ["root", "reciprocal"],
+    -1.0: ["reciprocal"],
+    -2.0: ["reciprocal", "square"],
+    4.0: ["square", "square"],
 }
+# That of Where.
+FIRST_OPSET = 9
 # What these make is so small that nothing is gained, as the scale of an attention is.
 SMALL = ("Shape", "Size", "ReduceMean", "ReduceSum", "Constant")
-NEUTRAL = ("Add", "Cast", "Gather", "Slice", "Squeeze", "Unsqueeze")
+SAME_SIZE = ("Add", "Cast", "Gather", "Slice", "Squeeze", "Unsqueeze")
+MOST_STEPS_BACK = 6
 
 
-def find(graph: Graph) -> list[NodeProto]:
-    nodes = [node for node in graph.of_type("Pow") if node.input[1:] and graph.scalar(node.input[1]) in STEPS]
-    exponents = (graph.constants[node.input[1]] for node in nodes)
-    plain = [
-        node
-        for node, own in zip(nodes, exponents, strict=True)
-        if own.data_type == TensorProto.FLOAT and not own.dims[1:]
-    ]
-    return [node for node in plain if not _is_small(graph, node.input[0])]
+class Place(NamedTuple):
+    node: Node
+    exponent: float
 
 
-def _is_small(graph: Graph, name: str) -> bool:
-    for _ in NEUTRAL:
-        node = graph.producers.get(name)
-        name = node.input[0] if node and node.op_type in NEUTRAL else name
-    return name in graph.constants or any(graph.made_by(name, op_type) for op_type in SMALL)
+def find(graph: Graph) -> list[Place]:
+    if graph.opset < FIRST_OPSET:
+        return []
+    places = []
+    for node in graph.of_type("Pow"):
+        base, exponent = node.input(0), graph.scalar(node.input(1))
+        # Sqrt takes no integers, and in 16 bits each step would round where Pow rounds once.
+        if exponent in STEPS and not _is_small(base) and element_type(graph, base) == TensorProto.FLOAT:
+            places.append(Place(node, exponent))
+    return places
 
 
-def apply(graph: Graph, node: NodeProto) -> None:
-    value = node.input[0]
-    for op_type in STEPS[graph.scalar(node.input[1]) or 0]:
-        value = graph.add(node, op_type, *[value] * (1 + (op_type == "Mul")))
-    graph.replace(node, "Identity", value)
+def _is_small(value: Value) -> bool:
+    for _ in range(MOST_STEPS_BACK):
+        if node := value.made_by(*SAME_SIZE):
+            value = node.input(0)
+    return value.constant is not None or value.made_by(*SMALL) is not None
+
+
+def apply(editor: Editor, place: Place) -> None:
+    node = place.node
+    result: Operand = node.input(0)
+    for step in STEPS[place.exponent]:
+        if step == "root":
+            result = _root_of_base(editor, node)
+        elif step == "reciprocal":
+            result = editor.add(node, "Reciprocal", result)
+        else:
+            result = editor.add(node, "Mul", result, result)
+    # An exponent with more axes than the base gives them to the result.
+    if shape := editor.graph.array(node.input(1)).shape:
+        result = editor.add(node, "Mul", result, np.ones(shape, np.float32))
+    editor.replace(node, "Identity", result)
+
+
+def _root_of_base(editor: Editor, node: Node) -> str:
+    """Pow takes -inf to +inf and -0 to +0, where Sqrt alone would give NaN and -0."""
+    base = node.input(0)
+    if has_plus_sign(editor.graph, base):
+        return editor.add(node, "Sqrt", base)
+    is_minus_infinity = editor.add(node, "Less", base, np.finfo(np.float32).min)
+    guarded = editor.add(node, "Where", is_minus_infinity, np.float32(np.inf), base)
+    return editor.add(node, "Abs", editor.add(node, "Sqrt", guarded))

@@ -1,4 +1,8 @@
-"""x86 takes many times longer to multiply a denormal float (onnxruntime 6865)."""
+"""x86 takes many times longer to multiply a denormal float (onnxruntime 6865).
+
+Zero is not the same weight: times 1e38 a denormal is an ordinary number, and times infinity it is not NaN. So this
+repair is a trade-off.
+"""
 
 from math import prod
 
@@ -6,22 +10,29 @@ import numpy as np
 from onnx import TensorProto, numpy_helper
 
 from bench.graph.weights import pieces
+from bench.repairs.editor import Editor
 from bench.repairs.graph import Graph
 from bench.scenario.values import Array
 
 CAUSE = "Weights hold denormal floats, on which many CPUs are tens of times slower"
-REMEDY = "Flush them with `denormal_as_zero`, which `bench run` tries first, or set them to zero in the file."
+REMEDY = "Flush them with `denormal_as_zero`, or set them to zero in the file, which can move the outputs a little."
 NOTE = "Denormal weights are set to zero"
 # Of each weight, so that a large model is read quickly. Fewer denormals than this share cost little.
 LOOKED_AT, LEAST_SHARE = 1 << 16, 1e-4
 
 
 def find(graph: Graph) -> list[TensorProto]:
+    constants = (value.constant for scope in graph.scopes for value in scope.values.values() if value.readers)
+    return [tensor for tensor in constants if tensor is not None and _has_denormals(graph, tensor)]
+
+
+def _has_denormals(graph: Graph, tensor: TensorProto) -> bool:
     # A scalar is a bound or an epsilon, and may be that small on purpose.
-    weights = [own for own in graph.constants.values() if own.data_type == TensorProto.FLOAT and prod(own.dims) > 1]
-    firsts = (next(pieces(tensor, graph.folder)) for tensor in weights)
-    shares = [_are_denormal(first[:: 1 + 2 * (first.size // (2 * LOOKED_AT))]).mean() for first in firsts]
-    return [tensor for tensor, share in zip(weights, shares, strict=True) if share >= LEAST_SHARE]
+    if tensor.data_type != TensorProto.FLOAT or prod(tensor.dims) <= 1:
+        return False
+    first = next(pieces(tensor, graph.folder))
+    odd_step = 1 + 2 * (first.size // (2 * LOOKED_AT))
+    return bool(_are_denormal(first[::odd_step]).mean() >= LEAST_SHARE)
 
 
 def _are_denormal(weight: Array) -> Array:
@@ -30,6 +41,7 @@ def _are_denormal(weight: Array) -> Array:
     return np.asarray((size > 0) & (size < 0x00800000))
 
 
-def apply(graph: Graph, tensor: TensorProto) -> None:
+def apply(editor: Editor, tensor: TensorProto) -> None:
     weight = numpy_helper.to_array(tensor)
-    tensor.CopyFrom(numpy_helper.from_array(np.where(_are_denormal(weight), np.float32(0), weight), tensor.name))
+    zeros = np.copysign(np.float32(0), weight)
+    tensor.CopyFrom(numpy_helper.from_array(np.where(_are_denormal(weight), zeros, weight), tensor.name))

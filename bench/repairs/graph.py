@@ -1,82 +1,171 @@
-"""A model's graph with its subgraphs, for a repair to look through and to change."""
+"""A model's nodes and the values between them, with each name resolved in the scope that reads it.
 
-from collections import defaultdict
-from itertools import count
+Sibling subgraphs may reuse a name, and a subgraph's input or initializer hides an outer value of its name. So a repair
+compares values, and never their names.
+"""
+
+from collections import ChainMap
+from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
-from onnx import NodeProto, helper, numpy_helper
+from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, helper
 
-from bench.graph.weights import constants, values
-from bench.scenario.index_limits import all_graphs, all_nodes
+from bench.graph.weights import values
 from bench.scenario.values import Array
+
+ONNX_DOMAINS = ("", "ai.onnx")
+# Before this IR version every initializer had to be listed as an input, and ORT takes them for constants all the same.
+OVERRIDABLE_FROM = 4
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    name: str
+    """Empty for an optional input or output that is omitted."""
+    producer: "Node | None" = field(default=None, repr=False)
+    readers: list["Node"] = field(default_factory=list, repr=False)
+    """Those in subgraphs too."""
+    constant: TensorProto | None = field(default=None, repr=False)
+    """What it holds, where no caller can change that."""
+    declared_type: int = TensorProto.UNDEFINED
+    is_input: bool = False
+    is_output: bool = False
+    """Of the model, or of a subgraph."""
+
+    @property
+    def is_read(self) -> bool:
+        return self.is_output or bool(self.readers)
+
+    def made_by(self, *operators: str) -> "Node | None":
+        if self.producer and self.producer.operator in operators:
+            return self.producer
+        return None
+
+    def only_reader(self, operator: str) -> "Node | None":
+        """None where anything else reads the value too, a caller included."""
+        if not self.is_output and [node.operator for node in self.readers] == [operator]:
+            return self.readers[0]
+        return None
+
+
+@dataclass(eq=False, slots=True)
+class Scope:
+    """The main graph or a subgraph."""
+
+    proto: GraphProto
+    values: dict[str, Value] = field(default_factory=dict)
+    """Those that it defines."""
+    nodes: list["Node"] = field(default_factory=list)
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    proto: NodeProto
+    operator: str
+    """`Conv` for one of ONNX's own, and `com.microsoft.QGemm` for another domain's. Empty for a call of a function."""
+    scope: Scope = field(repr=False)
+    outputs: list[Value]
+    inputs: list[Value] = field(default_factory=list)
+
+    def input(self, index: int) -> Value:
+        """One with no name, where the node omits it."""
+        return self.inputs[index] if index < len(self.inputs) else Value("")
+
+    def attributes(self) -> dict[str, Any]:
+        return {each.name: helper.get_attribute_value(each) for each in self.proto.attribute}
 
 
 class Graph:
     def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
-        """`folder` holds its external weights."""
+        """`folder` holds its external weights, which are read only when they are asked for."""
         self.model, self.folder = model, folder
-        self.nodes, self.constants = all_nodes(model.graph), constants(model.graph)
-        self.producers = {name: node for node in self.nodes for name in node.output}
-        self.consumers: dict[str, list[NodeProto]] = defaultdict(list)
-        for node in self.nodes:
-            for name in node.input:
-                self.consumers[name].append(node)
-        self._before: dict[int, list[NodeProto]] = defaultdict(list)
-        self._names = (name for number in count() if (name := f"repair_{number}") not in self.producers)
+        self.opset = next((entry.version for entry in model.opset_import if entry.domain in ONNX_DOMAINS), 0)
+        self.scopes: list[Scope] = []
+        """The main graph first, and each subgraph after the graph that holds it."""
+        self._functions = {_qualified(function.domain, function.name) for function in model.functions}
+        self._read_scope(model.graph, ChainMap())
+        self.nodes = [node for scope in self.scopes for node in scope.nodes]
 
-    def of_type(self, *op_types: str) -> list[NodeProto]:
-        return [node for node in self.nodes if node.op_type in op_types and node.input and node.output]
+    def of_type(self, *operators: str) -> list[Node]:
+        return [node for node in self.nodes if node.operator in operators and node.inputs and node.outputs]
 
-    def made_by(self, name: str, op_type: str) -> NodeProto | None:
-        return node if (node := self.producers.get(name)) and node.op_type == op_type else None
+    def array(self, value: Value) -> Array:
+        """The elements of a constant."""
+        assert value.constant is not None
+        return values(value.constant, self.folder)
 
-    def only_reader(self, name: str, op_type: str) -> NodeProto | None:
-        readers = self.consumers[name]
-        return readers[0] if [node.op_type for node in readers] == [op_type] else None
+    def scalar(self, value: Value) -> float | None:
+        """None unless the value is a constant that holds one number."""
+        tensor = value.constant
+        if tensor is None or prod(tensor.dims) != 1 or tensor.data_type == TensorProto.STRING:
+            return None
+        return float(self.array(value).item())
 
-    def value(self, name: str) -> Array:
-        return values(self.constants[name], self.folder)
+    def _read_scope(self, proto: GraphProto, outer: ChainMap[str, Value]) -> None:
+        scope = Scope(proto)
+        self.scopes.append(scope)
+        self._define_weights_and_inputs(scope)
+        # ORT does not need the nodes to be sorted, so all outputs are defined before any input is looked up.
+        scope.nodes = [self._define_node(node, scope) for node in proto.node]
+        visible = outer.new_child(scope.values)
+        for node in scope.nodes:
+            node.inputs = [visible.get(name) or Value(name) for name in node.proto.input]
+            for value in node.inputs:
+                value.readers.append(node)
+            for subgraph in _subgraphs(node.proto):
+                self._read_scope(subgraph, visible)
+        for entry in proto.output:
+            if entry.name in visible:
+                visible[entry.name].is_output = True
+        for entry in (*proto.value_info, *proto.input, *proto.output):
+            if entry.name in scope.values and entry.type.tensor_type.elem_type:
+                scope.values[entry.name].declared_type = entry.type.tensor_type.elem_type
 
-    def scalar(self, name: str) -> float | None:
-        """None unless it is a constant with one element."""
-        is_one = name in self.constants and prod(self.constants[name].dims) == 1
-        return float(self.value(name).item()) if is_one else None
+    def _define_weights_and_inputs(self, scope: Scope) -> None:
+        for tensor in scope.proto.initializer:
+            scope.values[tensor.name] = Value(tensor.name, constant=tensor, declared_type=tensor.data_type)
+        for sparse in scope.proto.sparse_initializer:
+            scope.values[sparse.values.name] = Value(sparse.values.name)
+        is_subgraph = scope is not self.scopes[0]
+        for entry in scope.proto.input:
+            value = scope.values.setdefault(entry.name, Value(entry.name))
+            value.is_input = True
+            if is_subgraph or self.model.ir_version >= OVERRIDABLE_FROM:
+                value.constant = None
 
-    def add(self, before: NodeProto, op_type: str, *inputs: str | Array, **attributes: Any) -> str:
-        """A new node, whose inputs are names or constants. Returns the name of its output."""
-        names = [each if isinstance(each, str) else self.constant(before, each) for each in inputs]
-        output = next(self._names)
-        self._before[id(before)].append(helper.make_node(op_type, names, [output], output, **attributes))
-        return output
-
-    def constant(self, before: NodeProto, array: Array) -> str:
-        return self.add(before, "Constant", value=numpy_helper.from_array(np.asarray(array)))
-
-    def replace(self, node: NodeProto, op_type: str, *inputs: str | Array, **attributes: Any) -> None:
-        """It keeps its name and its output."""
-        names = [each if isinstance(each, str) else self.constant(node, each) for each in inputs]
-        node.CopyFrom(helper.make_node(op_type, names, node.output[:1], node.name, **attributes))
-
-    def commit(self) -> None:
-        """Put the new nodes in, and take out what nothing reads any more."""
-        graphs = [*all_graphs(self.model.graph)]
-        read = {entry.name for graph in graphs for entry in (*graph.input, *graph.output)}
-        # A node is copied with its subgraphs, so those come first.
-        for graph in reversed(graphs):
-            kept = []
-            for node in reversed([new for old in graph.node for new in (*self._before.get(id(old), ()), old)]):
-                if read.intersection(node.output):
-                    kept.append(node)
-                    read.update(node.input)
-            del graph.node[:]
-            graph.node.extend(reversed(kept))
-            for index in reversed([index for index, tensor in enumerate(graph.initializer) if tensor.name not in read]):
-                del graph.initializer[index]
+    def _define_node(self, proto: NodeProto, scope: Scope) -> Node:
+        operator = _qualified(proto.domain, proto.op_type)
+        node = Node(proto, "" if operator in self._functions else operator, scope, [])
+        for name in proto.output:
+            value = Value(name, node)
+            node.outputs.append(value)
+            if name:
+                scope.values[name] = value
+        if node.operator == "Constant" and node.outputs and proto.attribute:
+            node.outputs[0].constant = _tensor_of(proto.attribute[0])
+        return node
 
 
-def attributes(node: NodeProto) -> dict[str, Any]:
-    return {each.name: helper.get_attribute_value(each) for each in node.attribute}
+def _qualified(domain: str, op_type: str) -> str:
+    return op_type if domain in ONNX_DOMAINS else f"{domain}.{op_type}"
+
+
+def _subgraphs(node: NodeProto) -> list[GraphProto]:
+    found: list[GraphProto] = []
+    for attribute in node.attribute:
+        found += [attribute.g] if attribute.HasField("g") else attribute.graphs
+    return found
+
+
+def _tensor_of(attribute: AttributeProto) -> TensorProto | None:
+    """What a Constant node holds, where that is a dense tensor or one number."""
+    if attribute.name == "value":
+        return attribute.t
+    if attribute.name == "value_float":
+        return helper.make_tensor("", TensorProto.FLOAT, [], [attribute.f])
+    if attribute.name == "value_int":
+        return helper.make_tensor("", TensorProto.INT64, [], [attribute.i])
+    return None

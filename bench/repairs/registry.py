@@ -10,6 +10,7 @@ import onnx
 from bench.core.result import Finding
 from bench.core.text import counted
 from bench.core.variant import REPAIRS
+from bench.repairs.editor import Editor
 from bench.repairs.graph import Graph
 
 
@@ -17,12 +18,12 @@ class Repair(Protocol):
     CAUSE: str
     REMEDY: str
     NOTE: str
-    """What was done. It and the cause are followed by the number of places."""
+    """What was done, or what callers lose by it. It and the cause are followed by the number of places."""
 
     def find(self, graph: Graph) -> Sequence[Any]:
         """The places that have the pattern. It reads no large weight whole."""
 
-    def apply(self, graph: Graph, place: Any) -> None: ...
+    def apply(self, editor: Editor, place: Any) -> None: ...
 
 
 def repair_of(name: str) -> Repair:
@@ -43,10 +44,13 @@ def apply_repair(model: onnx.ModelProto, name: str) -> str | None:
     """In place, with its weights loaded. Returns what was done, or None where the model lacks the pattern."""
     graph, repair = Graph(model, Path()), repair_of(name)
     places = repair.find(graph)
+    if not places:
+        return None
+    editor = Editor(graph)
     for place in places:
-        repair.apply(graph, place)
-    graph.commit()
-    return _with_count(repair.NOTE, places) if places else None
+        repair.apply(editor, place)
+    editor.commit()
+    return _with_count(repair.NOTE, places)
 
 
 def _with_count(words: str, places: Sequence[Any]) -> str:

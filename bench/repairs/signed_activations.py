@@ -1,54 +1,107 @@
-"""x86 has no fast kernel for QLinear operators whose activations are int8 (onnxruntime 6732)."""
+"""x86 has no fast kernel for QLinear operators whose activations are int8 (onnxruntime 6732).
+
+A quantized value means its distance from a zero point, so adding 128 to both makes it uint8 and keeps its meaning.
+Each node is converted on its own: its operands are shifted up, and its results are shifted back under their old names.
+So every other node, subgraph and caller still sees int8. Between two converted nodes the two shifts are left out.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
-from onnx import NodeProto, TensorProto
+from onnx import TensorProto
 
-from bench.repairs.graph import Graph
-from bench.scenario.index_limits import all_graphs
+from bench.repairs import qdq
+from bench.repairs.editor import Editor, Operand
+from bench.repairs.graph import Graph, Node, Value
+from bench.repairs.inference import element_type
+from bench.repairs.shifting import PRODUCTS, WEIGHT, WEIGHT_ZERO_POINT, quantized_inputs, quantized_outputs
 
 CAUSE = "Quantized operators take int8 activations, for which x86 has only slow kernels"
 REMEDY = "Convert them to uint8, which gives the same results."
 NOTE = "Quantized operators take uint8 activations"
-PRODUCTS = ("QLinearConv", "QLinearMatMul", "QGemm")
-# Their inputs: the activation's zero point, and the weight with its own.
-ZERO_POINT, WEIGHT, WEIGHT_ZERO_POINT = 2, 3, 5
+SHIFT = 128
 # Without VNNI, the products of uint8 and larger int8 values can overflow. Two uint8 factors never do.
 SAFE_WEIGHT = 64
 
 
-def find(graph: Graph) -> list[NodeProto]:
-    top = graph.model.graph
-    # Callers would have to change, or a shifted value would be taken for a plain one.
-    if any(entry.type.tensor_type.elem_type == TensorProto.INT8 for entry in (*top.input, *top.output)):
-        return []
-    return [
-        node for node in graph.of_type(*PRODUCTS) if node.input[WEIGHT:] and _is_signed(graph, node.input[ZERO_POINT])
-    ]
+class Place(NamedTuple):
+    node: Node
+    unsigned: dict[Value, str]
+    """The uint8 results of the nodes that have been converted so far. All places share it."""
 
 
-def _is_signed(graph: Graph, name: str) -> bool:
-    return name in graph.constants and graph.constants[name].data_type == TensorProto.INT8
+def find(graph: Graph) -> list[Place]:
+    """The signed products, and the nodes around them whose conversion saves a shift, in the graph's order."""
+    products = {node for node in graph.of_type(*PRODUCTS) if _is_signed_product(graph, node)}
+    converted, waiting = set(products), list(products)
+    while waiting:
+        for neighbor in _neighbors(waiting.pop()):
+            if neighbor not in converted:
+                converted.add(neighbor)
+                waiting.append(neighbor)
+    unsigned: dict[Value, str] = {}
+    return [Place(node, unsigned) for node in graph.nodes if node in converted]
 
 
-def apply(graph: Graph, first: NodeProto) -> None:
-    """The whole graph at once: every tensor's type follows from a zero point."""
-    if not _is_signed(graph, first.input[ZERO_POINT]):
-        return
-    for node in graph.nodes:
-        if node.op_type.startswith("QLinear") or node.op_type in (
-            *PRODUCTS,
-            "QuantizeLinear",
-            "DequantizeLinear",
-            "Pad",
-        ):
-            kept = (WEIGHT, WEIGHT_ZERO_POINT) if node.op_type in PRODUCTS and _is_safe(graph, node) else ()
-            for index, name in enumerate(node.input):
-                if index not in kept and _is_signed(graph, name):
-                    node.input[index] = graph.constant(node, graph.value(name).view(np.uint8) ^ np.uint8(128))
-    for part in all_graphs(graph.model.graph):
-        del part.value_info[:]
+def _is_signed_product(graph: Graph, node: Node) -> bool:
+    """Whether its activation, its weight and any quantized result are int8, as their zero points show."""
+    positions = quantized_inputs(node)
+    if not positions or not node.input(WEIGHT).name:
+        return False
+    zero_points = [node.input(position) for position in (*positions[1:], WEIGHT_ZERO_POINT)]
+    return all(element_type(graph, value) == TensorProto.INT8 for value in zero_points)
 
 
-def _is_safe(graph: Graph, node: NodeProto) -> bool:
-    name = node.input[WEIGHT]
-    return name in graph.constants and bool(np.abs(graph.value(name).astype(np.int16)).max() <= SAFE_WEIGHT)
+def _neighbors(node: Node) -> list[Node]:
+    """The nodes that make its int8 operands or read its int8 results, and that can be converted too."""
+    found = []
+    for value in map(node.input, quantized_inputs(node)):
+        if value.producer and value in quantized_outputs(value.producer):
+            found.append(value.producer)
+    for value in quantized_outputs(node):
+        found += [reader for reader in value.readers if value in map(reader.input, quantized_inputs(reader))]
+    return [each for each in found if each.scope is node.scope and _can_follow(each)]
+
+
+def _can_follow(node: Node) -> bool:
+    if node.operator in (*qdq.QUANTIZE, *qdq.DEQUANTIZE):
+        return not qdq.may_be_fused(node)
+    return node.operator not in PRODUCTS
+
+
+def apply(editor: Editor, place: Place) -> None:
+    node = place.node
+    inputs: list[Operand] = [*node.inputs]
+    for index in quantized_inputs(node):
+        inputs[index] = _shifted_up(editor, place, node.inputs[index])
+    if node.operator in PRODUCTS and not _has_small_weight(editor.graph, node):
+        for index in (WEIGHT, WEIGHT_ZERO_POINT):
+            inputs[index] = _shifted_up(editor, place, node.inputs[index])
+    results = {value: editor.new_name() for value in quantized_outputs(node)}
+    outputs = [results.get(value, value.name) for value in node.outputs]
+    if node.operator == "Relu":
+        editor.rewire(node, [*inputs, np.uint8(SHIFT)], outputs).op_type = "Clip"
+    else:
+        editor.rewire(node, inputs, outputs)
+    for value, name in results.items():
+        _shift(editor, node, name, -SHIFT, TensorProto.INT8, output=value.name)
+    place.unsigned.update(results)
+
+
+def _has_small_weight(graph: Graph, node: Node) -> bool:
+    weight = node.input(WEIGHT)
+    return weight.constant is not None and bool((np.abs(graph.array(weight).astype(np.int16)) <= SAFE_WEIGHT).all())
+
+
+def _shifted_up(editor: Editor, place: Place, value: Value) -> Operand:
+    if value.constant is not None:
+        return (editor.graph.array(value).astype(np.int16) + SHIFT).astype(np.uint8)
+    if value in place.unsigned:
+        return place.unsigned[value]
+    return _shift(editor, place.node, value, SHIFT, TensorProto.UINT8)
+
+
+def _shift(editor: Editor, before: Node, value: Operand, amount: int, to: int, output: str = "") -> str:
+    """Add in int32, since ONNX does not define a sum that overflows."""
+    wide = editor.add(before, "Cast", value, to=TensorProto.INT32)
+    return editor.add(before, "Cast", editor.add(before, "Add", wide, np.int32(amount)), output=output, to=to)

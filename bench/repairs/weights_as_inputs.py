@@ -2,20 +2,20 @@
 
 from onnx import ValueInfoProto
 
-from bench.repairs.graph import Graph
+from bench.repairs.editor import Editor
+from bench.repairs.graph import OVERRIDABLE_FROM, Graph
 
 CAUSE = "Weights are also listed as inputs, so ORT cannot fold, fuse or prepack them"
-REMEDY = "Remove them from the inputs, or export with `keep_initializers_as_inputs=False`."
-NOTE = "Weights are no longer listed as inputs"
-# Before this version every initializer had to be an input, and ORT takes them for constants.
-FIRST_IR_VERSION = 4
+REMEDY = "If no caller feeds them, remove them from the inputs, or export with `keep_initializers_as_inputs=False`."
+NOTE = "Callers can no longer feed the weights that were also listed as inputs, and a call that does so fails"
 
 
 def find(graph: Graph) -> list[ValueInfoProto]:
-    top = graph.model.graph
-    weights = {tensor.name for tensor in top.initializer} if graph.model.ir_version >= FIRST_IR_VERSION else set()
-    return [entry for entry in top.input if entry.name in weights]
+    if graph.model.ir_version < OVERRIDABLE_FROM:
+        return []
+    weights = {tensor.name for tensor in graph.model.graph.initializer}
+    return [entry for entry in graph.model.graph.input if entry.name in weights]
 
 
-def apply(graph: Graph, entry: ValueInfoProto) -> None:
-    graph.model.graph.input.remove(entry)
+def apply(editor: Editor, entry: ValueInfoProto) -> None:
+    editor.graph.model.graph.input.remove(entry)

@@ -6,7 +6,7 @@ import onnxruntime as ort
 import pytest
 
 import bench
-from bench.core.variant import REPAIRS, TradeOff
+from bench.core.variant import REPAIRS
 from bench.execution.outputs import OutputCheck
 from bench.repairs.registry import apply_repair, find_patterns
 from bench.worker.outputs import flatten
@@ -42,7 +42,7 @@ def test_a_repair_finds_its_pattern_removes_it_and_keeps_the_outputs(name, optio
     assert apply_repair(model, name)
     assert (found_in(model), apply_repair(model, name)) == ([], None)
     after = outputs(model)
-    if REPAIRS[name] is TradeOff.ACCURACY:
+    if name in ("conv_integer", "nbits_level"):
         assert 0 < np.linalg.norm(after["y"] - before["y"]) < 0.02 * np.linalg.norm(before["y"])
     else:
         assert OutputCheck().difference(before, after) is None
