@@ -13,7 +13,7 @@ from bench.core.errors import first_few
 from bench.core.result import Finding
 from bench.core.text import counted
 from bench.graph.costs import GraphCosts
-from bench.graph.weights import FLOATS, constants, pieces, values
+from bench.graph.weights import FLOATS, Tensors, nodes_with_tensors, pieces, stored_tensors, values
 from bench.scenario.index_limits import all_graphs, all_nodes
 
 STANDARD = ("", "ai.onnx", "ai.onnx.ml", "ai.onnx.training", "ai.onnx.preview.training")
@@ -39,10 +39,10 @@ REMEDIES = {
 
 def check_model(model: onnx.ModelProto, folder: Path, costs: GraphCosts) -> list[Finding]:
     nodes = all_nodes(model.graph)
-    tensors = constants(model.graph)
+    tensors = [pair for graph in all_graphs(model.graph) for pair in stored_tensors(graph).items()]
     found = [
         *_validity(model, costs),
-        *_training(nodes, tensors, folder),
+        *_training(model, folder),
         *_interface(model, tensors),
         *_weights(model, nodes, tensors, folder),
         *_operators(model, nodes),
@@ -51,6 +51,8 @@ def check_model(model: onnx.ModelProto, folder: Path, costs: GraphCosts) -> list
 
 
 Found = Iterator[tuple[str, str]]
+# Subgraphs may reuse a name, so these are pairs and no dictionary.
+NamedTensors = list[tuple[str, TensorProto]]
 
 
 def _weightless(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -85,39 +87,39 @@ def _validity(model: onnx.ModelProto, costs: GraphCosts) -> Found:
         )
 
 
-def _training(nodes: list[onnx.NodeProto], tensors: dict[str, TensorProto], folder: Path) -> Found:
-    def trains(node: onnx.NodeProto) -> bool:
+def _training(model: onnx.ModelProto, folder: Path) -> Found:
+    def trains(node: onnx.NodeProto, tensors: Tensors) -> bool:
         if node.op_type == "Dropout" and len(node.input) > 2 and node.input[2] in tensors:
             return bool(values(tensors[node.input[2]], folder).any())
         return node.op_type == "BatchNormalization" and any(a.name == "training_mode" and a.i for a in node.attribute)
 
-    if names := [node.name or node.op_type for node in nodes if trains(node)]:
+    nodes = nodes_with_tensors(model.graph, {})
+    if names := [node.name or node.op_type for node, tensors in nodes if trains(node, tensors)]:
         yield "training_mode", f"These nodes are in training mode: {first_few(names)}."
 
 
-def _interface(model: onnx.ModelProto, tensors: dict[str, TensorProto]) -> Found:
-    inputs = [entry for entry in model.graph.input if entry.name not in tensors]
+def _interface(model: onnx.ModelProto, tensors: NamedTensors) -> Found:
+    weights = stored_tensors(model.graph)
+    inputs = [entry for entry in model.graph.input if entry.name not in weights]
     firsts = [shape.dim[0].dim_value for entry in inputs if len((shape := entry.type.tensor_type.shape).dim) > 1]
     if firsts and all(size > 0 for size in firsts):
         yield "fixed_batch", f"The batch is fixed at {firsts[0]}."
     doubles = [entry.name for entry in inputs if entry.type.tensor_type.elem_type == TensorProto.DOUBLE]
-    doubles += [name for name, tensor in tensors.items() if tensor.data_type == TensorProto.DOUBLE]
+    doubles += [name for name, tensor in tensors if tensor.data_type == TensorProto.DOUBLE]
     casts = (node for node in all_nodes(model.graph) if node.op_type == "Cast")
     doubles += [n.output[0] for n in casts if any(a.name == "to" and a.i == TensorProto.DOUBLE for a in n.attribute)]
     if doubles:
         yield "double_precision", f"These tensors are double precision: {first_few(doubles)}."
 
 
-def _weights(
-    model: onnx.ModelProto, nodes: list[onnx.NodeProto], tensors: dict[str, TensorProto], folder: Path
-) -> Found:
+def _weights(model: onnx.ModelProto, nodes: list[onnx.NodeProto], tensors: NamedTensors, folder: Path) -> Found:
     used = {name for node in nodes for name in node.input}
     used |= {entry.name for graph in all_graphs(model.graph) for entry in graph.output}
     if unused := [t for graph in all_graphs(model.graph) for t in graph.initializer if t.name not in used]:
         size = counted(sum(prod(t.dims) for t in unused), "parameter")
         yield "unused_weights", f"No node reads {first_few(t.name for t in unused)} ({size})."
-    floats = {name: tensor for name, tensor in tensors.items() if tensor.data_type in FLOATS}
-    if broken := [name for name in floats if any(np.isnan(piece).any() for piece in pieces(floats[name], folder))]:
+    floats = [(name, tensor) for name, tensor in tensors if tensor.data_type in FLOATS]
+    if broken := [name for name, tensor in floats if any(np.isnan(piece).any() for piece in pieces(tensor, folder))]:
         yield "nan_weights", f"These weights hold NaN: {first_few(broken)}."
 
 

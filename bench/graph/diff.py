@@ -1,5 +1,6 @@
 """What changed between two models. Nodes are matched by their place in the graph, never by name."""
 
+import copy
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -15,7 +16,7 @@ from bench.core.record import Record, fingerprint
 from bench.graph.alignment import matches
 from bench.graph.costs import GraphCosts
 from bench.graph.edges import reads, type_of
-from bench.graph.weights import constants, pieces, values
+from bench.graph.weights import pieces, stored_tensors, values, visible_tensors
 from bench.scenario.index_limits import all_nodes
 
 STRUCTURAL = ("interface", "node", "wiring", "attribute")
@@ -33,10 +34,18 @@ class Compared:
     """One of the two models."""
 
     def __init__(self, model: onnx.ModelProto, folder: Path, costs: GraphCosts) -> None:
-        self.model, self.folder, self.tensors = model, folder, constants(model.graph)
+        self.model, self.folder, self.tensors = model, folder, stored_tensors(model.graph)
         self.shapes = {name: dims for n in costs.nodes for name, dims in zip(n.outputs, n.output_shapes, strict=True)}
         self.inputs = [entry for entry in model.graph.input if entry.name not in self.tensors]
         self.digests = {name: _digest(tensor, folder) for name, tensor in self.tensors.items()}
+
+    def inside(self, subgraph: onnx.GraphProto) -> "Compared":
+        """The same model, with the tensors that the nodes of this subgraph read by each name."""
+        inner = copy.copy(self)
+        inner.tensors = visible_tensors(subgraph, self.tensors)
+        own = {name: _digest(tensor, self.folder) for name, tensor in stored_tensors(subgraph).items()}
+        inner.digests = {name: own.get(name) or self.digests[name] for name in inner.tensors}
+        return inner
 
     def content(self, node: onnx.NodeProto) -> Hashable:
         return _configuration(node), tuple(map(self.digests.get, node.input))
@@ -112,7 +121,14 @@ class _Matcher:
             yield Change(kind="shape", where=title, old=str(list(shapes[0])), new=str(list(shapes[1])))
         inner = {attribute.name: attribute.g for attribute in b.attribute if attribute.HasField("g")}
         for attribute in (attribute for attribute in a.attribute if attribute.name in inner):
-            yield from self.graphs(attribute.g, inner[attribute.name])
+            yield from self._subgraphs(attribute.g, inner[attribute.name])
+
+    def _subgraphs(self, old: onnx.GraphProto, new: onnx.GraphProto) -> list[Change]:
+        outer = self._old, self._new
+        self._old, self._new = self._old.inside(old), self._new.inside(new)
+        changes = list(self.graphs(old, new))
+        self._old, self._new = outer
+        return changes
 
     def _wire(self, where: str, first: str, second: str) -> Iterator[Change]:
         """A tensor of a node that was added or removed is reported with that node, and not here."""

@@ -1,6 +1,6 @@
 """A model's constant tensors, wherever it keeps them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from math import prod
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from bench.scenario.values import Array
 FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 QUANTIZED = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT4, TensorProto.UINT4)
 PIECE = 1 << 22
+Tensors = Mapping[str, TensorProto]
 
 
 def constant_nodes(graph: onnx.GraphProto) -> Iterator[tuple[str, TensorProto]]:
@@ -23,27 +24,45 @@ def constant_nodes(graph: onnx.GraphProto) -> Iterator[tuple[str, TensorProto]]:
             yield node.output[0], node.attribute[0].t
 
 
-def constants(graph: onnx.GraphProto) -> dict[str, TensorProto]:
-    """Of the graph and its subgraphs, by the name under which nodes read them."""
-    found: dict[str, TensorProto] = {}
-    for part in all_graphs(graph):
-        found |= {tensor.name: tensor for tensor in part.initializer} | dict(constant_nodes(part))
-    return found
+def stored_tensors(graph: onnx.GraphProto) -> dict[str, TensorProto]:
+    """Its initializers and Constant nodes by name, and not those of its subgraphs, which may reuse a name.
+
+    An initializer that is also an input is among them, although a caller can feed another value.
+    """
+    return {tensor.name: tensor for tensor in graph.initializer} | dict(constant_nodes(graph))
+
+
+def visible_tensors(graph: onnx.GraphProto, outer: Tensors) -> dict[str, TensorProto]:
+    """The stored tensors that its nodes can read: its own, and those of the graphs around it that it does not hide."""
+    hidden = {entry.name for entry in graph.input} | {name for node in graph.node for name in node.output}
+    return {name: tensor for name, tensor in outer.items() if name not in hidden} | stored_tensors(graph)
+
+
+def nodes_with_tensors(graph: onnx.GraphProto, outer: Tensors) -> Iterator[tuple[onnx.NodeProto, Tensors]]:
+    """Each node of the graph and its subgraphs, with the stored tensors that it can read."""
+    visible = visible_tensors(graph, outer)
+    for node in graph.node:
+        yield node, visible
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from nodes_with_tensors(attribute.g, visible)
 
 
 def bytes_read(graph: onnx.GraphProto) -> float:
     """Of the weights, in one step of decoding. An embedding table does not count, as few of its rows are read."""
 
-    def read(part: onnx.GraphProto) -> Iterator[str]:
+    def read(part: onnx.GraphProto, outer: Tensors) -> Iterator[TensorProto]:
+        visible = visible_tensors(part, outer)
         for node in part.node:
-            yield from node.input[1:2] if node.op_type in ("Gather", "GatherBlockQuantized") else node.input
+            names = node.input[1:2] if node.op_type in ("Gather", "GatherBlockQuantized") else node.input
+            yield from (visible[name] for name in names if name in visible)
             # A merged decoder takes the other branch only for the first token.
             skipped = "else_branch" if "use_cache_branch" in node.input else None
             for branch in (each.g for each in node.attribute if each.HasField("g") and each.name != skipped):
-                yield from read(branch)
+                yield from read(branch, visible)
 
-    known = constants(graph)
-    return sum(prod(known[name].dims) * DataType(known[name].data_type).itemsize for name in {*read(graph)} & {*known})
+    distinct = {id(tensor): tensor for tensor in read(graph, {})}
+    return sum(prod(tensor.dims) * DataType(tensor.data_type).itemsize for tensor in distinct.values())
 
 
 def count_parameters(graph: onnx.GraphProto) -> int:
