@@ -1,0 +1,1 @@
+"""The models. Each function that returns a `Kind` builds one, with its samples, its gates and its variants."""
