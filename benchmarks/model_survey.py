@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,12 +22,13 @@ from bench.core.plan import Launch, Plan, Runtime, Session
 from bench.core.progress import Notices, Progress
 from bench.execution.candidate import Candidate
 from bench.execution.launcher import Launcher
-from bench.execution.outputs import OutputCheck
 from bench.execution.pilot import run_pilot
 from bench.execution.schedule import Timing
 from bench.files.disk import cache_dir
 from bench.machine.detect import detect
 from bench.prepare.model import prepare_model
+from bench.quality.check import QualityCheck, Standard
+from bench.quality.tolerance import Tolerance
 from bench.runtimes.describe import describe
 from bench.scenario.loader import Origin, source_of
 from benchmarks.harness import OUT, environment, run_targets
@@ -53,8 +55,10 @@ def _first_look(scenario: dict[str, str]) -> str:
             prepared = prepare_model(source_of(scenario, Origin()), Path(folder), True, Notices(Progress()), Progress())
             plan = Plan(launch=Launch(runtime=_runtime()), session=Session(model=scenario["model"]))
             launcher = Launcher(detect(), Path(folder), Timing(call_timeout_s=10))
-            pilot = run_pilot(launcher, Candidate("survey", plan, prepared.workload), OutputCheck(), "")
-            pilot.outputs.uninformative()
+            candidate = Candidate("survey", plan, prepared.workload)
+            candidate = replace(candidate, pilot=run_pilot(launcher, candidate, ""))
+            check = QualityCheck(launcher, candidate, Standard(Tolerance()), Progress(), is_piloted=True)
+            check.look_for_doubts(Notices(Progress()))
         except bench.BenchError as error:
             return f"{error.code}: {error.message}"
     return RAN

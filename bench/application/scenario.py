@@ -37,6 +37,9 @@ def scenario_text(name: str, recording: Recording, models: Mapping[str, KeptMode
     if len(providers := {own.provider for own in settings.values()} - {Registry().default.name}) > 1:
         message = f"The program uses {' and '.join(sorted(providers))}, but a scenario has only one besides the CPU."
         notices.add("not_replayed", f"{message} The baseline runs the other one's models on the CPU.")
+    if left_out := [notice.message for notice in notices.all if notice.code in ("not_recorded", "not_replayed")]:
+        lines += ["", "unrecorded:  # so a change to a model is recommended only with `-- COMMAND`"]
+        lines += [f"  - {quoted(message)}" for message in left_out]
     load, baseline, search = _concurrency(calls, cpus, is_joint)
     baseline = baseline_of(settings) | baseline
     lines += ["", "baseline:  # what the program uses today", *_entries(baseline)] * bool(baseline)

@@ -2,9 +2,10 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,14 @@ from bench.core.plan import CPU_PROVIDER, Call
 from bench.core.request import CONTINUATION
 from bench.core.workload import Workload
 from bench.execution.outputs import Outputs, SavedArrays
+from bench.quality.seeding import seeded
 from bench.scenario.index_limits import all_nodes
 from bench.variants.recipe import Job
 from bench.worker.outputs import as_input
 from bench.worker.requests import Caller
 
 Feed = Mapping[str, Any]
+CALIBRATION_CHUNKS = 2000
 
 
 @dataclass
@@ -97,37 +100,53 @@ def write_continuations(models: Mapping[str, str], workload: Workload, end_token
         np.savez(path, *(feed | {CONTINUATION: tokens[:, : min(ends, default=tokens.size) + 1]}).values())
 
 
-def run(model: onnx.ModelProto, feeds: Iterable[Feed], job: Job, large: bool) -> list[Outputs]:
-    """What is checked of a request with each of these feeds."""
+def run(model: onnx.ModelProto, feeds: Iterable[Feed], job: Job, large: bool) -> Generator[Outputs, None, None]:
+    """What is checked of a request with each of these feeds, with any random operators seeded."""
     request = job.workload.request("").model_dump()
-    with _caller(model, job, large) as caller:
-        return [caller.outputs(request, [dict(feed)]) for feed in feeds]
+    with _caller(seeded(model) or model, job, large) as caller:
+        for feed in feeds:
+            yield caller.outputs(request, [dict(feed)])
+
+
+def spooled(outputs: Outputs) -> Outputs:
+    """The same on disk, so that memory does not grow with the samples."""
+    path = scratch_file().with_suffix(".npz")
+    np.savez(path, *outputs.values())
+    return SavedArrays(path, [*outputs]).deleted_after_use()
 
 
 def calibration_feeds(model: onnx.ModelProto, job: Job) -> list[Feed]:
-    """Those of single calls. In a stream they hold the states that the model really reaches."""
+    """Those of single calls. In a stream they hold the states that the model really reaches, early and late."""
     if not job.workload.stream:
         return read_feeds(job.workload)
-    seen: list[Feed] = []
+    kept: list[Feed] = []
+    rng, numbers = np.random.default_rng(0), count()
     with _caller(model, job, job.large) as caller:
         plain = caller.runners[job.session]
 
         def keeping(feed: dict[str, Any]) -> Any:
-            seen.append(feed)
+            """A reservoir, in which each call has the same chance."""
+            place = next(numbers)
+            if place < CALIBRATION_CHUNKS:
+                kept.append(feed)
+            elif (place := int(rng.integers(place + 1))) < CALIBRATION_CHUNKS:
+                kept[place] = {name: np.array(value) for name, value in feed.items()}
             return plain(feed)
 
         caller.runners[job.session] = keeping
         for feed in read_feeds(job.workload):
             caller.outputs(job.workload.request("").model_dump(), [dict(feed)])
     # A histogram takes only the first few.
-    return [seen[index] for index in np.random.default_rng(0).permutation(len(seen))]
+    return [kept[index] for index in rng.permutation(len(kept))]
 
 
 @contextmanager
 def _caller(model: onnx.ModelProto, job: Job, large: bool) -> Iterator[Caller]:
     paths = job.others | {job.session: save(model, scratch_file(), large)}
-    yield _caller_of(paths)
-    discard(paths[job.session])
+    try:
+        yield _caller_of(paths)
+    finally:
+        discard(paths[job.session])
 
 
 def _caller_of(paths: Mapping[str, str | Path]) -> Caller:

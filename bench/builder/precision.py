@@ -10,6 +10,7 @@ import onnxruntime as ort
 from onnxruntime import quantization
 
 from bench.builder.graph import convert_opset
+from bench.builder.layers import next_layers
 from bench.builder.models import calibration_feeds, copy, discard, load, opset_of, save, scratch_file
 from bench.core.variant import INT8, STATIC, WEIGHTS_ONLY
 from bench.scenario.index_limits import all_graphs, all_nodes
@@ -62,6 +63,11 @@ class Reducer:
         weights = {t.name for graph in graphs for t in graph.initializer if t.data_type == onnx.TensorProto.FLOAT}
         return [node.name for node in all_nodes(self.model.graph) if node.op_type in kinds and node.input[1] in weights]
 
+    def head(self) -> list[str]:
+        """Those of them that no other comes after."""
+        layers = next_layers(self.model, self.candidates())
+        return [name for name in self.candidates() if not layers[name]]
+
     def make(self, kept: Collection[str]) -> onnx.ModelProto:
         if self._precision == "fp16":
             return self._half(kept)
@@ -71,7 +77,7 @@ class Reducer:
         others = {node.name for node in all_nodes(self.model.graph) if node.op_type in STATIC_OPERATORS} - set(
             self.candidates()
         )
-        excluded = {*kept, *others}
+        excluded = {*kept, *others, *self._needing_no_integers(kept)}
         common = {
             "per_channel": settings["per_channel"],
             "reduce_range": settings["reduce_range"],
@@ -90,6 +96,12 @@ class Reducer:
         discard(source)
         discard(target)
         return made
+
+    def _needing_no_integers(self, kept: Collection[str]) -> list[str]:
+        """The nodes without weights that feed no quantized layer. Those at the end often join boxes with scores."""
+        layers, in_float = next_layers(self.model, self.candidates()), {*kept}
+        nodes = all_nodes(self.model.graph)
+        return [node.name for node in nodes if node.op_type in BETWEEN_CONVOLUTIONS and layers[node.name] <= in_float]
 
     def _static(self, source: Path, target: Path, common: dict[str, Any]) -> None:
         method = self._job.settings["calibration"]

@@ -7,8 +7,8 @@ from typing import Any
 import onnxruntime as ort
 import torch
 
-from bench.execution.accuracy import user_function
-from bench.execution.outputs import OutputCheck
+from bench.quality.own_metric import user_function
+from bench.quality.tolerance import Tolerance
 
 OPSET = 18
 Inputs = dict[str, torch.Tensor]
@@ -80,12 +80,12 @@ def export(module: torch.nn.Module, inputs: Inputs, axes: Axes, target: Path) ->
         )
         assert program
         program.save(target)
-        session, check = ort.InferenceSession(target, providers=["CPUExecutionProvider"]), OutputCheck()
+        session, check = ort.InferenceSession(target, providers=["CPUExecutionProvider"]), Tolerance()
         # At other sizes too, since a traced graph can have the example's sizes baked in.
         for feed in (inputs, _grown(inputs, axes, lambda size: size + 1)):
             expected = {name: value.numpy() for name, value in _named(module(**feed)).items()}
             outputs = session.run(names, {entry.name: feed[entry.name].numpy() for entry in session.get_inputs()})
-            if problem := check.difference(expected, dict(zip(names, outputs, strict=True))):
+            if problem := check.difference(expected, dict(zip(names, outputs, strict=True)), {}):
                 raise ValueError(f"the exported model's outputs differ from PyTorch's: {problem}")
     return {}
 

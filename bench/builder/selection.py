@@ -1,18 +1,22 @@
 """Keep in float the nodes that cause the most error, and no more of them than the gate needs."""
 
 from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import closing
 
 import numpy as np
 import onnx
 
-from bench.builder.models import Made, read_feeds, run
+from bench.builder.models import Made, read_feeds, run, spooled
 from bench.builder.precision import Reducer
 from bench.builder.switches import switch_name, with_switches
 from bench.core.accuracy import SAFE_SHARE, Gate, Score
 from bench.core.text import counted
 from bench.core.variant import STATIC
-from bench.execution.accuracy import score
-from bench.execution.outputs import OutputCheck
+from bench.core.workload import Samples
+from bench.quality.scoring import Scorer
+from bench.quality.structure import Structure, spread
+from bench.quality.tolerance import Tolerance
 from bench.variants.recipe import Job
 
 # The model is run for each group, so neighbours are ranked together where there are many.
@@ -38,51 +42,63 @@ def reduce_precision(model: onnx.ModelProto, job: Job) -> Made:
     return made
 
 
-class _Scorer:
+class _Judge:
+    """Scores models against the original on the tuning samples. Random operators are seeded on both sides."""
+
     def __init__(self, original: onnx.ModelProto, job: Job) -> None:
-        self._feeds, self._samples = read_feeds(job.workload), job.workload.scored(held_out=False)
-        again, *self._expected = run(original, [self._feeds[0], *self._feeds], job, job.large)
-        check = OutputCheck()
-        check.learn("", self._expected[0], again)
-        self._varying, self._job = check.varying, job
+        self._feeds, self._samples, self._job = read_feeds(job.workload), job.workload.scored(held_out=False), job
+        again, *self._expected = map(spooled, run(original, [self._feeds[0], *self._feeds], job, job.large))
+        varying = Tolerance().varying(self._expected[0], again)
+        self._structure = Structure(spread(self._expected), job.workload, varying)
 
     def score(self, model: onnx.ModelProto, gate: Gate) -> Score:
-        actual = run(model, self._feeds, self._job, self._job.large)
-        return score(gate, self._expected, actual, self._samples.names, self._varying, self._samples.task)
+        scorer = Scorer(gate, self._structure, self._samples)
+        with closing(run(model, self._feeds, self._job, self._job.large)) as outputs:
+            for expected, actual in zip(self._expected, outputs, strict=True):
+                scorer.add(expected, spooled(actual) if gate.metric else actual)
+                if scorer.has_failed:
+                    break
+        return scorer.score()
 
-    def each_switch(self, model: onnx.ModelProto, large: bool, count: int) -> list[Score]:
+    def each_switch(self, model: onnx.ModelProto, large: bool, count: int) -> Iterator[Score]:
         """With only that group reduced, on a few samples."""
         feeds, off = self._feeds[:RANKING_SAMPLES], {switch_name(group): np.array(False) for group in range(count)}
-        actual = run(model, ({**feed, **off, name: np.array(True)} for name in off for feed in feeds), self._job, large)
-        parts = (actual[start : start + len(feeds)] for start in range(0, len(actual), len(feeds)))
-        return [score(Gate(), self._expected[: len(feeds)], part, (), self._varying) for part in parts]
+        switched = ({**feed, **off, name: np.array(True)} for name in off for feed in feeds)
+        with closing(run(model, switched, self._job, large)) as outputs:
+            for _ in range(count):
+                scorer = Scorer(Gate(), self._structure, Samples((), ()))
+                for expected in self._expected[: len(feeds)]:
+                    scorer.add(expected, next(outputs))
+                yield scorer.score()
 
 
 def _select(
     original: onnx.ModelProto, reducer: Reducer, job: Job, gate: Gate
 ) -> tuple[list[str], onnx.ModelProto] | None:
     """The nodes to keep in float, and the model that keeps them."""
-    nodes, scorer, passed = reducer.candidates(), _Scorer(original, job), None
-    groups: list[list[str]] = [part.tolist() for part in np.array_split(nodes, min(len(nodes), MOST_GROUPS))]
+    nodes, judge, passed = reducer.candidates(), _Judge(original, job), None
 
-    def passes(count: int) -> bool:
-        """With the first groups kept. Of those that pass, a bisection asks for the least last."""
+    def passes(kept: list[str]) -> bool:
         nonlocal passed
-        model = reducer.make(kept := [node for group in groups[:count] for node in group])
-        if is_safe := gate.used(scorer.score(model, gate)) <= SAFE_SHARE:
+        model = reducer.make(kept)
+        if is_safe := gate.used(judge.score(model, gate)) <= SAFE_SHARE:
             passed = kept, model
         return is_safe
 
     def error_of(found: Score) -> tuple[bool, float]:
-        """A cosine ranks finely where a top-1 or a metric would tie."""
-        by_error = gate.max_error is not None and gate.min_cosine is None
-        error = found.max_error if by_error else 1 - (found.worst_cosine or 0.0)
-        return bool(found.problem or found.others_differ), error or 0.0
+        if gate.max_error is not None and gate.min_cosine is None:
+            return bool(found.problem), found.max_error or 0.0
+        return bool(found.problem or found.others_differ), found.distortion
 
-    if not passes(0):
-        errors = map(error_of, scorer.each_switch(*with_switches(reducer, groups, job), len(groups)))
-        groups = [
-            group for _, group in sorted(zip(errors, groups, strict=True), key=lambda pair: pair[0], reverse=True)
-        ]
-        bisect_left(range(len(groups)), True, lo=1, key=passes)
+    # No later layer evens out what the head rounds, and it is a small part of the time.
+    head = reducer.head()
+    if passes([]) or (0 < len(head) < len(nodes) and passes(head)):
+        return passed
+    groups: list[list[str]] = [part.tolist() for part in np.array_split(nodes, min(len(nodes), MOST_GROUPS))]
+    errors = [*map(error_of, judge.each_switch(*with_switches(reducer, groups, job), len(groups)))]
+    groups = [group for _, group in sorted(zip(errors, groups, strict=True), key=lambda pair: pair[0], reverse=True)]
+    # Of the counts that pass, a bisection asks for the least last.
+    bisect_left(
+        range(len(groups)), True, lo=1, key=lambda count: passes([n for group in groups[:count] for n in group])
+    )
     return passed

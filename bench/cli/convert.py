@@ -8,7 +8,6 @@ from bench.cli.output import print_json, say
 from bench.cli.progress import showing_progress
 from bench.cli.summary import print_warnings
 from bench.core import errors
-from bench.core.text import counted
 
 
 @flags.taking(*flags.MODEL, "settings", "runtime")
@@ -28,12 +27,9 @@ def convert(
         say(f"\nWrote {', '.join(done.files)} to {out}.", "bold")
         for note in done.notes:
             say(note)
-        if done.accuracy:
-            say(f"On {counted(done.accuracy.samples, 'held-out sample')}: {done.accuracy}.")
+        say(str(done.quality))
         if done.problem:
-            say(f"Its outputs fail the check: {done.problem}.", "red")
-        elif not done.accuracy:
-            say("Its outputs equal the original's, within the tolerance.")
+            say("Its outputs fail the check, so do not ship it.", "red")
         print_warnings(done.warnings)
     if done.problem:
         raise Exit(errors.Exit.CHECK_FAILED)

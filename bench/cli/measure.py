@@ -38,7 +38,7 @@ def measure(
     say(f"\n{conclusion.measured_alone(measured, measured.objective)}", "bold")
     say(f"The configuration is {conclusion.options_given(measured.config, measured.given)}.\n")
     print_table([f"over {measured.processes} processes", "with 95% intervals"], rows.metric_rows([measured]))
-    lines = [words.placement(measured), *measured.notes, measured.accuracy and f"Accuracy: {measured.accuracy}."]
+    lines = [words.placement(measured), *measured.notes, measured.quality]
     lines += [
         *(f"Not met: {text}." for text in measured.unmet),
         *(f"Unsettled: {text}." for text in measured.unsettled),

@@ -14,7 +14,7 @@ from bench.report import verdicts, words
 SAID = {
     True: ("The recommendation holds on this machine.", "green"),
     False: ("The recommendation does not hold on this machine. Tune again here with `bench run`.", "red"),
-    None: ("No check failed, but the gain or a constraint is inconclusive. Raise --budget.", "yellow"),
+    None: ("No check failed, but not all were settled. For the gain or a constraint, raise --budget.", "yellow"),
 }
 
 

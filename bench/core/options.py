@@ -152,6 +152,8 @@ MARKS = CONFIG_ENTRIES | {"global_thread_pool": "set_global_thread_pool_sizes"}
 SPINNING_ENTRIES = ("session.intra_op.allow_spinning", "session.inter_op.allow_spinning")
 # These change only how threads wait and share work.
 THREAD_ENTRIES = ("spin", "dynamic_block")
+# And these only where tensors and weights lie.
+MEMORY_ENTRIES = (CONFIG_ENTRIES["disable_prepacking"], CONFIG_ENTRIES["shared_arena"])
 
 
 @dataclass(frozen=True)

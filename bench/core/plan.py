@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from bench.core.config import Value
-from bench.core.options import THREAD_ENTRIES
+from bench.core.options import MEMORY_ENTRIES, THREAD_ENTRIES
 from bench.core.record import Record, fingerprint
 from bench.core.request import MAIN_SESSION, ModelName
 from bench.core.variant import Stage
@@ -173,6 +173,12 @@ class Plan(ModelPlan):
         level, launch = self.session.options.get("graph_optimization_level"), self.launch
         entries = {k: v for k, v in self.session.config_entries.items() if not any(w in k for w in THREAD_ENTRIES)}
         return fingerprint(session, entries, level, launch.runtime.label, launch.environment, self.call.model_dump())
+
+    @property
+    def computation(self) -> str:
+        """Equal for the Plans of one model that differ only in options of threads, memory and calling."""
+        entries = {key: value for key, value in self.session.config_entries.items() if key not in MEMORY_ENTRIES}
+        return self.replace(models={}, call=Call(), session=self.session.replace(config_entries=entries)).arithmetic
 
     def changed(self, field: Literal["launch", "session", "call"], **fields: object) -> Self:
         """For every model."""

@@ -14,8 +14,9 @@ MODEL_NAME = r"[A-Za-z][A-Za-z0-9_-]{0,63}"
 ModelName = Annotated[str, Field(pattern=f"^{MODEL_NAME}$")]
 # In the feed of a generation: the tokens that follow the prompt where outputs are checked, whatever the model picks.
 CONTINUATION = "continuation"
-# In the outputs of that check: the likeliest token at each position, and the negative log likelihood of the true one.
-TOP_TOKEN, TOKEN_LOSS = "top_token", "token_loss"
+# In the outputs of that check, for each position: the likeliest token and its logit, the negative log likelihood of the
+# true token, or NaN beyond the text, and the number of the decoding step, which is 0 in the prompt.
+TOP_TOKEN, TOP_LOGIT, TOKEN_LOSS, TOKEN_STEP = "top_token", "top_logit", "token_loss", "token_step"
 # Beside them where there are labels: the tokens that the model writes by itself.
 GENERATED = "generated"
 

@@ -11,6 +11,7 @@ from bench.core.config import Config
 from bench.core.interval import Interval as Interval
 from bench.core.metric import Metric
 from bench.core.plan import Plan
+from bench.core.quality import Quality
 from bench.core.record import Record
 from bench.core.task import TaskMetric
 
@@ -78,6 +79,8 @@ class TrialState(StrEnum):
 class Rejection(StrEnum):
     OUTPUTS = "outputs"
     ACCURACY = "accuracy"
+    UNPROVEN = "unproven"
+    """It can change the answers, and they could not be compared. It may be offered as an opportunity."""
     IDLE_PROVIDER = "idle_provider"
     PLACEMENT = "placement"
     """Of its threads or its memory."""
@@ -189,6 +192,7 @@ class Measured(Record):
     gpu_clock_mhz: int | None = None
     accuracy: Score | None = None
     """Of a lossy Plan, on the held-out samples."""
+    quality: Quality | None = None
     notes: tuple[str, ...] = ()
     placement: NodePlacement | None = None
     build_s: float | None = None
@@ -254,6 +258,8 @@ class Opportunity(Record):
     """In that metric, over the recommendation."""
     price: str
     next_step: str
+    unproven: str | None = None
+    """Where its only trade-off is that its answers were not shown to be the same, the code of the reason."""
 
 
 class Application(Record):
@@ -273,6 +279,8 @@ class Application(Record):
     """Of each side."""
     problem: str | None = None
     """How the command failed with the options."""
+    prints_otherwise: bool = False
+    """Whether it prints the same in every run without the options, and something else with them."""
 
     @property
     def holds(self) -> bool | None:

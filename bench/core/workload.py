@@ -59,7 +59,7 @@ class Shape(Record):
 
 
 class Samples(NamedTuple):
-    """One part of those that accuracy is judged on."""
+    """Those that accuracy is judged on, or one part of them."""
 
     feeds: Sequence[str]
     names: Sequence[str]
@@ -132,6 +132,14 @@ class Workload(Record):
         """In the order of `sample_names`."""
         pairs = zip_longest(self.accuracy_feeds, self.held_out_feeds)
         return [feed for pair in pairs for feed in pair if feed]
+
+    @property
+    def has_data(self) -> bool:
+        """Whether its requests are the user's own samples. The first release did not store their preparation."""
+        return bool(self.preparation) or any(not name.startswith("generated ") for name in self.sample_names[:1])
+
+    def samples(self) -> "Samples":
+        return Samples(self.scored_feeds, self.sample_names, self.task)
 
     def scored(self, held_out: bool) -> "Samples":
         feeds = self.held_out_feeds if held_out else self.accuracy_feeds

@@ -26,8 +26,8 @@ DRAWN = 240, 80
 
 
 class Audio(Reader):
-    def __init__(self, target: Target, most_chunks: int | None = None) -> None:
-        """With `most_chunks`, a recording is a stream, and gets a first axis of chunks."""
+    def __init__(self, target: Target) -> None:
+        """Under `stream`, a recording is a stream, and gets a first axis of chunks."""
         self._entry, found = _audio_input(target), read_preprocessing(target.files)
         self._wanted, self._origin, self._adjusted = (
             target.wanted(self._entry) or (None, None),
@@ -44,9 +44,10 @@ class Audio(Reader):
         self._normalizes = bool(found.merged.normalize) and not self._family
         if not self._family and any((size or 1) > 1 for size in self._wanted[1:-1]):
             raise target.refusal("audio", "an input for the waveform, or else the model's preprocessor_config.json")
-        stream, self._most_chunks = target.scenario.stream, most_chunks
+        stream = target.scenario.stream
+        self._is_stream = bool(stream)
         self._hop = round(stream.every * self._rate / 1e3) if stream and stream.every else self._wanted[-1]
-        if most_chunks and (not self._hop or self._family):
+        if stream and (not self._hop or self._family):
             raise BenchError("bad_data", "A stream of audio needs a waveform input and `stream.every`. Add that.")
 
     def read(self, item: Item) -> Arrays:
@@ -56,11 +57,12 @@ class Audio(Reader):
         rates = {entry.name: np.full([1] * len(entry.dims or ()), self._rate) for entry in self._rate_inputs}
         if self._features:
             return rates | {self._entry.name: self._fitted(self._features(wave), item)}
-        if self._most_chunks and self._hop:
+        if self._is_stream and self._hop:
             # A chunk that is longer than its interval starts with the end of the one before.
             length = self._wanted[-1] or self._hop
             wave = np.pad(wave, (max(0, length - self._hop), max(0, length - len(wave))))
-            chunks = np.lib.stride_tricks.sliding_window_view(wave, length)[:: self._hop][: self._most_chunks]
+            chunks = np.lib.stride_tricks.sliding_window_view(wave, length)[:: self._hop]
+            limits.require_within(limits.CHUNKS, len(chunks), item.name, "chunks", "Cut it into shorter recordings.")
             return rates | {self._entry.name: np.stack([self._fitted(chunk, item) for chunk in chunks])}
         if length := self._wanted[-1] or 0:
             self._adjusted["cut" if len(wave) > length else "padded"] += len(wave) != length
@@ -90,7 +92,7 @@ class Audio(Reader):
     def steps(self) -> list[str]:
         done = [f"mono at {self._rate:,} Hz", *["scaled to a mean of 0 and a variance of 1"] * self._normalizes]
         done += [f"features by {self._family}"] * bool(self._family)
-        done += [f"a chunk for every {self._hop or 0:,} values"] * bool(self._most_chunks)
+        done += [f"a chunk for every {self._hop or 0:,} values"] * self._is_stream
         adjusted = ", ".join(f"{count:,} {what}" for what, count in self._adjusted.items() if count)
         return [
             f"To '{self._entry.name}'{self._origin}: {'; '.join(done)}.",
@@ -106,7 +108,7 @@ class Audio(Reader):
         if self._features:
             shade = np.atleast_2d(values[0] - values.min())[::-1] / (np.ptp(values) or 1)
         else:
-            wave = np.abs(values.ravel() if self._most_chunks else values.reshape(-1, values.shape[-1])[0])
+            wave = np.abs(values.ravel() if self._is_stream else values.reshape(-1, values.shape[-1])[0])
             peaks = np.array([part.max(initial=0) for part in np.array_split(wave, DRAWN[0])])
             shade = np.abs(np.linspace(-1, 1, DRAWN[1]))[:, None] * (peaks.max() or 1) <= peaks
         return Image.fromarray((255 - 200 * shade).astype(np.uint8)).resize(DRAWN)

@@ -1,6 +1,7 @@
 """The requests of a scenario with `stream`. Each feed is a whole stream: its first state, and its chunks in a row."""
 
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from bench.core.errors import BenchError
 from bench.core.request import Stream
 from bench.core.workload import Shape, Workload
 from bench.data.dataset import Sample
-from bench.data.feeds import LEAST_SAMPLES, Feed, Feeds, Reading, batch_axes, named, stacked
+from bench.data.feeds import LEAST_SAMPLES, Feed, Feeds, Group, Reading, batch_axes, named, stacked
 from bench.scenario.loader import Source
 from bench.scenario.model import Model
 from bench.scenario.schema import Input, MixEntry
@@ -18,6 +19,8 @@ from bench.scenario.values import Array
 
 # The length of a generated stream, unless it would then hold more elements than this.
 USUAL_CHUNKS, LEAST_CHUNKS, MOST_ELEMENTS = 64, 4, 16_000_000
+# Files that are chunks make one stream, which is in memory as a whole, until it has this many elements.
+MOST_JOINED_ELEMENTS = 100_000_000
 
 Chunk = dict[str, Array]
 
@@ -56,9 +59,7 @@ class Chunks(Feeds):
     def _samples(self) -> list[Feed]:
         """A file is a whole stream, or else the files in their order are its chunks."""
         fed = tuple(replace(e, kind="optional") if e.name in self._state else e for e in self._model.inputs)
-        usual = self._asked.chunks or USUAL_CHUNKS
-        dataset = self._open(fed, has_labels=False, most_chunks=usual)
-        length = max(1, min(usual, len(dataset) // (LEAST_SAMPLES if self._source.scenario.is_scored else 1)))
+        dataset = self._open(fed, has_labels=False)
         feeds, waiting = [], list[tuple[Sample, Chunk]]()
         for sample in dataset:
             chunks = self._split(sample.arrays, sample.name)
@@ -66,10 +67,33 @@ class Chunks(Feeds):
                 feeds.append(named(self._stream(MixEntry(), chunks), sample))
                 continue
             waiting.append((sample, chunks[0]))
-            if len(waiting) == length:
-                feeds.append(named(self._stream(MixEntry(), [chunk for _, chunk in waiting]), waiting[0][0]))
+            if len(waiting) == (self._asked.chunks or _most_chunks(chunks[0])):
+                feeds += self._joined(waiting, len(dataset))
                 waiting.clear()
-        return feeds
+        return feeds + self._joined(waiting, len(dataset))
+
+    def _joined(self, chunks: list[tuple[Sample, Chunk]], files: int) -> list[Feed]:
+        """Their stream. Where a gate needs more samples than such streams give, its pieces are streams too."""
+        streams = [chunks] if chunks else []
+        if self._source.scenario.is_scored and LEAST_SAMPLES <= len(chunks) > files / LEAST_SAMPLES:
+            ends = np.linspace(0, len(chunks), LEAST_SAMPLES + 1).astype(int)
+            first, *others = (chunks[start:end] for start, end in pairwise(ends))
+            # Every second sample is held out, and the whole must be among those.
+            streams = [first, chunks, *others]
+        return [named(self._stream(MixEntry(), [chunk for _, chunk in own]), own[0][0]) for own in streams]
+
+    def _groups(self, samples: list[Feed]) -> list[Group]:
+        return [([*map(self._start_of, feeds)], weight) for feeds, weight in super()._groups(samples)]
+
+    def _start_of(self, stream: Feed) -> Feed:
+        """A worker holds the chunks that it times, and a whole recording would count in its memory."""
+        count = self._asked.chunks or USUAL_CHUNKS
+        with np.load(stream.file) as archive:
+            arrays = {note.name: array for note, array in zip(stream.notes, archive.values(), strict=True)}
+        chunked = {name: array for name, array in arrays.items() if name not in self._state}
+        if all(len(array) <= count for array in chunked.values()):
+            return stream
+        return replace(stream, file=self._save(arrays | {name: array[:count] for name, array in chunked.items()}))
 
     def _split(self, sample: Chunk, path: str) -> list[Chunk]:
         ranks = {entry.name: len(entry.dims or ()) for entry in self._model.inputs}
@@ -100,3 +124,7 @@ class Chunks(Feeds):
         saved = stacked(shape, {n: [a + (n not in self._state) for a in own] for n, own in axes.items()}, size)
         self._note({name: array if name in self._state else array[0, ...] for name, array in saved.items()})
         return self._save(saved)
+
+
+def _most_chunks(chunk: Chunk) -> int:
+    return max(LEAST_CHUNKS, MOST_JOINED_ELEMENTS // max(1, sum(array.size for array in chunk.values())))

@@ -18,6 +18,7 @@ from bench.data.tables import Table, columns_of, file_of, media_column
 from bench.data.task import task_of
 from bench.data.tensors import Archives, ArrayFiles
 from bench.data.texts import text_reader
+from bench.files import limits
 from bench.scenario.loader import Source
 from bench.scenario.model import ModelInput
 from bench.scenario.schema import Input
@@ -47,16 +48,18 @@ class Shown:
 
 
 class Dataset:
-    def __init__(self, target: Target, outputs: Sequence[ModelInput] | None, most_chunks: int | None = None) -> None:
-        """Labels are held against `outputs`, and are not read without them. `most_chunks` is for a stream."""
+    def __init__(self, target: Target, outputs: Sequence[ModelInput] | None) -> None:
+        """Labels are held against `outputs`, and are not read without them."""
         source, scenario = target.files.source, target.scenario
         assert scenario.data
-        self._target, self._most_chunks = target, most_chunks
+        self._target, self._is_stream = target, bool(scenario.stream)
         self._listing = listing = list_data(scenario.data, labels_file(source))
         arrays = ArrayFiles(target, listing) if listing.kind is Kind.ARRAYS else None
-        most = scenario.max_samples or max(SCORED_SAMPLES, 4 * (most_chunks or 0))
+        # A recording is a whole stream. Other files may be the chunks of one, which is checked to its end.
+        self._may_be_chunks = self._is_stream and listing.kind is not Kind.AUDIO
+        most = scenario.max_samples or (limits.CHUNKS if self._may_be_chunks else SCORED_SAMPLES)
         self._items, self._total = choose(
-            items_of(listing, arrays.rows if arrays else None), most, at_random=not most_chunks
+            items_of(listing, arrays.rows if arrays else None), most, at_random=not self._may_be_chunks
         )
         if not self._items:
             raise BenchError("bad_data", f"{scenario.data} is empty. Write one sample on each line.")
@@ -66,7 +69,7 @@ class Dataset:
         self._warn_of_unused(media[1] if media else listing.kind)
         self._labels: Labels | None = None
         self.task, self._labelling = self._task(column, outputs) if outputs else (None, "")
-        if not (self.task or scenario.is_scored or scenario.max_samples or most_chunks):
+        if not (self.task or scenario.is_scored or scenario.max_samples or self._may_be_chunks):
             self._items = choose(self._items, TIMED_SAMPLES)[0]
         self.shown: list[Shown] = []
 
@@ -79,12 +82,12 @@ class Dataset:
         if kind is Kind.AUDIO:
             from bench.data.audio import Audio
 
-            return Audio(self._target, self._most_chunks)
+            return Audio(self._target)
         if kind is Kind.TABLE:
             return Table(self._target, self._items, label, self._open)
         if kind is Kind.TEXT:
             return text_reader(self._target, lambda item: [text_of(item)])
-        return Archives(self._target, may_be_chunks=bool(self._most_chunks))
+        return Archives(self._target, may_be_chunks=self._is_stream)
 
     def _warn_of_unused(self, kind: Kind) -> None:
         scenario = self._target.scenario
@@ -135,7 +138,7 @@ class Dataset:
         batch = next((shape[0] for shape in shapes.values() if shape and shape[1:]), None)
         firsts = {entry.name: (entry.dims or [None])[0] for entry in self._target.inputs}
         stacked = {firsts.get(name) for name, shape in shapes.items() if shape} - {None}
-        for name, shape in shapes.items() if not self._most_chunks else ():
+        for name, shape in shapes.items() if not self._is_stream else ():
             if not isinstance(firsts.get(name), int) and (shape or firsts.get(name) in stacked):
                 arrays[name] = repeated(arrays[name], batch)
             if shape is not None and arrays[name].shape != shape and not self._target.scenario.sets(name):
@@ -153,7 +156,7 @@ class Dataset:
     def steps(self) -> list[str]:
         """What was done to the samples, once they have been read."""
         listing, data, taken = self._listing, self._target.scenario.data or Path(), len(self._items)
-        how = "the first" if self._most_chunks else "taken at random"
+        how = "the first" if self._may_be_chunks else "taken at random"
         count = f"{taken:,} of {self._total:,} samples ({how}; see `max_samples`)" if taken < self._total else ""
         said = [f"{count or counted(taken, 'sample')} from {data.name}."]
         labels = labels_file(self._target.files.source) or usual_file(listing)

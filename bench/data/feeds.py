@@ -95,7 +95,7 @@ class Feeds:
         )
         batches = self._batches(shapes[0])
         task = self._dataset.task if self._dataset else None
-        scored = self._for_accuracy(samples, task) if scenario.is_scored or task else {}
+        scored = self._for_accuracy(samples, task) if scenario.is_scored or samples else {}
         return Workload(
             shapes=shapes,
             load=Load(**dict(scenario.load)),
@@ -107,14 +107,14 @@ class Feeds:
             **self._of_the_data(),
         )
 
-    def _open(self, inputs: tuple[ModelInput, ...], has_labels: bool = True, most_chunks: int | None = None) -> Dataset:
+    def _open(self, inputs: tuple[ModelInput, ...], has_labels: bool = True) -> Dataset:
         """Where `data` is given."""
         reading = self._reading
         reading.files.progress.stage("Reading the data")
         outputs = (
             self._model.outputs if has_labels and (reading.with_labels or self._source.scenario.is_scored) else None
         )
-        self._dataset = Dataset(Target(inputs, reading.files, reading.notices), outputs, most_chunks)
+        self._dataset = Dataset(Target(inputs, reading.files, reading.notices), outputs)
         return self._dataset
 
     def _samples(self) -> list[Feed]:
@@ -154,7 +154,7 @@ class Feeds:
         return [self._request(entry, {}) for entry in islice(pairs, max(GENERATED_SAMPLES, 2 * len(mix)))]
 
     def _for_accuracy(self, samples: list[Feed], task: Task | None) -> dict[str, Any]:
-        """The fields of the Workload that accuracy needs. Samples are split alternately: folders are often sorted."""
+        """The fields of the Workload that the check needs. Samples are split alternately: folders are often sorted."""
         if not self._source.scenario.data:
             samples = [replace(own, name=f"generated {n}") for n, own in enumerate(self._generated_samples())]
         if len(samples) < LEAST_SAMPLES and self._source.scenario.is_scored:

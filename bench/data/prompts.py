@@ -13,6 +13,7 @@ from bench.core.metric import Metric, figure
 from bench.core.request import CONTINUATION
 from bench.core.workload import Workload
 from bench.data.feeds import GENERATED_SAMPLES, Feed, Feeds, Group, Reading, named
+from bench.files import limits
 from bench.scenario.decoders import FROM_THE_ENCODER, OF_THE_LOOP, Decoder, cache_outputs, read_config
 from bench.scenario.loader import Source
 from bench.scenario.model import Model, ModelInput
@@ -23,7 +24,8 @@ PROMPT_TOKENS, NEW_TOKENS, BATCH = SIZES = ("prompt_tokens", "new_tokens", "batc
 USUAL_PROMPT = 128
 # A request takes long, so texts of many lengths are timed on a few that span them.
 TIMED_LENGTHS = 3
-# The tokens of a sample that are scored at most, and of those, how many go through a separate decoder with a past.
+# The tokens of a sample that are scored, and of those, how many are decoded with the cache. Both are more where more
+# new tokens are timed.
 SCORED_TOKENS, STEPPED_TOKENS = 256, 32
 # Where nothing says how large the vocabulary is.
 SAFE_VOCABULARY = 16
@@ -135,11 +137,24 @@ class Prompts(Feeds):
             arrays = self._prompt(sample.arrays, sample.name)
             self._own_lengths.append(length := _length(arrays))
             self._firsts.setdefault(length, arrays)
-            if len(self._running) < max(self._lengths, default=0):
+            if self._lengths and len(self._running) < max(self._lengths) + self._generation.new_tokens:
                 self._running += arrays["input_ids"][0].tolist()
-            if (scenario.is_scored or dataset.task) and (has_encoder or length > 1):
+            if has_encoder or length > 1:
                 scored.append(named(self._scored(arrays), sample))
-        return scored
+        return scored if has_encoder else [*scored, *self._as_long_as_timed()]
+
+    def _as_long_as_timed(self) -> list[Feed]:
+        """One more sample, where the longest prompt that is timed is longer than any that is scored."""
+        longest = max(self._firsts, default=0)
+        if self._lengths and max(self._lengths) > min(longest, SCORED_TOKENS):
+            tokens, cut = np.array([self._running]), min(max(self._lengths), len(self._running))
+        elif not self._lengths and longest > SCORED_TOKENS:
+            tokens, cut = self._firsts[longest]["input_ids"], longest
+        else:
+            return []
+        sample = self._firsts[longest] | {"input_ids": tokens[:, : self._checked(cut)]}
+        feed = self._feed(sample, 1, cut, tokens[:, cut : cut + self._generation.new_tokens])
+        return [replace(feed, name="the longest prompt")] if cut > 1 else []
 
     def _prompt(self, sample: Sample, name: str) -> Sample:
         """The first of its rows, without padding."""
@@ -183,17 +198,18 @@ class Prompts(Feeds):
     def _timed(self, sample: Sample, length: int) -> Feed:
         """Its outputs are checked along tokens that mean nothing."""
         self._checked(length)
-        count, rng = min(2, self._generation.new_tokens), np.random.default_rng(0)
+        count, rng = max(1, self._generation.new_tokens - 1), np.random.default_rng(0)
         return self._feed(sample, self._batch, length, rng.integers(0, SAFE_VOCABULARY // 2, (self._batch, count)))
 
     def _scored(self, sample: Sample) -> Feed:
-        own, context = self._generation, self._context() or SCORED_TOKENS
+        own, context = self._generation, self._context() or limits.TOKENS
         if own.encoder:
             # The original's own text takes the place of these zeros, once it has been run.
-            count = min(STEPPED_TOKENS, max(2, own.new_tokens))
-            return self._feed(sample, 1, _length(sample), np.zeros((1, count), np.int64))
-        tokens = sample["input_ids"][:, : min(SCORED_TOKENS, context)]
-        cut = tokens.size - (1 if own.first == own.step else min(STEPPED_TOKENS, tokens.size - 1))
+            return self._feed(sample, 1, _length(sample), np.zeros((1, max(2, own.new_tokens)), np.int64))
+        # The prompt and the steps can take different paths through the model, so each gets its share of the text.
+        tokens = sample["input_ids"][:, : min(max(SCORED_TOKENS, 2 * own.new_tokens), context)]
+        cut = tokens.size - min(max(STEPPED_TOKENS, own.new_tokens), tokens.size // 2)
+        cut = max(1, min(cut, context - own.new_tokens))
         return self._feed(sample | {"input_ids": tokens[:, :cut]}, 1, cut, tokens[:, cut:])
 
     def _arrays(self, sample: Sample, batch: int, length: int) -> tuple[Sample, dict[str, str], dict[str, int]]:

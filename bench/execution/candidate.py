@@ -6,7 +6,7 @@ from typing import Self
 from bench.core.config import Config
 from bench.core.plan import Plan
 from bench.core.workload import Load, Workload
-from bench.execution.outputs import OutputCheck
+from bench.execution.outputs import Outputs
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,9 @@ class Pilot:
     """From nothing to a warm session."""
     memory_mb: float = 0.0
     per_s: float | None = None
-    outputs: OutputCheck = field(default_factory=OutputCheck)
+    outputs: dict[str, Outputs] = field(default_factory=dict)
+    repeated: dict[str, Outputs] = field(default_factory=dict)
+    """What two calls returned, for one request of each shape."""
     shares: dict[str, float] = field(default_factory=dict)
     """Under `models`, each one's share of the time in ORT, largest first."""
 
@@ -65,14 +67,6 @@ class Candidate:
     def separable(self) -> list[Self]:
         """Those of its parts that can be run alone. The models of a generation need each other."""
         return [self] if self.workload.generation else [*self.parts.values()]
-
-    def checked_feeds(self, is_gated: bool) -> list[str]:
-        """Without those of a lossy model that an accuracy gate judges."""
-        workload, parts = self.workload, self.parts
-        if not workload.models:
-            return [] if is_gated and self.plan.lossy else workload.checked_feeds
-        judged = {name for name, part in parts.items() if is_gated and part.plan.lossy and part.workload.held_out_feeds}
-        return [feed for feed in workload.checked_feeds if workload.model_of(feed) not in judged]
 
     def alone(self) -> Self:
         """One replica with one caller, for reading outputs or a trace."""

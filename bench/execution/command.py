@@ -17,7 +17,7 @@ import psutil
 from bench.core.errors import BenchError
 from bench.files.disk import WORKER_DIR
 
-Task = Literal["record", "apply", "none"]
+Task = Literal["record", "apply", "compare", "none"]
 PASSED_ON = ("SIGINT", "SIGQUIT", "SIGHUP", "SIGTERM", "SIGUSR1", "SIGUSR2")
 # A terminal sends these to all of its foreground processes, so the command has them already.
 FROM_TERMINAL = PASSED_ON[:3]

@@ -13,14 +13,12 @@ from bench.core.request import Generation
 from bench.core.workload import Load
 from bench.execution.candidate import Candidate, Pilot
 from bench.execution.launcher import Launcher
-from bench.execution.outputs import OutputCheck
 from bench.execution.process import Failure, WorkerFailure
 from bench.execution.replicas import Replicas
 from bench.execution.sample import Block
 
 
-def run_pilot(launcher: Launcher, candidate: Candidate, check: OutputCheck, input_hint: str) -> Pilot:
-    """`check` learns what the candidate returns, and is the Pilot's."""
+def run_pilot(launcher: Launcher, candidate: Candidate, input_hint: str) -> Pilot:
     workload = candidate.workload.replace(load=Load())
     for file in (file for file in sorted(workload.files) if not Path(file).exists()):
         raise BenchError("bad_run", f"{file} is missing. Copy the whole run folder again, or start a new run.")
@@ -30,16 +28,13 @@ def run_pilot(launcher: Launcher, candidate: Candidate, check: OutputCheck, inpu
         seconds = replicas.ask_all("time_sessions")[0]["seconds"] if workload.models else {}
         if workload.generation and candidate.plan.models:
             seconds = _by_session(workload.generation, warm)
-        for feed in workload.checked_feeds:
-            check.learn(feed, replicas.outputs(feed), replicas.outputs(feed))
-        for feed in {*workload.accuracy_feeds, *workload.held_out_feeds} - {*workload.checked_feeds}:
-            check.expected[feed] = replicas.outputs(feed)
+        outputs, repeated = ({feed: replicas.outputs(feed) for feed in workload.checked_feeds} for _ in range(2))
     medians = [np.median(warm.latency_ms[warm.shape == shape]) for shape in range(len(workload.shapes))]
     call_s, sample = float(np.average(medians, weights=workload.weights)) / 1e3, replicas.sample
     # In a race Python starts beside other work.
     ready_s = sample.ready_s / 2 + sample.startup_ms / 1e3 + warm.wall_s - warm.tokens[:, 1:].sum() / 1e3
     shares = {name: seconds[name] / sum(seconds.values()) for name in sorted(seconds, key=lambda name: -seconds[name])}
-    return Pilot(load_s, call_s, ready_s, sample.peak_memory_mb, outputs=check, shares=shares)
+    return Pilot(load_s, call_s, ready_s, sample.peak_memory_mb, outputs=outputs, repeated=repeated, shares=shares)
 
 
 def _by_session(generation: Generation, block: Block) -> dict[str, float]:
@@ -63,10 +58,10 @@ def first_use(launcher: Launcher, candidate: Candidate, input_hint: str) -> Iter
             replicas.first_call()
             yield replicas, load_s
         except WorkerFailure as failure:
-            raise _cannot_call(failure, input_hint) from None
+            raise cannot_call(failure, input_hint) from None
 
 
-def _cannot_call(failure: WorkerFailure, input_hint: str) -> BenchError:
+def cannot_call(failure: WorkerFailure, input_hint: str) -> BenchError:
     if odd := re.search(r"No corresponding Numpy type for Tensor Type\. (\w+)", failure.cause):
         input_hint = f"An output is of type {odd[1].lower()}, which ORT cannot return to Python. Cast it in the model."
     return BenchError("trial_call_failed", f"The first inference failed: {failure.cause.rstrip('.')}.\n{input_hint}")

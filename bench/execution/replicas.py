@@ -15,17 +15,20 @@ from bench.core.plan import Replica
 from bench.core.result import ThreadPlacement
 from bench.execution.candidate import Candidate
 from bench.execution.nodes import RECORD_ASSIGNMENT, count_nodes
-from bench.execution.outputs import Outputs, SavedArrays, output_prefix
+from bench.execution.outputs import Outputs, SavedArrays
 from bench.execution.process import WorkerProcess, load_message
 from bench.execution.sample import Block, Sample
 from bench.execution.schedule import BlockSpec, Timing, arrivals, chunk_arrivals, request_order
 from bench.execution.spares import Spares
+from bench.files import limits
 from bench.machine.cpulist import format_list
 from bench.machine.nvidia import GpuState, gpu_state
 
 # The first call after a resume takes twice as long on a 0.1 ms model, and no longer than the others from about here.
 COLD_CALL_BELOW_MS = 5.0
 WARM_UP_S = {"cpu": 0.04, "accelerator": 1.0}
+# The longest stream, in a graph that is not optimized.
+STREAM_CALLS = 3 * limits.CHUNKS
 
 
 class Replicas:
@@ -145,10 +148,10 @@ class Replicas:
     def outputs(self, feed: str) -> Outputs:
         path = self._scratch / f"{uuid.uuid4().hex}.npz"
         message = {"request": self.candidate.workload.request(feed).model_dump(), "path": str(path)}
-        names = self._ask("save_outputs", [message], self._timing.load_timeout_s)[0]["names"]
-        prefix = output_prefix(self.candidate.workload.model_of(feed))
-        saved = SavedArrays(path, [prefix + name for name in names]).deleted_after_use()
-        return dict(saved) if feed in self.candidate.workload.checked_feeds else saved
+        # A whole stream takes as long as all its chunks.
+        stream_s = STREAM_CALLS * self.candidate.pilot.call_s if self.candidate.workload.stream else 0.0
+        names = self._ask("save_outputs", [message], self._timing.load_timeout_s + stream_s)[0]["names"]
+        return SavedArrays(path, names).deleted_after_use()
 
     def generated(self, feed: str) -> list[int]:
         """The new tokens of its first sequence."""

@@ -17,7 +17,8 @@ from bench.prepare.job import read_job
 from bench.race.criteria import Criteria
 from bench.regression.bisection import narrow, outputs_step, raced_step
 from bench.regression.comparing import ComparisonSpec, race_sides
-from bench.regression.sides import open_sides
+from bench.regression.outputs import Answers
+from bench.regression.sides import open_sides, standard_of
 from bench.report.markdown import bug_report
 from bench.runtimes.environments import requirements_for
 from bench.runtimes.releases import DISTRIBUTION, parse_release, published
@@ -47,7 +48,8 @@ def bisect(
     criteria = Criteria(Metric.LATENCY_P50 if followed == OUTPUTS else Metric(followed), job.criteria.threshold)
     # Outputs need no timing. The shortest race still shows which operators the two releases run.
     budget_s = 0.0 if followed == OUTPUTS else job.source.scenario.budget if job.flags.budget else STEP_BUDGET_S
-    spec, steps, span = ComparisonSpec(job.source.name, criteria, budget_s), list[Step](), list[str]()
+    answers, steps, span = Answers(standard_of(job, None)), list[Step](), list[str]()
+    spec = ComparisonSpec(job.source.name, criteria, budget_s, answers=answers)
 
     with open_sides(job.machine, job.source.name, job.progress, job.began) as sides:
         prepared = job.prepare_model(sides.scratch / "inputs")
@@ -62,7 +64,7 @@ def bisect(
             if isinstance(found := release(version), BenchError):
                 step = Step(version=version, outcome="skipped", note=found.message)
             elif followed == OUTPUTS or whole.ratio is None:
-                step = outputs_step(oldest, found)
+                step = outputs_step(sides, oldest, found, answers)
             else:
                 step = raced_step(sides, oldest, found, whole.ratio.value, criteria.for_race(len(steps) + 1), budget_s)
             steps.append(step.replace(version=version))

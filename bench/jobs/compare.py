@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
@@ -14,10 +15,12 @@ from bench.execution.candidate import Candidate
 from bench.files.secrets import public_name
 from bench.machine.detect import detect
 from bench.prepare.job import read_job
+from bench.quality.check import Standard
 from bench.race.criteria import Criteria
 from bench.regression import gate, identity, stored
 from bench.regression.comparing import ComparisonSpec, concluded, race_sides, side_of, timed
-from bench.regression.sides import CANNOT_RUN, Sides, open_sides
+from bench.regression.outputs import answers_for
+from bench.regression.sides import CANNOT_RUN, Sides, open_sides, standard_of, stored_standard
 from bench.scenario import units
 from bench.scenario.flags import Flags
 from bench.scenario.folders import is_model_folder, scenarios_in
@@ -41,6 +44,7 @@ class Target:
     spec: ComparisonSpec
     workload: Workload
     try_once: Callable[[str, Workload], Candidate]
+    standard: Callable[[], Standard]
     warnings: Sequence[Notice] = ()
     run: Run | None = None
 
@@ -135,7 +139,12 @@ def _read(target: str | Source, flags: Flags, sides: Sides) -> Target:
             run.record.name, Criteria(timed(run.record.objective), threshold), flags.budget_s(USUAL_BUDGET_S)
         )
         return Target(
-            stored.run_label(run), spec, run.workload, lambda name, on: sides.from_run(name, run, on, flags), run=run
+            stored.run_label(run),
+            spec,
+            run.workload,
+            lambda name, on: sides.from_run(name, run, on, flags),
+            partial(stored_standard, run, flags, uses_gate=True),
+            run=run,
         )
 
     job = read_job(target, flags, sides.progress)
@@ -147,7 +156,14 @@ def _read(target: str | Source, flags: Flags, sides: Sides) -> Target:
         return sides.from_scenario(name, job, replace(prepared, workload=workload))
 
     spec = ComparisonSpec(source.name, Criteria(timed(scenario.objective), scenario.threshold), budget_s)
-    return Target(Path(_shown(target)).name, spec, prepared.workload, try_once, job.notices.all)
+    return Target(
+        Path(_shown(target)).name,
+        spec,
+        prepared.workload,
+        try_once,
+        partial(standard_of, job, prepared.gate),
+        job.notices.all,
+    )
 
 
 def _compare(old: Target, new: Target, spec: ComparisonSpec, sides: Sides, stored_only: bool) -> Comparison:
@@ -178,7 +194,8 @@ def _compare(old: Target, new: Target, spec: ComparisonSpec, sides: Sides, store
                 raise
             tried.append(Side(label=each.label, error=error.message))
     if isinstance(tried[0], Candidate) and isinstance(tried[1], Candidate):
-        found = race_sides(sides, tried[0], tried[1], spec)
+        answers = answers_for(old.standard(), new.standard(), old.workload, new.workload)
+        found = race_sides(sides, tried[0], tried[1], replace(spec, answers=answers))
     else:
         before, after = (side_of(each) if isinstance(each, Candidate) else each for each in tried)
         found = concluded(spec, before, after)

@@ -7,16 +7,15 @@ from typing import Any
 from bench.core.accuracy import Gate, Score
 from bench.core.errors import BenchError, could_not_run
 from bench.core.progress import Progress
+from bench.core.quality import Quality
 from bench.core.record import Record
 from bench.core.result import Notice
-from bench.execution.candidate import Candidate
 from bench.execution.process import WorkerFailure
 from bench.files.disk import atomic
 from bench.prepare.job import read_job
 from bench.prepare.model import require_one_model
 from bench.scenario.flags import Flags
-from bench.tuning.outputs import AccuracyCheck
-from bench.tuning.tuner import Tuner, set_up
+from bench.tuning.tuner import set_up
 from bench.variants.stages import companions
 
 
@@ -28,6 +27,7 @@ class Converted(Record):
     """Of a lossy variant, on held-out samples."""
     problem: str | None
     """How its outputs miss the tolerance or the gate."""
+    quality: Quality
     warnings: tuple[Notice, ...]
 
 
@@ -41,15 +41,19 @@ def convert(scenario: str | Path, out: str | Path, *, progress: Progress | None 
         raise BenchError("exists", f"{out} exists. Name a new or empty folder with --out.")
     job = read_job(scenario, Flags(**flags), progress)
     require_one_model(job.source)
-    with set_up(job, None, searches=False) as setup:
+    # With no `accuracy`, a variant that the user quantizes is refused only if a part of its outputs is lost.
+    with set_up(job, None, searches=False, gate=Gate() if job.source.scenario.is_scored else None) as setup:
         baseline, prepared = setup.baseline, setup.prepared
         try:
             notes = setup.tuner.preparer.variants(baseline)
-            accuracy, problem = _check(setup.tuner, baseline, prepared.gate)
+            setup.tuner.preparer.build(baseline)
         except WorkerFailure as failure:
             raise could_not_run(
                 "not_converted", f"The conversion failed: {failure.cause}. Check the --set options."
             ) from None
+        quality = setup.check.check(baseline)
+    if quality.unproven:
+        job.notices.add(quality.unproven.code, quality.unproven.message)
     model = Path(baseline.plan.session.model)
     names = [model.name, *companions(baseline.plan, prepared.model.external)]
     for name in reversed(names):
@@ -59,15 +63,8 @@ def convert(scenario: str | Path, out: str | Path, *, progress: Progress | None 
         model=str((out / model.name).absolute()),
         files=tuple(names),
         notes=tuple(notes),
-        accuracy=accuracy,
-        problem=problem,
+        accuracy=quality.held_out or quality.score,
+        problem=quality.problem,
+        quality=quality,
         warnings=tuple(job.notices.all),
     )
-
-
-def _check(tuner: Tuner, candidate: Candidate, gate: Gate | None) -> tuple[Score | None, str | None]:
-    executor = tuner.executor
-    if not (candidate.plan.lossy and candidate.workload.held_out_feeds):
-        return None, executor.check.mismatch(executor.outputs(candidate, candidate.workload.checked_feeds))
-    score = AccuracyCheck(executor, gate or Gate(), tuner.pilot, tuner.progress).score(candidate, held_out=True)
-    return score, gate.miss(score) if gate else score.problem

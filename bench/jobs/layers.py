@@ -16,7 +16,7 @@ from bench.core.progress import Progress
 from bench.core.result import Notice
 from bench.core.text import counted
 from bench.data.tensors import read_archive
-from bench.execution.outputs import OutputCheck, Outputs
+from bench.execution.outputs import Outputs
 from bench.explain.inner_tensors import InnerTensors
 from bench.files.disk import atomic, scratch_folder
 from bench.graph import tensors
@@ -24,6 +24,7 @@ from bench.graph.costs import infer_costs
 from bench.jobs.diff import side_names
 from bench.prepare.job import JobSpec, read_job
 from bench.prepare.model import PreparedModel, prepare_model, require_one_model
+from bench.quality.tolerance import Tolerance
 from bench.scenario.flags import Flags
 
 Fetch = Callable[[Sequence[str]], Outputs]
@@ -75,16 +76,16 @@ def layers(
         prepared = job.prepare_model(scratch / "inputs")
         own = InnerTensors(job, prepared, scratch / "own")
         other = _other(str(against), model, job, prepared, scratch) if against else None
-        check = OutputCheck(job.source.scenario.tolerance.rtol, job.source.scenario.tolerance.atol)
+        tolerance = Tolerance(**dict(job.source.scenario.tolerance))
         keep = stack.enter_context(_saving(Path(save))) if save else None
         for first, again, second in _walk(own, other, prepared, job.progress):
             for name, array in first.items():
-                found.rows.append(_row(own, name, array, again, second, check))
+                found.rows.append(_row(own, name, array, again, second, tolerance))
                 found.distributions[name] = tensors.distribution(array, *([second[name]] if name in second else []))
                 if keep:
                     keep(name, array)
         if other:
-            _find_divergence(found, own, other, check, job)
+            _find_divergence(found, own, other, tolerance, job)
     found.warnings = job.notices.all
     return found
 
@@ -130,19 +131,21 @@ def _walk(
 
 
 def _row(
-    own: InnerTensors, name: str, array: Any, again: Outputs, second: Outputs, check: OutputCheck
+    own: InnerTensors, name: str, array: Any, again: Outputs, second: Outputs, tolerance: Tolerance
 ) -> dict[str, Any]:
     producer = own.producers.get(name) or own.producers[name.partition("[")[0]]
     row = {"name": name, "node": producer.name, "op_type": producer.op_type, **tensors.statistics(array)}
     if name in second:
-        row["varies"] = check.tensor_difference(array, again.get(name)) is not None
+        row["varies"] = tolerance.tensor_difference(array, again.get(name)) is not None
         if not row["varies"]:
-            row |= tensors.errors(array, second[name]) | {"difference": check.tensor_difference(array, second[name])}
+            row |= tensors.errors(array, second[name]) | {
+                "difference": tolerance.tensor_difference(array, second[name])
+            }
     return row
 
 
 def _find_divergence(
-    found: Layers, own: InnerTensors, other: "InnerTensors | Outputs", check: OutputCheck, job: JobSpec
+    found: Layers, own: InnerTensors, other: "InnerTensors | Outputs", tolerance: Tolerance, job: JobSpec
 ) -> None:
     shared = [row for row in found.rows if "varies" in row]
     if not shared:
@@ -160,7 +163,7 @@ def _find_divergence(
 
     def diverging(names: Sequence[str]) -> list[str]:
         first, second = own.run(names)[0], other.run(names)[0]
-        return [name for name in names if check.tensor_difference(first.get(name), second.get(name))]
+        return [name for name in names if tolerance.tensor_difference(first.get(name), second.get(name))]
 
     job.progress.stage("Comparing with the fusions in place")
     steady = [row["name"] for row in shared if not row["varies"] and row["name"] in own.producers]

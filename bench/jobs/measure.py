@@ -12,6 +12,7 @@ from bench.core.metric import Metric
 from bench.core.progress import Progress
 from bench.core.result import Decoding, Measured, Notice, Rejection, Result, Trial
 from bench.core.task import TaskMetric
+from bench.execution.candidate import Candidate
 from bench.execution.schedule import SHORT_BLOCK_S
 from bench.prepare.job import read_job, require_a_provider
 from bench.race.constants import MOST_HEATS, USUAL_HEATS
@@ -81,9 +82,9 @@ def _baseline(setup: Setup, on_trial: Callable[[Trial], None]) -> Result:
     trial = trials.screen(setup.baseline, size=HeatSize(1, SHORT_BLOCK_S))
     if trial.rejection is Rejection.IDLE_PROVIDER:
         raise could_not_run("provider_failed", f"{trial.cause}, so the time would not be that provider's.")
-    if trial.rejection in (Rejection.OUTPUTS, Rejection.ACCURACY):
+    if problem := _wrong_outputs(setup, trials.candidate(trial), trial):
         known = [notice.message for notice in tuner.notices.all if notice.code == "optimizer_changes_outputs"]
-        cause = known[0] if known else f"This configuration gives wrong outputs: {trial.cause}."
+        cause = known[0] if known else f"This configuration gives wrong outputs: {problem}."
         raise BenchError(
             "outputs_differ", f"{cause} If that is acceptable, loosen `tolerance` or `accuracy`.", Exit.CHECK_FAILED
         )
@@ -91,3 +92,12 @@ def _baseline(setup: Setup, on_trial: Callable[[Trial], None]) -> Result:
     if tuner.criteria.limits:
         size = replace(size, least=size.planned, most=MOST_HEATS, seconds=tuner.budget.left_s)
     return race_finalists(tuner, trials, [], size, stops_early=bool(tuner.criteria.limits))
+
+
+def _wrong_outputs(setup: Setup, candidate: Candidate, trial: Trial) -> str | None:
+    if trial.rejection in (Rejection.OUTPUTS, Rejection.ACCURACY):
+        return trial.cause
+    quality = setup.check.check(candidate)
+    if quality.unproven:
+        setup.job.notices.add(quality.unproven.code, quality.unproven.message)
+    return quality.problem

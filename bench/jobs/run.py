@@ -40,13 +40,14 @@ from bench.store.record import JOURNAL, REPORT, STUDY, ResumeSettings, Status, t
 from bench.store.repair import repair
 from bench.store.run import Run, load
 from bench.store.writer import RunWriter
-from bench.tuning.application import RUN_OFTEN, confirmed_on_command, reserve_s
+from bench.tuning.application import RUN_OFTEN, check_on_command, confirmed_on_command, reserve_s
 from bench.tuning.confirmation import confirm, with_headroom
 from bench.tuning.opportunities import reserve_time, with_opportunities
 from bench.tuning.run_folder import record_job, run_to_end
 from bench.tuning.search import LEAST_TRIALS, ProviderSearch, near_starts, screen_all
 from bench.tuning.selection import select_best
 from bench.tuning.tuner import Setup
+from bench.tuning.withholding import with_shown_answers
 from bench.tuning.worth import weigh_options
 
 CAN_CHANGE = ("budget", "runtimes", "offline", "allow_code", "command")
@@ -151,7 +152,8 @@ def tune(make_sampler: MakeSampler, earlier: Sequence[Trial], setup: Setup, writ
         journal.end_screening(EndOfScreening(len(trials.all), tuner.budget.spent_s))
     search.require_a_trial()
     reserve_time(setup, spaces, trials.leaders() or untried, tuner.require_time(setup.baseline, trials=0, candidates=2))
-    selected = select_best(tuner, trials, spaces)
+    check_on_command(setup)
+    selected = with_shown_answers(tuner, trials, spaces, select_best(tuner, trials, spaces))
     result = confirm(tuner, trials, selected)
     search.restore(earlier[before:])
     result = with_headroom(weigh_options(tuner, trials, result, spaces), trials, selected.selection)

@@ -4,24 +4,25 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from bench.core.accuracy import Gate
 from bench.core.errors import BenchError, could_not_run
 from bench.core.options import GRAPH_LEVELS
 from bench.core.plan import Launch, Plan, Runtime, Session
 from bench.core.progress import Notices, Progress
+from bench.core.quality import Quality
 from bench.core.record import Record
 from bench.core.result import Application, Difference, Metrics, Notice, Verdict
-from bench.core.text import counted
 from bench.deploy.folder import BASELINE_DIR, ORIGINAL_DIR, VERIFY_DIR, read_plan, with_originals
-from bench.execution.accuracy import score_lossy
 from bench.execution.candidate import Candidate
+from bench.execution.pilot import cannot_call
+from bench.execution.process import WorkerFailure
 from bench.machine.detect import detect
 from bench.machine.layouts import suggested
+from bench.quality.check import QualityCheck, Standard, nothing_compared
 from bench.race.budget import Budget
 from bench.race.criteria import Criteria
-from bench.regression.comparing import ComparisonSpec, output_change, race_sides, timed
+from bench.regression.comparing import ComparisonSpec, race_sides, timed
 from bench.regression.identity import machine_identity
-from bench.regression.sides import CANNOT_RUN, Sides, open_sides
+from bench.regression.sides import CANNOT_RUN, Sides, open_sides, stored_standard
 from bench.runtimes.describe import describe, open_recorded, open_runtime
 from bench.scenario.flags import Flags
 from bench.scenario.model import read_model
@@ -31,6 +32,7 @@ from bench.store.contents import DEPLOY_FILES, files_to_export, input_files, req
 from bench.store.record import DEPLOY, RUN, is_run_folder
 from bench.store.run import Run, load
 from bench.tuning.application import RUN_OFTEN, CommandRace
+from bench.tuning.program_outputs import ProgramCheck
 
 USUAL_BUDGET_S = 20.0
 # With a command, whose race gets what the replay leaves.
@@ -44,6 +46,8 @@ class Verification(Record):
     differences: tuple[str, ...]
     """From the machine and runtime that were tuned on."""
     outputs: str | None = None
+    quality: Quality | None = None
+    """`outputs` is this in a sentence."""
     comparison: Comparison | None = None
     """The baseline is its old side, and the recommendation its new one."""
     application: Application | None = None
@@ -61,9 +65,7 @@ def verify(deploy: str | Path, *, progress: Progress | None = None, **flags: Any
 def _verify(deploy: Path, run: Run, flags: Flags, progress: Progress) -> Verification:
     result, machine = run.require_result(), detect()
     best = result.best or result.baseline
-    gate, lossy = run.record.gate or Gate(), [name for name, part in best.plan.parts.items() if part.lossy]
-    for metric in filter(None, (gate.of(name).metric for name in lossy if not flags.allow_code)):
-        raise BenchError("needs_code", f"The accuracy check runs {metric}. If you trust it, pass --allow-code.")
+    standard = stored_standard(run, flags, uses_gate=best.plan.lossy)
     if flags.command:
         progress.note(RUN_OFTEN)
     runtime = _runtime(best.plan.launch.runtime, flags, progress)
@@ -80,7 +82,7 @@ def _verify(deploy: Path, run: Run, flags: Flags, progress: Progress) -> Verific
                 raise
             return Verification(holds=False, problems=(error.message,), differences=differences)
         old = _baseline(run, deploy, new, sides, flags)
-        wrong, outputs = _check_outputs(run, deploy, old, new, sides, flags)
+        quality = _check_outputs(run, _original(run, deploy, new), old, new, standard, sides, flags)
         criteria = Criteria(timed(run.record.objective), run.record.threshold, run.record.limits)
         budget = Budget(flags.budget_s(COMMAND_BUDGET_S if flags.command else USUAL_BUDGET_S), sides.since)
         replay_s = budget.seconds * (REPLAY_SHARE if flags.command else 1)
@@ -93,8 +95,9 @@ def _verify(deploy: Path, run: Run, flags: Flags, progress: Progress) -> Verific
             )
             application = race.run(old, new, run.record.model, asked, budget.left_s).replace(changes=best.changes)
 
-    problems = [outputs] * wrong + ([comparison.new.error] if comparison.new.error else [*comparison.new.unmet])
-    unsettled = comparison.new.metrics == Metrics() or bool(comparison.new.unsettled)
+    problems = [str(quality)] if quality.problem else []
+    problems += [comparison.new.error] if comparison.new.error else comparison.new.unmet
+    unsettled = comparison.new.metrics == Metrics() or bool(comparison.new.unsettled or quality.unproven)
     if result.verdict is Verdict.IMPROVED:
         change = comparison.changes.get(run.record.objective)
         unsettled |= change is None or change.verdict is Difference.INCONCLUSIVE
@@ -107,7 +110,8 @@ def _verify(deploy: Path, run: Run, flags: Flags, progress: Progress) -> Verific
         holds=False if problems else None if unsettled else True,
         problems=tuple(problems),
         differences=differences,
-        outputs=outputs,
+        outputs=str(quality),
+        quality=quality,
         comparison=comparison,
         application=application,
         warnings=(*comparison.warnings, *notices.all),
@@ -167,36 +171,41 @@ def _with_libraries(plan: Plan, deployed: Plan) -> Plan:
     return plan.mapped(lambda name, part: part.changed("session", custom_ops=deployed.parts[name].session.custom_ops))
 
 
-def _check_outputs(
-    run: Run, deploy: Path, old: Candidate, new: Candidate, sides: Sides, flags: Flags
-) -> tuple[bool, str]:
-    """Whether they are neither the unoptimized original's nor the baseline's, and how they are."""
+def _original(run: Run, deploy: Path, new: Candidate) -> Candidate:
+    """With no optimization, unless the run said that it could not use that."""
     assert run.record.model
-    runtime, gate = new.plan.launch.runtime, run.record.gate
-    # A run that could not use the unoptimized graph said so.
     level = "all" if any(warning.code == "no_reference" for warning in run.record.warnings) else "disabled"
-    options = {"intra_op_num_threads": suggested(sides.machine, 1)[0].intra_threads}
+    options = {"intra_op_num_threads": suggested(detect(), 1)[0].intra_threads}
     session = Session(options={**options, "graph_optimization_level": GRAPH_LEVELS[level]})
-    plain = new.plan.mapped(lambda *_: Plan(launch=Launch(runtime=runtime), session=session))
+    plain = new.plan.mapped(lambda *_: Plan(launch=Launch(runtime=new.plan.launch.runtime), session=session))
     plan = read_plan(_beside(run, deploy, ORIGINAL_DIR), with_originals(plain, run.record.model))
-    for name, file in ((name, part.session.model) for name, part in plan.parts.items()):
+    return Candidate("the original", _with_libraries(plan, new.plan), run.workload)
+
+
+def _check_outputs(
+    run: Run, original: Candidate, old: Candidate, new: Candidate, standard: Standard, sides: Sides, flags: Flags
+) -> Quality:
+    """They must be the original's or the baseline's, or pass the gate."""
+    assert run.record.model
+    for name, part in original.plan.parts.items():
+        file = part.session.model
         if (
             read_model(open_source(file, None, Path(), True, sides.progress)).sha256
             != run.record.model.parts[name].sha256
         ):
-            return True, f"{file} is not the model that was tuned: its hash differs."
-    original = sides.from_plan(
-        Candidate("the original", _with_libraries(plan, new.plan), run.workload), run, runtime, flags
-    )
-    exact = new.checked_feeds(gate is not None)
-    change = output_change(original, new, exact)
-    if change.changed and output_change(old, new, exact).changed:
-        return True, change.detail
-    if new.plan.lossy and gate:
-        found = score_lossy(gate, new, True, original.pilot.outputs, lambda *_: new.pilot.outputs.expected)
-        return bool(
-            gate.miss(found)
-        ), f"Accuracy on {counted(found.samples, 'held-out sample')}: {gate.miss(found) or found}."
-    if change.changed:
-        return False, "The outputs are the baseline's, but not those of the graph with no optimization."
-    return False, change.detail
+            return nothing_compared(standard).replace(
+                problem=f"{file} is not the model that was tuned: its hash differs"
+            )
+    original = sides.from_plan(original, run, new.plan.launch.runtime, flags)
+    try:
+        check = QualityCheck(sides.launcher_of([original, new]), original, standard, sides.progress, is_piloted=True)
+        check.look_for_doubts(Notices(Progress()))
+    except WorkerFailure as failure:
+        raise cannot_call(failure, "Copy the deploy folder again.") from None
+    check.accept(old, old.pilot.outputs)
+    check.trusted = old.plan
+    if flags.command:
+        check.on_the_command = ProgramCheck(
+            flags.command, None, check, run.record.model, sides.machine, sides.scratch, sides.progress
+        )
+    return check.check(new, new.pilot.outputs)

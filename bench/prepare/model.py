@@ -18,10 +18,10 @@ from bench.data.feeds import Feeds, Reading
 from bench.data.model_files import ModelFiles
 from bench.data.prompts import Prompts, size_names
 from bench.data.requests import joint_workload
-from bench.execution.accuracy import user_function
 from bench.execution.process import WorkerFailure, ask_builder
 from bench.files.secrets import public_name
 from bench.machine.detect import detect, room_for_workers_mb
+from bench.quality.own_metric import user_function
 from bench.repairs.registry import find_patterns
 from bench.scenario.decoders import cache_outputs, read_config
 from bench.scenario.fields import resolve_path
@@ -112,7 +112,7 @@ def prepare_model(
         workload = joint_workload(source, feeds, folder) if is_joint else feeds[MAIN_SESSION].workload()
     for file in {feed.file for own in feeds.values() for feed in own.saved} - workload.files:
         Path(file).unlink()
-    if workload.generation and workload.generation.encoder and workload.accuracy_feeds:
+    if workload.generation and workload.generation.encoder and (scenario.is_scored or workload.task):
         _continue_as_the_original(source, models, workload, progress)
     progress.workload(workload)
     for name, made in feeds.items():
@@ -158,10 +158,7 @@ def _continue_as_the_original(
 
 
 def warn_of_loops(source: Source, models: Mapping[str, Model], notices: Notices) -> None:
-    scenario, accuracy = source.scenario, source.scenario.accuracy
-    if scenario.generate and accuracy and not (accuracy.min_top1 or accuracy.max_perplexity_rise or accuracy.metric):
-        problem = "A language model can keep a cosine similarity of 0.98 while a third of its tokens change."
-        notices.add("weak_gate", f"{problem} Add `max_perplexity_rise: 2%` or `min_top1: 95%` to `accuracy`.")
+    scenario = source.scenario
     if source.written.keys() & {"generate", "stream"} or scenario.models:
         return
     model, where = models[MAIN_SESSION], "Add `{}` to a scenario to measure it as it really runs."

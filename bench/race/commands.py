@@ -6,7 +6,7 @@ import subprocess
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,7 +27,7 @@ from bench.race.heat import Heat, HeatSize
 WORKLOAD = Workload(shapes=(Shape(label="the command", inputs=(), feeds=("",)),))
 # A run has hung once it takes this many times the longest so far, and this long.
 HUNG, LEAST_TIMEOUT_S = 10, 60.0
-MEMORY_INTERVAL_S = 0.02
+WATCHING_INTERVAL_S = 0.02
 
 
 class CommandExecutor:
@@ -61,12 +61,17 @@ class CommandExecutor:
 
     def run(self, candidate: Candidate) -> Sample:
         """Raises WorkerFailure where the command fails."""
+        block, peak_bytes = self.run_as(candidate.name)
+        return Sample(candidate, blocks=[block], peak_memory_mb=peak_bytes / 1e6)
+
+    def run_as(self, name: str, while_running: Callable[[], bool] | None = None) -> tuple[Block, int]:
+        """In the environment of that name. `while_running` is called often, and says whether the command gets on."""
         with self._out.open("wb") as out, self._err.open("wb") as err:
             streams = {"stdin": _input_again(), "stdout": out, "stderr": err, "start_new_session": True}
             began, cpu_before = time.monotonic(), _children_s()
-            process = commands.start(self._command, self._environments[candidate.name], **streams)
+            process = commands.start(self._command, self._environments[name], **streams)
             try:
-                peak_bytes = self._wait(process, candidate.name)
+                peak_bytes = self._wait(process, name, while_running)
             finally:
                 for each in commands.with_children(process) if process.returncode is None else ():
                     with suppress(psutil.NoSuchProcess):
@@ -74,27 +79,27 @@ class CommandExecutor:
                 process.wait()
         wall_s, cpu_s = time.monotonic() - began, _children_s() - cpu_before
         if process.returncode:
-            raise WorkerFailure(
-                f"it ended with code {commands.shell_code(process.returncode)}{self._said()}", candidate.name
-            )
+            raise WorkerFailure(f"it ended with code {commands.shell_code(process.returncode)}{self._said()}", name)
         self.longest_s = max(self.longest_s, wall_s)
-        self.printed[candidate.name].add(hash_files([self._out]))
-        block = Block(0, True, np.array([1e3 * wall_s]), np.zeros(1, np.intp), 1 / wall_s, cpu_s, wall_s)
-        return Sample(candidate, blocks=[block], peak_memory_mb=peak_bytes / 1e6)
+        self.printed[name].add(hash_files([self._out]))
+        return Block(0, True, np.array([1e3 * wall_s]), np.zeros(1, np.intp), 1 / wall_s, cpu_s, wall_s), peak_bytes
 
-    def _wait(self, process: subprocess.Popen[bytes], owner: str) -> int:
+    def _wait(self, process: subprocess.Popen[bytes], owner: str, while_running: Callable[[], bool] | None) -> int:
         """Returns the most memory that its processes were seen to hold together."""
         timeout_s, peak_bytes = max(LEAST_TIMEOUT_S, HUNG * self.longest_s), 0
         # Popen.wait polls where it has a time-out, which would blur the time.
         waiter, deadline = threading.Thread(target=process.wait, daemon=True), time.monotonic() + timeout_s
         waiter.start()
         while waiter.is_alive():
+            if while_running and while_running():
+                deadline = time.monotonic() + timeout_s
+                continue
             if self.longest_s and time.monotonic() > deadline:
                 raise WorkerFailure(f"it did not end within {timeout_s:.0f} s", owner)
             with suppress(psutil.Error):
                 running = commands.with_children(process) if self._watches_memory else []
                 peak_bytes = max(peak_bytes, sum(each.memory_info().rss for each in running))
-            waiter.join(MEMORY_INTERVAL_S if self._watches_memory else 1.0)
+            waiter.join(WATCHING_INTERVAL_S if self._watches_memory or while_running else 1.0)
         return peak_bytes
 
     def _said(self) -> str:

@@ -5,16 +5,16 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from bench.execution.candidate import Candidate
 from bench.execution.launcher import Launcher
-from bench.execution.outputs import OutputCheck
 from bench.execution.replicas import Replicas
 from bench.execution.sample import Sample
 from bench.execution.schedule import BlockSpec
 from bench.machine.disturbance import OtherLoadMeter
+from bench.quality.check import QualityCheck
 from bench.race.heat import Heat, HeatSize
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ ShouldStop = Callable[[dict[str, Sample]], bool]
 
 @dataclass
 class Executor(Launcher):
-    check: OutputCheck = field(default_factory=OutputCheck)
+    check: QualityCheck | None = None
 
     def __post_init__(self) -> None:
         self._rng = random.Random()
@@ -132,9 +132,8 @@ class Executor(Launcher):
         is_costly = candidate.pilot.call_s * len(candidate.workload.shapes) > COSTLY_CHECK_S
         if is_costly and self._passed[candidate.plan.key]:
             return
-        if self.check.expected:
-            actual = {feed: replicas.outputs(feed) for feed in candidate.checked_feeds(self.check.gated)}
-            replicas.sample.wrong_outputs = self.check.mismatch(actual)
+        if self.check:
+            replicas.sample.wrong_outputs = self.check.spot(candidate, replicas.outputs)
             self._passed[candidate.plan.key] += not replicas.sample.wrong_outputs
 
     def _shuffled(self, items: Sequence[T]) -> list[T]:

@@ -7,7 +7,7 @@ from bench.execution.candidate import Candidate
 from bench.execution.process import WorkerFailure
 from bench.race.criteria import Criteria
 from bench.race.verdict import has_most_of
-from bench.regression.comparing import output_change
+from bench.regression.outputs import Answers, compare_outputs
 from bench.regression.sides import Sides
 from bench.store.comparison import Outcome, Step
 
@@ -45,7 +45,8 @@ def raced_step(
     return step(outcome="bad" if is_bad(evidence) else "good", ratio=gain.measured.inverse())
 
 
-def outputs_step(good: Candidate, release: Candidate) -> Step:
-    change, version = output_change(good, release), release.plan.launch.runtime.version
+def outputs_step(sides: Sides, good: Candidate, release: Candidate, answers: Answers) -> Step:
+    change, _ = compare_outputs(sides.launcher_of([good, release]), good, release, answers, sides.progress)
+    version = release.plan.launch.runtime.version
     outcome: Outcome = "skipped" if change.changed is None else "bad" if change.changed else "good"
     return Step(version=version, outcome=outcome, note=None if outcome == "good" else change.detail)

@@ -1,14 +1,13 @@
 """Compare an old and a new side, by a race on this machine and by their outputs."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from bench.core.metric import TOKEN_TIMES, Metric, Sampling
 from bench.core.result import Difference, Notice
 from bench.execution.candidate import Candidate
-from bench.execution.outputs import OutputCheck
 from bench.execution.process import WorkerFailure
 from bench.execution.profile import no_profile, profiling_cost_s
 from bench.race.criteria import Criteria, shortfalls
@@ -16,9 +15,10 @@ from bench.race.evidence import Evidence, Gain
 from bench.race.stats import effort_to_settle
 from bench.race.verdict import comparison_is_final
 from bench.race.warnings import race_warnings
+from bench.regression.outputs import Answers, compare_outputs
 from bench.regression.sides import Sides
 from bench.regression.time_changes import compare_traces
-from bench.store.comparison import Change, Comparison, OutputChange, Side
+from bench.store.comparison import Change, Comparison, Side
 
 ALWAYS_REPORTED = (Metric.LATENCY_P50, *TOKEN_TIMES, Metric.MEMORY, Metric.STARTUP)
 
@@ -31,6 +31,8 @@ class ComparisonSpec:
     budget_s: float = 0.0
     also_decides: tuple[Metric, ...] = ()
     """The race goes on until these are settled too."""
+    answers: Answers | None = None
+    """None where the outputs are not compared."""
 
     @property
     def reported(self) -> list[Metric]:
@@ -43,6 +45,14 @@ def timed(objective: Metric) -> Metric:
 
 
 def race_sides(sides: Sides, old: Candidate, new: Candidate, spec: ComparisonSpec, profile: bool = True) -> Comparison:
+    if spec.answers is None:
+        return _timed(sides, old, new, spec, profile)
+    outputs, quality = compare_outputs(sides.launcher_of([old, new]), old, new, spec.answers, sides.progress)
+    has_gate = spec.answers.standard.gate is not None
+    return _timed(sides, old, new, spec, profile).replace(outputs=outputs, quality=quality if has_gate else None)
+
+
+def _timed(sides: Sides, old: Candidate, new: Candidate, spec: ComparisonSpec, profile: bool) -> Comparison:
     criteria, both = spec.criteria, {each.name: side_of(each) for each in (old, new)}
 
     def is_settled(evidence: Evidence) -> bool:
@@ -61,7 +71,7 @@ def race_sides(sides: Sides, old: Candidate, new: Candidate, spec: ComparisonSpe
 
     gains = {metric: evidence.gain(new.name, old.name, metric) for metric in spec.reported}
     more: dict[str, Any] = {"pairs": len(evidence.heats), "disturbed": evidence.disturbed}
-    more |= {"outputs": output_change(old, new), "warnings": (*race_warnings(evidence), *sides.notices.all)}
+    more["warnings"] = (*race_warnings(evidence), *sides.notices.all)
     if (gain := gains[criteria.objective]) and gain.difference(criteria.threshold) is Difference.INCONCLUSIVE:
         size = gain.measured if gain.measured.value > 1 else gain.measured.inverse()
         more["settling_budget_s"] = 10 * math.ceil(effort_to_settle(size, criteria.threshold) * spec.budget_s / 10)
@@ -110,25 +120,3 @@ def _measured(evidence: Evidence, name: str, criteria: Criteria) -> dict[str, An
         "unmet": tuple(each.text for each in missed if each.is_shown),
         "unsettled": tuple(each.text for each in missed if not each.is_shown),
     }
-
-
-def output_change(old: Candidate, new: Candidate, feeds: Sequence[str] | None = None) -> OutputChange:
-    """On these feeds, or else on all that the old side was tried on."""
-    if old.workload.feeds != new.workload.feeds:
-        return OutputChange(detail="The two sides take different inputs, so their outputs were not compared.")
-    before, after = old.pilot.outputs, new.pilot.outputs
-    varying = before.varying | after.varying
-    check = OutputCheck(before.rtol, before.atol, varying=varying)
-    for feed in before.expected if feeds is None else feeds:
-        expected = before.expected[feed]
-        actual = after.expected.get(feed, expected)
-        # An exporter may rename the outputs.
-        if len(actual) == len(expected) and actual.keys() != expected.keys() and not varying:
-            actual = dict(zip(expected, actual.values(), strict=True))
-        if problem := check.difference(expected, actual):
-            return OutputChange(changed=True, detail=f"The outputs changed: {problem}.")
-    if not varying:
-        return OutputChange(changed=False, detail="The outputs are equal, within the tolerance.")
-    steady = any(name not in varying for outputs in before.expected.values() for name in outputs)
-    detail = f"These outputs differ from call to call, and were not compared: {', '.join(sorted(varying))}."
-    return OutputChange(changed=False if steady else None, detail=detail)

@@ -23,6 +23,10 @@ def apply_gate(comparison: Comparison, faults: Collection[Fault]) -> Comparison:
         found.append("the new side could not be measured")
     elif Fault.INCONCLUSIVE in faults and comparison.verdict is Difference.INCONCLUSIVE:
         found.append("the comparison is inconclusive")
+    if comparison.quality and comparison.quality.problem:
+        found.append("quality is worse" if comparison.quality.outputs else "quality could not be checked")
+    elif Fault.INCONCLUSIVE in faults and comparison.quality and comparison.quality.unproven:
+        found.append("quality is unproven")
     if Fault.OUTPUTS in faults and comparison.outputs.changed:
         found.append("the outputs changed")
     return comparison.replace(failures=tuple(found))

@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench.core import clock
+from bench.core.accuracy import Gate
 from bench.core.errors import BenchError, could_not_run
 from bench.core.machine import Machine
+from bench.core.metric import Metric
 from bench.core.plan import Device, Plan, Runtime
 from bench.core.progress import Notices, Progress
 from bench.core.result import Measured
@@ -17,7 +19,6 @@ from bench.deploy.folder import read_plan
 from bench.deploy.trust import beyond_tuning
 from bench.execution.candidate import Candidate
 from bench.execution.launcher import Launcher
-from bench.execution.outputs import OutputCheck
 from bench.execution.pilot import run_pilot
 from bench.execution.process import WorkerFailure
 from bench.execution.profile import Trace, require_own_time, take_traces, traced_runs
@@ -28,6 +29,8 @@ from bench.prepare.job import JobSpec
 from bench.prepare.model import PreparedModel
 from bench.prepare.planners import Planners
 from bench.prepare.preparer import Preparer
+from bench.quality.check import Standard
+from bench.quality.tolerance import Tolerance
 from bench.race.budget import Budget
 from bench.race.criteria import Criteria
 from bench.race.engine import IsSettled, Race, give_up
@@ -36,8 +39,8 @@ from bench.race.executor import Executor
 from bench.race.heat import Heat
 from bench.race.sizing import least_cost_s, size_race
 from bench.runtimes.describe import open_recorded, open_runtime
+from bench.scenario import schema
 from bench.scenario.flags import Flags
-from bench.scenario.schema import Tolerance
 from bench.store.record import DEPLOY
 from bench.store.run import Run
 
@@ -70,7 +73,7 @@ class Sides:
         except WorkerFailure as failure:
             message = f"{name} cannot load the model: {failure.cause}."
             raise could_not_run("load_failed", message) from None
-        return self._piloted(launcher, baseline, scenario.tolerance, prepared.input_hint, bool(prepared.gate))
+        return self._piloted(launcher, baseline, prepared.input_hint)
 
     def from_release(self, runtime: str, job: JobSpec, prepared: PreparedModel) -> Candidate | BenchError:
         """Or why this release will not install, or will not run the model."""
@@ -108,12 +111,7 @@ class Sides:
             return part.changed("session", cache_dir=cache)
 
         plan = plan.mapped(with_own_cache).changed("launch", runtime=runtime, device=self._device(plan.launch.device))
-        try:
-            tolerance = Tolerance.model_validate(run.record.scenario.get("tolerance") or {})
-        except ValueError:
-            raise BenchError("bad_run", f"{run.run_dir} is damaged. Copy the run folder again.") from None
-        candidate = replace(recorded, plan=plan)
-        return self._piloted(self._launcher(plan, run.record.budget_s), candidate, tolerance, "", bool(run.record.gate))
+        return self._piloted(self._launcher(plan, run.record.budget_s), replace(recorded, plan=plan), "")
 
     def race(
         self,
@@ -147,6 +145,10 @@ class Sides:
         runs = traced_runs(max(candidate.pilot.call_s for candidate in candidates))
         return take_traces(self._executor(candidates, criteria), candidates, runs)
 
+    def launcher_of(self, candidates: Sequence[Candidate]) -> Launcher:
+        """For reading their outputs."""
+        return self._executor(candidates, Criteria(Metric.LATENCY_P50, 0.0))
+
     def _executor(self, candidates: Sequence[Candidate], criteria: Criteria) -> Executor:
         pilots = [candidate.pilot for candidate in candidates]
         return Executor(
@@ -174,13 +176,9 @@ class Sides:
         self.turn.take([plan.launch.device])
         return Launcher(self.machine, self.scratch, pilot_timing(budget_s))
 
-    def _piloted(
-        self, launcher: Launcher, candidate: Candidate, tolerance: Tolerance, hint: str, is_gated: bool
-    ) -> Candidate:
+    def _piloted(self, launcher: Launcher, candidate: Candidate, hint: str) -> Candidate:
         self.progress.stage(f"Trying {candidate.name}")
-        # Without an accuracy gate, labelled samples decide nothing, so they are not run.
-        workload = candidate.workload if is_gated else candidate.workload.without_scored()
-        pilot = run_pilot(launcher, replace(candidate, workload=workload), OutputCheck(**dict(tolerance)), hint)
+        pilot = run_pilot(launcher, candidate, hint)
         require_own_time(launcher, candidate)
         return replace(candidate, pilot=pilot)
 
@@ -194,3 +192,20 @@ def open_sides(machine: Machine, job: str, progress: Progress, began: float | No
 def recommended(run: Run) -> Measured:
     result = run.require_result()
     return result.best or result.nearest or result.baseline
+
+
+def standard_of(job: JobSpec, gate: Gate | None) -> Standard:
+    return Standard(Tolerance(**dict(job.source.scenario.tolerance)), gate)
+
+
+def stored_standard(run: Run, flags: Flags, uses_gate: bool) -> Standard:
+    """A run folder can come from anywhere, so its own metric runs only with permission."""
+    gate = run.record.gate if uses_gate else None
+    for metric in filter(None, (own.metric for own in (gate, *gate.models.values())) if gate else ()):
+        if not flags.allow_code:
+            raise BenchError("needs_code", f"The accuracy check runs {metric}. If you trust it, pass --allow-code.")
+    try:
+        tolerance = schema.Tolerance.model_validate(run.record.scenario.get("tolerance") or {})
+    except ValueError:
+        raise BenchError("bad_run", f"{run.run_dir} is damaged. Copy the run folder again.") from None
+    return Standard(Tolerance(**dict(tolerance)), gate)

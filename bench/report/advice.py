@@ -4,7 +4,6 @@ import shlex
 from pathlib import Path
 
 from bench.core.config import describe
-from bench.core.metric import times
 from bench.core.result import Result, Verdict
 from bench.race.constants import LARGE_GAIN
 from bench.report import words
@@ -24,8 +23,8 @@ def next_step(record: RunRecord, run_dir: Path) -> str | None:
         return f"Ship {deploy}, and check it on the production machine: bench verify {shlex.quote(str(deploy))}"
     if result.application and result.application.replay and result.application.holds is None:
         return "Run again with a larger --budget, or with a command that spends more of its time in the models."
-    for first in result.opportunities[:1]:
-        return f"For {times(first.gain.value)}x in {first.metric.label} from {first.change}: {first.next_step}"
+    if result.opportunities:
+        return "For a larger gain, take one of the changes below."
     if result.best is None:
         change = "Loosen `constraints`" if record.limits else "Lower the load, widen `search`"
         return f"{change}, or try a smaller model or a faster machine."

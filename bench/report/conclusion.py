@@ -71,7 +71,9 @@ def details(result: Result) -> list[str]:
         )
         lines.append(f"The provider is {best.config['provider']}, and {tuned}.")
     lines += [words.task_metric(each, (best or result.baseline).plan.lossy) for each in result.task_metrics]
-    if best and best.accuracy:
+    if best and best.quality:
+        lines.append(str(best.quality))
+    elif best and best.accuracy:
         lines.append(f"Accuracy on {counted(best.accuracy.samples, 'held-out sample')}: {best.accuracy}.")
     lines += best.notes if best else ()
     if dropped := [each.option for each in result.worth if each.dropped]:

@@ -2,7 +2,7 @@
 
 from bench.core.config import describe, show
 from bench.core.metric import TOKEN_TIMES, Metric, figure, times
-from bench.core.result import Measured, Metrics, Result, Trial, worth_showing
+from bench.core.result import Measured, Metrics, Rejection, Result, Trial, worth_showing
 from bench.report import words
 from bench.store.record import RunRecord
 
@@ -61,10 +61,16 @@ def variant_rows(trials: list[Trial]) -> list[list[str]]:
             words.changes(trial),
             f"{times(trial.gain)}x" if trial.gain else "-",
             *(figure(trial.metrics[metric.key]) if metric.key in trial.metrics else "-" for metric in token_times),
-            *([str(trial.accuracy), "rejected" if trial.cause else "passed"] if trial.accuracy else ["", ""]),
+            *([str(trial.accuracy), _outcome(trial)] if trial.accuracy else ["", ""]),
         ]
         for _, trial in sorted(shown.items())
     ]
+
+
+def _outcome(trial: Trial) -> str:
+    if trial.rejection is Rejection.UNPROVEN:
+        return "unproven"
+    return "rejected" if trial.cause else "passed"
 
 
 def trial_rows(trials: list[Trial]) -> list[list[str]]:

@@ -67,6 +67,8 @@ def speed_and_accuracy(run: Run) -> tuple[pd.DataFrame, str, float | None]:
         "min_cosine": ("worst_cosine", "worst cosine"),
         "max_error": ("max_error", "largest error"),
         "min_top1": ("top1", "top-1 agreement (share)"),
+        "min_detections": ("detections", "detection F1"),
+        "min_neighbors": ("neighbors", "neighbour overlap (share)"),
         "max_drop": ("metric_drop", "drop in the metric"),
     }
     key = next((key for key in figures if limits.get(key) is not None), "min_cosine")

@@ -26,7 +26,8 @@ def headline(comparison: Comparison) -> str:
         return f"{failure} No comparison: {cause}.".strip()
     cost = "time per request" if objective.higher_is_better else objective.label
     verdict = comparison.verdict if objective.load_affects else SAID.get(comparison.verdict, comparison.verdict)
-    outcome = failure if failure and comparison.verdict is not Difference.SLOWER else f"{verdict.capitalize()}:"
+    is_only_slower = comparison.verdict is Difference.SLOWER and not comparison.failures[1:]
+    outcome = failure if failure and not is_only_slower else f"{verdict.capitalize()}:"
     sentence = f"{outcome} {new.label} has {words.ratio(ratio)} the {cost} of {old.label}."
     if comparison.disturbed and comparison.verdict is Difference.INCONCLUSIVE:
         margin = comparison.changes[objective].load_margin
@@ -115,4 +116,6 @@ def findings(comparison: Comparison) -> list[str]:
             f"{counted(len(moved), 'node')} moved between providers: {moved[0].node} ({moved[0].op_type}) "
             f"from {moved[0].old_provider} to {moved[0].new_provider}{', and others' * bool(moved[1:])}."
         )
+    if comparison.quality:
+        return [*lines, str(comparison.quality)]
     return [*lines, comparison.outputs.detail] if comparison.ratio else lines

@@ -116,7 +116,7 @@ class StreamSpec(Section):
     every: Milliseconds | None = None
     """The time from one chunk to the next. Without it, a chunk follows as soon as the last is done."""
     chunks: Annotated[Count, Field(le=limits.CHUNKS)] | None = None
-    """The length of a stream over which outputs are checked. It is 64 unless chunks are large."""
+    """The length of a generated stream, which is 64 unless chunks are large, or of each stream of single files."""
 
 
 def _switched(value: object) -> object:
@@ -156,11 +156,15 @@ def _metric_name(typed: str) -> str:
 
 class Accuracy(Section):
     min_cosine: Number | None = Field(None, gt=0, le=1)
-    """The lowest cosine similarity to the original, for every sample and every float output."""
+    """The lowest cosine similarity to the original, for every sample and each part of every float output."""
     max_error: Number | None = Field(None, ge=0)
     """The largest difference in any element of a float output."""
     min_top1: Annotated[float, *typed_as(units.fraction, "number", "string"), Field(le=1)] | None = None
     """How often the first output's top class must match the original's, such as 99%."""
+    min_detections: Annotated[float, *typed_as(units.fraction, "number", "string"), Field(gt=0, le=1)] | None = None
+    """For a detector: the least F1 of its detections against the original's, by class and overlap, such as 95%."""
+    min_neighbors: Annotated[float, *typed_as(units.fraction, "number", "string"), Field(gt=0, le=1)] | None = None
+    """For embeddings: the least overlap of each sample's ten nearest neighbours with the original's, such as 90%."""
     max_perplexity_rise: Annotated[float, *typed_as(units.fraction, "number", "string"), Field(lt=1)] | None = None
     """Under `generate`: how far perplexity may rise over the original's, such as 2%."""
     metric: Annotated[str, AfterValidator(_metric_name)] | None = None
@@ -182,8 +186,11 @@ class Accuracy(Section):
             raise KeyProblem(("max_drop",), f"{self.max_drop:g} would allow any model. Write it like 1% or 0.01.")
         if (self.metric is None) != (self.max_drop is None):
             raise ValueError("`metric` and `max_drop` go together. Give both.")
-        if not self.model_fields_set:
-            raise ValueError("give `min_cosine`, `max_error`, `min_top1`, `max_perplexity_rise` or `metric`.")
+        if all(limit is None for _, limit in self):
+            raise ValueError(
+                "give `min_cosine`, `max_error`, `min_top1`, `min_detections`, `min_neighbors`, `max_perplexity_rise` "
+                "or `metric`."
+            )
         return self
 
 
@@ -304,6 +311,10 @@ class Scenario(ModelKeys):
     """In place of `model`: several sessions in one process, called in this order."""
     requests: Annotated[list[RequestEntry], Field(max_length=limits.MIX_ENTRIES)] = Field(default_factory=list)
     """The calls of `models` one by one, in place of that order."""
+    unrecorded: Annotated[list[str], BeforeValidator(listed, json_schema_input_type=str | list[str])] = Field(
+        default_factory=list
+    )
+    """What `bench record` had to leave out. A change to a model is then recommended only with `-- COMMAND`."""
     generate: Annotated[Generate | None, BeforeValidator(_switched, json_schema_input_type=Generate | bool | None)] = (
         None
     )

@@ -96,7 +96,7 @@ class Space:
         return [self.reverted(config, name) for name in names]
 
     def reverted(self, config: Config, name: str) -> Config:
-        return self.moved(config, name, self._usual(name))
+        return self.moved(config, name, self.usual(name))
 
     def is_requested(self, config: Config) -> bool:
         """Whether the user named all that the Config changes in the model. A repair is as likely to gain."""
@@ -169,7 +169,7 @@ class Space:
     def changes(self, config: Config) -> Config:
         options = self.provider.options
         undone = {name: SHARED for name in self._own_baseline.keys() - config.keys() if options[name].model}
-        return {name: value for name, value in (config | undone).items() if value != self._usual(name)}
+        return {name: value for name, value in (config | undone).items() if value != self.usual(name)}
 
     def candidate(self, config: Config) -> Candidate | None:
         """None where the Config cannot be run here."""
@@ -179,7 +179,8 @@ class Space:
             self.conflict = self.conflict or str(error)
             return None
 
-    def _usual(self, name: str) -> Value:
+    def usual(self, name: str) -> Value:
+        """The baseline's value."""
         return self._baseline[name] if name in self._baseline else self.provider.options[name].default
 
     def _baseline_layout(self) -> list[Layout]:

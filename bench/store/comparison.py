@@ -9,6 +9,7 @@ from pydantic import Field
 from bench.core.config import Config
 from bench.core.errors import first_few
 from bench.core.metric import Metric
+from bench.core.quality import Quality
 from bench.core.record import Record
 from bench.core.result import Difference, Interval, Metrics, Notice
 
@@ -113,6 +114,8 @@ class Comparison(Record):
     replacement: Replacement | None = None
     moved: tuple[Move, ...] = ()
     outputs: OutputChange = OutputChange(detail="The outputs were not compared.")
+    quality: Quality | None = None
+    """Of the new side against the old, where a scenario has `accuracy`."""
     failures: tuple[str, ...] = ()
     """Why it fails the gate."""
     warnings: tuple[Notice, ...] = ()

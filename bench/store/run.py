@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 TRIAL_COLUMNS = ["number", "state", "ratio", "changes", "cause", "violation", "overloaded", "pareto", "runtime"]
-ACCURACY_COLUMNS = ["worst_cosine", "max_error", "top1", "metric_drop", "perplexity_rise"]
+ACCURACY_COLUMNS = ["worst_cosine", "max_error", "top1", "detections", "neighbors", "metric_drop", "perplexity_rise"]
 SAMPLE_COLUMNS = ["stage", "race", "heat", "name", "round", "long", "shape", "latency_ms"]
 
 

@@ -11,6 +11,8 @@ from bench.core.config import Value, describe
 from bench.core.metric import Metric
 from bench.core.models import settings_of
 from bench.core.provider import complete
+from bench.core.quality import Doubt
+from bench.core.result import Trial
 from bench.core.text import counted
 from bench.core.variant import INT8, REPAIRS, TradeOff, repair_value, repairs_in
 from bench.core.workload import Workload
@@ -21,9 +23,13 @@ from bench.files.secrets import public_name
 from bench.machine import layouts
 from bench.machine.detect import room_for_workers_mb
 from bench.prepare.job import JobSpec
+from bench.race.ranking import rank
 from bench.scenario.schema import Batch
 from bench.search.space import Space
+from bench.tuning.eligibility import doubt_of
+from bench.tuning.trials import Trials
 from bench.tuning.tuner import Setup
+from bench.tuning.withholding import answer_options
 
 BATCH = 8
 # Spinning costs most where a session is idle. This load keeps it busy for this share of the time, at this rate at most.
@@ -40,11 +46,17 @@ class Alternative:
     """The recommendation, under the load at which the two are compared."""
     next_step: str = ""
     """A lossy one's follows from its accuracy."""
+    doubt: Doubt | None = None
+    """Where the search found it, and it is withheld only because its answers were not shown to be the same."""
 
     @property
     def is_repair(self) -> bool:
-        """Its gain is usually the largest, so it is built and raced however short the time."""
         return self.code in REPAIRS
+
+    @property
+    def is_always_raced(self) -> bool:
+        """However short the time, since its gain is usually the largest."""
+        return self.is_repair or bool(self.doubt)
 
 
 def alternatives(
@@ -63,6 +75,26 @@ def alternatives(
     if space and is_timed:
         found += _no_spinning(setup, space, own)
     return found
+
+
+def withheld(setup: Setup, spaces: Mapping[str, Space], trials: Trials, own: Trial) -> list[Alternative]:
+    """The fastest trial that could not be recommended, with the other options of `own`."""
+    doubts = {trial.number: doubt for trial in trials.all if (doubt := doubt_of(setup.tuner, trials, trial))}
+    trial = min((trials.all[number] for number in doubts), key=rank, default=None)
+    if trial is None:
+        return []
+    best, space = trials.candidate(own), spaces[str(trial.config["provider"])]
+    candidate, settings = trials.candidate(trial), trial.changes
+    if trial.config["provider"] == own.config["provider"]:
+        settings = answer_options(space, trial.config)
+        candidate = _changed(space, best, settings, best.workload) or candidate
+    if candidate.plan.arithmetic == best.plan.arithmetic:
+        return []
+    code = "lower_precision" if candidate.plan.lossy else "model_change"
+    if any(value in (*INT8, "int8_weights") for value in settings.values()):
+        code = "int8"
+    doubt, objective = doubts[trial.number], setup.tuner.criteria.objective
+    return [Alternative(code, describe(settings), objective, candidate, best, doubt.next_step, doubt)]
 
 
 def _repairs(setup: Setup, space: Space, best: Candidate) -> Iterator[Alternative]:

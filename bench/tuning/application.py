@@ -4,14 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import mkdtemp
 
 from bench.core.errors import BenchError, could_not_run
 from bench.core.machine import Machine
 from bench.core.metric import Metric
 from bench.core.progress import Notices, Progress
 from bench.core.result import Application, Measured, Result, Verdict
-from bench.deploy.python import session_source
 from bench.execution.candidate import Candidate
 from bench.execution.command import hooked
 from bench.execution.process import WorkerFailure
@@ -25,6 +23,7 @@ from bench.race.sizing import RaceSize
 from bench.race.verdict import NO_CHANGE, on_the_command
 from bench.race.warnings import race_warnings
 from bench.store.record import ModelFacts
+from bench.tuning.program_outputs import PRINTS_OTHERWISE, ProgramCheck, hook_folder
 from bench.tuning.trials import Trials
 from bench.tuning.tuner import Setup
 
@@ -51,10 +50,7 @@ class CommandRace:
 
     def run(self, old: Candidate, new: Candidate, model: ModelFacts, criteria: Criteria, seconds: float) -> Application:
         """Raises BenchError where the command fails as it is."""
-        folder, objective = Path(mkdtemp(dir=self.scratch)), criteria.objective
-        (folder / "session.py").write_text(
-            session_source(new.plan, new.config, self.machine, model, folder), encoding="utf-8"
-        )
+        folder, objective = hook_folder(self.scratch, new, self.machine, model), criteria.objective
         environments = {WITHOUT: hooked("none", folder), WITH: hooked("apply", folder) | new.plan.launch.environment}
         metric = objective if objective in (Metric.CPU_TIME, Metric.MEMORY) else Metric.LATENCY_P50
         executor = CommandExecutor(self.command, environments, self.machine, folder, metric is Metric.MEMORY)
@@ -82,10 +78,21 @@ class CommandRace:
             message = f"The unchanged command fails when it is repeated: {failure.cause}. Give one that is repeatable."
             raise could_not_run("command_failed", message) from None
         self.notices.extend(race_warnings(evidence))
-        if len(executor.printed[WITHOUT]) == 1 and executor.printed[WITH] != executor.printed[WITHOUT]:
+        prints_otherwise = len(executor.printed[WITHOUT]) == 1 and executor.printed[WITH] != executor.printed[WITHOUT]
+        if prints_otherwise:
             message = "The command's output is the same in every run without the tuned options, and differs with them."
             self.notices.add("command_output_differs", f"{message} Float rounding can cause that. Compare the outputs.")
-        return on_the_command(evidence, criteria)
+        return on_the_command(evidence, criteria).replace(prints_otherwise=prints_otherwise)
+
+
+def check_on_command(setup: Setup) -> None:
+    """From now on the full check compares a changed model's outputs in the user's command too, if one is given."""
+    job, facts = setup.job, setup.prepared.facts(setup.job.source)
+    if job.flags.command:
+        scratch = setup.tuner.executor.scratch
+        setup.check.on_the_command = ProgramCheck(
+            job.flags.command, job.command_s, setup.check, facts, job.machine, scratch, job.progress
+        )
 
 
 def confirmed_on_command(setup: Setup, trials: Trials, result: Result) -> Result:
@@ -112,15 +119,25 @@ def confirmed_on_command(setup: Setup, trials: Trials, result: Result) -> Result
     except BenchError as error:
         job.notices.add("not_confirmed", f"The gain was measured only on the replayed calls. {error.message}")
         found = Application()
-    result = result.replace(application=found.replace(replay=best.improvement, changes=best.changes))
+    found = found.replace(replay=best.improvement, changes=best.changes)
+    result = result.replace(application=found)
+    if found.prints_otherwise and setup.check.changed(new.plan):
+        setup.check.withhold(new, PRINTS_OTHERWISE)
+        problem = "it prints something else with them"
+        return _kept(result, Verdict.KEEP_BASELINE).replace(application=found.replace(problem=problem))
     if found.holds and result.verdict is Verdict.INCONCLUSIVE:
         return result.replace(
             verdict=Verdict.IMPROVED, best=best, improvement=found.improvement, settling_budget_s=None, headroom=None
         )
     if found.holds or not (found.improvement or found.problem):
         return result
+    return _kept(result, Verdict.INCONCLUSIVE if found.holds is None else Verdict.KEEP_BASELINE)
+
+
+def _kept(result: Result, verdict: Verdict) -> Result:
+    """With the baseline in the winner's place."""
     return result.replace(
-        verdict=Verdict.INCONCLUSIVE if found.holds is None else Verdict.KEEP_BASELINE,
+        verdict=verdict,
         best=result.baseline,
         improvement=NO_CHANGE,
         over_provider_defaults=None,

@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 
-from bench.core.config import Config
+from bench.core.config import Config, describe
+from bench.core.metric import figure
 from bench.core.result import Capacity, CapacityStep, Result, TrialState
 from bench.execution.candidate import Candidate
 from bench.race import screening
@@ -17,6 +18,7 @@ from bench.race.sizing import least_cost_s
 from bench.search.space import Space
 from bench.store.record import trial_name
 from bench.tuning.confirmation import race_finalists, size_for
+from bench.tuning.eligibility import doubt_of, is_shown
 from bench.tuning.trials import Outcome, Trials
 from bench.tuning.tuner import Tuner
 
@@ -53,6 +55,7 @@ class CapacitySearch:
     def confirm(self, demand: float | None) -> Result:
         """For streams, `demand` is their number."""
         objective, (result, rate) = self._tuner.criteria.objective, self._step_down()
+        self._warn_of_withheld(rate)
         load = self._tuner.workload.load
         if demand and load.streams and load.rate:
             demand *= load.rate / load.streams
@@ -68,6 +71,15 @@ class CapacitySearch:
         # That the baseline is overloaded first is the finding, not a fault of the measurement.
         cautions = tuple(caution for caution in result.cautions if caution.code != "overload")
         return result.replace(capacity=capacity, cautions=cautions)
+
+    def _warn_of_withheld(self, rate: float | None) -> None:
+        for trial in sorted(self._trials.all, key=lambda trial: -(trial.held_per_s or 0)):
+            if (trial.held_per_s or 0) > (rate or 0) and (doubt := doubt_of(self._tuner, self._trials, trial)):
+                found = f"{describe(trial.changes)} held {figure(trial.held_per_s or 0)} requests/s in a short probe"
+                self._tuner.notices.add(
+                    doubt.code, f"{found}, but is not recommended: {doubt.reason}. {doubt.next_step}."
+                )
+                return
 
     def _highest_rate(self, candidate: Candidate) -> Outcome:
         tuner, held = self._tuner, [t.held_per_s for t in self._trials.all if t.state is TrialState.COMPLETE]
@@ -93,6 +105,8 @@ class CapacitySearch:
         """A short probe underestimates a tail, so the rate steps down until the whole interval is within the limit."""
         trials = self._trials
         held = [trial for trial in trials.all if trial.state is TrialState.COMPLETE]
+        while held and held[-1].number and not is_shown(self._tuner, trials, held[-1]):
+            held.pop()
         # Where no probe held, the trial that came nearest gets one race at a low rate.
         ran = [trial for trial in trials.all if trial.state is TrialState.PRUNED] or trials.all[:1]
         leader = held[-1] if held else min(ran, key=lambda trial: trial.violation)

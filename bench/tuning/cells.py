@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
-from bench.core.accuracy import Gate
 from bench.core.config import Config, describe
 from bench.core.errors import BenchError, could_not_run
 from bench.core.metric import Metric
@@ -12,9 +11,7 @@ from bench.core.progress import Progress
 from bench.core.record import fingerprint
 from bench.core.text import counted
 from bench.core.workload import Load
-from bench.execution.accuracy import score_lossy
 from bench.execution.candidate import Candidate, Pilot
-from bench.execution.outputs import OutputCheck
 from bench.execution.pilot import run_pilot
 from bench.execution.process import WorkerFailure
 from bench.execution.profile import require_own_time
@@ -25,6 +22,7 @@ from bench.prepare.job import JobSpec
 from bench.prepare.model import PreparedModel, dim_names, prepare_model
 from bench.prepare.planners import Planners
 from bench.prepare.preparer import Preparer
+from bench.quality.check import QualityCheck
 from bench.race.budget import Budget
 from bench.race.constants import FEWEST_HEATS, LEAST_HEATS, USUAL_HEATS
 from bench.race.criteria import REJECTED, shortfalls
@@ -36,7 +34,7 @@ from bench.race.sizing import least_cost_s, size_race
 from bench.race.warnings import race_warnings
 from bench.scenario.model import Model
 from bench.store.sweep import SweepRow
-from bench.tuning.outputs import learn_reference
+from bench.tuning.reference import open_check
 from bench.tuning.run_folder import WRITING_S
 
 # The least that a cell's process can take, with its block.
@@ -65,7 +63,7 @@ class Cells:
         self._planners: Planners | None = None
         self._prepared: dict[str, PreparedModel] = {}
         self._pilots: dict[tuple[str, str], Pilot] = {}
-        self._checks: dict[str, OutputCheck] = {}
+        self._checks: dict[str, QualityCheck] = {}
 
     def measure(self, points: list[Config]) -> list[SweepRow]:
         named, errors, candidates = {describe(point): point for point in points}, dict[str, str | None](), []
@@ -130,14 +128,14 @@ class Cells:
         self._turn.take([candidate.plan.launch.device])
         if (key := (candidate.plan.key, workload.feeds[0])) not in self._pilots:
             Preparer(self._executor, self._models, prepared.gate, 0.0, job.progress).build(candidate)
-            self._pilots[key] = run_pilot(self._executor, candidate, OutputCheck(**dict(scenario.tolerance)), "")
+            self._pilots[key] = run_pilot(self._executor, candidate, "")
             require_own_time(self._executor, candidate)
         pilot = self._pilots[key]
         metric = Metric.THROUGHPUT if candidate.callers[1:] else Metric.LATENCY_P50
         block_s = choose_timing(metric, workload, job.machine, [pilot]).block_s
         candidate = replace(candidate, pilot=pilot, block_s=block_s)
         varies_options = any(name not in (*LOAD, *self._dims) for name in point)
-        return candidate, self._wrong_outputs(candidate, planners, prepared.gate) if varies_options else None
+        return candidate, self._wrong_outputs(candidate, planners, job, prepared) if varies_options else None
 
     def _requests(self, job: JobSpec) -> PreparedModel:
         """Cells of equal sizes get the very same ones."""
@@ -149,19 +147,20 @@ class Cells:
             )
         return self._prepared[key]
 
-    def _wrong_outputs(self, candidate: Candidate, planners: Planners, gate: Gate | None) -> str | None:
+    def _wrong_outputs(
+        self, candidate: Candidate, planners: Planners, job: JobSpec, prepared: PreparedModel
+    ) -> str | None:
         """They may be those of the graph with no optimization, or those of ORT's default level."""
-        own, workload = candidate.pilot.outputs, candidate.workload
-        if workload.feeds[0] not in self._checks:
-            check = self._checks[workload.feeds[0]] = OutputCheck(own.rtol, own.atol, varying=own.varying)
-            learn_reference(replace(self._executor, check=check), planners, candidate.pilot, self._job.notices)
-        check = self._checks[workload.feeds[0]]
-        actual = {feed: own.expected[feed] for feed in candidate.checked_feeds(gate is not None)}
-        if gate and (miss := gate.miss(score_lossy(gate, candidate, True, check, lambda *_: own.expected))):
-            return f"It misses `accuracy`: {miss}."
-        if check.mismatch(actual) and not check.baseline:
-            check.baseline = self._executor.outputs(planners.original("all"), workload.checked_feeds)
-        return (problem := check.mismatch(actual)) and f"Its outputs differ from the original's: {problem}."
+        if (key := candidate.workload.feeds[0]) not in self._checks:
+            self._checks[key] = open_check(self._executor, planners, job, prepared, candidate.pilot)
+            self._checks[key].accept(planners.original("all"))
+        quality = self._checks[key].check(candidate, candidate.pilot.outputs)
+        if quality.problem:
+            fault = "It misses `accuracy`" if quality.score else "Its outputs differ from the original's"
+            return f"{fault}: {quality.problem}."
+        if quality.unproven:
+            job.notices.add(quality.unproven.code, quality.unproven.message)
+        return None
 
 
 def _row(point: Config, name: str, evidence: Evidence, error: str | None) -> SweepRow:

@@ -86,12 +86,16 @@ def race_finalists(
 
 
 def _known(tuner: Tuner, trials: Trials, trial: Trial) -> dict[str, Any]:
-    unmet, accuracy = [trial.cause], None
-    if tuner.accuracy and trial.accuracy:
-        accuracy = tuner.accuracy.score(trials.candidate(trial), held_out=True)
-        unmet.append(tuner.accuracy.gate.miss(accuracy))
-    kept = {name: getattr(trial, name) for name in ("placement", "build_s", "notes")}
-    return kept | {"unmet": [*filter(None, unmet)], "accuracy": accuracy}
+    """Whichever way a trial came into a race, it can win only with answers that were shown to be the same."""
+    known = {name: getattr(trial, name) for name in ("placement", "build_s", "notes")}
+    unmet = [trial.cause]
+    if tuner.check:
+        quality = tuner.check.check(trials.candidate(trial))
+        known |= {"quality": quality, "accuracy": quality.held_out}
+        unmet.append(None if trial.cause else quality.problem)
+        if trial.number and quality.unproven:
+            unmet.append(quality.unproven.reason)
+    return known | {"unmet": [*filter(None, unmet)]}
 
 
 def _over_defaults(result: Result, trials: Trials) -> Interval | None:

@@ -1,18 +1,12 @@
 """Short races of the alternatives to a recommendation. Those that gain much are offered, with their trade-offs."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from bench.core.accuracy import Gate
-from bench.core.metric import TOKEN_TIMES, Metric, Sampling, figure
+from bench.core.metric import Metric, Sampling
 from bench.core.result import Opportunity, Result
-from bench.core.task import TASK_METRICS
-from bench.core.variant import REPAIRS, TradeOff
-from bench.execution.accuracy import score
 from bench.execution.candidate import Candidate
-from bench.execution.outputs import OutputCheck
 from bench.execution.process import WorkerFailure
 from bench.execution.schedule import SHORT_BLOCK_S, Timing
 from bench.race.constants import FEWEST_HEATS
@@ -21,9 +15,9 @@ from bench.race.evidence import Evidence
 from bench.race.heat import HeatSize
 from bench.race.sizing import RaceSize, heat_cost_s
 from bench.race.verdict import large_gain
-from bench.scenario.loader import Source
 from bench.search.space import Space
-from bench.tuning.alternatives import BATCH, Alternative, alternatives
+from bench.tuning.alternatives import BATCH, Alternative, alternatives, withheld
+from bench.tuning.trade_offs import trade_off_of
 from bench.tuning.trials import Trials
 from bench.tuning.tuner import Setup, Tuner
 
@@ -35,8 +29,6 @@ LATE = 1.15
 MOST_LEAST_COSTS = 2
 # The rounds of a heat where blocks are short, and the long block that gives a throughput.
 ROUNDS, LONG_S = 4, 0.12
-# A suggested gate leaves this much room for other samples, and stays within these cosines.
-GATE_ROOM, LOWEST_GATE, HIGHEST_GATE = 1.25, 0.95, 0.99
 
 
 def reserve_time(
@@ -56,14 +48,16 @@ def with_opportunities(setup: Setup, spaces: Mapping[str, Space], trials: Trials
     # The time that was kept back is theirs even if the race before them ran late.
     seconds = min(MOST_SHARE * budget.seconds, budget.reserved_s + max(0.0, budget.left_s))
     budget.reserved_s = 0.0
-    shown = trials.candidate(trials.named((result.best or result.nearest or result.baseline).name))
-    found = alternatives(setup, spaces, shown, trials.leaders())
+    shown = trials.named((result.best or result.nearest or result.baseline).name)
+    found = withheld(setup, spaces, trials, shown) + alternatives(
+        setup, spaces, trials.candidate(shown), trials.leaders()
+    )
     chosen = [each for each in _fitting(tuner, found, LATE * seconds) if _is_built(tuner, each.candidate)]
     offers = []
     try:
         for group in _by_load(chosen):
             evidence = _race(tuner, group, min(MOST_LEAST_COSTS, seconds / _cost_s(tuner, chosen)))
-            offers += [_offer(tuner, each, evidence, setup.job.source) for each in group]
+            offers += [_offer(setup, each, evidence) for each in group]
     except WorkerFailure as failure:
         message = f"Changes with a trade-off could not be measured: {failure.cause}. The result is still valid."
         tuner.notices.add("no_opportunities", message)
@@ -78,7 +72,7 @@ def _by_load(chosen: Sequence[Alternative]) -> list[list[Alternative]]:
 def _race(tuner: Tuner, group: Sequence[Alternative], times_least: float) -> Evidence:
     candidates, (timing, heat) = _candidates(group), _shape(tuner, group)
     # They have other requests and other outputs than the reference's.
-    executor = replace(tuner.executor, timing=timing, check=OutputCheck())
+    executor = replace(tuner.executor, timing=timing, check=None)
     size = RaceSize(heat, FEWEST_HEATS, FEWEST_HEATS, 2 * FEWEST_HEATS, times_least * _cost_s(tuner, group))
     tuner.executor.end_kept()
     race = Race(executor, candidates, size, on_heat=lambda heat: tuner.show_status(), on_failure=_drop(candidates[0]))
@@ -93,7 +87,7 @@ def _drop(needed: Candidate) -> Callable[[WorkerFailure], None]:
 def _fitting(tuner: Tuner, found: Sequence[Alternative], seconds: float) -> list[Alternative]:
     chosen: list[Alternative] = []
     for each in found:
-        if each.is_repair or (
+        if each.is_always_raced or (
             tuner.preparer.affordable(each.candidate.plan) and _cost_s(tuner, [*chosen, each]) <= seconds
         ):
             chosen.append(each)
@@ -129,61 +123,22 @@ def _is_built(tuner: Tuner, candidate: Candidate) -> bool:
     return True
 
 
-def _offer(tuner: Tuner, alternative: Alternative, evidence: Evidence, source: Source) -> Opportunity | None:
+def _offer(setup: Setup, alternative: Alternative, evidence: Evidence) -> Opportunity | None:
     new, old, metric = alternative.change, alternative.against.name, alternative.metric
     if not {new, old} <= {*evidence.names}:
         return None
     # So short a race has too few calls for a tail.
     metric = metric if evidence.has(new, metric) and evidence.has(old, metric) else Metric.LATENCY_P50
-    gain = large_gain(evidence, new, old, metric, tuner.criteria.threshold)
-    if gain is None:
+    gain = large_gain(evidence, new, old, metric, setup.tuner.criteria.threshold)
+    found = trade_off_of(setup, alternative, evidence) if gain else None
+    if not (gain and found):
         return None
-    if REPAIRS.get(alternative.code) is TradeOff.CALLS:
-        trade_off, step = _changed_calls(tuner, alternative.candidate), alternative.next_step
-    elif alternative.candidate.plan.lossy and (alternative.is_repair or not alternative.against.plan.lossy):
-        trade_off, step = _accuracy(tuner, alternative.candidate, source)
-        times = [(each, evidence.figure(old, each), evidence.figure(new, each)) for each in TOKEN_TIMES]
-        moved = [f"{each.label} goes from {figure(a.value)} to {figure(b.value)} ms" for each, a, b in times if a and b]
-        trade_off = trade_off and ", ".join([trade_off, *moved])
-    else:
-        before, after = (evidence.figure(name, Metric.LATENCY_P50) for name in (old, new))
-        assert before and after
-        trade_off = f"median latency goes from {figure(before.value)} to {figure(after.value)} ms"
-        step = alternative.next_step
-    if not trade_off:
-        return None
-    return Opportunity(code=alternative.code, change=new, metric=metric, gain=gain, price=trade_off, next_step=step)
-
-
-def _changed_calls(tuner: Tuner, candidate: Candidate) -> str:
-    """The trade-off, or nothing where the outputs do not hold the same values."""
-    check = tuner.executor.check
-    if check.mismatch(tuner.executor.outputs(candidate, candidate.checked_feeds(check.gated))):
-        return ""
-    return f"your calls must change. {' '.join(tuner.preparer.variants(candidate)).rstrip('.')}"
-
-
-def _accuracy(tuner: Tuner, candidate: Candidate, source: Source) -> tuple[str, str]:
-    """The trade-off and the step, or nothing where the outputs are of no use."""
-    feeds, check = candidate.workload.checked_feeds, tuner.executor.check
-    actual = tuner.executor.outputs(candidate, feeds)
-    found = score(Gate(), [check.expected[feed] for feed in feeds], [*actual.values()], feeds, check.varying)
-    if found.problem:
-        return "", ""
-    cosine, has_data = found.worst_cosine, all(own.scenario.data for own in source.parts.values())
-    if found.perplexity_rise is not None:
-        trade_off, gate = "some tokens will change", "max_perplexity_rise: 2%"
-    elif cosine is None or found.others_differ:
-        trade_off, gate = "outputs that are not floats can change", "min_top1: 99%"
-    else:
-        least = min(HIGHEST_GATE, max(LOWEST_GATE, math.floor(100 * (1 - GATE_ROOM * (1 - cosine))) / 100))
-        trade_off, gate = (
-            f"the outputs keep a cosine similarity of {math.floor(1e3 * cosine) / 1e3:.3f}",
-            f"min_cosine: {least:g}",
-        )
-        trade_off += f" on {'your samples' if has_data else 'generated inputs'}"
-        trade_off += ", and a more accurate variant will gain less" * (cosine < least)
-    if task := candidate.workload.task:
-        gate = f"metric: {task.metric}, max_drop: 1%" if TASK_METRICS[task.metric].is_share else gate
-    where = str(source.origin.file or "a scenario, which `bench init` writes")
-    return trade_off, f"Add `accuracy: {{{gate}}}`{'' if has_data else ' and real samples under `data`'} to {where}"
+    return Opportunity(
+        code=alternative.code,
+        change=new,
+        metric=metric,
+        gain=gain,
+        price=found.price,
+        next_step=found.next_step,
+        unproven=alternative.doubt and alternative.doubt.code,
+    )

@@ -7,7 +7,7 @@ from itertools import islice
 from bench.core.config import describe
 from bench.core.errors import BenchError, could_not_run
 from bench.core.provider import Provider, Stack, complete
-from bench.core.result import ProviderState, ProviderStatus, Trial
+from bench.core.result import ProviderState, ProviderStatus, Rejection, Trial
 from bench.core.variant import BUILT
 from bench.execution.candidate import Candidate
 from bench.machine.detect import room_for_workers_mb
@@ -154,7 +154,7 @@ class ProviderSearch:
 
     def _status(self, provider: Provider) -> ProviderStatus:
         own = [trial for trial in self.trials.all if trial.config["provider"] == provider.name]
-        if ranked(own):
+        if ranked(own) or any(trial.rejection is Rejection.UNPROVEN for trial in own):
             return ProviderStatus(status=ProviderState.MEASURED, runtime=own[0].runtime)
         if own:
             return ProviderStatus(status=ProviderState.FAILED, reason=own[0].cause, runtime=own[0].runtime)
@@ -173,7 +173,7 @@ class ProviderSearch:
 def screen_all(
     tuner: Tuner, trials: Trials, baseline: Candidate, spaces: Sequence[Space], make_sampler: MakeSampler
 ) -> None:
-    criteria, budget, gate = tuner.criteria, tuner.budget, tuner.accuracy.gate if tuner.accuracy else None
+    criteria, budget, gate = tuner.criteria, tuner.budget, tuner.gate
 
     def only_likely() -> bool:
         return has_clear_gain(trials.all) or budget.spent_s > UNLIKELY_SHARE * budget.seconds

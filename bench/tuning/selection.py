@@ -18,7 +18,7 @@ from bench.race.sizing import RaceSize, heat_cost_s, least_cost_s, ranking_block
 from bench.search.space import Space
 from bench.store.journal import EndOfScreening
 from bench.store.record import trial_name
-from bench.tuning.held_out import accurate_trials
+from bench.tuning.eligibility import accurate_trials
 from bench.tuning.trials import Trials
 from bench.tuning.tuner import Tuner
 

@@ -95,13 +95,14 @@ class Trials:
         """What one process shows, with where its nodes ran and its accuracy."""
         tuner, sample = self._tuner, heat.samples[name]
         candidate, placement = sample.candidate, tuner.preparer.placement(sample)
-        accuracy, fault = None, sample.rejection
+        accuracy, fault = tuner.check and tuner.check.screen(candidate), sample.rejection
         if placement and (idle := idle_provider(placement, candidate.plan.provider)):
             fault = Rejection.IDLE_PROVIDER, idle
-        if tuner.accuracy and candidate.plan.lossy:
-            accuracy = tuner.accuracy.score(candidate, held_out=False)
-            if not fault and (miss := tuner.accuracy.gate.miss(accuracy)):
-                fault = Rejection.ACCURACY, f"accuracy: {miss}"
+        if tuner.gate and accuracy and not fault and (miss := tuner.gate.miss(accuracy)):
+            fault = Rejection.ACCURACY, f"accuracy: {miss}"
+        # The first trial is what the user runs, or asks about.
+        if tuner.check and self.all and not fault and (doubt := tuner.check.doubt(candidate.plan)):
+            fault = Rejection.UNPROVEN, doubt.reason
         return {
             "accuracy": accuracy,
             "notes": tuple(tuner.preparer.variants(candidate)),

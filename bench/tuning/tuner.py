@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Self
 
+from bench.core.accuracy import Gate
 from bench.core.errors import BenchError
 from bench.core.progress import Notices, Progress
 from bench.core.workload import Workload
 from bench.execution.candidate import Candidate, Pilot
-from bench.execution.outputs import OutputCheck
 from bench.execution.pilot import run_pilot
 from bench.execution.process import WorkerFailure
 from bench.execution.schedule import choose_timing, pilot_timing
@@ -20,6 +20,7 @@ from bench.prepare.job import JobSpec, warn_of_unknown_entries
 from bench.prepare.model import PreparedModel
 from bench.prepare.planners import Planners
 from bench.prepare.preparer import Preparer
+from bench.quality.check import QualityCheck
 from bench.race import sizing
 from bench.race.budget import Budget
 from bench.race.criteria import Criteria
@@ -29,7 +30,7 @@ from bench.race.executor import Executor
 from bench.race.heat import Heat
 from bench.race.verdict import none_holds_the_rate
 from bench.store.journal import Journal
-from bench.tuning.outputs import AccuracyCheck, accept_baseline, learn_reference, scoring, warn_of_inputs
+from bench.tuning.reference import accept_baseline, open_check
 
 # A tail that would take this many budgets to measure, and this long, is probably a mistake.
 TOO_MANY_BUDGETS, TOO_LONG_S = 3, 180.0
@@ -45,13 +46,18 @@ class Tuner:
     budget: Budget
     notices: Notices
     progress: Progress
-    accuracy: AccuracyCheck | None = None
+    gate: Gate | None = None
     save_heat: Callable[[int, Heat], None] = lambda race, heat: None
     """Takes the number of the race that it belongs to. Screening is race 0."""
     race_numbers: Iterator[int] = field(default_factory=lambda: count(1))
     journal: Journal = field(default_factory=Journal)
     leader: str | None = None
     """For the live line."""
+
+    @property
+    def check(self) -> QualityCheck | None:
+        """None on a simulated machine, which has no outputs."""
+        return self.executor.check
 
     def enter(self, name: str, candidate: Candidate) -> Candidate:
         return replace(candidate, name=name, workload=self.workload, pilot=self.pilot)
@@ -123,13 +129,15 @@ class Setup:
     turn: Turn
     tuner: Tuner
     baseline: Candidate
+    check: QualityCheck
 
 
 @contextmanager
-def set_up(job: JobSpec, prepared: PreparedModel | None, searches: bool) -> Iterator[Setup]:
-    """Only where it `searches` do the baseline's outputs pass as they are."""
+def set_up(job: JobSpec, prepared: PreparedModel | None, searches: bool, gate: Gate | None = None) -> Iterator[Setup]:
+    """Only where it `searches` do the baseline's outputs pass as they are. `gate` is for a scenario that has none."""
     with scratch_folder() as scratch, Turn(job.machine, job.source.name, job.progress) as turn:
         prepared = prepared or job.prepare_model(scratch / "inputs", with_labels=True)
+        prepared = replace(prepared, gate=prepared.gate or gate)
         scenario, workload, gate = job.source.scenario, prepared.workload, prepared.gate
         turn.take()
         planners = Planners(job, prepared, scratch)
@@ -137,21 +145,20 @@ def set_up(job: JobSpec, prepared: PreparedModel | None, searches: bool) -> Iter
         turn.take([baseline.plan.launch.device])
         warn_of_unknown_entries(job, baseline.plan.launch.runtime)
 
-        budget, check = (
+        budget, executor = (
             Budget(scenario.budget, job.began),
-            OutputCheck(**dict(scenario.tolerance), gated=gate is not None),
+            Executor(job.machine, scratch, pilot_timing(scenario.budget)),
         )
-        executor = Executor(job.machine, scratch, pilot_timing(scenario.budget), check)
         job.progress.stage("Trying the model")
-        timed = replace(original, workload=workload.without_scored())
-        pilot = run_pilot(executor, timed, OutputCheck(check.rtol, check.atol), prepared.input_hint)
-        with scoring(workload.scored_feeds, pilot, job.progress):
-            learn_reference(executor, planners, pilot, job.notices)
-        warn_of_inputs(check, job, workload)
+        pilot = run_pilot(executor, original, prepared.input_hint)
+        executor.check = open_check(executor, planners, job, prepared, pilot)
+        if scenario.batch and not workload.load.rate:
+            job.notices.add(
+                "no_effect", "`batch` applies only under `load.rate` or in `bench capacity`, and is ignored."
+            )
         preparer = Preparer(executor, prepared.models, gate, budget.seconds, job.progress)
-        accuracy = AccuracyCheck(executor, gate, pilot, job.progress) if gate else None
-        tuner = Tuner(job.criteria, workload, executor, pilot, preparer, budget, job.notices, job.progress, accuracy)
+        tuner = Tuner(job.criteria, workload, executor, pilot, preparer, budget, job.notices, job.progress, gate)
         executor.timing = choose_timing(scenario.objective, workload, job.machine, [pilot])
-        accept_baseline(executor, planners, preparer, pilot, searches, job.notices)
+        accept_baseline(executor.check, planners, preparer, pilot, searches, job.notices)
         with closing(executor):
-            yield Setup(job, prepared, planners, turn, tuner, baseline)
+            yield Setup(job, prepared, planners, turn, tuner, baseline, executor.check)

@@ -21,17 +21,33 @@ def greedy_tokens(
 def forced_outputs(
     sessions: dict[str, Any], calls: dict[str, Any], generation: dict[str, Any], feed: dict[str, Any]
 ) -> dict[str, Any]:
-    """What the model predicts along the prompt and its `continuation`. A near tie cannot send two Plans apart."""
+    """What the model predicts along the prompt and its `continuation`. A near tie cannot send two Plans apart.
+
+    A decoder makes at least as many steps as are timed. Where its text ends sooner, it is given that text again.
+    """
     forced, prompt = feed["continuation"], feed["decoder_input_ids" if generation["encoder"] else "input_ids"]
-    steps = decoder_steps(sessions, calls, generation, feed, forced.shape[1])
-    first = next(steps)[:, -1 if generation["encoder"] else 0 :].astype(np.float32)
-    further = [steps.send(forced[:, [index]]).astype(np.float32) for index in range(forced.shape[1])]
-    logits = np.concatenate([first, *further], axis=1)
-    # The last position has no true token.
-    truth, judged = np.concatenate([prompt, forced], axis=1)[:, 1 - logits.shape[1] :], logits[:, :-1]
-    shifted = judged - judged.max(axis=-1, keepdims=True)
-    loss = np.log(np.exp(shifted).sum(axis=-1)) - np.take_along_axis(shifted, truth[..., None], -1)[..., 0]
-    return {"logits": logits[:, -3:], "top_token": judged.argmax(-1), "token_loss": loss}
+    text, start = np.concatenate([prompt, forced], axis=1), prompt.shape[1]
+    count = forced.shape[1] if generation["encoder"] else max(forced.shape[1], generation["new_tokens"] - 1)
+    steps, shown, found = decoder_steps(sessions, calls, generation, feed, count), {0, 1, count // 2, count}, []
+    logits = []
+    for step in range(count + 1):
+        token = text[:, [(start + step - 1) % text.shape[1]]] if step else None
+        own = steps.send(token)[:, -1 if generation["encoder"] else 0 :].astype(np.float32)
+        end = start + step
+        found.append(_predictions(own, text[:, end - own.shape[1] + 1 : end + 1], step))
+        if step in shown:
+            logits.append(own[:, -1].copy())
+    joined = {name: np.concatenate([each[name] for each in found], axis=-1) for name in found[0]}
+    return {"logits": np.stack(logits, axis=1), **joined}
+
+
+def _predictions(logits: Any, truth: Any, step: int) -> dict[str, Any]:
+    """`truth` has the next token of as many of the positions as have one."""
+    top, known = logits.max(axis=-1), truth.shape[1]
+    shifted, loss = logits[:, :known] - top[:, :known, None], np.full(top.shape, np.nan, np.float32)
+    loss[:, :known] = np.log(np.exp(shifted).sum(axis=-1)) - np.take_along_axis(shifted, truth[..., None], -1)[..., 0]
+    steps = np.full(top.shape[1], step)
+    return {"top_token": logits.argmax(-1), "top_logit": top, "token_loss": loss, "token_step": steps}
 
 
 def decoder_steps(

@@ -6,7 +6,6 @@ All is written as it happens, since a process can be killed. Whatever fails here
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
 import hashlib
 import json
@@ -23,6 +22,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
+from .bound_feeds import Buffer, watch_bindings
 from .call_log import CallLog, Samples
 from .intercept import asked_providers, content_hash, option_values, watch_options
 
@@ -39,23 +39,18 @@ class Recorder:
         self._folder, self._added = folder, watch_options()
         self._sessions: dict[int, tuple[str, Samples]] = {}
         """By the id of each, the name of its model with its options, and where its inputs are sampled."""
-        self._bound: Any = weakref.WeakKeyDictionary()
         self._samples: dict[str, Samples] = {}
         self._logs: dict[str, CallLog] = {}
         self._hashes: dict[object, str] = {}
         self._global_threads = 0
 
     def install(self) -> None:
-        session, binding = ort.InferenceSession, ort.IOBinding
+        session, bound = ort.InferenceSession, watch_bindings(self._after)
         self._after(session, "__init__", self._made)
         for name, argument in FED.items():
             self._timed(name, lambda given, named, argument=argument: given[1] if given[1:] else named[argument])  # type: ignore[misc]
-        self._timed("run_with_iobinding", lambda given, named: self._bound.get([*given, named.get("iobinding")][0], {}))
+        self._timed("run_with_iobinding", lambda given, named: bound.get([*given, named.get("iobinding")][0], {}))
         self._after(session, "run_async", lambda *_, **__: self._note("Calls of run_async are not recorded"))
-        self._after(binding, "bind_cpu_input", lambda own, name, arr_on_cpu: self._bind(own, name, arr_on_cpu))
-        self._after(binding, "bind_ortvalue_input", lambda own, name, ortvalue: self._bind(own, name, ortvalue))
-        self._after(binding, "bind_input", lambda own, name, *a, **k: self._bind(own, name, _Buffer(*a, **k)))
-        self._after(binding, "clear_binding_inputs", lambda own: self._bound.pop(own, None))
         self._after(ort, "set_global_thread_pool_sizes", self._sized_pool)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._logs.clear)
@@ -159,18 +154,17 @@ class Recorder:
     def _sized_pool(self, intra_op_num_threads: int = 0, inter_op_num_threads: int = 0) -> None:
         self._global_threads = intra_op_num_threads
 
-    def _bind(self, binding: Any, name: str, value: Any) -> None:
-        self._bound.setdefault(binding, {})[name] = value
-
     def _arrays(self, session: Any, feed: dict[str, Any]) -> dict[str, Any]:
         arrays = {}
+        for entry in (entry for entry in session.get_overridable_initializers() if entry.name in feed):
+            self._note(f"The program feeds '{entry.name}', which has a default, and the replay uses the default")
         for entry in (entry for entry in session.get_inputs() if feed.get(entry.name) is not None):
             value = feed[entry.name]
             if "seq" in entry.type or "map" in entry.type:
                 raise TypeError(f"input '{entry.name}' is a {entry.type}, and only tensors are recorded")
-            if isinstance(value, _Buffer) and value.device_type != "cpu":
+            if isinstance(value, Buffer) and value.device_type != "cpu":
                 self._note("Inputs that were bound by their address on a device are recorded as zeros")
-            array = np.asarray(value.numpy() if isinstance(value, (ort.OrtValue, _Buffer)) else value)
+            array = np.asarray(value.numpy() if isinstance(value, (ort.OrtValue, Buffer)) else value)
             arrays[entry.name] = array.astype(str) if array.dtype == object else array
         return arrays
 
@@ -194,20 +188,6 @@ class Recorder:
             yield
         except Exception as error:
             self._note_failure(error)
-
-
-class _Buffer:
-    """An input that was bound by its address."""
-
-    def __init__(self, device_type: str, device_id: int, element_type: Any, shape: Any, buffer_ptr: int) -> None:
-        self.device_type, self._type, self._shape, self._address = device_type, element_type, tuple(shape), buffer_ptr
-        self.size = int(np.prod(self._shape))
-
-    def numpy(self) -> Any:
-        array = np.zeros(self._shape, self._type)
-        if self.device_type == "cpu":
-            ctypes.memmove(array.ctypes.data, self._address, array.nbytes)
-        return array
 
 
 def _size(value: Any) -> int:

@@ -39,15 +39,17 @@ class Streams:
         return serve
 
     def whole(self, feed: Feed) -> Feed:
-        """The outputs of all chunks of one stream from its start, and the last state."""
-        (state, chunks), steps = self._split(feed), []
+        """The outputs of all chunks of one stream from its start, and the last state. Each has an axis of chunks."""
+        state, chunks = self._split(feed)
+        fed_back = {index for _, index in self._sources}
+        others: dict[int, list[Any]] = {index: [] for index in range(len(self._outputs)) if index not in fed_back}
         for chunk in chunks:
-            steps.append(self._run({**chunk, **state}))
-            state = {name: steps[-1][index] for name, index in self._sources}
-        states = {index: self._outputs[index] for _, index in self._sources}
-        others = {name: [step[n] for step in steps] for n, name in enumerate(self._outputs) if n not in states}
-        stacked = {name: np.stack(own) if len({*map(np.shape, own)}) == 1 else own for name, own in others.items()}
-        return stacked | {name: steps[-1][index] for index, name in states.items()}
+            outputs = self._run({**chunk, **state})
+            state = {name: outputs[index] for name, index in self._sources}
+            for index, own in others.items():
+                own.append(outputs[index])
+        stacked = {self._outputs[index]: _stacked(own) for index, own in others.items()}
+        return stacked | {self._outputs[index]: _stacked([state[name]]) for name, index in self._sources}
 
     def _together(self, chunk: Feed, padding: Feed, count: int) -> Any:
         waiting, states = [self._states.popleft() for _ in range(count)], {}
@@ -76,6 +78,13 @@ class Streams:
             if (made := list(self._states[-1][name].shape)) != (given := list(self._start[name].shape)):
                 problem = f"the output '{self._outputs[index]}' has the shape {made}"
                 raise ValueError(f"The state does not match: {problem}, and the input '{name}' that it feeds {given}")
+
+
+def _stacked(chunks: list[Any]) -> Any:
+    """One array, or one for each chunk where their shapes differ."""
+    if len({*map(np.shape, chunks)}) == 1:
+        return np.stack(chunks)
+    return [np.asarray(chunk)[None] for chunk in chunks]
 
 
 def _along(axis: int, start: int, stop: int | None) -> tuple[slice, ...]:

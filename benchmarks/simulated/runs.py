@@ -18,7 +18,6 @@ from bench.core.request import MAIN_SESSION
 from bench.core.result import Result, Trial
 from bench.core.workload import InputNote, Shape, Workload
 from bench.execution.candidate import Candidate, Pilot
-from bench.execution.outputs import OutputCheck
 from bench.execution.schedule import choose_timing
 from bench.prepare.planner import Planner
 from bench.prepare.preparer import Preparer
@@ -106,6 +105,4 @@ class Simulation:
 
     def _executor(self, pilot: Pilot, seed: int) -> SimulatedExecutor:
         timing = choose_timing(self.criteria.objective, WORKLOAD, self.machine, [pilot])
-        return SimulatedExecutor(
-            self.machine, Path(), timing, OutputCheck(), self.latency_ms, self.load_s, self.noise, seed
-        )
+        return SimulatedExecutor(self.machine, Path(), timing, None, self.latency_ms, self.load_s, self.noise, seed)

@@ -90,7 +90,8 @@ def test_sessions_really_share_one_pool_and_the_outputs_of_each_are_checked(join
     other = str(models.matmuls(tmp_path / "other.onnx", rows="rows", seed=5))
     plan = own.candidate.plan.mapped(lambda name, part: part.changed("session", model=other) if name == "a" else part)
     wrong = executor.heat([replace(own.candidate, plan=plan)], HeatSize(1, 0)).samples["c"]
-    assert "output 'a/h1' differs" in wrong.wrong_outputs
+    assert "output 'h1' differs" in wrong.wrong_outputs
+    assert wrong.wrong_outputs.endswith(" for a")
 
 
 @pytest.mark.parametrize(

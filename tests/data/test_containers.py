@@ -14,7 +14,7 @@ from tests.models import FLOAT, node, tensor
 
 
 def outputs_of(setup):
-    return setup.tuner.executor.check.expected[setup.prepared.workload.feeds[0]]
+    return setup.check.original_outputs(setup.prepared.workload.feeds[:1])[0]
 
 
 def test_a_sequence_is_generated_or_read(tmp_path, scenario, set_up):

@@ -11,9 +11,9 @@ import bench
 from bench.core.errors import BenchError
 from bench.core.progress import Notices, Progress
 from bench.core.task import Task
-from bench.execution.task_metrics import compare, near_chance, predictions
 from bench.fleet.job_files import FileCollector
 from bench.prepare.model import prepare_model
+from bench.quality.task_metrics import compare, near_chance, predictions
 from bench.scenario.flags import Flags
 from bench.scenario.loader import load_scenario
 from bench.store.suite import Target
@@ -130,7 +130,7 @@ def test_a_prediction_follows_the_kind_of_output():
 
 @pytest.mark.parametrize(("lost", "gained"), [(0.01, 0.0), (0.04, 0.02)])
 def test_the_interval_holds_the_true_difference(lost, gained, monkeypatch):
-    monkeypatch.setattr("bench.execution.task_metrics.RESAMPLES", 200)
+    monkeypatch.setattr("bench.quality.task_metrics.RESAMPLES", 200)
     rng, task, held = np.random.default_rng(0), task_of("accuracy", [1] * 100, classes=2), 0
     for _ in range(100):
         kinds = rng.choice(4, 100, p=[lost, gained, 0.1, 0.9 - lost - gained])

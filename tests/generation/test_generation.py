@@ -10,7 +10,6 @@ import bench
 from bench.core.errors import BenchError
 from bench.core.progress import Progress
 from bench.core.result import Measured, Result
-from bench.execution.accuracy import score_lossy
 from bench.fleet.job_files import FileCollector
 from bench.prepare.job import read_job
 from bench.scenario.flags import Flags
@@ -96,9 +95,9 @@ def test_perplexity_is_that_of_the_held_out_text(scenario, set_up, tmp_path):
     lines = decoders.texts(tmp_path / "texts.txt", 8).read_text().splitlines()
     keys = {"data": "texts.txt", "accuracy": {"max_perplexity_rise": "2%"}, "generate": {"new_tokens": 4}}
     setup = set_up(scenario(model=folder, **keys, baseline={"precision": "int8_weights", "block_size": 32}))
-    executor = setup.tuner.executor
     setup.tuner.preparer.build(setup.baseline)
-    found = score_lossy(setup.prepared.gate, setup.baseline, True, executor.check, executor.outputs)
+    setup.check.stops_early = False
+    found = setup.check.check(setup.baseline).held_out
 
     session, losses = decoders.ort.InferenceSession(folder / "decoder_model.onnx"), []
     for line in lines[1::2]:

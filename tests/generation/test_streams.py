@@ -119,11 +119,10 @@ def test_outputs_are_checked_over_a_whole_stream_of_the_users_chunks(scenario, s
         output, state = session.run(None, {"input": chunk, "state": state})
         outputs.append(output)
     for data in ("whole.npz", "apart"):
-        (expected,) = set_up(
-            scenario(model=model, stream=None, data=data, **ONE)
-        ).tuner.executor.check.expected.values()
+        setup = set_up(scenario(model=model, stream={"chunks": 4} if data == "whole.npz" else None, data=data, **ONE))
+        (expected,) = setup.check.original_outputs(setup.prepared.workload.scored_feeds)
         np.testing.assert_allclose(expected["output"], outputs, rtol=1e-4, atol=1e-5)
-        np.testing.assert_allclose(expected["stateN"], state, rtol=1e-4, atol=1e-5)
+        np.testing.assert_allclose(expected["stateN"], [state], rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.slow

@@ -55,9 +55,9 @@ def test_other_outputs_reject_a_sample(set_up, scenario, tmp_path):
 
 @pytest.mark.parametrize(("lossy", "gated"), [(True, True), (True, False), (False, True)])
 def test_only_a_lossy_plan_under_a_gate_is_spared(set_up, scenario, tmp_path, lossy, gated):
-    setup = set_up(scenario())
+    setup = set_up(scenario(accuracy={"min_cosine": 0.9} if gated else None))
     other = baseline_of(setup, model=str(models.matmuls(tmp_path / "other.onnx", seed=1)))
-    other, setup.tuner.executor.check.gated = replace(other, plan=other.plan.model_copy(update={"lossy": lossy})), gated
+    other = replace(other, plan=other.plan.replace(lossy=lossy))
     assert (setup.tuner.executor.heat([other], HeatSize(1, 0)).samples["a"].rejection is None) == (lossy and gated)
 
 

@@ -7,7 +7,8 @@ import pytest
 
 import bench
 from bench.core.variant import REPAIRS
-from bench.execution.outputs import OutputCheck
+from bench.quality.tensors import paired
+from bench.quality.tolerance import Tolerance
 from bench.repairs.registry import apply_repair, find_patterns
 from bench.worker.outputs import flatten
 from tests import models
@@ -45,13 +46,13 @@ def test_a_repair_finds_its_pattern_removes_it_and_keeps_the_outputs(name, optio
     if name in ("conv_integer", "nbits_level"):
         assert 0 < np.linalg.norm(after["y"] - before["y"]) < 0.02 * np.linalg.norm(before["y"])
     else:
-        assert OutputCheck().difference(before, after) is None
+        assert Tolerance().difference(*paired(before, after), {}) is None
 
 
 def test_a_tensor_with_the_columns_of_the_maps_swapped_fails_the_check():
     maps, model = outputs(patterns.zipmap()), patterns.zipmap()
     apply_repair(model, "zipmap")
-    assert "differs" in OutputCheck().difference(maps, {"y": outputs(model)["y"][:, ::-1]})
+    assert "differs" in Tolerance().difference(*paired(maps, {"y": outputs(model)["y"][:, ::-1]}), {})
 
 
 def test_what_only_looks_like_a_pattern_is_left_alone():

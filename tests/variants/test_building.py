@@ -88,7 +88,7 @@ def test_an_exact_variant_gives_the_same_outputs_and_says_what_it_is(build, tmp_
 def test_a_lossy_variant_is_close_but_not_equal(build, baseline, model, operator):
     dims = {"items": 8} if model == models.RANKER else {"height": 16, "width": 16}
     tuner, candidate, _ = build(baseline, model=model, dims=dims, accuracy=LOOSE)
-    found = tuner.accuracy.score(candidate, held_out=True)
+    found = tuner.check.check(candidate).held_out
     assert operator in operators(candidate.plan.session.model)
     assert found.worst_cosine > 0.9
     assert found.max_error > 0
@@ -222,4 +222,4 @@ def test_other_precisions_are_ranked_too(build, tmp_path, precision, gate):
     model = one_fragile_layer(tmp_path / "m.onnx")
     tuner, candidate, recipe = build({"precision": precision, "selective": True}, model=model, accuracy=gate)
     assert 0 < len(recipe.steps[0].details["kept_in_float"]) < 7
-    assert tuner.accuracy.gate.miss(tuner.accuracy.score(candidate, held_out=False)) is None
+    assert tuner.gate.miss(tuner.check.screen(candidate)) is None

@@ -11,6 +11,7 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
+from types import ModuleType
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 FOLDER, TASK = os.environ.get("BENCH_HOOK_DIR", ""), os.environ.get("BENCH_HOOK")
@@ -21,13 +22,18 @@ def mark(name: str) -> None:
         os.close(os.open(os.path.join(FOLDER, name), os.O_CREAT | os.O_WRONLY, 0o600))
 
 
+def worker_module(name: str) -> ModuleType:
+    """bench itself may not be installed here."""
+    spec = importlib.util.spec_from_file_location("bench_worker", os.path.join(HERE, "..", "__init__.py"))
+    assert spec is not None
+    sys.modules["bench_worker"] = importlib.util.module_from_spec(spec)
+    return importlib.import_module(f"bench_worker.{name}")
+
+
 def step_in() -> None:
     if TASK == "record":
-        spec = importlib.util.spec_from_file_location("bench_worker", os.path.join(HERE, "..", "__init__.py"))
-        assert spec is not None
-        sys.modules["bench_worker"] = importlib.util.module_from_spec(spec)
-        importlib.import_module("bench_worker.recorder").start(FOLDER)
-    elif TASK == "apply":
+        worker_module("recorder").start(FOLDER)
+    elif TASK in ("apply", "compare"):
         import logging
         import runpy
 
@@ -37,7 +43,12 @@ def step_in() -> None:
 
         session = runpy.run_path(os.path.join(FOLDER, "session.py"))
         session["LOG"].addHandler(Marker())
-        session["apply"]()
+        # What the program prints is compared, and its own log may go there.
+        session["LOG"].propagate = False
+        if TASK == "compare":
+            worker_module("shadow").start(FOLDER, session["apply"], session["ORIGINALS"])
+        else:
+            session["apply"]()
 
 
 class AfterImport:

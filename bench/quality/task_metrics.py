@@ -27,11 +27,11 @@ _tokenizer = cache(open_tokenizer)
 
 
 def predictions(task: Task, outputs: Iterable[Outputs]) -> list[str]:
+    return [prediction(task, own) for own in outputs]
+
+
+def prediction(task: Task, outputs: Outputs) -> str:
     """In the form of the Task's labels. Where a batch holds copies of a sample, its first row counts."""
-    return [_prediction(task, own) for own in outputs]
-
-
-def _prediction(task: Task, outputs: Outputs) -> str:
     if (keys := f"{task.output}[0].keys") in outputs:
         return folded(str(outputs[keys][outputs[f"{task.output}[0].values"].argmax()]))
     output = outputs.get(task.output, np.empty(0))
@@ -57,7 +57,7 @@ def compare(task: Task, original: Sequence[str], other: Sequence[str]) -> TaskMe
     """The interval is a paired bootstrap's.
 
     One sample that only the original gets right is added, and one that only the other does. Without them, a few
-    samples on which the two agree would seem to prove that they always do (Bonett and TradeOff, 2012).
+    samples on which the two agree would seem to prove that they always do (Bonett and Price, 2012).
     """
     statistic, truth, (first, second) = _as_numbers(task, original, other)
     before, after = statistic(truth, first), statistic(truth, second)

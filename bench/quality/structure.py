@@ -1,0 +1,115 @@
+"""What the original's outputs are like, learned from a few samples: their parts, their boxes, and what varies."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from bench.core.request import GENERATED, TOKEN_LOSS, TOKEN_STEP, TOP_TOKEN
+from bench.core.workload import Workload
+from bench.execution.outputs import Outputs
+from bench.quality.box_layouts import Layout, find_layout
+from bench.quality.detections import detect, lowest_score, rows_of
+from bench.quality.parts import Part, PartFinder
+from bench.quality.tensors import Tensors, paired
+
+T = TypeVar("T")
+MOST_EXAMPLES, CHUNKS_OF_AN_EXAMPLE = 32, 16
+# Of the examples that are in memory together, to look for boxes in.
+MOST_BYTES = 32_000_000
+# These follow from a generation's logits, and a near tie can change them. `tokens` reads them.
+OF_THE_TOKENS = (TOP_TOKEN, TOKEN_LOSS, TOKEN_STEP, GENERATED)
+
+
+def spread(items: Sequence[T], most: int = MOST_EXAMPLES) -> list[T]:
+    """At most this many, from the first to the last."""
+    places = np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)
+    return [items[place] for place in places]
+
+
+class Structure:
+    def __init__(self, examples: Sequence[Outputs], workload: Workload, varying: Collection[str]) -> None:
+        """`varying` are the outputs that differ between identical calls, and so cannot be compared."""
+        self._examples, self.workload = examples, workload
+        self._ignored = {*varying, *(OF_THE_TOKENS if workload.generation else ())}
+
+    def pair(self, expected: Outputs, actual: Outputs) -> tuple[Tensors, Tensors]:
+        """The tensors of one request that are compared."""
+        return paired(expected, actual, self._ignored)
+
+    def examples(self) -> Iterator[Tensors]:
+        """Of a stream, each has some of its chunks."""
+        for outputs in self._examples:
+            tensors = self.pair(outputs, outputs)[0]
+            if self.workload.stream:
+                tensors = {name: own[spread(range(len(own)), CHUNKS_OF_AN_EXAMPLE)] for name, own in tensors.items()}
+            yield tensors
+
+    @cached_property
+    def parts(self) -> dict[str, list[Part]]:
+        """Of each float output of one call."""
+        finders = defaultdict[str, PartFinder](PartFinder)
+        for example in self.examples():
+            for name in (name for name, array in example.items() if array.dtype.kind == "f"):
+                for call in example[name] if self.workload.stream else [example[name]]:
+                    finders[name].add(np.asarray(call))
+        return {name: finder.parts() for name, finder in finders.items()}
+
+    @cached_property
+    def request_parts(self) -> dict[str, list[Part]]:
+        """The same, of the outputs of a whole request. Those of a stream have an axis of chunks in front."""
+        if not self.workload.stream:
+            return self.parts
+        return {
+            name: [part if part.axis is None else replace(part, axis=part.axis + 1) for part in parts]
+            for name, parts in self.parts.items()
+        }
+
+    @cached_property
+    def varying_axes(self) -> dict[str, int]:
+        """Where all inputs have one shape, an output's size along these depends on their values."""
+        workload, shapes = self.workload, defaultdict[str, set[tuple[int, ...]]](set)
+        if workload.generation or workload.stream or workload.bounds.keys() != workload.fixed_shapes.keys():
+            return {}
+        for example in self.examples():
+            for name, array in example.items():
+                shapes[name].add(array.shape)
+        axes = {
+            name: [axis for axis, sizes in enumerate(zip(*seen, strict=False)) if len({*sizes}) > 1]
+            for name, seen in shapes.items()
+        }
+        return {name: own[0] for name, own in axes.items() if len(own) == 1}
+
+    @cached_property
+    def layout(self) -> Layout | None:
+        """Where the model is a detector."""
+        return None if self.workload.generation else find_layout(self._held_together())
+
+    @cached_property
+    def threshold(self) -> float:
+        assert self.layout
+        return lowest_score(self.layout, self._held_together())
+
+    @cached_property
+    def detection_parts(self) -> dict[str, list[Part]]:
+        """Of the rows of the detections, in each output that has one for each box."""
+        assert self.layout
+        finders = defaultdict[str, PartFinder](PartFinder)
+        for example in self.examples():
+            for name, rows in rows_of(self.layout, example, detect(self.layout, example).rows).items():
+                if rows.dtype.kind == "f":
+                    finders[name].add(rows)
+        # The number of detections can be the same in every example, and is still no axis of channels.
+        return {name: [part for part in own.parts() if part.axis != 0] for name, own in finders.items()}
+
+    def _held_together(self) -> list[Tensors]:
+        held, size = [], 0
+        for example in self.examples():
+            held.append(example)
+            size += sum(array.nbytes for array in example.values())
+            if size > MOST_BYTES:
+                break
+        return held

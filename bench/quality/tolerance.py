@@ -1,0 +1,79 @@
+"""The comparison for a change that should be exact: every element within a tolerance."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bench.core.text import counted
+from bench.execution.outputs import Outputs
+from bench.quality.parts import Part, fitting
+from bench.quality.tensors import Tensors, base_name, finite, has_other_nans, paired
+from bench.scenario.values import Array
+
+# The default rtol, and the default atol as a share of the scale.
+USUAL, FOR_FLOAT16 = (1e-3, 1e-4), (1e-2, 1e-2)
+# Small values are often what is left of larger ones, and carry their rounding errors.
+LEAST_SCALE = 0.1
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Rounding errors follow the size of the values around an element, so the default atol grows with its part."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+    def difference(self, want: Tensors, got: Tensors, parts: Mapping[str, list[Part]]) -> str | None:
+        """How the first output that is beyond the tolerance differs."""
+        for name in {**want, **got}:
+            if problem := self.tensor_difference(want.get(name), got.get(name), parts.get(name, [])):
+                return f"output '{name}' {problem}"
+        return None
+
+    def tensor_difference(self, want: Array | None, got: Array | None, parts: Sequence[Part] = ()) -> str | None:
+        if want is None or got is None:
+            return "is missing on one side"
+        if want.shape != got.shape:
+            return f"has shape {list(got.shape)}, not {list(want.shape)}"
+        if want.dtype.kind != "f" or got.dtype.kind != "f":
+            wrong = int(np.sum(want != got))
+            return f"differs in {wrong} of {counted(want.size, 'element')}" if wrong else None
+        if np.array_equal(want, got, equal_nan=True):
+            return None
+        if has_other_nans(want, got):
+            return "has NaN or infinity in other places than the original"
+        usual_rtol, atol_share = _usual(want)
+        rtol = usual_rtol if self.rtol is None else self.rtol
+        want, got = finite(want)[None], finite(got)[None]
+        for part in fitting([*parts], want.shape[1:]):
+            a, b = part.of(want), part.of(got)
+            scale = max(float(np.abs(a).max(initial=0.0)), part.typical, LEAST_SCALE)
+            atol = atol_share * scale if self.atol is None else self.atol
+            if not np.allclose(b, a, rtol=rtol, atol=atol):
+                where = f" in {part.where}" if part.channels else ""
+                return f"differs by up to {np.abs(b - a).max():.3g}{where} (rtol {rtol:g}, atol {atol:.3g})"
+        return None
+
+    def varying(self, first: Outputs, second: Outputs) -> set[str]:
+        """The outputs that differ between these two calls with equal inputs. The items of a sequence vary together."""
+        one, other = paired(first, second)
+        differing = (name for name in {**one, **other} if self.tensor_difference(one.get(name), other.get(name)))
+        return {base_name(name).removesuffix(".values") for name in differing}
+
+    def tells_from_zero(self, array: Array) -> bool:
+        """Whether it holds any value that a comparison could not miss the loss of."""
+        if array.dtype.kind != "f":
+            return bool(array.size)
+        least = _usual(array)[1] if self.atol is None else self.atol
+        return bool(np.abs(finite(array)).max(initial=0.0) > least)
+
+
+def _usual(array: Array) -> tuple[float, float]:
+    return FOR_FLOAT16 if array.dtype == np.float16 else USUAL
+
+
+def largest_difference(want: Tensors, got: Tensors) -> float:
+    """Over the float outputs, which must have the same shapes."""
+    floats = [name for name in want if want[name].dtype.kind == "f"]
+    return max((float(np.abs(finite(want[n]) - finite(got[n])).max(initial=0.0)) for n in floats), default=0.0)

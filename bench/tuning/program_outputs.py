@@ -1,0 +1,82 @@
+"""Compare the models' outputs inside the user's own program, on every call that it makes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import mkdtemp
+
+from bench.core.machine import Machine
+from bench.core.progress import Progress, filling_cache
+from bench.core.quality import Doubt, Quality
+from bench.deploy.python import session_source
+from bench.execution.candidate import Candidate
+from bench.execution.command import hooked
+from bench.execution.process import WorkerFailure
+from bench.quality.calls import ProgramCalls
+from bench.quality.check import QualityCheck
+from bench.race.commands import CommandExecutor
+from bench.store.record import ModelFacts
+
+PRINTS_OTHERWISE = Doubt(
+    code="command_output_differs",
+    reason="the command prints the same in every run as it is, and something else with this change",
+    next_step="Compare what it prints. If the difference is harmless, tune its recording without `-- COMMAND`",
+)
+PLAIN, TUNED, COMPARED = "the command", "the tuned command", "the compared command"
+
+
+def hook_folder(scratch: Path, candidate: Candidate, machine: Machine, model: ModelFacts) -> Path:
+    """A new one, from which the start-up hook applies the candidate."""
+    folder = Path(mkdtemp(dir=scratch))
+    source = session_source(candidate.plan, candidate.config, machine, model, folder)
+    (folder / "session.py").write_text(source, encoding="utf-8")
+    return folder
+
+
+@dataclass(frozen=True)
+class ProgramCheck:
+    """A recording keeps a few calls of each model, and a fault can hide in any other."""
+
+    command: Sequence[str]
+    command_s: float | None
+    check: QualityCheck
+    model: ModelFacts
+    machine: Machine
+    scratch: Path
+    progress: Progress
+
+    def __call__(self, candidate: Candidate, replayed: Quality) -> Quality:
+        """`replayed` is what the samples have shown."""
+        folder = hook_folder(self.scratch, candidate, self.machine, self.model)
+        own, calls = candidate.plan.launch.environment, ProgramCalls(self.check, candidate.plan, folder)
+        environments = {
+            PLAIN: hooked("none", folder),
+            TUNED: hooked("apply", folder) | own,
+            COMPARED: hooked("compare", folder) | own,
+        }
+        executor = CommandExecutor(self.command, environments, self.machine, folder, watches_memory=False)
+        executor.longest_s = self.command_s or 0.0
+        try:
+            with filling_cache(self.progress, "Comparing the outputs in the command"):
+                executor.run_as(PLAIN)
+                executor.run_as(COMPARED, while_running=calls.compare_waiting)
+                found = calls.added_to(replayed)
+                if found.is_shown and _prints_otherwise(executor):
+                    return found.replace(unproven=PRINTS_OTHERWISE)
+                return found
+        except WorkerFailure as failure:
+            found = calls.added_to(replayed)
+            reason = f"its outputs could not be compared in the command: {failure.cause}"
+            step = "Give a command that can be repeated, or tune its recording without `-- COMMAND`"
+            return found.replace(unproven=Doubt(code="not_confirmed", reason=reason, next_step=step))
+
+
+def _prints_otherwise(executor: CommandExecutor) -> bool:
+    """A program may print its time or other things that vary, so a difference must be one that repeats."""
+    if executor.printed[COMPARED] == executor.printed[PLAIN]:
+        return False
+    executor.run_as(PLAIN)
+    if len(executor.printed[PLAIN]) > 1:
+        return False
+    executor.run_as(TUNED)
+    return executor.printed[TUNED] != executor.printed[PLAIN]
