@@ -18,6 +18,8 @@ LEAST_FOR_A_CLASS = 0.7
 ENOUGH_PICKS, ENOUGH_SHARE = 30, 5e-4
 # Beyond this many values an integer output holds no classes, and counting them would take memory without end.
 MOST_CLASSES = 10_000
+# More channels than this at each position are more likely an embedding than the scores of classes.
+MOST_CLEAR_CLASSES = 200
 
 
 def picked_classes(chunks: Array, are_scores: bool) -> Array:
@@ -57,6 +59,29 @@ class ClassCounts:
         if scores:
             worst = min(scores, key=scores.__getitem__)
             yield Guard(what=f"the F1 of class {worst} of '{output}'", value=scores[worst], least=least)
+
+
+class ClearPicks:
+    """The classes that the original picks by a clear margin, in an output that has scores for each pixel or token.
+
+    A small class has too few positions to move a cosine. Noise that the gate allows does not overturn such a margin.
+    """
+
+    def __init__(self, output: str, margin: float) -> None:
+        self._output, self._margin, self._classes = output, margin, ClassCounts()
+
+    def add(self, want: Array, got: Array) -> None:
+        """Both have an axis of chunks in front."""
+        axis = 1 + class_axis(want.shape[1:])
+        if want.ndim < 4 or not 2 <= want.shape[axis] <= MOST_CLEAR_CLASSES:
+            return
+        second, first = np.moveaxis(np.partition(want, -2, axis), axis, 0)[-2:]
+        is_clear = first - second > self._margin
+        wanted, picked = want.argmax(axis)[is_clear], got.argmax(axis)[is_clear]
+        self._classes.add(wanted, picked, wanted[wanted == picked])
+
+    def guards(self) -> Iterator[Guard]:
+        return self._classes.guards(self._output, ENOUGH_PICKS, LEAST_FOR_A_CLASS)
 
 
 class Agreement:

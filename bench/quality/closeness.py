@@ -7,6 +7,7 @@ from enum import Enum, auto
 import numpy as np
 
 from bench.core.accuracy import Gate, Guard
+from bench.quality.classes import ClearPicks
 from bench.quality.parts import Part, fitting
 from bench.quality.similarity import Similarity
 from bench.quality.tensors import finite
@@ -37,6 +38,13 @@ class Closeness:
         self._similarities: dict[Part, Similarity] = {}
         self._products, self._worst_cosine = np.zeros(3), 1.0
         self.max_error = 0.0
+        # Twice the size of the noise that the least similarity allows.
+        noise = math.sqrt(2 * (1 - (gate.min_cosine or LEAST_MEAN))) * max(
+            (part.typical for part in parts), default=0.0
+        )
+        has_one_meaning = len(parts) == 1 or all(part.is_scores for part in parts)
+        is_guarded = role is Role.UNREAD and not is_of_matches and has_one_meaning
+        self._clear_picks = ClearPicks(output, 2 * noise) if is_guarded and noise else None
 
     def add(self, want: Array, got: Array) -> None:
         """Both have an axis of chunks in front."""
@@ -50,6 +58,8 @@ class Closeness:
             if part not in self._similarities:
                 self._similarities[part] = Similarity(self._output, part)
             self._similarities[part].add(a, b)
+        if self._clear_picks:
+            self._clear_picks.add(a, b)
 
     @property
     def worst_cosine(self) -> float:
@@ -77,6 +87,8 @@ class Closeness:
         least = min_cosine or (LEAST_MEAN if self._role is Role.UNREAD else LEAST_MEAN_IF_READ)
         least_variation = min(LEAST_VARIATION, round(1 - VARIATION_ALLOWANCES * (1 - (min_cosine or 1)), 3))
         is_read_whole = self._gate.is_empty or (self._role is not Role.UNREAD and is_one_part)
+        if self._clear_picks:
+            yield from self._clear_picks.guards()
         for own in self._similarities.values():
             yield Guard(what=f"the mean similarity of {own.name}", value=own.mean, least=least)
             if least_variation > 0 and not is_read_whole:

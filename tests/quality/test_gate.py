@@ -134,8 +134,14 @@ def test_a_segmenter_is_judged_by_the_class_of_each_pixel_and_a_small_class_coun
         return [{"y": np.moveaxis(own, -1, 1) if channels_first else own} for own in scores]
 
     without_the_small = logits(np.where(classes == 3, 0, classes))
+    # Its scores lose to the background's, which is too little to move their cosine.
+    faint = logits(classes)
+    for own, own_classes in zip(faint, classes, strict=True):
+        np.moveaxis(own["y"], 1 if channels_first else -1, -1)[own_classes == 3] = [3, 0, 0, 2.9]
     assert score(logits(classes), without_the_small, min_top1=0.99).top1 == pytest.approx(np.mean(classes != 3))
-    assert "the F1 of class 3 of 'y' is 0.0000" in miss(logits(classes), without_the_small, min_top1=0.99)
+    for limits in ({"min_top1": 0.99}, {"min_cosine": 0.98}):
+        assert miss(logits(classes), noisy(logits(classes), rng, 0.1), **limits) is None
+        assert "class 3 of 'y' is 0.0000" in miss(logits(classes), faint, **limits)
 
 
 def test_a_streams_bad_end_cannot_hide_behind_its_good_start():
