@@ -2,7 +2,7 @@
 
 from bench.core.config import Value
 from bench.core.machine import Machine
-from bench.core.passing import PassingProvider, ort_option
+from bench.core.passing import PassingProvider, ort_option, ort_switch
 from bench.core.provider import Choices, Context
 from bench.core.variant import COMPILED_FORMAT
 
@@ -15,10 +15,11 @@ class CoreML(PassingProvider):
         # ORT's default is NeuralNetwork, which computes in fp16 off the CPU. The output check then rejects it.
         ort_option("coreml.ModelFormat", "MLProgram keeps the model's types.", lossy=("NeuralNetwork",)),
         ort_option("coreml.MLComputeUnits", "ALL, CPUAndGPU, CPUAndNeuralEngine or CPUOnly."),
-        ort_option("coreml.RequireStaticInputShapes", "1 leaves nodes with dynamic shapes on the CPU."),
-        ort_option("coreml.EnableOnSubgraphs", "1 also takes the bodies of If, Loop and Scan."),
+        ort_switch("coreml.RequireStaticInputShapes", "1 leaves nodes with dynamic shapes on the CPU."),
+        ort_switch("coreml.EnableOnSubgraphs", "1 also takes the bodies of If, Loop and Scan."),
         ort_option("coreml.SpecializationStrategy", "FastPrediction compiles longer, for faster calls."),
-        ort_option("coreml.AllowLowPrecisionAccumulationOnGPU", "1 sums in fp16.", lossy=("1",)),
+        ort_switch("coreml.AllowLowPrecisionAccumulationOnGPU", "1 sums in fp16.", is_lossy=True),
+        ort_switch("coreml.ProfileComputePlan", "1 logs the unit that each node runs on."),
         ort_option("coreml.ModelCacheDirectory", "Where the compiled model is kept."),
     )
 

@@ -1,14 +1,15 @@
 """NVIDIA GPUs through CUDA and cuDNN."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 
 from packaging.version import Version
 
 from bench.core.config import Config, Option, Value
 from bench.core.machine import Machine
 from bench.core.metric import Metric
+from bench.core.passing import TRUE
 from bench.core.plan import CPU_PROVIDER, Call, Device, ProviderEntry, Session
-from bench.core.provider import Choices, Context, Provider, Stack
+from bench.core.provider import Choices, Context, ProgramOptions, Provider, Stack
 
 # The newest wheel for each major version of CUDA. The extras bring NVIDIA's libraries from pip.
 WHEELS = {13: "onnxruntime-gpu[cuda,cudnn]==1.32.0", 12: "onnxruntime-gpu[cuda,cudnn]==1.26.0"}
@@ -26,6 +27,13 @@ SWITCHES = {
     "tunable_op_enable": (False, "Time each tunable operator's kernels in the first call, and keep the fastest."),
     "do_copy_in_default_stream": (True, "Copy on the compute stream."),
     "use_ep_level_unified_stream": (False, "One stream for all callers."),
+}
+
+
+# The others that one option stands for, by ORT's name.
+RENAMED = {
+    **{name: name for name in ("device_id", "use_tf32", "cudnn_conv_algo_search", "arena_extend_strategy")},
+    "enable_cuda_graph": "cuda_graph",
 }
 
 
@@ -103,6 +111,15 @@ class NvidiaProvider(Provider):
         # CUDA's own order is fastest first, and NVML's is this one.
         return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
+    def read_renamed(self, found: ProgramOptions, names: Mapping[str, str]) -> None:
+        """Move those of its `others` that an option stands for to its `settings`. `names` are by ORT's."""
+        for key in [key for key in found.others if key in names]:
+            option, value = self.options[f"{self.name}.{names[key]}"], found.others.pop(key)
+            try:
+                found.settings[option.name] = option.parse(value)
+            except ValueError:
+                raise ValueError(f"{key}={value}") from None
+
     def cuda_entry(self, options: dict[str, Value], context: Context) -> ProviderEntry:
         if Version(context.runtime.version) < Version("1.18"):  # It throws on an option that it does not know.
             options = {name: value for name, value in options.items() if name != "use_tf32"}
@@ -115,7 +132,7 @@ class Cuda(NvidiaProvider):
     own_options = (
         Option("cuda.device_id", 0, "The GPU, in PCI order."),
         Option("cuda.cuda_graph", False, "Capture a CUDA graph, and replay it."),
-        Option("cuda.use_tf32", False, "TF32 arithmetic. ORT's own default is on.", lossy=(True,)),
+        Option("cuda.use_tf32", False, "TF32 arithmetic. In a baseline it is on, as in ORT.", lossy=(True,)),
         *(Option(f"cuda.{name}", default, words) for name, (default, words) in SWITCHES.items()),
         Option("cuda.memory_limit_mb", 0, "A cap on the arena of device memory. 0 is none."),
         Option(
@@ -134,6 +151,18 @@ class Cuda(NvidiaProvider):
             helps=(Metric.MEMORY,),
         ),
     )
+
+    def ort_defaults(self, settings: Mapping[str, Value]) -> Config:
+        return {"cuda.use_tf32": True}
+
+    def read_options(self, given: Mapping[str, str], behind: Sequence[str]) -> ProgramOptions:
+        found = super().read_options(given, behind)
+        switches = {name: name for name in SWITCHES}
+        # bench's option also turns the tuning on. Without that, a program uses only results that it loads itself.
+        if given.get("tunable_op_tuning_enable") not in TRUE:
+            del switches["tunable_op_enable"]
+        self.read_renamed(found, RENAMED | switches)
+        return found
 
     def choices(self, context: Context) -> Choices:
         has_tf32 = any(gpu.compute_capability >= FIRST_WITH_TF32 for gpu in context.machine.nvidia.gpus)

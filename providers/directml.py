@@ -1,15 +1,15 @@
 """Any DirectX 12 GPU on Windows."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from bench.core.config import Config, Option, Value
 from bench.core.machine import Machine
 from bench.core.plan import CPU_PROVIDER, Call, Device, ProviderEntry, Session
-from bench.core.provider import Choices, Context, Provider, Stack
+from bench.core.provider import Choices, Context, ProgramOptions, Provider, Stack
 
 COMMON = Provider().options
-PREFERENCES = ("high_performance", "minimum_power")
+PREFERENCES = ("high_performance", "minimum_power", "default")
 
 
 class DirectML(Provider):
@@ -38,6 +38,17 @@ class DirectML(Provider):
 
     def remedy(self, error: str, machine: Machine) -> str:
         return "It needs a DirectX 12 GPU, not a software adapter. Update its driver, or set `directml.adapter`."
+
+    def ort_defaults(self, settings: Mapping[str, Value]) -> Config:
+        return {"directml.adapter": "default"}
+
+    def read_options(self, given: Mapping[str, str], behind: Sequence[str]) -> ProgramOptions:
+        found = super().read_options(given, behind)
+        if (kind := found.others.pop("device_filter", "gpu")) != "gpu":
+            raise ValueError(f"device_filter={kind}")
+        preference = found.others.pop("performance_preference", "default")
+        found.settings["directml.adapter"] = found.others.pop("device_id", preference)
+        return found
 
     def choices(self, context: Context) -> Choices:
         return {

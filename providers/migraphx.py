@@ -4,7 +4,7 @@ from packaging.version import Version
 
 from bench.core.config import Config
 from bench.core.machine import Machine
-from bench.core.passing import PassingProvider, ort_option
+from bench.core.passing import PassingProvider, ort_option, ort_switch
 from bench.core.plan import CACHE_DIR, ProviderEntry
 from bench.core.provider import Choices, Context
 from bench.core.variant import COMPILED, COMPILED_FORMAT
@@ -19,10 +19,10 @@ class MIGraphX(PassingProvider):
         COMPILED_FORMAT,
         ort_option("migraphx.device_id", "The GPU."),
         *(
-            ort_option(f"migraphx.migraphx_{kind}_enable", f"1 computes in {kind}.", lossy=("1", "true", "True"))
+            ort_switch(f"migraphx.migraphx_{kind}_enable", f"1 computes in {kind}.", is_lossy=True)
             for kind in ("fp16", "bf16", "fp8", "int8")
         ),
-        ort_option("migraphx.migraphx_exhaustive_tune", "1 times every kernel while it compiles."),
+        ort_switch("migraphx.migraphx_exhaustive_tune", "1 times every kernel while it compiles."),
         ort_option("migraphx.migraphx_mem_limit", "A cap on the arena of device memory, in bytes."),
         ort_option(f"migraphx.{CACHE}", "Where the compiled model is kept. bench gives one where ORT has the option."),
     )

@@ -1,23 +1,48 @@
 """Intel's OpenVINO, on a CPU, an Intel GPU or an NPU."""
 
 import json
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping, Sequence
 
-from bench.core.config import Config, Option
+from bench.core.config import Config, Option, Value
 from bench.core.machine import Machine
 from bench.core.metric import Metric
 from bench.core.plan import CACHE_DIR, CPU_PROVIDER, Device, ProviderEntry, Session
-from bench.core.provider import Choices, Context, Provider, Stack
+from bench.core.provider import Choices, Context, ProgramOptions, Provider, Stack
 from bench.core.variant import COMPILED, COMPILED_FORMAT
 
 WHEEL = "onnxruntime-openvino==1.24.1"
 # The Windows wheel leaves OpenVINO itself out, and needs the release that it was built against.
 WINDOWS_LIBRARIES = "openvino==2025.4.1"
+# The options that stand for one of ORT's, and for one of OpenVINO's properties.
+RENAMED = {"precision": "openvino.precision", "num_streams": "openvino.streams"}
+PROPERTIES = {
+    "INFERENCE_PRECISION_HINT": "openvino.precision",
+    "PERFORMANCE_HINT": "openvino.hint",
+    "NUM_STREAMS": "openvino.streams",
+}
 
 
-def _family(config: Config) -> str:
+def _family(config: Mapping[str, Value]) -> str:
     """GPU.1 is configured under the key GPU."""
-    return str(config["openvino.device"]).upper().partition(".")[0]
+    return str(config.get("openvino.device", "CPU")).upper().partition(".")[0]
+
+
+def _read_properties(load_config: str, found: ProgramOptions) -> None:
+    """Those for the device that `found` names."""
+    try:
+        properties = dict(json.loads(load_config).get(_family(found.settings), {}))
+    except (ValueError, TypeError, AttributeError):
+        raise ValueError("a load_config that is not a JSON object") from None
+    for name, value in properties.items():
+        if name in PROPERTIES:
+            found.settings[PROPERTIES[name]] = str(value)
+        elif name == "INFERENCE_NUM_THREADS":
+            found.others["num_of_threads"] = str(value)
+        elif name == "CACHE_DIR":
+            found.settings["openvino.cache"] = True
+        else:
+            raise ValueError(f"{name} in load_config")
 
 
 class OpenVINO(Provider):
@@ -31,7 +56,7 @@ class OpenVINO(Provider):
         Option(
             "openvino.precision",
             "f32",
-            "The inference precision. By default OpenVINO picks bf16 or f16 wherever the hardware has them.",
+            "The inference precision. In a baseline on a GPU or an NPU it is f16, as in ORT.",
             allowed=("f32", "bf16", "f16"),
             aliases={"fp32": "f32", "fp16": "f16"},
             lossy=("bf16", "f16"),
@@ -52,6 +77,7 @@ class OpenVINO(Provider):
             helps=(Metric.THROUGHPUT,),
         ),
         Option("openvino.cache", False, "Keep the compiled model on disk.", helps=(Metric.STARTUP,)),
+        Option("openvino.size_pool", True, "`intra_threads` also sizes OpenVINO's own pool, which ORT does not do."),
     )
 
     def ruled_out(self, machine: Machine) -> str | None:
@@ -65,13 +91,31 @@ class OpenVINO(Provider):
     def remedy(self, error: str, machine: Machine) -> str:
         return "Check `openvino.device` and its driver, or reinstall it: `bench runtimes remove openvino`."
 
+    def ort_defaults(self, settings: Mapping[str, Value]) -> Config:
+        return {"openvino.precision": "f32" if _family(settings) == "CPU" else "f16"}
+
+    def read_options(self, given: Mapping[str, str], behind: Sequence[str]) -> ProgramOptions:
+        found = super().read_options(given, behind)
+        device = found.others.pop("device_type", "CPU")
+        # Older releases have the precision in the device's name.
+        if not (named := re.fullmatch(r"((?:CPU|GPU|NPU)(?:\.\d+)?)(?:_(FP32|FP16))?", device)):
+            raise ValueError(f"device_type={device}")
+        found.settings.update({"openvino.device": named[1], "openvino.size_pool": False})
+        if named[2]:
+            found.settings["openvino.precision"] = named[2]
+        found.settings.update({name: found.others.pop(key) for key, name in RENAMED.items() if key in given})
+        if found.others.pop("cache_dir", ""):
+            found.settings["openvino.cache"] = True
+        _read_properties(found.others.pop("load_config", "") or "{}", found)
+        return found
+
     def choices(self, context: Context) -> Choices:
         clients = context.workload.load.clients or 1
         has_bf16 = bool({"avx512_bf16", "amx_bf16"} & set(context.machine.instruction_sets))
         others = [device for device in context.devices if device != "CPU"]
         return {
             "openvino.device": others,
-            "openvino.precision": ["bf16"] * has_bf16 + ["f16"] * bool(others),
+            "openvino.precision": ["f32"] + ["bf16"] * has_bf16 + ["f16"] * bool(others),
             "precision": ("int8_qdq",) if context.has_convolutions else (),
             "fixed_dims": (bool(context.workload.fixed_shapes),),
             # OpenVINO has its own fusions, and ORT's can hide the patterns that they look for.
@@ -108,7 +152,7 @@ class OpenVINO(Provider):
         if "openvino.streams" in config:
             properties["NUM_STREAMS"] = str(config["openvino.streams"])
         # OpenVINO has a pool of its own, which ORT's thread count does not size.
-        if config["intra_threads"] and _family(config) == "CPU":
+        if config["intra_threads"] and config["openvino.size_pool"] and _family(config) == "CPU":
             properties["INFERENCE_NUM_THREADS"] = str(config["intra_threads"])
         if config["openvino.cache"]:
             properties["CACHE_DIR"] = CACHE_DIR

@@ -2,7 +2,7 @@
 
 from bench.core.config import Option, Value
 from bench.core.machine import Machine
-from bench.core.passing import PassingProvider, ort_option
+from bench.core.passing import PassingProvider, ort_option, ort_switch
 from bench.core.provider import Choices, Context
 from bench.core.variant import COMPILED, COMPILED_FORMAT
 
@@ -18,8 +18,8 @@ class Qnn(PassingProvider):
         ort_option("qnn.backend_path", "The backend's library, in place of `qnn.backend_type`."),
         ort_option("qnn.htp_performance_mode", "Such as burst, sustained_high_performance or power_saver."),
         ort_option("qnn.htp_graph_finalization_optimization_mode", "0 to 3. Higher compiles longer."),
-        ort_option("qnn.enable_htp_fp16_precision", "1 runs a float model in fp16.", lossy=("1",)),
-        ort_option("qnn.offload_graph_io_quantization", "1 quantizes the inputs and outputs on the CPU."),
+        ort_switch("qnn.enable_htp_fp16_precision", "1 runs a float model in fp16.", is_lossy=True),
+        ort_switch("qnn.offload_graph_io_quantization", "1 quantizes the inputs and outputs on the CPU."),
         ort_option("qnn.vtcm_mb", "The NPU's local memory to use."),
         ort_option("qnn.rpc_control_latency", "In microseconds."),
     )

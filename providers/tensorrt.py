@@ -1,15 +1,27 @@
 """NVIDIA's TensorRT, with CUDA behind it for the nodes that it does not take."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 
 from bench.core.config import Config, Option, Value
 from bench.core.machine import Machine
 from bench.core.metric import Metric
+from bench.core.passing import TRUE
 from bench.core.plan import CACHE_DIR, CPU_PROVIDER, ProviderEntry, Session
-from bench.core.provider import Choices, Context, Stack
+from bench.core.provider import Choices, Context, ProgramOptions, Stack
 from bench.core.workload import Workload
 
-from .cuda import FIRST_WITH_TF32, TURING, NvidiaProvider
+from .cuda import FIRST_WITH_TF32, TURING, Cuda, NvidiaProvider
+
+# The options that stand for one of ORT's, by ORT's name.
+RENAMED = {
+    "device_id": "device_id",
+    "trt_cuda_graph_enable": "cuda_graph",
+    "trt_builder_optimization_level": "builder_level",
+    "trt_min_subgraph_size": "min_subgraph_size",
+    "trt_max_partition_iterations": "max_partition_iterations",
+}
+# bench keeps engines in a folder of its own, and never reads or writes a program's.
+CACHE_KEYS = ("trt_engine_cache_enable", "trt_engine_cache_path", "trt_timing_cache_enable", "trt_timing_cache_path")
 
 
 class TensorRT(NvidiaProvider):
@@ -20,7 +32,7 @@ class TensorRT(NvidiaProvider):
         Option(
             "tensorrt.precision",
             "fp32",
-            "The lowest precision that the builder may use. TensorRT's own default is tf32.",
+            "The lowest precision that the builder may use. In a baseline it is tf32, as in ORT.",
             allowed=("fp32", "tf32", "fp16", "bf16"),
             lossy=("tf32", "fp16", "bf16"),
         ),
@@ -32,6 +44,7 @@ class TensorRT(NvidiaProvider):
         Option(
             "tensorrt.profiles", True, "Build optimization profiles for the scenario's shapes ahead of the first call."
         ),
+        Option("tensorrt.cuda_fallback", True, "CUDA, and not the CPU, runs the nodes that TensorRT does not take."),
     )
 
     install_remedy = (
@@ -52,6 +65,21 @@ class TensorRT(NvidiaProvider):
     def requirements(self, machine: Machine) -> tuple[str, ...]:
         # ORT's wheels link against libnvinfer.so.10, and TensorRT 11 is out.
         return (*super().requirements(machine), f"tensorrt-cu{self.cuda_major(machine)}-libs>=10.9,<11")
+
+    def ort_defaults(self, settings: Mapping[str, Value]) -> Config:
+        return {"tensorrt.precision": "tf32", "tensorrt.profiles": False}
+
+    def read_options(self, given: Mapping[str, str], behind: Sequence[str]) -> ProgramOptions:
+        own = {key: value for key, value in given.items() if key not in CACHE_KEYS}
+        found = super().read_options(own, [name for name in behind if name != Cuda.ort_name])
+        found.settings["tensorrt.cuda_fallback"] = Cuda.ort_name in behind
+        self.read_renamed(found, RENAMED)
+        for precision in ("fp16", "bf16"):
+            if given.get(f"trt_{precision}_enable") in TRUE:
+                found.settings["tensorrt.precision"] = precision
+                del found.others[f"trt_{precision}_enable"]
+                break
+        return found
 
     def choices(self, context: Context) -> Choices:
         has_tf32 = any(gpu.compute_capability >= FIRST_WITH_TF32 for gpu in context.machine.nvidia.gpus)
@@ -92,9 +120,11 @@ class TensorRT(NvidiaProvider):
             options["trt_cuda_graph_enable"] = True
         if config["tensorrt.profiles"]:
             options |= shape_profiles(context.workload)
-        behind = self.cuda_entry({"device_id": device, "use_tf32": int(precision != "fp32")}, context)
+        entries = [ProviderEntry(name=self.ort_name, options=options)]
+        if config["tensorrt.cuda_fallback"]:
+            entries.append(self.cuda_entry({"device_id": device, "use_tf32": int(precision != "fp32")}, context))
         return Session(
-            providers=(ProviderEntry(name=self.ort_name, options=options), behind, ProviderEntry(name=CPU_PROVIDER)),
+            providers=(*entries, ProviderEntry(name=CPU_PROVIDER)),
             preload_cuda=True,
             preload_modules=("tensorrt_libs",),
         )

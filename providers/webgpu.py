@@ -2,7 +2,7 @@
 
 from bench.core.config import Config, Option
 from bench.core.machine import Machine
-from bench.core.passing import PassingProvider, ort_option
+from bench.core.passing import PassingProvider, ort_option, ort_switch
 from bench.core.plan import Call, Device
 from bench.core.provider import Choices, Context
 
@@ -16,9 +16,9 @@ class WebGpu(PassingProvider):
     plugin = ("onnxruntime-ep-webgpu", "onnxruntime_ep_webgpu")
     own_options = (
         Option("webgpu.device_index", 0, "The GPU, in ORT's order."),
-        ort_option("webgpu.enableGraphCapture", "1 records the commands once, and replays them."),
+        ort_switch("webgpu.enableGraphCapture", "1 records the commands once, and replays them."),
         ort_option("webgpu.preferredLayout", "NHWC or NCHW."),
-        ort_option("webgpu.enableInt64", "1 keeps more int64 nodes on the GPU, computed in 32 bits."),
+        ort_switch("webgpu.enableInt64", "1 keeps more int64 nodes on the GPU, computed in 32 bits."),
         ort_option("webgpu.validationMode", "disabled, wgpuOnly, basic or full."),
         ort_option("webgpu.powerPreference", "high-performance or low-power."),
         ort_option("webgpu.storageBufferCacheMode", f"How buffers are reused: {CACHE_MODES}."),

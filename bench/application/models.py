@@ -2,23 +2,24 @@
 
 import re
 import shutil
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
+from bench.application.baseline import settings_of_session
 from bench.application.recording import RecordedSession, Recording
-from bench.core.errors import BenchError
+from bench.application.samples import keep_samples
+from bench.core.errors import BenchError, first_few
 from bench.core.progress import Notices
-from bench.core.request import folded
-from bench.data.tensors import read_sample
+from bench.core.request import CallOptions, folded
 from bench.files import limits
 from bench.files.disk import remove
 from bench.runtimes.registry import Registry
-from bench.scenario.model import read_model
+from bench.scenario.model import read_with_graph
 
 LONGEST_NAME, WORD = 20, r"[A-Za-z][A-Za-z0-9]+"
+LEFT_ALONE = "apply() leaves it as it is."
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,12 @@ class KeptModel:
     file: str
     sizes: dict[str, int]
     """The number of elements in each sample, by the name of its file."""
+    calls: dict[str, CallOptions]
+    """What the call of each sample had beside its inputs."""
+    fed: tuple[str, ...]
+    """The initializers that the program feeds."""
+    has_other_sessions: bool
+    """Whether the program also called sessions of it that are not replayed."""
 
 
 def keep_models(recording: Recording, out: Path, notices: Notices) -> dict[str, KeptModel]:
@@ -38,20 +45,15 @@ def keep_models(recording: Recording, out: Path, notices: Notices) -> dict[str, 
     stems = {
         key: _stem(recording.sessions_of(key)[0]) for key in recording.totals["total"].nlargest(limits.MODELS).index
     }
-    for key in (key for key in recording.totals.index if key in stems):
-        session, *others = recording.sessions_of(key)
+    chosen = _choose_sessions(recording, stems, notices)
+    for key in (key for key in recording.totals.index if key in chosen):
         name = _name_for(stems[key], [stem for other, stem in stems.items() if other != key], taken)
         try:
-            kept[name] = _keep(recording, key, session, out, name)
+            kept[name] = _keep(recording, chosen[key], out, name, notices)
         except BenchError as error:
             remove(out / "models" / name)
-            notices.add("not_replayed", f"{session.path or name} is left out. {error.message}")
-        else:
-            if any((each.options, each.providers) != (session.options, session.providers) for each in others):
-                notices.add(
-                    "not_replayed",
-                    f"{name} had sessions with different options. Those of the most used session are taken.",
-                )
+            remove(out / "samples" / name)
+            notices.add("not_replayed", f"{chosen[key].path or name} is left out. {error.message} {LEFT_ALONE}")
     if len(recording.totals) > limits.MODELS:
         notices.add(
             "not_replayed", f"Of {len(recording.totals)} models, only the {limits.MODELS} with most time are kept."
@@ -59,9 +61,30 @@ def keep_models(recording: Recording, out: Path, notices: Notices) -> dict[str, 
     return kept
 
 
-def _keep(recording: Recording, key: str, session: RecordedSession, out: Path, name: str) -> KeptModel:
-    if not (samples := recording.samples_of(key)):
-        raise BenchError("no_samples", "None of its inputs could be recorded.")
+def _choose_sessions(recording: Recording, stems: Mapping[str, str], notices: Notices) -> dict[str, RecordedSession]:
+    """For each model that has one, its busiest session that a scenario can describe. `stems` are by falling time."""
+    chosen: dict[str, RecordedSession] = {}
+    cpu, accelerator = Registry().default.name, None
+    for key, stem in stems.items():
+        for session in recording.sessions_of(key):
+            own = settings_of_session(session, recording.ways_of(session), is_one_of_several=False)
+            if own.not_replayed:
+                reason = f"The program uses {first_few(own.not_replayed)}, which a replay cannot."
+            elif key in chosen:
+                reason = "It has other options than the one that is replayed."
+            elif own.provider != cpu and accelerator not in (None, own.provider):
+                reason = (
+                    f"It runs on {own.provider}, and a scenario has only one provider besides the CPU: {accelerator}."
+                )
+            else:
+                chosen[key] = session
+                accelerator = accelerator if own.provider == cpu else own.provider
+                continue
+            notices.add("not_replayed", f"A session of {session.path or stem} is left out. {reason} {LEFT_ALONE}")
+    return chosen
+
+
+def _keep(recording: Recording, session: RecordedSession, out: Path, name: str, notices: Notices) -> KeptModel:
     original = Path(session.path or f"{name}.onnx")
     target = out / "models" / name / (original.name if original.suffix == ".onnx" else f"{name}.onnx")
     target.parent.mkdir(parents=True)
@@ -73,16 +96,13 @@ def _keep(recording: Recording, key: str, session: RecordedSession, out: Path, n
             shutil.copyfile(original.parent / beside, target.parent / beside)
         return target.parent / beside if beside else target
 
-    inputs, sizes = read_model(fetch).inputs, {}
-    (out / "samples" / name).mkdir(parents=True)
-    for sample in samples:
-        # A call that ORT refused has left its inputs too.
-        with suppress(BenchError):
-            sizes[sample.name] = sum(array.size for array in read_sample(sample, inputs).values())
-            sample.rename(out / "samples" / name / sample.name)
-    if not sizes:
-        read_sample(samples[0], inputs)
-    return KeptModel(key, session, target.relative_to(out).as_posix(), sizes)
+    model, proto = read_with_graph(fetch)
+    samples = keep_samples(recording, session, model, proto, out / "samples" / name, notices)
+    can_capture = len({*samples.sizes.values()}) == 1 and model.tensor_outputs and not model.control_flow
+    if settings_of_session(session, [], is_one_of_several=False).captures and not can_capture:
+        raise BenchError("not_replayed", "A replay captures a graph only with one shape, tensors and no If or Loop.")
+    has_others = len(recording.sessions_of(session.samples)) > 1
+    return KeptModel(session.samples, session, target.relative_to(out).as_posix(), *samples, has_others)
 
 
 def _stem(session: RecordedSession) -> str:

@@ -1,16 +1,18 @@
 """Read what the recorder left in a folder."""
 
 import json
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from bench.core.config import Value
 from bench.core.record import Record
 
-FOLDERS = ("sessions", "models", "samples", "calls", "notes")
+FOLDERS = ("sessions", "models", "samples", "calls", "ways", "notes")
 # Of `bench.worker.call_log.ROW`. The times are in ns: `arrived` is before the recorder's own work.
 COLUMNS = ["count", "total", "thread", "arrived", "began", "ended", "cpu_before", "cpu_after", "size"]
 
@@ -27,11 +29,25 @@ class RecordedSession(Record):
     custom_ops: tuple[str, ...]
     unknown: tuple[str, ...]
     """What else the program did to its options."""
-    providers: dict[str, dict[str, object]]
+    providers: dict[str, dict[str, str]]
     """Those that it got, with the options that the program gave."""
+    fingerprint: str
+    """Equal for the sessions that the program sets up in the same way. `apply()` can compute it too."""
     python: str
     version: str
     distributions: tuple[str, ...]
+
+
+class Way(Record):
+    """What some calls of a session had beside their inputs."""
+
+    session: str
+    outputs: tuple[str, ...] = ()
+    fed: tuple[str, ...] = ()
+    """The initializers among their inputs."""
+    run_options: dict[str, str] = Field(default_factory=dict)
+    unknown: tuple[str, ...] = ()
+    """What else the program did."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +58,9 @@ class Recording:
     """The last of each session, in order, with their `session`, `model` and `process`."""
     totals: pd.DataFrame
     """By `model`, in the order of their first calls: the `count` and `total` time of all its calls."""
+    counts: "pd.Series[int]"
+    """The number of all calls, by `session`, the busiest first."""
+    ways: dict[str, Way]
     notes: list[str]
 
     @property
@@ -54,13 +73,25 @@ class Recording:
         return in_flight(self.calls)
 
     def sessions_of(self, model: str) -> list[RecordedSession]:
-        """The busiest first."""
-        return [
-            self.sessions[key] for key in self.calls.loc[self.calls["model"] == model, "session"].value_counts().index
-        ]
+        """One for each way in which the program set up those that it called, the busiest first."""
+        own = [self.sessions[key] for key in self.counts.index if self.sessions[key].samples == model]
+        return [*{session.fingerprint: session for session in own}.values()]
 
-    def samples_of(self, model: str) -> list[Path]:
-        return sorted((self.folder / "samples" / model).glob("[0-9]*.npz"))
+    def keys_like(self, session: RecordedSession) -> set[str]:
+        """Of the sessions of its model that are set up as it is."""
+        like = session.samples, session.fingerprint
+        return {key for key, own in self.sessions.items() if (own.samples, own.fingerprint) == like}
+
+    def ways_of(self, session: RecordedSession) -> list[Way]:
+        keys = self.keys_like(session)
+        return [way for way in self.ways.values() if way.session in keys]
+
+    def samples_of(self, session: RecordedSession) -> dict[Path, Way]:
+        found, keys = {}, self.keys_like(session)
+        for file in sorted((self.folder / "samples" / session.samples).glob("[0-9]*.npz")):
+            with zipfile.ZipFile(file) as archive:
+                found[file] = self.ways[archive.comment.decode()]
+        return {file: way for file, way in found.items() if way.session in keys}
 
 
 def read_recording(folder: Path) -> Recording:
@@ -86,12 +117,14 @@ def read_recording(folder: Path) -> Recording:
         )
     calls = pd.concat(logs, ignore_index=True).sort_values("began", ignore_index=True)
     totals = calls.groupby(["model", "log"], sort=False)[["count", "total"]].max().groupby("model", sort=False).sum()
-    # Before the oldest row of a log that has come round, the order has holes. A model's last call is kept all the same.
+    counts = calls.groupby(["session", "log"])["count"].max().groupby("session").sum().sort_values(ascending=False)
+    # Before the oldest row of a log that has come round, the order has holes. A session's last call is always kept.
     oldest = calls.groupby("log")[["count", "began"]].min()
     since = oldest.loc[oldest["count"] > 1, "began"].to_numpy().max(initial=0)
-    calls = calls[(calls["began"] >= since) | ~calls.duplicated("model", keep="last")]
+    calls = calls[(calls["began"] >= since) | ~calls.duplicated("session", keep="last")]
+    ways = {file.stem: Way.model_validate_json(file.read_bytes()) for file in (folder / "ways").glob("[!.]*.json")}
     notes = [file.read_text(encoding="utf-8") for file in sorted((folder / "notes").glob("[!.]*"))]
-    return Recording(folder, sessions, calls, totals, notes)
+    return Recording(folder, sessions, calls, totals, counts, ways, notes)
 
 
 def in_flight(calls: pd.DataFrame) -> float:

@@ -10,9 +10,8 @@ from bench.application.models import KeptModel
 from bench.application.recording import RecordedSession, Recording, busy_ns, in_flight
 from bench.application.requests import typical_requests
 from bench.core.config import Config, Value, show
-from bench.core.errors import first_few
 from bench.core.progress import Notices
-from bench.runtimes.registry import Registry
+from bench.core.request import CallOptions
 from bench.scenario.schema import is_official
 from bench.scenario.template import quoted
 
@@ -24,24 +23,28 @@ HEAD = """\
 
 def scenario_text(name: str, recording: Recording, models: Mapping[str, KeptModel], cpus: int, notices: Notices) -> str:
     is_joint, first = len(models) > 1, next(iter(models.values()))
-    settings = {name: settings_of_session(own.session, is_joint) for name, own in models.items()}
-    calls = recording.calls[recording.calls["model"].isin([own.key for own in models.values()])]
+    settings = {
+        name: settings_of_session(own.session, recording.ways_of(own.session), is_joint) for name, own in models.items()
+    }
+    replayed = {key for own in models.values() for key in recording.keys_like(own.session)}
+    calls = recording.calls[recording.calls["session"].isin(replayed)]
     lines = [HEAD, "version: 1", f"name: {quoted(name)}", f"runtime: {quoted(runtime_of(first.session))}", ""]
     lines += ["models:"] * is_joint
     for model, own in models.items():
         keys = _model_lines(model, own, settings[model])
         lines += [f"  {quoted(model)}:", *(f"    {line}" for line in keys)] if is_joint else keys
-        if unknown := settings[model].not_replayed:
-            message = f"The replay of {model} leaves out {first_few(unknown)}, which the program sets."
-            notices.add("not_replayed", f"{message} apply() leaves that as the program sets it.")
-    if len(providers := {own.provider for own in settings.values()} - {Registry().default.name}) > 1:
-        message = f"The program uses {' and '.join(sorted(providers))}, but a scenario has only one besides the CPU."
-        notices.add("not_replayed", f"{message} The baseline runs the other one's models on the CPU.")
     if left_out := [notice.message for notice in notices.all if notice.code in ("not_recorded", "not_replayed")]:
         lines += ["", "unrecorded:  # so a change to a model is recommended only with `-- COMMAND`"]
         lines += [f"  - {quoted(message)}" for message in left_out]
     load, baseline, search = _concurrency(calls, cpus, is_joint)
     baseline = baseline_of(settings) | baseline
+    for each in settings.values():
+        search |= each.required
+    if not replayed.issuperset(recording.counts.index):
+        # These would also change the sessions that are left as they are.
+        search |= {"affinity": "none", "numa": "none"}
+        if is_joint and not baseline.get("global_thread_pool"):
+            search["global_thread_pool"] = False
     lines += ["", "baseline:  # what the program uses today", *_entries(baseline)] * bool(baseline)
     lines += [
         "",
@@ -70,7 +73,36 @@ def _model_lines(name: str, model: KeptModel, settings: Settings) -> list[str]:
     origin = f"a copy of {quoted(model.session.path)}" if model.session.path else "the program gave it as bytes"
     lines = [f"model: {quoted(model.file)}  # {origin}", f"data: samples/{name}"]
     lines += [f"custom_ops: [{', '.join(map(quoted, model.session.custom_ops))}]"] * bool(model.session.custom_ops)
-    return lines + ["session_config:", *_entries(settings.session_config)] * bool(settings.session_config)
+    if settings.session_config:
+        lines += ["session_config:", *_entries(settings.session_config)]
+    if settings.provider_options:
+        lines.append("provider_options:")
+        lines += [f"  {quoted(provider)}: {_mapping(own)}" for provider, own in settings.provider_options.items()]
+    if model.fed:
+        lines += ["inputs:  # initializers that the program feeds", *(f"  {quoted(name)}: {{}}" for name in model.fed)]
+    if model.has_other_sessions:
+        lines.append(f"only_session: {model.session.fingerprint}  # apply() leaves the model's other sessions alone")
+    return lines + _call_lines(model.calls)
+
+
+def _call_lines(calls: Mapping[str, CallOptions]) -> list[str]:
+    """What most of the samples' calls had, and then each that differs."""
+    usual = max(calls.values(), key=[*calls.values()].count)
+    others = [f"  {file}: {{{', '.join(_call_keys(own))}}}" for file, own in calls.items() if own != usual]
+    return [*_call_keys(usual), "sample_calls:", *others] if others else _call_keys(usual)
+
+
+def _call_keys(options: CallOptions) -> list[str]:
+    keys = []
+    if options.outputs:
+        keys.append(f"outputs: [{', '.join(map(quoted, options.outputs))}]")
+    if options.run_options:
+        keys.append(f"run_options: {_mapping(options.run_options)}")
+    return keys
+
+
+def _mapping(values: Mapping[str, str]) -> str:
+    return "{" + ", ".join(f"{quoted(key)}: {quoted(value)}" for key, value in values.items()) + "}"
 
 
 def _concurrency(calls: pd.DataFrame, cpus: int, is_joint: bool) -> tuple[list[str], Config, Config]:

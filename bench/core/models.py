@@ -54,6 +54,17 @@ def settings_of(model: str, config: Mapping[str, Value]) -> Config:
     return {name: value for name, value in config.items() if not name.startswith(prefix)} | own
 
 
+def with_ort_defaults(provider: Provider, settings: Config) -> Config:
+    """The settings of a baseline. What they leave out is as ORT has it, also where a search starts elsewhere."""
+    shared = provider.ort_defaults(settings)
+    found = shared | settings
+    for model in dict.fromkeys(option.model for option in provider.options.values() if option.model):
+        for name, value in provider.ort_defaults(settings_of(model, settings)).items():
+            if name not in settings and value != shared.get(name):
+                found.setdefault(f"{model}.{name}", value)
+    return found
+
+
 def config_of(model: str, provider: Provider, config: Config) -> Config:
     """The Config of one model on its own. `provider` is the one that it names."""
     settings = settings_of(model, config)

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from bench.core.config import Config, Option, Value
 from bench.core.plan import CPU_PROVIDER, Call, Device, ProviderEntry, Session
-from bench.core.provider import Context, Provider
+from bench.core.provider import Context, ProgramOptions, Provider
 
 # ORT's keys for graph capture, and its ways to say yes.
 CAPTURE_KEYS, TRUE = ("enableGraphCapture", "enable_cuda_graph", "trt_cuda_graph_enable"), ("1", "true", "True")
@@ -15,6 +15,12 @@ CAPTURE_KEYS, TRUE = ("enableGraphCapture", "enable_cuda_graph", "trt_cuda_graph
 def ort_option(name: str, words: str, lossy: tuple[str, ...] = ()) -> Option:
     """Text that ORT gets as it is. While it is empty, ORT's default holds."""
     return Option(name, "", words, lossy=lossy)
+
+
+def ort_switch(name: str, words: str, is_lossy: bool = False) -> Option:
+    """On or off. Several providers compare the text with "1", and would take "true" for off."""
+    spellings = dict.fromkeys(("true", "on", "yes"), "1") | dict.fromkeys(("false", "off", "no"), "0")
+    return Option(name, "", words, allowed=("", "0", "1"), aliases=spellings, lossy=("1",) if is_lossy else ())
 
 
 class PassingProvider(Provider):
@@ -35,6 +41,17 @@ class PassingProvider(Provider):
 
     def unchecked_keys(self) -> Sequence[str]:
         return [name.removeprefix(f"{self.name}.") for name in self.unknown]
+
+    def read_options(self, given: Mapping[str, str], behind: Sequence[str]) -> ProgramOptions:
+        """A switch that is spelled in another way stays so, since only the provider knows how it reads that."""
+        found = super().read_options({}, behind)
+        for key, value in given.items():
+            option = self.options.get(f"{self.name}.{key}")
+            if option and option.default == "" and (not option.allowed or value in option.allowed):
+                found.settings[option.name] = value
+            else:
+                found.others[key] = value
+        return found
 
     def passed(self, config: Config) -> dict[str, Value]:
         prefix = f"{self.name}."

@@ -77,6 +77,8 @@ class ProviderEntry(Record):
     """In its place, the Python package that holds that library."""
     device: int = 0
     """Which of a plug-in's devices, in ORT's order."""
+    unset: tuple[str, ...] = ()
+    """The options that the baseline sets and this leaves to ORT, which `apply()` must not take over from a program."""
 
     @property
     def is_plugin(self) -> bool:
@@ -96,6 +98,8 @@ class Session(Record):
     preload_modules: tuple[str, ...] = ()
     """Python modules that load a provider's shared libraries, imported where they are installed."""
     cache_dir: str | None = None
+    only_session: str | None = None
+    """The fingerprint of the sessions that `apply()` tunes, where a program has others of this model."""
 
     @property
     def uses_cache(self) -> bool:
@@ -120,6 +124,8 @@ class ModelPlan(Record):
     session: Session
     call: Call = Call()
     lossy: bool = False
+    keeps_reduced_precision: bool = False
+    """Whether its provider has a reduced precision, such as TF32, that the baseline has too. That is no loss."""
     variant: tuple[Stage, ...] = ()
     """How `session.model` is made from the user's model. Empty where it is the user's."""
 
@@ -135,6 +141,7 @@ class Plan(ModelPlan):
         leading = max(parts.values(), key=lambda part: part.can_fall_back)
         return leading.replace(
             lossy=any(part.lossy for part in parts.values()),
+            keeps_reduced_precision=any(part.keeps_reduced_precision for part in parts.values()),
             variant=tuple(stage for part in parts.values() for stage in part.variant),
             models={name: ModelPlan(**dict(part)) for name, part in parts.items()},
         )

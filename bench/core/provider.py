@@ -64,6 +64,16 @@ class Context:
         return {"MatMul", "Softmax"} <= self.operators and bool({"LayerNormalization", "Sqrt"} & self.operators)
 
 
+@dataclass(frozen=True)
+class ProgramOptions:
+    """The provider options that a program gives ORT, as a scenario has them."""
+
+    settings: Config
+    """By the names of bench's options."""
+    others: dict[str, str]
+    """Those that bench has no option for, by ORT's names. They are passed on as they are."""
+
+
 class Provider:
     """Subclass this, and name the subclass in the entry-point group `bench.providers`."""
 
@@ -102,6 +112,19 @@ class Provider:
         """The next step, given what ORT said when the provider failed to start."""
         return f"Pass --runtime with an ORT build that holds {self.ort_name}."
 
+    def ort_defaults(self, settings: Mapping[str, Value]) -> Config:
+        """ORT's own default for each option whose default in a search is another. A baseline starts from these."""
+        return {}
+
+    def read_options(self, given: Mapping[str, str], behind: Sequence[str]) -> ProgramOptions:
+        """What a program gave ORT. `behind` are ORT's names of the providers between this one and the CPU.
+
+        Raises ValueError, with a phrase that names the cause, where no Config would do the same.
+        """
+        if behind:
+            raise ValueError(f"{behind[0]} behind {self.ort_name}")
+        return ProgramOptions({}, dict(given))
+
     def choices(self, context: Context) -> Choices:
         """The values worth trying here, likeliest gain first. An option left out keeps its default."""
         return {}
@@ -134,6 +157,13 @@ class Provider:
     def exports_to(self, stack: Stack, options: Collection[str]) -> bool:
         """Whether a stack that is not Python can start it with these options of its ProviderEntry."""
         return False
+
+
+def is_kept_from_baseline(option: Option, value: Value | None, baseline: Mapping[str, Value]) -> bool:
+    """Whether it is a provider's reduced precision that the baseline computes in too, and so no further loss."""
+    is_the_providers = option.plain_name.startswith(f"{baseline.get('provider')}.")
+    deployed = baseline.get(option.name, baseline.get(option.plain_name))
+    return is_the_providers and option.is_lossy(value) and value == deployed
 
 
 def complete(provider: Provider, settings: Mapping[str, Value]) -> Config:

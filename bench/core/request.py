@@ -27,6 +27,15 @@ class EarlierOutput(Record):
     name: str
 
 
+class CallOptions(Record):
+    """What a timed call is given beside its inputs. A call whose outputs are checked asks for all, with no options."""
+
+    outputs: tuple[str, ...] = ()
+    """Empty for all."""
+    run_options: dict[str, str] = Field(default_factory=dict)
+    """The config entries of its RunOptions, and `only_execute_path_to_fetches` as 1 or 0."""
+
+
 class SessionCall(Record):
     session: str = MAIN_SESSION
     feed: str
@@ -34,6 +43,7 @@ class SessionCall(Record):
     inputs: tuple[str, ...]
     earlier: dict[str, EarlierOutput] = Field(default_factory=dict)
     """The inputs that are outputs of earlier calls."""
+    options: CallOptions = CallOptions()
     work_ms: float = 0.0
     wait_ms: float = 0.0
     """How long the caller computes, and then sleeps, between the call before and this one."""

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic import Field
 
 from bench.core.record import Record
-from bench.core.request import CONTINUATION, MAIN_SESSION, Generation, Request, SessionCall, Stream
+from bench.core.request import CONTINUATION, MAIN_SESSION, CallOptions, Generation, Request, SessionCall, Stream
 from bench.core.task import Task
 from bench.core.text import counted
 
@@ -54,6 +54,8 @@ class Shape(Record):
     inputs: tuple[InputNote, ...]
     feeds: tuple[str, ...]
     """Files of one request each: an .npz whose arrays are in the order of `inputs`."""
+    options: tuple[CallOptions, ...] = ()
+    """For each of `feeds`. Empty where no call has any."""
     items: int = 0
     """The size of a request's batch dimension. 0 where the model has none."""
 
@@ -195,7 +197,23 @@ class Workload(Record):
             return Request(calls=(call,), generation=own, with_tokens=bool(self.task))
         session = (self.models and self.model_of(feed)) or MAIN_SESSION
         inputs = next((call.inputs for call in self.calls if call.feed == feed), self.parts[session].input_names)
-        return Request(calls=(SessionCall(session=session, feed=feed, inputs=tuple(inputs)),), stream=self.stream)
+        call = SessionCall(session=session, feed=feed, inputs=tuple(inputs), options=self.options_of(feed))
+        return Request(calls=(call,), stream=self.stream)
+
+    def options_of(self, feed: str) -> CallOptions:
+        """A batch is made of the first request."""
+        known = {file: own for shape in self.shapes for file, own in zip(shape.feeds, shape.options, strict=False)}
+        return known.get(self.feeds[0] if feed in self.batches.values() else feed, CallOptions())
+
+    def called_plainly(self) -> Self:
+        """With calls that ask for all outputs, and have no RunOptions."""
+        requests = {
+            key: request.replace(calls=tuple(call.replace(options=CallOptions()) for call in request.calls))
+            for key, request in self.requests.items()
+        }
+        models = {name: own.called_plainly() for name, own in self.models.items()}
+        shapes = tuple(shape.replace(options=()) for shape in self.shapes)
+        return self.replace(shapes=shapes, requests=requests, models=models)
 
     def relocated(self, move: Callable[[str], str]) -> "Workload":
         """With each file's path passed through `move`."""

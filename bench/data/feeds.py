@@ -11,9 +11,11 @@ import numpy as np
 
 from bench.core.errors import suggest
 from bench.core.progress import Notices
+from bench.core.request import CallOptions
 from bench.core.task import Task
 from bench.core.text import counted
 from bench.core.workload import InputNote, Load, Preview, Shape, Workload, dtype_name
+from bench.data.call_options import check_calls, options_of_sample
 from bench.data.dataset import Dataset, Sample
 from bench.data.model_files import ModelFiles
 from bench.data.reader import Target
@@ -80,6 +82,7 @@ class Feeds:
         scenario = self._source.scenario
         check_names(self._source, self._model)
         samples = self.saved = self._samples() if scenario.data else []
+        check_calls(self._source, self._model, [sample.name for sample in samples])
         groups = self._groups(samples)
         labels = self._labels([requests[0] for requests, _ in groups])
         batch = batch_dim(scenario, self._model) or ""
@@ -89,6 +92,7 @@ class Feeds:
                 weight=weight,
                 inputs=rs[0].notes,
                 feeds=tuple(r.file for r in rs),
+                options=self._options_of(rs),
                 items=rs[0].dims.get(batch, 0),
             )
             for label, (rs, weight) in zip(labels, groups, strict=True)
@@ -106,6 +110,10 @@ class Feeds:
             **scored,
             **self._of_the_data(),
         )
+
+    def _options_of(self, feeds: list[Feed]) -> tuple[CallOptions, ...]:
+        options = tuple(options_of_sample(self._source.scenario, feed.name) for feed in feeds)
+        return options if any(own != CallOptions() for own in options) else ()
 
     def _open(self, inputs: tuple[ModelInput, ...], has_labels: bool = True) -> Dataset:
         """Where `data` is given."""

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from bench.core.errors import suggest
-from bench.core.request import Request, SessionCall
+from bench.core.request import CallOptions, Request, SessionCall
 from bench.core.workload import Shape, Workload
+from bench.data.call_options import options_of_sample
 from bench.data.feeds import TIMED_SHAPES, Feed, Feeds
 from bench.scenario.loader import Source
 from bench.scenario.schema import CallEntry, RequestEntry
@@ -31,13 +32,20 @@ def joint_workload(source: Source, feeds: Mapping[str, Feeds], folder: Path) -> 
             raise source.origin.error(("requests", number, "calls", index, "sample"), problem)
         return samples[call.sample] if call.sample else next(turns[call.model])
 
+    scenarios = {name: own.scenario for name, own in source.parts.items()}
+
+    def options_of(call: CallEntry, feed: Feed) -> CallOptions:
+        if call.sample:
+            return options_of_sample(scenarios[call.model], call.sample)
+        return models[call.model].options_of(feed.file)
+
     shapes, requests = [], {}
     for number, entry in enumerate(entries):
         calls = [(call, feed_of(number, index, call)) for index, call in enumerate(entry.calls)]
         key, firsts = str(folder / f"request-{number}"), {call.model: own for call, own in reversed(calls)}
         notes = [n.replace(name=f"{name}/{n.name}") for name in models if name in firsts for n in firsts[name].notes]
         shapes.append(Shape(label=f"request {number + 1}", weight=entry.weight, inputs=tuple(notes), feeds=(key,)))
-        requests[key] = Request(calls=tuple(_call(call, own) for call, own in calls))
+        requests[key] = Request(calls=tuple(_call(call, own, options_of(call, own)) for call, own in calls))
     first = next(iter(models.values()))
     return Workload(shapes=tuple(shapes), load=first.load, io=first.io, requests=requests).with_models(models)
 
@@ -58,8 +66,13 @@ def _spanning(workload: Workload, count: int) -> Iterator[Feed]:
         yield Feed(next(files[index]), workload.shapes[index].inputs, {})
 
 
-def _call(entry: CallEntry, feed: Feed) -> SessionCall:
+def _call(entry: CallEntry, feed: Feed, options: CallOptions) -> SessionCall:
     inputs = tuple(note.name for note in feed.notes)
     return SessionCall(
-        session=entry.model, feed=feed.file, inputs=inputs, work_ms=entry.work or 0.0, wait_ms=entry.wait or 0.0
+        session=entry.model,
+        feed=feed.file,
+        inputs=inputs,
+        options=options,
+        work_ms=entry.work or 0.0,
+        wait_ms=entry.wait or 0.0,
     )

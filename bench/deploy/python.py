@@ -9,6 +9,7 @@ from bench.core.config import Config
 from bench.core.machine import Machine
 from bench.core.models import settings_of
 from bench.core.options import GRAPH_LEVELS, ORT_DEFAULTS
+from bench.core.passing import CAPTURE_KEYS, TRUE
 from bench.core.plan import Plan
 from bench.core.request import Generation, folded
 from bench.core.text import counted, markdown_prose, printable
@@ -62,12 +63,14 @@ def session_source(
         }
 
     entries = {key for part in parts.values() for key in part.session.config_entries}
-    has_libraries = any(part.session.custom_ops for part in parts.values())
+    replaced = [*ORT_DEFAULTS, *sorted(USUAL_ENTRIES | entries), "add_provider_for_devices"]
+    if any(part.session.custom_ops for part in parts.values()):
+        replaced.append("register_custom_ops_library")
     body = TEMPLATES.get_template("session.py.jinja").render(
         plan=plan,
         models=[model(name, part) for name, part in parts.items()],
         originals={name: (own.sha256, [*own.external]) for name, own in original.parts.items()},
-        replaced=[*ORT_DEFAULTS, *sorted(USUAL_ENTRIES | entries), *["register_custom_ops_library"] * has_libraries],
+        replaced=replaced,
         replicas=[replica.model_dump(mode="json") for replica in replicas],
         masked=any(replica.cpus for replica in replicas),
         pinned=any(replica.pins for replica in replicas),
@@ -78,7 +81,11 @@ def session_source(
         else None,
         has_runner=needs_runner(plan),
         generation=generation and generation.model_dump(),
-        can_apply=not any(part.call.graph_capture for part in parts.values()),
+        unset={name: [*part.session.providers[0].unset] for name, part in parts.items()},
+        only_sessions={name: part.session.only_session for name, part in parts.items() if part.session.only_session},
+        captured=[name for name, part in parts.items() if part.call.graph_capture],
+        capture_keys=CAPTURE_KEYS,
+        true_words=TRUE,
     )
     code = "\n\n\n".join([body.rstrip(), *helpers_for(body)])
     head = TEMPLATES.get_template("head.py.jinja").render(plan=plan, imports=imports_for(f"os. {code}"))

@@ -179,7 +179,7 @@ def _original(run: Run, deploy: Path, new: Candidate) -> Candidate:
     session = Session(options={**options, "graph_optimization_level": GRAPH_LEVELS[level]})
     plain = new.plan.mapped(lambda *_: Plan(launch=Launch(runtime=new.plan.launch.runtime), session=session))
     plan = read_plan(_beside(run, deploy, ORIGINAL_DIR), with_originals(plain, run.record.model))
-    return Candidate("the original", _with_libraries(plan, new.plan), run.workload)
+    return Candidate("the original", _with_libraries(plan, new.plan), run.workload.called_plainly())
 
 
 def _check_outputs(

@@ -67,11 +67,16 @@ class JointPlanner(Planner):
         shared = [(part.launch.replicas, part.launch.global_threads) for part in parts.values()]
         if shared.count(shared[0]) < len(shared):
             raise ValueError("models that share CPUs under `affinity` need the same `intra_threads`")
-        return self._expressible(plan)
+        # A variable holds for the whole process, so one model's must not turn off another's TF32.
+        wanted = [part.launch.environment.items() for part in parts.values() if part.provider == plan.provider]
+        environment = dict(item for item in wanted[0] if all(item in own for own in wanted))
+        return self._expressible(plan.replace(launch=plan.launch.replace(environment=environment)))
 
     def _of(self, model: str, provider: Provider) -> Planner:
         workload = self.context.workload
         context = replace(self.context, workload=workload.parts[model].replace(load=workload.load))
         gate = self.gate.models.get(model) if self.gate and self.gate.models else self.gate
         own = self.models[model]
-        return Planner(provider, context_for(own, context), own, gate, self.stack, self.is_applied)
+        is_deployed_here = settings_of(model, self.baseline).get("provider") == provider.name
+        baseline = config_of(model, provider, self.baseline) if is_deployed_here else {}
+        return Planner(provider, context_for(own, context), own, gate, self.stack, self.is_applied, baseline)

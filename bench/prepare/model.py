@@ -80,8 +80,11 @@ def open_model(fetch: Fetch, source: Source) -> Model:
 def with_session_keys(model: Model, source: Source) -> Model:
     """With what its scenario gives each session of it."""
     fixed = {key: values[0] for key, values in source.scenario.session_config.items() if not values[1:]}
+    given = source.scenario.provider_options
     return replace(
-        model,
+        model.feeding(source.scenario.inputs),
+        provider_options={name: {key: str(v) for key, v in own.items()} for name, own in given.items()},
+        only_session=source.scenario.only_session,
         custom_ops=libraries_of(source),
         config_entries=tuple((key, entry_text(value)) for key, value in fixed.items()),
     )

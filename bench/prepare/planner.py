@@ -1,12 +1,12 @@
 """Resolve a Config to a Plan, in the runtime where its provider works. Configs that do the same get equal Plans."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from bench.core.accuracy import Gate
 from bench.core.config import Config, Value
 from bench.core.options import CONFIG_ENTRIES, GRAPH_LEVELS, MARKS, ORT_DEFAULTS, SPINNING_ENTRIES, EntryOption
-from bench.core.plan import Launch, Plan, Session
-from bench.core.provider import Choices, Context, Provider, Stack, complete
+from bench.core.plan import Call, Launch, Plan, ProviderEntry, Session
+from bench.core.provider import Choices, Context, Provider, Stack, complete, is_kept_from_baseline
 from bench.core.record import fingerprint
 from bench.core.variant import COMPILED, REPAIRS, Stage, TradeOff, repair_value
 from bench.files.disk import cache_dir
@@ -25,6 +25,8 @@ class Planner:
     stack: Stack = Stack.PYTHON
     is_applied: bool = False
     """Whether the user's program goes on calling its sessions in its own way."""
+    baseline: Config = field(default_factory=dict)
+    """What is deployed today."""
 
     def choices(self) -> Choices:
         own: Choices = {"selective": (self.gate is not None,), "repair": self._repairs()}
@@ -68,18 +70,40 @@ class Planner:
         )
         max_batch = config["max_batch"] if context.workload.load.rate else 1
         variant = stages_for(config, self.model.sha256, context, self.gate, self._compiler(config, launch))
+        reduced = [option for name, option in provider.options.items() if option.is_lossy(config.get(name))]
+        kept = [option for option in reduced if is_kept_from_baseline(option, config[option.name], self.baseline)]
         plan = Plan(
             variant=variant,
             launch=launch,
             session=self._session(config, launch, variant),
             call=provider.call(config, context).replace(max_batch=max_batch),
-            lossy=any(option.is_lossy(config.get(name)) for name, option in provider.options.items()),
+            lossy=reduced != kept,
+            keeps_reduced_precision=bool(kept),
         )
         if context.workload.generation and plan.call.graph_capture:
             raise ValueError("a captured graph needs fixed shapes, and under `generate` the KV cache grows")
-        if self.is_applied and (plan.call.io_binding or plan.call.graph_capture or plan.call.max_batch > 1):
+        if self.is_applied and not self._calls_as_the_program(plan.call):
             raise ValueError("apply() cannot change how a program calls its sessions")
         return self._expressible(plan)
+
+    @property
+    def _is_the_baselines_provider(self) -> bool:
+        return self.baseline.get("provider") == self.provider.name
+
+    def _calls_as_the_program(self, call: Call) -> bool:
+        """A program that captures a graph binds its tensors itself."""
+        captures = self._is_the_baselines_provider and self.provider.call(self.baseline, self.context).graph_capture
+        return call.max_batch == 1 and call.io_binding == call.graph_capture == captures
+
+    def _entries(self, own: Session) -> tuple[ProviderEntry, ...]:
+        """With the scenario's `provider_options`. Only for the first provider does a Config say more than they do."""
+        given = {name: dict[str, Value](options) for name, options in self.model.provider_options.items()}
+        first, *behind = own.providers
+        first = first.replace(options=given.get(first.name, {}) | first.options)
+        if self._is_the_baselines_provider:
+            deployed = self.provider.session(self.baseline, self.context).providers[0]
+            first = first.replace(unset=tuple(key for key in deployed.options if key not in first.options))
+        return first, *(entry.replace(options=entry.options | given.get(entry.name, {})) for entry in behind)
 
     def _compiler(self, config: Config, launch: Launch) -> object:
         """All that a compiled model is tied to, beside the runtime and the CPU."""
@@ -88,7 +112,7 @@ class Planner:
         own = self.provider.session(config, self.context)
         if own.uses_cache:
             raise ValueError("`format: compiled` cannot be combined with the provider's own cache")
-        return own.model_dump(), launch.device.model_dump(), launch.environment
+        return own.replace(providers=self._entries(own)).model_dump(), launch.device.model_dump(), launch.environment
 
     def _expressible(self, plan: Plan) -> Plan:
         if lacking := inexpressible(self.stack, plan):
@@ -112,6 +136,8 @@ class Planner:
         }
         session = own.replace(
             model=str(file_of(variant[-1]) if variant else self.model.path),
+            providers=self._entries(own),
+            only_session=self.model.only_session,
             from_bytes=config.get("load_from") == "bytes",
             options=_session_options(config, level) | own.options,
             config_entries=dict(self.model.config_entries) | listed | _config_entries(config) | own.config_entries,

@@ -67,11 +67,12 @@ class Planners:
             first, Context(job.machine, found.runtime, prepared.workload, found.devices, wanted=wanted)
         )
         self._warn_of_device(provider, context)
+        is_applied, baseline = bool(job.flags.command), job.requested.baseline
         if not job.source.scenario.models:
-            return Planner(provider, context, first, gate, is_applied=bool(job.flags.command))
+            return Planner(provider, context, first, gate, is_applied=is_applied, baseline=baseline)
         models, fallback = prepared.models, job.requested.registry.default
         return JointPlanner(
-            provider, context, first, gate, is_applied=bool(job.flags.command), models=models, fallback=fallback
+            provider, context, first, gate, is_applied=is_applied, baseline=baseline, models=models, fallback=fallback
         )
 
     def _warn_of_device(self, provider: Provider, context: Context) -> None:
@@ -100,4 +101,7 @@ class Planners:
         """The model as it is, on the CPU and within the allowed CPUs, at one level of graph optimization."""
         provider, layout = self._job.requested.registry.default, suggested(self._job.machine, 1)[0]
         config = complete(provider, layout._asdict() | {"graph_optimization": level})
-        return Candidate("the original", self.of(provider).plan(config), self._prepared.workload, config)
+        # A program's RunOptions can name a device that this Plan does not have.
+        return Candidate(
+            "the original", self.of(provider).plan(config), self._prepared.workload.called_plainly(), config
+        )

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from bench.core.config import Config, Value, show
 from bench.core.errors import suggest
 from bench.core.machine import Machine
-from bench.core.models import for_models
+from bench.core.models import for_models, with_ort_defaults
 from bench.core.options import PROCESS_OPTIONS, SHARING_OPTIONS, EntryOption
 from bench.core.passing import PassingProvider
 from bench.core.progress import Notices
-from bench.core.provider import Provider, complete
+from bench.core.provider import Provider, complete, is_kept_from_baseline
 from bench.files.limits import SEARCH_COMBINATIONS, SEARCH_LAYOUTS
 from bench.machine.layouts import Layout, layout_of, place
 from bench.runtimes.registry import Registry
@@ -38,13 +38,15 @@ def read_requested(source: Source, machine: Machine, notices: Notices) -> Reques
     scenario = source.scenario
     _require_searchable(source)
     is_gated = all(part.scenario.accuracy for part in source.parts.values())
-    registry = Registry(scenario.providers, [*scenario.search, *scenario.baseline], is_gated)
+    keys = [*scenario.search, *scenario.baseline]
+    keys += [key.partition(".")[2] for key in keys if key.partition(".")[0] in scenario.models]
+    registry = Registry(scenario.providers, keys, is_gated)
     reader = _Reader(source, machine, registry, notices)
     reader.add_own_options()
     named = [reader.provider(("search", "provider"), typed) for typed in scenario.search.get("provider", ())]
     providers = tuple(dict.fromkeys(named or registry.providers.values()))
     baseline = reader.baseline()
-    return RequestedOptions(registry, providers, reader.limits(providers), baseline)
+    return RequestedOptions(registry, providers, reader.limits(providers, baseline), baseline)
 
 
 def _listed_entries(entries: Mapping[str, list[Value]]) -> dict[str, list[Value]]:
@@ -119,7 +121,7 @@ class _Reader:
             if provider not in owners:
                 raise self.source.origin.error(path, f"this needs `provider: {owners[0].name}` beside it.")
             settings[name] = self._parse(path, [provider], value)[provider.name]
-        config = complete(provider, settings)
+        config = complete(provider, with_ort_defaults(provider, settings))
         for name in settings.keys() - config.keys():
             self.notices.add("no_effect", f"`{name}` has no effect with the other options, and is ignored.")
         try:
@@ -128,7 +130,7 @@ class _Reader:
             raise self.source.origin.error(("baseline",), f"{error}. Change it.") from None
         return config
 
-    def limits(self, providers: tuple[Provider, ...]) -> dict[str, Limits]:
+    def limits(self, providers: tuple[Provider, ...], baseline: Config) -> dict[str, Limits]:
         limits: dict[str, Limits] = {provider.name: {} for provider in providers}
         for name, values in _searched(self.source).items():
             if name == "provider":
@@ -136,7 +138,7 @@ class _Reader:
             path = ("search", name)
             owners = self._owners(path, name)
             parsed = [self._parse(path, owners, value) for value in values]
-            self._check_lossless(path, owners, parsed)
+            self._check_lossless(path, owners, parsed, baseline)
             for owner in (owner for owner in owners if owner in providers):
                 own = tuple(dict.fromkeys(value[owner.name] for value in parsed if owner.name in value))
                 limits[owner.name][name] = self._possible(name, own)
@@ -176,8 +178,11 @@ class _Reader:
             return f"{value} is not among `batch.sizes`. Add it there."
         return None
 
-    def _check_lossless(self, path: KeyPath, owners: list[Provider], parsed: list[dict[str, Value]]) -> None:
-        lossy = [v[o.name] for v in parsed for o in owners if o.options[str(path[-1])].is_lossy(v.get(o.name))]
+    def _check_lossless(
+        self, path: KeyPath, owners: list[Provider], parsed: list[dict[str, Value]], baseline: Config
+    ) -> None:
+        asked = [(o.options[str(path[-1])], v[o.name]) for v in parsed for o in owners if o.name in v]
+        lossy = [v for option, v in asked if option.is_lossy(v) and not is_kept_from_baseline(option, v, baseline)]
         parts, model = self.source.parts, owners[0].options[str(path[-1])].model
         if lossy and not all(parts[name].scenario.accuracy for name in ([model] if model else parts)):
             problem = f"{show(lossy[0])} reduces precision. Allow that with `accuracy: {{min_cosine: 0.99}}`."

@@ -14,11 +14,10 @@ import onnx
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, helper
 
 from bench.graph.weights import values
+from bench.scenario.model import OVERRIDABLE_FROM
 from bench.scenario.values import Array
 
 ONNX_DOMAINS = ("", "ai.onnx")
-# Before this IR version every initializer had to be listed as an input, and ORT takes them for constants all the same.
-OVERRIDABLE_FROM = 4
 
 
 @dataclass(eq=False, slots=True)

@@ -3,7 +3,8 @@
 from onnx import ValueInfoProto
 
 from bench.repairs.editor import Editor
-from bench.repairs.graph import OVERRIDABLE_FROM, Graph
+from bench.repairs.graph import Graph
+from bench.scenario.model import OVERRIDABLE_FROM
 
 CAUSE = "Weights are also listed as inputs, so ORT cannot fold, fuse or prepack them"
 REMEDY = "If no caller feeds them, remove them from the inputs, or export with `keep_initializers_as_inputs=False`."

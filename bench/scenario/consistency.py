@@ -11,13 +11,24 @@ if TYPE_CHECKING:
     from bench.scenario.schema import Scenario
 
 OF_THE_DATA = ("labels", "columns", "preprocess", "max_samples", "tokenizer")
+OF_A_CALL = ("outputs", "run_options", "sample_calls")
 # Beside `models`, the other keys of a model hold for each of them.
-OF_ONE_MODEL = ("model", "command", "revision", "workloads", "data", *OF_THE_DATA)
+OF_ONE_MODEL = (
+    "model",
+    "command",
+    "revision",
+    "workloads",
+    "data",
+    *OF_THE_DATA,
+    *OF_A_CALL,
+    "provider_options",
+    "only_session",
+)
 # Under `generate` the models serve one request, and so have only these of their own.
-OF_A_GENERATIONS_MODEL = {"model", "command", "revision", "custom_ops", "session_config"}
+OF_A_GENERATIONS_MODEL = {"model", "command", "revision", "custom_ops", "session_config", "provider_options"}
 NOT_WITH = {
-    "generate": ("stream", "batch", "workloads", "requests"),
-    "stream": ("models", "workloads", "tokenizer", "labels"),
+    "generate": ("stream", "batch", "workloads", "requests", *OF_A_CALL),
+    "stream": ("models", "workloads", "tokenizer", "labels", *OF_A_CALL),
 }
 INSTEAD = {("generate", "batch"): "Use `generate.batch`.", ("generate", "workloads"): "Use `generate.prompt_tokens`."}
 

@@ -1,8 +1,8 @@
 """A model's files, their hash, and what must be known of its graph to feed it."""
 
 import stat
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import onnx
@@ -19,6 +19,8 @@ from bench.scenario.sources import Fetch
 
 Dim = int | str | None
 """A fixed size, a symbolic name, or None for a dynamic dimension without a name."""
+# Before this IR version every initializer had to be listed as an input, and ORT takes them for constants all the same.
+OVERRIDABLE_FROM = 4
 
 SIGNATURES = {
     b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` to get the model itself",
@@ -72,9 +74,20 @@ class Model:
     custom_ops: tuple[str, ...] = ()
     config_entries: tuple[tuple[str, str], ...] = ()
     """What the scenario gives every session of it."""
+    provider_options: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    only_session: str | None = None
+    """Both as the scenario has them."""
+    overridable: tuple[ModelInput, ...] = ()
+    """The inputs that have an initializer as their default, and that are not fed."""
     weight_bits: frozenset[int] = frozenset()
     findings: tuple[Finding, ...] = ()
     """Its slow patterns, where it was read for a job that can repair them."""
+
+    def feeding(self, names: Collection[str]) -> "Model":
+        """With those of its `overridable` inputs that have these names among its `inputs`."""
+        fed = tuple(entry for entry in self.overridable if entry.name in names)
+        others = tuple(entry for entry in self.overridable if entry.name not in names)
+        return replace(self, inputs=self.inputs + fed, overridable=others)
 
     @property
     def patterns(self) -> tuple[str, ...]:
@@ -106,12 +119,14 @@ def read_with_graph(fetch: Fetch) -> tuple[Model, onnx.ModelProto]:
     path = in_one_folder(path, external)
     graph, files = parsed.graph, [path, *(path.parent / name for name in external)]
     weights = {tensor.name for tensor in (*graph.initializer, *(each.values for each in graph.sparse_initializer))}
+    inputs = [*_inputs(graph)]
     model = Model(
         path=path,
         external=external,
         sha256=hash_files(files),
         size_mb=sum(file.stat().st_size for file in files) / 1e6,
-        inputs=tuple(entry for entry in _inputs(graph) if entry.name not in weights),
+        inputs=tuple(entry for entry in inputs if entry.name not in weights),
+        overridable=tuple(entry for entry in inputs if entry.name in weights and parsed.ir_version >= OVERRIDABLE_FROM),
         tensor_outputs=all(out.type.tensor_type.elem_type not in (0, onnx.TensorProto.STRING) for out in graph.output)
         and not any(entry.type.HasField("sequence_type") or entry.type.HasField("map_type") for entry in graph.input),
         control_flow=len(list(all_graphs(graph))) > 1,

@@ -41,6 +41,9 @@ from bench.scenario.fields import (
 )
 from bench.scenario.preprocess import Preprocess, file_or_keys
 
+# Of the provider options through which ORT loads a library or writes a file.
+NAMES_A_FILE = r"(?<!pro)file|path|folder|dir|lib|dump|cache|config"
+
 
 class Input(Section):
     shape: TensorShape | None = None
@@ -208,7 +211,18 @@ class OtherProvider(Section):
     """ORT's name for its device's memory, such as cann. `io: device` needs it."""
 
 
-class ModelKeys(Section):
+class CallKeys(Section):
+    """What a call is given beside its inputs."""
+
+    outputs: Annotated[list[str], BeforeValidator(listed, json_schema_input_type=str | list[str])] = Field(
+        default_factory=list
+    )
+    """The outputs that a timed call asks for. The default is all, and all are checked."""
+    run_options: dict[str, Scalar] = Field(default_factory=dict)
+    """The config entries of a timed call's RunOptions, and its `only_execute_path_to_fetches`."""
+
+
+class ModelKeys(CallKeys):
     """What a scenario says of a model."""
 
     model: Location = ""
@@ -245,6 +259,12 @@ class ModelKeys(Section):
     """The accuracy that a variant must keep. It allows the search to try reduced precision."""
     session_config: dict[str, Scalars] = Field(default_factory=dict)
     """Session config entries. A single value is always set, and a list is searched. ORT ignores an unknown key."""
+    provider_options: dict[str, dict[str, Scalar]] = Field(default_factory=dict)
+    """By a provider's name in ORT: options that it always gets, by ORT's names. `baseline` and `search` come first."""
+    sample_calls: dict[str, CallKeys] = Field(default_factory=dict)
+    """By the name of a file under `data`: the `outputs` and `run_options` of its call, in place of the model's."""
+    only_session: str | None = None
+    """From `bench record`: the fingerprint of the sessions that apply() tunes, where the program has others."""
 
     def sets(self, name: str) -> bool:
         """Whether it says what this input holds."""
@@ -265,7 +285,19 @@ class ModelKeys(Section):
         named = {("model",): self.is_module, ("command",): self.command, ("custom_ops",): self.custom_ops}
         paths: list[tuple[str, ...]] = [path for path, value in named.items() if value]
         paths += [("session_config", key) for key in self.session_config if re.search("file|path|folder|dir", key)]
+        for provider, options in self.provider_options.items():
+            paths += [("provider_options", provider, key) for key in options if re.search(NAMES_A_FILE, key, re.I)]
         return paths + [("accuracy", "metric")] * bool(self.accuracy and self.accuracy.function)
+
+    @model_validator(mode="after")
+    def _provider_options_are_orts(self) -> Self:
+        for name in (name for name in self.provider_options if not name.endswith("ExecutionProvider")):
+            raise KeyProblem(("provider_options", name), "give its name in ORT, such as CUDAExecutionProvider.")
+        for name, options in self.provider_options.items():
+            for key in (key for key, value in options.items() if isinstance(value, bool)):
+                problem = 'providers read a switch as "1" or as "true". Write this one in quotes, as its provider does.'
+                raise KeyProblem(("provider_options", name, key), problem)
+        return self
 
     @model_validator(mode="after")
     def _one_model(self) -> Self:
@@ -362,7 +394,8 @@ class Scenario(ModelKeys):
     @property
     def is_scored(self) -> bool:
         """Whether it needs samples for accuracy."""
-        return bool(self.accuracy) or any(name.rpartition(".")[2] == "precision" for name in self.baseline)
+        names = ["precision", *(f"{model}.precision" for model in self.models)]
+        return bool(self.accuracy) or any(name in self.baseline for name in names)
 
     @model_validator(mode="before")
     @classmethod

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import product, zip_longest
 
-from bench.core.config import SHARED, Config, Value
+from bench.core.config import SHARED, Config, Option, Value
 from bench.core.machine import count_cores
 from bench.core.options import MARKS
-from bench.core.provider import complete
+from bench.core.provider import complete, is_kept_from_baseline
 from bench.core.result import Trial
 from bench.core.variant import FORMAT_OPTIONS, GRAPH_OPTIONS, PRECISION_OPTIONS
 from bench.execution.candidate import Candidate
@@ -196,17 +196,27 @@ class Space:
             name, plain = option.name, option.plain_name
             if name in Layout._fields:
                 continue
-            values = [option.default, *choices.get(name, ()), self._own_baseline.get(name, option.default)]
+            start = self._start_of(option)
+            values = [start, *choices.get(name, ()), self._own_baseline.get(name, option.default)]
             # What the user says of all models, no one of them departs from.
             if option.model and plain in self._limits and plain != "provider":
                 values = [option.default]
             if plain in MARKS and MARKS[plain] not in context.runtime.config_keys:
                 values = [option.default]
             if name in self._limits:
-                values = sorted(self._limits[name], key=lambda value: value != option.default)
+                values = sorted(self._limits[name], key=lambda value: value != start)
             may_lose = None in lossy or option.model in lossy
-            axes[name] = tuple(value for value in dict.fromkeys(values) if may_lose or not option.is_lossy(value))
+            axes[name] = tuple(v for v in dict.fromkeys(values) if may_lose or v == start or not option.is_lossy(v))
         return axes
+
+    def _start_of(self, option: Option) -> Value:
+        """Its default, except that a provider's precision starts as the baseline has it, for each model."""
+        baseline = self._own_baseline
+        own, shared = baseline.get(option.name, option.default), baseline.get(option.plain_name)
+        if is_kept_from_baseline(option, own, baseline):
+            return own
+        is_exception = is_kept_from_baseline(self.provider.options.get(option.plain_name, option), shared, baseline)
+        return own if is_exception else option.default
 
     def _limited(self, sensible: Sequence[Layout]) -> list[Layout]:
         """Those within the user's limits first, and then the others with the user's values put in."""

@@ -133,7 +133,9 @@ def _lower_precision(
             values = [
                 v
                 for v in choices.get(option.name, ())
-                if v in option.lossy and option.plain_name != "gelu_approximation"
+                if v in option.lossy
+                and v != space.usual(option.plain_name)
+                and option.plain_name != "gelu_approximation"
             ]
             is_int8, is_limited = (
                 bool(values) and values[0] in (*INT8, "int8_weights"),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,19 +9,29 @@ import onnxruntime as ort
 
 
 def create_runner(session: Any, call: dict[str, Any], lock: Any) -> Any:
-    """A function from a feed to the finished outputs, for one calling thread."""
+    """A function from a feed to the finished outputs, for one calling thread.
+
+    It also takes the names of the `outputs` that are wanted, and RunOptions as `options`.
+    """
     if call["graph_capture"]:
         run = captured_runner(session, call)
     elif call["io_binding"]:
         run = bound_runner(session, call)
     else:
-        run = partial(session.run, None)
+        run = plain_runner(session)
 
-    def run_alone(feed: dict[str, Any]) -> Any:
+    def run_alone(feed: dict[str, Any], outputs: Any = None, options: Any = None) -> Any:
         with lock:
-            return run(feed)
+            return run(feed, outputs, options)
 
     return run_alone if call["one_at_a_time"] else run
+
+
+def plain_runner(session: Any) -> Any:
+    def run(feed: dict[str, Any], outputs: Any = None, options: Any = None) -> Any:
+        return session.run(outputs, feed, options)
+
+    return run
 
 
 def to_device(feed: dict[str, Any], call: dict[str, Any]) -> dict[str, Any]:
@@ -64,17 +73,24 @@ def allocate_outputs(session: Any, binding: Any, feed: dict[str, Any], call: dic
 def bound_runner(session: Any, call: dict[str, Any]) -> Any:
     binding = session.io_binding()
     on_device = call["tensors_on_device"]
-    bind_input = binding.bind_ortvalue_input if on_device else binding.bind_cpu_input
+    # `bind_cpu_input` does not know the inputs that have an initializer.
+    initializers = {entry.name for entry in session.get_overridable_initializers()}
     device = (call["device_type"], call["device_id"]) if on_device else ("cpu", 0)
-    outputs, finish = [output.name for output in session.get_outputs()], finisher(binding, call)
+    every, finish = [output.name for output in session.get_outputs()], finisher(binding, call)
 
-    def run(feed: dict[str, Any]) -> Any:
+    def run(feed: dict[str, Any], outputs: Any = None, options: Any = None) -> Any:
         # Binding is what copies an input to the device, so it belongs to every call.
         for name, value in feed.items():
-            bind_input(name, value)
-        for name in outputs:
+            if on_device:
+                binding.bind_ortvalue_input(name, value)
+            elif name in initializers:
+                binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(value))
+            else:
+                binding.bind_cpu_input(name, value)
+        binding.clear_binding_outputs()
+        for name in outputs or every:
             binding.bind_output(name, *device)
-        session.run_with_iobinding(binding)
+        session.run_with_iobinding(binding, options)
         return finish()
 
     return run
@@ -85,9 +101,9 @@ def captured_runner(session: Any, call: dict[str, Any]) -> Any:
     binding = session.io_binding()
     on_device = call["tensors_on_device"]
     buffers: dict[str, Any] = {}
-    finish = finisher(binding, call)
+    every, finish = [output.name for output in session.get_outputs()], finisher(binding, call)
 
-    def run(feed: dict[str, Any]) -> Any:
+    def run(feed: dict[str, Any], outputs: Any = None, options: Any = None) -> Any:
         if not buffers:
             buffers.update(feed if on_device else to_device(feed, call))
             for name, value in buffers.items():
@@ -98,7 +114,11 @@ def captured_runner(session: Any, call: dict[str, Any]) -> Any:
                 buffers[name].update_inplace(array)
         elif any(feed[name] is not value for name, value in buffers.items()):
             raise ValueError("A captured graph reads the tensors of its first call: write new inputs into those.")
-        session.run_with_iobinding(binding)
-        return finish()
+        session.run_with_iobinding(binding, options)
+        if not outputs:
+            return finish()
+        # The graph writes all of its outputs, so they stay bound, and only the wanted ones are fetched.
+        values = dict(zip(every, finish() if on_device else binding.get_outputs()))
+        return [values[name] if on_device else values[name].numpy() for name in outputs]
 
     return run

@@ -71,7 +71,8 @@ class Samples:
             return False
         return self._saved < FIRST_SAMPLES or self._spent_s < SAVING_SHARE * (time.perf_counter() - self._began)
 
-    def save(self, read: Callable[[], dict[str, Any]]) -> None:
+    def save(self, read: Callable[[], dict[str, Any]], comment: str = "") -> None:
+        """The comment goes into the file, so that it is replaced together with the arrays."""
         began, number = time.perf_counter(), self._saved
         self._saved += 1
         try:
@@ -79,15 +80,16 @@ class Samples:
             if (size := sum(array.nbytes for array in arrays.values())) > LARGEST_SAMPLE:
                 raise ValueError(f"the inputs of a call are over the limit of {LARGEST_SAMPLE:,} bytes")
             self._slots = max(1, min(self._slots, SAMPLE_BYTES // max(1, size)))
-            self._write(arrays, number if number < self._slots else self._random.randrange(self._slots))
+            self._write(arrays, comment, number if number < self._slots else self._random.randrange(self._slots))
         finally:
             self._spent_s += (time.perf_counter() - began) * (number >= FIRST_SAMPLES)
 
-    def _write(self, arrays: dict[str, Any], slot: int) -> None:
+    def _write(self, arrays: dict[str, Any], comment: str, slot: int) -> None:
         self._folder.mkdir(exist_ok=True)
         partial = self._folder / f".{os.getpid()}-{threading.get_ident()}"
         # Not numpy.savez, which takes an input named `file` for its own argument.
         with zipfile.ZipFile(partial, "w") as archive:
+            archive.comment = comment.encode()
             for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w") as member:
                     np.lib.format.write_array(member, array, allow_pickle=False)

@@ -11,8 +11,8 @@ from typing import Any
 import onnxruntime as ort
 
 
-def watch_options() -> Any:
-    """From now on, note what is added to each SessionOptions, since ORT can neither list that nor copy it."""
+def watch_options(kind: Any) -> Any:
+    """From now on, note what is added to each SessionOptions or RunOptions, which ORT can neither list nor copy."""
     added: Any = weakref.WeakKeyDictionary()
 
     def watched(name: str, method: Any) -> Any:
@@ -23,9 +23,9 @@ def watch_options() -> Any:
 
         return call
 
-    for name in dir(ort.SessionOptions):
+    for name in dir(kind):
         if name.startswith(("add_", "register_", "set_")):
-            setattr(ort.SessionOptions, name, watched(name, getattr(ort.SessionOptions, name)))
+            setattr(kind, name, watched(name, getattr(kind, name)))
     return added
 
 
@@ -58,6 +58,15 @@ def asked_providers(providers: Any, provider_options: Any) -> dict[str, dict[str
     """Each one's options, from either way of giving them."""
     pairs: list[Any] = [(entry, {}) if isinstance(entry, str) else entry for entry in providers or ()]
     return {**dict(pairs), **dict(zip((name for name, _ in pairs), provider_options or ()))}
+
+
+def session_fingerprint(options: Any, added: Any, asked: dict[str, dict[str, Any]], more: dict[str, Any]) -> str:
+    """Equal for the sessions that a program sets up in the same way. `more` are the further keyword arguments."""
+    values = {key: own for key, own in option_values(options, added).items() if not key.startswith("log")}
+    methods = {name for name, _, _ in added.get(options, ())} - {"add_session_config_entry"}
+    providers = [(name, sorted((str(key), str(value)) for key, value in own.items())) for name, own in asked.items()]
+    facts = sorted(values.items()), sorted(methods), providers, sorted(more.get("disabled_optimizers") or ())
+    return "s" + hashlib.sha256(repr(facts).encode()).hexdigest()[:15]
 
 
 def content_hash(model: Any, external: Any = ()) -> str:

@@ -52,8 +52,14 @@ def unknown_keys(keys: list[str], library: str | None) -> list[str]:
     files = [Path(library)] if library else [*Path(native.__file__).parent.glob("*onnxruntime_p*")]
     for file in files if keys else ():
         binary = file.read_bytes()
-        keys = [key for key in keys if key.encode() + b"\0" not in binary]
+        keys = [key for key in keys if not _holds(binary, key.encode())]
     return keys
+
+
+def _holds(binary: bytes, name: bytes) -> bool:
+    """A compiler can build a name from pieces of 8 bytes in the code, the last of which overlaps the one before."""
+    pieces = [name[start : start + 8] for start in range(0, len(name) - 8, 8)]
+    return name + b"\0" in binary or (len(name) >= 8 and all(piece in binary for piece in (*pieces, name[-8:])))
 
 
 def assignment(session: Any) -> list[list[str]] | None:

@@ -17,17 +17,30 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime as ort
 
-from .bound_feeds import Buffer, watch_bindings
+from .bound_feeds import Bindings, Buffer
 from .call_log import CallLog, Samples
-from .intercept import asked_providers, content_hash, option_values, watch_options
+from .intercept import asked_providers, content_hash, option_values, session_fingerprint, watch_options
 
-# The methods that take the names of the outputs, and then a feed under this name.
-FED = {"run": "input_feed", "run_with_ort_values": "input_dict_ort_values"}
+# Of one session. A program can ask for ever other outputs, or give each call a config entry of its own.
+MOST_WAYS = 256
+
+CallArguments = tuple[Any, Any, Any]
+"""The names of the outputs, the feed and the RunOptions."""
+
+
+class Watched(NamedTuple):
+    key: str
+    """The name of its model with its options."""
+    samples: Samples
+    overridable: frozenset[str]
+    """The inputs that have an initializer as their default."""
+    ways: dict[object, str]
+    """For each way in which it was called, the name of the file that describes that."""
 
 
 def start(folder: str) -> None:
@@ -36,21 +49,35 @@ def start(folder: str) -> None:
 
 class Recorder:
     def __init__(self, folder: Path) -> None:
-        self._folder, self._added = folder, watch_options()
-        self._sessions: dict[int, tuple[str, Samples]] = {}
-        """By the id of each, the name of its model with its options, and where its inputs are sampled."""
+        self._folder = folder
+        self._added, self._added_to_runs = watch_options(ort.SessionOptions), watch_options(ort.RunOptions)
+        self._sessions: dict[int, Watched] = {}
+        """By the id of each."""
+        self._made_from: Any = weakref.WeakKeyDictionary()
+        """For each session, the model and the SessionOptions that `set_providers` makes it from again."""
         self._samples: dict[str, Samples] = {}
         self._logs: dict[str, CallLog] = {}
         self._hashes: dict[object, str] = {}
         self._global_threads = 0
 
     def install(self) -> None:
-        session, bound = ort.InferenceSession, watch_bindings(self._after)
+        session, bindings = ort.InferenceSession, Bindings(self._after)
+
+        def bound(iobinding: Any, run_options: Any = None) -> CallArguments:
+            return bindings.outputs.get(iobinding), bindings.feeds.get(iobinding, {}), run_options
+
         self._after(session, "__init__", self._made)
-        for name, argument in FED.items():
-            self._timed(name, lambda given, named, argument=argument: given[1] if given[1:] else named[argument])  # type: ignore[misc]
-        self._timed("run_with_iobinding", lambda given, named: bound.get([*given, named.get("iobinding")][0], {}))
+        self._after(session, "set_providers", self._made_again)
+        self._after(session, "set_ep_dynamic_options", self._changed_while_running)
+        self._timed("run", _of_run)
+        self._timed("run_with_ort_values", _of_run_with_ort_values)
+        self._timed("run_with_iobinding", bound)
         self._after(session, "run_async", lambda *_, **__: self._note("Calls of run_async are not recorded"))
+        self._after(
+            session,
+            "run_with_ortvaluevector",
+            lambda *_, **__: self._note("Calls of run_with_ortvaluevector are not recorded"),
+        )
         self._after(ort, "set_global_thread_pool_sizes", self._sized_pool)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._logs.clear)
@@ -68,28 +95,31 @@ class Recorder:
         if original:
             setattr(owner, name, call)
 
-    def _timed(self, name: str, feed_of: Callable[[Any, Any], Any]) -> None:
+    def _timed(self, name: str, arguments_of: Callable[..., CallArguments]) -> None:
         original, clock, cpu = getattr(ort.InferenceSession, name), time.perf_counter_ns, time.thread_time_ns
 
         @functools.wraps(original)
         def call(session: Any, *given: Any, **named: Any) -> Any:
             arrived, cpu_before, size = clock(), cpu(), 0
             # After a call the caches are cold, and each function of Python that runs here adds some µs.
-            key, samples = self._sessions.get(id(session), ("", None))
+            watched = self._sessions.get(id(session))
             try:
                 # Before the call, whose outputs can be bound to the same memory.
-                feed = feed_of(given, named)
+                outputs, feed, run_options = arguments_of(*given, **named)
                 for value in feed.values():
                     size += value.size if type(value) is np.ndarray else _size(value)
-                if samples and samples.wants_next():
-                    samples.save(lambda: self._arrays(session, feed))
+                if watched:
+                    way = self._way(watched, outputs, feed, run_options)
+                    if watched.samples.wants_next():
+                        watched.samples.save(lambda: self._arrays(session, feed), way)
             except Exception as error:
                 self._note_failure(error)
             began = clock()
             result = original(session, *given, **named)
             ended = clock()
             try:
-                if key:
+                if watched:
+                    key = watched.key
                     log = self._logs.get(key) or self._logs.setdefault(key, CallLog(self._folder / "calls", key))
                     log.add(threading.get_ident(), arrived, began, ended, cpu_before, cpu(), size)
             except Exception as error:
@@ -97,6 +127,39 @@ class Recorder:
             return result
 
         setattr(ort.InferenceSession, name, call)
+
+    def _way(self, watched: Watched, outputs: Any, feed: Any, run_options: Any) -> str:
+        """The name of the file that says what a call has beside its inputs. It is written on the first such call."""
+        fed = watched.overridable and watched.overridable.intersection(feed)
+        entries, unknown = ((), ()) if run_options is None else self._of_run_options(run_options)
+        key = tuple(outputs or ()), fed, entries, unknown
+        if key in watched.ways:
+            return watched.ways[key]
+        if len(watched.ways) >= MOST_WAYS:
+            return self._write_way(watched, unknown=[f"over {MOST_WAYS} different output lists or RunOptions"])
+        facts = {"outputs": key[0], "fed": sorted(fed), "run_options": dict(entries), "unknown": unknown}
+        return watched.ways.setdefault(key, self._write_way(watched, **facts))
+
+    def _of_run_options(self, run_options: Any) -> tuple[tuple[Any, ...], tuple[str, ...]]:
+        """Its entries as pairs, and what else was added to it."""
+        added = self._added_to_runs.get(run_options, ())
+        entries = dict(given for name, given, _ in added if name == "add_run_config_entry")
+        if run_options.only_execute_path_to_fetches:
+            entries["only_execute_path_to_fetches"] = "1"
+        return tuple(entries.items()), tuple(sorted({name for name, *_ in added} - {"add_run_config_entry"}))
+
+    def _write_way(self, watched: Watched, **facts: Any) -> str:
+        text = json.dumps({"session": watched.key, **facts})
+        self._write(f"ways/{_short_hash(text)}.json", lambda file: file.write_text(text, encoding="utf-8"))
+        return _short_hash(text)
+
+    def _changed_while_running(self, session: Any, *_: Any, **__: Any) -> None:
+        self._write_way(self._sessions[id(session)], unknown=["set_ep_dynamic_options"])
+
+    def _made_again(self, session: Any, providers: Any = None, provider_options: Any = None) -> None:
+        """ORT keeps the model and the SessionOptions, and forgets the further keyword arguments."""
+        model, sess_options = self._made_from[session]
+        self._made(session, model, sess_options, providers, provider_options)
 
     def _made(
         self,
@@ -108,8 +171,14 @@ class Recorder:
         **more: Any,
     ) -> None:
         path = None if isinstance(path_or_bytes, bytes) else Path(os.fsdecode(path_or_bytes)).absolute()
-        options = sess_options or ort.SessionOptions()
+        self._made_from[session] = path or path_or_bytes, sess_options
+        options, asked = sess_options or ort.SessionOptions(), asked_providers(providers, provider_options)
+        fingerprint = session_fingerprint(options, self._added, asked, more)
         added = [call for call in self._added.get(options, ()) if call[0] != "add_session_config_entry"]
+        for call in [call for call in added if _takes_the_only_device(*call)]:
+            (device,), device_options = call[1]
+            asked[device.ep_name] = device_options
+            added.remove(call)
         libraries = [str(Path(given[0]).absolute()) for name, given, _ in added if name.startswith("register_")]
         facts = {
             "model": self._keep(path or path_or_bytes),
@@ -122,8 +191,10 @@ class Recorder:
                 | {*filter(more.get, ["disabled_optimizers"])}
             ),
             "providers": {
-                name: asked_providers(providers, provider_options).get(name, {}) for name in session.get_providers()
+                name: {str(key): str(value) for key, value in asked.get(name, {}).items()}
+                for name in session.get_providers()
             },
+            "fingerprint": fingerprint,
             "python": sys.executable,
             "version": ort.__version__,
             "distributions": _distributions(),
@@ -133,7 +204,8 @@ class Recorder:
         text = json.dumps({**facts, "samples": model}, default=str)
         self._write(f"sessions/{_short_hash(text)}.json", lambda file: file.write_text(text, encoding="utf-8"))
         samples = self._samples.setdefault(model, Samples(self._folder / "samples" / model))
-        self._sessions[id(session)] = _short_hash(text), samples
+        overridable = frozenset(entry.name for entry in session.get_overridable_initializers())
+        self._sessions[id(session)] = Watched(_short_hash(text), samples, overridable, {})
         weakref.finalize(session, self._sessions.pop, id(session), None).atexit = False
 
     def _has_neighbours(self, path: Path) -> bool:
@@ -155,10 +227,8 @@ class Recorder:
         self._global_threads = intra_op_num_threads
 
     def _arrays(self, session: Any, feed: dict[str, Any]) -> dict[str, Any]:
-        arrays = {}
-        for entry in (entry for entry in session.get_overridable_initializers() if entry.name in feed):
-            self._note(f"The program feeds '{entry.name}', which has a default, and the replay uses the default")
-        for entry in (entry for entry in session.get_inputs() if feed.get(entry.name) is not None):
+        arrays, inputs = {}, [*session.get_inputs(), *session.get_overridable_initializers()]
+        for entry in (entry for entry in inputs if feed.get(entry.name) is not None):
             value = feed[entry.name]
             if "seq" in entry.type or "map" in entry.type:
                 raise TypeError(f"input '{entry.name}' is a {entry.type}, and only tensors are recorded")
@@ -188,6 +258,21 @@ class Recorder:
             yield
         except Exception as error:
             self._note_failure(error)
+
+
+def _of_run(output_names: Any, input_feed: Any, run_options: Any = None) -> CallArguments:
+    return output_names, input_feed, run_options
+
+
+def _of_run_with_ort_values(output_names: Any, input_dict_ort_values: Any, run_options: Any = None) -> CallArguments:
+    return output_names, input_dict_ort_values, run_options
+
+
+def _takes_the_only_device(method: str, given: Any, named: Any) -> bool:
+    """Whether this call of a SessionOptions adds a plug-in provider that has just one device."""
+    if method != "add_provider_for_devices" or named:
+        return False
+    return len(given[0]) == 1 and [each.ep_name for each in ort.get_ep_devices()].count(given[0][0].ep_name) == 1
 
 
 def _size(value: Any) -> int:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import onnxruntime as ort
 
 from .binding import create_runner
 from .generation import forced_outputs, greedy_tokens
@@ -48,7 +49,8 @@ class Caller:
         if request["stream"]:
             whole = self._open_streams(request).whole(feeds[0])
             return flatten([*whole], [*whole.values()])
-        return flatten(self._outputs[request["calls"][-1]["session"]], self.bind(request, feeds)())
+        calls: list[dict[str, Any]] = [{**call, "options": None} for call in request["calls"]]
+        return flatten(self._outputs[calls[-1]["session"]], bind_request(calls, feeds, self.runners, self._outputs)())
 
     def _open_streams(self, request: dict[str, Any]) -> Streams:
         name = request["calls"][0]["session"]
@@ -69,14 +71,16 @@ def bind_request(
 ) -> Callable[[], Any]:
     """`feeds` are those of the calls. `runners` and the names of the `outputs` are by session."""
     if len(calls) == 1:
-        return partial(runners[calls[0]["session"]], feeds[0])
+        return partial(_with_options(runners[calls[0]["session"]], calls[0]["options"]), feeds[0])
 
     def position(earlier: dict[str, Any]) -> tuple[int, int]:
-        return earlier["call"], outputs[calls[earlier["call"]]["session"]].index(earlier["name"])
+        call = calls[earlier["call"]]
+        asked = call["options"] and call["options"]["outputs"]
+        return earlier["call"], (asked or outputs[call["session"]]).index(earlier["name"])
 
     steps = [
         (
-            _after_gap(runners[call["session"]], call),
+            _after_gap(_with_options(runners[call["session"]], call["options"]), call),
             feed,
             [(name, *position(earlier)) for name, earlier in call["earlier"].items()],
         )
@@ -90,6 +94,19 @@ def bind_request(
         return results[-1]
 
     return request
+
+
+def _with_options(run: Callable[..., Any], given: dict[str, Any] | None) -> Callable[[Any], Any]:
+    """`given` are the CallOptions of a call."""
+    if not given or not (given["outputs"] or given["run_options"]):
+        return run
+    options = ort.RunOptions()
+    for key, value in given["run_options"].items():
+        if key == "only_execute_path_to_fetches":
+            options.only_execute_path_to_fetches = value == "1"
+        else:
+            options.add_run_config_entry(key, value)
+    return partial(run, outputs=list(given["outputs"]), options=options)
 
 
 def _after_gap(run: Callable[[Any], Any], call: dict[str, Any]) -> Callable[[Any], Any]:

@@ -61,9 +61,9 @@ class Worker:
         """The seconds that each session takes, over one of each request."""
         seconds, caller = dict.fromkeys(self._sessions, 0.0), copy.copy(self._callers[0])
 
-        def timed(name: str, feed: dict[str, Any]) -> Any:
+        def timed(name: str, feed: dict[str, Any], **options: Any) -> Any:
             began = time.perf_counter()
-            outputs = self._callers[0].runners[name](feed)
+            outputs = self._callers[0].runners[name](feed, **options)
             seconds[name] += time.perf_counter() - began
             return outputs
 

@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from .bound_feeds import Buffer, watch_bindings
-from .intercept import copy_options, known_name, watch_options
+from .bound_feeds import Bindings, Buffer
+from .intercept import copy_options, watch_options
 from .outputs import flatten
 
 # For each way to call a session, the position and the name of the argument that holds its inputs.
@@ -32,16 +32,17 @@ FEEDS = {
 MOST_WAITING, LONGEST_WAIT_S = 32, 120.0
 
 
-def start(folder: str, apply: Callable[[], None], originals: dict[str, Any]) -> None:
-    """`apply` and `originals` are those of a deploy/session.py."""
-    shadow = Shadow(Path(folder), originals)
+def start(folder: str, apply: Callable[[], None], tuned: Any) -> None:
+    """`apply` and `tuned` are those of a deploy/session.py."""
+    shadow = Shadow(Path(folder), tuned)
     apply()
     shadow.install()
 
 
 class Shadow:
-    def __init__(self, folder: Path, originals: dict[str, Any]) -> None:
-        self._folder, self._originals, self._added = folder, originals, watch_options()
+    def __init__(self, folder: Path, tuned: Any) -> None:
+        self._folder, self._tuned = folder, tuned
+        self._added, self._added_to_runs = watch_options(ort.SessionOptions), watch_options(ort.RunOptions)
         self._create, self._run = ort.InferenceSession.__init__, ort.InferenceSession.run
         self._twins: Any = weakref.WeakKeyDictionary()
         """For each tuned session, its model's name and the session that the program asked for."""
@@ -49,7 +50,9 @@ class Shadow:
 
     def install(self) -> None:
         self._after(ort.InferenceSession, "__init__", self._make_twin)
-        self._bound = watch_bindings(self._after)
+        self._after(ort.InferenceSession, "set_providers", self._make_twin)
+        self._after(ort.InferenceSession, "run_with_ortvaluevector", self._note_unread)
+        self._bindings = Bindings(self._after)
         for name, (position, keyword) in FEEDS.items():
             if hasattr(ort.InferenceSession, name):
                 self._before_calls(name, position, keyword)
@@ -72,7 +75,9 @@ class Shadow:
         @functools.wraps(original)
         def call(session: Any, *given: Any, **named: Any) -> Any:
             if session in self._twins and self._has_reader:
-                self._guarded(self._compare, session, given[position] if given[position:] else named.get(keyword))
+                fed = given[position] if given[position:] else named.get(keyword)
+                options = next((each for each in (*given, *named.values()) if isinstance(each, ort.RunOptions)), None)
+                self._guarded(self._compare, session, fed, options)
             return original(session, *given, **named)
 
         setattr(ort.InferenceSession, name, call)
@@ -84,25 +89,45 @@ class Shadow:
         except Exception:
             (self._folder / "unread").touch()
 
-    def _make_twin(self, session: Any, path_or_bytes: Any, sess_options: Any = None, *given: Any, **named: Any) -> None:
-        if name := known_name(path_or_bytes, self._originals):
-            options = copy_options(sess_options or ort.SessionOptions(), self._added, ())
-            # Where a process has a global thread pool, ORT requires every session to use it.
-            options.use_per_session_threads = session.get_session_options().use_per_session_threads
-            twin = object.__new__(ort.InferenceSession)
-            self._create(twin, path_or_bytes, options, *given, **named)
-            self._twins[session] = name, twin
+    def _note_unread(self, session: Any, *_: Any, **__: Any) -> None:
+        if session in self._twins:
+            raise ValueError("the inputs of this call cannot be read")
 
-    def _compare(self, session: Any, fed: Any) -> None:
-        model, twin = self._twins[session]
-        given = self._bound.get(fed, {}) if isinstance(fed, ort.IOBinding) else fed
+    def _make_twin(self, session: Any, *_: Any, **__: Any) -> None:
+        self._twins.pop(session, None)
+        if session not in self._tuned:
+            return
+        name, model, theirs, asked = self._tuned[session]
+        options = copy_options(theirs, self._added, ())
+        # Where a process has a global thread pool, ORT requires every session to use it.
+        options.use_per_session_threads = session.get_session_options().use_per_session_threads
+        twin = object.__new__(ort.InferenceSession)
+        self._create(twin, model, options, **asked)
+        self._twins[session] = name, twin
+
+    def _run_options(self, theirs: Any) -> Any:
+        """The program's, for a call that waits for its outputs and that no graph captures: it has other buffers."""
+        options = ort.RunOptions()
+        entries = {}
+        for name, given, named in [] if theirs is None else self._added_to_runs.get(theirs, []):
+            if name == "add_run_config_entry":
+                entries[given[0]] = given[1]
+            else:
+                getattr(options, name)(*given, **named)
+        for key, value in {**entries, "gpu_graph_id": "-1", "disable_synchronize_execution_providers": "0"}.items():
+            options.add_run_config_entry(key, value)
+        return options
+
+    def _compare(self, session: Any, fed: Any, theirs: Any) -> None:
+        (model, twin), options = self._twins[session], self._run_options(theirs)
+        given = self._bindings.feeds.get(fed, {}) if isinstance(fed, ort.IOBinding) else fed
         feed = {name: _on_the_host(value) for name, value in given.items()}
         try:
-            expected = self._outputs(twin, feed)
+            expected = self._outputs(twin, feed, options)
         except Exception:  # ORT refuses these inputs, and the program is about to hear so.
             return
         try:
-            actual = self._outputs(session, feed)
+            actual = self._outputs(session, feed, options)
         except Exception:
             (self._folder / "failed").touch()
             return
@@ -112,8 +137,9 @@ class Shadow:
         else:
             self._pass_on(model, expected, actual)
 
-    def _outputs(self, session: Any, feed: dict[str, Any]) -> dict[str, Any]:
-        return flatten([output.name for output in session.get_outputs()], self._run(session, None, feed))
+    def _outputs(self, session: Any, feed: dict[str, Any], options: Any) -> dict[str, Any]:
+        """All of them, as in the check of the replay, whichever the program asks for."""
+        return flatten([output.name for output in session.get_outputs()], self._run(session, None, feed, options))
 
     def _pass_on(self, model: str, expected: dict[str, Any], actual: dict[str, Any]) -> None:
         folder, deadline = self._folder / "pairs", time.monotonic() + LONGEST_WAIT_S

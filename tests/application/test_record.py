@@ -40,7 +40,6 @@ def test_the_scenario_has_the_programs_options_order_gaps_and_inputs(record, tmp
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.add_session_config_entry("session.disable_prepacking", "1")
         options.add_session_config_entry("session.disable_quant_qdq", "1")
-        options.add_free_dimension_override_by_name("n", 1)
         second = make(open("b.onnx", "rb").read(), options)
         os.remove("a.onnx")
         for number in range(6):
@@ -56,7 +55,7 @@ def test_the_scenario_has_the_programs_options_order_gaps_and_inputs(record, tmp
     assert 0 < found.ort_share == pytest.approx(sum(model.share for model in found.models)) and found.ort_share < 0.5
     assert [sample["x"][0, 0] for sample in samples(found, "a")] == [*range(6)]
     assert {sample["x"][0, 0] for sample in samples(found, "model")} == {1, -1}
-    assert ["add_free_dimension_override_by_name" in each.message for each in found.warnings] == [True]
+    assert found.warnings == ()
 
     job = read_job(found.scenario, Flags(), Progress())
     scenario = job.source.scenario

@@ -41,7 +41,7 @@ def plan_of(name, settings=None, model=MODEL, on=HOST, **facts):
         ("coreml", HOST, "macOS"),
         ("qnn", machine(os="windows"), "Qualcomm"),
         ("migraphx", machine(accelerators=("intel",)), "AMD"),
-        ("tensorrt_rtx", HOST, "RTX"),
+        ("tensorrt_rtx", machine(nvidia=NVIDIA.replace(gpus=(GPU.replace(compute_capability=(7, 5)),))), "has 7.5"),
     ],
 )
 def test_hardware_rules_a_provider_out(name, host, said):
@@ -65,7 +65,7 @@ def test_a_missing_library_is_named_with_its_command(error, said):
     assert "pip install" in remedy
 
 
-def test_tf32_is_off_unless_asked_for():
+def test_tf32_is_a_loss_where_the_baseline_is_on_the_cpu():
     for name in ("cuda", "tensorrt"):
         assert plan_of(name).launch.environment["NVIDIA_TF32_OVERRIDE"] == "0"
     assert plan_of("cuda").session.providers[0].options["use_tf32"] == 0

@@ -12,7 +12,8 @@ from bench.report.words import not_measured
 from bench.runtimes.availability import Availability, Prober
 from bench.runtimes.registry import Registry
 from bench.scenario.flags import Flags
-from tests.machines import RUNTIME, context, machine
+from bench.worker.readback import unknown_keys
+from tests.machines import GPU, NVIDIA, RUNTIME, context, machine
 from tests.search.test_space import MODEL, space_of
 
 
@@ -28,6 +29,38 @@ def test_known_unknown_and_lossy_options_are_passed_on_with_no_accuracy(scenario
     plan = plan_of(scenario(baseline=baseline, search=search))
     assert (plan.session.providers[0].options, plan.lossy) == (options, False)
     assert plan_of(scenario(baseline=baseline, accuracy={"min_cosine": 0.9})).lossy
+
+
+@pytest.mark.parametrize(
+    "name", ["coreml.EnableOnSubgraphs", "coreml.AllowLowPrecisionAccumulationOnGPU", "webgpu.enableInt64"]
+)
+@pytest.mark.parametrize(("typed", "passed"), [(True, "1"), (False, "0"), (1, "1")])
+def test_a_switch_reaches_its_provider_as_1_or_0(scenario, name, typed, passed):
+    provider, key = name.split(".")
+    assert plan_of(scenario(baseline={"provider": provider, name: typed})).session.providers[0].options == {key: passed}
+
+
+@pytest.mark.parametrize(
+    ("capability", "fits"),
+    [
+        ((7, 5), False),
+        ((8, 0), False),
+        ((8, 6), True),
+        ((8, 9), True),
+        ((9, 0), False),
+        ((12, 0), True),
+        ((12, 1), True),
+    ],
+)
+def test_tensorrt_rtx_takes_the_gpus_that_its_plugin_does(capability, fits):
+    host = machine(nvidia=NVIDIA.replace(gpus=(GPU.replace(name="RTX Test", compute_capability=capability),)))
+    assert (Registry().providers["tensorrt_rtx"].ruled_out(host) is None) == fits
+
+
+def test_a_key_that_the_compiler_has_split_is_known(tmp_path):
+    (tmp_path / "plugin.so").write_bytes(b"\0whole\0..nv_dump_\x48\xb8subgraph\x48\xb8ubgraphs..")
+    keys = ["whole", "nv_dump_subgraphs", "nv_dump_subgraphz", "nv_dump"]
+    assert unknown_keys(keys, str(tmp_path / "plugin.so")) == ["nv_dump_subgraphz", "nv_dump"]
 
 
 def test_with_no_options_it_gets_orts_defaults(scenario):

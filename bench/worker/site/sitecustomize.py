@@ -46,7 +46,7 @@ def step_in() -> None:
         # What the program prints is compared, and its own log may go there.
         session["LOG"].propagate = False
         if TASK == "compare":
-            worker_module("shadow").start(FOLDER, session["apply"], session["ORIGINALS"])
+            worker_module("shadow").start(FOLDER, session["apply"], session["TUNED"])
         else:
             session["apply"]()
 
