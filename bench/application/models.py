@@ -35,7 +35,7 @@ class KeptModel:
     fed: tuple[str, ...]
     """The initializers that the program feeds."""
     has_other_sessions: bool
-    """Whether the program also called sessions of it that are not replayed."""
+    """Whether the program also made sessions of it that are not replayed."""
 
 
 def keep_models(recording: Recording, out: Path, notices: Notices) -> dict[str, KeptModel]:
@@ -101,7 +101,8 @@ def _keep(recording: Recording, session: RecordedSession, out: Path, name: str, 
     can_capture = len({*samples.sizes.values()}) == 1 and model.tensor_outputs and not model.control_flow
     if settings_of_session(session, [], is_one_of_several=False).captures and not can_capture:
         raise BenchError("not_replayed", "A replay captures a graph only with one shape, tensors and no If or Loop.")
-    has_others = len(recording.sessions_of(session.samples)) > 1
+    # Also one that was never called, as before `set_providers`: to tune that would build an engine for nothing.
+    has_others = len({own.fingerprint for own in recording.sessions.values() if own.samples == session.samples}) > 1
     return KeptModel(session.samples, session, target.relative_to(out).as_posix(), *samples, has_others)
 
 

@@ -116,6 +116,7 @@ def test_each_call_is_replayed_with_its_outputs_run_options_and_initializers(rep
     assert ((hook / "equal").stat().st_size, (hook / "unread").exists()) == (4, False)
 
 
+@pytest.mark.slow
 def test_the_calls_of_several_models_keep_their_outputs(replay):
     found = replay("""
         first, second = make("g.onnx"), make("a.onnx")
