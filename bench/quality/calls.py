@@ -47,7 +47,7 @@ class ProgramCalls:
             models = self._check.models
             model = next((own for own in models if (own.workload.model or MAIN_SESSION) == name), models[0])
             with self._check.reference:
-                self._models[name] = _ModelCalls(model, model in self._check.gated(self._plan), expected)
+                self._models[name] = _ModelCalls(model, self._plan, model in self._check.gated(self._plan), expected)
         self._models[name].add(expected, actual)
 
     def added_to(self, replayed: Quality) -> Quality:
@@ -73,9 +73,9 @@ class ProgramCalls:
 class _ModelCalls:
     """A program's calls have no labels, so the gate's keys that need none apply, and its guards."""
 
-    def __init__(self, model: ModelCheck, is_gated: bool, first: Tensors) -> None:
+    def __init__(self, model: ModelCheck, plan: Plan, is_gated: bool, first: Tensors) -> None:
         workload, gate = model.workload, model.gate or Gate()
-        self._tolerance, self._largest, self._difference = model.tolerance, 0.0, ""
+        self._tolerance, self._largest, self._difference = model.tolerance.of(model.part_of(plan)), 0.0, ""
         if workload.generation or workload.stream:
             # The gate is for whole requests, and these are single steps.
             self._structure = Structure([first], workload.replace(generation=None, stream=None), model.varying)

@@ -102,17 +102,19 @@ class QualityCheck:
         """The models whose answers the Plan can change. Thread and memory options cannot."""
         if self._standard.compares_two:
             return self.models
-        return [own for own in self.models if part_of(plan, own).computation != part_of(self.trusted, own).computation]
+        return [own for own in self.models if own.part_of(plan).computation != own.part_of(self.trusted).computation]
 
     def gated(self, plan: Plan) -> list[ModelCheck]:
         """The models that the gate judges, and not the tolerance."""
         having = [model for model in self.models if model.gate and model.workload.scored_feeds]
-        return [model for model in having if self._standard.compares_two or part_of(plan, model).lossy]
+        if self._standard.compares_two:
+            return having
+        return [own for own in having if own.part_of(plan).lossy or own.part_of(plan).keeps_reduced_precision]
 
     def doubt(self, plan: Plan, by_tolerance: bool = False) -> Doubt | None:
         """Why no comparison could show that this Plan gives the same answers."""
         for model in self.changed(plan):
-            part = part_of(plan, model)
+            part = model.part_of(plan)
             if self._standard.compares_two:
                 part = part.replace(lossy=not by_tolerance)
             for reservation in self.reservations:
@@ -126,7 +128,7 @@ class QualityCheck:
             return None
         exact = [model for model in self.models if model not in self.gated(candidate.plan)]
         with self._references() as accepted:
-            found = [model.within_tolerance(outputs_of, accepted, is_spot=True) for model in exact]
+            found = [model.within_tolerance(candidate.plan, outputs_of, accepted, is_spot=True) for model in exact]
         return self._note_spot(candidate, found, exact)
 
     def spot_alone(self, candidate: Candidate, known: Mapping[str, Outputs] | None = None) -> str | None:
@@ -135,7 +137,7 @@ class QualityCheck:
         with self._outputs(candidate, known) as source, self._references() as accepted:
             if self.seeded_models - source.seeded_models:
                 return None
-            found = [model.within_tolerance(source.of, accepted, is_spot=True) for model in exact]
+            found = [model.within_tolerance(candidate.plan, source.of, accepted, is_spot=True) for model in exact]
         return self._note_spot(candidate, found, exact)
 
     def _note_spot(self, candidate: Candidate, found: Sequence[Quality], exact: Sequence[ModelCheck]) -> str | None:
@@ -222,7 +224,7 @@ class QualityCheck:
             found = [
                 model.by_the_gate(outputs_of, not compares_two, self.stops_early)
                 if model in gated
-                else model.within_tolerance(outputs_of, accepted, is_spot=model not in in_full)
+                else model.within_tolerance(candidate.plan, outputs_of, accepted, is_spot=model not in in_full)
                 for model in self.models
             ]
         return self._joined(found, self.models)
@@ -280,8 +282,3 @@ class QualityCheck:
 
 def nothing_compared(standard: Standard) -> Quality:
     return Quality(outputs=(), against=standard.against, samples=0, extent="", worst="")
-
-
-def part_of(plan: Plan, model: ModelCheck) -> Plan:
-    name = model.workload.model
-    return plan.parts.get(name, plan) if name else plan

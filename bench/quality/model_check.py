@@ -8,6 +8,7 @@ import numpy as np
 
 from bench.core.accuracy import Gate, Score
 from bench.core.errors import BenchError
+from bench.core.plan import Plan
 from bench.core.progress import Notices
 from bench.core.quality import Quality
 from bench.core.request import TOKEN_STEP, TOP_LOGIT
@@ -42,6 +43,10 @@ class ModelCheck:
     gate: Gate | None
     varying: frozenset[str] = frozenset()
 
+    def part_of(self, plan: Plan) -> Plan:
+        """The Plan of this model alone."""
+        return plan.parts.get(self.workload.model, plan) if self.workload.model else plan
+
     def learn_what_varies(self, again: OutputsOf) -> None:
         """`again` repeats a call of the reference."""
         found = (self.tolerance.varying(self.reference.of(feed), again(feed)) for feed in self.spot_feeds)
@@ -71,18 +76,19 @@ class ModelCheck:
     def _structure_of(self, feeds: Sequence[str]) -> Structure:
         return Structure([*map(self.reference.of, feeds)], self.workload, self.varying)
 
-    def within_tolerance(self, outputs_of: OutputsOf, accepted: OutputsOf | None, is_spot: bool) -> Quality:
+    def within_tolerance(self, plan: Plan, outputs_of: OutputsOf, accepted: OutputsOf | None, is_spot: bool) -> Quality:
         """A sample whose outputs are not the reference's passes if they are the `accepted` ones."""
         feeds = self.spot_feeds if is_spot else self.all_feeds
         structure = self._spot_structure if is_spot else self.structure
+        tolerance = self.tolerance.of(self.part_of(plan), self.part_of(self.reference.candidate.plan))
         largest, problem, seen, against = 0.0, None, 0, self.against
         for feed in feeds:
             seen, actual = seen + 1, outputs_of(feed)
             want, got = structure.pair(self.reference.of(feed), actual)
-            problem = self.tolerance.difference(want, got, structure.request_parts)
+            problem = tolerance.difference(want, got, structure.request_parts)
             if problem and accepted:
                 want, got = structure.pair(accepted(feed), actual)
-                if not self.tolerance.difference(want, got, structure.request_parts):
+                if not tolerance.difference(want, got, structure.request_parts):
                     problem, against = None, "the baseline's"
             if problem:
                 break

@@ -1,10 +1,11 @@
 """The comparison for a change that should be exact: every element within a tolerance."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bench.core.plan import Plan
 from bench.core.text import counted
 from bench.execution.outputs import Outputs
 from bench.quality.parts import Part, fitting
@@ -23,6 +24,12 @@ class Tolerance:
 
     rtol: float | None = None
     atol: float | None = None
+    is_for_half: bool = False
+    """Whether floats of any type were computed with no more digits than float16 has, as they are in TF32."""
+
+    def of(self, *plans: Plan) -> "Tolerance":
+        """For comparing these. A provider's reduced precision that the baseline has too is no loss, but it rounds."""
+        return replace(self, is_for_half=any(plan.keeps_reduced_precision for plan in plans))
 
     def difference(self, want: Tensors, got: Tensors, parts: Mapping[str, list[Part]]) -> str | None:
         """How the first output that is beyond the tolerance differs."""
@@ -43,7 +50,7 @@ class Tolerance:
             return None
         if has_other_nans(want, got):
             return "has NaN or infinity in other places than the original"
-        usual_rtol, atol_share = _usual(want)
+        usual_rtol, atol_share = self._usual(want)
         rtol = usual_rtol if self.rtol is None else self.rtol
         want, got = finite(want)[None], finite(got)[None]
         for part in fitting([*parts], want.shape[1:]):
@@ -65,12 +72,11 @@ class Tolerance:
         """Whether it holds any value that a comparison could not miss the loss of."""
         if array.dtype.kind != "f":
             return bool(array.size)
-        least = _usual(array)[1] if self.atol is None else self.atol
+        least = self._usual(array)[1] if self.atol is None else self.atol
         return bool(np.abs(finite(array)).max(initial=0.0) > least)
 
-
-def _usual(array: Array) -> tuple[float, float]:
-    return FOR_FLOAT16 if array.dtype == np.float16 else USUAL
+    def _usual(self, array: Array) -> tuple[float, float]:
+        return FOR_FLOAT16 if self.is_for_half or array.dtype == np.float16 else USUAL
 
 
 def largest_difference(want: Tensors, got: Tensors) -> float:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from bench.core.plan import Launch, Plan, Runtime, Session
 from bench.quality.tolerance import Tolerance
 from tests.quality.judging import STREAMS, structure_of
 
@@ -44,3 +45,11 @@ def test_an_output_that_is_renamed_is_compared_and_those_that_swap_places_keep_t
     structure, a, b = structure_of([{"a": VALUES, "b": -VALUES}]), VALUES, -VALUES
     for actual, is_equal in [({"b": b, "c": a}, True), ({"b": b, "a": a}, True), ({"a": b, "b": a}, False)]:
         assert (Tolerance().difference(*structure.pair({"a": a, "b": b}, actual), {}) is None) == is_equal
+
+
+def test_a_plan_that_keeps_the_baselines_tf32_may_round_as_that_does():
+    plan = Plan(launch=Launch(runtime=Runtime(python="", distribution="", version="")), session=Session())
+    tf32 = Tolerance().of(plan.replace(keeps_reduced_precision=True))
+    rounded = VALUES + np.float32(2e-3)
+    assert Tolerance().of(plan).tensor_difference(VALUES, rounded)
+    assert tf32.tensor_difference(VALUES, rounded) is None and tf32.tensor_difference(VALUES, VALUES + 0.1)
