@@ -25,9 +25,13 @@ class Task(Record):
     metric: str
     output: str
     labels: tuple[str, ...]
-    """One for each sample: a class's number or folded name, a number, or a text."""
+    """One for each sample: a class's number or name, a number, or a text."""
+    are_names_folded: bool = True
+    """Earlier releases stored a class's name without its case and punctuation, and had no such key."""
     classes: int | None = None
     """Where the output has a score for each."""
+    label_offset: int | None = None
+    """What was added to each class's number. None where the model's own names gave the classes."""
     is_probability: bool = False
     """Whether a single score is one, and so divides two classes at 0.5 and not at 0."""
     vocabulary: tuple[str, ...] = ()

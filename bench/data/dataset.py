@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,18 +10,19 @@ import numpy as np
 from bench.core.errors import BenchError, first_few
 from bench.core.task import TASK_METRICS, Task
 from bench.core.text import counted
-from bench.data.files import Kind, Listing, list_data
-from bench.data.items import Item, choose, items_of, text_of
-from bench.data.labels import Labels, label_column, labels_file, read_labels, usual_file
+from bench.data.files import Kind, Listing, list_data, natural_key
+from bench.data.items import Item, choose, columns_of, items_of, text_of
+from bench.data.labels import Labels, label_column, labels_file, read_labels, second_file, usual_file
+from bench.data.layout import Expected
 from bench.data.reader import Arrays, Reader, Target, repeated
-from bench.data.tables import Table, columns_of, file_of, media_column
+from bench.data.tables import Table, file_of, media_columns
 from bench.data.task import task_of
 from bench.data.tensors import Archives, ArrayFiles
 from bench.data.texts import text_reader
 from bench.files import limits
 from bench.scenario.loader import Source
 from bench.scenario.model import ModelInput
-from bench.scenario.schema import Input
+from bench.scenario.schema import Input, Scenario, TableKeys
 from bench.scenario.shapes import format_shape
 
 # Without `max_samples`: enough to show a drop of 1% in accuracy, and enough to learn the shapes to time.
@@ -57,18 +58,26 @@ class Dataset:
         arrays = ArrayFiles(target, listing) if listing.kind is Kind.ARRAYS else None
         # A recording is a whole stream. Other files may be the chunks of one, which is checked to its end.
         self._may_be_chunks = self._is_stream and listing.kind is not Kind.AUDIO
+        if self._may_be_chunks:
+            self._listing = listing = replace(listing, names=sorted(listing.names, key=natural_key))
+        inputs = [entry.name for entry in target.inputs]
         most = scenario.max_samples or (limits.CHUNKS if self._may_be_chunks else SCORED_SAMPLES)
         self._items, self._total = choose(
-            items_of(listing, arrays.rows if arrays else None), most, at_random=not self._may_be_chunks
+            items_of(listing, _expected(scenario, inputs), arrays.rows if arrays else None),
+            most,
+            at_random=not self._may_be_chunks,
         )
         if not self._items:
             raise BenchError("bad_data", f"{scenario.data} is empty. Write one sample on each line.")
-        media = media_column(self._items, columns_of(self._items))
-        column = label_column(source, self._items, [e.name for e in target.inputs], Kind.AUDIO in (media or ()))
+        media = [*media_columns(self._items, columns_of(self._items)).values()]
+        column = label_column(source, self._items, inputs, Kind.AUDIO in media)
+        self._second_file = second_file(source, listing, self._items, column)
         self._reader = arrays or self._open(listing.kind, column)
-        self._warn_of_unused(media[1] if media else listing.kind)
+        self._warn_of_unused(media[0] if media else listing.kind)
         self._labels: Labels | None = None
         self.task, self._labelling = self._task(column, outputs) if outputs else (None, "")
+        if self.task and scenario.label_offset and self.task.label_offset is None:
+            target.notices.add("no_effect", "`label_offset` applies only to the numbers of classes, and is ignored.")
         if not (self.task or scenario.is_scored or scenario.max_samples or self._may_be_chunks):
             self._items = choose(self._items, TIMED_SAMPLES)[0]
         self.shown: list[Shown] = []
@@ -84,7 +93,8 @@ class Dataset:
 
             return Audio(self._target)
         if kind is Kind.TABLE:
-            return Table(self._target, self._items, label, self._open)
+            key = [*self._second_file.shared_key] if self._second_file else []
+            return Table(self._target, self._items, label, key, self._open)
         if kind is Kind.TEXT:
             return text_reader(self._target, lambda item: [text_of(item)])
         return Archives(self._target, may_be_chunks=self._is_stream)
@@ -94,21 +104,26 @@ class Dataset:
         unused = {
             "preprocess": scenario.preprocess and not scenario.generate and kind not in (Kind.IMAGES, Kind.AUDIO),
             "columns": scenario.columns and self._listing.kind is not Kind.TABLE,
+            "table": scenario.table and self._listing.kind is not Kind.TABLE,
             "tokenizer": scenario.tokenizer and not scenario.generate and kind not in (Kind.TABLE, Kind.TEXT),
         }
         for key in (key for key, is_unused in unused.items() if is_unused):
             self._target.notices.add("no_effect", f"`{key}` does not apply to {kind}, and is ignored.")
+        for key in ("pair_by", "labels_table"):
+            if getattr(scenario, key) and not self._second_file:
+                self._target.notices.add("no_effect", f"`{key}` applies only to a file of labels, and is ignored.")
 
     def _task(self, column: str | None, outputs: Sequence[ModelInput]) -> tuple[Task | None, str]:
         """Labels that the scenario does not ask for, and that do not fit, are no error."""
         source, scenario = self._target.files.source, self._target.scenario
         metric = scenario.accuracy and scenario.accuracy.task_metric
         try:
-            self._labels = read_labels(source, self._listing, self._items, self._total, column)
+            self._labels = read_labels(self._second_file, self._listing, self._items, self._total, column)
             if self._labels:
                 task, how = task_of(self._labels, outputs, self._target.files)
                 said = f"The labels ({self._labels.origin}) {how}. The metric is {TASK_METRICS[task.metric].label}."
-                return task.replace(is_asked_for=bool(metric or scenario.labels)), said
+                said = f"{self._labels.pairing or ''} {said}".strip()
+                return task.replace(is_asked_for=bool(metric or scenario.labels), are_names_folded=False), said
         except BenchError as error:
             if metric or scenario.labels:
                 raise
@@ -123,11 +138,12 @@ class Dataset:
         return len(self._items)
 
     def __iter__(self) -> Iterator[Sample]:
+        labels = self._labels.values if self._labels else None
         shown = {*np.linspace(0, len(self._items) - 1, PREVIEWS).astype(int).tolist()}
         for index, item in enumerate(self._items):
             arrays = self._reader.read(item)
             if index in shown:
-                self.shown.append(self._show(item, arrays, self._labels.values[index] if self._labels else None))
+                self.shown.append(self._show(item, arrays, labels[index] if labels else None))
             yield Sample(item.name, self._as_asked(arrays), self.task.labels[index] if self.task else None)
             self._target.files.progress.advance(index + 1, len(self._items))
 
@@ -165,13 +181,20 @@ class Dataset:
         return [*said, *self._reader.steps(), *filter(None, [self._labelling])]
 
 
+def _expected(scenario: Scenario, inputs: Sequence[str] = ()) -> Expected:
+    names = (*inputs, *scenario.columns, *filter(None, [scenario.labels]))
+    return Expected(scenario.table or TableKeys(), "table", names)
+
+
 def data_files(source: Source) -> tuple[Listing, list[Path]]:
     """All that a Dataset could read of `data`, other than a file that `labels` names."""
     assert source.scenario.data
     listing = list_data(source.scenario.data, labels_file(source))
     paths = [listing.root / name for name in listing.names]
     if listing.kind is Kind.TABLE:
-        items = choose(items_of(listing), source.scenario.max_samples or SCORED_SAMPLES)[0]
-        media = items and media_column(items, columns_of(items))
-        paths += {file_of(item, media[0]).path for item in items} if media else ()
+        # The model's inputs may settle what is unclear here, and a row that names a file is never unclear.
+        expected = replace(_expected(source.scenario), header_if_unclear=True)
+        items = choose(items_of(listing, expected), source.scenario.max_samples or SCORED_SAMPLES)[0]
+        media = media_columns(items, columns_of(items)) if items else {}
+        paths += {file_of(item, column).path for item in items for column in media}
     return listing, [*paths, *filter(None, [usual_file(listing)])]

@@ -54,6 +54,11 @@ def kind_of(name: str) -> Kind | None:
     return Kind.TENSORS if path.name.startswith(TEST_DATA) else KINDS.get(path.suffix.lower())
 
 
+def natural_key(name: str) -> str:
+    """Sorts as file managers do, so that p2 comes before p10."""
+    return re.sub(r"\d+", lambda found: found[0].zfill(20), name)
+
+
 def list_data(data: Path, labels: Path | None = None) -> Listing:
     """`data` is a file, a folder or a pattern. The file of `labels` may lie among the samples."""
     if data.is_file() or any(data.glob("input_*.pb")):

@@ -3,13 +3,14 @@
 import heapq
 import io
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from bench.core.errors import BenchError
 from bench.data.files import Kind, Listing
-from bench.data.rows import Row, lines_of, open_text, read_rows
+from bench.data.layout import Expected
+from bench.data.rows import Row, open_text, read_rows
 from bench.files import limits
 
 
@@ -32,14 +33,14 @@ class Item:
         return self.path if self.content is None else io.BytesIO(self.content)
 
 
-def items_of(listing: Listing, array_rows: int | None = None) -> Iterator[Item]:
+def items_of(listing: Listing, expected: Expected, array_rows: int | None = None) -> Iterator[Item]:
     """With `array_rows`, the one file is an array of so many samples."""
     paths = (listing.root / name for name in listing.names)
     if array_rows is not None:
         path = next(paths)
         return (Item(index, f"{path}, row {index + 1}", path, index=index) for index in range(array_rows))
     if listing.kind is Kind.TABLE:
-        rows = ((path, row) for path in paths for row in read_rows(path))
+        rows = ((path, row) for path in paths for row in read_rows(path, expected))
         return (Item(number, row.place, path, row=row) for number, (path, row) in enumerate(rows))
     if listing.kind is Kind.TEXT and not listing.names[1:]:
         path = next(paths)
@@ -47,9 +48,13 @@ def items_of(listing: Listing, array_rows: int | None = None) -> Iterator[Item]:
     return (Item(number, str(path), path) for number, path in enumerate(paths))
 
 
+def columns_of(items: Sequence[Item]) -> list[str]:
+    return [*dict.fromkeys(name for item in items if item.row for name in item.row.cells)]
+
+
 def read_lines(path: Path) -> Iterator[str]:
     with open_text(path) as file:
-        yield from filter(None, (" ".join(line.split()) for line in lines_of(file, path)))
+        yield from filter(None, (" ".join(line.split()) for line in file))
 
 
 def text_of(item: Item) -> str:

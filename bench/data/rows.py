@@ -1,26 +1,28 @@
 """Read a table one row at a time, as spreadsheets and scripts save it."""
 
 import csv
+import io
 import json
-import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from bench.core.errors import BenchError
 from bench.core.text import counted
+from bench.data.column_names import is_index
+from bench.data.layout import Expected, Record, find_header, separator_of, without_quoted
+from bench.data.numbers import DecimalMarks, decimal_marks, is_finite, readings
 from bench.files import limits
 
-SEPARATORS = ",;\t|"
-MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?")
-TRUTHS = {"true": 1, "false": 0}
-# pandas writes its index under one of these names.
-INDEX = r"|unnamed: \d+|__index_level_\d+__"
-PARQUET_ROWS = 64
+# The separator, the header and the decimal mark are taken from so many first rows.
+HEAD_ROWS = 200
+PARQUET_ROWS, CHUNK_CELLS = 64, 200_000
+# Spreadsheets leave empty cells after the last column of some rows.
+SPARE_COLUMNS = 4
 
 
 @dataclass(frozen=True)
@@ -28,55 +30,57 @@ class Row:
     place: str
     """The file and the line, for a message."""
     cells: dict[str, Any]
-    separator: str = ""
+    index: str | None = None
+    """The index that pandas saved with it."""
+    is_named: bool = True
+    """Whether the table has a header. Otherwise its columns are named 1, 2 and so on."""
+    marks: DecimalMarks = field(default_factory=DecimalMarks)
 
     def number(self, column: str) -> int | float:
         """NaN where the cell is empty. Raises BenchError where it holds no number, or could be two."""
         cell = self.cells.get(column)
-        if (value := as_number(cell)) is None:
-            step = "Write it with no unit and no thousands separator, or leave the column out with `columns`."
+        if not (found := readings(cell)):
+            step = "Write it as a plain number with no unit, or leave the column out with `columns`."
             raise self.error(f"column '{column}' holds {str(cell)[:40]!r}, which is not a number. {step}")
-        if isinstance(cell, str) and self.separator != ";" and re.fullmatch(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*", cell):
-            either = f"{cell.replace(',', '')} or {cell.replace(',', '.')}"
-            raise self.error(f"column '{column}' holds {cell}, which could be {either}. Write it as one of those.")
-        return value
+        if len({*map(repr, found.values())}) == 1:
+            return next(iter(found.values()))
+        if mark := self.marks.of(column, cell):
+            return found[mark]
+        either = " or ".join(map(str, sorted(found.values(), key=abs, reverse=True)))
+        step = f"Give the decimal mark, as `{self.marks.key}: {{decimal: ','}}` or `'.'`."
+        raise self.error(f"column '{column}' holds {cell}, which could be {either}. {step}")
 
     def error(self, problem: str) -> BenchError:
         return BenchError("bad_data", f"{self.place}: {problem}")
 
 
-def as_number(cell: object) -> int | float | None:
-    """None where it is no number. A comma is a decimal mark."""
-    if isinstance(cell, int | float):
-        return cell
-    text = "" if cell is None else str(cell).strip().lower().replace("\N{MINUS SIGN}", "-")
-    if text in MISSING or text in TRUTHS:
-        return TRUTHS.get(text, math.nan)
-    if re.fullmatch(r"[-+]?[0-9]{1,19}", text):
-        return int(text)
-    is_float = re.fullmatch(r"[-+]?((\d++[.,]?\d*+|[.,]\d++)(e[-+]?\d+)?|inf(inity)?)", text)
-    return float(text.replace(",", ".")) if is_float else None
+class TextFile(io.TextIOWrapper):
+    """UTF-8 text whose lines have a limit, whoever iterates over them."""
 
+    def __init__(self, path: Path) -> None:
+        super().__init__(path.open("rb"), encoding="utf-8-sig")
+        self._path = path
+        self.line = 0
+        self.open_quote: int | None = None
+        """The line of a quote that is not yet closed. pandas does not say where a bad one is."""
 
-def folded(name: str) -> str:
-    """Names that are equal in this form are taken for one. Exporters write `_` for a space or a bracket."""
-    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
-
-
-def read_rows(path: Path, has_header: bool = True) -> Iterator[Row]:
-    """Without a header, columns are named 1, 2 and so on."""
-    if path.suffix.lower() == ".parquet":
-        yield from _parquet(path)
-        return
-    with open_text(path) as file:
-        is_json = path.suffix.lower() in (".jsonl", ".ndjson")
-        yield from _json_lines(file, path) if is_json else _separated(file, path, has_header)
+    def __next__(self) -> str:  # type: ignore[override]
+        if not (line := self.readline(limits.LINE_CHARACTERS + 1)):
+            raise StopIteration
+        what = f"A line of {self._path}"
+        limits.require_within(limits.LINE_CHARACTERS, len(line), what, "characters or more", "Split it.")
+        if "\0" in line:
+            raise _not_utf8(self._path)
+        self.line += 1
+        if line.count('"') % 2:
+            self.open_quote = None if self.open_quote else self.line
+        return line
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
+def open_text(path: Path) -> Iterator[TextFile]:
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with TextFile(path) as file:
             yield file
     except OSError as error:
         raise BenchError("bad_data", f"Cannot read {path}: {error.strerror}. Check the path.") from None
@@ -84,16 +88,35 @@ def open_text(path: Path) -> Iterator[TextIO]:
         raise _not_utf8(path) from None
 
 
-def lines_of(file: TextIO, path: Path) -> Iterator[str]:
-    while line := file.readline(limits.LINE_CHARACTERS + 1):
-        limits.require_within(limits.LINE_CHARACTERS, len(line), f"A line of {path}", "characters or more", "Split it.")
-        if "\0" in line:
-            raise _not_utf8(path)
-        yield line
-
-
 def _not_utf8(path: Path) -> BenchError:
     return BenchError("bad_data", f"{path} is not UTF-8 text. Save it as UTF-8, which Excel calls 'CSV UTF-8'.")
+
+
+def read_rows(path: Path, expected: Expected) -> Iterator[Row]:
+    usual: str | None = "."
+    if path.suffix.lower() == ".parquet":
+        rows = _parquet(path)
+    elif path.suffix.lower() in (".jsonl", ".ndjson"):
+        rows = _json_lines(path)
+    else:
+        with open_text(path) as file:
+            text = "".join(islice(file, expected.keys.skip_lines or 0, (expected.keys.skip_lines or 0) + HEAD_ROWS))
+        separator = expected.keys.separator or separator_of(text, path)
+        rows = _separated(path, _records(path, text, separator, expected), separator, expected)
+        # Spreadsheets use the other separators where a comma is the decimal mark.
+        usual = "." if separator == "," else None
+    head = [*islice(rows, HEAD_ROWS)]
+    if expected.keys.decimal:
+        marks = DecimalMarks(otherwise=expected.keys.decimal)
+    else:
+        marks = decimal_marks([row.cells for row in head], usual, expected.key)
+    for row in chain(head, rows):
+        yield replace(row, marks=marks)
+
+
+def _row(place: str, cells: dict[str, Any], is_named: bool = True) -> Row:
+    index = next((str(cell) for name, cell in cells.items() if is_index(name) and cell != ""), None)
+    return Row(place, {name: cell for name, cell in cells.items() if not is_index(name)}, index, is_named)
 
 
 def _parquet(path: Path) -> Iterator[Row]:
@@ -103,83 +126,126 @@ def _parquet(path: Path) -> Iterator[Row]:
     try:
         batches = parquet.ParquetFile(path, buffer_size=1 << 20).iter_batches(PARQUET_ROWS, use_threads=False)
         for number, cells in enumerate((cells for batch in batches for cells in batch.to_pylist()), 1):
-            yield Row(f"{path}, row {number}", _without_index(cells))
+            yield _row(f"{path}, row {number}", cells)
     except (OSError, pyarrow.ArrowException) as error:
         raise BenchError("bad_data", f"Cannot read {path} as Parquet ({error}). Save it again.") from None
 
 
-def _json_lines(file: TextIO, path: Path) -> Iterator[Row]:
-    for number, line in enumerate(lines_of(file, path), 1):
-        if not line.strip():
-            continue
-        try:
-            cells = json.loads(line)
-        except (ValueError, RecursionError):
-            cells = None
-        if not isinstance(cells, dict):
-            raise BenchError("bad_data", f"{path}, line {number} is not a JSON object. Write one on each line.")
-        yield Row(f"{path}, line {number}", cells)
+def _json_lines(path: Path) -> Iterator[Row]:
+    with open_text(path) as file:
+        for line in filter(str.strip, file):
+            try:
+                cells = json.loads(line)
+            except (ValueError, RecursionError):
+                cells = None
+            place = f"{path}, line {file.line}"
+            if not isinstance(cells, dict):
+                step = "Write one on each line, with no list around them, no comment and no comma at the end."
+                raise BenchError("bad_data", f"{place} is not a JSON object. {step}")
+            yield _row(place, cells)
 
 
-def _separated(file: TextIO, path: Path, has_header: bool) -> Iterator[Row]:
-    header, first = None, 0
-    for number, cells, separator in _cells(file, path):
-        place = f"{path}, line {number}"
-        if header is None:
-            first, has_header = number, has_header and _is_header(cells)
-            header = cells if has_header else [str(column) for column in range(1, len(cells) + 1)]
-            if twice := [name for index, name in enumerate(header) if name and name in header[:index]]:
-                raise BenchError("bad_data", f"{place}: two columns are named '{twice[0]}'. Rename one.")
-        if has_header and cells == header:
-            continue
-        names = header + [""] * (len(cells) - len(header))
-        if any(header[len(cells) :]) or any(
-            cell and not name for name, cell in zip(names[1:], cells[1:], strict=False)
-        ):
-            filled, named = (len([*filter(None, each)]) for each in (cells, header))
-            step = f"Put a text that holds {separator!r} in double quotes, and keep nothing above the header."
-            problem = f"it has {counted(filled, 'value')}, and line {first} names {counted(named, 'column')}."
-            raise BenchError("bad_data", f"{place}: {problem} {step}")
-        yield Row(place, _without_index(dict(zip(names, cells, strict=False))), separator)
+def _records(path: Path, head: str, separator: str, expected: Expected) -> Iterator[Record]:
+    """Every row as text, with as many cells as it has."""
+    import pandas as pd
 
-
-def _cells(file: TextIO, path: Path) -> Iterator[tuple[int, list[str], str]]:
-    """Each row that holds something, with the number of its line and the file's separator."""
-    lines, skipped = lines_of(file, path), 0
-    while (head := next(lines, "")) and not head.strip(f"{SEPARATORS} \n"):
-        skipped += 1
-    # Excel may name the separator in a line of its own.
-    if named := re.fullmatch(r'"?sep=(.)"?\s*', head):
-        head, skipped = next(lines, ""), skipped + 1
-    outside_quotes = re.sub(r'"[^"]*"', "", head)
-    usual = "\t" * (path.suffix.lower() == ".tsv") + SEPARATORS
-    separator = named[1] if named else max(usual, key=lambda own: (own in outside_quotes, own != ","))
-    separator = separator if named or separator in outside_quotes else usual[0]
-    csv.field_size_limit(limits.LINE_CHARACTERS)
+    if not head.strip():
+        return
+    skipped = expected.keys.skip_lines or 0
+    width = SPARE_COLUMNS + max(line.count(separator) for line in f"{head}\n{without_quoted(head)}".split("\n"))
     # Text in a file with tabs is seldom quoted, and often starts with a quotation mark.
-    quoting: Any = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
-    reader = csv.reader(chain([head], lines), delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
-    began = 1
+    is_quoted = separator != "\t" if expected.keys.quotes is None else expected.keys.quotes
+    csv.field_size_limit(limits.LINE_CHARACTERS)
+    with open_text(path) as file:
+        for _ in islice(file, skipped):
+            pass
+        line = skipped + 1
+        with _naming_the_line(path, file):
+            # Only this engine refuses an unmatched quote, and tells a row that is short from one with empty cells.
+            chunks = pd.read_csv(
+                file,
+                engine="python",
+                sep=separator,
+                header=None,
+                names=[*range(width)],
+                dtype=object,
+                na_filter=False,
+                skip_blank_lines=False,
+                skipinitialspace=True,
+                quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
+                chunksize=max(1, CHUNK_CELLS // width),
+            )
+            for chunk in chunks:
+                for padded in chunk.to_numpy().tolist():
+                    cells = [cell for cell in padded if cell is not None]
+                    yield Record(line, [(cell if is_quoted else _unquoted(cell)).strip() for cell in cells])
+                    line += 1 + sum(cell.count("\n") for cell in cells)
+
+
+@contextmanager
+def _naming_the_line(path: Path, file: TextFile) -> Iterator[None]:
+    from pandas.errors import ParserError
+
     try:
-        for cells in reader:
-            cells = [(_unquoted(cell) if separator == "\t" else cell).strip() for cell in cells]
-            if any(cells):
-                yield skipped + began, cells, separator
-            began = reader.line_num + 1
-    except csv.Error:
+        yield
+    except (csv.Error, ParserError) as error:
+        if too_long := re.search(r"in line (\d+), saw", str(error)):
+            problem = "it has more values than the rows above it. Put a text that holds the separator in double quotes."
+            raise BenchError("bad_data", f"{path}, row {too_long[1]}: {problem}") from None
+        place = f"{path}, line {file.open_quote or file.line}"
         step = 'Put the whole text in double quotes, and write each one inside it as "".'
-        raise BenchError("bad_data", f"{path}, line {skipped + began}: it has an unmatched quote. {step}") from None
+        raise BenchError("bad_data", f"{place}: it has an unmatched quote. {step}") from None
 
 
 def _unquoted(cell: str) -> str:
     return cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*+"', cell) else cell
 
 
-def _is_header(cells: list[str]) -> bool:
-    """Numbers are a first row, unless they count the columns."""
-    numbers = [as_number(cell) for cell in cells if cell]
-    return None in numbers or numbers in ([*range(len(numbers))], [*range(1, len(numbers) + 1)])
+def _separated(path: Path, records: Iterator[Record], separator: str, expected: Expected) -> Iterator[Row]:
+    head = [record for record in islice(records, HEAD_ROWS) if not _names_the_separator(record)]
+    if not (filled := [record for record in head if any(record.cells)]):
+        return
+    header = find_header(head, path, expected)
+    first = header or filled[0]
+    names = header.cells if header else _numbered(first, filled)
+    if twice := [name for index, name in enumerate(names) if name and name in names[:index]]:
+        raise BenchError("bad_data", f"{path}, line {first.line}: two columns are named '{twice[0]}'. Rename one.")
+    last = None
+    for line, cells in chain(head, records):
+        if line < first.line or not any(cells) or (header and cells == names):
+            continue
+        last, padded = Record(line, cells), names + [""] * (len(cells) - len(names))
+        is_beyond = any(cell and not name for name, cell in zip(padded[1:], cells[1:], strict=False))
+        if is_beyond or any(names[len(cells) :]):
+            raise _ragged(path, last, Record(first.line, names), separator, expected.key)
+        named = {name: cell for name, cell in zip(padded, cells, strict=False) if name or cell}
+        yield _row(f"{path}, line {line}", named, is_named=bool(header))
+    if last and _is_a_total(last):
+        problem = f"'{last.cells[0]}' could be a sample, or the sum of the rows above"
+        raise BenchError("bad_data", f"{path}, line {last.line}: {problem}. Remove a sum, or move a sample up.")
 
 
-def _without_index(cells: dict[str, Any]) -> dict[str, Any]:
-    return {name: cell for name, cell in cells.items() if not re.fullmatch(INDEX, name, re.IGNORECASE)}
+def _names_the_separator(record: Record) -> bool:
+    return record.line == 1 and bool(re.fullmatch(r"sep=.?", "".join(record.cells)))
+
+
+def _numbered(first: Record, filled: list[Record]) -> list[str]:
+    """Names for the columns of a table with no header. Empty ones at its end get none."""
+    used = max(index for record in filled for index, cell in enumerate(record.cells, 1) if cell)
+    return [str(number) for number in range(1, min(used, len(first.cells)) + 1)]
+
+
+def _ragged(path: Path, record: Record, first: Record, separator: str, key: str) -> BenchError:
+    filled, named = (len([*filter(None, own.cells)]) for own in (record, first))
+    problem = f"it has {counted(filled, 'value')}, and line {first.line} names {counted(named, 'column')}."
+    if separator == "\t":
+        step = f"If quoted texts hold tabs or line breaks, give `{key}: {{quotes: true}}`."
+    else:
+        step = f"Put a text that holds {separator!r} in double quotes."
+    title = f"If the table starts further down, give `{key}: {{skip_lines: N}}`."
+    return BenchError("bad_data", f"{path}, line {record.line}: {problem} {step} {title}")
+
+
+def _is_a_total(record: Record) -> bool:
+    is_named_so = re.fullmatch(r"((grand )?totals?|sum|average|mean):?", record.cells[0], re.IGNORECASE)
+    return bool(is_named_so) and any(map(is_finite, record.cells))

@@ -11,32 +11,18 @@ import numpy as np
 
 from bench.core.errors import BenchError, first_few, suggest
 from bench.core.text import counted
-from bench.data.files import Kind, kind_of
-from bench.data.items import Item
+from bench.data.column_names import FILE_COLUMNS, TEXT_COLUMNS, find_column, first_column, folded, is_id
+from bench.data.files import Kind, kind_of, natural_key
+from bench.data.items import Item, columns_of
+from bench.data.numbers import is_number
 from bench.data.reader import Arrays, Reader, Target, as_request
-from bench.data.rows import Row, as_number, folded
+from bench.data.rows import Row
 from bench.data.tensors import fit
 from bench.data.texts import takes_text, text_reader
 from bench.scenario.model import ModelInput
 from bench.scenario.values import Array, dtype_of, follows_from_name
 
-# These tell rows apart, and are no feature unless `columns` or an input names them.
-ID_COLUMN = r"(row_?|sample_?|passenger_?)?(id|idx|index)|uu?id"
-# The usual names of a pair of texts in their order, and of one text.
-TEXT_COLUMNS = (
-    *("text text_pair", "text1 text2", "text_a text_b", "sentence1 sentence2", "question1 question2"),
-    *("premise hypothesis", "question context", "question sentence", "question passage", "question answer"),
-    *("query passage", "query document", "text", "sentence", "prompt", "review", "content", "body"),
-)
 MediaReader = Callable[[Kind], Reader]
-
-
-def columns_of(items: Sequence[Item]) -> list[str]:
-    return [*dict.fromkeys(name for item in items if item.row for name in item.row.cells)]
-
-
-def find_column(name: str, columns: Sequence[str]) -> str | None:
-    return name if name in columns else next((own for own in columns if folded(own) == folded(name)), None)
 
 
 def file_of(item: Item, column: str) -> Item:
@@ -49,10 +35,9 @@ def file_of(item: Item, column: str) -> Item:
     return replace(item, name=f"{path} ({Path(item.row.place).name})", path=path)
 
 
-def media_column(items: Sequence[Item], columns: Sequence[str]) -> tuple[str, Kind] | None:
+def media_columns(items: Sequence[Item], columns: Sequence[str]) -> dict[str, Kind]:
     first = items[0].row.cells if items[0].row else {}
-    kinds = ((column, _media_kind(first.get(column))) for column in columns)
-    return next(((column, kind) for column, kind in kinds if kind), None)
+    return {column: kind for column in columns if (kind := _media_kind(first.get(column)))}
 
 
 def _file_name(cell: object) -> str:
@@ -67,10 +52,13 @@ def _media_kind(cell: object) -> Kind | None:
 
 
 class Table(Reader):
-    def __init__(self, target: Target, items: Sequence[Item], label: str | None, media: MediaReader) -> None:
+    def __init__(
+        self, target: Target, items: Sequence[Item], label: str | None, key: Sequence[str], media: MediaReader
+    ) -> None:
+        """An id, and the `key` that pairs a row with its label, are no feature unless `columns` or an input says so."""
         self._target, self._path = target, items[0].path
         self._rows = [item.row for item in items if item.row]
-        self._missing, self._marks = 0, dict[str, str]()
+        self._missing, self._has_decimal_comma = 0, False
         self._inner: Reader | None = None
         """Of the texts or the files that columns hold."""
         self._file: str | None = None
@@ -79,16 +67,17 @@ class Table(Reader):
         named = {entry: find_column(entry.name, columns) for entry in target.inputs}
         self._fed = {entry: [column] for entry, column in named.items() if column}
         free = [column for column in columns if column not in named.values()]
-        free = [c for c in free if target.scenario.columns or not re.fullmatch(ID_COLUMN, folded(c))]
-        if any(entry.name == "input_ids" for entry in self._unfed) and not media_column(items, free):
+        if not target.scenario.columns:
+            free = [column for column in free if not is_id(column)]
+        files = media_columns(items, free)
+        if any(entry.name == "input_ids" for entry in self._unfed) and not files:
             self._take_texts(free)
-        elif not self._fed and (found := media_column(items, free)) and not takes_text(target):
-            self._file, self._inner = found[0], media(found[1])
-            self._said.append(f"The {found[1]} are those of column '{found[0]}'.")
+        elif not self._fed and files and not takes_text(target):
+            self._take_files(files, media)
         elif len(self._unfed) == 1 and (
             not self._fed or math.prod(s or 1 for s in self._inner_shape(self._unfed[0])) > 1
         ):
-            self._take_all(self._unfed[0], free)
+            self._take_all(self._unfed[0], free, key)
         elif self._unfed:
             name = self._unfed[0].name
             step = f"{suggest(name, free)} Rename the column, or set the input under `inputs`."
@@ -115,7 +104,15 @@ class Table(Reader):
     def _is_numeric(self, column: str) -> bool:
         """Mostly, so that a cell that is mistyped is named, and does not cost its column."""
         cells = self._cells(column)
-        return 2 * sum(isinstance(cell, list) or as_number(cell) is not None for cell in cells) > len(cells)
+        return 2 * sum(isinstance(cell, list) or is_number(cell) for cell in cells) > len(cells)
+
+    def _take_files(self, files: dict[str, Kind], media: MediaReader) -> None:
+        self._file = next(iter(files)) if len(files) == 1 else first_column(FILE_COLUMNS, [*files])
+        if self._file is None:
+            problem = f"{self._path} has files under {' and '.join(map(repr, files))}."
+            raise BenchError("bad_data", f"{problem} Name the column that the model takes under `columns`.")
+        self._inner = media(files[self._file])
+        self._said.append(f"The {files[self._file]} are those of column '{self._file}'.")
 
     def _take_texts(self, free: list[str]) -> None:
         columns = free if self._target.scenario.columns else self._text_columns(free)
@@ -143,14 +140,19 @@ class Table(Reader):
         sentences = [
             c for c in words if 2 * sum(len(str(cell).split()) > 1 for cell in self._cells(c)) > len(self._cells(c))
         ]
+        if len(sentences) == 2:
+            self._check_order(sentences, "the pair of texts")
         return sentences or (words if len(words) == 1 else [])
 
-    def _take_all(self, entry: ModelInput, free: list[str]) -> None:
+    def _take_all(self, entry: ModelInput, free: list[str], key: Sequence[str]) -> None:
         inner = self._inner_shape(entry)
         width = None if None in inner else math.prod(size or 1 for size in inner)
         if dtype_of(entry).kind == "U" and (width or 1) == 1:
             self._take_texts(free)
             return
+        # Labels that share several columns with the samples may simply repeat their features.
+        if len(key) == 1 and not self._target.scenario.columns:
+            free = [column for column in free if column not in key]
         is_any = entry.keys or dtype_of(entry).kind == "U" or self._target.scenario.columns
         columns = free if is_any else [*filter(self._is_numeric, free)]
         count = sum(np.size(next(iter(self._cells(column)), 0)) for column in columns)
@@ -166,7 +168,28 @@ class Table(Reader):
             raise BenchError(
                 "bad_data", f"Input '{entry.name}' is a map, and none of its keys is a column of {self._path}. {step}"
             )
+        if not (entry.keys or self._target.scenario.columns):
+            self._check_order(columns, f"input '{entry.name}'")
         self._fed[entry] = columns
+
+    def _check_order(self, columns: list[str], taker: str) -> None:
+        """A model does not name the values of one input, so only the table says in which order they come."""
+        if len(columns) < 2 or not self._rows[0].is_named:
+            return
+        step = "List them in the model's order under `columns`."
+        places = {column: place for place, column in enumerate(columns)}
+        for row in self._rows:
+            own = [column for column in row.cells if column in places]
+            if own != sorted(own, key=lambda column: places[column]):
+                problem = f"it has {first_few(own)}, and the rows before it have {first_few(columns)}."
+                raise row.error(f"{problem} Either could be the order of {taker}. {step}")
+        are_numbered = len({re.sub(r"\d+", "0", column) for column in columns}) == 1
+        if are_numbered and columns != (counted_up := sorted(columns, key=natural_key)):
+            either = f"{first_few(columns)}, as in the file, or {first_few(counted_up)}"
+            raise BenchError("bad_data", f"{self._path}: the order of {taker} could be {either}. {step}")
+        if not are_numbered:
+            problem = f"The columns go to {taker} in the order of {self._path.name}: {first_few(columns)}."
+            self._target.notices.add("guessed_columns", f"{problem} Another order gives other results. {step}")
 
     def read(self, item: Item) -> Arrays:
         assert item.row
@@ -195,10 +218,7 @@ class Table(Reader):
     def _number(self, row: Row, column: str) -> int | float:
         value, cell = row.number(column), row.cells.get(column)
         self._missing += math.isnan(value)
-        self._marks |= {mark: f"{cell}" for mark in ".," if isinstance(cell, str) and mark in cell}
-        if len(self._marks) > 1:
-            both = " and ".join(self._marks.values())
-            raise row.error(f"the table has both {both}. Use one decimal mark, and no thousands separator.")
+        self._has_decimal_comma |= "," in str(cell) and value % 1 != 0 and "." not in str(cell).rpartition(",")[2]
         return value
 
     def _by_keys(self, row: Row, entry: ModelInput) -> Array:
@@ -216,7 +236,9 @@ class Table(Reader):
         together = {entry.name: own for entry, own in self._fed.items() if entry.name not in by_name}
         said += [f"The columns {first_few(own)} go to '{name}'." for name, own in together.items()]
         said += [f"Read as NaN: {counted(self._missing, 'empty cell')}."] * bool(self._missing)
-        said += ["A comma is read as the decimal mark."] * ("," in self._marks)
+        said += ["A comma is read as the decimal mark."] * self._has_decimal_comma
+        if not self._rows[0].is_named:
+            said.insert(0, "The table has no header, so its columns are named 1, 2 and so on.")
         return [*self._said, *(self._inner.steps() if self._inner else ()), *said]
 
     def describe(self, arrays: Arrays) -> str:

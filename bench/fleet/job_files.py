@@ -112,7 +112,9 @@ class FileCollector:
             listing, paths = data_files(source)
             files = [Path(os.path.normpath(f)) for path in paths for f in (files_in(path) if path.is_dir() else [path])]
             data = Path(os.path.normpath(scenario.data))
-            root = Path(os.path.commonpath([os.path.normpath(listing.root / ".."), *files]))
+            # A file of labels names the samples by their folders too, so those keep their names.
+            above = [listing.root / "..", *([labels.parent / ".."] if (labels := labels_file(source)) else [])]
+            root = Path(os.path.commonpath([*map(os.path.normpath, above), *files]))
             self._add_all(f"data/{home}".rstrip("/"), root, [file for file in files if file.is_file()])
             found["data"] = f"data/{home}{data.relative_to(root).as_posix()}"
             needs_them = listing.kind is not Kind.TENSORS or scenario.labels

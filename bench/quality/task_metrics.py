@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from rapidfuzz.distance import Levenshtein
 from bench.core.errors import BenchError
 from bench.core.interval import Interval
 from bench.core.task import TASK_METRICS, Task, TaskMetric
-from bench.data.rows import folded
+from bench.data.column_names import folded
 from bench.data.texts import open_tokenizer
 from bench.execution.outputs import Outputs
 from bench.scenario.values import Array
@@ -33,7 +34,7 @@ def predictions(task: Task, outputs: Iterable[Outputs]) -> list[str]:
 def prediction(task: Task, outputs: Outputs) -> str:
     """In the form of the Task's labels. Where a batch holds copies of a sample, its first row counts."""
     if (keys := f"{task.output}[0].keys") in outputs:
-        return folded(str(outputs[keys][outputs[f"{task.output}[0].values"].argmax()]))
+        return str(outputs[keys][outputs[f"{task.output}[0].values"].argmax()])
     output = outputs.get(task.output, np.empty(0))
     row = np.atleast_1d(np.squeeze(output[0] if output.ndim > 1 and output.size else output))
     if task.tokenizer:
@@ -48,7 +49,7 @@ def prediction(task: Task, outputs: Outputs) -> str:
         step = "Score it with `accuracy.metric: FILE.py:FUNCTION`."
         raise BenchError("bad_labels", f"The labels do not fit the model: {problem}. {step}")
     if row.dtype.kind != "f" or task.metric == "mae":
-        return folded(str(row[0])) if row.dtype.kind == "U" and task.metric != "wer" else str(row[0].item() * 1)
+        return str(int(row[0]) if row.dtype.kind == "b" else row[0].item())
     is_single = row.size == 1 or bool(task.classes and output.ndim == 1 and row.size != task.classes)
     return str(int(row[0] > 0.5 * task.is_probability) if is_single else row.argmax())
 
@@ -91,8 +92,44 @@ def near_chance(task: Task, predicted: Sequence[str]) -> str | None:
     labels, picks = (np.bincount(each, minlength=size) / len(truth) for each in (truth, own))
     chance, right = max(float(np.sum(labels * picks)), 1 / max(size, task.classes or 0)), _accuracy(truth, own)
     margin = max(min(0.1, (1 - chance) / 5), 2 * math.sqrt(chance * (1 - chance) / len(truth)))
-    is_near = right < min(0.95, chance + margin)
-    return f"an accuracy of {right:.1%}, and guessing has {chance:.1%}" if is_near else None
+    words = f"an accuracy of {right:.1%}, and guessing has {chance:.1%}"
+    if shift := _shift(task, predicted, max(right, chance) + margin):
+        return f"{words}. {shift}"
+    return words if right < min(0.95, chance + margin) else None
+
+
+def _shift(task: Task, predicted: Sequence[str], least: float) -> str | None:
+    """Where the labels are off by one, as they are if the model's class 0 is a background: that, in words."""
+    if task.label_offset is None or not all(map(_is_whole, (*task.labels, *predicted))):
+        return None
+    gaps = Counter(int(own) - int(label) for own, label in zip(predicted, task.labels, strict=True))
+    step = max((1, -1), key=lambda own: gaps[own])
+    share = gaps[step] / len(predicted)
+    # Of two classes, a model that gives the other one is turned round, and not shifted.
+    if share < max(least, 2 * gaps[0] / len(predicted), 2 * gaps[-step] / len(predicted)) or task.classes == 2:
+        return None
+    change = "added to" if step == 1 else "taken from"
+    return (
+        f"With 1 {change} each label it has {share:.1%}, so the labels seem to be off by one. "
+        f"If so, give `label_offset: {task.label_offset + step}`"
+    )
+
+
+def _is_whole(text: str) -> bool:
+    return bool(re.fullmatch(r"-?[0-9]{1,19}", text))
+
+
+def _folded_as_stored(task: Task, sides: Sequence[Sequence[str]]) -> Sequence[Sequence[str]]:
+    """The predictions in the form in which an earlier release stored its labels."""
+    names = {name for side in sides for name in side}
+    if all(map(_is_whole, names)):
+        return sides
+    seen: dict[str, str] = {}
+    for name in sorted(names):
+        if (other := seen.setdefault(folded(name), name)) != name:
+            problem = f"An earlier release stored the labels of '{task.output}' without case and punctuation"
+            raise BenchError("bad_labels", f"{problem}, so '{other}' and '{name}' look alike. Run the scenario again.")
+    return [[*map(folded, side)] for side in sides]
 
 
 def _as_numbers(task: Task, *sides: Sequence[str]) -> tuple[Statistic, Array, list[Array]]:
@@ -105,6 +142,8 @@ def _as_numbers(task: Task, *sides: Sequence[str]) -> tuple[Statistic, Array, li
         truth = [*map(_words, task.labels)]
         errors = [np.array([*map(Levenshtein.distance, truth, map(_words, side))]) for side in sides]
         return _error_rate, np.array([*map(len, truth)]), errors
+    if task.are_names_folded:
+        sides = tuple(_folded_as_stored(task, sides))
     names = {"0", "1"} if task.classes == 2 else {*task.labels, *(name for side in sides for name in side)}
     numbers = {name: number for number, name in enumerate(sorted(names))}
     labels, *picks = (np.array([numbers[name] for name in side]) for side in (task.labels, *sides))

@@ -42,6 +42,14 @@ def known_keys(name: str, are_strings: bool, nodes: list[onnx.NodeProto]) -> tup
     return tuple(dict.fromkeys(keys or (str(key) if are_strings else key for key in range(4))))
 
 
+def class_names(graph: onnx.GraphProto) -> tuple[str, ...]:
+    """The strings that a model could give as a class: those of its classifiers, encoders and constants."""
+    attributes = [each for node in graph.node for each in node.attribute]
+    listed = [each.strings for each in attributes if each.name in ("classlabels_strings", "values_strings")]
+    listed += [tensor.string_data for tensor in (*graph.initializer, *(each.t for each in attributes))]
+    return tuple(dict.fromkeys(name.decode(errors="replace") for names in listed for name in names))
+
+
 def _pass_on(wanted: dict[int | None, Category], place: int, source: dict[int | None, Category], column: int) -> None:
     if (category := wanted.get(place, wanted.get(None))) is not None:
         source[column] = category

@@ -10,8 +10,11 @@ from bench.scenario.fields import KeyProblem
 if TYPE_CHECKING:
     from bench.scenario.schema import Scenario
 
-OF_THE_DATA = ("labels", "columns", "preprocess", "max_samples", "tokenizer")
 OF_A_CALL = ("outputs", "run_options", "sample_calls")
+OF_THE_DATA = (
+    *("labels", "pair_by", "label_offset", "labels_table"),
+    *("columns", "table", "preprocess", "max_samples", "tokenizer"),
+)
 # Beside `models`, the other keys of a model hold for each of them.
 OF_ONE_MODEL = (
     "model",

@@ -73,6 +73,7 @@ FilePath = Annotated[Path, BeforeValidator(_unescaped), AfterValidator(_beside_s
 Location = Annotated[str, BeforeValidator(_unescaped)]
 Number = Annotated[float, BeforeValidator(_not_boolean)]
 Word = BeforeValidator(lambda typed: str(typed).strip().lower().replace("-", "_"))
+Whole = Annotated[int, BeforeValidator(_not_boolean)]
 Count = Annotated[int, BeforeValidator(_not_boolean), Field(gt=0)]
 Size = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
 Scalar = Annotated[Value, BeforeValidator(_scalar)]

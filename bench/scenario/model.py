@@ -12,7 +12,7 @@ from bench.core.errors import BenchError
 from bench.core.result import Finding
 from bench.files import cache
 from bench.files.disk import hash_files
-from bench.scenario.categories import Category, known_categories, known_keys
+from bench.scenario.categories import Category, class_names, known_categories, known_keys
 from bench.scenario.external import external_files, in_one_folder
 from bench.scenario.index_limits import CARRIERS, RECURRENT, all_graphs, all_nodes, implied_sizes, index_limits
 from bench.scenario.sources import Fetch
@@ -55,6 +55,8 @@ class ModelInput:
     """Of a map, or of a sequence of maps. Its last axis has a value for each, as a sequence's first has its items."""
     is_probability: bool = False
     """Whether it is an output that a sigmoid gives."""
+    class_names: tuple[str, ...] = ()
+    """Of an output: the strings that it could hold, as far as the graph shows them."""
 
 
 @dataclass(frozen=True)
@@ -202,8 +204,9 @@ def _outputs(graph: onnx.GraphProto) -> Iterator[ModelInput]:
     for node in graph.node:
         if node.op_type == "Sigmoid" or (node.op_type in CARRIERS and squashed.intersection(node.input[:1])):
             squashed.update(node.output)
+    names = class_names(graph)
     for entry in graph.output:
-        yield ModelInput(entry.name, *_type_of(entry), None, is_probability=entry.name in squashed)
+        yield ModelInput(entry.name, *_type_of(entry), None, is_probability=entry.name in squashed, class_names=names)
 
 
 def _type_of(entry: onnx.ValueInfoProto) -> tuple[str, int, tuple[Dim, ...] | None]:

@@ -34,6 +34,7 @@ from bench.scenario.fields import (
     Share,
     Size,
     TensorShape,
+    Whole,
     Word,
     command_words,
     listed,
@@ -222,6 +223,24 @@ class CallKeys(Section):
     """The config entries of a timed call's RunOptions, and its `only_execute_path_to_fetches`."""
 
 
+def _separator(typed: object) -> object:
+    return "\t" if typed in ("tab", "\\t") else typed
+
+
+class TableKeys(Section):
+    """How a CSV or TSV file is read, where its content does not decide that."""
+
+    header: bool | None = None
+    """Whether the first row names the columns. If it does not, they are named 1, 2 and so on."""
+    skip_lines: Size | None = None
+    """How many lines stand above the table."""
+    separator: Annotated[Literal[",", ";", "|", "\t", " "] | None, BeforeValidator(_separator)] = None
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, which decides whether 1.200 is 1.2 or 1200."""
+    quotes: bool | None = None
+    """Whether a cell in double quotes can hold a separator or a line break. The default is true, except with tabs."""
+
+
 class ModelKeys(CallKeys):
     """What a scenario says of a model."""
 
@@ -242,10 +261,17 @@ class ModelKeys(CallKeys):
     """Real samples: a file, a folder or a glob of images, audio, .csv, .parquet, .jsonl, .txt, .npy or .npz."""
     labels: Location | None = None
     """A column of `data`, or a file. The default is a `label` column, or the folders' names."""
+    pair_by: Annotated[Literal["position", "file_name"], Word] | None = None
+    """Pairs a file of labels with the samples by their order, or by a file's name whatever its folder."""
+    label_offset: Whole | None = None
+    """Added to each class's number: 1 where the model's class 0 is a background, -1 where labels count from 1."""
+    labels_table: TableKeys | None = None
+    """As `table`, for the file of labels."""
+    table: TableKeys | None = None
     columns: Annotated[list[str], BeforeValidator(listed, json_schema_input_type=str | list[str])] = Field(
         default_factory=list
     )
-    """The table's columns that the model takes, in order. Needed only if their names and types are ambiguous."""
+    """The table's columns that the model takes, in the order in which it takes them."""
     preprocess: Annotated[
         Preprocess | None, BeforeValidator(file_or_keys, json_schema_input_type=Preprocess | str | None)
     ] = None

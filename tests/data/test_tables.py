@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from bench.core.errors import BenchError
-from bench.data.rows import as_number, read_rows
+from bench.data.layout import Expected
+from bench.data.numbers import readings
+from bench.data.rows import read_rows
 from tests.data.reading import STRING, read, taking, text_model
 from tests.models import INT64
 
