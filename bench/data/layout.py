@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,13 +41,16 @@ class Record(NamedTuple):
     cells: list[str]
 
 
-def separator_of(head: str, path: Path) -> str:
+def separator_of(head: str, path: Path, expected: Expected) -> str:
     """The one that cuts the most lines into the same number of cells."""
     # Excel may name it in a line of its own.
     if named := re.match(r'"?sep=(.)"?\s*\n', head):
         return named[1]
     usual = "\t" if path.suffix.lower() == ".tsv" else ","
     lines = [line for line in without_quoted(head).split("\n") if line.strip()]
+    # The texts of a single column can hold anything.
+    if lines[1:] and _has_known_name(lines[:1], expected) and not _has_known_name(_split(lines[1]), expected):
+        return next((separator for separator in SEPARATORS if separator in lines[0]), usual)
     fits = {}
     for separator in SEPARATORS:
         counts = Counter(line.count(separator) for line in lines if separator in line)
@@ -59,8 +62,30 @@ def separator_of(head: str, path: Path) -> str:
     return best
 
 
+def _split(line: str) -> list[str]:
+    return re.split(f"[{SEPARATORS}]", line)
+
+
 def without_quoted(text: str) -> str:
     return re.sub(rf'(?<![^{SEPARATORS}\n ])"(?:[^"]|"")*+"', "quoted", text)
+
+
+def without_title(head: Sequence[Record]) -> Sequence[Record]:
+    """Without what is no part of the table, whether or not that has a header."""
+    head = [*dropwhile(_is_a_remark, head)]
+    gap = _after_a_gap(head)
+    if gap is None:
+        return head
+    above, below = head[: head.index(gap)], head[head.index(gap) :]
+    if any(any(record.cells[1:]) or any(map(_is_value, record.cells)) for record in above):
+        return head
+    filled = [record for record in below if any(record.cells)]
+    return below if _width(filled) > 1 or _is_header(gap, filled) else head
+
+
+def _is_a_remark(record: Record) -> bool:
+    """An empty row, a comment, or the line in which Excel names the separator."""
+    return not any(record.cells[1:]) and bool(re.fullmatch(r"|sep=.?|#\s.*", "".join(record.cells)))
 
 
 def find_header(head: Sequence[Record], path: Path, expected: Expected) -> Record | None:
@@ -75,11 +100,11 @@ def find_header(head: Sequence[Record], path: Path, expected: Expected) -> Recor
     # A first row that is as wide as the rows below it, and has a known name, is no title.
     candidates = [first, *below_title] if len(_trimmed(first)) >= _width(filled) else [*below_title, first]
     for record in candidates:
-        if _has_known_name(record, expected) and (record == full or all(record.cells[1 : len(_trimmed(record))])):
+        if _has_known_name(record.cells, expected) and (record == full or all(record.cells[1 : len(_trimmed(record))])):
             return record
     if full and full != first and (expected.keys.header or _is_header(full, filled)):
         return full
-    is_header = expected.keys.header or _has_known_name(first, expected) or _is_header(first, filled)
+    is_header = expected.keys.header or _has_known_name(first.cells, expected) or _is_header(first, filled)
     if is_header is None:
         is_header = expected.header_if_unclear
     if is_header is None:
@@ -110,9 +135,9 @@ def _after_a_gap(head: Sequence[Record]) -> Record | None:
     return next((record for above, record in pairs if any(record.cells) and not any(above.cells)), None)
 
 
-def _has_known_name(record: Record, expected: Expected) -> bool:
+def _has_known_name(cells: Sequence[str], expected: Expected) -> bool:
     known = {*USUAL_NAMES, *map(folded, expected.names)}
-    return any(folded(cell) in known or is_id(cell) for cell in record.cells if not is_number(cell))
+    return any(folded(cell) in known or is_id(cell) for cell in cells if not is_number(cell))
 
 
 def _is_header(record: Record, filled: Sequence[Record]) -> bool | None:

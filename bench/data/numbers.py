@@ -5,18 +5,18 @@ pandas' `thousands` option is not used, since it drops the separator wherever it
 
 import math
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?")
 TRUTHS = {"true": 1, "false": 0}
 # What may stand between thousands, under each decimal mark.
 THOUSANDS = {".": "[, '\u2019]", ",": "[. '\u2019]"}
+# The minus sign, the full-width point and the no-break spaces.
+TYPOGRAPHY = str.maketrans("\u2212\uff0e\u00a0\u202f\u2009", "-.   ")
 SPELLINGS = {
-    mark: re.compile(
-        rf"[-+]?(([1-9]\d{{0,2}}({thousands}\d{{3}})++|\d++)([{mark}]\d*+)?|[{mark}]\d++)(e[-+]?\d++)?", re.ASCII
-    )
+    mark: re.compile(rf"[-+]?(([1-9]\d{{0,2}}({thousands}\d{{3}})++|\d++)([{mark}]\d*+)?|[{mark}]\d++)(e[-+]?\d++)?")
     for mark, thousands in THOUSANDS.items()
 }
 
@@ -50,12 +50,16 @@ def decimal_marks(rows: Sequence[Mapping[str, object]], usual: str | None, key: 
     return DecimalMarks(by_column, _only(everywhere), usual, key)
 
 
-def readings(cell: object) -> dict[str, int | float]:
+def readings(cell: object) -> Mapping[str, int | float]:
     """The cell's value under each decimal mark that it fits. An empty cell is NaN."""
     if isinstance(cell, int | float):
         return dict.fromkeys(SPELLINGS, cell)
-    text = unicodedata.normalize("NFKC", "" if cell is None else str(cell)).strip().lower()
-    text = text.replace("\N{MINUS SIGN}", "-")
+    return _readings("" if cell is None else str(cell))
+
+
+@lru_cache(maxsize=4096)
+def _readings(typed: str) -> dict[str, int | float]:
+    text = typed.translate(TYPOGRAPHY).strip().lower()
     if text in MISSING or text in TRUTHS:
         return dict.fromkeys(SPELLINGS, TRUTHS.get(text, math.nan))
     if re.fullmatch(r"[-+]?inf(inity)?", text):

@@ -4,7 +4,8 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
@@ -14,7 +15,7 @@ from typing import Any
 from bench.core.errors import BenchError
 from bench.core.text import counted
 from bench.data.column_names import is_index
-from bench.data.layout import Expected, Record, find_header, separator_of, without_quoted
+from bench.data.layout import Expected, Record, find_header, separator_of, without_quoted, without_title
 from bench.data.numbers import DecimalMarks, decimal_marks, is_finite, readings
 from bench.files import limits
 
@@ -101,7 +102,7 @@ def read_rows(path: Path, expected: Expected) -> Iterator[Row]:
     else:
         with open_text(path) as file:
             text = "".join(islice(file, expected.keys.skip_lines or 0, (expected.keys.skip_lines or 0) + HEAD_ROWS))
-        separator = expected.keys.separator or separator_of(text, path)
+        separator = expected.keys.separator or separator_of(text, path, expected)
         rows = _separated(path, _records(path, text, separator, expected), separator, expected)
         # Spreadsheets use the other separators where a comma is the decimal mark.
         usual = "." if separator == "," else None
@@ -202,13 +203,15 @@ def _unquoted(cell: str) -> str:
 
 
 def _separated(path: Path, records: Iterator[Record], separator: str, expected: Expected) -> Iterator[Row]:
-    head = [record for record in islice(records, HEAD_ROWS) if not _names_the_separator(record)]
+    head: Sequence[Record] = [*islice(records, HEAD_ROWS)]
+    if expected.keys.skip_lines is None:
+        head = without_title(head)
     if not (filled := [record for record in head if any(record.cells)]):
         return
     header = find_header(head, path, expected)
     first = header or filled[0]
     names = header.cells if header else _numbered(first, filled)
-    if twice := [name for index, name in enumerate(names) if name and name in names[:index]]:
+    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise BenchError("bad_data", f"{path}, line {first.line}: two columns are named '{twice[0]}'. Rename one.")
     last = None
     for line, cells in chain(head, records):
@@ -225,10 +228,6 @@ def _separated(path: Path, records: Iterator[Record], separator: str, expected: 
         raise BenchError("bad_data", f"{path}, line {last.line}: {problem}. Remove a sum, or move a sample up.")
 
 
-def _names_the_separator(record: Record) -> bool:
-    return record.line == 1 and bool(re.fullmatch(r"sep=.?", "".join(record.cells)))
-
-
 def _numbered(first: Record, filled: list[Record]) -> list[str]:
     """Names for the columns of a table with no header. Empty ones at its end get none."""
     used = max(index for record in filled for index, cell in enumerate(record.cells, 1) if cell)
@@ -241,7 +240,7 @@ def _ragged(path: Path, record: Record, first: Record, separator: str, key: str)
     if separator == "\t":
         step = f"If quoted texts hold tabs or line breaks, give `{key}: {{quotes: true}}`."
     else:
-        step = f"Put a text that holds {separator!r} in double quotes."
+        step = f"Put a text that holds {separator!r} in double quotes, or name another `separator`."
     title = f"If the table starts further down, give `{key}: {{skip_lines: N}}`."
     return BenchError("bad_data", f"{path}, line {record.line}: {problem} {step} {title}")
 

@@ -1,5 +1,6 @@
 """A YAML or JSON file as built-in types, with the line of each key."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -141,6 +142,10 @@ def _explained(error: MarkedYAMLError, content: bytes) -> str:
         return "YAML does not allow a tab here. Use spaces."
     if "\N{NO-BREAK SPACE}".encode() in content:
         return f"{error.problem}. The file has a no-break space, as pasted text can. Type a plain one."
+    if re.search(rb"(?m)^\s*```", content):
+        return "the file has a code fence, as text that is copied from Markdown can. Remove the lines with ```."
+    if re.search(rb"(?m)^\s*(//|/\*)", content):
+        return f"{error.problem}. The file has a comment that starts with a slash. Start it with #, or remove it."
     if "double-quoted" in str(error.context):
         return f"{error.problem}. Put a Windows path in single quotes, or use forward slashes."
     if "single document" in str(error.context):

@@ -37,6 +37,8 @@ def photos(folder, names):
         ("l.csv", "id,kind\na,Red\nb,Green\nc,Blue\n"),
         ("l.csv", "label\n0\n1\n2\n"),
         ("l.txt", "c.png 2\nb.png 1\na.png 0\n"),
+        ("l.csv", "Colours,\n,\nred,a.png\nblue,./c.png\ngreen,../photos/b.png\n"),
+        ("l.txt", "c blue\nb green\na red\n"),
         ("l.txt", "red\ngreen\nblue\n"),
         ("l.jsonl", "".join(json.dumps({"file_name": f"{n}.png", "label": i}) + "\n" for i, n in enumerate("abc"))),
     ],
@@ -121,7 +123,7 @@ def test_a_prediction_follows_the_kind_of_output():
     assert [of([[0.1, 0.7, 0.2]] * 2), of([3]), of(["Big Cat"]), of([[2.5]], metric="mae")] == [
         "1",
         "3",
-        "big_cat",
+        "Big Cat",
         "2.5",
     ]
     assert [of([[0.3]], classes=2), of([[0.3]], classes=2, is_probability=True)] == ["1", "0"]

@@ -1,11 +1,12 @@
 import csv
 import io
 import json
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -34,6 +35,9 @@ def rows_of(found):
         CLEAN.replace(",", " , ").replace("\n", ",,\n").replace("label", "Label"),
         ',id,width,height,label,note\n0,7,"1,5",2,0,"a, b"\n1,8,-3,40,2,c\n',
         "width,height,label\n1.5,2,0\nwidth,height,label\n-3,40,2\n",
+        "Sizes, by day\n" + CLEAN,
+        "Sizes;;\n;;\n" + CLEAN.replace(",", ";"),
+        "# Exported: Monday\nSizes,,Answers\n" + CLEAN,
     ],
 )
 def test_a_table_as_people_save_it_gives_the_same_samples(tmp_path, text):
@@ -47,20 +51,74 @@ def test_a_table_as_people_save_it_gives_the_same_samples(tmp_path, text):
     [
         (b"a,b\n1,2\n3,4\n5,6 kg\n", "line 4: column 'b' holds '6 kg'"),
         (b'a,b\n"1,234",2\n', "could be 1234 or 1.234"),
-        (b"a;b\n1,5;2.500\n", "both 1,5 and 2.500"),
-        (b"Measurements\na,b\n1,2\n", "line 2: it has 2 values, and line 1 names 1"),
+        (b"a;b\n1;1.200\n", r"line 2: column 'b' holds 1.200, which could be 1200 or 1.2. .*decimal"),
+        (b"a;b\n1,5;0\n2.5;0\n1.200;0\n", "could be 1200 or 1.2"),
+        (b"0,1\n2.5,3\n", r"line 1 \(0, 1\) could be the header or a sample.*header: true"),
+        (b"a,b\n1,2\n3,4\nTotal,6\n", "line 4: 'Total' could be a sample, or the sum"),
+        (b"f1,f0\n1,2\n", "could be f1, f0, as in the file, or f0, f1"),
+        (b'a,b,note\n1,2,"two\nlines"\n3,"4,x\n5,6,y\n', "line 4: it has an unmatched quote"),
+        (b"a,b\n" + b"1,2\n" * 300 + b"1," * 20, "row 302: it has more values"),
         (b"a,b\n1,2\n3\n", "line 3: it has 1 value,"),
         (b"a,a\n1,2\n", "two columns are named 'a'"),
         (b'a,b\n"1,2\n', "line 2: it has an unmatched quote"),
         (b"a,b,c\n1,2,3\n", r"takes 2 values per row, .* has 3 \(a, b, c\).*`columns`"),
         ("a,b\n1,2\n".encode("utf-16"), "not UTF-8"),
-        (b"a,b\n", "is empty"),
+        (b"a,label\n", "is empty"),
     ],
 )
 def test_an_ambiguous_table_names_the_cause(tmp_path, text, said):
     (tmp_path / "t.csv").write_bytes(text)
     with pytest.raises(BenchError, match=said):
         read(taking(tmp_path, x=["n", 2]), data="t.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "table", "values"),
+    [
+        ('a,b\n"1,200.5","3,000"\n', {}, [[1200.5, 3000]]),
+        ("a;b\n1.200;2,5\n", {}, [[1200, 2.5]]),
+        ("a;b\n1.200;0.5\n", {}, [[1.2, 0.5]]),
+        ("a;b\n1\u00a0200,5;1.200.000\n", {}, [[1200.5, 1200000]]),
+        ("a,b\n1.200,2\n", {}, [[1.2, 2]]),
+        ("a;b\n1.200;2\n", {"decimal": ","}, [[1200, 2]]),
+        ("a;b\n1.200;2\n", {"decimal": "."}, [[1.2, 2]]),
+        ("5.5,3,oak\n4,2.5,elm\n", {}, [[5.5, 3], [4, 2.5]]),
+        ("Trees,,\n,,\n5.5,3,oak\n4,2.5,elm\n", {}, [[5.5, 3], [4, 2.5]]),
+        (",0,1\n0,5,6\n", {}, [[5, 6]]),
+        ("0,1\n5,6\n", {"header": True}, [[5, 6]]),
+        ("0,1\n5,6\n", {"header": False}, [[0, 1], [5, 6]]),
+        ("Rows,1\na,b\n5,6\n", {"skip_lines": 1}, [[5, 6]]),
+        ("5 6\n", {"separator": " "}, [[5, 6]]),
+        ('a\tb\tnote\n5\t6\t"two\nlines"\n', {"quotes": True}, [[5, 6]]),
+    ],
+)
+def test_numbers_and_the_first_row_are_read_as_the_file_or_the_scenario_shows(tmp_path, text, table, values):
+    (tmp_path / "t.csv").write_text(text, encoding="utf-8")
+    found = read(taking(tmp_path, x=["n", 2]), data="t.csv", table=table)
+    assert np.concatenate(found.arrays) == pytest.approx(np.array(values))
+
+
+def test_a_table_of_texts_keeps_its_first_row(tmp_path):
+    model, path = taking(tmp_path, x=(["n"], STRING)), tmp_path / "t.csv"
+    path.write_text("good film,up\nbad film,down\nfair film,up\n")
+    assert rows_of(read(model, data="t.csv")) == [["good film"], ["bad film"], ["fair film"]]
+    path.write_text("text\ngood; short\nbad; long\n")
+    assert rows_of(read(model, data="t.csv")) == [["good; short"], ["bad; long"]]
+    path.write_text("good film\nbad film\n")
+    with pytest.raises(BenchError, match="could be the header or a sample"):
+        read(model, data="t.csv")
+
+
+def test_the_order_of_columns_is_given_or_said_or_refused(tmp_path):
+    model = taking(tmp_path, x=["n", 2])
+    (tmp_path / "t.csv").write_text("height,width\n2,1\n")
+    assert "in the order of t.csv: height, width" in read(model, data="t.csv").warnings["guessed_columns"]
+    (tmp_path / "t.jsonl").write_text('{"width": 1, "height": 2}\n{"height": 2, "width": 1}\n')
+    with pytest.raises(BenchError, match="line 2: it has height, width, and the rows before it have width, height"):
+        read(model, data="t.jsonl")
+    for name in ("t.csv", "t.jsonl"):
+        found = read(model, data=name, columns=["width", "height"])
+        assert (rows_of(found)[-1], found.warnings) == ([[1, 2]], {})
 
 
 def test_columns_go_to_inputs_by_name_in_every_format(tmp_path):
@@ -176,9 +234,36 @@ def test_any_text_that_a_csv_writer_quotes_comes_back(tmp_path_factory, rows, se
     path = tmp_path_factory.getbasetemp() / "any.csv"
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=separator).writerows([("x", "y"), *rows])
-    assert [tuple(row.cells.values()) for row in read_rows(path)] == rows
+    assert [tuple(row.cells.values()) for row in read_rows(path, Expected(names=("x",)))] == rows
 
 
 @given(st.floats(allow_nan=False) | st.integers(-(2**63), 2**63 - 1), st.sampled_from(".,"))
 def test_any_number_comes_back(value, mark):
-    assert as_number(f" {value!r} ".replace(".", mark)) == value
+    assert readings(f" {value!r} ".replace(".", mark))[mark] == value
+
+
+@given(
+    st.lists(st.tuples(*[st.integers(-(10**9), 10**9).map(lambda number: number / 1000)] * 2), min_size=1, max_size=4),
+    st.sampled_from(",;\t|"),
+    st.sampled_from([".", ".,", ",", ",.", ", "]),
+    st.sampled_from([[], [["Sizes"]], [["Sizes", ""], ["", ""]]]),
+    st.sampled_from([[], [["a", "b"]]]),
+)
+def test_any_table_of_numbers_is_read_right_or_refused(tmp_path_factory, rows, separator, marks, title, header):
+    spelling = str.maketrans({".": marks[0], ",": marks[1:]})
+    cells = [[f"{value:,}".removesuffix(".0").translate(spelling) for value in row] for row in rows]
+    path = tmp_path_factory.getbasetemp() / "numbers.csv"
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, delimiter=separator).writerows([*title, *header, *cells])
+    # With commas between cells, a point that nothing contradicts is a decimal point.
+    assume(separator != "," or marks != ",.")
+    with suppress(BenchError):
+        assert [tuple(map(row.number, row.cells)) for row in read_rows(path, Expected())] == rows
+
+
+@given(st.text(st.sampled_from('a1 ,;."\t\n#'), max_size=30))
+def test_any_text_is_a_table_or_a_clear_error(tmp_path_factory, text):
+    path = tmp_path_factory.getbasetemp() / "noise.csv"
+    path.write_text(text)
+    with suppress(BenchError):
+        assert len([*read_rows(path, Expected())]) <= text.count("\n") + 1

@@ -37,6 +37,8 @@ def read(tmp_path, text, encoding="utf-8"):
         ("model: again.onnx", "duplicate key"),
         ("\tbudget: 1s", "tab"),
         ("name:\xa0x: y\xa0z: 1", "no-break space"),
+        ("```", "code fence"),
+        ("table: {decimal: comma}", "table.decimal"),
         ("dims: {n: -1}", "dims.n"),
         ("dims: {n: 1,000}", "a comma starts a new key"),
         ("inputs: {x: {shape: 1,3,224,224}}", "a comma starts a new key"),
