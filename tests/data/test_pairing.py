@@ -1,6 +1,7 @@
 """Which sample a label belongs to, and which class it names."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -8,9 +9,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bench.core.errors import BenchError
+from bench.core.progress import Notices, Progress
 from bench.core.task import Task
 from bench.data.class_names import ClassNames
+from bench.data.dataset import Dataset
+from bench.data.model_files import ModelFiles
+from bench.data.reader import Target
+from bench.fleet.job_files import FileCollector
 from bench.quality.task_metrics import compare, near_chance
+from bench.scenario.fields import resolve_path
+from bench.scenario.flags import Flags
+from bench.scenario.loader import Origin, source_of
+from bench.scenario.model import read_model
+from bench.store import suite
 from tests import models
 from tests.data.reading import STRING, read, taking
 from tests.models import node, tensor
@@ -150,3 +161,26 @@ def test_labels_that_are_off_by_one_are_named_and_can_be_moved(tmp_path):
     with pytest.raises(BenchError, match="`label_offset: -1` if they are off by one"):
         read(model, data="u.csv", labels="label")
     assert read(model, data="u.csv", label_offset=-1).labels == ["0", "3"]
+
+
+def test_the_chunks_of_a_stream_come_in_the_order_of_their_numbers(tmp_path):
+    (tmp_path / "chunks").mkdir()
+    for number in (1, 2, 10):
+        np.savez(tmp_path / f"chunks/p{number}.npz", x=np.full((1, 1), number))
+    model = taking(tmp_path, x=[1, 1])
+    source = source_of({"model": model.name, "data": "chunks", "stream": True}, Origin(base=tmp_path))
+    target = Target(read_model(lambda _: model).inputs, ModelFiles(source, True, Progress()), Notices(Progress()))
+    assert [sample.arrays["x"].item() for sample in Dataset(target, None)] == [1, 2, 10]
+
+
+def test_a_host_of_a_fleet_keeps_the_folders_that_labels_name(tmp_path, scenario):
+    model = arrays(tmp_path, "set/val/a.npy", "set/val/b.npy")
+    write(tmp_path, y="file,label\nset/val/b.npy,2\nset/val/a.npy,1\n")
+    collector = FileCollector(Flags(), Progress())
+    files = collector.collect(suite.Target(path=str(scenario(model=model, data="set/val", labels="y.csv"))))
+    for name, digest in files.files.items():
+        (tmp_path / "host" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(collector.paths[digest], tmp_path / "host" / name)
+    there = files.opened(tmp_path / "host")
+    labels = resolve_path(there.scenario.labels, there.origin.folder)
+    assert read(model, data=str(there.scenario.data), labels=str(labels)).labels == ["1", "2"]
