@@ -90,7 +90,7 @@ class TerminalProgress(Progress):
 
     def notice(self, notice: Notice) -> None:
         # The others can wait for the summary.
-        if notice.code in ("guessed_shape", "accuracy_unproven", "over_budget", "guessed_preprocessing", "near_chance"):
+        if notice.code.startswith("guessed_") or notice.code in ("accuracy_unproven", "over_budget", "near_chance"):
             say(f"warning: {notice.message}", "yellow", stderr=True)
 
     def scenario(self, name: str, number: int, count: int) -> None:

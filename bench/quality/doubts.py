@@ -17,6 +17,7 @@ from bench.core.text import counted
 from bench.core.variant import repairs_in
 from bench.core.workload import Workload
 from bench.quality.neighbors import ENOUGH_SAMPLES
+from bench.quality.task_metrics import NearChance
 from bench.scenario.decoders import cache_outputs
 from bench.scenario.loader import Source
 from bench.scenario.model import Model
@@ -76,9 +77,9 @@ def of_no_detections(workload: Workload) -> Reservation:
     return _about_lossy("unrealistic_inputs", reason, step, workload.model)
 
 
-def of_near_chance(found: str, model: str | None) -> Reservation:
-    reason = f"{model or 'the original model'} scores near chance, with {found}"
-    step = "The preprocessing or the labels' order is probably wrong: look at the samples in the report"
+def of_near_chance(found: NearChance, model: str | None) -> Reservation:
+    reason = f"{model or 'the original model'} scores near chance, with {found.score}"
+    step = found.shift or "The preprocessing or the labels' order is probably wrong: look at the samples in the report"
     return _about_lossy("near_chance", reason, step, model)
 
 
@@ -122,7 +123,7 @@ def of_the_interval(score: Score, gate: Gate) -> Doubt | None:
 
 
 def of_the_scenario(
-    source: Source, models: Mapping[str, Model], notices: Notices, has_command: bool
+    source: Source, models: Mapping[str, Model], workload: Workload, notices: Notices, has_command: bool
 ) -> Iterator[Reservation]:
     """Where the requests that are compared may not be those that the model really gets."""
     scenario, codes = source.scenario, {notice.code for notice in notices.all}
@@ -130,6 +131,10 @@ def of_the_scenario(
     if "guessed_preprocessing" in codes:
         reason = "the preprocessing of the images was guessed, so the model may not see them as it does in production"
         yield _reservation("guessed_preprocessing", reason, "Give `preprocess` in the scenario", is_lossy, None)
+    # With labels, a wrong order shows as a score near chance.
+    if "guessed_columns" in codes and not workload.task:
+        reason = "the order of the table's columns was guessed, so the model may not get them as it does in production"
+        yield _about_lossy("guessed_columns", reason, "List them in the model's order under `columns`")
     if "guessed_shape" in codes:
         reason = "the model would take only the shapes that bench guessed"
         yield _reservation("guessed_shape", reason, "Give your sizes with --dim, or under `dims`", _fixes_shapes, None)

@@ -20,7 +20,7 @@ from bench.quality.doubts import Reservation
 from bench.quality.scoring import Scorer
 from bench.quality.source import OutputSource
 from bench.quality.structure import Structure, spread
-from bench.quality.task_metrics import near_chance, predictions
+from bench.quality.task_metrics import NearChance, near_chance, predictions
 from bench.quality.tensors import base_name
 from bench.quality.tolerance import Tolerance, largest_difference
 
@@ -190,7 +190,7 @@ class ModelCheck:
             scorer.finds_an_object(self.reference.of(feed)) for feed in self.workload.scored_feeds
         )
 
-    def _near_chance(self, notices: Notices) -> str | None:
+    def _near_chance(self, notices: Notices) -> NearChance | None:
         task = self.workload.task
         if task is None:
             return None

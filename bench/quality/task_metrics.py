@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
@@ -78,15 +79,23 @@ def compare(task: Task, original: Sequence[str], other: Sequence[str]) -> TaskMe
     )
 
 
-def near_chance(task: Task, predicted: Sequence[str]) -> str | None:
-    """The score and what guessing would get, in words, where the first is not clearly better."""
+class NearChance(NamedTuple):
+    score: str
+    """The model's score and what guessing would get, in words."""
+    shift: str | None = None
+    """What to do, where the labels are off by one."""
+
+
+def near_chance(task: Task, predicted: Sequence[str]) -> NearChance | None:
+    """None where the model is clearly better than guessing."""
     statistic, truth, (own,) = _as_numbers(task, predicted)
     if task.metric == "wer":
-        return f"a word error rate of {rate:.0%}" if (rate := statistic(truth, own)) > HOPELESS_WER else None
+        rate = statistic(truth, own)
+        return NearChance(f"a word error rate of {rate:.0%}") if rate > HOPELESS_WER else None
     if task.metric == "mae":
         error, guessed = statistic(truth, own), statistic(truth, np.full(len(truth), np.median(truth)))
         words = f"a {TASK_METRICS['mae'].label} of {error:.3g}, and always giving the median has {guessed:.3g}"
-        return words if error >= guessed > 0 else None
+        return NearChance(words) if error >= guessed > 0 else None
     # Guesses that pick each class as often as the model does, and at least evenly among the labels.
     size = max(*truth, *own) + 1
     labels, picks = (np.bincount(each, minlength=size) / len(truth) for each in (truth, own))
@@ -94,8 +103,8 @@ def near_chance(task: Task, predicted: Sequence[str]) -> str | None:
     margin = max(min(0.1, (1 - chance) / 5), 2 * math.sqrt(chance * (1 - chance) / len(truth)))
     words = f"an accuracy of {right:.1%}, and guessing has {chance:.1%}"
     if shift := _shift(task, predicted, max(right, chance) + margin):
-        return f"{words}. {shift}"
-    return words if right < min(0.95, chance + margin) else None
+        return NearChance(words, shift)
+    return NearChance(words) if right < min(0.95, chance + margin) else None
 
 
 def _shift(task: Task, predicted: Sequence[str], least: float) -> str | None:

@@ -46,7 +46,10 @@ def open_check(
     check.trusted = planners.original("all").plan
     for reservation in check.reservations:
         job.notices.add(reservation.doubt.code, reservation.doubt.message)
-    check.reservations += doubts.of_the_scenario(job.source, prepared.models, job.notices, bool(job.flags.command))
+    has_command = bool(job.flags.command)
+    check.reservations += doubts.of_the_scenario(
+        job.source, prepared.models, prepared.workload, job.notices, has_command
+    )
     return check
 
 

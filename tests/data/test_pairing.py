@@ -154,7 +154,7 @@ def test_labels_that_are_off_by_one_are_named_and_can_be_moved(tmp_path):
     write(tmp_path, t="a,label\n" + "1,0\n1,1\n1,2\n" * 10, u="a,label\n1,1\n1,4\n")
     model, picks = taking(tmp_path, 4, x=["n", 1]), ["1", "2", "3"] * 10
     found = read(model, data="t.csv")
-    said = near_chance(found.workload.task.replace(labels=found.labels), picks)
+    said = near_chance(found.workload.task.replace(labels=found.labels), picks).shift
     assert "With 1 added to each label it has 100.0%" in said
     assert "`label_offset: 1`" in said
     assert read(model, data="t.csv", label_offset=1).labels == picks

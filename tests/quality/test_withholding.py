@@ -41,6 +41,12 @@ def bare_images(folder):
     return COSINE | {"data": "photos", "model": models.CONVNET}
 
 
+def named_columns(folder):
+    rows = [f"{row},{row % 3},{row % 5},{row % 7}" for row in range(40)]
+    (folder / "flats.csv").write_text("\n".join(["area,rooms,floor,age", *rows]))
+    return COSINE | {"data": "flats.csv", "model": models.matmuls(folder / "m.onnx", width=4, rows=1)}
+
+
 def cosine_of_a_decoder(folder):
     decoders.tokenizer(decoders.one_file(folder / "export"))
     texts = str(decoders.texts(folder / "texts.txt", 32))
@@ -59,6 +65,7 @@ def state_left_out(folder):
         (few, "few_samples"),
         (wrong_labels, "near_chance"),
         (bare_images, "guessed_preprocessing"),
+        (named_columns, "guessed_columns"),
         (cosine_of_a_decoder, "weak_gate"),
         (state_left_out, "not_streaming"),
     ],
