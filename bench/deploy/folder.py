@@ -7,8 +7,9 @@ from pathlib import Path, PureWindowsPath
 from bench.core.errors import could_not_run
 from bench.core.plan import Plan
 from bench.core.result import Measured
+from bench.deploy.packages import requirements
 from bench.deploy.python import session_source
-from bench.deploy.readme import readme_text, requirements
+from bench.deploy.readme import readme_text
 from bench.files.disk import link_or_copy
 from bench.store.record import INPUTS, RUN, ModelFacts, RunRecord
 from bench.variants.stages import companions

@@ -9,14 +9,6 @@ from bench.machine.cpulist import format_list
 from bench.store.record import RunRecord
 
 
-def requirements(plan: Plan) -> tuple[str, ...]:
-    runtime = plan.launch.runtime
-    return runtime.requirements or (
-        runtime.label,
-        *runtime.plugins * any(entry.module for entry in plan.session.providers),
-    )
-
-
 def launch_lines(plan: Plan) -> list[str]:
     """One command for each replica, for a server that does not use `create_session`. Empty where none is needed."""
     launch = plan.launch

@@ -15,8 +15,9 @@ from bench.core.request import folded
 from bench.core.result import Measured
 from bench.deploy.folder import CACHE_DIR as CACHE_FOLDER
 from bench.deploy.folder import LIBRARY_DIR, MODEL_DIR, relative_plan
+from bench.deploy.packages import needs_cuda, package_for, requirements
 from bench.deploy.python import TEMPLATES, needs_runner
-from bench.deploy.readme import affinity_strings, launch_lines, requirements
+from bench.deploy.readme import affinity_strings, launch_lines
 from bench.deploy.triton import tensors_of
 from bench.files.disk import files_in
 from bench.prepare.stacks import inexpressible
@@ -24,14 +25,20 @@ from bench.store.contents import files_to_export, require_files
 from bench.store.record import DEPLOY
 from bench.store.run import Run
 
-# The files of each stack, each from the template of the same name.
+# The files of each stack that every model has, each from the template of the same name.
 FILES = {
     Stack.CPP: ["session.hpp"],
     Stack.CSHARP: ["TunedSession.cs"],
     Stack.JAVA: ["TunedSession.java"],
-    Stack.NODE: ["session.js", "package.json"],
+    Stack.NODE: ["session.js"],
     Stack.TRITON: ["config.pbtxt"],
     Stack.AZUREML: ["score.py", "conda.yaml", "deployment.yaml"],
+}
+# Those that install ORT. The models share them, since a process loads it once.
+PROJECT_FILES = {
+    Stack.CSHARP: ["TunedSession.csproj"],
+    Stack.JAVA: ["pom.xml"],
+    Stack.NODE: ["package.json", ".npmrc"],
 }
 # ORT's name for each level, to those of C#, Java, Node and Triton.
 LEVELS = {
@@ -101,13 +108,20 @@ def _write(run: Run, best: Measured, plan: Plan, stack: Stack, out: Path) -> Non
         if is_triton:
             shutil.copytree((source / part.session.model).parent, home / "1")
         content = _content(part, stack, own) | about | {"package": f"tuned_{folded(own)}" if plan.models else None}
-        content["tensors"] = tensors_of(source / part.session.model) if is_triton else []
+        content["tensors"] = tensors_of(part, source) if is_triton else []
         for file in FILES.get(stack, ()):
-            home.mkdir(parents=True, exist_ok=True)
-            (home / file).write_text(TEMPLATES.get_template(f"{file}.jinja").render(content), encoding="utf-8")
-    if stack in FILES:
-        text = TEMPLATES.get_template("stack.md.jinja").render(_content(plan, stack, name) | about)
-        (out / "README.md").write_text(text, encoding="utf-8")
+            _render(file, content, home / file)
+    if stack not in FILES:
+        return
+    content = _content(plan, stack, name) | about
+    _render("stack.md", content, out / "README.md")
+    for file in PROJECT_FILES.get(stack, ()):
+        _render(file.removeprefix("."), content, out / file)
+
+
+def _render(template: str, content: dict[str, object], target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.write_text(TEMPLATES.get_template(f"{template}.jinja").render(content), encoding="utf-8")
 
 
 def _content(plan: Plan, stack: Stack, name: str) -> dict[str, object]:
@@ -137,5 +151,8 @@ def _content(plan: Plan, stack: Stack, name: str) -> dict[str, object]:
         "pins": affinity_strings(plan),
         "lines": launch_lines(plan),
         "requirements": requirements(plan),
+        "dependency": package_for(stack, plan),
+        "needs_cuda": needs_cuda(plan),
+        "release": plan.launch.runtime.version,
         "runner": needs_runner(plan),
     }

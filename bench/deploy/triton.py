@@ -1,29 +1,66 @@
 """A model's inputs and outputs, as Triton's configuration names them."""
 
+import sys
 from pathlib import Path
 
 import onnx
 
 from bench.core.errors import could_not_run
+from bench.core.plan import Launch, Plan, Session
+from bench.execution.process import BUILD_TIMEOUT_S, WorkerFailure, WorkerProcess, load_message
 from bench.scenario.model import parse_model
 
 TYPES = {name: f"TYPE_{name}" for name in "BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 STRING".split()}  # noqa: SIM905
 TYPES |= {"FLOAT16": "TYPE_FP16", "BFLOAT16": "TYPE_BF16", "FLOAT": "TYPE_FP32", "DOUBLE": "TYPE_FP64"}
 
 
-def tensors_of(model: Path) -> list[tuple[str, str, str, list[int]]]:
-    """`input` or `output`, the name, the type, and the sizes with -1 for a dynamic one."""
+def tensors_of(plan: Plan, folder: Path) -> list[tuple[str, str, str, list[int]]]:
+    """`input` or `output`, the name, the type, and the sizes with -1 for a dynamic one.
+
+    The paths of `plan` start from `folder`.
+    """
+    model = folder / plan.session.model
     graph = onnx.shape_inference.infer_shapes(parse_model(model)).graph
-    weights, found = {tensor.name for tensor in graph.initializer}, []
-    for kind, entry in (
-        *(("input", e) for e in graph.input if e.name not in weights),
-        *(("output", e) for e in graph.output),
-    ):
-        tensor = entry.type.tensor_type
-        if not (tensor.HasField("shape") and (name := TYPES.get(onnx.TensorProto.DataType.Name(tensor.elem_type)))):
-            step = "Export the model with its shapes; for a ZipMap, use `repair: zipmap`."
-            raise could_not_run(
-                "not_expressible", f"Triton needs a tensor of known rank, and '{entry.name}' is not one. {step}"
-            )
-        found.append((kind, entry.name, name, [dim.dim_value if dim.dim_value > 0 else -1 for dim in tensor.shape.dim]))
-    return found
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = [entry for entry in graph.input if entry.name not in weights]
+    loaded = _output_shapes(plan, model)
+    return [
+        *(("input", entry.name, _type(entry), _dims(entry, [])) for entry in inputs),
+        *(("output", entry.name, _type(entry), _dims(entry, loaded.get(entry.name, []))) for entry in graph.output),
+    ]
+
+
+def _output_shapes(plan: Plan, model: Path) -> dict[str, list[int]]:
+    """As a session reports them, which Triton wants exactly. ORT's optimizer can fix a size that the file leaves open.
+
+    Empty for a model that the CPU provider cannot load.
+    """
+    level = {key: value for key, value in plan.session.options.items() if key == "graph_optimization_level"}
+    on_cpu = Plan(launch=Launch(runtime=plan.launch.runtime), session=Session(model=str(model), options=level))
+    try:
+        with WorkerProcess(sys.executable) as worker:
+            worker.ask("load", BUILD_TIMEOUT_S, **load_message(on_cpu), replica=0)
+            (shapes,) = worker.ask("output_shapes", BUILD_TIMEOUT_S)["shapes"].values()
+    except WorkerFailure:
+        return {}
+    return dict(shapes)
+
+
+def _type(entry: onnx.ValueInfoProto) -> str:
+    if name := TYPES.get(onnx.TensorProto.DataType.Name(entry.type.tensor_type.elem_type)):
+        return name
+    message = f"'{entry.name}' is not a tensor of a type that Triton has. For a ZipMap, use `repair: zipmap`."
+    raise could_not_run("not_expressible", message)
+
+
+def _dims(entry: onnx.ValueInfoProto, loaded: list[int]) -> list[int]:
+    tensor = entry.type.tensor_type
+    if not loaded and not tensor.HasField("shape"):
+        message = f"Triton needs a known rank, and '{entry.name}' has none. Export the model with its shapes."
+        raise could_not_run("not_expressible", message)
+    dims = loaded or [dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim]
+    if 0 in dims:
+        message = f"Triton refuses an axis of size 0, and '{entry.name}' has one. Export the model with it dynamic."
+        raise could_not_run("not_expressible", message)
+    # Triton has no scalars. Its ORT backend turns one element into a scalar, and back.
+    return dims or [1]

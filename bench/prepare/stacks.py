@@ -8,6 +8,9 @@ from bench.core.plan import Plan
 from bench.core.provider import Provider, Stack
 from bench.runtimes.registry import Registry
 
+# Before this release, onnxruntime-node ignores a session's config entries without a word.
+FIRST_NODE_WITH_ENTRIES = Version("1.21.0")
+
 
 def inexpressible(stack: Stack, plan: Plan) -> list[str]:
     if stack in (Stack.PYTHON, Stack.JSON):
@@ -34,6 +37,9 @@ def inexpressible(stack: Stack, plan: Plan) -> list[str]:
         needs[f"{entry.name} with these options"] = not exported
     if stack is Stack.JAVA and Version(plan.launch.runtime.version) < Version("1.18"):
         needs["several provider options before ORT 1.18, where each resets the last"] = len(entry.options) > 1
+    if stack is Stack.NODE and Version(plan.launch.runtime.version) < FIRST_NODE_WITH_ENTRIES:
+        needs |= {f"the config entry {key} before ORT 1.21": True for key in session.config_entries}
+        needs["pinned threads before ORT 1.21"] = any(replica.pins for replica in replicas)
     if stack in (Stack.NODE, Stack.TRITON):
         needs |= {"fixed dimensions": bool(session.fixed_dims), "`custom_ops`": bool(session.custom_ops)}
     if stack is Stack.TRITON:

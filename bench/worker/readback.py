@@ -62,6 +62,12 @@ def _holds(binary: bytes, name: bytes) -> bool:
     return name + b"\0" in binary or (len(name) >= 8 and all(piece in binary for piece in (*pieces, name[-8:])))
 
 
+def output_shapes(session: Any) -> dict[str, list[int]]:
+    """With -1 for a dynamic size. It is empty both for a scalar and where the rank is unknown."""
+    outputs = session.get_outputs()
+    return {each.name: [size if isinstance(size, int) else -1 for size in each.shape] for each in outputs}
+
+
 def assignment(session: Any) -> list[list[str]] | None:
     """A provider and an operator for each node before compilation, where this ORT can tell."""
     if not hasattr(session, "get_provider_graph_assignment_info"):

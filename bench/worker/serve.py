@@ -42,6 +42,9 @@ class Worker:
         elapsed = time.perf_counter() - began
         return {"seconds": elapsed}
 
+    def output_shapes(self) -> dict[str, Any]:
+        return {"shapes": {name: readback.output_shapes(session) for name, session in self._sessions.items()}}
+
     def first_call(self, requests: list[dict[str, Any]], streams: list[int], first: int) -> dict[str, Any]:
         """`streams` has an entry for each caller."""
         calls = {call["feed"]: call for request in requests for call in request["calls"]}

@@ -59,7 +59,7 @@ def test_a_runs_folder_can_be_moved(improved_run, tmp_path):
     code = """s = create_session()
 print(json.dumps([s.get_session_options().intra_op_num_threads, s.run(None, {"in:0": np.zeros(8, "f")})[0].size]))"""
     assert inside(moved, code) == [1, 8]
-    assert (moved / "requirements.txt").read_text() == f"{improved_run.best.plan.launch.runtime.label}\n"
+    assert (moved / "requirements.txt").read_text() == f"onnxruntime=={improved_run.best.plan.launch.runtime.version}\n"
 
 
 def test_every_option_is_set_as_it_was_measured(deploy):

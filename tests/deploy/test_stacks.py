@@ -7,57 +7,31 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
-import tree_sitter
-import tree_sitter_c_sharp
-import tree_sitter_java
+from google.protobuf import text_format
 from ruamel.yaml import YAML
 
 import bench
-from bench.core.plan import Replica
 from bench.core.provider import Stack
-from bench.deploy.folder import write_deploy
-from bench.deploy.stacks import c_string, export
+from bench.deploy.stacks import c_string
 from bench.prepare.stacks import inexpressible
-from bench.store.run import Run
+from tests import models
 from tests.conftest import needs_two_cpus
+from tests.deploy.exporting import EVIL, TUNED, export_of, pinned_threads
 from tests.machines import RUNTIME
 from tests.providers.test_options import plan_of
 from tests.search.test_space import space_of
 
 PREFIX = Path(os.environ.get("ONNXRUNTIME_PREFIX", "absent"))
 OLD_PREFIX = Path(os.environ.get("OLD_ONNXRUNTIME_PREFIX", "absent"))
-EVIL = '"\\\n*/ ${x} 模型'
-TUNED = {"intra_threads": 2, "spinning": False, "memory_arena": False, "graph_optimization": "basic"}
 
 
 @pytest.fixture
 def exported(improved_run, tmp_path):
-    """The real run, with another Plan as its best."""
-
-    def write(stack, provider="cpu", settings=TUNED, pinned=False, **session):
-        plan, result = plan_of(provider, settings), improved_run.result
-        (tmp_path / "engines").mkdir(exist_ok=True)
-        own = {
-            "model": improved_run.record.model.path,
-            "cache_dir": plan.session.cache_dir and str(tmp_path / "engines"),
-        }
-        cpus = sorted(os.sched_getaffinity(0))[:2] if pinned else []
-        launch = plan.launch.model_copy(update={"replicas": (Replica(cpus=cpus, pins=cpus[1:]),)})
-        plan = plan.model_copy(update={"session": plan.session.model_copy(update=own | session), "launch": launch})
-        best, folder = result.best.model_copy(update={"plan": plan}), tmp_path / f"run-{stack}-{provider}"
-        record = improved_run.record.model_copy(update={"result": result.model_copy(update={"best": best})})
-        write_deploy(folder / "deploy", record, best)
-        export(Run(folder, record), Stack(stack), folder / "out")
-        return folder / "out"
-
-    return write
-
-
-def pinned_threads(status_lines):
-    return str(sorted(os.sched_getaffinity(0))[1]) in [line.split()[-1] for line in status_lines.splitlines()]
+    return partial(export_of, improved_run, tmp_path)
 
 
 MAIN = """
@@ -103,52 +77,19 @@ def test_cpp_for_a_gpu_compiles_against_an_old_release(exported):
     assert subprocess.run(["g++", "-std=c++17", f"-I{headers}", "-fsyntax-only", "-xc++", "-w", source]).returncode == 0
 
 
-NODE = """
-require("./session.js").createSession().then(async session => {
-  const x = new (require("onnxruntime-node").Tensor)("float32", new Float32Array(8), [8]);
-  console.log((await session.run({"in:0": x})).y.data[0]);
-  const masks = `grep -h Cpus_allowed_list /proc/${process.pid}/task/*/status`;
-  console.log(String(require("child_process").execSync(masks)).trim());
-});
-"""
+def triton_config(text):
+    path = next(Path(sys.prefix).glob("lib/*/site-packages/tritonclient/grpc/model_config_pb2.py"))
+    schema = runpy.run_path(str(path))["ModelConfig"]  # Not imported: its package would need gRPC.
+    return text_format.Parse(text, schema())
 
 
-@needs_two_cpus
-@pytest.mark.network
-@pytest.mark.skipif(not shutil.which("npm"), reason="needs npm")
-@pytest.mark.slow
-def test_node_runs_and_pins_its_pool(exported):
-    folder = exported("node", pinned=True)
-    install = ["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "onnxruntime-node@latest"]
-    subprocess.run(install, cwd=folder, check=True, capture_output=True)
-    value, _, masks = subprocess.check_output(["node", "-e", NODE], cwd=folder, text=True).partition("\n")
-    assert (float(value), pinned_threads(masks)) == (pytest.approx(0.84147, abs=1e-4), True)
-
-
-@pytest.mark.parametrize("provider", ["cpu", "tensorrt"])
-@pytest.mark.parametrize(
-    ("stack", "grammar", "said"),
-    [("java", tree_sitter_java, "OptLevel.BASIC_OPT"), ("csharp", tree_sitter_c_sharp, "EnableCpuMemArena = false")],
-)
-def test_java_and_csharp_parse(exported, provider, stack, grammar, said):
-    source = next(exported(stack, provider, fixed_dims={EVIL: 1}).glob("TunedSession.*")).read_text()
-    assert not tree_sitter.Parser(tree_sitter.Language(grammar.language())).parse(source.encode()).root_node.has_error
-    assert said in source
-    assert "session.intra_op.allow_spinning" in source
-    assert ("trt_profile_opt_shapes" in source) == (provider == "tensorrt")
+def parsed(folder):
+    config = triton_config(next(folder.glob("*/config.pbtxt")).read_text())
+    assert (folder / config.name / "1" / config.default_model_filename).is_file()
+    return config
 
 
 def test_triton_takes_the_config_by_its_own_schema(exported):
-    from google.protobuf import text_format
-
-    path = next(Path(sys.prefix).glob("lib/*/site-packages/tritonclient/grpc/model_config_pb2.py"))
-    schema = runpy.run_path(str(path))["ModelConfig"]  # Not imported: its package would need gRPC.
-
-    def parsed(folder):
-        config = text_format.Parse(next(folder.glob("*/config.pbtxt")).read_text(), schema())
-        assert (folder / config.name / "1" / config.default_model_filename).is_file()
-        return config
-
     config = parsed(exported("triton", settings=TUNED | {"spinning": True}))
     assert config.optimization.graph.level == -1
     tensors = [(each.name, each.data_type, [*each.dims]) for each in (*config.input, *config.output)]
@@ -158,7 +99,31 @@ def test_triton_takes_the_config_by_its_own_schema(exported):
         exported("triton", "tensorrt", {"tensorrt.precision": "fp16"})
     ).optimization.execution_accelerators
     assert accelerators.gpu_execution_accelerator[0].parameters["precision_mode"] == "FP16"
-    assert text_format.Parse(f"name: {c_string(EVIL)}", schema()).name == EVIL
+    assert triton_config(f"name: {c_string(EVIL)}").name == EVIL
+
+
+@pytest.mark.parametrize(("level", "columns"), [("basic", 4), ("disabled", -1)])
+def test_triton_gets_a_scalar_as_one_element_and_the_sizes_that_the_session_reports(exported, tmp_path, level, columns):
+    nodes = [
+        models.node("Concat", ["any", "four"], ["shape"], axis=0),
+        models.node("Reshape", ["x", "shape"], ["rows"]),
+        models.node("Neg", ["gain"], ["loss"]),
+    ]
+    inputs = [models.tensor("x", ["n", 8]), models.tensor("gain", [])]
+    outputs = [models.tensor("rows", ["p", "q"]), models.tensor("loss", [])]
+    model = models.save(tmp_path / "m.onnx", nodes, inputs, outputs, {"any": [-1], "four": [4]})
+    config = parsed(exported("triton", settings={"graph_optimization": level}, model=str(model)))
+    tensors = [*config.input, *config.output]
+    assert {each.name: each.dims for each in tensors} == {"x": [-1, 8], "gain": [1], "rows": [-1, columns], "loss": [1]}
+    assert not any(each.HasField("reshape") for each in tensors)
+
+
+@pytest.mark.parametrize(("shape", "said"), [([2, 0], "axis of size 0"), (None, "known rank")])
+def test_a_tensor_that_triton_cannot_describe_is_refused(exported, tmp_path, shape, said):
+    tensors = [models.tensor("x", shape)], [models.tensor("y", shape)]
+    model = models.save(tmp_path / "m.onnx", [models.node("Neg", ["x"], ["y"])], *tensors)
+    with pytest.raises(bench.BenchError, match=said):
+        exported("triton", settings={}, model=str(model))
 
 
 def test_the_scoring_script_answers(exported):
@@ -194,3 +159,10 @@ def test_what_triton_and_an_old_java_would_lose_is_refused():
     old, settings = RUNTIME.replace(version="1.17.3"), {"cuda.prefer_nhwc": True}
     assert "before ORT 1.18" in inexpressible(Stack.JAVA, plan_of("cuda", settings, runtime=old))[0]
     assert not inexpressible(Stack.JAVA, plan_of("cuda", settings))
+
+
+def test_an_old_node_binding_cannot_take_config_entries():
+    old, quiet = RUNTIME.replace(version="1.20.1"), {"intra_threads": 2, "spinning": False}
+    assert "allow_spinning before ORT 1.21" in inexpressible(Stack.NODE, plan_of("cpu", quiet, runtime=old))[0]
+    assert not inexpressible(Stack.NODE, plan_of("cpu", runtime=old))
+    assert not inexpressible(Stack.NODE, plan_of("cpu", quiet))
