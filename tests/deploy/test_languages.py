@@ -1,4 +1,4 @@
-"""The Node, Java and C# exports are installed as their README says, and give Python's answers on a real model.
+"""The Node, Java and C# exports are installed by npm, Maven and dotnet, and give Python's answers on a real model.
 
 Node's package comes from npm. For Java and C#, ONNXRUNTIME_BINDINGS is either `published`, for the packages of Maven
 Central and NuGet, or the folder in which `build_bindings.sh` built ORT's own bindings from their source.
