@@ -85,9 +85,9 @@ class Dataset:
     def _open(self, kind: Kind, label: str | None = None) -> Reader:
         """Images and audio need libraries that take long to import."""
         if kind is Kind.IMAGES:
-            from bench.data.images import Images
+            from bench.data.images import image_reader
 
-            return Images(self._target)
+            return image_reader(self._target)
         if kind is Kind.AUDIO:
             from bench.data.audio import Audio
 

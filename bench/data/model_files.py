@@ -11,14 +11,14 @@ from bench.data.rows import open_text
 from bench.scenario.loader import Source
 from bench.scenario.sources import folder_of, open_source
 
-CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
+CONFIG, PREPROCESSOR, PROCESSOR = "config.json", "preprocessor_config.json", "processor_config.json"
 TOKENIZER, TOKENIZER_CONFIG, WORD_PIECES, VOCABULARY = (
     "tokenizer.json",
     "tokenizer_config.json",
     "vocab.txt",
     "vocab.json",
 )
-ALL = (CONFIG, PREPROCESSOR, TOKENIZER, TOKENIZER_CONFIG, WORD_PIECES, VOCABULARY)
+ALL = (CONFIG, PREPROCESSOR, PROCESSOR, TOKENIZER, TOKENIZER_CONFIG, WORD_PIECES, VOCABULARY)
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,10 @@ class ModelFiles:
         own = next(iter(scenario.models.values()), scenario)
         home, is_file = self.source.origin.folder, not own.is_checkpoint
         return folder_of(own.model, is_file, own.revision, home, self.offline, self.progress).beside(name)
+
+    def find_beside(self, location: str, name: str) -> Path | None:
+        """A file in the folder of one that the scenario names."""
+        return folder_of(location, True, None, self.source.origin.folder, self.offline, self.progress).find(name)
 
     def fetch(self, location: str) -> Path:
         """A file that the scenario names."""

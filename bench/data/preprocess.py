@@ -1,88 +1,81 @@
-"""How images and audio are prepared: the scenario's `preprocess`, over the model's preprocessor_config.json."""
+"""Which file, if any, says how a model's images or audio are prepared. What its keys mean is left to transformers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
-from pydantic import ValidationError
-
-from bench.core.errors import BenchError
-from bench.data.model_files import PREPROCESSOR, ModelFiles, read_json
+from bench.data.model_files import CONFIG, PREPROCESSOR, PROCESSOR, ModelFiles, read_json
 from bench.scenario.preprocess import Preprocess
 
-# By Pillow's numbers, which the file holds.
-INTERPOLATIONS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
-# For these families a bare number is the shorter side. For the others it is both sides.
-KEEP_ASPECT = ("CLIP", "Bit", "MobileNet", "MobileViT", "ConvNext", "Detr", "Yolos", "Levit")
-# From this size on, ConvNeXt's and ResNet's images are stretched and not cropped.
-CONVNEXT_STRETCHES = 384
+Media = Literal["images", "audio"]
+# Where a processor_config.json nests the settings of each.
+SECTIONS = {"images": ("image_processor",), "audio": ("feature_extractor", "audio_processor")}
+ENOUGH_KEYS = {"images": "`size`, `mean` and `std`", "audio": "`sample_rate` and `normalize`"}
 
 
 @dataclass(frozen=True)
-class Preprocessing:
-    asked: Preprocess
-    """What the scenario says."""
-    configured: Preprocess
-    """What the file says."""
-    config: dict[str, Any]
-    """The file as it is."""
+class ProcessorFile:
+    path: Path
+    kind: Media
+    settings: dict[str, Any]
+    model_config: dict[str, Any]
+    """The config.json, which names the processor where the file does not."""
 
     @property
-    def merged(self) -> Preprocess:
-        return self.configured.model_copy(update=self.asked.model_dump(exclude_none=True))
-
-    @property
-    def origin(self) -> str:
-        given = ["`preprocess`"] * bool(self.asked.model_fields_set) + [PREPROCESSOR] * bool(self.config)
-        return f", by {' and '.join(given)}" if given else ""
-
-    @property
-    def family(self) -> str:
-        return _family(self.config)
+    def way_around(self) -> str:
+        return (
+            f"To do without the file, give {ENOUGH_KEYS[self.kind]} under `preprocess`, with no `config`, "
+            "or save the prepared samples as .npz files."
+        )
 
 
-def read_preprocessing(files: ModelFiles) -> Preprocessing:
+def processor_file(files: ModelFiles, kind: Media) -> ProcessorFile | None:
+    """The one that the scenario names, else the model's own, unless the scenario's keys leave nothing to it."""
     asked = files.source.scenario.preprocess or Preprocess()
-    path = files.fetch(asked.config) if asked.config else files.find(PREPROCESSOR)
-    config = read_json(path) if path else {}
-    try:
-        fields = _of_audio(config) if "sampling_rate" in config else _of_images(config) if config else {}
-        return Preprocessing(asked, Preprocess.model_validate(fields), config)
-    except (ValidationError, ArithmeticError, LookupError, TypeError, ValueError, AttributeError):
-        step = "Move it away, and write `preprocess` in the scenario."
-        raise BenchError("bad_data", f"{path} has a size, a mean or a rate that bench cannot read. {step}") from None
+    if asked.config:
+        path: Path | None = files.fetch(asked.config)
+    else:
+        path = None if _says_all(asked, kind) else _find_file(files.find, SECTIONS[kind])
+    if path is None:
+        return None
+    whole = read_json(path)
+    beside = files.find_beside(asked.config, CONFIG) if asked.config else None
+    model_config = read_json(beside) if beside else files.settings(CONFIG)
+    return ProcessorFile(path, kind, _section(whole, SECTIONS[kind]) or whole, model_config)
 
 
-def _family(config: dict[str, Any]) -> str:
-    return str(config.get("image_processor_type") or config.get("feature_extractor_type") or "")
+def _find_file(find: Callable[[str], Path | None], sections: tuple[str, ...]) -> Path | None:
+    """In transformers' order: the settings nested in a processor_config.json come first."""
+    nested = find(PROCESSOR)
+    if nested and _section(read_json(nested), sections):
+        return nested
+    return find(PREPROCESSOR) or nested
 
 
-def _of_audio(config: dict[str, Any]) -> dict[str, Any]:
-    return {"sample_rate": config["sampling_rate"], "normalize": config.get("do_normalize")}
+def with_file_named(asked: Preprocess | None, find: Callable[[str], Path | None]) -> dict[str, Any]:
+    """The scenario's keys, with `config` set to the file that is found, for a model that will not lie beside it."""
+    asked = asked or Preprocess()
+    keys = asked.model_dump(mode="json", exclude_none=True)
+    if asked.config or _says_all(asked, "images") or _says_all(asked, "audio"):
+        return keys
+    path = _find_file(find, (*SECTIONS["images"], *SECTIONS["audio"]))
+    return keys | {"config": str(path)} if path else keys
 
 
-def _of_images(config: dict[str, Any]) -> dict[str, Any]:
-    normalizes = config.get("do_normalize", True)
-    return _sizes(config) | {
-        "scale": config.get("rescale_factor") if config.get("do_rescale", True) else 1,
-        "mean": config.get("image_mean") if normalizes else None,
-        "std": config.get("image_std") if normalizes else None,
-        "interpolation": INTERPOLATIONS[config.get("resample", 2)],
-        "channels": "bgr" if config.get("do_flip_channel_order") else None,
-    }
+def origin(asked: Preprocess, file: ProcessorFile | None) -> str:
+    """Where the preparation comes from, as the end of a clause."""
+    sources = [file.path.name] if file else []
+    if asked.model_dump(exclude_none=True, exclude={"config"}):
+        sources.append("`preprocess`" if file else "`preprocess` alone")
+    return f", by {' and '.join(sources)}" if sources else ""
 
 
-def _sizes(config: dict[str, Any]) -> dict[str, Any]:
-    size, crop = config.get("size") if config.get("do_resize", True) else None, config.get("crop_size")
-    crop = [crop["height"], crop["width"]] if isinstance(crop, dict) else crop
-    crop = crop if config.get("do_center_crop", True) else None
-    if isinstance(size, int):
-        keeps_aspect = _family(config).startswith(KEEP_ASPECT) or "crop_pct" in config
-        size = {"shortest_edge": size, "longest_edge": config.get("max_size")} if keeps_aspect else [size, size]
-    if not isinstance(size, dict):
-        return {"resize": size, "size": crop or size}
-    if "shortest_edge" not in size:
-        return {"resize": (both := [size["height"], size["width"]]), "size": crop or both}
-    side = size["shortest_edge"]
-    if config.get("crop_pct"):
-        return {"resize": int(side / config["crop_pct"]) if side < CONVNEXT_STRETCHES else [side, side], "size": side}
-    return {"resize": side, "longest": size.get("longest_edge"), "size": crop}
+def _section(whole: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any] | None:
+    return next((whole[name] for name in names if isinstance(whole.get(name), dict)), None)
+
+
+def _says_all(asked: Preprocess, kind: Media) -> bool:
+    if kind == "audio":
+        return asked.sample_rate is not None and asked.normalize is not None
+    return bool(asked.mean and asked.std and (asked.size or asked.resize or asked.fit))

@@ -1,6 +1,7 @@
 """What every kind of sample needs: the inputs to fill, the shapes that they should have, and a Reader."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -39,6 +40,9 @@ class Target:
     def open_inputs(self) -> list[ModelInput]:
         """Those whose values the scenario leaves to the data."""
         return [entry for entry in self.inputs if not self.scenario.sets(entry.name) and entry.kind != "optional"]
+
+    def open_input(self, name: str) -> ModelInput | None:
+        return next((entry for entry in self.open_inputs if entry.name == name), None)
 
     def wanted(self, entry: ModelInput) -> Wanted | None:
         """By the scenario, else by the model. None where even the rank is unknown."""
@@ -86,6 +90,12 @@ def _gist(array: Array) -> str:
     if array.size > 12 and array.dtype.kind in "iuf":
         return f"{format_shape(array.shape)}, from {array.min():.3g} to {array.max():.3g}"
     return ", ".join(f"{value:.6g}" if isinstance(value, float) else str(value) for value in array.flat[:12].tolist())
+
+
+def tally(samples: str, adjusted: Counter[str]) -> list[str]:
+    """A sentence on how many samples needed each adjustment, if any did."""
+    counts = ", ".join(f"{count:,} {what}" for what, count in adjusted.items() if count)
+    return [f"Of {samples}, {counts}."] if counts else []
 
 
 def as_request(array: Array, wanted: Wanted | None) -> Array:

@@ -126,7 +126,10 @@ class FileCollector:
             found["labels"] = self._add(labels, source)
         if scenario.preprocess and (config := scenario.preprocess.config):
             own = scenario.preprocess.model_dump(mode="json", exclude_none=True)
-            found["preprocess"] = own | {"config": self._add(beside.fetch(config), source)}
+            sent = self._add(beside.fetch(config), source)
+            found["preprocess"] = own | {"config": sent}
+            if model_config := beside.find_beside(config, model_files.CONFIG):
+                self._add_all(sent.rpartition("/")[0], model_config.parent, [model_config])
         return found
 
     def _relocate(self, scenario: dict[str, Any], keys: ModelKeys, source: Source) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.core.progress import Progress
-from bench.data.model_files import PREPROCESSOR
+from bench.data.preprocess import with_file_named
 from bench.prepare.model_folders import list_of_models, may_be_folder
 from bench.scenario.folders import CONFIGS
 from bench.scenario.loader import Source, source_of
@@ -51,8 +51,8 @@ def with_decoder_files(source: Source, offline: bool, progress: Progress) -> Sou
     if not scenario.tokenizer and (tokenizer := folder.beside("tokenizer.json")):
         written["tokenizer"] = str(tokenizer)
     # It lies beside the checkpoint, and not beside its export.
-    if scenario.data and not scenario.preprocess and (found := folder.beside(PREPROCESSOR)):
-        written["preprocess"] = str(found)
+    if scenario.data and (keys := with_file_named(scenario.preprocess, folder.beside)):
+        written["preprocess"] = keys
     return replace(source_of(written, source.origin), commit=source.commit)
 
 

@@ -8,6 +8,8 @@ from bench.files import limits
 from bench.scenario import units
 from bench.scenario.fields import Count, Location, Number, Section, Word, listed, typed_as
 
+LEAST_RATE, MOST_RATE = 1000, 768_000
+
 
 def _sides(typed: object) -> tuple[int, ...]:
     sides = units.shape(typed)
@@ -19,12 +21,13 @@ def _sides(typed: object) -> tuple[int, ...]:
 
 
 Sides = Annotated[tuple[int, ...], *typed_as(_sides, "array", "string", "integer")]
+Rate = Annotated[int, *typed_as(units.hertz, "integer", "string"), Field(ge=LEAST_RATE, le=MOST_RATE)]
 _listed = BeforeValidator(listed, json_schema_input_type=float | list[float])
 
 
 class Preprocess(Section):
     config: Location | None = None
-    """A preprocessor_config.json, if the model's folder has none. The other keys override it."""
+    """A preprocessor_config.json or processor_config.json, in place of the model's own. The other keys override it."""
     size: Sides | None = None
     """The size of the model's input image: one number or [height, width]. Not needed if the model fixes it."""
     resize: Sides | None = None
@@ -42,7 +45,7 @@ class Preprocess(Section):
     mean: Annotated[list[Number], Field(min_length=1), _listed] | None = None
     std: Annotated[list[Annotated[Number, Field(gt=0)]], Field(min_length=1), _listed] | None = None
     """One value, or one for each of the channels in their order."""
-    sample_rate: Annotated[int, *typed_as(units.hertz, "integer", "string"), Field(ge=1000, le=768_000)] | None = None
+    sample_rate: Rate | None = None
     """The sample rate that the model expects. The default is 16000."""
     normalize: bool | None = None
     """Whether each recording is scaled to a mean of 0 and a variance of 1."""

@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pytest
 import soundfile
@@ -8,7 +6,6 @@ from bench.core.errors import BenchError
 from tests import models
 from tests.data.reading import read, taking
 from tests.models import INT64, node, tensor
-from tests.variants.test_sources import needs_torch
 
 
 def tone(rate, seconds=0.25, hertz=440):
@@ -30,10 +27,10 @@ def test_stereo_and_other_rates_give_the_same_waveform(tmp_path):
     assert "1 mixed down to mono, 1 resampled from 44,100 Hz" in found.said
 
 
-def test_the_config_gives_the_rate_and_the_model_the_length(tmp_path):
+def test_the_scenario_gives_the_rate_and_the_model_the_length(tmp_path):
     soundfile.write(tmp_path / "a.wav", tone(16000), 16000)
-    (tmp_path / "preprocessor_config.json").write_text(json.dumps({"sampling_rate": 8000, "do_normalize": True}))
-    (wave,) = read(taking(tmp_path, audio=[1, 1, 3000]), data="a.wav").arrays[0][0]
+    keys = {"sample_rate": 8000, "normalize": True}
+    (wave,) = read(taking(tmp_path, audio=[1, 1, 3000]), data="a.wav", preprocess=keys).arrays[0][0]
     assert (wave[:2000].std(), np.abs(wave[2000:]).max()) == (pytest.approx(1, abs=1e-3), 0)
 
 
@@ -50,17 +47,3 @@ def test_an_unreadable_recording_is_named(tmp_path):
     (tmp_path / "a.wav").write_bytes(b"RIFF")
     with pytest.raises(BenchError, match=r"Cannot read .*a\.wav as audio"):
         read(taking(tmp_path, audio=["n", "t"]), data="a.wav")
-
-
-@needs_torch
-@pytest.mark.slow
-def test_features_come_from_the_models_own_extractor(tmp_path):
-    import transformers
-
-    extractor = transformers.WhisperFeatureExtractor()
-    extractor.save_pretrained(tmp_path)
-    soundfile.write(tmp_path / "a.wav", tone(16000), 16000, "FLOAT")
-    found = read(taking(tmp_path, input_features=["n", 80, 3000]), data="a.wav")
-    np.testing.assert_allclose(
-        found.arrays[0], extractor(tone(16000), sampling_rate=16000)["input_features"], atol=1e-4
-    )

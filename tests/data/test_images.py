@@ -1,4 +1,3 @@
-import json
 import tracemalloc
 
 import numpy as np
@@ -8,7 +7,6 @@ from PIL import Image
 
 from bench.core.errors import BenchError
 from tests.data.reading import read, taking
-from tests.variants.test_sources import needs_torch
 
 PLAIN = {"scale": 1}
 
@@ -108,26 +106,3 @@ def test_memory_does_not_grow_with_the_samples(tmp_path):
 
     peak(3)
     assert peak(60) - peak(6) < 3 * 4 * 3 * 128 * 128
-
-
-@needs_torch
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "config",
-    [
-        {"feature_extractor_type": "ConvNextFeatureExtractor", "size": 56, "crop_pct": 0.875, "resample": 3},
-        {"image_processor_type": "ViTImageProcessor", "size": 48},
-        {"image_processor_type": "CLIPImageProcessor", "size": 40, "crop_size": 40, "resample": 3},
-        {"image_processor_type": "BitImageProcessor", "size": {"shortest_edge": 64}, "crop_size": 56, "resample": 3},
-        {"image_processor_type": "DeiTImageProcessor", "size": 64, "crop_size": 56, "resample": 3},
-    ],
-)
-def test_a_preprocessor_config_gives_what_transformers_does(tmp_path, config):
-    import transformers
-
-    config = config | {"image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.4]}
-    (tmp_path / "preprocessor_config.json").write_text(json.dumps(config))
-    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (75, 131, 3), np.uint8))
-    theirs = transformers.AutoImageProcessor.from_pretrained(tmp_path, backend="pil")(image, return_tensors="np")
-    found = read(taking(tmp_path, x=["n", 3, "h", "w"]), data=saved(tmp_path / "a.png", image))
-    np.testing.assert_allclose(found.arrays[0], theirs["pixel_values"], atol=1e-5)

@@ -187,7 +187,6 @@ def test_a_folder_of_images_gates_an_int8_model_with_no_code(cli, scenario, tmp_
 
 @pytest.mark.parametrize("data", ["photos/**/*.png", "lists/t.csv"])
 def test_a_host_of_a_fleet_gets_the_samples_and_what_describes_them(tmp_path, scenario, mostly_right, data):
-    (tmp_path / "preprocessor_config.json").write_text(json.dumps({"image_mean": 0.5}))
     (tmp_path / "lists").mkdir()
     (tmp_path / "lists/t.csv").write_text("file,label\n../photos/red/3.png,red\n../photos/green/4.png,green\n")
     path = scenario(**mostly_right | {"data": data})
