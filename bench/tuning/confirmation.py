@@ -95,6 +95,8 @@ def _known(tuner: Tuner, trials: Trials, trial: Trial) -> dict[str, Any]:
         unmet.append(None if trial.cause else quality.problem)
         if trial.number and quality.unproven:
             unmet.append(quality.unproven.reason)
+        elif quality.unproven and trials.candidate(trial).plan.lossy:
+            tuner.notices.add(quality.unproven.code, quality.unproven.message)
     return known | {"unmet": [*filter(None, unmet)]}
 
 
