@@ -1,9 +1,10 @@
 """A Request is what a user waits for, and so what is timed."""
 
-from typing import Annotated
+import math
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from bench.core.record import Record
 
@@ -50,14 +51,32 @@ class SessionCall(Record):
 
 
 class CacheTensor(Record):
-    """One key or value tensor of a decoder's cache, with the axes batch, head, token and size."""
+    """One tensor of a decoder's cache: the keys or values of attention, or a convolution's or a recurrence's state."""
 
     output: str
-    heads: int
-    size: int
+    shape: tuple[int | Literal["batch", "tokens"], ...]
+    """A state has no axis of tokens, and starts as zeros."""
     dtype: str
-    grows: bool = True
+    is_constant: bool = False
     """Those of the attention to an encoder are made once, with the first token."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_heads(cls, stored: Any) -> Any:
+        """Run folders from before there were states give the heads and their size."""
+        if not (isinstance(stored, dict) and "heads" in stored):
+            return stored
+        shape = ("batch", stored["heads"], "tokens", stored.get("size"))
+        return stored | {"shape": shape, "is_constant": not stored.get("grows", True)}
+
+    @property
+    def grows(self) -> bool:
+        return "tokens" in self.shape and not self.is_constant
+
+    @property
+    def unit_bytes(self) -> int:
+        """For one sequence, and for one token where it has that axis."""
+        return math.prod(size for size in self.shape if isinstance(size, int)) * np.dtype(self.dtype).itemsize
 
 
 class Generation(Record):
@@ -71,7 +90,11 @@ class Generation(Record):
     cache: dict[str, CacheTensor]
     """By the name of its input."""
     in_place: bool = False
-    """Whether past and present are one buffer, as GroupQueryAttention allows."""
+    """Whether past and present keys and values are one buffer, as GroupQueryAttention allows."""
+    masks_past: bool = True
+    """Whether `attention_mask` covers the tokens in the cache too, and not only the new ones."""
+    position_axes: tuple[int, ...] = ()
+    """The sizes of any axes that `position_ids` has before the batch. In a text, all their rows are equal."""
 
     @property
     def sessions(self) -> list[str]:
@@ -80,7 +103,12 @@ class Generation(Record):
     @property
     def bytes_per_token(self) -> int:
         """By which the cache of one sequence grows."""
-        return sum(own.heads * own.size * np.dtype(own.dtype).itemsize for own in self.cache.values() if own.grows)
+        return sum(own.unit_bytes for own in self.cache.values() if own.grows)
+
+    @property
+    def state_bytes(self) -> int:
+        """Of the part of one sequence's cache that does not depend on its length."""
+        return sum(own.unit_bytes for own in self.cache.values() if "tokens" not in own.shape)
 
 
 class Stream(Record):
@@ -92,6 +120,10 @@ class Stream(Record):
     """None for a recurrent model with no clock."""
     axes: dict[str, int] = Field(default_factory=dict)
     """Along which the inputs of several streams are stacked."""
+    changes_shape: bool = False
+    """Whether the state does. The feeds that are timed then hold a state that the original model reached."""
+    grows: bool = False
+    """Whether it never stops. Each timed feed is then one chunk, whose state is given again at every call."""
 
 
 class Request(Record):

@@ -298,6 +298,8 @@ class Decoding(Record):
     original_text: str | None = None
     """Where the recommendation is lossy. All three are token ids where there is no tokenizer."""
     cache_mb_per_token: float
+    state_mb: float = 0.0
+    """The convolution and recurrent states of one sequence, which do not grow."""
     read_mb_per_token: float | None = None
     """Weights and cache."""
     bandwidth_gb_per_s: float | None = None

@@ -83,13 +83,15 @@ class Chunks(Feeds):
         return [named(self._stream(MixEntry(), [chunk for _, chunk in own]), own[0][0]) for own in streams]
 
     def _groups(self, samples: list[Feed]) -> list[Group]:
-        return [([*map(self._start_of, feeds)], weight) for feeds, weight in super()._groups(samples)]
+        return self._timed(super()._groups(samples))
+
+    def _timed(self, groups: list[Group]) -> list[Group]:
+        """What is timed of these whole streams."""
+        return [([*map(self._start_of, feeds)], weight) for feeds, weight in groups]
 
     def _start_of(self, stream: Feed) -> Feed:
         """A worker holds the chunks that it times, and a whole recording would count in its memory."""
-        count = self._asked.chunks or USUAL_CHUNKS
-        with np.load(stream.file) as archive:
-            arrays = {note.name: array for note, array in zip(stream.notes, archive.values(), strict=True)}
+        count, arrays = self._asked.chunks or USUAL_CHUNKS, arrays_of(stream)
         chunked = {name: array for name, array in arrays.items() if name not in self._state}
         if all(len(array) <= count for array in chunked.values()):
             return stream
@@ -124,6 +126,11 @@ class Chunks(Feeds):
         saved = stacked(shape, {n: [a + (n not in self._state) for a in own] for n, own in axes.items()}, size)
         self._note({name: array if name in self._state else array[0, ...] for name, array in saved.items()})
         return self._save(saved)
+
+
+def arrays_of(stream: Feed) -> Chunk:
+    with np.load(stream.file) as archive:
+        return {note.name: array for note, array in zip(stream.notes, archive.values(), strict=True)}
 
 
 def _most_chunks(chunk: Chunk) -> int:

@@ -1,8 +1,10 @@
 """The requests of a scenario with `generate`: a prompt each, and the tokens along which outputs are checked."""
 
+import re
 import shutil
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -14,7 +16,8 @@ from bench.core.request import CONTINUATION
 from bench.core.workload import Workload
 from bench.data.feeds import GENERATED_SAMPLES, Feed, Feeds, Group, Reading, named
 from bench.files import limits
-from bench.scenario.decoders import FROM_THE_ENCODER, OF_THE_LOOP, Decoder, cache_outputs, read_config
+from bench.scenario.decoder_config import read_config
+from bench.scenario.decoders import CACHE_NAME, FROM_THE_ENCODER, OF_THE_LOOP, Decoder, cache_outputs
 from bench.scenario.loader import Source
 from bench.scenario.model import Model, ModelInput
 from bench.scenario.schema import MixEntry
@@ -42,7 +45,7 @@ def size_names(models: Mapping[str, Model]) -> list[str]:
 
 def _is_signal(entry: ModelInput) -> bool:
     """Such as audio, whose sizes are no numbers of tokens."""
-    return entry.name not in (*OF_THE_LOOP, *FROM_THE_ENCODER) and not entry.name.startswith("past")
+    return entry.name not in (*OF_THE_LOOP, *FROM_THE_ENCODER) and not re.match(CACHE_NAME, entry.name)
 
 
 class Prompts(Feeds):
@@ -215,7 +218,7 @@ class Prompts(Feeds):
     def _arrays(self, sample: Sample, batch: int, length: int) -> tuple[Sample, dict[str, str], dict[str, int]]:
         rows = {name: np.repeat(array, batch, 0) if array.ndim > 1 else array for name, array in sample.items()}
         if self._generation.encoder and "decoder_input_ids" not in {*rows, *self._source.scenario.inputs}:
-            rows["decoder_input_ids"] = np.array([self._config.start_tokens] * batch)
+            rows["decoder_input_ids"] = np.array([self._start_tokens] * batch)
         return self._fill(MixEntry(dims={BATCH: batch, PROMPT_TOKENS: length}), rows)
 
     def _feed(self, sample: Sample, batch: int, length: int, continuation: Array) -> Feed:
@@ -224,6 +227,14 @@ class Prompts(Feeds):
             words["decoder_input_ids"] = "the start tokens"
         return self._keep(arrays, words, dims, arrays | {CONTINUATION: continuation})
 
+    @cached_property
+    def _start_tokens(self) -> list[int]:
+        return self._config.start.tokens()
+
+    def _start_length(self) -> int:
+        given = self._source.scenario.inputs.get("decoder_input_ids")
+        return (given.shape or (1,))[-1] if given else len(self._start_tokens)
+
     def _context(self) -> int | None:
         return self._limit(self._generation.step, "position_ids", self._config.context)
 
@@ -231,7 +242,7 @@ class Prompts(Feeds):
         """Raises BenchError where a request with a prompt of this length cannot be served."""
         own, context = self._generation, self._context()
         key = ("generate", PROMPT_TOKENS) if self._lengths or not self._firsts else ("data",)
-        prompt = len(self._config.start_tokens) if own.encoder else length
+        prompt = self._start_length() if own.encoder else length
         if context and prompt + own.new_tokens > context:
             problem = (
                 f"{prompt:,} tokens and {own.new_tokens:,} new ones are beyond the model's context of {context:,}."
@@ -242,7 +253,8 @@ class Prompts(Feeds):
         if own.encoder and self._has_tokens and length > (most := self._config.encoder_context or length):
             raise self._error(key, f"{length:,} tokens are beyond the encoder's context of {most:,}. Give fewer.")
         # Unless they share a buffer, the past and the present are both held.
-        cache_mb = (2 - own.in_place) * own.bytes_per_token * self._batch * (prompt + own.new_tokens) / 1e6
+        keys_and_values = own.bytes_per_token * (prompt + own.new_tokens) * (1 if own.in_place else 2)
+        cache_mb = self._batch * (keys_and_values + 2 * own.state_bytes) / 1e6
         logits_mb = 4 * (self._vocabulary or 0) * self._batch * prompt / 1e6
         if cache_mb + logits_mb + self._weights_mb > self._room_mb:
             problem = (

@@ -53,6 +53,7 @@ def describe_decoding(
         text=decode(tokens),
         original_text=original_text,
         cache_mb_per_token=own.bytes_per_token / 1e6,
+        state_mb=own.state_bytes / 1e6,
         read_mb_per_token=read_mb,
         bandwidth_gb_per_s=speed,
         bandwidth_share=read_mb / per_token.value / speed if speed and per_token else None,
@@ -83,6 +84,7 @@ def _read_mb(shown: Measured, prepared: PreparedModel) -> float:
         next((note.shape[1] for note in shape.inputs if note.name == "input_ids" and not own.encoder), 0)
         for shape in workload.shapes
     ]
-    tokens = (np.average(lengths, weights=workload.weights) + own.new_tokens / 2) * max(1.0, workload.items)
+    tokens = np.average(lengths, weights=workload.weights) + own.new_tokens / 2
+    cache_bytes = (tokens * own.bytes_per_token + own.state_bytes) * max(1.0, workload.items)
     graph = parse_model(files[-1] if files else prepared.models[own.step].path).graph
-    return float(bytes_read(graph) + tokens * own.bytes_per_token) / 1e6
+    return float(bytes_read(graph) + cache_bytes) / 1e6

@@ -19,6 +19,7 @@ from bench.files.disk import files_in
 from bench.files.secrets import public_name, public_scenario
 from bench.prepare.job import open_scenario
 from bench.prepare.model import read_models, with_sizes
+from bench.scenario.decoder_config import GENERATION_CONFIG
 from bench.scenario.fields import resolve_path
 from bench.scenario.flags import Flags
 from bench.scenario.folders import is_model_folder
@@ -80,7 +81,9 @@ class FileCollector:
         if generate:
             scenario |= self._data(source, "")
         if generate and generate.config:
-            scenario["generate"]["config"] = self._add(generate.config, source)
+            scenario["generate"]["config"] = sent = self._add(generate.config, source)
+            if (beside := generate.config.with_name(GENERATION_CONFIG)).is_file():
+                self._add_all(sent.rpartition("/")[0], beside.parent, [beside])
         for section, keys in zip(
             [scenario, *(scenario.get("models") or {}).values()],
             [source.scenario, *source.scenario.models.values()],

@@ -9,7 +9,8 @@ from bench.data.feeds import check_names
 from bench.prepare.decoder_files import with_decoder_files
 from bench.prepare.model import is_language_model, locate_model, read_models
 from bench.prepare.model_folders import may_be_folder, refuse_bare_repository, with_model_files
-from bench.scenario.decoders import Decoder, read_config
+from bench.scenario.decoder_config import read_config
+from bench.scenario.decoders import Decoder
 from bench.scenario.fields import resolve_path
 from bench.scenario.flags import Flags
 from bench.scenario.loader import Source, load_scenario, source_of

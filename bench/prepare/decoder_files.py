@@ -9,6 +9,7 @@ from typing import Any
 from bench.core.progress import Progress
 from bench.data.preprocess import with_file_named
 from bench.prepare.model_folders import list_of_models, may_be_folder
+from bench.scenario.decoder_config import GENERATION_CONFIG
 from bench.scenario.folders import CONFIGS
 from bench.scenario.loader import Source, source_of
 from bench.scenario.sources import Folder, folder_of
@@ -36,7 +37,9 @@ def with_decoder_files(source: Source, offline: bool, progress: Progress) -> Sou
         del written["command"]
     is_file = bool(scenario.models) or not may_be_folder(first.model, home)
     folder = folder_of(first.model, is_file, first.revision, home, offline, progress)
-    config = _first(folder.beside, CONFIGS)
+    # This also downloads it to where `read_config` looks for it, beside the other.
+    generation_config = folder.beside(GENERATION_CONFIG)
+    config = _first(folder.beside, CONFIGS) or generation_config
     if not is_file:
         files = _models(source, folder, offline, progress)
         written = {key: value for key, value in written.items() if key not in ("model", "revision")}

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from bench.core import clock
@@ -13,7 +14,7 @@ from bench.core.options import entry_text
 from bench.core.progress import Notices, Progress
 from bench.core.request import MAIN_SESSION
 from bench.core.workload import Workload
-from bench.data.chunks import Chunks
+from bench.data.changing_chunks import ChangingChunks
 from bench.data.feeds import Feeds, Reading
 from bench.data.model_files import ModelFiles
 from bench.data.prompts import Prompts, size_names
@@ -21,9 +22,11 @@ from bench.data.requests import joint_workload
 from bench.execution.process import WorkerFailure, ask_builder
 from bench.files.secrets import public_name
 from bench.machine.detect import detect, room_for_workers_mb
+from bench.prepare.rehearsal import detect_languages, follow_stream
 from bench.quality.own_metric import user_function
 from bench.repairs.registry import find_patterns
-from bench.scenario.decoders import cache_outputs, read_config
+from bench.scenario.decoder_config import read_config
+from bench.scenario.decoders import cache_outputs
 from bench.scenario.fields import resolve_path
 from bench.scenario.loader import Source
 from bench.scenario.model import Model, read_with_graph
@@ -115,6 +118,8 @@ def prepare_model(
         workload = joint_workload(source, feeds, folder) if is_joint else feeds[MAIN_SESSION].workload()
     for file in {feed.file for own in feeds.values() for feed in own.saved} - workload.files:
         Path(file).unlink()
+    if scenario.generate and (languages := read_config(scenario.generate.config).start.lang_to_id):
+        detect_languages(models, workload, [*languages.values()], progress)
     if workload.generation and workload.generation.encoder and (scenario.is_scored or workload.task):
         _continue_as_the_original(source, models, workload, progress)
     progress.workload(workload)
@@ -135,11 +140,10 @@ def _feeds(source: Source, models: Mapping[str, Model], folder: Path, prefix: st
     first = next(iter(models.values()))
     if source.scenario.generate:
         return Prompts(source, models, folder, reading, room_for_workers_mb(detect()))
-    return (
-        Chunks(source, first, folder, reading)
-        if source.scenario.stream
-        else Feeds(source, first, folder, reading, prefix)
-    )
+    if source.scenario.stream:
+        follow = partial(follow_stream, first, room_for_workers_mb(detect()))
+        return ChangingChunks(source, first, folder, reading, follow)
+    return Feeds(source, first, folder, reading, prefix)
 
 
 def _continue_as_the_original(
@@ -177,7 +181,10 @@ def is_language_model(source: Source, offline: bool, progress: Progress) -> bool
     """Of a checkpoint, or of an export on the Hub."""
     scenario = source.scenario
     config = folder_of(scenario.model, False, scenario.revision, Path(), offline, progress).beside("config.json")
-    return bool(config and re.search(rb'(CausalLM|LMHeadModel|ConditionalGeneration)"', config.read_bytes()))
+    return bool(
+        config
+        and re.search(rb'(CausalLM|LMHeadModel|VisionEncoderDecoderModel|ConditionalGeneration)"', config.read_bytes())
+    )
 
 
 def dim_names(source: Source, models: Mapping[str, Model]) -> list[str]:

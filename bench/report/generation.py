@@ -19,11 +19,16 @@ def lines(found: Decoding | None) -> list[str]:
     if found.original_text is not None:
         texts["Text of the original model"] = found.original_text
     said = [f"{label}: {json.dumps(text, ensure_ascii=False)}" for label, text in texts.items() if text]
-    return [
-        *filter(None, [_bandwidth(found)]),
-        f"The cache grows by {figure(1e3 * found.cache_mb_per_token)} kB a token.",
-        *said,
-    ]
+    return [*filter(None, [_bandwidth(found)]), _cache(found), *said]
+
+
+def _cache(found: Decoding) -> str:
+    growth, state = f"grows by {figure(1e3 * found.cache_mb_per_token)} kB a token", figure(1e3 * found.state_mb)
+    if not found.state_mb:
+        return f"The cache {growth}."
+    if not found.cache_mb_per_token:
+        return f"The cache is a state of {state} kB, which does not grow."
+    return f"The cache holds a state of {state} kB, and {growth}."
 
 
 def _bandwidth(found: Decoding) -> str | None:

@@ -12,7 +12,7 @@ from bench.scenario.shapes import format_shape
 STATE_LIKE = r"state|cache|hidden|memory|past|^(init(ial)?_)?[hc](_?(in|\d+))*$"
 # These say which end of a call a tensor is at, and not which tensor it is.
 ENDS = {"in", "input", "out", "output", "new", "next", "prev", "previous", "past", "present", "old", "updated", "n"}
-ENDS |= {"init", "initial", "final", "last", "y"}
+ENDS |= {"init", "initial", "final", "last", "y", "i", "o"}
 
 
 def pair_state(model: Model, given: Mapping[str, str]) -> dict[str, str]:

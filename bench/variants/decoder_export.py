@@ -22,6 +22,7 @@ from bench.scenario.sources import Folder
 EXPORTER = ("optimum-onnx[onnxruntime]==0.1.0", "torch==2.8.0")
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 SETTINGS = ("config.json", "generation_config.json", "preprocessor_config.json")
+SEEING, HEARING = ("vision-encoder-decoder", "pix2struct"), ("whisper", "speech_to_text", "moonshine")
 QUIET = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 
@@ -57,11 +58,13 @@ def _read(path: Path) -> dict[str, Any]:
         raise BenchError("bad_model", f"{path} is not a JSON object. Download the checkpoint again.") from None
 
 
-def _task(config: dict[str, Any]) -> str:
-    if not config.get("is_encoder_decoder"):
-        return "text-generation-with-past"
-    hears = any(key in config for key in ("num_mel_bins", "input_feat_per_channel"))
-    return "automatic-speech-recognition-with-past" if hears else "text2text-generation-with-past"
+def export_task(config: dict[str, Any]) -> str:
+    """optimum-onnx has one such task for each type of model."""
+    if config.get("model_type") in SEEING:
+        return "image-to-text-with-past"
+    if config.get("model_type") in HEARING:
+        return "automatic-speech-recognition-with-past"
+    return "text2text-generation-with-past" if config.get("is_encoder_decoder") else "text-generation-with-past"
 
 
 def _export(python: Path, files: dict[str, Path], scratch: Path, name: str) -> None:
@@ -78,7 +81,7 @@ def _export(python: Path, files: dict[str, Path], scratch: Path, name: str) -> N
         "--library-name",
         "transformers",
     ]
-    command += ["--task", _task(_read(files[SETTINGS[0]])), "export"]
+    command += ["--task", export_task(_read(files[SETTINGS[0]])), "export"]
     done = subprocess.run(
         command, cwd=scratch, env=os.environ | QUIET, stdin=subprocess.DEVNULL, capture_output=True, check=False
     )

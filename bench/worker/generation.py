@@ -7,6 +7,11 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
+# These two are for scoring, which is not copied. An input of such a name asks for all logits with 0.
+LOGITS_TO_KEEP = {"num_logits_to_keep", "logits_to_keep"}
+# As many as a text that is scored has. Of a longer prompt, a pruned head is asked only for the last.
+MOST_STEPPED_TOKENS = 256
+
 
 def greedy_tokens(
     sessions: dict[str, Any], calls: dict[str, Any], generation: dict[str, Any], feed: dict[str, Any], count: int
@@ -28,17 +33,35 @@ def forced_outputs(
     forced, prompt = feed["continuation"], feed["decoder_input_ids" if generation["encoder"] else "input_ids"]
     text, start = np.concatenate([prompt, forced], axis=1), prompt.shape[1]
     count = forced.shape[1] if generation["encoder"] else max(forced.shape[1], generation["new_tokens"] - 1)
+    if not generation["encoder"]:
+        feed = feed | {name: np.zeros_like(feed[name]) for name in feed.keys() & LOGITS_TO_KEEP}
     steps, shown, found = decoder_steps(sessions, calls, generation, feed, count), {0, 1, count // 2, count}, []
     logits = []
     for step in range(count + 1):
         token = text[:, [(start + step - 1) % text.shape[1]]] if step else None
         own = steps.send(token)[:, -1 if generation["encoder"] else 0 :].astype(np.float32)
         end = start + step
+        if not (step or generation["encoder"]) and own.shape[1] < start:
+            found += _along_the_prompt(sessions, calls, generation, feed, start - own.shape[1])
         found.append(_predictions(own, text[:, end - own.shape[1] + 1 : end + 1], step))
         if step in shown:
             logits.append(own[:, -1].copy())
     joined = {name: np.concatenate([each[name] for each in found], axis=-1) for name in found[0]}
     return {"logits": np.stack(logits, axis=1), **joined}
+
+
+def _along_the_prompt(
+    sessions: dict[str, Any], calls: dict[str, Any], generation: dict[str, Any], feed: dict[str, Any], count: int
+) -> list[dict[str, Any]]:
+    """The predictions at the first `count` positions, for a head that leaves them out. Each takes a call."""
+    prompt = feed["input_ids"]
+    first = max(0, count - max(MOST_STEPPED_TOKENS, generation["new_tokens"]))
+    steps = decoder_steps(sessions, calls, generation, feed | {"input_ids": prompt[:, : first + 1]}, count - first - 1)
+    found = []
+    for position in range(first, count):
+        logits = steps.send(prompt[:, [position]] if position > first else None)
+        found.append(_predictions(logits[:, -1:].astype(np.float32), prompt[:, [position + 1]], 0))
+    return found
 
 
 def _predictions(logits: Any, truth: Any, step: int) -> dict[str, Any]:
@@ -57,7 +80,7 @@ def decoder_steps(
 
     The cache is bound where ORT put it, so that it is never copied.
     """
-    cache, in_place, fixed = generation["cache"], generation["in_place"], dict(feed)
+    cache, fixed = generation["cache"], dict(feed)
     tokens = feed["decoder_input_ids" if generation["encoder"] else "input_ids"]
     if generation["encoder"]:
         encoder = sessions[generation["encoder"]]
@@ -67,43 +90,51 @@ def decoder_steps(
         encoded = binding.get_outputs()
         fixed |= {"encoder_hidden_states": encoded[0], "encoder_attention_mask": feed.get("attention_mask")}
     (batch, length), seen, name = tokens.shape, 0, generation["first"]
+    shared = [past for past, own in cache.items() if generation["in_place"] and "tokens" in own["shape"]]
     for past, own in cache.items():
-        shape = [batch, own["heads"], (length + room) * in_place, own["size"]]
-        empty = ort.OrtValue.ortvalue_from_shape_and_type
-        fixed[past] = (
-            empty(shape, np.dtype(own["dtype"]).type, *device_of(calls[name])) if in_place else np.zeros(shape)
-        )
+        sizes = {"batch": batch, "tokens": length + room if past in shared else 0}
+        shape, dtype = [sizes.get(axis, axis) for axis in own["shape"]], np.dtype(own["dtype"]).type
+        if past in shared:
+            fixed[past] = ort.OrtValue.ortvalue_from_shape_and_type(shape, dtype, *device_of(calls[name]))
+        else:
+            fixed[past] = np.zeros(shape, dtype)
     binding, types = bound_inputs(sessions[name], fixed)
-    made = [*cache]
+    made, unbound = [past for past in cache if past not in shared], shared
     while True:
-        positions = np.arange(seen, seen + tokens.shape[1])
-        small = {
-            "input_ids": tokens,
-            "attention_mask": np.ones((batch, seen + len(positions)), bool),
-            "position_ids": np.broadcast_to(positions, tokens.shape),
-            "cache_position": positions,
-            "use_cache_branch": np.array([seen > 0]),
-        }
+        small = step_inputs(generation, tokens, seen)
         for key in small.keys() & types.keys():
             binding.bind_cpu_input(key, small[key].astype(types[key], order="C"))
         binding.bind_output("logits")
-        device = device_of(calls[name])
         for past in made:
-            if in_place:
-                binding.bind_ortvalue_output(cache[past]["output"], fixed[past])
-            else:
-                binding.bind_output(cache[past]["output"], *device)
+            binding.bind_output(cache[past]["output"], *device_of(calls[name]))
+        for past in unbound:
+            binding.bind_ortvalue_output(cache[past]["output"], fixed[past])
         sessions[name].run_with_iobinding(binding)
         logits, *presents = binding.get_outputs()
-        tokens = yield logits.numpy()
-        fed_back = {} if in_place else dict(zip(made, presents))
-        if seen:
-            for past, present in fed_back.items():
-                binding.bind_ortvalue_input(past, present)
-        else:
-            name, made = generation["step"], [past for past, own in cache.items() if own["grows"]]
-            binding, types = bound_inputs(sessions[name], fixed | fed_back)
-        made, seen = [] if in_place and seen else made, seen + len(positions)
+        is_first, seen = not seen, seen + tokens.shape[1]
+        # A head that is pruned to the last position may have no axis for it.
+        tokens = yield logits.numpy().reshape(batch, -1, logits.shape()[-1])
+        if is_first:
+            name = generation["step"]
+            binding, types = bound_inputs(sessions[name], fixed | dict(zip(made, presents)))
+            made, unbound = ([past for past in own if not cache[past]["is_constant"]] for own in (made, shared))
+            continue
+        unbound = []
+        for past, present in zip(made, presents):
+            binding.bind_ortvalue_input(past, present)
+
+
+def step_inputs(generation: dict[str, Any], tokens: Any, seen: int) -> dict[str, Any]:
+    """All that a decoder may take beside its cache, for tokens that follow `seen` others."""
+    batch, count = tokens.shape
+    positions = np.arange(seen, seen + count)
+    return {
+        "input_ids": tokens,
+        "attention_mask": np.ones((batch, seen + count if generation["masks_past"] else count), bool),
+        "position_ids": np.broadcast_to(positions, (*generation["position_axes"], batch, count)),
+        "cache_position": positions,
+        "use_cache_branch": np.array([seen > 0]),
+    }
 
 
 def bound_inputs(session: Any, values: dict[str, Any]) -> tuple[Any, dict[str, str]]:

@@ -2,34 +2,42 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 
 Feed = dict[str, Any]
+# Where the state grows, the streams are spread over an early, a middle and a late chunk.
+TIMED_CHUNKS = 3
 
 
 class Streams:
     """Those of one caller. Their chunks are served in turn."""
 
     def __init__(self, run: Callable[[Feed], Any], outputs: list[str], stream: dict[str, Any], count: int) -> None:
-        self._run, self._outputs, self._axes, self._count = run, outputs, stream["axes"], count
+        self._run, self._outputs, self._stream, self._count = run, outputs, stream, count
+        self._axes = stream["axes"]
         self._sources = [(name, outputs.index(output)) for name, output in stream["state"].items()]
         self._states: deque[Feed] = deque()
         self._start: Feed = {}
 
     def bind(self, feed: Feed) -> Callable[..., Any]:
         """A function that serves the next chunk. A feed that stacks several streams takes the number that wait."""
-        start, chunks = self._split(feed)
-        states, sources, run, upcoming = self._states, self._sources, self._run, cycle(chunks)
-        if not states:
-            self._start = start
-            states.extend({name: state.copy() for name, state in start.items()} for _ in range(self._count))
-        if any(state.shape != self._start[name].shape for name, state in start.items()):
+        start, chunks = split_stream(feed, self._stream["state"])
+        if self._stream["grows"]:
+            return self._repeating(start, chunks[0])
+        sources, run, upcoming = self._sources, self._run, cycle(chunks)
+        if not self._states:
+            self._start, self._states = start, _copies(start, self._count)
+        if any(start[name].shape[axis] != self._start[name].shape[axis] for name, axis in self._state_axes()):
             return lambda count=1: self._together(next(upcoming), start, count)
+        # Frames of another size have a state of another size, and so are other streams.
+        fits = all(state.shape == self._start[name].shape for name, state in start.items())
+        states = self._states if fits else _copies(start, self._count)
 
         def serve() -> Any:
             outputs = run({**next(upcoming), **states.popleft()})
@@ -38,9 +46,17 @@ class Streams:
 
         return serve
 
+    def _repeating(self, state: Feed, chunk: Feed) -> Callable[[], Any]:
+        """Serve one chunk of a state that grows. If that were fed back, a faster Plan would reach costlier chunks."""
+        feeds = cycle([{**chunk, **own} for own in _copies(state, math.ceil(self._count / TIMED_CHUNKS))])
+        return lambda: self._run(next(feeds))
+
+    def _state_axes(self) -> list[tuple[str, int]]:
+        return [(name, axis) for name, axis in self._axes.items() if name in self._start]
+
     def whole(self, feed: Feed) -> Feed:
         """The outputs of all chunks of one stream from its start, and the last state. Each has an axis of chunks."""
-        state, chunks = self._split(feed)
+        state, chunks = split_stream(feed, self._stream["state"])
         fed_back = {index for _, index in self._sources}
         others: dict[int, list[Any]] = {index: [] for index in range(len(self._outputs)) if index not in fed_back}
         for chunk in chunks:
@@ -66,18 +82,26 @@ class Streams:
         self._states.extend(waiting)
         return outputs
 
-    def _split(self, feed: Feed) -> tuple[Feed, list[Feed]]:
-        start = {name: feed[name] for name, _ in self._sources}
-        others = {name: array for name, array in feed.items() if name not in start}
-        count = max((len(array) for array in others.values() if array.ndim), default=1)
-        return start, [{name: a[n, ...] if a.ndim else a for name, a in others.items()} for n in range(count)]
-
     def require_fit(self) -> None:
-        """Of the state that the last call left."""
+        """Of the state that the last call left, unless it is known to change its shape."""
+        if self._stream["changes_shape"]:
+            return
         for name, index in self._sources:
             if (made := list(self._states[-1][name].shape)) != (given := list(self._start[name].shape)):
                 problem = f"the output '{self._outputs[index]}' has the shape {made}"
                 raise ValueError(f"The state does not match: {problem}, and the input '{name}' that it feeds {given}")
+
+
+def split_stream(feed: Feed, state: Collection[str]) -> tuple[Feed, list[Feed]]:
+    """Its first state, and its chunks."""
+    others = {name: array for name, array in feed.items() if name not in state}
+    count = max((len(array) for array in others.values() if array.ndim), default=1)
+    chunks = [{name: a[n, ...] if a.ndim else a for name, a in others.items()} for n in range(count)]
+    return {name: feed[name] for name in state}, chunks
+
+
+def _copies(state: Feed, count: int) -> deque[Feed]:
+    return deque({name: array.copy() for name, array in state.items()} for _ in range(count))
 
 
 def _stacked(chunks: list[Any]) -> Any:

@@ -26,6 +26,22 @@ ATTEND = """
     {to}_turned = Transpose<perm=[0, 2, 1, 3]>({to}_heads)
     {to} = Reshape({to}_turned, by_token)"""
 
+GROUPED = f"""
+    q = MatMul(x, wq) k = MatMul(x, wk) v = MatMul(x, wv)
+    lengths = ReduceSum<keepdims=0>(attention_mask, first)
+    less = Sub(lengths, one) last = Cast<to=6>(less)
+    mask_shape = Shape(attention_mask) whole = Gather(mask_shape, one) total = Cast<to=6>(whole)
+    attended, "present.0.key", "present.0.value" =
+      com.microsoft.GroupQueryAttention<num_heads={HEADS}, kv_num_heads={HEADS}>(
+        q, k, v, "past_key_values.0.key", "past_key_values.0.value", last, total)
+    y = Add(x, attended)"""
+HEADS_OF = {
+    "whole": "z = Identity(y)",
+    "last": "z = Slice(y, last_one, the_end, first)",
+    "flat": "ending = Slice(y, last_one, the_end, first) z = Squeeze(ending, first)",
+    "asked": "from = Mul(num_logits_to_keep, last_one) z = Slice(y, from, the_end, first)",
+}
+
 
 def _weights():
     rng = np.random.default_rng(0)
@@ -33,6 +49,8 @@ def _weights():
     found |= {"table": rng.normal(0, 1, (VOCABULARY, WIDTH)), "places": rng.normal(0, 1, (CONTEXT, WIDTH))}
     found |= {"wo": rng.normal(0, 0.2, (WIDTH, VOCABULARY)), "nothing": 0, "never": -1e9}
     whole = {"by_head": [0, 0, HEADS, SIZE], "by_token": [0, 0, WIDTH], "zero": 0, "one": 1, "two": 2, "first": [1]}
+    found |= {"taps": rng.normal(0, 1, (WIDTH, 1, 3))}
+    whole |= {"third": [2], "last_one": [-1], "last_two": [-2], "the_end": [2**31]}
     return {n: np.array(a, np.float32) for n, a in found.items()} | {n: np.array(a) for n, a in whole.items()}
 
 
@@ -103,23 +121,20 @@ def with_past(folder):
 
 def genai(folder):
     """Past and present share a buffer, and only the configuration file has the size of a head."""
-    body = f"""
-    x = Gather(table, input_ids) q = MatMul(x, wq) k = MatMul(x, wk) v = MatMul(x, wv)
-    lengths = ReduceSum<keepdims=0>(attention_mask, first)
-    less = Sub(lengths, one) last = Cast<to=6>(less)
-    mask_shape = Shape(attention_mask) whole = Gather(mask_shape, one) total = Cast<to=6>(whole)
-    attended, "present.0.key", "present.0.value" =
-      com.microsoft.GroupQueryAttention<num_heads={HEADS}, kv_num_heads={HEADS}>(
-        q, k, v, "past_key_values.0.key", "past_key_values.0.value", last, total)
-    y = Add(x, attended) logits = MatMul(y, wo)"""
+    body = f"x = Gather(table, input_ids) {GROUPED} logits = MatMul(y, wo)"
     past, present = (_cache(name, length=f"{name}_length") for name in ("past_key_values", "present"))
     inputs = [TOKENS, "int64[batch_size, total_length] attention_mask", *(c.replace(f"{SIZE}]", "size]") for c in past)]
     _save(folder / "model.onnx", inputs, [LOGITS, *present], body)
+    _share_buffers(folder)
+    return folder
+
+
+def _share_buffers(folder):
+    folder.mkdir(exist_ok=True)
     config = {"context_length": CONTEXT, "decoder": {"head_size": SIZE}}
     (folder / "genai_config.json").write_text(
         json.dumps({"model": config, "search": {"past_present_share_buffer": True}})
     )
-    return folder
 
 
 def encoder_decoder(folder, merged=False):
@@ -146,6 +161,43 @@ def encoder_decoder(folder, merged=False):
 
 def merged_encoder_decoder(folder):
     return encoder_decoder(folder, merged=True)
+
+
+def stateful(folder, conv="past_conv.0", recurrent="past_ssm.0", attends=False, head="whole", sections=False):
+    """A convolution over three tokens and a running sum. With `attends`, GroupQueryAttention follows, in place.
+
+    Its `head` gives logits for the `whole` prompt, the `last` token, the last in a `flat` tensor, or those `asked` for.
+    """
+    new_conv, new_sum = (
+        name.replace("past_key_values", "past").replace("past", "present") for name in (conv, recurrent)
+    )
+    body = f"""
+    embedded = Gather(table, input_ids) turned = Transpose<perm=[0, 2, 1]>(embedded)
+    window = Concat<axis=2>("{conv}", turned)
+    "{new_conv}" = Slice(window, last_two, the_end, third)
+    mixed = Conv<group={WIDTH}>(window, taps)
+    running = CumSum(mixed, two) sums = Add(running, "{recurrent}")
+    "{new_sum}" = Slice(sums, last_one, the_end, third)
+    waves = Sin(sums) back = Transpose<perm=[0, 2, 1]>(waves)"""
+    states = [f'float[batch_size, {WIDTH}, {size}] "{name}"' for name, size in ((conv, 2), (recurrent, "open"))]
+    made = [f'float[batch_size, {WIDTH}, {size}] "{name}"' for name, size in ((new_conv, 2), (new_sum, 1))]
+    inputs = [TOKENS, f"int64[batch_size, {'total' if attends else 'sequence'}_length] attention_mask", *states]
+    if sections:
+        inputs.append("int64[3, batch_size, sequence_length] position_ids")
+        body += " place = Gather(position_ids, two) placed = Gather(places, place) x = Add(back, placed)"
+    else:
+        body += " x = Identity(back)"
+    if attends:
+        inputs, made = inputs + _cache("past_key_values"), made + _cache("present", length="total_length")
+        body += GROUPED
+        _share_buffers(folder)
+    else:
+        body += " kept = Cast<to=1>(attention_mask) weight = Unsqueeze(kept, third) y = Mul(x, weight)"
+    if head == "asked":
+        inputs.append("int64 num_logits_to_keep")
+    logits = f"float[batch_size, {'' if head == 'flat' else 'kept_length, '}{VOCABULARY}] logits"
+    _save(folder / "model.onnx", inputs, [logits, *made], f"{body} {HEADS_OF[head]} logits = MatMul(z, wo)")
+    return folder
 
 
 def tokenizer(folder, words=WORDS):

@@ -160,6 +160,7 @@ def test_two_exports_of_one_model_are_compared_on_one_prompt(scenario, tmp_path)
 def test_a_host_of_a_fleet_gets_all_that_a_folder_stands_for(scenario, tmp_path):
     decoders.tokenizer(decoders.encoder_decoder(tmp_path / "export"))
     path = scenario(model=tmp_path / "export", generate=SHORT, data=str(decoders.texts(tmp_path / "texts.txt")))
+    (tmp_path / "export" / "generation_config.json").write_text('{"bos_token_id": 4, "forced_bos_token_id": 5}')
     collector = FileCollector(Flags(), Progress())
     files = collector.collect(Target(path=str(path)))
     for name, digest in files.files.items():
@@ -169,7 +170,7 @@ def test_a_host_of_a_fleet_gets_all_that_a_folder_stands_for(scenario, tmp_path)
     (tmp_path / "texts.txt").unlink()
     workload = prepared(files.opened(tmp_path / "host"), tmp_path)[1].workload
     assert workload.generation.sessions == ["encoder", "decoder", "decoder_with_past"]
-    assert arrays(workload, workload.feeds[0])["decoder_input_ids"].tolist() == [[3]]
+    assert arrays(workload, workload.feeds[0])["decoder_input_ids"].tolist() == [[4, 5]]
     assert workload.shapes[0].inputs[0].values == "from data"
 
 

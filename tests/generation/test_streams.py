@@ -6,6 +6,7 @@ import pytest
 import bench
 from bench.core.errors import BenchError
 from bench.core.progress import Progress
+from bench.core.request import Stream
 from bench.execution.schedule import BlockSpec, chunk_arrivals
 from bench.prepare.job import read_job
 from bench.scenario.flags import Flags
@@ -64,6 +65,7 @@ CHUNK, STATE = (None, 512), (2, None, 64)
             {"out_cache1": STATE, "out_cache0": STATE},
             {"in_cache0": "out_cache0", "in_cache1": "out_cache1"},
         ),
+        ({"src": CHUNK, "r1i": STATE, "r2i": STATE}, {"r2o": STATE, "r1o": STATE}, {"r1i": "r1o", "r2i": "r2o"}),
         ({"x": CHUNK, "hidden": STATE}, {"127": CHUNK, "128": STATE}, {"hidden": "128"}),
         ({"x": CHUNK, "h": STATE, "c": STATE}, {"1": STATE, "2": STATE}, "could be fed by 1, 2"),
         ({"x": CHUNK, "state": STATE}, {"y": CHUNK, "stateN": (2, None, 32)}, "matches no output"),
@@ -85,7 +87,7 @@ def test_each_stream_keeps_its_own_state_through_batches_of_any_size():
         seen.append(feed["state"][0, :, 0].tolist())
         return [feed["state"] + 1]
 
-    streams = Streams(run, ["stateN"], {"state": {"state": "stateN"}, "axes": AXES}, 3)
+    streams = Streams(run, ["stateN"], Stream(state={"state": "stateN"}, axes=AXES).model_dump(), 3)
     one, four = (streams.bind({"input": np.zeros((2, n, 1)), "state": np.zeros((2, n, 1))}) for n in (1, 4))
     one(), four(3), four(2), one(), four(3)
     # The streams come in turn, and what fills a batch up is no stream's.
@@ -198,9 +200,3 @@ def test_axes_stack_requests_that_are_no_streams_too(scenario, tmp_path):
 def test_bad_input_is_named_before_anything_is_measured(keys, said, scenario, tmp_path):
     with pytest.raises(BenchError, match=said):
         prepared(scenario(model=recurrent(tmp_path / "m.onnx"), **keys), tmp_path)
-
-
-def test_a_state_that_grows_is_refused_at_its_first_call(scenario, set_up, tmp_path):
-    model = recurrent(tmp_path / "m.onnx", "Concat<axis=1>(state, state)")
-    with pytest.raises(BenchError, match=r"state does not match.*\[2, 2, 16\].*\[2, 1, 16\]"):
-        set_up(scenario(model=model, stream=True))
