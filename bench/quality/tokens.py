@@ -13,12 +13,19 @@ from bench.quality.stages import LAST_SHARE, StagedMean
 MOST_LOSS = 700
 
 
+def _last(outputs: Outputs, positions: int) -> Outputs:
+    return {name: outputs[name][..., -positions:] for name in (TOP_TOKEN, TOKEN_LOSS, TOKEN_STEP)}
+
+
 class Tokens:
     def __init__(self) -> None:
         self._misses, self._rises = StagedMean(), StagedMean()
 
     def add(self, want: Outputs, got: Outputs) -> None:
         """Steps beyond the end of the text have no true token, and so count only among the last steps."""
+        # A head that is pruned to the last position gives only the end of a long prompt.
+        shared = min(want[TOP_TOKEN].shape[-1], got[TOP_TOKEN].shape[-1])
+        want, got = _last(want, shared), _last(got, shared)
         differs, before, after = want[TOP_TOKEN] != got[TOP_TOKEN], want[TOKEN_LOSS], got[TOKEN_LOSS]
         step, has_truth = np.broadcast_to(want[TOKEN_STEP], differs.shape), ~np.isnan(before)
         is_late = step > (1 - LAST_SHARE) * step.max()

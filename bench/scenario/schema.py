@@ -120,7 +120,10 @@ class StreamSpec(Section):
     every: Milliseconds | None = None
     """The time from one chunk to the next. Without it, a chunk follows as soon as the last is done."""
     chunks: Annotated[Count, Field(le=limits.CHUNKS)] | None = None
-    """The length of a generated stream, which is 64 unless chunks are large, or of each stream of single files."""
+    """The length of a generated stream, which is 64 unless chunks are large, or of each stream of single files.
+
+    Where the state grows, it is also the number of the late chunk that is timed.
+    """
 
 
 def _switched(value: object) -> object:
