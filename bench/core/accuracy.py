@@ -29,7 +29,7 @@ class Score(Record):
     max_error: float | None = None
     """Both over every float output of every sample."""
     top1: float | None = None
-    """The share of positions at which the first output picks the same class."""
+    """The share of positions at which an output picks the same class, in the output where that is lowest."""
     detections: float | None = None
     """The F1 of the detections against the original's."""
     neighbors: float | None = None
@@ -41,7 +41,7 @@ class Score(Record):
     perplexity_rise: float | None = None
     """Of a generation, over the original's: 0.02 is 2%. Its `top1` is that of the next token."""
     stages: dict[str, str] = Field(default_factory=dict)
-    """The figures that are those of one stage, such as the decoding steps, since it is clearly worse than the rest."""
+    """The figures that are not of the whole, but of the matched rows or of a stage or an output that is worse."""
     guard: Guard | None = None
     """The one that is nearest to its limit, or furthest beyond it."""
     distortion: float = 0.0

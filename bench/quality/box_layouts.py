@@ -63,6 +63,12 @@ class Layout:
     def table(self, outputs: Tensors) -> Array:
         return np.hstack([finite(source.table(outputs)) for source in self.sources])
 
+    @property
+    def other_columns(self) -> list[int]:
+        """Those beside the box, the scores and the class, such as keypoints or a mask."""
+        known = {*range(self.box, self.box + 4), *self.scores, self.label, self.objectness}
+        return [column for column in range(sum(source.width for source in self.sources)) if column not in known]
+
     def rows_per_picture(self, outputs: Tensors) -> int:
         sizes = [size for size in self.sources[0].rows_shape(outputs) if size != 1]
         return max(1, sizes[-1]) if sizes else 1

@@ -7,7 +7,7 @@ from enum import Enum, auto
 import numpy as np
 
 from bench.core.accuracy import Gate, Guard
-from bench.quality.classes import ClearPicks
+from bench.quality.classes import ClearPicks, Labels
 from bench.quality.parts import Part, fitting
 from bench.quality.similarity import Similarity
 from bench.quality.tensors import finite
@@ -16,8 +16,8 @@ from bench.scenario.values import Array
 # The least similarity of a part where the gate names no `min_cosine`. An output that no key of the gate reads has only
 # this to protect it. One that a key reads may change on some samples, so only a loss throughout is refused.
 LEAST_MEAN, LEAST_WORST, LEAST_MEAN_IF_READ = 0.98, 0.9, 0.9
-# Around its mean a part is less alike than with it. It gets this many times the allowance, and this limit at most.
-VARIATION_ALLOWANCES, LEAST_VARIATION = 5, 0.9
+# Around its mean a part is less alike than with it. So it gets this limit, within these multiples of the allowance.
+LEAST_VARIATION, VARIATION_ALLOWANCES = 0.9, (5, 10)
 
 
 class Role(Enum):
@@ -44,7 +44,12 @@ class Closeness:
         )
         has_one_meaning = len(parts) == 1 or all(part.is_scores for part in parts)
         is_guarded = role is Role.UNREAD and not is_of_matches and has_one_meaning
-        self._clear_picks = ClearPicks(output, 2 * noise) if is_guarded and noise else None
+        self._decisions: list[ClearPicks | Labels] = []
+        """What users would decide from the values."""
+        if is_guarded and noise:
+            self._decisions.append(ClearPicks(output, 2 * noise))
+        if parts and all(part.is_scores for part in parts) and not (is_of_matches or role is Role.LABELLED):
+            self._decisions.append(Labels(output))
 
     def add(self, want: Array, got: Array) -> None:
         """Both have an axis of chunks in front."""
@@ -58,8 +63,8 @@ class Closeness:
             if part not in self._similarities:
                 self._similarities[part] = Similarity(self._output, part)
             self._similarities[part].add(a, b)
-        if self._clear_picks:
-            self._clear_picks.add(a, b)
+        for decisions in self._decisions:
+            decisions.add(a, b)
 
     @property
     def worst_cosine(self) -> float:
@@ -85,15 +90,22 @@ class Closeness:
         if self._role is Role.LABELLED and is_one_part and not min_cosine:
             return
         least = min_cosine or (LEAST_MEAN if self._role is Role.UNREAD else LEAST_MEAN_IF_READ)
-        least_variation = min(LEAST_VARIATION, round(1 - VARIATION_ALLOWANCES * (1 - (min_cosine or 1)), 3))
+        least_variation = _least_variation(min_cosine)
         is_read_whole = self._gate.is_empty or (self._role is not Role.UNREAD and is_one_part)
-        if self._clear_picks:
-            yield from self._clear_picks.guards()
+        for decisions in self._decisions:
+            yield from decisions.guards()
         for own in self._similarities.values():
             yield Guard(what=f"the mean similarity of {own.name}", value=own.mean, least=least)
             if least_variation > 0 and not is_read_whole:
                 yield from own.variation(least_variation)
                 yield from own.slices()
+
+
+def _least_variation(min_cosine: float | None) -> float:
+    if min_cosine is None:
+        return LEAST_VARIATION
+    strictest, loosest = (1 - times * (1 - min_cosine) for times in VARIATION_ALLOWANCES)
+    return round(max(loosest, min(LEAST_VARIATION, strictest)), 6)
 
 
 def _cosine(products: Array) -> float:

@@ -10,6 +10,7 @@ from scipy.special import expit, softmax
 from bench.core.accuracy import Guard
 from bench.quality.box_layouts import Layout
 from bench.quality.classes import LEAST_FOR_A_CLASS, ClassCounts
+from bench.quality.keypoints import Keypoints
 from bench.quality.tensors import Tensors
 from bench.scenario.values import Array
 
@@ -111,7 +112,8 @@ class Detections:
     def __init__(self, layout: Layout, threshold: float) -> None:
         self._layout, self._clear = layout, threshold + BORDERLINE
         self._wanted, self._got, self._matched, self._clear_misses, self._overlap = 0, 0, 0, 0, 0.0
-        self._classes = ClassCounts()
+        self._classes, self._other_columns = ClassCounts(), layout.other_columns
+        self._keypoints = Keypoints(len(self._other_columns))
 
     def add(self, want: Tensors, got: Tensors) -> tuple[Tensors, Tensors]:
         """Returns the rows of the objects that both sides find."""
@@ -126,6 +128,9 @@ class Detections:
         self._clear_misses += int(counts_before.sum() + counts_after.sum() - 2 * is_found.sum())
         self._classes.add(before.classes[counts_before], after.classes[counts_after], before.classes[is_found])
         rows = before.rows[is_found], after.rows[partners[is_found]]
+        if self._other_columns:
+            others = (self._layout.table(side)[own] for side, own in zip((want, got), rows, strict=True))
+            self._keypoints.add(before.boxes[is_found], *(table[:, self._other_columns] for table in others))
         return rows_of(self._layout, want, rows[0]), rows_of(self._layout, got, rows[1])
 
     def _match(self, before: Found, after: Found) -> Array:
@@ -147,6 +152,7 @@ class Detections:
     def guards(self, min_detections: float | None) -> Iterator[Guard]:
         least_for_a_class = min(LEAST_FOR_A_CLASS, round(2 * (min_detections or 1) - 1, 3))
         yield from self._classes.guards(self._layout.sources[0].name, ENOUGH_OBJECTS, least_for_a_class)
+        yield from self._keypoints.guards()
         if self._matched:
             mean = self._overlap / self._matched
             yield Guard(what="the mean overlap of the boxes", value=mean, least=LEAST_MEAN_OVERLAP)

@@ -1,6 +1,6 @@
 """Split an output into parts that each have one scale, such as boxes and scores, from what the original returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -35,6 +35,8 @@ class Part:
     """Of that axis."""
     channels: tuple[int, ...] = ()
     """Empty where the part is the whole output."""
+    span: float = 0.0
+    """From its lowest value to its highest."""
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         return self.axis is None or (self.axis < len(shape) and shape[self.axis] == self.size)
@@ -83,7 +85,7 @@ class PartFinder:
         self._axes: dict[int, _Axis] = {}
         """Those that have had one size so far."""
         self._sizes: list[float] = []
-        self._is_scores = True
+        self._lowest, self._highest = np.inf, -np.inf
 
     def add(self, example: Array) -> None:
         if not example.size:
@@ -91,7 +93,7 @@ class PartFinder:
         values, is_first = finite(example), not self._sizes
         squares = values * values
         self._sizes.append(float(np.sqrt(squares.mean())))
-        self._is_scores &= bool(_are_scores(values.min(), values.max()))
+        self._lowest, self._highest = min(self._lowest, values.min()), max(self._highest, values.max())
         self._shape = example.shape if is_first else self._shape
         for axis in range(values.ndim) if is_first else [*self._axes]:
             if values.ndim != len(self._shape) or values.shape[axis] != self._shape[axis]:
@@ -109,10 +111,10 @@ class PartFinder:
         found = [part for axis in self._axes for part in self._parts_along(axis)]
         if found or not self._sizes:
             return found or [Part()]
-        typical, axis = float(np.quantile(self._sizes, LIVELY)), class_axis(self._shape)
-        if axis not in self._axes:
-            return [Part(typical, self._is_scores)]
-        return [Part(typical, self._is_scores, axis, self._shape[axis])]
+        is_scores = bool(_are_scores(np.array(self._lowest), np.array(self._highest)))
+        whole = Part(float(np.quantile(self._sizes, LIVELY)), is_scores, span=float(self._highest - self._lowest))
+        axis = class_axis(self._shape)
+        return [replace(whole, axis=axis, size=self._shape[axis]) if axis in self._axes else whole]
 
     def _parts_along(self, axis: int) -> list[Part]:
         seen = self._axes[axis]
@@ -128,6 +130,7 @@ class PartFinder:
                 axis=axis,
                 size=len(is_score),
                 channels=tuple(np.sort(band).tolist()),
+                span=float(seen.highest[band].max() - seen.lowest[band].min()),
             )
             for band in bands
         ]

@@ -31,6 +31,7 @@ LEAST_AGREEMENT = 0.9
 FIRST_LOOK, CLEAR_FAILURE = 8, 2.0
 # The name of the output that says how many of a detector's rows are filled.
 COUNT_NAME = r"num|count|valid"
+CLASS_SCORES_NAME = r"logit|prob|score|class|cls"
 
 
 class Scorer:
@@ -43,6 +44,7 @@ class Scorer:
         self._problem: str | None = None
         example = next(structure.examples())
         self._first = next(iter(example), None)
+        self._shapes = {name: array.shape for name, array in example.items()}
         self._closeness: dict[str, Closeness] = {}
         self._agreements: dict[str, Agreement] = {}
         self._rows, self._tokens = RowMatcher(structure.varying_axes), Tokens()
@@ -129,15 +131,33 @@ class Scorer:
         else:
             self._others_differ |= not np.array_equal(want, got)
         if not is_float or (self._picks_classes(name) and want.size):
-            are_scores = bool(parts) and all(part.is_scores for part in parts)
-            picks = (picked_classes(side, are_scores) for side in (want, got))
-            self._agreements.setdefault(name, Agreement(name)).add(*picks)
+            self._add_picks(name, want, got, are_scores=bool(parts) and all(part.is_scores for part in parts))
+
+    def _add_picks(self, name: str, want: Array, got: Array, are_scores: bool) -> None:
+        wanted, picked = picked_classes(want, are_scores), picked_classes(got, are_scores)
+        if wanted is None or picked is None:
+            if name != self._first:
+                return
+            problem = "`min_top1` needs a first output with several classes, or one probability."
+            raise BenchError("bad_scenario", f"{problem} Use `max_error`.")
+        # Padding would count as tokens on which the two agree.
+        mask = self._attention_mask()
+        if mask is not None and mask.shape == wanted.shape[1:] == picked.shape[1:]:
+            wanted, picked = wanted[:, mask != 0], picked[:, mask != 0]
+        self._agreements.setdefault(name, Agreement(name)).add(wanted, picked)
 
     def _is_of_boxes(self, name: str) -> bool:
         return bool(self._layout and name in (source.name for source in self._layout.sources))
 
     def _picks_classes(self, name: str) -> bool:
-        return self._gate.min_top1 is not None and name == self._first and not self._workload.generation
+        """The first output does, and so do further heads, such as the end of an answer beside its start."""
+        if self._gate.min_top1 is None or self._workload.generation or not self._first:
+            return False
+        stream = self._workload.stream
+        if name != self._first and (self._is_of_boxes(name) or (stream and name in stream.state.values())):
+            return False
+        is_like_the_first = self._shapes.get(name) == self._shapes[self._first]
+        return is_like_the_first or bool(re.search(CLASS_SCORES_NAME, name, re.IGNORECASE))
 
     def _role(self, name: str) -> Role:
         gate, task, stream = self._gate, self._samples.task, self._workload.stream
@@ -149,7 +169,7 @@ class Scorer:
             or gate.metric
             or (self._workload.generation and judges_tokens)
             or (stream and name in stream.state.values())
-            or self._picks_classes(name)
+            or (name == self._first and self._picks_classes(name))
             or name in self._neighbors
             or (gate.min_detections is not None and self._is_of_boxes(name))
         )
@@ -204,11 +224,16 @@ class Scorer:
             "guard": max(self._guards(), key=lambda guard: guard.used, default=None),
             "detections": self._detections.f1 if self._detections else None,
         }
-        misses = [mean for own in self._agreements.values() if (mean := own.misses.worst())]
+        stages = {}
+        if not all(own.is_judged_by_each_sample for own in self._closeness.values()):
+            stages["max_error"] = "the matched rows"
+        misses = {name: mean for name, own in self._agreements.items() if (mean := own.misses.worst())}
         if self._gate.min_top1 is not None and misses:
-            worst = max(misses, key=lambda mean: mean.loss)
-            figures |= {"top1": 1 - worst.loss, "stages": {"top1": worst.stage} if worst.stage else {}}
-        return self._worst_sample().replace(**figures | self._tokens.figures())
+            name = max(misses, key=lambda own: misses[own].loss)
+            figures["top1"] = 1 - misses[name].loss
+            if misses[name].stage or name != self._first:
+                stages["top1"] = misses[name].stage or f"'{name}'"
+        return self._worst_sample().replace(**figures | {"stages": stages} | self._tokens.figures())
 
     def _guards(self) -> Iterator[Guard]:
         gate = self._gate

@@ -19,6 +19,8 @@ LEAST_FOR_A_SLICE = 0.5
 ENOUGH_VALUES = 16
 # A class whose scores add up to less than about two sure ones can lose them by chance.
 LEAST_SCORE_ENERGY = 4.0
+# Scores mean something however little they vary, so they count as varying by at least this share of their size.
+LEAST_SCORE_VARIATION = 0.2
 # The sums that are kept for each slice.
 COUNT, ERROR, WANTED, GOT, WANTED_SQUARES, GOT_SQUARES = range(6)
 
@@ -62,16 +64,18 @@ class Similarity:
     def variation(self, least: float) -> Iterator[Guard]:
         """The similarity with each channel's mean taken off, since a large constant hides what the input changes."""
         sums = self._slices.get(self._part.axis if self._part.axis is not None else -1, self._whole)
-        # Scores have a scale of their own, however little they vary.
-        if self._part.is_scores or sums[COUNT].min() < ENOUGH_VALUES:
+        if sums[COUNT].min() < ENOUGH_VALUES:
             return
         wanted, got = (
             float(np.sum(sums[squares] - sums[values] ** 2 / sums[COUNT]))
             for values, squares in ((WANTED, WANTED_SQUARES), (GOT, GOT_SQUARES))
         )
+        energy = wanted + got
+        if self._part.is_scores:
+            energy = max(energy, 2 * float(sums[COUNT].sum()) * (LEAST_SCORE_VARIATION * self._part.typical) ** 2)
         # What varies by less than float32 resolves is a constant.
         if wanted > 1e-12 * sums[WANTED_SQUARES].sum():
-            value = max(0.0, 1 - float(sums[ERROR].sum()) / (wanted + got))
+            value = max(0.0, 1 - float(sums[ERROR].sum()) / energy)
             yield Guard(what=f"the similarity of {self.name} around its mean", value=value, least=least)
 
     def slices(self) -> Iterator[Guard]:

@@ -20,6 +20,8 @@ T = TypeVar("T")
 MOST_EXAMPLES, CHUNKS_OF_AN_EXAMPLE = 32, 16
 # Of the examples that are in memory together, to look for boxes in.
 MOST_BYTES = 32_000_000
+# A picture or a sound has more distinct values than this, and a map of classes has fewer.
+MANY_LEVELS = 64
 # These follow from a generation's logits, and a near tie can change them. `tokens` reads them.
 OF_THE_TOKENS = (TOP_TOKEN, TOKEN_LOSS, TOKEN_STEP, GENERATED)
 
@@ -38,7 +40,20 @@ class Structure:
 
     def pair(self, expected: Outputs, actual: Outputs) -> tuple[Tensors, Tensors]:
         """The tensors of one request that are compared."""
-        return paired(expected, actual, self._ignored)
+        want, got = paired(expected, actual, self._ignored)
+        for side in (want, got):
+            side.update({name: side[name].astype(np.float32) for name in self._measures & side.keys()})
+        return want, got
+
+    @cached_property
+    def _measures(self) -> set[str]:
+        """The integer outputs that hold pixels or sound, and not classes."""
+        levels = defaultdict[str, list[int]](list)
+        for outputs in self._examples:
+            for name, array in outputs.items():
+                if array.dtype == np.int16 or (array.dtype == np.uint8 and array.ndim > 2):
+                    levels[name].append(len(np.unique(array)))
+        return {name for name, counts in levels.items() if np.median(counts) > MANY_LEVELS}
 
     def examples(self) -> Iterator[Tensors]:
         """Of a stream, each has some of its chunks."""

@@ -16,6 +16,8 @@ from bench.scenario.values import Array
 USUAL, FOR_FLOAT16 = (1e-3, 1e-4), (1e-2, 1e-2)
 # Small values are often what is left of larger ones, and carry their rounding errors.
 LEAST_SCALE = 0.1
+# The shares of their span and of their size, within the larger of which values around a large offset must stay.
+OF_THE_SPAN, OF_THE_OFFSET = 1e-2, 1e-5
 
 
 @dataclass(frozen=True)
@@ -50,17 +52,24 @@ class Tolerance:
             return None
         if has_other_nans(want, got):
             return "has NaN or infinity in other places than the original"
-        usual_rtol, atol_share = self._usual(want)
-        rtol = usual_rtol if self.rtol is None else self.rtol
+        usual = self._usual(want)
         want, got = finite(want)[None], finite(got)[None]
         for part in fitting([*parts], want.shape[1:]):
             a, b = part.of(want), part.of(got)
-            scale = max(float(np.abs(a).max(initial=0.0)), part.typical, LEAST_SCALE)
-            atol = atol_share * scale if self.atol is None else self.atol
+            rtol, atol = self._limits(a, part, usual)
             if not np.allclose(b, a, rtol=rtol, atol=atol):
                 where = f" in {part.where}" if part.channels else ""
                 return f"differs by up to {np.abs(b - a).max():.3g}{where} (rtol {rtol:g}, atol {atol:.3g})"
         return None
+
+    def _limits(self, values: Array, part: Part, usual: tuple[float, float]) -> tuple[float, float]:
+        """The rtol and the atol for one part of one sample."""
+        rtol, atol_share = usual
+        scale = max(float(np.abs(values).max(initial=0.0)), part.typical, LEAST_SCALE)
+        is_default = self.rtol is None and self.atol is None and usual == USUAL
+        if is_default and 0 < OF_THE_SPAN * part.span < rtol * part.typical:
+            return 0.0, max(OF_THE_SPAN * part.span, OF_THE_OFFSET * scale)
+        return rtol if self.rtol is None else self.rtol, atol_share * scale if self.atol is None else self.atol
 
     def varying(self, first: Outputs, second: Outputs) -> set[str]:
         """The outputs that differ between these two calls with equal inputs. The items of a sequence vary together."""

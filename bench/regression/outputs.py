@@ -62,9 +62,12 @@ def compare_outputs(
         return _not_compared(standard, f"{old.name} fails on a sample: {failure.cause}")
     exact = check.check(new, new.pilot.outputs, own_feeds, by_tolerance=True)
     change = OutputChange(changed=bool(exact.problem) if exact.outputs else None, detail=str(exact))
-    if standard.gate and (exact.problem or not exact.outputs):
-        return change, check.check(new, new.pilot.outputs, own_feeds)
-    return change, exact
+    if not standard.gate:
+        return change, exact
+    gated = check.check(new, new.pilot.outputs, own_feeds)
+    # Outputs within the tolerance need no proof by the gate, but a gate can be the stricter of the two.
+    is_clear_miss = gated.problem and not gated.unproven
+    return change, gated if is_clear_miss or exact.problem or not exact.outputs else exact
 
 
 def _takes(side: Candidate, samples: Workload, standard: Standard) -> bool:
