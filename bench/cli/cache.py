@@ -32,7 +32,7 @@ def list_(
     """Show what the cache holds, largest first."""
     from bench.jobs.cache import entries
 
-    _show("entries", entries(kinds or (), check), f"in {cache_root()}", as_json)
+    _show("entries", entries(kinds or (), check), f"in {cache_root()}", kinds or [], as_json)
 
 
 @app.command()
@@ -50,14 +50,18 @@ def prune(
         unused_s = 0.0 if everything else units.seconds(older_than)
     except ValueError as error:
         raise BenchError("usage", f"--older-than: {error}") from None
-    _show("removed", job.prune(kinds or (), unused_s, dry_run), "would be removed" if dry_run else "removed", as_json)
+    removed = job.prune(kinds or (), unused_s, dry_run)
+    _show("removed", removed, "would be removed" if dry_run else "removed", kinds or [], as_json)
 
 
-def _show(key: str, entries: list["Entry"], ending: str, as_json: bool) -> None:
-    size_mb = sum(entry.size_mb for entry in entries)
+def _show(key: str, entries: list["Entry"], ending: str, kinds: list[Kind], as_json: bool) -> None:
+    from bench.jobs.cache import foreign_files
+
+    size_mb, warnings = sum(entry.size_mb for entry in entries), foreign_files(kinds)
     if as_json:
         listed = [entry.model_dump(mode="json") for entry in entries]
-        print_json({"folder": str(cache_root()), key: listed, "size_mb": size_mb, "warnings": []})
+        said = [warning.model_dump() for warning in warnings]
+        print_json({"folder": str(cache_root()), key: listed, "size_mb": size_mb, "warnings": said})
         return
     rows = [
         [e.kind, f"{e.size_mb:,.1f} MB", f"{e.used_at.astimezone():%Y-%m-%d}", e.holds, e.state * (e.state != "whole")]
@@ -66,3 +70,5 @@ def _show(key: str, entries: list["Entry"], ending: str, as_json: bool) -> None:
     if rows:
         print_table(["kind", "size", "last used", "contents", ""], rows)
     say(f"{counted(len(rows), 'entry', 'entries')}, {size_mb:,.0f} MB, {ending}.")
+    for warning in warnings:
+        say(f"warning: {warning.message}", "yellow", stderr=True)

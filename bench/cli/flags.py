@@ -121,6 +121,8 @@ FLAGS = {
     "allow_code": Flag(AllowCode, "allow_code", default=False),
 }
 MODEL = ("dim", "shape", "value", "revision", "offline", "allow_code")
+# A flag that lacks its value takes the next word, which is likely to be one of these.
+NEVER_OUTPUTS = (".onnx", ".ort", ".yaml", ".yml")
 Asked = dict[str, Any]
 
 
@@ -146,6 +148,8 @@ def taking(*names: str, **own: object) -> Callable[[Callable[..., None]], Callab
 def require_writable(*paths: Path | None) -> None:
     """Before the work, so that its result is not lost to a mistyped path."""
     for path in filter(None, paths):
+        if path.suffix.lower() in NEVER_OUTPUTS and path.exists():
+            raise BenchError("bad_out", f"{path} is a model or a scenario, and would be replaced. Name another file.")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:

@@ -38,6 +38,7 @@ def history(
 ) -> None:
     from bench.jobs import history as job
 
+    flags.require_writable(html)
     folders = [Path(target) for target in targets or () if Path(target).is_dir()]
     scenarios = [target for target in targets or () if not Path(target).is_dir()]
     if scenarios[1:]:
@@ -48,7 +49,7 @@ def history(
         found = job.history(
             *folders, metric=metric, scenario=scenario, releases=releases, out=out, progress=progress, **asked
         )
-    page = write_history(html or next(iter(folders), out) / PAGE, found).absolute()
+    page = write_history(html or next(iter(folders), out) / PAGE, found, is_named=bool(html)).absolute()
     if as_json:
         print_json(found.model_dump(mode="json") | {"page": str(page)})
         return

@@ -1,6 +1,7 @@
 """Print. A user's text is never read as markup or as a terminal's control codes."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
@@ -13,6 +14,8 @@ from rich.text import Text
 
 from bench.core.errors import BenchError
 from bench.core.text import printable
+from bench.files.disk import naming_full_disk
+from bench.files.secrets import output_of
 
 STDOUT, STDERR = Console(highlight=False), Console(stderr=True, highlight=False)
 GAP = 2
@@ -94,8 +97,15 @@ def print_error(error: BenchError, as_json: bool, **more: str) -> None:
     if as_json:
         print_json({"error": {"code": error.code, "message": error.message, **more}})
     say(f"error: {error.message}", "red", stderr=True)
+    for note in output_of(error):
+        say(note, stderr=True)
 
 
 def write_file(path: Path, text: str) -> None:
-    """In place, since the path may be one that CI or the shell has opened already."""
-    path.write_text(text, encoding="utf-8")
+    """In place, since the path may be one that CI or the shell has opened already.
+
+    The user has named it, so it is replaced. Only GitHub's summary is added to, as a step's other commands share it.
+    """
+    mode = "a" if path == Path(os.environ.get("GITHUB_STEP_SUMMARY", "")) else "w"
+    with naming_full_disk(path.parent), path.open(mode, encoding="utf-8") as file:
+        file.write(text)

@@ -42,6 +42,8 @@ def verify(
         on_command = words.on_the_command(found.application)
         for line in dict.fromkeys([*found.problems, *unsettled, *filter(None, [found.outputs, on_command])]):
             say(line)
+        if found.quality and found.quality.unproven and found.inputs == "measured":
+            say(f"{found.quality.unproven.next_step}.")
         say(
             "\n".join(f"Differs: {each}." for each in found.differences)
             or "The machine and runtime are those of the tuning run."

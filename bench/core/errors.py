@@ -1,5 +1,6 @@
 """The one error class, and the exit codes that it carries to the command line."""
 
+import errno
 import os
 import shlex
 import traceback
@@ -61,6 +62,9 @@ def as_failure(error: Exception) -> BenchError:
         return error
     if isinstance(error, OSError):
         cause = f"{error.filename}: {error.strerror}" if error.filename and error.strerror else error.strerror or error
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            step = "Free some space, or name another disk with --out, BENCH_CACHE_DIR or TMPDIR."
+            return could_not_run("os_error", f"The disk is full: {cause}. {step}")
         return could_not_run("os_error", f"{cause}. Check the disk's free space and permissions.")
     if isinstance(error, MemoryError):
         return could_not_run("no_memory", "Memory ran out. Check the inputs' sizes, or free some.")

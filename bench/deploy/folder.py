@@ -6,16 +6,32 @@ from pathlib import Path, PureWindowsPath
 
 from bench.core.errors import could_not_run
 from bench.core.plan import Plan
-from bench.core.result import Measured
+from bench.core.result import Measured, Result
+from bench.deploy import stand_ins
 from bench.deploy.packages import requirements
 from bench.deploy.python import session_source
 from bench.deploy.readme import readme_text
-from bench.files.disk import link_or_copy
-from bench.store.record import INPUTS, RUN, ModelFacts, RunRecord
+from bench.files.disk import hash_files
+from bench.store.record import RUN, STAND_INS, ModelFacts, RunRecord
+from bench.store.run import Run
 from bench.variants.stages import companions
 
 MODEL_DIR, LIBRARY_DIR, CACHE_DIR = "model", "lib", "cache"
 VERIFY_DIR, ORIGINAL_DIR, BASELINE_DIR = "verify", "original", "baseline"
+SHIPPED_FIELDS = (
+    "command",
+    "name",
+    "label",
+    "commit",
+    "started_at",
+    "objective",
+    "limits",
+    "threshold",
+    "budget_s",
+    "machine",
+    "libraries",
+    "model",
+)
 
 
 def write_deploy(folder: Path, record: RunRecord, best: Measured) -> None:
@@ -38,18 +54,39 @@ def write_deploy(folder: Path, record: RunRecord, best: Measured) -> None:
         (folder / name).write_text(text, encoding="utf-8")
 
 
-def write_for_verifying(folder: Path, record: RunRecord, inputs: Path) -> None:
-    """What `bench verify` needs: the record, the requests, and the original and baseline models where they differ."""
-    assert record.model and record.workload and record.result and record.result.best
+def write_for_verifying(folder: Path, run: Run) -> None:
+    """What `bench verify` needs: the record, the inputs' shapes, and the original and baseline where they differ."""
+    record = run.record
+    assert record.model and record.result and record.result.best
     home, best, baseline = folder / VERIFY_DIR, record.result.best.plan, record.result.baseline.plan
-    workload = record.workload if best.lossy else record.workload.without_scored()
-    for name in {Path(file).name for file in workload.files}:
-        link_or_copy(inputs / name, home / INPUTS / name)
-    (home / RUN).write_text(record.replace(workload=workload).model_dump_json(indent=1), encoding="utf-8")
+    described = stand_ins.describe(run).replace(variants=lossy_hashes(read_plan(folder, best)))
+    home.mkdir()
+    (home / STAND_INS).write_text(described.model_dump_json(exclude_none=True), encoding="utf-8")
+    (home / RUN).write_text(_shipped(record).model_dump_json(indent=1), encoding="utf-8")
     if best.variant:
         _copy_models(home / ORIGINAL_DIR, with_originals(best, record.model), record.model)
     if baseline.variant:
         _copy_models(home / BASELINE_DIR, baseline, record.model)
+
+
+def _shipped(record: RunRecord) -> RunRecord:
+    """Only the fields that `verify` reads, since a scenario, a warning or a generated text can quote a sample."""
+    assert record.workload and record.result and record.result.best
+    result = record.result
+    baseline, best = (each.replace(quality=None, accuracy=None) for each in (result.baseline, record.result.best))
+    return RunRecord(
+        **{name: getattr(record, name) for name in SHIPPED_FIELDS},
+        scenario={key: value for key, value in record.scenario.items() if key == "tolerance"},
+        workload=stand_ins.without_samples(record.workload),
+        warnings=tuple(each.replace(message="") for each in record.warnings if each.code == "no_reference"),
+        result=Result(verdict=result.verdict, improvement=result.improvement, baseline=baseline, best=best),
+    )
+
+
+def lossy_hashes(plan: Plan) -> dict[str, str]:
+    """Of each lossy model with its weights, by its session."""
+    lossy = {name: Path(part.session.model) for name, part in plan.parts.items() if part.lossy}
+    return {name: hash_files([model, *sorted(model.parent.glob("*.data"))]) for name, model in lossy.items()}
 
 
 def relative_plan(measured: Plan) -> Plan:

@@ -19,7 +19,7 @@ from bench.deploy.packages import needs_cuda, package_for, requirements
 from bench.deploy.python import TEMPLATES, needs_runner
 from bench.deploy.readme import affinity_strings, launch_lines
 from bench.deploy.triton import tensors_of
-from bench.files.disk import files_in
+from bench.files.disk import TEMPORARY, files_in
 from bench.prepare.stacks import inexpressible
 from bench.store.contents import files_to_export, require_files
 from bench.store.record import DEPLOY
@@ -81,7 +81,7 @@ def export(run: Run, stack: Stack, out: Path) -> list[str]:
 
     # Whole or not at all. An empty folder that exists may be somebody's working folder, so it is kept.
     out.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".", dir=out) as scratch:
+    with TemporaryDirectory(prefix=TEMPORARY, dir=out) as scratch:
         _write(run, best, plan, stack, Path(scratch))
         for path in list(Path(scratch).iterdir()):
             path.rename(out / path.name)

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,9 @@ from typing import IO, Any, Literal
 import psutil
 
 from bench.core.errors import BenchError
+from bench.execution import family
 from bench.files.disk import WORKER_DIR
+from bench.files.secrets import public_program
 
 Task = Literal["record", "apply", "compare", "none"]
 PASSED_ON = ("SIGINT", "SIGQUIT", "SIGHUP", "SIGTERM", "SIGUSR1", "SIGUSR2")
@@ -42,30 +44,44 @@ def hooked(task: Task, folder: Path) -> dict[str, str]:
     return {**os.environ, "ORT_DISABLE_TELEMETRY": "1", **own}
 
 
-def start(command: Sequence[str], environment: Mapping[str, str], **options: Any) -> subprocess.Popen[bytes]:
-    try:
-        return subprocess.Popen(command, env=environment, **options)
-    except OSError as error:
-        step = f"Start it as `python {command[0]}`." if command[0].endswith(".py") else "Check the words after --."
-        if len(command) == 1 and " " in command[0]:
-            step = "Do not put quotes around the whole command."
-        raise BenchError("bad_command", f"Cannot start {command[0]}: {error.strerror}. {step}") from None
+@contextmanager
+def starter() -> Iterator[Callable[..., subprocess.Popen[bytes]]]:
+    """Yields what starts one command, which then cannot outlive bench."""
+    with family.watched() as start_watched:
+
+        def start(command: Sequence[str], environment: Mapping[str, str], **options: Any) -> subprocess.Popen[bytes]:
+            try:
+                return start_watched(command, environment, **options)
+            except OSError as error:
+                raise _cannot_start(command, error) from None
+
+        yield start
+
+
+def _cannot_start(command: Sequence[str], error: OSError) -> BenchError:
+    program = public_program(command)
+    step = f"Start it as `python {program}`." if program.endswith(".py") else "Check the words after --."
+    if len(command) == 1 and " " in command[0]:
+        step = "Do not put quotes around the whole command."
+    return BenchError("bad_command", f"Cannot start {program}: {error.strerror}. {step}")
 
 
 def run_attached(
     command: Sequence[str], environment: Mapping[str, str], stdout: IO[str] | None, duration_s: float | None
 ) -> Ended:
     """With this process's input, output and signals, as if it had been started in its place."""
-    has_terminal, began = _is_in_foreground(), time.monotonic()
+    has_terminal = _is_in_foreground()
     # Without a terminal it gets a group of its own, or a signal to bench's whole group would reach it twice.
     group = {} if has_terminal or sys.platform == "win32" else {"process_group": 0}
-    process = start(command, environment, stdout=stdout, close_fds=False, **group)
-    with _passing_on(process, has_terminal) as received:
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(duration_s)
-        wall_s, was_stopped = time.monotonic() - began, process.returncode is None
-        if was_stopped:
-            _stop(process)
+    with starter() as start:
+        began = time.monotonic()
+        process = start(command, environment, stdout=stdout, close_fds=False, **group)
+        with _passing_on(process, has_terminal) as received:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(duration_s)
+            wall_s, was_stopped = time.monotonic() - began, process.returncode is None
+            if was_stopped:
+                _stop(process)
     is_interrupted = bool({"SIGINT", "SIGTERM", "SIGHUP"} & received)
     return Ended(shell_code(process.returncode), wall_s, is_interrupted, was_stopped)
 

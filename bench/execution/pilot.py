@@ -16,6 +16,7 @@ from bench.execution.launcher import Launcher
 from bench.execution.process import Failure, WorkerFailure
 from bench.execution.replicas import Replicas
 from bench.execution.sample import Block
+from bench.files.secrets import with_output
 
 
 def run_pilot(launcher: Launcher, candidate: Candidate, input_hint: str) -> Pilot:
@@ -53,12 +54,12 @@ def first_use(launcher: Launcher, candidate: Candidate, input_hint: str) -> Iter
             replicas.await_ready()
             load_s = replicas.load()
         except WorkerFailure as failure:
-            raise _cannot_load(failure, candidate) from None
+            raise with_output(_cannot_load(failure, candidate), failure.last_words) from None
         try:
             replicas.first_call()
             yield replicas, load_s
         except WorkerFailure as failure:
-            raise cannot_call(failure, input_hint) from None
+            raise with_output(cannot_call(failure, input_hint), failure.last_words) from None
 
 
 def cannot_call(failure: WorkerFailure, input_hint: str) -> BenchError:

@@ -52,6 +52,11 @@ class WorkerFailure(Exception):
         super().__init__(cause)
         self.cause, self.owner, self.log, self.kind = cause, owner, log, kind
 
+    @property
+    def last_words(self) -> str:
+        """What a process printed before it died. It is never in `cause`, which is stored."""
+        return self.log if self.kind is not Failure.RAISED else ""
+
 
 class WorkerProcess:
     """Start it from a thread that outlives it: Linux sends the death signal when the starting thread ends."""
@@ -181,8 +186,9 @@ class WorkerProcess:
         if code == -9:
             return self._failure("crashed: killed by SIGKILL, most likely for lack of memory", Failure.KILLED)
         how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-        last = gist(self.log.strip().rpartition("\n")[2])
-        return self._failure(f"crashed: {how}" + (f" ({last})" if last else ""))
+        if missing := re.search(r"No module named '([\w.]+)'\s*$", self.log):
+            return self._failure(f"crashed: {how} (No module named '{missing[1]}')")
+        return self._failure(f"crashed: {how}")
 
     def _read_replies(self, stream: IO[bytes]) -> None:
         with stream:

@@ -1,1 +1,1 @@
-"""Atomic writes, the cache, limits on what is read, and keeping secrets out of what is written."""
+"""Atomic writes, which files are bench's own, the cache, limits on what is read, and keeping secrets out."""

@@ -6,13 +6,14 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile, gettempdir
 from typing import TYPE_CHECKING
 
 from platformdirs import user_cache_path
 
-from bench.core.errors import could_not_run
+from bench.core.errors import BenchError, Exit, could_not_run
 from bench.core.text import printable
 
 if TYPE_CHECKING:
@@ -20,6 +21,10 @@ if TYPE_CHECKING:
 
 WORKER_DIR = Path(__file__).parent.parent / "worker"
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# The start of the name of whatever bench has begun to write, outside the folder for temporary files.
+TEMPORARY = ".bench-"
+# A disk that cannot take this much is full.
+PROBE_BYTES = 1 << 16
 
 
 def cache_root() -> Path:
@@ -31,6 +36,8 @@ def cache_dir(kind: str) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
+        if error.errno in NO_ROOM:
+            raise
         message = f"Cannot write the cache, {folder}: {error.strerror}. Name another folder in BENCH_CACHE_DIR."
         raise could_not_run("bad_cache", message) from None
     return folder
@@ -43,6 +50,17 @@ def hash_files(files: Iterable[Path]) -> str:
         with path.open("rb") as file:
             hashlib.file_digest(file, lambda: digest)
     return digest.hexdigest()
+
+
+def hash_of(file: Path) -> str:
+    """It is read again only once it has changed."""
+    facts = file.stat()
+    return _hash_once(file, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
+
+
+@cache
+def _hash_once(file: Path, *stamp: int) -> str:
+    return hash_files([file])
 
 
 def shortened(path: Path) -> Path:
@@ -64,20 +82,49 @@ def link_or_copy(source: Path, target: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    """A file or a folder, if it is there."""
+    """A file or a folder that this process made under a temporary name. Anything else is for `remove_own`."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
 
 
+def require_room(folder: Path) -> None:
+    """Raises OSError where its disk is full. A write is tried, since the free space says nothing of a quota."""
+    try:
+        with TemporaryFile(prefix=TEMPORARY, dir=folder) as probe:
+            probe.write(os.urandom(PROBE_BYTES))
+    except OSError as error:
+        if error.errno in NO_ROOM:
+            raise OSError(error.errno, error.strerror, str(folder)) from None
+
+
+@contextmanager
+def naming_full_disk(folder: Path) -> Iterator[None]:
+    """For work that writes there. ORT, numpy and other processes fail on a full disk without saying so."""
+    try:
+        yield
+    except Exception as error:
+        if not (isinstance(error, BenchError) and error.exit_code is Exit.BAD_INPUT):
+            require_room(folder)
+        raise
+
+
+def temporary_name(path: Path) -> Path:
+    return path.with_name(f"{TEMPORARY}{os.getpid()}.{path.name}")
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a hidden sibling to write, a file or a folder, which becomes `path` only if the block ends well."""
+    """Yield a hidden sibling to write, which becomes `path` only if the block ends well.
+
+    It is for a file of a folder that bench made, or one that the user named. For any other, see `replacing`.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{os.getpid()}.{path.name}")
+    partial = temporary_name(path)
     try:
-        yield partial
+        with naming_full_disk(path.parent):
+            yield partial
         partial.replace(path)
     except OSError as error:
         # A write that fails does not say which file it was for.
@@ -85,6 +132,15 @@ def atomic(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             remove(partial)
+
+
+@contextmanager
+def staging_folder(parent: Path) -> Iterator[Path]:
+    """A hidden one, in which to make what is then moved to its place on the same disk."""
+    parent.mkdir(parents=True, exist_ok=True)
+    staging = TemporaryDirectory(prefix=TEMPORARY, dir=parent, ignore_cleanup_errors=True)
+    with staging as folder, naming_full_disk(parent):
+        yield Path(folder)
 
 
 def spreadsheet_text(table: "pd.DataFrame") -> str:
@@ -98,5 +154,5 @@ def spreadsheet_text(table: "pd.DataFrame") -> str:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    with TemporaryDirectory(prefix="bench-") as folder:
+    with TemporaryDirectory(prefix="bench-") as folder, naming_full_disk(Path(gettempdir())):
         yield Path(folder)

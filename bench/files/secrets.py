@@ -1,7 +1,13 @@
 """Keep passwords and tokens out of whatever is stored or shown."""
 
 import re
+import shutil
+from collections.abc import Sequence
 from typing import Any
+
+from bench.core.errors import BenchError
+
+LINES_SHOWN = 10
 
 
 def public_name(text: str) -> str:
@@ -15,8 +21,32 @@ def public_scenario(written: dict[str, Any]) -> dict[str, Any]:
     public: dict[str, Any] = _public(written)
     for section in (public, *(public.get("models") or {}).values()):
         if command := section.get("command"):
-            section["command"] = [(command.split() if isinstance(command, str) else command)[0].strip("'\""), "..."]
+            section["command"] = [public_program(command.split() if isinstance(command, str) else command), "..."]
     return public
+
+
+def public_program(command: Sequence[str]) -> str:
+    """The first word, without what a mistake can have put in it: arguments in the same quotes, or NAME=VALUE."""
+    word = str(command[0]).strip("'\"") if command else ""
+    return word if shutil.which(word) else re.sub(r"[\s=].*", " ...", public_name(word), flags=re.DOTALL)
+
+
+def with_output(error: BenchError, output: str) -> BenchError:
+    """What a program prints can repeat a token. Messages are stored, so it goes in a note, which is only shown."""
+    if printed := last_lines(output):
+        error.add_note(printed)
+    return error
+
+
+def last_lines(output: str) -> str:
+    """For the terminal only. Empty where nothing was printed."""
+    lines = output.strip().splitlines()[-LINES_SHOWN:]
+    return "\n".join(["It ended with:", *lines]) if lines else ""
+
+
+def output_of(error: BenchError) -> list[str]:
+    """For the terminal only."""
+    return list(getattr(error, "__notes__", ()))
 
 
 def _public(value: Any) -> Any:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from bench.core.errors import as_failure
 from bench.core.progress import Notices, Progress
 from bench.core.result import Notice
+from bench.files.secrets import output_of
 from bench.fleet.cluster import LOOK_S, Cluster, Lost
 from bench.fleet.job_files import FileCollector
 from bench.fleet.remote_jobs import RemoteJobs
@@ -39,6 +40,8 @@ def run_on(cluster: Cluster, suite: Suite, flags: Flags, notices: Notices, progr
         except Exception as error:  # Whatever it is, the other scenarios still run.
             failure = as_failure(error)
             progress.stage(f"{record.tasks[task].name} failed: {failure.message}")
+            for note in output_of(failure):
+                progress.note(note)
             for job in (job for job in suite.unfinished if job.task == task):
                 suite.fail(job, failure)
         else:

@@ -19,7 +19,7 @@ from bench.core.errors import Exit
 from bench.core.record import fingerprint
 from bench.execution.process import WorkerFailure, WorkerProcess
 from bench.files import cache
-from bench.files.disk import atomic, remove
+from bench.files.disk import TEMPORARY, atomic, remove
 from bench.fleet.host_cache import ANSWER, ARCHIVE, CONTENT, PIECE_BYTES, job_folder, received
 from bench.machine.detect import detect
 
@@ -71,7 +71,7 @@ def receive(digest: str, offset: int, piece: bytes, last: bool) -> bool:
     """Returns False where the whole file does not have that hash."""
     with _one_at_a_time:
         entry = received(digest)
-        partial = entry.with_name(f".{_WORKER_ID}.{digest}")
+        partial = entry.with_name(f"{TEMPORARY}{_WORKER_ID}.{digest}")
         partial.mkdir(exist_ok=True)
         with (partial / CONTENT).open("ab") as file:
             file.truncate(offset)

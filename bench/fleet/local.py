@@ -6,6 +6,7 @@ from typing import Any
 
 from bench.core.errors import Exit, as_failure
 from bench.core.progress import Progress
+from bench.files.secrets import output_of
 from bench.jobs.run import resume, run
 from bench.scenario.flags import Flags
 from bench.scenario.loader import Source
@@ -32,5 +33,7 @@ def run_here(suite: Suite, flags: Flags, progress: Progress) -> None:
         except Exception as error:  # Whatever it is, the other scenarios still run.
             suite.fail(job, as_failure(error), host)
             progress.stage(f"Failed: {as_failure(error).message}")
+            for note in output_of(as_failure(error)):
+                progress.note(note)
         else:
             suite.note(job, state=JobState.DONE, host=host, exit_code=Exit.DONE)

@@ -18,6 +18,7 @@ from bench.regression.comparing import ComparisonSpec, concluded
 from bench.regression.history import history
 from bench.regression.identity import machine_identity, workload_identity
 from bench.report.fleet import write_overview
+from bench.report.navigation import place_of
 from bench.store.comparison import Comparison, Side
 from bench.store.history import Point
 from bench.store.overview import Cell, Cheapest, HostSpeed, JobState, Kind, Overview, Regression
@@ -37,7 +38,7 @@ def sum_up(suite: Suite, warnings: Sequence[Notice] = ()) -> Overview:
     shown = [cells[index] for row in matrix.values() for index in row.values()]
     overview = Overview(
         suite_dir=str(suite.folder),
-        page=str(suite.folder / INDEX),
+        page=str(place_of(suite.folder / INDEX)),
         command=suite.record.command,
         name=suite.record.name,
         kinds=tuple(_kinds(suite)),

@@ -8,7 +8,8 @@ from zipfile import ZipFile
 
 from bench.core.errors import BenchError, Exit, could_not_run
 from bench.core.record import fingerprint
-from bench.files.disk import remove
+from bench.files.disk import staging_folder
+from bench.files.ownership import move_in, remove_own
 from bench.fleet import host
 from bench.fleet.cluster import Cluster
 from bench.fleet.host_cache import PIECE_BYTES
@@ -16,7 +17,7 @@ from bench.fleet.job_files import FileCollector
 from bench.report import verdicts
 from bench.store.comparison import Comparison
 from bench.store.overview import JobState
-from bench.store.record import PARTIAL
+from bench.store.record import RUN_LAYOUT, run_files
 from bench.store.suite import Job, Suite
 
 # Each holds a few copies of a piece in memory.
@@ -65,13 +66,12 @@ class RemoteJobs:
 
     def _fetch(self, address: str, key: str, job: Job) -> None:
         home = self._suite.home(job)
-        home.parent.mkdir(parents=True, exist_ok=True)
-        partial = home.with_name(f"{PARTIAL}{home.name}")
-        with self._transfers, TemporaryFile(dir=self._suite.folder) as archive:
-            while archive.write(self._cluster.call(address, host.send_back, key, archive.tell())) == PIECE_BYTES:
-                pass
-            remove(partial)
-            with ZipFile(archive) as opened:
-                opened.extractall(partial)
-        remove(home)
-        partial.rename(home)
+        with staging_folder(home.parent) as staging:
+            with self._transfers, TemporaryFile(dir=staging) as archive:
+                while archive.write(self._cluster.call(address, host.send_back, key, archive.tell())) == PIECE_BYTES:
+                    pass
+                with ZipFile(archive) as opened:
+                    opened.extractall(staging / home.name)
+            for record in run_files(home):
+                remove_own(record.parent, RUN_LAYOUT)
+            move_in(staging / home.name, home)

@@ -11,7 +11,8 @@ from zipfile import ZipFile
 from bench.core.errors import BenchError, as_failure
 from bench.core.progress import Progress
 from bench.core.result import Trial
-from bench.files.disk import atomic, files_in, remove
+from bench.files.disk import atomic, files_in
+from bench.files.ownership import remove_own
 from bench.fleet.host_cache import ARCHIVE, CONTENT, received
 from bench.fleet.job_files import JobFiles
 from bench.fleet.local import run_or_resume
@@ -20,6 +21,7 @@ from bench.report import conclusion, words
 from bench.scenario.flags import Flags
 from bench.scenario.loader import Source
 from bench.store.comparison import Fault
+from bench.store.record import RUN_LAYOUT, run_files
 from bench.store.run import Run
 
 # The codes of errors that rule out resuming. Nobody is at a host to start a new run, so it does that itself.
@@ -76,7 +78,8 @@ def _resume_or_restart(target: str | Source, flags: Flags, home: Path, progress:
         if error.code not in CANNOT_RESUME:
             raise
     progress.stage("Starting again, since the earlier trials cannot be resumed on this host")
-    remove(home)
+    for record in run_files(home):
+        remove_own(record.parent, RUN_LAYOUT)
     return run_or_resume(target, flags, home, progress)
 
 

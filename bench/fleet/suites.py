@@ -93,7 +93,7 @@ def resume_suite(folder: Path, command: Command, flags: Flags, where: Where, pro
         raise BenchError(
             "needs_code", f"The suite uses {named[0]}, which runs code with your permissions. Pass --allow-code again."
         )
-    flags = replace(stored, offline=stored.offline or flags.offline, allow_code=flags.allow_code)
+    flags = replace(stored, offline=stored.offline or flags.offline, allow_code=flags.allow_code, command=())
     with sole_writer(suite.folder), _hosts(where, record.hosts, notices, progress) as (hosts, runner):
         if not record.on_cluster and hosts[0].kind_key != record.hosts[0].kind_key:
             raise BenchError("machine_changed", f"This suite began on {record.hosts[0].description}. Resume it there.")
@@ -114,6 +114,8 @@ def _begin(
 ) -> Overview:
     progress = progress or Progress()
     notices, tasks = Notices(progress), _tasks(targets)
+    if flags.command:
+        raise BenchError("usage", "A command confirms one scenario, and is never stored. Run that scenario alone.")
     if where.each_host and not where.cluster:
         raise BenchError("usage", "--each-host needs --cluster.")
     with _hosts(where, (), notices, progress) as (hosts, runner):

@@ -1,6 +1,7 @@
 """`bench cache`: list and prune the cache."""
 
 import json
+import re
 import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -8,17 +9,20 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from bench.core.config import describe
-from bench.core.errors import could_not_run
+from bench.core.errors import could_not_run, first_few
 from bench.core.record import Record
+from bench.core.result import Notice
 from bench.files import cache
-from bench.files.disk import cache_root, remove
+from bench.files.disk import TEMPORARY, cache_root
+from bench.files.ownership import SEAL, all_files, seal_of
 from bench.machine.turns import holders
-from bench.runtimes.environments import MANIFEST
 from bench.variants.recipe import Recipe
 from bench.variants.stages import RECIPE
 
 # A download or a build that has not moved for this long has been killed.
 ABANDONED_S = 3600.0
+# Beside an entry lie its seal, its lock and the time that it took to build.
+LOCK, SECONDS = ".lock", ".seconds"
 
 
 class Entry(Record):
@@ -33,7 +37,9 @@ class Entry(Record):
 
 def entries(kinds: Collection[cache.Kind] = (), check: bool = False) -> list[Entry]:
     """Largest first. With `check`, every file is hashed to find damage."""
-    found = [_entry(kind, path, check) for kind in kinds or cache.Kind for path in _paths(cache_root() / kind)]
+    found = [
+        _entry(kind, path, check) for kind in kinds or cache.Kind for path in _paths(kind) if cache.own_files(path)
+    ]
     return sorted(found, key=lambda entry: -entry.size_mb)
 
 
@@ -45,23 +51,35 @@ def prune(kinds: Collection[cache.Kind], unused_s: float, dry_run: bool) -> list
     going = [e for e in entries(kinds, check=unused_s > 0) if time.time() - e.used_at.timestamp() >= min_age_s[e.state]]
     for entry in going if not dry_run else ():
         cache.discard(entry.path)
-        for suffix in (".lock", ".seconds"):
-            remove(cache.beside(entry.path, suffix))
+        for suffix in (LOCK, SECONDS):
+            cache.beside(entry.path, suffix).unlink(missing_ok=True)
     return going
 
 
-def _paths(folder: Path) -> Iterator[Path]:
-    """An entry's seal, lock and build time lie beside it."""
-    for path in folder.iterdir() if folder.is_dir() else ():
-        if path.suffix not in (cache.SEAL, ".lock", ".seconds"):
+def foreign_files(kinds: Collection[cache.Kind] = ()) -> list[Notice]:
+    """A warning, if the cache's folders hold files that pruning leaves alone."""
+    found = []
+    for path in (path for kind in kinds or cache.Kind for path in _paths(kind)):
+        found += sorted({*all_files(path)} - {*cache.own_files(path)})
+    if not found:
+        return []
+    names = first_few(file.relative_to(cache_root()).as_posix() for file in found)
+    message = f"bench cannot tell that it wrote these, so it neither lists nor removes them: {names}."
+    return [Notice(code="foreign_files", message=message)]
+
+
+def _paths(kind: cache.Kind) -> Iterator[Path]:
+    folder = cache_root() / kind
+    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+        if not (path.suffix in (SEAL, LOCK, SECONDS) and re.search(r"[0-9a-f]{8}$", path.stem)):
             yield path
 
 
 def _entry(kind: cache.Kind, path: Path, check: bool) -> Entry:
-    parts = [path, *path.rglob("*")]
-    facts = [part.lstat() for part in (*parts, cache.beside(path, cache.SEAL)) if part.exists()]
+    parts = {path, *cache.own_files(path), seal_of(path)}
+    facts = [part.lstat() for part in parts if part.exists()]
     holds = _holds(kind, path)
-    partial = path.name.startswith(".") or path.suffix == ".partial" or holds == ""
+    partial = path.name.startswith(TEMPORARY) or path.suffix == ".partial" or holds == ""
     damaged = not partial and (holds is None or (check and not cache.is_intact(path)))
     state, size_mb = "partial" if partial else "damaged" if damaged else "whole", sum(f.st_size for f in facts) / 1e6
     used_at = datetime.fromtimestamp(max((each.st_mtime for each in facts), default=0), UTC)
@@ -72,7 +90,7 @@ def _holds(kind: cache.Kind, path: Path) -> str | None:
     """None where its record cannot be read, and empty where it has no file yet."""
     with suppress(OSError, ValueError, TypeError):
         if kind is cache.Kind.RUNTIMES:
-            return " ".join(json.loads((path / MANIFEST).read_bytes()))
+            return " ".join(json.loads((path / cache.MANIFEST).read_bytes()))
         if kind is cache.Kind.VARIANTS:
             recipe = Recipe.model_validate_json((path / RECIPE).read_bytes())
             settings = [item for step in recipe.steps for item in step.stage.settings.items() if item[1]]

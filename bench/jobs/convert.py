@@ -11,7 +11,8 @@ from bench.core.quality import Quality
 from bench.core.record import Record
 from bench.core.result import Notice
 from bench.execution.process import WorkerFailure
-from bench.files.disk import atomic
+from bench.files.disk import staging_folder
+from bench.files.ownership import move_in
 from bench.prepare.job import read_job
 from bench.prepare.model import require_one_model
 from bench.scenario.flags import Flags
@@ -56,9 +57,11 @@ def convert(scenario: str | Path, out: str | Path, *, progress: Progress | None 
         job.notices.add(quality.unproven.code, quality.unproven.message)
     model = Path(baseline.plan.session.model)
     names = [model.name, *companions(baseline.plan, prepared.model.external)]
-    for name in reversed(names):
-        with atomic(out / name) as partial:
-            shutil.copyfile(model.parent / name, partial)
+    with staging_folder(out) as staging:
+        for name in names:
+            (staging / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(model.parent / name, staging / name)
+        move_in(staging, out)
     return Converted(
         model=str((out / model.name).absolute()),
         files=tuple(names),

@@ -40,7 +40,8 @@ def init(model: str, path: Path | None, flags: Flags, overwrite: bool, progress:
         text = scenario_text(source.name, location, scenario, found, source.written.get("budget", "60s"))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
+        with path.open("w" if overwrite else "x", encoding="utf-8") as file:
+            file.write(text)
     except OSError as error:
         raise BenchError("bad_out", f"Cannot write {path}: {error.strerror}. Name another file with --out.") from None
     return path

@@ -1,9 +1,11 @@
 """`bench record`: run a program, and write a scenario that replays its calls."""
 
-import shutil
+import os
+import re
 import sys
 from collections.abc import Sequence
-from itertools import pairwise
+from datetime import UTC, datetime
+from itertools import dropwhile, takewhile
 from pathlib import Path
 
 from bench.application.models import keep_models
@@ -16,12 +18,15 @@ from bench.core.record import Record
 from bench.core.result import Notice
 from bench.core.text import counted
 from bench.execution.command import Ended, hooked, run_attached
-from bench.files.disk import remove, shortened
+from bench.files.disk import TEMPORARY, require_room, shortened, staging_folder
+from bench.files.ownership import move_in
+from bench.files.secrets import public_program
 from bench.machine.detect import detect
 from bench.scenario import units
-from bench.store.folders import slug
+from bench.store.folders import free_folder, slug
 
-RAW = ".recording"
+# Those options of the interpreter that take no value.
+PYTHON_SWITCHES = r"-[bBdEiIOPqRsSuvx]+"
 
 
 class RecordedModel(Record):
@@ -63,34 +68,29 @@ def record(
     out, progress, duration_s = Path(out).expanduser().absolute(), progress or Progress(), _seconds(duration)
     if isinstance(command, str) or not command:
         raise BenchError("usage", "Give the command after --, as in: bench record --out DIR -- python app.py")
-    command, existed, notices = [*map(str, command)], out.exists(), Notices(progress)
-    if existed and (not out.is_dir() or any(out.iterdir())):
-        raise BenchError("exists", f"{out} exists. Name a new or empty folder with --out.")
-    try:
-        for name in FOLDERS:
-            (out / RAW / name).mkdir(parents=True)
-    except OSError as error:
-        raise BenchError("bad_out", f"Cannot write {out}: {error.strerror}. Name another folder with --out.") from None
-    try:
+    command, notices = [*map(str, command)], Notices(progress)
+    # The program may use `out` too, so bench works in a hidden folder, and moves in at the end.
+    with staging_folder(_require_free(out)) as staging:
+        raw, made = staging / "raw", staging / "made"
+        for folder in (made, *(raw / name for name in FOLDERS)):
+            folder.mkdir(parents=True)
+        require_room(staging)
         with progress.paused():
-            ended = run_attached(
-                command, hooked("record", out / RAW), sys.stderr if output_to_stderr else None, duration_s
-            )
-        recording = read_recording(out / RAW)
+            ended = run_attached(command, hooked("record", raw), sys.stderr if output_to_stderr else None, duration_s)
+        # On a full disk the recorder cannot even note what it has missed.
+        require_room(staging)
+        recording = read_recording(raw)
         _require_calls(recording, ended, command)
         for note in recording.notes:
             notices.add("not_recorded", f"{note}.")
-        if not (models := keep_models(recording, out, notices)):
+        if not (models := keep_models(recording, made, notices)):
             raise could_not_run(
                 "nothing_recorded", "\n".join(["No model can be replayed.", *(n.message for n in notices.all)])
             )
-    except BenchError:
-        for path in [*out.iterdir()] if existed else [out]:
-            remove(path)
-        raise
-    text = scenario_text(name_of(command), recording, models, len(detect().allowed), notices)
-    (out / SCENARIO).write_text(text, encoding="utf-8")
-    shutil.rmtree(out / RAW, ignore_errors=True)
+        text = scenario_text(name_of(command), recording, models, len(detect().allowed), notices)
+        (made / SCENARIO).write_text(text, encoding="utf-8")
+        out = _home_of(made, out, notices)
+        move_in(made, out)
     if ended.code and not (ended.was_stopped or ended.was_interrupted):
         notices.add("command_failed", f"The command ended with code {ended.code}. What it did until then is recorded.")
     shares = (recording.totals["total"] / 1e9 / recording.in_flight / ended.wall_s).clip(upper=1.0)
@@ -111,6 +111,31 @@ def record(
     )
 
 
+def _require_free(out: Path) -> Path:
+    """Returns a folder on its disk to work in: not `out` itself if that can be helped, as a program may empty it."""
+    if out.exists() and not (out.is_dir() and all(path.name.startswith(TEMPORARY) for path in out.iterdir())):
+        raise BenchError("exists", f"{out} exists. Name a new or empty folder with --out.")
+    nearest = next(folder for folder in (out, *out.parents) if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        message = f"Cannot write {out}: {nearest} is a file, or read-only. Name another folder with --out."
+        raise BenchError("bad_out", message)
+    if nearest == out and out.stat().st_dev == out.parent.stat().st_dev and os.access(out.parent, os.W_OK):
+        return out.parent
+    return nearest
+
+
+def _home_of(made: Path, out: Path, notices: Notices) -> Path:
+    """`out`, unless the program has taken a name there that the recording needs."""
+    needed = [out / path.relative_to(made) for path in (made / SCENARIO, *made.glob("*/*"))]
+    taken = [path for path in needed if os.path.lexists(path)]
+    taken += [path.parent for path in needed if path.parent.is_file()]
+    if not taken:
+        return out
+    home = free_folder(out.parent if out.is_file() else out, "recording", datetime.now(UTC))
+    notices.add("out_in_use", f"The command itself wrote {taken[0]}, so the recording is in {home}.")
+    return home
+
+
 def recording_words(found: Recorded) -> list[str]:
     width = max(len(model.name) for model in found.models)
     bound = f"at most {1 / (1 - found.ort_share):.1f}x faster" if found.ort_share < 0.95 else "much faster"
@@ -123,10 +148,16 @@ def recording_words(found: Recorded) -> list[str]:
 
 
 def name_of(command: Sequence[str]) -> str:
-    """That of its script or module, or else of its program."""
-    scripts = [word for word in command if word.endswith(".py")]
-    modules = [word for flag, word in pairwise(command) if flag == "-m"]
-    return slug(next(iter([*modules, *(Path(word).stem for word in (*scripts, command[0]))])))
+    """That of its module or script, or else of its program. No other argument is used, since any can be a secret."""
+    program, *arguments = map(str, command)
+    if re.match(r"(python|pypy|py$)", Path(program).stem):
+        own = [*dropwhile(lambda word: re.fullmatch(PYTHON_SWITCHES, word), arguments)]
+        if own[:1] == ["-m"] and own[1:]:
+            return slug(own[1])
+    # What follows an option is its value. So a script is found only before the first, as in `uv run app.py`.
+    words = takewhile(lambda word: re.fullmatch(PYTHON_SWITCHES, word) or not word.startswith("-"), arguments)
+    scripts = [word for word in (program, *words) if word.endswith(".py") and os.path.isfile(word)]  # noqa: PTH113
+    return slug(Path([*scripts, public_program([program])][0]).stem)
 
 
 def _seconds(duration: str | float | None) -> float | None:
@@ -147,8 +178,9 @@ def _require_calls(recording: Recording, ended: Ended, command: Sequence[str]) -
     if not recording.saw_python:
         raise BenchError(
             "not_python",
-            f"{command[0]} started no Python that bench could record. Recording uses PYTHONPATH, which does not work "
-            "with -E, -I or -S, or inside a container. For such a program, list its models under `models`.",
+            f"{public_program(command)} started no Python that bench could record. Recording uses PYTHONPATH, which "
+            "does not work with -E, -I or -S, or inside a container. For such a program, list its models under "
+            "`models`.",
         )
     if not recording.sessions:
         cause = (

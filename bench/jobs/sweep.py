@@ -1,5 +1,6 @@
 """`bench sweep`: the figures of every cell of a grid of dimensions, options and loads."""
 
+import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,7 +10,8 @@ import pandas as pd
 
 from bench.core.config import Value
 from bench.core.progress import Progress
-from bench.files.disk import remove, scratch_folder
+from bench.files.disk import scratch_folder
+from bench.files.ownership import remove_own
 from bench.machine.turns import Turn
 from bench.prepare import grid
 from bench.prepare.job import read_job
@@ -58,7 +60,7 @@ def run_sweep(
             rows = Cells(job, models, scratch, turn).measure(grid.points(axes))
     except BaseException:
         if folder:
-            remove(folder)
+            remove_own(folder, re.escape(JSON))
         raise
     found = found.replace(rows=tuple(rows), warnings=tuple(job.notices.all))
     if folder:

@@ -10,7 +10,8 @@ import pandas as pd
 from bench.core.errors import BenchError
 from bench.core.result import Finding, Notice
 from bench.core.text import counted
-from bench.files.disk import atomic, spreadsheet_text
+from bench.files.disk import spreadsheet_text
+from bench.files.ownership import replacing
 from bench.trace import tables
 from bench.trace.breakdown import break_down
 from bench.trace.events import read_profile
@@ -49,7 +50,7 @@ class TraceTables:
         """`kind` is csv or parquet."""
         for name in TABLES:
             table: pd.DataFrame = getattr(self, name)
-            with atomic(folder / f"{self.path.stem}.{name}.{kind}") as partial:
+            with replacing(folder / f"{self.path.stem}.{name}.{kind}") as partial:
                 if kind == "parquet":
                     table.to_parquet(partial, index=False)
                 else:

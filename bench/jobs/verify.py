@@ -1,17 +1,22 @@
 """`bench verify`: does a deployment's advice hold on this machine, with this runtime?"""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from bench.core.accuracy import Gate
 from bench.core.errors import BenchError, could_not_run
+from bench.core.metric import Metric
 from bench.core.options import GRAPH_LEVELS
 from bench.core.plan import Launch, Plan, Runtime, Session
 from bench.core.progress import Notices, Progress
-from bench.core.quality import Quality
+from bench.core.quality import Doubt, Quality
 from bench.core.record import Record
 from bench.core.result import Application, Difference, Metrics, Notice, Verdict
-from bench.deploy.folder import BASELINE_DIR, ORIGINAL_DIR, VERIFY_DIR, read_plan, with_originals
+from bench.core.workload import Workload
+from bench.deploy import stand_ins
+from bench.deploy.folder import BASELINE_DIR, ORIGINAL_DIR, lossy_hashes, read_plan, with_originals
 from bench.execution.candidate import Candidate
 from bench.execution.pilot import cannot_call
 from bench.execution.process import WorkerFailure
@@ -21,22 +26,30 @@ from bench.quality.check import QualityCheck, Standard, nothing_compared
 from bench.race.budget import Budget
 from bench.race.criteria import Criteria
 from bench.regression.comparing import ComparisonSpec, race_sides, timed
+from bench.regression.deployment import Deployment, open_deployment
 from bench.regression.identity import machine_identity
 from bench.regression.sides import CANNOT_RUN, Sides, open_sides, stored_standard
 from bench.runtimes.describe import describe, open_recorded, open_runtime
 from bench.scenario.flags import Flags
-from bench.scenario.model import read_model
+from bench.scenario.model import Model, read_model
 from bench.scenario.sources import open_source
 from bench.store.comparison import Comparison
-from bench.store.contents import DEPLOY_FILES, files_to_export, input_files, require_files
-from bench.store.record import DEPLOY, RUN, is_run_folder
-from bench.store.run import Run, load
+from bench.store.run import Run
 from bench.tuning.application import RUN_OFTEN, CommandRace
 from bench.tuning.program_outputs import ProgramCheck
 
 USUAL_BUDGET_S = 20.0
 # With a command, whose race gets what the replay leaves.
 COMMAND_BUDGET_S, REPLAY_SHARE = 60.0, 0.3
+# A call has hung once it takes this many times what the baseline's took, unless the budget is longer.
+HUNG = 20
+
+USE_THE_RUN = "Run `bench verify` on the run folder, whose inputs/ holds the samples"
+LOSSY_ON_STAND_INS = Doubt(
+    code="accuracy_unproven",
+    reason="the model is lossy, and generated inputs do not show what it loses on real ones",
+    next_step=USE_THE_RUN,
+)
 
 
 class Verification(Record):
@@ -45,6 +58,8 @@ class Verification(Record):
     problems: tuple[str, ...]
     differences: tuple[str, ...]
     """From the machine and runtime that were tuned on."""
+    inputs: Literal["measured", "generated"] = "measured"
+    """Those that the run was measured on, or stand-ins of their shapes."""
     outputs: str | None = None
     quality: Quality | None = None
     """`outputs` is this in a sentence."""
@@ -59,13 +74,24 @@ def verify(deploy: str | Path, *, progress: Progress | None = None, **flags: Any
 
     `flags` are `budget`, `runtimes`, `offline`, `allow_code` and `command`.
     """
-    return _verify(*_open_deploy(Path(deploy).expanduser()), Flags(**flags), progress or Progress())
+    deployment = open_deployment(Path(deploy).expanduser())
+    found = _verify(deployment, Flags(**flags), progress or Progress())
+    if deployment.stand_ins is None:
+        return found
+    warnings = []
+    if not deployment.stand_ins.were_generated:
+        message = "A deploy folder holds no samples, so the inputs were generated in their shapes."
+        message += f" Outputs and times can differ on real ones. {USE_THE_RUN}."
+        warnings.append(Notice(code="generated_inputs", message=message))
+    return found.replace(inputs="generated", warnings=(*found.warnings, *warnings))
 
 
-def _verify(deploy: Path, run: Run, flags: Flags, progress: Progress) -> Verification:
+def _verify(deployment: Deployment, flags: Flags, progress: Progress) -> Verification:
+    budget_s = flags.budget_s(COMMAND_BUDGET_S if flags.command else USUAL_BUDGET_S)
+    run = _with_time_limit(deployment.run, budget_s)
     result, machine = run.require_result(), detect()
     best = result.best or result.baseline
-    standard = stored_standard(run, flags, uses_gate=best.plan.lossy)
+    standard = stored_standard(deployment.samples or run, flags, uses_gate=best.plan.lossy)
     if flags.command:
         progress.note(RUN_OFTEN)
     runtime = _runtime(best.plan.launch.runtime, flags, progress)
@@ -74,25 +100,33 @@ def _verify(deploy: Path, run: Run, flags: Flags, progress: Progress) -> Verific
     differences = tuple(f"{name} was {then[name]}, and is {now[name]}" for name in then if then[name] != now[name])
 
     with open_sides(machine, run.record.name, progress) as sides:
+        workload = deployment.workload(sides.scratch)
         try:
-            recorded = Candidate("the recommendation", read_plan(deploy, best.plan), run.workload, best.config)
+            recorded = Candidate("the recommendation", read_plan(deployment.folder, best.plan), workload, best.config)
+            originals = _original_models(deployment, recorded.plan, progress)
+            other_model = _other_model(deployment, recorded.plan, originals)
+            if deployment.stand_ins:
+                stand_ins.write(deployment.stand_ins, workload, originals)
             new = sides.from_plan(recorded, run, runtime, flags)
         except BenchError as error:
             if error.code not in (*CANNOT_RUN, "does_not_fit"):
                 raise
+            if error.code == "trial_call_failed":
+                _require_usable_stand_ins(deployment, run, recorded, runtime, sides, flags)
             return Verification(holds=False, problems=(error.message,), differences=differences)
-        old = _baseline(run, deploy, new, sides, flags)
-        quality = _check_outputs(run, _original(run, deploy, new), old, new, standard, sides, flags)
+        old = _baseline(deployment, run, new, sides, flags)
+        if other_model:
+            quality = nothing_compared(standard).replace(problem=other_model)
+        else:
+            quality = _check_outputs(deployment, run, old, new, standard, sides, flags, budget_s)
         criteria = Criteria(timed(run.record.objective), run.record.threshold, run.record.limits)
-        budget = Budget(flags.budget_s(COMMAND_BUDGET_S if flags.command else USUAL_BUDGET_S), sides.since)
+        budget = Budget(budget_s, sides.since)
         replay_s = budget.seconds * (REPLAY_SHARE if flags.command else 1)
         spec = ComparisonSpec(run.record.name, criteria, replay_s, (run.record.objective,))
         comparison, notices, application = race_sides(sides, old, new, spec, profile=False), Notices(progress), None
         if flags.command and run.record.model:
-            race, asked = (
-                CommandRace(flags.command, machine, sides.scratch, notices, progress),
-                Criteria(run.record.objective, run.record.threshold),
-            )
+            race = CommandRace(flags.command, machine, sides.scratch, notices, progress, budget_s)
+            asked = Criteria(run.record.objective, run.record.threshold)
             application = race.run(old, new, run.record.model, asked, budget.left_s).replace(changes=best.changes)
 
     problems = [str(quality)] if quality.problem else []
@@ -118,21 +152,11 @@ def _verify(deploy: Path, run: Run, flags: Flags, progress: Progress) -> Verific
     )
 
 
-def _open_deploy(folder: Path) -> tuple[Path, Run]:
-    """`folder` is a deploy folder or the run folder around it. Returns the first, and its copy of the run's record."""
-    if is_run_folder(folder):
-        if not (folder / DEPLOY).exists() and not load(folder).require_result().best:
-            raise BenchError("bad_run", f"{folder} has nothing to verify: no configuration met its constraints.")
-        require_files(folder, [f"{DEPLOY}/"])
-        folder /= DEPLOY
-    if not any((folder / name).exists() for name in (VERIFY_DIR, *DEPLOY_FILES[:2])):
-        raise BenchError("bad_run", f"{folder} has no {VERIFY_DIR}/ folder. Name the deploy/ folder of a run.")
-    require_files(folder, [f"{VERIFY_DIR}/{RUN}"])
-    run = load(folder / VERIFY_DIR)
-    require_files(run.run_dir, input_files(run.record))
-    if run.best:
-        require_files(folder, [name for name in files_to_export(run.record) if name not in DEPLOY_FILES])
-    return folder, run
+def _with_time_limit(run: Run, budget_s: float) -> Run:
+    """A first call may take as long as a record's budget, and the run's own can be hours."""
+    usual = run.require_result().baseline.metrics.of(Metric.LATENCY_P50)
+    limit_s = max(budget_s, HUNG * usual.value / 1e3 if usual else 0.0)
+    return Run(run.run_dir, run.record.replace(budget_s=limit_s))
 
 
 def _runtime(recorded: Runtime, flags: Flags, progress: Progress) -> Runtime:
@@ -144,24 +168,48 @@ def _runtime(recorded: Runtime, flags: Flags, progress: Progress) -> Runtime:
     return host if is_same_wheel else open_recorded(recorded, flags.offline, progress)
 
 
-def _beside(run: Run, deploy: Path, name: str) -> Path:
-    """The folder whose `model/` is the baseline's or the original, which is the recommendation's where they are one."""
-    result, own = run.require_result(), deploy / VERIFY_DIR / name
-    differing = result.baseline if name == BASELINE_DIR else result.best
-    # One that should be there is returned even if it is not, so that the missing file is named.
-    if own.is_dir() or (differing and differing.plan.variant):
-        return own
-    return _beside(run, deploy, ORIGINAL_DIR) if name == BASELINE_DIR else deploy
+def _original_models(deployment: Deployment, plan: Plan, progress: Progress) -> dict[str, Model]:
+    assert deployment.run.record.model
+    parts = read_plan(deployment.home_of(ORIGINAL_DIR), with_originals(plan, deployment.run.record.model)).parts
+    return {
+        name: read_model(open_source(part.session.model, None, Path(), True, progress)) for name, part in parts.items()
+    }
 
 
-def _baseline(run: Run, deploy: Path, new: Candidate, sides: Sides, flags: Flags) -> Candidate:
+def _other_model(deployment: Deployment, plan: Plan, originals: dict[str, Model]) -> str | None:
+    """Says which file is not the one that was tuned, if one is not."""
+    assert deployment.run.record.model
+    tuned = deployment.run.record.model.parts
+    files = [str(model.path) for name, model in originals.items() if model.sha256 != tuned[name].sha256]
+    if deployment.stand_ins:
+        then = deployment.stand_ins.variants
+        files += [plan.parts[name].session.model for name, now in lossy_hashes(plan).items() if now != then.get(name)]
+    return f"{files[0]} is not the model that was tuned: its hash differs" if files else None
+
+
+def _require_usable_stand_ins(
+    deployment: Deployment, run: Run, recorded: Candidate, runtime: Runtime, sides: Sides, flags: Flags
+) -> None:
+    """Inputs that the original model refuses too are no fault of the recommendation."""
+    if deployment.stand_ins is None:
+        return
+    try:
+        sides.from_plan(_original(deployment, recorded), run, runtime, flags)
+    except BenchError as error:
+        if error.code != "trial_call_failed":
+            raise
+        message = f"The original model refuses generated inputs, so nothing was checked. {error.message.strip()}"
+        raise could_not_run("needs_samples", f"{message} {USE_THE_RUN}.") from None
+
+
+def _baseline(deployment: Deployment, run: Run, new: Candidate, sides: Sides, flags: Flags) -> Candidate:
     baseline = run.require_result().baseline
     recorded = baseline.plan.launch.runtime
     same_wheel = run.best and recorded.label == run.best.plan.launch.runtime.label
     runtime = new.plan.launch.runtime if same_wheel else open_recorded(recorded, flags.offline, sides.progress)
-    plan = _with_libraries(read_plan(_beside(run, deploy, BASELINE_DIR), baseline.plan), new.plan)
+    plan = _with_libraries(read_plan(deployment.home_of(BASELINE_DIR), baseline.plan), new.plan)
     try:
-        return sides.from_plan(Candidate("the baseline", plan, run.workload, baseline.config), run, runtime, flags)
+        return sides.from_plan(Candidate("the baseline", plan, new.workload, baseline.config), run, runtime, flags)
     except BenchError as error:
         message = f"The baseline cannot be measured for comparison. {error.message}"
         raise could_not_run("baseline_failed", message) from None
@@ -171,32 +219,35 @@ def _with_libraries(plan: Plan, deployed: Plan) -> Plan:
     return plan.mapped(lambda name, part: part.changed("session", custom_ops=deployed.parts[name].session.custom_ops))
 
 
-def _original(run: Run, deploy: Path, new: Candidate) -> Candidate:
+def _original(deployment: Deployment, new: Candidate) -> Candidate:
     """With no optimization, unless the run said that it could not use that."""
+    run = deployment.run
     assert run.record.model
     level = "all" if any(warning.code == "no_reference" for warning in run.record.warnings) else "disabled"
     options = {"intra_op_num_threads": suggested(detect(), 1)[0].intra_threads}
     session = Session(options={**options, "graph_optimization_level": GRAPH_LEVELS[level]})
     plain = new.plan.mapped(lambda *_: Plan(launch=Launch(runtime=new.plan.launch.runtime), session=session))
-    plan = read_plan(_beside(run, deploy, ORIGINAL_DIR), with_originals(plain, run.record.model))
-    return Candidate("the original", _with_libraries(plan, new.plan), run.workload.called_plainly())
+    plan = read_plan(deployment.home_of(ORIGINAL_DIR), with_originals(plain, run.record.model))
+    return Candidate("the original", _with_libraries(plan, new.plan), new.workload.called_plainly())
 
 
 def _check_outputs(
-    run: Run, original: Candidate, old: Candidate, new: Candidate, standard: Standard, sides: Sides, flags: Flags
+    deployment: Deployment,
+    run: Run,
+    old: Candidate,
+    new: Candidate,
+    standard: Standard,
+    sides: Sides,
+    flags: Flags,
+    budget_s: float,
 ) -> Quality:
     """They must be the original's or the baseline's, or pass the gate."""
     assert run.record.model
-    for name, part in original.plan.parts.items():
-        file = part.session.model
-        if (
-            read_model(open_source(file, None, Path(), True, sides.progress)).sha256
-            != run.record.model.parts[name].sha256
-        ):
-            return nothing_compared(standard).replace(
-                problem=f"{file} is not the model that was tuned: its hash differs"
-            )
-    original = sides.from_plan(original, run, new.plan.launch.runtime, flags)
+    original = sides.from_plan(_original(deployment, new), run, new.plan.launch.runtime, flags)
+    cannot_be_judged = bool(deployment.stand_ins and new.plan.lossy)
+    if cannot_be_judged:
+        # A gate without limits, for its figures.
+        standard, original = replace(standard, gate=Gate()), replace(original, workload=_all_scored(original.workload))
     try:
         check = QualityCheck(sides.launcher_of([original, new]), original, standard, sides.progress, is_piloted=True)
         check.look_for_doubts(Notices(Progress()))
@@ -204,8 +255,28 @@ def _check_outputs(
         raise cannot_call(failure, "Copy the deploy folder again.") from None
     check.accept(old, old.pilot.outputs)
     check.trusted = old.plan
+    if cannot_be_judged:
+        found = check.check(new, new.pilot.outputs)
+        if found.problem and found.score is None:
+            return found
+        return found.replace(problem=None, held_out=None, unproven=LOSSY_ON_STAND_INS)
     if flags.command:
         check.on_the_command = ProgramCheck(
-            flags.command, None, check, run.record.model, sides.machine, sides.scratch, sides.progress
+            flags.command,
+            None,
+            check,
+            run.record.model,
+            sides.machine,
+            sides.scratch,
+            sides.progress,
+            budget_s,
+            needs_command=True,
         )
     return check.check(new, new.pilot.outputs)
+
+
+def _all_scored(workload: Workload) -> Workload:
+    if workload.models:
+        return workload.with_models({name: _all_scored(own) for name, own in workload.models.items()})
+    names = tuple(f"generated {number}" for number in range(len(workload.feeds)))
+    return workload.replace(accuracy_feeds=tuple(workload.feeds), sample_names=names)

@@ -25,6 +25,8 @@ from bench.core.record import Record
 from bench.files.disk import cache_root
 from bench.machine.cpulist import format_list
 
+# The folder may hold other files, which are not bench's to remove.
+TICKET_NAME = "[0-9a-f]" * 32
 POLL_S = 0.5
 
 
@@ -116,7 +118,7 @@ def _queue() -> Iterator[Path]:
 def _live(folder: Path) -> dict[Path, Ticket]:
     """Those of jobs that are still there, oldest first."""
     found = {}
-    for path in folder.glob("*.json"):
+    for path in folder.glob(f"{TICKET_NAME}.json"):
         try:
             with _lock(path).acquire(timeout=0):
                 _remove(path)

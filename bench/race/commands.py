@@ -1,5 +1,6 @@
 """Heats of the user's own command: one whole run of it for each candidate."""
 
+import hashlib
 import os
 import stat
 import subprocess
@@ -9,6 +10,8 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
 
 import numpy as np
 import psutil
@@ -17,9 +20,9 @@ from bench.core.machine import Machine
 from bench.core.workload import Shape, Workload
 from bench.execution import command as commands
 from bench.execution.candidate import Candidate
-from bench.execution.process import WorkerFailure, gist
+from bench.execution.process import Failure, WorkerFailure
 from bench.execution.sample import Block, Sample
-from bench.files.disk import hash_files
+from bench.files.disk import require_room
 from bench.machine.disturbance import OtherLoadMeter
 from bench.race.heat import Heat, HeatSize
 
@@ -27,7 +30,18 @@ from bench.race.heat import Heat, HeatSize
 WORKLOAD = Workload(shapes=(Shape(label="the command", inputs=(), feeds=("",)),))
 # A run has hung once it takes this many times the longest so far, and this long.
 HUNG, LEAST_TIMEOUT_S = 10, 60.0
+# A first run has nothing to be compared with. It may take the whole budget, or this long.
+LEAST_FIRST_TIMEOUT_S = 30.0
+# A run whose calls are compared is slow, but it may not go on calling for more than this many time-outs.
+MOST_EXTENSIONS = 10
 WATCHING_INTERVAL_S = 0.02
+# The name of the environment in which the command runs as it is.
+UNCHANGED = "the command"
+SHOWN_BYTES = 2000
+
+
+class Hung(WorkerFailure):
+    """The command did not end in time."""
 
 
 class CommandExecutor:
@@ -38,10 +52,14 @@ class CommandExecutor:
         machine: Machine,
         scratch: Path,
         watches_memory: bool,
+        budget_s: float,
     ) -> None:
-        """`environments` are by candidate. To watch memory disturbs the times."""
+        """`environments` are by candidate, and one of them is UNCHANGED. To watch memory disturbs the times."""
         self._command, self._environments, self._machine = command, environments, machine
-        self._out, self._err, self._watches_memory = scratch / "stdout", scratch / "stderr", watches_memory
+        self._scratch, self._watches_memory = scratch, watches_memory
+        self._first_timeout_s = max(LEAST_FIRST_TIMEOUT_S, budget_s)
+        self.lone_failure: WorkerFailure | None = None
+        """A run with options that failed, where neither the command as it is nor the next such run did."""
         self._heats = 0
         self.longest_s = 0.0
         self.printed = defaultdict[str, set[str]](set)
@@ -65,48 +83,64 @@ class CommandExecutor:
         return Sample(candidate, blocks=[block], peak_memory_mb=peak_bytes / 1e6)
 
     def run_as(self, name: str, while_running: Callable[[], bool] | None = None) -> tuple[Block, int]:
-        """In the environment of that name. `while_running` is called often, and says whether the command gets on."""
-        with self._out.open("wb") as out, self._err.open("wb") as err:
+        """In the environment of that name. `while_running` is called often, and says whether the command gets on.
+
+        The failure that it raises is owned by UNCHANGED, unless the options are shown to be its cause.
+        """
+        try:
+            return self._run_once(name, while_running)
+        except WorkerFailure as failure:
+            if name == UNCHANGED:
+                raise
+            # Twice, since a program that trips over what its last run left can fail every other time.
+            self._run_once(UNCHANGED, None)
+            self._run_once(UNCHANGED, None)
+            if self.lone_failure:
+                raise
+            self.lone_failure = failure
+        return self._run_once(name, while_running)
+
+    def _run_once(self, name: str, while_running: Callable[[], bool] | None) -> tuple[Block, int]:
+        # These files have no names, so what the program prints is gone however bench ends.
+        with TemporaryFile(dir=self._scratch) as out, TemporaryFile(dir=self._scratch) as err:
             streams = {"stdin": _input_again(), "stdout": out, "stderr": err, "start_new_session": True}
-            began, cpu_before = time.monotonic(), _children_s()
-            process = commands.start(self._command, self._environments[name], **streams)
-            try:
+            with commands.starter() as start:
+                began, cpu_before = time.monotonic(), _children_s()
+                process = start(self._command, self._environments[name], **streams)
                 peak_bytes = self._wait(process, name, while_running)
-            finally:
-                for each in commands.with_children(process) if process.returncode is None else ():
-                    with suppress(psutil.NoSuchProcess):
-                        each.kill()
-                process.wait()
-        wall_s, cpu_s = time.monotonic() - began, _children_s() - cpu_before
-        if process.returncode:
-            raise WorkerFailure(f"it ended with code {commands.shell_code(process.returncode)}{self._said()}", name)
+                wall_s, cpu_s = time.monotonic() - began, _children_s() - cpu_before
+            if process.returncode:
+                require_room(self._scratch)
+                cause = f"it ended with code {commands.shell_code(process.returncode)}"
+                raise WorkerFailure(cause, name, _end_of(err), Failure.CRASHED)
+            out.seek(0)
+            self.printed[name].add(hashlib.file_digest(out, "sha256").hexdigest())
         self.longest_s = max(self.longest_s, wall_s)
-        self.printed[name].add(hash_files([self._out]))
         return Block(0, True, np.array([1e3 * wall_s]), np.zeros(1, np.intp), 1 / wall_s, cpu_s, wall_s), peak_bytes
 
     def _wait(self, process: subprocess.Popen[bytes], owner: str, while_running: Callable[[], bool] | None) -> int:
         """Returns the most memory that its processes were seen to hold together."""
-        timeout_s, peak_bytes = max(LEAST_TIMEOUT_S, HUNG * self.longest_s), 0
+        timeout_s = max(LEAST_TIMEOUT_S, HUNG * self.longest_s) if self.longest_s else self._first_timeout_s
+        began, peak_bytes = time.monotonic(), 0
         # Popen.wait polls where it has a time-out, which would blur the time.
-        waiter, deadline = threading.Thread(target=process.wait, daemon=True), time.monotonic() + timeout_s
+        waiter, deadline = threading.Thread(target=process.wait, daemon=True), began + timeout_s
         waiter.start()
         while waiter.is_alive():
+            if time.monotonic() > deadline:
+                raise Hung(f"it did not end within {deadline - began:.0f} s", owner)
             if while_running and while_running():
-                deadline = time.monotonic() + timeout_s
+                deadline = min(time.monotonic() + timeout_s, began + MOST_EXTENSIONS * timeout_s)
                 continue
-            if self.longest_s and time.monotonic() > deadline:
-                raise WorkerFailure(f"it did not end within {timeout_s:.0f} s", owner)
             with suppress(psutil.Error):
                 running = commands.with_children(process) if self._watches_memory else []
                 peak_bytes = max(peak_bytes, sum(each.memory_info().rss for each in running))
             waiter.join(WATCHING_INTERVAL_S if self._watches_memory or while_running else 1.0)
         return peak_bytes
 
-    def _said(self) -> str:
-        with self._err.open("rb") as file:
-            file.seek(max(0, self._err.stat().st_size - 2000))
-            last = file.read().decode(errors="replace").strip().rpartition("\n")[2]
-        return f" ({gist(last)})" if last else ""
+
+def _end_of(file: IO[bytes]) -> str:
+    file.seek(max(0, file.seek(0, os.SEEK_END) - SHOWN_BYTES))
+    return file.read().decode(errors="replace")
 
 
 def _children_s() -> float:

@@ -44,7 +44,7 @@ def write_sections(
 ) -> Path:
     content = {"title": title, "sections": sections, "notices": warnings, "most_rows": MOST_ROWS}
     drawn = {name: each for name, each in (figures or {}).items() if each.data}
-    return write_page(path, "sections.html.jinja", drawn, histograms=histograms, **content)
+    return write_page(path, "sections.html.jinja", drawn, is_named=True, histograms=histograms, **content)
 
 
 def write_layers(

@@ -51,13 +51,13 @@ def series_table(series: Series) -> tuple[list[str], list[list[str]]]:
     return ["release", series.objective.heading(), "change", "date", "runtime"], rows
 
 
-def write_history(path: Path, history: History) -> Path:
+def write_history(path: Path, history: History, is_named: bool = False) -> Path:
     links = [[_link(point, path) for point in series.points] for series in history.series]
     figures = {str(number): _trend(series, links[number]) for number, series in enumerate(history.series)}
     said = {"title": series_title, "findings": series_findings, "table_of": series_table}
-    write_page(path, "history.html.jinja", figures, history=history, links=links, **said)
-    if (path.parent / INDEX).is_file():
-        navigation.link_back(path, path.parent / INDEX, "All runs")
+    path = write_page(path, "history.html.jinja", figures, is_named=is_named, history=history, links=links, **said)
+    if (index := navigation.place_of(path.parent / INDEX)).is_file():
+        navigation.link_back(path, index, "All runs")
     return path
 
 

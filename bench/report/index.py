@@ -47,17 +47,17 @@ def _write_index(folder: Path) -> tuple[Path, list[Notice]]:
     if not entries and not warnings:
         raise BenchError("bad_run", f"There is no run folder in {folder}. Make one with `bench run`.")
     entries.sort(key=lambda entry: entry.started_at, reverse=True)
-    index, trend = folder / INDEX, folder / history.PAGE
+    index, trend = navigation.place_of(folder / INDEX), navigation.place_of(folder / history.PAGE)
     link = partial(navigation.href, page=index)
     content = {"head": HEAD, "entries": entries, "link": link, "history": trend.is_file() and link(trend)}
-    write_page(index, "index.html.jinja", {}, notices=warnings, **content)
+    write_page(index, "index.html.jinja", {}, is_named=False, notices=warnings, **content)
     for page in (trend, *(entry.page for entry in entries)):
         navigation.link_back(page, index, "All runs")
     return index, warnings
 
 
 def _of_run(run: Run) -> Entry:
-    record, best, page = run.record, run.best, run.run_dir / REPORT
+    record, best, page = run.record, run.best, navigation.place_of(run.run_dir / REPORT)
     gain = run.improvement if best and best.changes else None
     verdict = "measured" if run.verdict and record.command == "measure" else run.verdict or record.status
     cells = [

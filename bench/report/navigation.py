@@ -7,11 +7,16 @@ from html import escape
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from bench.files.disk import atomic
+from bench.files.ownership import is_foreign, replacing
 
 TOP = re.compile(r'<main>(?:<nav><a href="([^"]*)">[^<]*</a></nav>)?')
 # The styles come before it.
 HEAD_CHARACTERS = 30_000
+
+
+def place_of(page: Path) -> Path:
+    """Where bench keeps its page of this name, which is beside it if somebody else's file has the name."""
+    return page.with_name(f"bench-{page.name}") if is_foreign(page) else page
 
 
 def href(target: Path, page: Path) -> str:
@@ -22,11 +27,13 @@ def href(target: Path, page: Path) -> str:
 
 
 def link_back(page: Path, index: Path, title: str) -> None:
-    """A page that has a nearer index keeps that. One that cannot be written stays as it is."""
+    """A page that has a nearer index keeps that. One that is not bench's, or cannot be written, stays as it is."""
     top = f'<main><nav><a href="{href(index, page)}">&larr; {escape(title)}</a></nav>'
     earlier = re.search(r'href="(.*?)"', top_of(page))
-    if page.is_file() and (not earlier or earlier[1].count("/") > href(index, page).count("/")):
-        with suppress(OSError), atomic(page) as partial:
+    if not page.is_file() or is_foreign(page):
+        return
+    if not earlier or earlier[1].count("/") > href(index, page).count("/"):
+        with suppress(OSError), replacing(page) as partial:
             partial.write_text(with_top(page.read_text("utf-8", "replace"), top), encoding="utf-8")
 
 

@@ -11,6 +11,7 @@ from bench.core.config import show
 from bench.core.metric import figure, times
 from bench.core.text import counted, printable
 from bench.files.disk import atomic
+from bench.files.ownership import replacing
 from bench.machine.cpulist import format_list
 from bench.report import conclusion, navigation, words
 from bench.report.plotly_bundle import plotly_js
@@ -35,10 +36,14 @@ PAGES.globals |= {"conclusion": conclusion, "words": words, "counted": counted}
 PAGES.filters |= {"show": show, "figure": figure, "times": times, "cpulist": format_list, "prose": prose}
 
 
-def write_page(path: Path, template: str, figures: dict[str, go.Figure], **content: object) -> Path:
+def write_page(
+    path: Path, template: str, figures: dict[str, go.Figure], *, is_named: bool = False, **content: object
+) -> Path:
+    """A path that the user has named is replaced whatever it holds. Returns where the page is."""
+    path = path if is_named else navigation.place_of(path)
     drawn = {name: drawing.to_plotly_json() for name, drawing in figures.items()}
     types = SCRIPTED_TRACES | {trace.type for drawing in figures.values() for trace in drawing.data} - {"scatter"}
     html = PAGES.get_template(template).render(figures=drawn, plotly_js=plotly_js(types) if drawn else "", **content)
-    with atomic(path) as partial:
+    with atomic(path) if is_named else replacing(path) as partial:
         partial.write_text(navigation.with_top(html, navigation.top_of(path)), encoding="utf-8")
     return path

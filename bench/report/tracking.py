@@ -18,7 +18,7 @@ REPLACED = "replaced operators"
 
 def write_comparisons(path: Path, comparisons: Sequence[Comparison]) -> Path:
     figures = {str(n): _operator_changes(each) for n, each in enumerate(comparisons) if each.operators}
-    return write_page(path, "compare.html.jinja", figures, comparisons=comparisons, verdicts=verdicts)
+    return write_page(path, "compare.html.jinja", figures, is_named=True, comparisons=comparisons, verdicts=verdicts)
 
 
 def _operator_changes(comparison: Comparison) -> go.Figure:

@@ -11,6 +11,7 @@ from bench.core.options import MARKS
 from bench.core.plan import Runtime
 from bench.core.progress import Progress
 from bench.execution.process import START_TIMEOUT_S, WorkerFailure, WorkerProcess
+from bench.files.secrets import with_output
 from bench.runtimes.environments import ensure, locate, requirements_for
 from bench.scenario.schema import is_official
 
@@ -24,7 +25,7 @@ def describe(python: str, requirements: tuple[str, ...] = ()) -> Runtime:
         if requirements:
             step = f"It may be damaged: after `bench runtimes remove {requirements[0]}` the next run reinstalls it."
         message = f"{python} cannot run ONNX Runtime: {failure.cause}. {step}"
-        raise could_not_run("runtime_broken", message) from None
+        raise with_output(could_not_run("runtime_broken", message), failure.last_words) from None
     wheels = facts.pop("distributions")
     if len(wheels) > 1:
         message = f"{python} has {' and '.join(wheels)}, which overwrite each other. Uninstall all, then install one."

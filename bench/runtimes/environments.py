@@ -1,11 +1,10 @@
 """Python environments made by uv, one for each set of requirements. ORT's wheels overwrite each other in one."""
 
 import json
+import os
 import re
-import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,10 +18,13 @@ from uv import find_uv_bin
 from bench.core.errors import BenchError, could_not_run
 from bench.core.progress import Progress, filling_cache
 from bench.core.record import fingerprint
+from bench.execution.family import tied
 from bench.files import cache
-from bench.files.disk import cache_dir
+from bench.files.cache import MANIFEST
+from bench.files.disk import NO_ROOM, cache_dir, staging_folder
+from bench.files.ownership import move_in
+from bench.files.secrets import public_text
 
-MANIFEST = "bench-requirements.json"
 OLDEST = Version("1.17")
 FIRST_FOR_NUMPY_2 = Version("1.19")
 # Every ORT release from 1.17 has a wheel for this Python. uv finds or fetches it where bench's own has none.
@@ -90,14 +92,10 @@ def ensure(requirements: Sequence[str], offline: bool, progress: Progress, wheel
         raise could_not_run("runtime_missing", message)
     with filling_cache(progress, f"Installing {' '.join(requirements)}"), _lock(environment):
         if not environment.ready:
-            _clear(environment)
-            building = Path(tempfile.mkdtemp(prefix=f".{environment.folder.name}.", dir=environment.folder.parent))
-            try:
-                _install(Environment(building, environment.requirements), wheels, progress)
-                building.chmod(0o755)
-                building.rename(environment.folder)
-            finally:
-                shutil.rmtree(building, ignore_errors=True)
+            cache.discard(environment.folder)
+            with staging_folder(environment.folder.parent) as staging:
+                _install(Environment(staging / "venv", environment.requirements), wheels, progress)
+                move_in(staging / "venv", environment.folder)
     return environment
 
 
@@ -116,17 +114,11 @@ def newest(requirement: str, python_version: str) -> Version | None:
 
 def remove(environment: Environment) -> None:
     with _lock(environment):
-        _clear(environment)
+        cache.discard(environment.folder)
 
 
 def _lock(environment: Environment) -> FileLock:
     return FileLock(environment.folder.with_name(f"{environment.folder.name}.lock"))
-
-
-def _clear(environment: Environment) -> None:
-    (environment.folder / MANIFEST).unlink(missing_ok=True)
-    for folder in (environment.folder, *environment.folder.parent.glob(f".{environment.folder.name}.*")):
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _install(environment: Environment, wheels: Path | None, progress: Progress) -> None:
@@ -139,6 +131,8 @@ def _install(environment: Environment, wheels: Path | None, progress: Progress) 
         if problem is None:
             (environment.folder / MANIFEST).write_text(json.dumps(environment.requirements), encoding="utf-8")
             return
+        if full := next((code for code in NO_ROOM if os.strerror(code) in problem), None):
+            raise OSError(full, f"{os.strerror(full)}, in bench's cache or in uv's")
         if "Python ABI" not in problem and "Python version" not in problem:
             break
     message = f"Could not install {' '.join(environment.requirements)}: {problem} Check the version and the network."
@@ -149,10 +143,11 @@ def _uv(arguments: list[str], progress: Progress) -> str | None:
     """Run uv, and return what it said if it failed."""
     said = []
     command = [find_uv_bin(), "--color", "never", *arguments]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8") as uv:
-        for line in uv.stdout or ():
+    with tied(command, os.environ, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as uv:
+        for line in (each.decode(errors="replace") for each in uv.stdout or ()):
             if line.startswith("Downloading"):
                 progress.stage(line.strip())
             elif not line.startswith("Using "):
                 said.append(line)
-    return " ".join(re.sub(r"[^\x20-\x7e]", " ", "".join(said)).split())[-600:] if uv.returncode else None
+    problem = public_text(" ".join(re.sub(r"[^\x20-\x7e]", " ", "".join(said)).split()))
+    return problem[-600:] if uv.returncode else None

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PureWindowsPath
-from tempfile import TemporaryDirectory
 
 import onnx
 from filelock import FileLock
@@ -10,7 +9,7 @@ from filelock import FileLock
 from bench.core.errors import BenchError
 from bench.core.record import fingerprint
 from bench.files import cache
-from bench.files.disk import cache_dir, link_or_copy
+from bench.files.disk import cache_dir, link_or_copy, staging_folder
 from bench.scenario.sources import Fetch
 
 
@@ -41,8 +40,8 @@ def in_one_folder(path: Path, external: Sequence[str]) -> Path:
     stamps = [(name, file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for name, file in files.items()]
     folder = cache_dir("models") / fingerprint(stamps)
     with FileLock(cache.beside(folder, ".lock")):
-        if not cache.use(folder):
-            with TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
+        if not (cache.use(folder) and (folder / path.name).is_file()):
+            with staging_folder(folder.parent) as scratch:
                 for name, file in files.items():
                     link_or_copy(file.resolve(), Path(scratch, "model", name))
                 cache.replace(folder, Path(scratch, "model"))

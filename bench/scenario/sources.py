@@ -201,7 +201,7 @@ def _web(model: str, offline: bool, progress: Progress) -> Fetch:
             if not path.is_file():
                 with filling_cache(progress, f"Downloading {public_name(url)}"):
                     _download(url, path, progress)
-                cache.seal(folder)
+                cache.seal(folder, path)
         return path
 
     return fetch

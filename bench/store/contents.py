@@ -14,7 +14,7 @@ DEPLOY_FILES = ("session.py", "plan.json", "requirements.txt", "README.md")
 
 def missing_files(folder: Path, record: RunRecord) -> list[str]:
     """Relative to the folder. The page is never among them, since it is written again, nor are the large traces."""
-    expected = [*files_to_resume(record), *_measurements(folder, record), *_written_last(record)]
+    expected = [*files_to_resume(record), *_measurements(folder, record), *_written_last(folder, record)]
     return [name for name in dict.fromkeys(expected) if not (folder / name).exists()]
 
 
@@ -70,7 +70,7 @@ def heat_of(row: bytes) -> tuple[int, int] | None:
         return None
 
 
-def _written_last(record: RunRecord) -> Iterator[str]:
+def _written_last(folder: Path, record: RunRecord) -> Iterator[str]:
     if record.status is not Status.FINISHED or record.result is None:
         return
     if record.command == "run":
@@ -78,7 +78,7 @@ def _written_last(record: RunRecord) -> Iterator[str]:
     if all(warning.code != "no_profile" for warning in record.warnings):
         yield names.PROFILE
     if record.result.best:
-        yield from (f"{names.DEPLOY}/{name}" for name in (*files_to_export(record), *_files_to_verify(record)))
+        yield from (f"{names.DEPLOY}/{name}" for name in files_of_deploy(folder / names.DEPLOY, record))
 
 
 def files_to_export(record: RunRecord) -> list[str]:
@@ -93,6 +93,13 @@ def files_to_export(record: RunRecord) -> list[str]:
     return files
 
 
-def _files_to_verify(record: RunRecord) -> list[str]:
+def files_to_verify(deploy: Path, record: RunRecord) -> list[str]:
+    """Relative to `deploy/`. Earlier releases copied the inputs there, in place of their description."""
+    if (deploy / "verify" / names.STAND_INS).exists() or not (deploy / "verify" / names.INPUTS).is_dir():
+        return [f"verify/{name}" for name in (names.RUN, names.STAND_INS)]
     timed = record.replace(workload=record.workload and record.workload.without_scored())
     return [f"verify/{name}" for name in (names.RUN, *input_files(timed))]
+
+
+def files_of_deploy(deploy: Path, record: RunRecord) -> list[str]:
+    return [*files_to_export(record), *files_to_verify(deploy, record)]

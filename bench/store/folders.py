@@ -46,7 +46,8 @@ def new_folder(out: Path, name: str, started_at: datetime, file: str, record: Re
     except OSError as error:
         with suppress(OSError):
             remove(partial)
-        message = f"Cannot make a run folder in {out}: {error.strerror}. Pass --out DIR."
+        cause = f"the disk is full ({error.strerror})" if error.errno in NO_ROOM else error.strerror
+        message = f"Cannot make a run folder in {out}: {cause}. Pass --out DIR."
         raise BenchError("bad_out", message, Exit.COULD_NOT_RUN if error.errno in NO_ROOM else Exit.BAD_INPUT) from None
     return folder.absolute()
 

@@ -16,9 +16,11 @@ import numpy as np
 from bench.core.record import Record
 from bench.execution.candidate import Candidate
 from bench.execution.sample import Sample
-from bench.files.disk import atomic, remove
+from bench.files.disk import atomic
+from bench.files.ownership import remove_own
 from bench.race.heat import Heat, HeatSize
 from bench.race.sizing import RaceSize
+from bench.store.record import JOURNAL_LAYOUT
 
 T = TypeVar("T")
 
@@ -79,7 +81,7 @@ class Journal:
     def clear(self) -> None:
         self.screened, self.races = None, []
         if self._folder:
-            remove(self._folder)
+            remove_own(self._folder, JOURNAL_LAYOUT)
 
     def _race(self, stored: Any) -> StartedRace:
         if design := stored.get("design"):  # The first release fixed the number of heats beforehand.

@@ -18,6 +18,7 @@ from bench.core.record import Record
 from bench.core.request import MAIN_SESSION, ModelName
 from bench.core.result import Decoding, Finding, Notice, ProviderStatus, Result
 from bench.core.workload import Workload
+from bench.files.disk import TEMPORARY
 
 FORMAT = 1
 
@@ -32,8 +33,24 @@ STUDY = "study.log"
 REPORT = "report.html"
 DEPLOY = "deploy"
 JOURNAL = "unfinished"
+# In `deploy/verify/`.
+STAND_INS = "inputs.json"
 # Either of these marks a run folder, even if the other was lost.
 RUN_MARKERS = {RUN, PROCESSES}
+# The names that bench gives in a run folder, as `remove_own` takes them.
+JOURNAL_LAYOUT = r"\.|screened|race-\d+(-\d+)?"
+STUDY_LAYOUT = rf"{re.escape(STUDY)}(\.lock)?"
+RUN_LAYOUT = "|".join(
+    [
+        *map(re.escape, (RUN, TRIALS, PROCESSES, PROFILE, REPORT, ".lock", INPUTS, SAMPLES, TRACES, JOURNAL)),
+        STUDY_LAYOUT,
+        rf"{INPUTS}/([\w-]+\.)?(\d{{4,}}\.npz|preview-\d+\.png|tokenizer\.\w+)",
+        rf"{SAMPLES}/\d+-\d+\.parquet",
+        rf"{TRACES}/(baseline|trial-\d+|one-thread)(\.[\w-]+)?\.json",
+        rf"{JOURNAL}/({JOURNAL_LAYOUT})",
+        rf"{DEPLOY}/(session\.py|plan\.json|requirements\.txt|README\.md|(model|lib|cache|verify)/.+)",
+    ]
+)
 # The start of the name of a run folder that is not yet whole.
 PARTIAL = ".partial-"
 
@@ -145,7 +162,7 @@ def is_run_folder(folder: Path) -> bool:
 def run_files(folder: Path) -> Iterator[Path]:
     """The run.json of each run folder at any depth, even where it is missing, but none inside another run."""
     for parent, inner, files in os.walk(folder):
-        inner[:] = [name for name in inner if not name.startswith(PARTIAL)]
+        inner[:] = [name for name in inner if not name.startswith((PARTIAL, TEMPORARY))]
         if RUN_MARKERS.intersection(files):
             inner.clear()
             yield Path(parent, RUN)

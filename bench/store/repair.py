@@ -1,12 +1,12 @@
 """Take out of an interrupted run's folder whatever was only begun, so that the run can go on in it."""
 
-from contextlib import suppress
+import re
 from pathlib import Path
 
 import pandas as pd
 
 from bench.core.errors import BenchError
-from bench.files.disk import remove
+from bench.files.ownership import remove_own
 from bench.store import record as names
 from bench.store.contents import files_to_resume, heat_of, require_files
 from bench.store.folders import replace_lines, whole_lines
@@ -27,18 +27,15 @@ def repair(run: Run, journal: Journal, next_trial: str) -> None:
     screened = [heat for race, heat in names.stored_heats(folder) if race == 0]
     while screened and next_trial in _names_in(folder / names.heat_file(0, screened[-1])):
         kept[0] = screened.pop()
-    for race, heat in names.stored_heats(folder):
-        if heat >= kept.get(race, heat + 1):
-            remove(folder / names.heat_file(race, heat))
+    begun = [
+        names.heat_file(race, heat) for race, heat in names.stored_heats(folder) if heat >= kept.get(race, heat + 1)
+    ]
+    # The study is made again from the trials.
+    study = [names.STUDY_LAYOUT] if run.result is None else []
+    remove_own(folder, "|".join([*map(re.escape, begun), *study]))
     heats, rows = set(names.stored_heats(folder)), whole_lines(folder / names.PROCESSES)
     replace_lines(folder / names.PROCESSES, [row for row in rows if heat_of(row) in heats])
     replace_lines(folder / names.TRIALS, whole_lines(folder / names.TRIALS))
-
-    # The study is made again from the trials.
-    study = folder.glob(f"{names.STUDY}*") if run.result is None else ()
-    for path in (*study, *folder.glob(".[0-9]*.*"), *folder.glob("*/.[0-9]*.*")):
-        with suppress(OSError):
-            remove(path)
 
 
 def _names_in(heat: Path) -> set[str]:

@@ -97,9 +97,7 @@ class Suite:
             self.outcomes[job] = noted
 
     def fail(self, job: Job, error: BenchError, host: str | None = None) -> None:
-        # What a scenario's `command` printed can hold a token.
-        message = error.message.partition("\n")[0] if error.code == "command_failed" else error.message
-        cause = Notice(code=error.code, message=public_text(message))
+        cause = Notice(code=error.code, message=public_text(error.message))
         self.note(job, state=JobState.FAILED, host=host, error=cause, exit_code=error.exit_code)
 
     def update(self, **fields: object) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bench.core.errors import BenchError, could_not_run
+from bench.core.errors import BenchError
 from bench.core.machine import Machine
 from bench.core.metric import Metric
 from bench.core.progress import Notices, Progress
@@ -13,7 +13,8 @@ from bench.core.result import Application, Measured, Result, Verdict
 from bench.execution.candidate import Candidate
 from bench.execution.command import hooked
 from bench.execution.process import WorkerFailure
-from bench.race.commands import WORKLOAD, CommandExecutor
+from bench.files.secrets import output_of
+from bench.race.commands import UNCHANGED, WORKLOAD, CommandExecutor
 from bench.race.constants import LEAST_HEATS
 from bench.race.criteria import Criteria
 from bench.race.engine import Race
@@ -23,13 +24,20 @@ from bench.race.sizing import RaceSize
 from bench.race.verdict import NO_CHANGE, on_the_command
 from bench.race.warnings import race_warnings
 from bench.store.record import ModelFacts
-from bench.tuning.program_outputs import PRINTS_OTHERWISE, ProgramCheck, hook_folder
+from bench.tuning.program_outputs import (
+    PRINTS_OTHERWISE,
+    TUNED,
+    ProgramCheck,
+    fails_unchanged,
+    hook_folder,
+    show_output,
+)
 from bench.tuning.trials import Trials
 from bench.tuning.tuner import Setup
 
 # The most of a budget that is kept back for this race, and the heats that it is kept for.
 RESERVED_SHARE, RESERVED_HEATS = 0.42, 10
-WITHOUT, WITH = "the command", "the tuned command"
+WITHOUT, WITH = UNCHANGED, TUNED
 RUN_OFTEN = f"To confirm a gain, the command will be run {2 * LEAST_HEATS} times or more. It must be safe to repeat."
 
 
@@ -44,6 +52,7 @@ class CommandRace:
     scratch: Path
     notices: Notices
     progress: Progress
+    budget_s: float
     command_s: float | None = None
     """What one run took, if there has been one. If not, one that is not timed comes first."""
     on_heat: Callable[[Heat], None] = lambda heat: None
@@ -53,7 +62,9 @@ class CommandRace:
         folder, objective = hook_folder(self.scratch, new, self.machine, model), criteria.objective
         environments = {WITHOUT: hooked("none", folder), WITH: hooked("apply", folder) | new.plan.launch.environment}
         metric = objective if objective in (Metric.CPU_TIME, Metric.MEMORY) else Metric.LATENCY_P50
-        executor = CommandExecutor(self.command, environments, self.machine, folder, metric is Metric.MEMORY)
+        executor = CommandExecutor(
+            self.command, environments, self.machine, folder, metric is Metric.MEMORY, self.budget_s
+        )
         sides = [replace(old, name=WITHOUT, workload=WORKLOAD), replace(new, name=WITH, workload=WORKLOAD)]
         criteria, executor.longest_s = Criteria(metric, criteria.threshold), self.command_s or 0.0
 
@@ -73,10 +84,14 @@ class CommandRace:
             size = RaceSize(HeatSize(1), planned=planned, seconds=max(0.0, seconds))
             evidence = Race(executor, sides, size, is_settled, on_heat).run(self.progress)
         except WorkerFailure as failure:
-            if failure.owner == WITH:
-                return Application(problem=failure.cause)
-            message = f"The unchanged command fails when it is repeated: {failure.cause}. Give one that is repeatable."
-            raise could_not_run("command_failed", message) from None
+            if failure.owner == WITHOUT:
+                raise fails_unchanged(failure) from None
+            show_output(failure, self.progress)
+            return Application(problem=failure.cause)
+        if lone := executor.lone_failure:
+            show_output(lone, self.progress)
+            message = f"The command failed once, with the options: {lone.cause}. It did not fail again, with or without"
+            self.notices.add("command_failed_once", f"{message} them, so its cause is unknown.")
         self.notices.extend(race_warnings(evidence))
         prints_otherwise = len(executor.printed[WITHOUT]) == 1 and executor.printed[WITH] != executor.printed[WITHOUT]
         if prints_otherwise:
@@ -91,7 +106,14 @@ def check_on_command(setup: Setup) -> None:
     if job.flags.command:
         scratch = setup.tuner.executor.scratch
         setup.check.on_the_command = ProgramCheck(
-            job.flags.command, job.command_s, setup.check, facts, job.machine, scratch, job.progress
+            job.flags.command,
+            job.command_s,
+            setup.check,
+            facts,
+            job.machine,
+            scratch,
+            job.progress,
+            job.source.scenario.budget,
         )
 
 
@@ -111,13 +133,22 @@ def confirmed_on_command(setup: Setup, trials: Trials, result: Result) -> Result
         tuner.show_status()
 
     race = CommandRace(
-        job.flags.command, job.machine, tuner.executor.scratch, job.notices, job.progress, job.command_s, keep
+        job.flags.command,
+        job.machine,
+        tuner.executor.scratch,
+        job.notices,
+        job.progress,
+        tuner.budget.seconds,
+        job.command_s,
+        keep,
     )
     old, new = (trials.candidate(trials.named(each.name)) for each in (result.baseline, best))
     try:
         found = race.run(old, new, setup.prepared.facts(job.source), tuner.criteria, tuner.budget.left_s)
     except BenchError as error:
         job.notices.add("not_confirmed", f"The gain was measured only on the replayed calls. {error.message}")
+        for note in output_of(error):
+            job.progress.note(note)
         found = Application()
     found = found.replace(replay=best.improvement, changes=best.changes)
     result = result.replace(application=found)

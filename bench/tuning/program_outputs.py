@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
 
+from bench.core.errors import BenchError, could_not_run
 from bench.core.machine import Machine
 from bench.core.progress import Progress, filling_cache
 from bench.core.quality import Doubt, Quality
@@ -12,9 +13,10 @@ from bench.deploy.python import session_source
 from bench.execution.candidate import Candidate
 from bench.execution.command import hooked
 from bench.execution.process import WorkerFailure
+from bench.files.secrets import last_lines, with_output
 from bench.quality.calls import ProgramCalls
 from bench.quality.check import QualityCheck
-from bench.race.commands import CommandExecutor
+from bench.race.commands import UNCHANGED, CommandExecutor, Hung
 from bench.store.record import ModelFacts
 
 PRINTS_OTHERWISE = Doubt(
@@ -22,7 +24,7 @@ PRINTS_OTHERWISE = Doubt(
     reason="the command prints the same in every run as it is, and something else with this change",
     next_step="Compare what it prints. If the difference is harmless, tune its recording without `-- COMMAND`",
 )
-PLAIN, TUNED, COMPARED = "the command", "the tuned command", "the compared command"
+TUNED, COMPARED = "the tuned command", "the compared command"
 
 
 def hook_folder(scratch: Path, candidate: Candidate, machine: Machine, model: ModelFacts) -> Path:
@@ -44,39 +46,60 @@ class ProgramCheck:
     machine: Machine
     scratch: Path
     progress: Progress
+    budget_s: float
+    needs_command: bool = False
+    """Whether it is an error that the command fails as it is."""
 
     def __call__(self, candidate: Candidate, replayed: Quality) -> Quality:
         """`replayed` is what the samples have shown."""
         folder = hook_folder(self.scratch, candidate, self.machine, self.model)
         own, calls = candidate.plan.launch.environment, ProgramCalls(self.check, candidate.plan, folder)
         environments = {
-            PLAIN: hooked("none", folder),
+            UNCHANGED: hooked("none", folder),
             TUNED: hooked("apply", folder) | own,
             COMPARED: hooked("compare", folder) | own,
         }
-        executor = CommandExecutor(self.command, environments, self.machine, folder, watches_memory=False)
+        executor = CommandExecutor(self.command, environments, self.machine, folder, False, self.budget_s)
         executor.longest_s = self.command_s or 0.0
         try:
             with filling_cache(self.progress, "Comparing the outputs in the command"):
-                executor.run_as(PLAIN)
+                executor.run_as(UNCHANGED)
                 executor.run_as(COMPARED, while_running=calls.compare_waiting)
                 found = calls.added_to(replayed)
                 if found.is_shown and _prints_otherwise(executor):
                     return found.replace(unproven=PRINTS_OTHERWISE)
                 return found
         except WorkerFailure as failure:
+            if failure.owner == UNCHANGED and self.needs_command:
+                raise fails_unchanged(failure) from None
+            show_output(failure, self.progress)
             found = calls.added_to(replayed)
             reason = f"its outputs could not be compared in the command: {failure.cause}"
+            if failure.owner == UNCHANGED:
+                reason = f"its outputs could not be compared, as the unchanged command fails: {failure.cause}"
             step = "Give a command that can be repeated, or tune its recording without `-- COMMAND`"
             return found.replace(unproven=Doubt(code="not_confirmed", reason=reason, next_step=step))
 
 
+def fails_unchanged(failure: WorkerFailure) -> BenchError:
+    step = "Give one that ends and can be repeated."
+    if isinstance(failure, Hung):
+        step = "Give one that ends, or raise --budget."
+    message = f"The unchanged command fails, so the options are not the cause: {failure.cause}. {step}"
+    return with_output(could_not_run("command_failed", message), failure.last_words)
+
+
+def show_output(failure: WorkerFailure, progress: Progress) -> None:
+    if printed := last_lines(failure.last_words):
+        progress.note(f"A run of {failure.owner} failed. {printed}")
+
+
 def _prints_otherwise(executor: CommandExecutor) -> bool:
     """A program may print its time or other things that vary, so a difference must be one that repeats."""
-    if executor.printed[COMPARED] == executor.printed[PLAIN]:
+    if executor.printed[COMPARED] == executor.printed[UNCHANGED]:
         return False
-    executor.run_as(PLAIN)
-    if len(executor.printed[PLAIN]) > 1:
+    executor.run_as(UNCHANGED)
+    if len(executor.printed[UNCHANGED]) > 1:
         return False
     executor.run_as(TUNED)
-    return executor.printed[TUNED] != executor.printed[PLAIN]
+    return executor.printed[TUNED] != executor.printed[UNCHANGED]

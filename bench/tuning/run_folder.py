@@ -19,13 +19,15 @@ from bench.execution.process import WorkerFailure
 from bench.execution.profile import no_profile, profiling_cost_s
 from bench.explain.decoding import describe_decoding
 from bench.explain.profiling import profile_result
-from bench.files.disk import atomic, remove
+from bench.files.disk import naming_full_disk, staging_folder
+from bench.files.ownership import move_in, remove_own
 from bench.files.secrets import public_scenario
 from bench.prepare.job import JobSpec
 from bench.prepare.model import PreparedModel
 from bench.prepare.planners import BASELINE
 from bench.report.dashboard import write_report
 from bench.store import record as names
+from bench.store.contents import files_of_deploy
 from bench.store.folders import sole_writer
 from bench.store.record import ResumeSettings, RunRecord, Status
 from bench.store.run import Run, load
@@ -47,21 +49,23 @@ def record_job(command: str, job: JobSpec, out: str | Path, stages: Stages) -> R
             return run_to_end(job, writer, stages)
     except BaseException:
         if not writer.has_measurements:
-            shutil.rmtree(writer.folder, ignore_errors=True)
+            with suppress(OSError):
+                remove_own(writer.folder, names.RUN_LAYOUT)
         raise
 
 
 def run_to_end(job: JobSpec, writer: RunWriter, stages: Stages, prepared: PreparedModel | None = None) -> Run:
     """`prepared` is given where the folder holds the requests already."""
     try:
-        _run(job, writer, stages, prepared or _prepare(job, writer))
+        with naming_full_disk(writer.folder):
+            _run(job, writer, stages, prepared or _prepare(job, writer))
         return close(writer, job.notices.all, Status.FINISHED)
     except BaseException as error:
         if not writer.has_measurements:
             raise
         interrupted = isinstance(error, KeyboardInterrupt)
         resume_with = "bench run" if writer.record.command == "run" else None
-        cause = as_failure(error).message if isinstance(error, BenchError | OSError) else repr(error)
+        cause = as_failure(error).message if isinstance(error, BenchError | OSError) else type(error).__name__
         status = (Status.INTERRUPTED, None) if interrupted else (Status.FAILED, cause)
         with suppress(OSError):  # The disk may be full, and the folder can be read as it is.
             close(writer, job.notices.all, *status)
@@ -156,18 +160,24 @@ def decoding_of(setup: Setup, result: Result) -> Decoding | None:
 
 
 def write_result(writer: RunWriter, result: Result) -> None:
+    """A run that is resumed after it wrote `deploy/` keeps that, with whatever the user has done to it since."""
+    deploy = writer.folder / names.DEPLOY
+    had_result = writer.record.result is not None
     writer.update(result=result)
-    if result.best:
-        remove(writer.folder / names.DEPLOY)
-        with atomic(writer.folder / names.DEPLOY) as partial:
-            write_deploy(partial, writer.record, result.best)
-            write_for_verifying(partial, writer.record, writer.folder / names.INPUTS)
+    if not result.best:
+        return
+    if had_result and all((deploy / name).exists() for name in files_of_deploy(deploy, writer.record)):
+        return
+    with staging_folder(writer.folder) as staging:
+        write_deploy(staging / names.DEPLOY, writer.record, result.best)
+        write_for_verifying(staging / names.DEPLOY, load(writer.folder))
+        move_in(staging / names.DEPLOY, deploy)
 
 
 def close(writer: RunWriter, warnings: Sequence[Notice], status: Status, error: str | None = None) -> Run:
     writer.update(status=status, error=error, finished_at=datetime.now(UTC), warnings=tuple(warnings))
     if status is Status.FINISHED:
-        remove(writer.folder / names.JOURNAL)
+        remove_own(writer.folder / names.JOURNAL, names.JOURNAL_LAYOUT)
     run = load(writer.folder)
     write_report(run)
     return run

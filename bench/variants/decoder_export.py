@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from filelock import FileLock
@@ -14,7 +13,7 @@ from bench.core.errors import BenchError, could_not_run
 from bench.core.progress import Progress, filling_cache
 from bench.core.record import fingerprint
 from bench.files import cache
-from bench.files.disk import cache_dir
+from bench.files.disk import cache_dir, staging_folder
 from bench.runtimes import environments
 from bench.scenario.sources import Folder
 
@@ -37,7 +36,7 @@ def export_decoder(checkpoint: Folder, offline: bool, progress: Progress) -> Fol
     with FileLock(folder.with_suffix(".lock")):
         if not (cache.use(folder) and any(folder.glob("*.onnx"))):
             python = environments.ensure(EXPORTER, offline, progress).python
-            with TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
+            with staging_folder(folder.parent) as scratch:
                 with filling_cache(progress, f"Exporting {checkpoint.path} to ONNX"):
                     _export(python, files, Path(scratch), checkpoint.path)
                 cache.replace(folder, Path(scratch, "export"))

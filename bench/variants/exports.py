@@ -1,21 +1,23 @@
 """Models that do not start as ONNX files: a Hugging Face checkpoint, a PyTorch module, or the product of a command."""
 
 import importlib.util
+import os
 import subprocess
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
 from bench.core.errors import BenchError, could_not_run
 from bench.core.progress import Progress, filling_cache
 from bench.core.record import fingerprint
+from bench.execution.family import tied
 from bench.execution.process import WorkerFailure, ask_builder
 from bench.files import cache
-from bench.files.disk import cache_dir, files_in, hash_files
+from bench.files.disk import cache_dir, files_in, hash_files, require_room, staging_folder
+from bench.files.secrets import public_program, with_output
 from bench.scenario.fields import resolve_path
 from bench.scenario.loader import Source
 from bench.scenario.sources import Folder, as_choices, open_source
@@ -37,22 +39,17 @@ def produce(source: Source, offline: bool, progress: Progress) -> str:
 
 
 def run_command(command: list[str], folder: Path, progress: Progress) -> None:
+    program = public_program(command)
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     try:
-        with filling_cache(progress, f"Running {command[0]}"):
-            done = subprocess.run(
-                command,
-                cwd=folder,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                check=False,
-            )
+        with filling_cache(progress, f"Running {program}"), tied(command, os.environ, cwd=folder, **streams) as process:
+            output = process.communicate()[0].decode(errors="replace")
     except OSError as error:
-        raise BenchError("bad_command", f"Cannot start {command[0]}: {error.strerror}. Check `command`.") from None
-    if done.returncode:
-        said = "\n".join(done.stdout.decode(errors="replace").splitlines()[-10:])
-        message = f"`command` ended with code {done.returncode}. Run it by hand to see why.\nIt ended with:\n{said}"
-        raise could_not_run("command_failed", message)
+        raise BenchError("bad_command", f"Cannot start {program}: {error.strerror}. Check `command`.") from None
+    if process.returncode:
+        require_room(folder)
+        message = f"`command` ended with code {process.returncode}. Run it by hand to see why."
+        raise with_output(could_not_run("command_failed", message), output)
 
 
 def _from_checkpoint(model: str, revision: str | None, offline: bool, progress: Progress) -> Path:
@@ -63,9 +60,9 @@ def _from_checkpoint(model: str, revision: str | None, offline: bool, progress: 
     folder = cache_dir("exports") / fingerprint(repo, commit, [metadata.version(name) for name in (*EXTRA, "ortbench")])
     with FileLock(folder.with_suffix(".lock")):
         if not (cache.use(folder) and (folder / "model.onnx").is_file()):
-            with TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
+            with staging_folder(folder.parent) as scratch:
                 made = _export(
-                    "export_checkpoint", model, Path(scratch), progress, repo=repo, revision=commit, offline=offline
+                    "export_checkpoint", model, scratch, progress, repo=repo, revision=commit, offline=offline
                 )
                 cache.replace(folder, made.parent)
     return folder / "model.onnx"
@@ -74,11 +71,11 @@ def _from_checkpoint(model: str, revision: str | None, offline: bool, progress: 
 def _from_module(location: str, progress: Progress) -> Path:
     """Exported each time, since nobody can tell what the code reads. Equal results share one place in the cache."""
     _require(EXTRA[:2], location)
-    with TemporaryDirectory(prefix=".", dir=cache_dir("exports")) as scratch:
-        made = _export("export_module", location, Path(scratch), progress, location=location)
+    with staging_folder(cache_dir("exports")) as scratch:
+        made = _export("export_module", location, scratch, progress, location=location)
         folder = cache_dir("exports") / hash_files(files_in(made.parent))[:20]
         with FileLock(folder.with_suffix(".lock")):
-            if not cache.use(folder):
+            if not (cache.use(folder) and (folder / "model.onnx").is_file()):
                 cache.replace(folder, made.parent)
     return folder / "model.onnx"
 
@@ -91,7 +88,7 @@ def _export(op: str, name: str, scratch: Path, progress: Progress, **arguments: 
             ask_builder(op, target=str(target), **arguments)
     except WorkerFailure as failure:
         message = f"{name} could not be exported: {failure.cause.rstrip('.')}. You can also export it yourself."
-        raise could_not_run("export_failed", message) from None
+        raise with_output(could_not_run("export_failed", message), failure.last_words) from None
     return target
 
 

@@ -14,6 +14,7 @@ from bench.jobs.cache import entries, prune
 from bench.jobs.convert import convert
 from bench.scenario.flags import Flags
 from tests import models
+from tests.application.programs import program
 from tests.scenario.test_sources import model_at
 
 UNSHARE = ["unshare", "--map-root-user", "--mount"]
@@ -47,6 +48,22 @@ def test_a_disk_that_fills_keeps_the_trials_and_no_half_of_deploy(on_disk, scena
     trials = (folder / "trials.jsonl").read_bytes()
     assert bench.resume(folder).record.status == "finished"
     assert ((folder / "trials.jsonl").read_bytes(), (folder / "deploy/model/m.onnx").is_file()) == (trials, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fills", ["dd if=/dev/zero of=disk/fill 2> /dev/null; ", ""])
+def test_a_recording_onto_a_full_disk_says_so(on_disk, tmp_path, fills):
+    command = shlex.join(program(tmp_path, "make('a.onnx').run(None, feed())"))
+    done = on_disk("size=100k", f"{fills}{BENCH} record --out disk/out --json -- {command}; ls -A disk > left")
+    assert json.loads(done.stdout)["error"]["message"].startswith("The disk is full: ")
+    assert (tmp_path / "left").read_text().split() == (["fill"] if fills else [])
+
+
+@pytest.mark.slow
+def test_a_full_folder_for_temporary_files_is_named(on_disk, tmp_path):
+    models.matmuls(tmp_path / "m.onnx", rows=4096)
+    done = on_disk("size=200k", f"TMPDIR=$PWD/disk {BENCH} compare m.onnx m.onnx --budget 1s --json")
+    assert json.loads(done.stdout)["error"]["message"].startswith(f"The disk is full: {tmp_path / 'disk'}: No space")
 
 
 def test_a_full_cache_is_no_fault_of_the_variant_and_keeps_none_of_it(on_disk, tmp_path):

@@ -1,0 +1,157 @@
+"""`deploy/` is shipped, so it holds none of the user's samples. It says what their shapes were, and `verify` generates
+inputs that stand in for them, by the rules by which a run fills the inputs of a model that has no `data`.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from pydantic import Field
+
+from bench.core.config import Value
+from bench.core.errors import BenchError
+from bench.core.record import Record
+from bench.core.request import CONTINUATION, MAIN_SESSION
+from bench.core.workload import InputNote, Shape, Workload, dtype_name
+from bench.deploy.size_inputs import size_inputs
+from bench.scenario.model import Model, ModelInput, parse_model
+from bench.scenario.schema import Input
+from bench.scenario.values import SAMPLE_RATE, Array, generate, length_for, packed
+from bench.store.run import Run
+
+# Tokens below this are in any vocabulary.
+SAFE_TOKENS = 8
+# More numbers than this are no list of a tensor's sizes.
+MOST_SIZES = 16
+
+
+class StandIn(Record):
+    """One array of one request."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    value: tuple[Value, ...] | None = None
+    range: tuple[float, float] | None = None
+    """Both as the scenario sets them. The only values that are taken from a sample are sizes and a sample rate."""
+
+
+class StandIns(Record):
+    feeds: dict[str, tuple[StandIn, ...]]
+    """By the name of the file that each request had."""
+    were_generated: bool = False
+    """Whether the run itself had no samples."""
+    variants: dict[str, str] = Field(default_factory=dict)
+    """The hash of each lossy model, since generated inputs cannot tell its answers from wrong ones."""
+
+
+def without_samples(workload: Workload) -> Workload:
+    """With the shapes and the order of the calls that are timed, and nothing of what they held."""
+
+    def blank(shape: Shape) -> Shape:
+        return shape.replace(inputs=tuple(note.replace(values="generated") for note in shape.inputs))
+
+    return workload.without_scored().replace(
+        shapes=tuple(map(blank, workload.shapes)),
+        models={name: without_samples(own) for name, own in workload.models.items()},
+        preparation=(),
+        previews=(),
+        data_sha256="",
+    )
+
+
+def describe(run: Run) -> StandIns:
+    """The run's own requests, as `write` takes them."""
+    assert run.record.model
+    workload, paths = without_samples(run.workload), {name: own.path for name, own in run.record.model.parts.items()}
+    sizes: dict[str, set[str]] = {}
+
+    def is_a_size(name: str, array: Array, session: str) -> bool:
+        if array.ndim > 1 or not 0 < array.size <= MOST_SIZES or array.dtype.kind not in "iuf":
+            return False
+        if session not in sizes:
+            sizes[session] = size_inputs(parse_model(Path(paths[session])).graph)
+        return name in sizes[session] or bool(re.search(SAMPLE_RATE, name.lower()))
+
+    def of(file: str) -> Iterator[StandIn]:
+        (call,) = workload.request(file).calls
+        specs, notes = _specs(run.record.scenario, workload, file), _notes(workload, file)
+        with np.load(file) as archive:
+            for name, array in zip(call.inputs, archive.values(), strict=True):
+                # A sequence or a map is stored as records, whose shape is not the input's.
+                shape = notes[name].shape if array.dtype.names else array.shape
+                found = StandIn(name=name, dtype=dtype_name(array), shape=shape)
+                is_chunked = bool(workload.stream and name not in workload.stream.state)
+                one_call = array[0, ...] if is_chunked else array
+                if is_a_size(name, one_call, call.session):
+                    found = found.replace(value=tuple(one_call.ravel().tolist()))
+                elif array.dtype.kind in "biuf" and (spec := specs.get(name)):
+                    found = found.replace(value=spec.value and tuple(spec.value), range=spec.range)
+                yield found
+
+    feeds = {Path(file).name: tuple(of(file)) for file in sorted(workload.files)}
+    return StandIns(feeds=feeds, were_generated=not any(own.has_data for own in run.workload.parts.values()))
+
+
+def _own_shapes(workload: Workload, file: str) -> tuple[Shape, ...]:
+    return (workload.models[workload.model_of(file) or ""] if workload.models else workload).shapes
+
+
+def _position(workload: Workload, file: str) -> int:
+    """Of its shape. A batch is made of the first."""
+    return next((number for number, shape in enumerate(_own_shapes(workload, file)) if file in shape.feeds), 0)
+
+
+def _notes(workload: Workload, file: str) -> dict[str, InputNote]:
+    return {note.name: note for note in _own_shapes(workload, file)[_position(workload, file)].inputs}
+
+
+def _specs(scenario: dict[str, Any], workload: Workload, file: str) -> dict[str, Input]:
+    """The values and ranges that the scenario sets for this request."""
+    own = (scenario.get("models") or {}).get(workload.model_of(file)) or {}
+    mixes = own.get("workloads") or scenario.get("workloads") or []
+    mixes = mixes if isinstance(mixes, list) else [mixes]
+    specs = {}
+    for section in (scenario, own, *mixes[_position(workload, file) :][:1]):
+        for name, spec in (section.get("inputs") or {}).items():
+            if given := {key: spec[key] for key in ("value", "range") if key in (spec or {})}:
+                specs[name] = Input.model_validate(given)
+    return specs
+
+
+def write(stand_ins: StandIns, workload: Workload, models: Mapping[str, Model]) -> None:
+    """Make each file that the workload names."""
+    for number, file in enumerate(sorted(workload.files)):
+        if Path(file).name not in stand_ins.feeds:
+            raise BenchError("bad_run", f"The deploy folder does not describe {Path(file).name}. Copy it again.")
+        sessions = workload.generation.sessions if workload.generation else [workload.model_of(file) or MAIN_SESSION]
+        entries = {entry.name: entry for name in reversed(sessions) for entry in models[name].inputs}
+        arrays = _generated(stand_ins.feeds[Path(file).name], entries, workload, np.random.default_rng(number))
+        Path(file).parent.mkdir(parents=True, exist_ok=True)
+        np.savez(file, *arrays)
+
+
+def _generated(
+    stand_ins: tuple[StandIn, ...], entries: Mapping[str, ModelInput], workload: Workload, rng: np.random.Generator
+) -> Iterator[Array]:
+    state = workload.stream.state if workload.stream else {}
+    chunked = {each.name for each in stand_ins if workload.stream and each.name not in state}
+    shapes = {each.name: each.shape[1:] if each.name in chunked else each.shape for each in stand_ins}
+    for each in stand_ins:
+        entry = entries.get(each.name) or _undeclared(each)
+        if workload.generation and each.name in (CONTINUATION, "input_ids", "decoder_input_ids"):
+            entry = replace(entry, index_limit=entry.index_limit or SAFE_TOKENS)
+        spec = Input.model_construct(value=[*each.value] if each.value else None, range=each.range)
+        if each.name in state and not (each.value or each.range):
+            spec = Input.model_construct(value=[0])
+        yield packed(entry, generate(entry, each.shape, spec, length_for(entry, shapes), rng)[0])
+
+
+def _undeclared(stand_in: StandIn) -> ModelInput:
+    """For an array that is no input of the graph, such as the tokens that follow a prompt."""
+    dtype = np.dtype(object if stand_in.dtype == "string" else stand_in.dtype)
+    return ModelInput(stand_in.name, "tensor", onnx.helper.np_dtype_to_tensor_dtype(dtype), stand_in.shape, None)
