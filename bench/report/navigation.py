@@ -16,7 +16,7 @@ HEAD_CHARACTERS = 30_000
 
 def place_of(page: Path) -> Path:
     """Where bench keeps its page of this name, which is beside it if somebody else's file has the name."""
-    return page.with_name(f"bench-{page.name}") if is_foreign(page) else page
+    return page.with_name(f"bench-{page.name.removeprefix('bench-')}") if is_foreign(page) else page
 
 
 def href(target: Path, page: Path) -> str:

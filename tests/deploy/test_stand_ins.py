@@ -115,7 +115,7 @@ def shipped(path, tmp_path):
 def test_a_lossy_model_is_unproven_without_its_samples_and_judged_with_them(scenario, tmp_path):
     rng = np.random.default_rng(0)
     data = samples(tmp_path / "cohort", 40, x=lambda n: rng.normal(PRIVATE, 900, (32, 128)).astype(np.float32))
-    baseline = {"intra_threads": 1, "precision": "int8_static"}
+    baseline = {"intra_threads": 1, "precision": "int8_qdq"}
     run_dir, deploy, content = shipped(scenario(data=data, accuracy={"min_cosine": 0.99}, baseline=baseline), tmp_path)
     assert [word for word in (b"patient", b"cohort") if word in content] == []
 

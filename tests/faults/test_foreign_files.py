@@ -24,7 +24,7 @@ from tests.application.programs import program
 from tests.commands import await_line, started
 from tests.conftest import SMALL
 from tests.store.test_run import STORED
-from tests.trace.profiles import inferences
+from tests.trace.test_reading import inferences
 
 TOKEN = "sk0made0up0token0e41f9"
 KEY = "0123456789abcdef0123"
@@ -54,7 +54,7 @@ def planted():
 
 def holding_the_token(folder):
     """In a file's name or its content."""
-    paths = [path for path in folder.rglob("*")]
+    paths = folder.rglob("*")
     return [path for path in paths if TOKEN in path.name or (path.is_file() and TOKEN.encode() in path.read_bytes())]
 
 
@@ -99,7 +99,7 @@ def test_every_command_leaves_foreign_files_alone_and_stores_no_token(cli, tmp_p
     run("record", "--out", "recording", *leaking)
     # The program fails with the options, and names the token as it does.
     said = run("run", s, "--allow-code", "--json", *leaking)
-    assert (said.json["application"]["problem"], f"refused {TOKEN}" in said.err) == ("it ended with code 1", True)
+    assert "it ended with code 1" in said.out and TOKEN not in said.out and f"refused {TOKEN}" in said.err
 
     with started("run", s, "--allow-code", "--out", results, "--budget", "3s", env=env) as process:
         await_line(process, "trial 1")

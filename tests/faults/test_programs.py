@@ -1,4 +1,4 @@
-"""The user's program ends with bench, has a time limit, and is not taken to fail of the options when it fails anyway."""
+"""The user's program ends with bench and has a time limit, and its own failures are not blamed on the options."""
 
 import os
 import sys
