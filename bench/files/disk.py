@@ -135,10 +135,10 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def staging_folder(parent: Path) -> Iterator[Path]:
+def staging_folder(parent: Path, name: str = "") -> Iterator[Path]:
     """A hidden one, in which to make what is then moved to its place on the same disk."""
     parent.mkdir(parents=True, exist_ok=True)
-    staging = TemporaryDirectory(prefix=TEMPORARY, dir=parent, ignore_cleanup_errors=True)
+    staging = TemporaryDirectory(prefix=TEMPORARY + name, dir=parent, ignore_cleanup_errors=True)
     with staging as folder, naming_full_disk(parent):
         yield Path(folder)
 

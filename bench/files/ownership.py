@@ -88,6 +88,7 @@ def replacing(path: Path) -> Iterator[Path]:
 def move_in(made: Path, target: Path) -> None:
     """Give the folder `made` the name `target`. Where that exists, move the files in beside what it holds."""
     if not os.path.lexists(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
         made.rename(target)
         return
     places = {file: target / file.relative_to(made) for file in all_files(made)}

@@ -21,7 +21,6 @@ from bench.report import conclusion, words
 from bench.scenario.flags import Flags
 from bench.scenario.loader import Source
 from bench.store.comparison import Fault
-from bench.store.record import RUN_LAYOUT, run_files
 from bench.store.run import Run
 
 # The codes of errors that rule out resuming. Nobody is at a host to start a new run, so it does that itself.
@@ -78,8 +77,8 @@ def _resume_or_restart(target: str | Source, flags: Flags, home: Path, progress:
         if error.code not in CANNOT_RESUME:
             raise
     progress.stage("Starting again, since the earlier trials cannot be resumed on this host")
-    for record in run_files(home):
-        remove_own(record.parent, RUN_LAYOUT)
+    # It lies in the job's own entry of the cache.
+    remove_own(home, layout=".+")
     return run_or_resume(target, flags, home, progress)
 
 

@@ -21,7 +21,7 @@ from bench.core.record import fingerprint
 from bench.execution.family import tied
 from bench.files import cache
 from bench.files.cache import MANIFEST
-from bench.files.disk import NO_ROOM, cache_dir, staging_folder
+from bench.files.disk import NO_ROOM, TEMPORARY, cache_dir, staging_folder
 from bench.files.ownership import move_in
 from bench.files.secrets import public_text
 
@@ -92,8 +92,8 @@ def ensure(requirements: Sequence[str], offline: bool, progress: Progress, wheel
         raise could_not_run("runtime_missing", message)
     with filling_cache(progress, f"Installing {' '.join(requirements)}"), _lock(environment):
         if not environment.ready:
-            cache.discard(environment.folder)
-            with staging_folder(environment.folder.parent) as staging:
+            _clear(environment)
+            with staging_folder(environment.folder.parent, f"{environment.folder.name}.") as staging:
                 _install(Environment(staging / "venv", environment.requirements), wheels, progress)
                 move_in(staging / "venv", environment.folder)
     return environment
@@ -114,11 +114,17 @@ def newest(requirement: str, python_version: str) -> Version | None:
 
 def remove(environment: Environment) -> None:
     with _lock(environment):
-        cache.discard(environment.folder)
+        _clear(environment)
 
 
 def _lock(environment: Environment) -> FileLock:
     return FileLock(environment.folder.with_name(f"{environment.folder.name}.lock"))
+
+
+def _clear(environment: Environment) -> None:
+    """With what a killed install has left."""
+    for folder in (environment.folder, *environment.folder.parent.glob(f"{TEMPORARY}{environment.folder.name}.*")):
+        cache.discard(folder)
 
 
 def _install(environment: Environment, wheels: Path | None, progress: Progress) -> None:

@@ -148,5 +148,7 @@ def _validate(written: object, origin: Origin) -> Scenario:
             raise origin.error((*first["loc"], *cause.path), str(cause)) from None
         if first["type"] == "missing":
             raise origin.error(first["loc"], "this is required. Add it.") from None
-        problem = str(cause or f"{first['msg'].replace('Input should', 'should')}, not {reprlib.repr(first['input'])}.")
+        # A suite stores this message, and any word of a command can be a token.
+        given = ". Put each word in quotes" if "command" in first["loc"] else f", not {reprlib.repr(first['input'])}"
+        problem = str(cause or f"{first['msg'].replace('Input should', 'should')}{given}.")
         raise origin.error(first["loc"], problem) from None

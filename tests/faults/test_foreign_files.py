@@ -119,11 +119,11 @@ def test_every_command_leaves_foreign_files_alone_and_stores_no_token(cli, tmp_p
     run("export", stopped, "--to", "cpp", "--out", "tables", code=2)
     run("export", stopped, "--to", "cpp", "--out", "exported")
     run("trace", stopped / "traces/baseline.json", "--csv", "tables", "--parquet", "tables")
-    run("measure", s, "--allow-code")
+    run("measure", s, "--allow-code", "--out", results)
     run("capacity", s, "--allow-code", "--demand", "10", code=2)
     run("sweep", s, "--allow-code", "--vary", "intra_threads=1", "--budget", "3s")
     run("compare", s, s, "--allow-code", "--threshold", "90%", "--junit", "junit.xml", "--html", "compare.html")
-    run("bisect", s, "--allow-code", "--good", "1.20.1", "--bad", "1.21.0", "--offline", "--report", "b.md", code=3)
+    run("bisect", s, "--allow-code", "--good", "1.20.1", "--bad", "1.21.0", "--offline", "--markdown", "b.md", code=3)
     run("convert", m, "--set", "format=ort", "--out", "tables", code=2)
     run("convert", m, "--set", "format=ort", "--out", "converted")
     run("inspect", m, "--static", "--html", m, code=2)
@@ -264,6 +264,12 @@ def test_a_recording_is_named_after_no_argument(tmp_path, monkeypatch, command, 
 @pytest.mark.parametrize("command", [f"KEY={TOKEN} make", [f"make -t {TOKEN}"], ["make", "-t", TOKEN]])
 def test_a_stored_scenario_has_no_argument_of_its_command(command):
     assert TOKEN not in json.dumps(public_scenario({"command": command, "models": {"a": {"command": command}}}))
+
+
+def test_a_mistake_in_a_command_is_named_without_its_words(tmp_path):
+    (tmp_path / "s.yaml").write_text(f"model: m.onnx\ncommand: [curl, -H, Key: {TOKEN}]")
+    with pytest.raises(bench.BenchError, match=r"command\[2\]: should be a valid string\. Put each word in quotes\.$"):
+        bench.run(tmp_path / "s.yaml")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a shell script")

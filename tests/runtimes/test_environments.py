@@ -49,12 +49,12 @@ def test_two_at_once_make_one_that_is_listed_and_removed(wheels, cli):
 @pytest.mark.skipif(sys.platform == "win32", reason="kills a process group")
 def test_a_killed_install_is_never_taken_for_an_environment(wheels, tmp_path):
     with prepare(wheels) as process:
-        while process.poll() is None and not list(tmp_path.glob("cache/runtimes/.tiny*")):
+        while process.poll() is None and not list(tmp_path.glob("cache/runtimes/.bench-tiny*")):
             time.sleep(0.001)
         os.killpg(process.pid, signal.SIGKILL)
     assert environments.installed() == []
     assert works(environments.ensure(["tiny==1.0"], True, Progress(), wheels).python)
-    assert not list(tmp_path.glob("cache/runtimes/.tiny*"))
+    assert not list(tmp_path.glob("cache/runtimes/.bench-tiny*"))
 
 
 def test_offline_downloads_nothing(wheels):
