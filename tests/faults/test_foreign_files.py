@@ -83,9 +83,10 @@ def test_every_command_leaves_foreign_files_alone_and_stores_no_token(cli, tmp_p
     planted.at(results, "index.html", "history.html")
     planted.at(tmp_path, "slow.yaml")
 
-    def run(*arguments, code=0):
+    def run(*arguments, code=0, or_code=None):
         said = cli(*arguments, env=env)
-        assert (said.code, planted.harmed(), holding_the_token(tmp_path)) == (code, [], []), said.err
+        assert said.code in (code, or_code), said.err
+        assert (planted.harmed(), holding_the_token(tmp_path)) == ([], [])
         called.add(arguments[0])
         return said
 
@@ -121,7 +122,8 @@ def test_every_command_leaves_foreign_files_alone_and_stores_no_token(cli, tmp_p
     run("trace", stopped / "traces/baseline.json", "--csv", "tables", "--parquet", "tables")
     run("measure", s, "--allow-code", "--out", results)
     run("capacity", s, "--allow-code", "--demand", "10", code=2)
-    run("sweep", s, "--allow-code", "--vary", "intra_threads=1", "--budget", "3s")
+    # On a busy machine it finds the budget too short, and removes its folder again.
+    run("sweep", s, "--allow-code", "--vary", "intra_threads=1", "--budget", "5s", or_code=2)
     run("compare", s, s, "--allow-code", "--threshold", "90%", "--junit", "junit.xml", "--html", "compare.html")
     run("bisect", s, "--allow-code", "--good", "1.20.1", "--bad", "1.21.0", "--offline", "--markdown", "b.md", code=3)
     run("convert", m, "--set", "format=ort", "--out", "tables", code=2)
