@@ -17,6 +17,7 @@ from bench.core.result import Application, Difference, Metrics, Notice, Verdict
 from bench.core.workload import Workload
 from bench.deploy import stand_ins
 from bench.deploy.folder import BASELINE_DIR, ORIGINAL_DIR, lossy_hashes, read_plan, with_originals
+from bench.deploy.packages import needed_runtime
 from bench.execution.candidate import Candidate
 from bench.execution.pilot import cannot_call
 from bench.execution.process import WorkerFailure
@@ -94,7 +95,7 @@ def _verify(deployment: Deployment, flags: Flags, progress: Progress) -> Verific
     standard = stored_standard(deployment.samples or run, flags, uses_gate=best.plan.lossy)
     if flags.command:
         progress.note(RUN_OFTEN)
-    runtime = _runtime(best.plan.launch.runtime, flags, progress)
+    runtime = _runtime(best.plan, flags, progress)
     then, now = (machine_identity(each.model_dump(mode="json")) for each in (run.record.machine, machine))
     then["runtime"], now["runtime"] = best.plan.launch.runtime.label, runtime.label
     differences = tuple(f"{name} was {then[name]}, and is {now[name]}" for name in then if then[name] != now[name])
@@ -159,13 +160,14 @@ def _with_time_limit(run: Run, budget_s: float) -> Run:
     return Run(run.run_dir, run.record.replace(budget_s=limit_s))
 
 
-def _runtime(recorded: Runtime, flags: Flags, progress: Progress) -> Runtime:
-    """The one named, else the one installed beside bench if it is of the same wheel, else the one that was tuned on."""
+def _runtime(plan: Plan, flags: Flags, progress: Progress) -> Runtime:
+    """The one named, else the one installed beside bench if its wheel will do, else the one that the Plan needs."""
     if flags.runtimes:
         return open_runtime(flags.runtimes[0], flags.offline, progress)
-    host = describe(sys.executable)
-    is_same_wheel = host.distribution == recorded.distribution and not recorded.requirements
-    return host if is_same_wheel else open_recorded(recorded, flags.offline, progress)
+    host, recorded, needed = describe(sys.executable), plan.launch.runtime, needed_runtime(plan)
+    if host.distribution in (recorded.distribution, needed.distribution) and not recorded.requirements:
+        return host
+    return open_recorded(needed, flags.offline, progress)
 
 
 def _original_models(deployment: Deployment, plan: Plan, progress: Progress) -> dict[str, Model]:
