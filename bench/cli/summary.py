@@ -11,6 +11,7 @@ from bench.core.errors import Exit
 from bench.core.result import Notice, Verdict
 from bench.files.disk import shortened
 from bench.report import advice, conclusion, rows, words
+from bench.report.navigation import place_of
 from bench.report.sections import Section, Summary
 from bench.store.record import DEPLOY, REPORT
 
@@ -72,7 +73,7 @@ def print_summary(run: "Run") -> None:
         say("\nNot measured:", "bold")
         say("\n".join(f"  {line}" for line in absent))
     print_warnings(run.warnings)
-    say(f"\nReport  {shortened(run.run_dir / REPORT)}")
+    say(f"\nReport  {shortened(place_of(run.run_dir / REPORT))}")
     if result.best:
         say(f"Deploy  {shortened(run.run_dir / DEPLOY / 'session.py')}")
 

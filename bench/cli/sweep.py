@@ -25,6 +25,7 @@ def sweep(
         progress.stage("Starting")
         from bench.jobs.sweep import run_sweep
         from bench.report import sweep as report
+        from bench.report.navigation import place_of
         from bench.scenario.flags import Flags
         from bench.store.record import REPORT
 
@@ -40,5 +41,5 @@ def sweep(
     for line in report.notes(found, "relative" in head):
         say(line)
     print_warnings(found.warnings)
-    say(f"\nReport  {shortened(folder / REPORT)}")
+    say(f"\nReport  {shortened(place_of(folder / REPORT))}")
     say(f"Table   {shortened(folder / report.CSV)}, and {report.MARKDOWN}")
