@@ -56,7 +56,7 @@ def test_the_tutorial_ends_in_a_verified_deployment(tmp_path):
         assert done.returncode == 0, done.stdout + done.stderr
         said += done.stdout
     # The verdict depends on the machine. `verify` has exited 0, so no check of the deployment failed.
-    for line in ("Deploy  results/tutorial/ranker-", "Output shape: (1, 8)", "The outputs are equal, within"):
+    for line in ("Deploy  results/tutorial/ranker-", "Output shape: (1, 8)", "with the original's on"):
         assert (line in tutorial, line in said) == (True, True), said
 
 
