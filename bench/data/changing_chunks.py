@@ -39,17 +39,20 @@ class ChangingChunks(Chunks):
         return workload.replace(stream=stream)
 
     def _timed(self, groups: list[Group]) -> list[Group]:
-        courses = [self._course(feeds[0]) for feeds, _ in groups if self._can_change_shape()]
+        if not self._can_change_shape():
+            return super()._timed(groups)
+        longest = [max(feeds, key=self._length) for feeds, _ in groups]
+        courses = [*map(self._course, longest)]
         if not (all(courses) and any(course and course.changes for course in courses)):
             return super()._timed(groups)
-        self._whole = [feeds[0] for feeds, _ in groups]
+        self._whole = longest
         self._grows = any(course and course.growing for course in courses)
         if self._grows and self._source.scenario.batch:
             problem = "the state grows, so the states of streams of different ages cannot be stacked. Remove this."
             raise self._source.origin.error(("batch",), problem)
         timed = []
-        for (feeds, weight), course in zip(groups, filter(None, courses), strict=True):
-            timed += [([feed], weight) for feed in self._under_way(feeds[0], course)]
+        for stream, (_, weight), course in zip(longest, groups, filter(None, courses), strict=True):
+            timed += [([feed], weight) for feed in self._under_way(stream, course)]
         return timed
 
     def _labels(self, requests: list[Feed]) -> list[str]:

@@ -12,7 +12,7 @@ from bench.core.task import TASK_METRICS, Task
 from bench.core.text import counted
 from bench.data.files import Kind, Listing, list_data, natural_key
 from bench.data.items import Item, choose, columns_of, items_of, text_of
-from bench.data.labels import Labels, label_column, labels_file, read_labels, second_file, usual_file
+from bench.data.labels import Labels, label_column, labels_file, read_labels, second_file, usual_files
 from bench.data.layout import Expected
 from bench.data.reader import Arrays, Reader, Target, repeated
 from bench.data.tables import Table, file_of, media_columns
@@ -175,8 +175,9 @@ class Dataset:
         how = "the first" if self._may_be_chunks else "taken at random"
         count = f"{taken:,} of {self._total:,} samples ({how}; see `max_samples`)" if taken < self._total else ""
         said = [f"{count or counted(taken, 'sample')} from {data.name}."]
-        labels = labels_file(self._target.files.source) or usual_file(listing)
-        if others := [name for name in listing.others if listing.root / name != labels]:
+        named = labels_file(self._target.files.source)
+        labels = [named] if named else usual_files(listing)
+        if others := [name for name in listing.others if listing.root / name not in labels]:
             said.append(f"Ignored, since they are not {listing.kind}: {first_few(others)}.")
         return [*said, *self._reader.steps(), *filter(None, [self._labelling])]
 
@@ -197,4 +198,4 @@ def data_files(source: Source) -> tuple[Listing, list[Path]]:
         items = choose(items_of(listing, expected), source.scenario.max_samples or SCORED_SAMPLES)[0]
         media = media_columns(items, columns_of(items)) if items else {}
         paths += {file_of(item, column).path for item in items for column in media}
-    return listing, [*paths, *filter(None, [usual_file(listing)])]
+    return listing, [*paths, *usual_files(listing)]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path, PurePosixPath
@@ -11,8 +11,8 @@ import numpy as np
 
 from bench.core.errors import BenchError
 from bench.data.class_names import plain
-from bench.data.column_names import LABEL_COLUMNS, TRANSCRIPTS, find_column, first_column, is_id
-from bench.data.files import KINDS, Listing
+from bench.data.column_names import FILE_COLUMNS, LABEL_COLUMNS, TRANSCRIPTS, find_column, first_column, is_id
+from bench.data.files import KINDS, Listing, kind_of
 from bench.data.items import Item, columns_of
 from bench.data.layout import Expected
 from bench.data.rows import HEAD_ROWS, Row, open_text, read_rows
@@ -41,6 +41,13 @@ def label_in(row: Row, column: str) -> Label:
     if cell is None or cell != cell or not str(cell).strip():
         raise row.error("it has no label. Give it one, or remove it.")
     return Label(plain(str(cell)), row, column)
+
+
+def file_column(first: Row) -> str:
+    """The column that names the samples' files."""
+    with_files = [column for column, cell in first.cells.items() if kind_of(str(cell))]
+    columns = with_files or [column for column in first.cells if not first_column(LABEL_COLUMNS, [column])]
+    return first_column(FILE_COLUMNS, columns) or next(iter(columns or first.cells))
 
 
 class LabelFile:
@@ -118,3 +125,20 @@ class LabelFile:
         if any(map(NAME_WITH_SUFFIX.fullmatch, lines)) or any(word.casefold() in stems for word in starts):
             return True
         return len(starts) == len(lines) and all(re.search(r"\d", word) for word in starts)
+
+
+class FilesOfSplits(LabelFile):
+    """A file in each folder, as the Hub's image and audio folders have for `train` and `test`, read as one."""
+
+    def __init__(self, paths: Sequence[Path], scenario: Scenario, listing: Listing, items: Sequence[Item]) -> None:
+        super().__init__(listing.root / "*" / paths[0].name, scenario, listing, items)
+        self._paths = paths
+
+    def __iter__(self) -> Iterator[Row]:
+        for path in self._paths:
+            folder = path.parent.relative_to(self._listing.root).as_posix()
+            for row in read_rows(path, self.expected):
+                if len(row.cells) < 2:
+                    raise row.error("it names no file. Give it two columns, `file_name` and `label`.")
+                column = file_column(row)
+                yield replace(row, cells=row.cells | {column: f"{folder}/{row.cells[column]}"})

@@ -9,7 +9,7 @@ from bench.core.errors import suggest
 from bench.data.column_names import LABEL_COLUMNS, TRANSCRIPTS, find_column, first_column
 from bench.data.files import Kind, Listing, kind_of
 from bench.data.items import Item, columns_of
-from bench.data.label_files import Label, LabelFile, label_in
+from bench.data.label_files import FilesOfSplits, Label, LabelFile, label_in
 from bench.data.pairing import pair
 from bench.data.rows import Row
 from bench.data.tensors import read_label
@@ -42,8 +42,11 @@ def labels_file(source: Source) -> Path | None:
     return path if path and (path.is_file() or kind_of(path.name)) else None
 
 
-def usual_file(listing: Listing) -> Path | None:
-    return next((listing.root / name for name in listing.others if re.fullmatch(USUAL_FILES, name.lower())), None)
+def usual_files(listing: Listing) -> list[Path]:
+    """The one at the top, or else the first in each folder."""
+    paths = [listing.root / name for name in listing.others if re.fullmatch(USUAL_FILES, Path(name).name.lower())]
+    by_folder = {path.parent: path for path in reversed(paths)}
+    return [by_folder[listing.root]] if listing.root in by_folder else sorted(by_folder.values())
 
 
 def label_column(source: Source, items: Sequence[Item], inputs: Sequence[str], has_audio: bool) -> str | None:
@@ -58,8 +61,13 @@ def label_column(source: Source, items: Sequence[Item], inputs: Sequence[str], h
 
 
 def second_file(source: Source, listing: Listing, items: Sequence[Item], column: str | None) -> LabelFile | None:
-    path = labels_file(source) or (None if column else usual_file(listing))
-    return LabelFile(path, source.scenario, listing, items) if path else None
+    if named := labels_file(source):
+        return LabelFile(named, source.scenario, listing, items)
+    if column or not (paths := usual_files(listing)):
+        return None
+    if paths[0].parent == listing.root:
+        return LabelFile(paths[0], source.scenario, listing, items)
+    return FilesOfSplits(paths, source.scenario, listing, items)
 
 
 def read_labels(

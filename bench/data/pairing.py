@@ -10,14 +10,15 @@ from pathlib import Path, PurePosixPath
 from bench.core.errors import BenchError
 from bench.core.text import counted
 from bench.data.class_names import loose, plain
-from bench.data.column_names import FILE_COLUMNS, LABEL_COLUMNS, first_column, is_id
+from bench.data.column_names import LABEL_COLUMNS, first_column, is_id
 from bench.data.files import Listing, kind_of, natural_key
 from bench.data.items import Item, columns_of
-from bench.data.label_files import Label, LabelFile
+from bench.data.label_files import Label, LabelFile, file_column
 from bench.data.numbers import is_number
 from bench.data.rows import Row
 
 BY_POSITION = "or give `pair_by: position` if both files are in the same order"
+SAVED_INDEX = "the index that pandas saved"
 
 
 def pair(file: LabelFile, listing: Listing, items: Sequence[Item], total: int) -> tuple[list[Label], str]:
@@ -67,7 +68,7 @@ def _by_file(file: LabelFile, listing: Listing, items: Sequence[Item]) -> list[L
     namesakes: dict[str, list[str]] = {_stem(name).casefold(): [] for name in names}
     for name in listing.names:
         namesakes.get(_stem(name).casefold(), []).append(name)
-    column = _file_column(file.first)
+    column = file_column(file.first)
     found = defaultdict[str, dict[int, list[Label]]](lambda: defaultdict(list))
     hints: dict[str, str] = {}
     for row in file:
@@ -84,12 +85,6 @@ def _by_file(file: LabelFile, listing: Listing, items: Sequence[Item]) -> list[L
         _only(file, item, found[name][min(found[name], default=0)], hints.get(name, ""))
         for item, name in zip(items, names, strict=True)
     ]
-
-
-def _file_column(first: Row) -> str:
-    with_files = [column for column, cell in first.cells.items() if kind_of(str(cell))]
-    columns = with_files or [column for column in first.cells if not first_column(LABEL_COLUMNS, [column])]
-    return first_column(FILE_COLUMNS, columns) or next(iter(columns or first.cells))
 
 
 def _stem(name: str) -> str:
@@ -152,7 +147,10 @@ def _by_position(file: LabelFile, listing: Listing, items: Sequence[Item], total
     if file.pair_by != "position":
         for key in _possible_keys(file, items, labels):
             problem = f"{file.path} could be paired with the samples by {key}, or by position."
-            raise BenchError("bad_data", f"{problem} Name the key's column alike in both files, {BY_POSITION}.")
+            step = "Name the key's column alike in both files"
+            if key == SAVED_INDEX:
+                step = "To pair by the index, save both files with `index_label='id'`"
+            raise BenchError("bad_data", f"{problem} {step}, {BY_POSITION}.")
     return labels
 
 
@@ -203,7 +201,7 @@ def _possible_keys(file: LabelFile, items: Sequence[Item], labels: Sequence[Labe
     if not rows or rows[0].index is None or [_key(label.row.index) for label in labels] == ours[-1]:
         return
     if {*ours[-1]} <= {_key(row.index) for row in file}:
-        yield "the index that pandas saved"
+        yield SAVED_INDEX
 
 
 def _are_distinct_words(values: Sequence[str]) -> bool:

@@ -154,9 +154,11 @@ def _as_numbers(task: Task, *sides: Sequence[str]) -> tuple[Statistic, Array, li
     if task.are_names_folded:
         sides = tuple(_folded_as_stored(task, sides))
     names = {"0", "1"} if task.classes == 2 else {*task.labels, *(name for side in sides for name in side)}
-    numbers = {name: number for number, name in enumerate(sorted(names))}
+    # Of two classes the second is the positive one, unless one is named 1.
+    numbers = {name: number for number, name in enumerate(sorted(names, key=lambda name: (name == "1", name)))}
+    is_binary = len(names) == 2 and task.classes in (None, 2)
     labels, *picks = (np.array([numbers[name] for name in side]) for side in (task.labels, *sides))
-    return _accuracy if task.metric == "accuracy" else partial(_f1, names == {"0", "1"}), labels, picks
+    return _accuracy if task.metric == "accuracy" else partial(_f1, is_binary), labels, picks
 
 
 def _words(text: str) -> list[str]:

@@ -184,3 +184,17 @@ def test_a_host_of_a_fleet_keeps_the_folders_that_labels_name(tmp_path, scenario
     there = files.opened(tmp_path / "host")
     labels = resolve_path(there.scenario.labels, there.origin.folder)
     assert read(model, data=str(there.scenario.data), labels=str(labels)).labels == ["1", "2"]
+
+
+def test_each_split_can_have_its_own_file_of_labels(tmp_path):
+    arrays(tmp_path, *(f"data/{split}/{name}.npy" for split in ("test", "train") for name in "ab"))
+    write(tmp_path / "data/test", metadata="file_name,label\nb.npy,1\na.npy,2\n")
+    write(tmp_path / "data/train", metadata="file_name,label\na.npy,3\nb.npy,0\n")
+    assert read(taking(tmp_path, 4, x=[1, 1]), data="data").labels == ["2", "1", "3", "0"]
+
+
+@pytest.mark.parametrize(("negative", "positive"), [("-1", "1"), ("2", "1"), ("ham", "spam")])
+def test_the_f1_of_two_classes_is_that_of_the_positive_one(negative, positive):
+    task = Task(metric="f1", output="y", labels=(positive, positive, *[negative] * 8), are_names_folded=False)
+    picks = [positive, negative, positive, *[negative] * 7]
+    assert compare(task, picks, picks).original == 0.5

@@ -51,10 +51,11 @@ def test_a_state_that_settles_is_timed_from_there_and_checked_from_its_start(
     assert "state_grows" not in codes(job)
 
 
-def test_a_state_that_grows_is_timed_at_three_chunks_of_the_recording(scenario, tmp_path):
+def test_a_state_that_grows_is_timed_at_three_chunks_of_the_longest_recording(scenario, tmp_path):
     chunks = np.random.default_rng(0).random((100, 1, 2, 8), np.float32)
-    np.savez(tmp_path / "talk.npz", x=chunks)
-    job, found = prepared(scenario(**streaming(tmp_path, GROWING), data="talk.npz"), tmp_path)
+    np.savez(tmp_path / "talk-1.npz", x=chunks[:70])
+    np.savez(tmp_path / "talk-2.npz", x=chunks)
+    job, found = prepared(scenario(**streaming(tmp_path, GROWING), data="talk-*.npz"), tmp_path)
     assert [shape.label for shape in found.workload.shapes] == ["early chunk 2", "middle chunk 51", "late chunk 100"]
     for number, file in zip((2, 51, 100), found.workload.feeds, strict=True):
         feed = arrays(found.workload, file)
