@@ -152,7 +152,8 @@ for n in range(100):
 {last_line}"""
     job, check = setup.job, setup.check
     facts, scratch = setup.prepared.facts(job.source), setup.tuner.executor.scratch
-    in_program = ProgramCheck(cases.program(tmp_path, body), None, check, facts, job.machine, scratch, job.progress)
+    command = cases.program(tmp_path, body)
+    in_program = ProgramCheck(command, None, check, facts, job.machine, scratch, job.progress, budget_s=60)
     replayed = check.check(setup.baseline)
     quality = in_program(setup.baseline, replayed)
     assert replayed.is_shown and found in str(quality)
