@@ -126,6 +126,8 @@ class ModelPlan(Record):
     lossy: bool = False
     keeps_reduced_precision: bool = False
     """Whether its provider has a reduced precision, such as TF32, that the baseline has too. That is no loss."""
+    rounds_by_default: bool = False
+    """Whether that precision is ORT's own default, and not one that the user chose."""
     variant: tuple[Stage, ...] = ()
     """How `session.model` is made from the user's model. Empty where it is the user's."""
 
@@ -142,6 +144,7 @@ class Plan(ModelPlan):
         return leading.replace(
             lossy=any(part.lossy for part in parts.values()),
             keeps_reduced_precision=any(part.keeps_reduced_precision for part in parts.values()),
+            rounds_by_default=any(part.rounds_by_default for part in parts.values()),
             variant=tuple(stage for part in parts.values() for stage in part.variant),
             models={name: ModelPlan(**dict(part)) for name, part in parts.items()},
         )

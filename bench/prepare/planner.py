@@ -72,6 +72,7 @@ class Planner:
         variant = stages_for(config, self.model.sha256, context, self.gate, self._compiler(config, launch))
         reduced = [option for name, option in provider.options.items() if option.is_lossy(config.get(name))]
         kept = [option for option in reduced if is_kept_from_baseline(option, config[option.name], self.baseline)]
+        defaults = provider.ort_defaults(config)
         plan = Plan(
             variant=variant,
             launch=launch,
@@ -79,6 +80,7 @@ class Planner:
             call=provider.call(config, context).replace(max_batch=max_batch),
             lossy=reduced != kept,
             keeps_reduced_precision=bool(kept),
+            rounds_by_default=bool(kept) and all(config[own.name] == defaults.get(own.name) for own in kept),
         )
         if context.workload.generation and plan.call.graph_capture:
             raise ValueError("a captured graph needs fixed shapes, and under `generate` the KV cache grows")

@@ -88,7 +88,7 @@ class ModelCheck:
             problem = tolerance.difference(want, got, structure.request_parts)
             if problem and accepted:
                 want, got = structure.pair(accepted(feed), actual)
-                if not tolerance.difference(want, got, structure.request_parts):
+                if not self.tolerance.of(self.part_of(plan)).difference(want, got, structure.request_parts):
                     problem, against = None, "the baseline's"
             if problem:
                 break

@@ -30,8 +30,9 @@ class Tolerance:
     """Whether floats of any type were computed with no more digits than float16 has, as they are in TF32."""
 
     def of(self, *plans: Plan) -> "Tolerance":
-        """For comparing these. A provider's reduced precision that the baseline has too is no loss, but it rounds."""
-        return replace(self, is_for_half=any(plan.keeps_reduced_precision for plan in plans))
+        """For comparing these. A reduced precision that they all have, or that is ORT's default, may round."""
+        is_shared = all(plan.keeps_reduced_precision for plan in plans)
+        return replace(self, is_for_half=is_shared or any(plan.rounds_by_default for plan in plans))
 
     def difference(self, want: Tensors, got: Tensors, parts: Mapping[str, list[Part]]) -> str | None:
         """How the first output that is beyond the tolerance differs."""

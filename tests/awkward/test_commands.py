@@ -81,7 +81,7 @@ def codes(warnings):
 def test_it_is_tuned_traced_deployed_and_verified(model, tmp_path):
     run = bench.run(model, providers=["cpu"], budget=1, out=tmp_path, shapes={"input:0": "1x16"}, values={"/a/b.0": 7})
     assert set(run.trials["state"]) <= {"complete", "pruned"}
-    assert {"outputs_vary", "unrealistic_inputs"} <= codes(run.record.warnings)
+    assert {"outputs_vary", "unrealistic_inputs"} & codes(run.record.warnings) == {"unrealistic_inputs"}
     inputs = {note.name: note for note in run.workload.shapes[0].inputs}
     assert (inputs["input:0"].values, inputs["sr"].shape, inputs["/a/b.0"].shape) == ("random 0 to 9", (), (1,))
     assert not {"table", "maybe"} & inputs.keys()
@@ -92,13 +92,13 @@ def test_it_is_tuned_traced_deployed_and_verified(model, tmp_path):
     session = runpy.run_path(str(tmp_path / "out/session.py"))["create_session"]()
     arrays = [a.astype(object) if a.dtype.kind == "U" else a for a in np.load(run.workload.feeds[0]).values()]
     assert session.run(["模型"], dict(zip(inputs, arrays, strict=True)))[0].tolist() == [7]
-    assert "varying" in verify(run.run_dir / "deploy", budget=1).outputs
+    assert "random operators seeded" in verify(run.run_dir / "deploy", budget=1).outputs
 
 
 @pytest.mark.slow
 def test_what_varies_is_not_blamed_on_the_new_side(model):
     found = bench.compare(model, model, budget=1)
-    assert (found.outputs.changed, "varying" in found.outputs.detail) == (False, True)
+    assert (found.outputs.changed, "random operators seeded" in found.outputs.detail) == (False, True)
     assert "guessed_shape" in codes(found.warnings)
 
 

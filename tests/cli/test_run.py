@@ -88,10 +88,10 @@ def test_measure_gives_every_figure_for_each_shape_and_warns(cli, scenario, tmp_
 
 
 @pytest.mark.slow
-def test_a_model_whose_outputs_vary_is_still_measured(cli, tmp_path):
+def test_a_model_with_random_outputs_is_measured_and_checked_with_a_seed(cli, tmp_path):
     said = cli("measure", models.noisy(tmp_path / "m.onnx"), "--budget", "1s")
     assert said.code == 0
-    assert "were not checked: noise." in said.out
+    assert "Compared 'noise', 'steady'" in said.out and "with the random operators seeded" in said.out
 
 
 @pytest.mark.race

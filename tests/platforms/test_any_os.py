@@ -79,7 +79,7 @@ def test_a_run_in_an_awkward_folder_deploys_verifies_and_compares(cli, tmp_path)
 
 def test_an_int8_variant_is_built_checked_and_timed(cli, scenario, tmp_path):
     (tmp_path / "data").mkdir()
-    for number in range(4):
+    for number in range(32):
         np.savez(tmp_path / f"data/{number}.npz", x=np.random.default_rng(number).normal(size=(32, 128)))
     search = ONE_THREAD | {"precision": ["original", "int8_dynamic"], "reduce_range": True, "selective": False}
     path = scenario(data="data", accuracy={"min_cosine": 0.99}, baseline={"intra_threads": 1}, search=search)

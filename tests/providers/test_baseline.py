@@ -46,7 +46,7 @@ def has_tf32(plan):
 def test_tf32_is_on_in_a_baseline_and_in_all_that_is_tried_against_it(scenario, provider, lossy):
     path = scenario(baseline={"provider": provider})
     baseline, space = baseline_plan(path), space_of(path, lossy=lossy)
-    assert (has_tf32(baseline), baseline.lossy, baseline.keeps_reduced_precision) == (True, False, True)
+    assert (has_tf32(baseline), baseline.lossy, baseline.rounds_by_default) == (True, False, True)
     assert len({plan.key for plan in plans(space)}) > 1 and all(map(has_tf32, plans(space)))
     assert not any(space.candidate(start).plan.lossy for start in space.starts())
     assert lossy or not any(plan.lossy for plan in plans(space))

@@ -49,7 +49,9 @@ def test_an_output_that_is_renamed_is_compared_and_those_that_swap_places_keep_t
 
 def test_a_plan_that_keeps_the_baselines_tf32_may_round_as_that_does():
     plan = Plan(launch=Launch(runtime=Runtime(python="", distribution="", version="")), session=Session())
-    tf32 = Tolerance().of(plan.replace(keeps_reduced_precision=True))
+    chosen = plan.replace(keeps_reduced_precision=True)
+    tf32 = Tolerance().of(chosen.replace(rounds_by_default=True), plan)
     rounded = VALUES + np.float32(2e-3)
-    assert Tolerance().of(plan).tensor_difference(VALUES, rounded)
+    assert Tolerance().of(chosen, plan).tensor_difference(VALUES, rounded)
+    assert Tolerance().of(chosen, chosen).tensor_difference(VALUES, rounded) is None
     assert tf32.tensor_difference(VALUES, rounded) is None and tf32.tensor_difference(VALUES, VALUES + 0.1)

@@ -141,7 +141,7 @@ def test_a_search_mends_a_fast_variant_by_keeping_the_fragile_node_in_float(scen
 def test_a_variant_that_fails_on_the_held_out_samples_is_not_the_answer(scenario, tmp_path):
     """Every other sample has an outlier, which only the held-out half gets."""
     (tmp_path / "data").mkdir()
-    for n in range(4):
+    for n in range(32):
         x = np.random.default_rng(n).normal(size=(64, 512))
         x[0, 0] = 1000 * (n % 2)
         np.savez(tmp_path / f"data/{n}.npz", x=x)
