@@ -75,9 +75,10 @@ class ProgramCheck:
             show_output(failure, self.progress)
             found = calls.added_to(replayed)
             reason = f"its outputs could not be compared in the command: {failure.cause}"
+            step = "See above why it failed with this change, or tune its recording without `-- COMMAND`"
             if failure.owner == UNCHANGED:
                 reason = f"its outputs could not be compared, as the unchanged command fails: {failure.cause}"
-            step = "Give a command that can be repeated, or tune its recording without `-- COMMAND`"
+                step = "Give a command that can be repeated, or tune its recording without `-- COMMAND`"
             return found.replace(unproven=Doubt(code="not_confirmed", reason=reason, next_step=step))
 
 

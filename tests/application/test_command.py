@@ -46,14 +46,21 @@ def test_a_gain_is_confirmed_on_the_command_and_verified_later(cli, slow):
 
 @pytest.mark.slow
 @pytest.mark.race
-@pytest.mark.parametrize(("when_tuned", "words"), [("time.sleep(1)", "goes from"), ("sys.exit(5)", "code 5")])
+@pytest.mark.parametrize(
+    ("when_tuned", "words"),
+    [
+        ("time.sleep(1)", ["does not hold on the command", "goes from"]),
+        ("sys.exit(5)", ["could not be compared in the command", "code 5"]),
+    ],
+)
 def test_a_gain_that_the_command_does_not_have_is_not_recommended(cli, slow, scenario, when_tuned, words):
     search = SMALL["search"] | {"graph_optimization": "all"}
     path = scenario(model="slow.onnx", baseline={"intra_threads": 1, "graph_optimization": "disabled"}, search=search)
     said = cli("run", path, "--out", "out", "--", *slow(3, when_tuned))
     run = bench.load(next(path.parent.glob("out/*")))
     assert (said.code, run.verdict, run.best.changes, run.improvement.value) == (0, "keep_baseline", {}, 1)
-    assert run.result.application.replay.low > 2 and "does not hold on the command" in said.out and words in said.out
+    assert (run.result.application.replay or run.result.opportunities[0].gain).low > 2
+    assert all(each in said.out for each in words)
     assert "ORT_DISABLE_ALL" in (run.run_dir / "deploy/session.py").read_text()
 
 

@@ -25,6 +25,7 @@ from tests import models
 from tests.application.programs import HEAD
 from tests.conftest import DEFAULTS
 from tests.deploy.test_session import inside
+from tests.quality import cases
 
 SHARING = {"force_spinning_stop": False, "global_thread_pool": False, "shared_arena": False}
 FIXED = DEFAULTS | SHARING | {"provider": "cpu", "intra_threads": 1}
@@ -192,7 +193,8 @@ def test_each_model_has_its_own_variant_and_gate_through_to_every_export(joint, 
     strict = bench.run(joint(b={"accuracy": {"max_error": 0}}, **keys), out=tmp_path)
     assert strict.best.changes == {} and strict.trial_records[1].cause.endswith("is above 0 for b")
 
-    run = bench.run(joint(b={"accuracy": {"min_cosine": 0.9}}, **keys), out=tmp_path)
+    data = cases.samples(tmp_path, 32, lambda rng: {"x": rng.normal(size=(1, 1024))})
+    run = bench.run(joint(b={"accuracy": {"min_cosine": 0.9}, "data": data}, **keys), out=tmp_path)
     assert (run.best.changes, run.best.accuracy.model) == ({"b.precision": "int8_dynamic"}, "b")
     assert run.record.findings[0].cause.startswith("A request's time goes to b (")
     before = run.profile[run.profile["name"] == "baseline"]

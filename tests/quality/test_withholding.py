@@ -111,12 +111,13 @@ def test_a_model_is_not_fixed_to_guessed_shapes_nor_are_weights_frozen_that_call
 @pytest.mark.slow
 @pytest.mark.race
 def test_a_withheld_gain_is_offered_and_the_harmless_options_beside_it_are_recommended(scenario, cli, tmp_path):
-    """From far too many threads, with int8 as the only precision, and with no samples to judge that by."""
-    model = models.matmuls(tmp_path / "m.onnx", layers=4, width=1024, rows=1)
+    """From weights that are packed again in each call, with int8 as the only precision, and with no samples to judge that by."""
+    model = models.matmuls(tmp_path / "m.onnx", layers=4, width=1024, rows=2)
     search = SMALL["search"] | {"precision": "int8_dynamic", "reduce_range": True}
-    said = cli("run", scenario(model=model, **COSINE, baseline={"intra_threads": 64}, search=search, budget="6s"))
+    baseline = {"intra_threads": 1, "disable_prepacking": True}
+    said = cli("run", scenario(model=model, **COSINE, baseline=baseline, search=search, budget="6s"))
     run = bench.load(next(tmp_path.glob("results/*")))
-    assert (run.verdict, run.best.changes) == ("improved", {"intra_threads": 1})
+    assert (run.verdict, run.best.changes) == ("improved", {"disable_prepacking": False})
     assert (run.run_dir / "deploy/model/m.onnx").read_bytes() == model.read_bytes()
     offer = run.result.opportunities[0]
     assert (offer.code, offer.unproven, offer.gain.low > 1) == ("int8", "accuracy_unproven", True)
