@@ -13,6 +13,7 @@ from bench.repairs.registry import apply_repair, find_patterns
 from bench.worker.outputs import flatten
 from tests import models
 from tests.conftest import SMALL
+from tests.quality import cases
 from tests.repairs import patterns
 
 EQUATIONS = ("...c,dc->...d", "abc,cde->abde", "abce,ecd->abd", "bc, dec -> bed")
@@ -121,6 +122,7 @@ def test_a_repair_with_a_price_is_only_offered_unless_accuracy_permits_it(scenar
     assert (offer.code, offer.gain.low > 3, "--set repair=zipmap" in offer.next_step) == ("zipmap", True, True)
     nbits = tuned(scenario, tmp_path, patterns.nbits_level(2048))
     assert (nbits.best.config["repair"], nbits.result.opportunities[0].code) == ("none", "nbits_level")
+    gate["data"] = cases.samples(tmp_path, 32, lambda rng: {"x": rng.normal(size=(4, 2048))})
     assert tuned(scenario, tmp_path, patterns.nbits_level(2048), **gate).best.changes == {"repair": "nbits_level"}
 
 

@@ -111,7 +111,7 @@ def test_a_variant_is_built_once_and_so_is_one_that_is_useless(build, tmp_path):
 @pytest.mark.slow
 def test_a_search_mends_a_fast_variant_by_keeping_the_fragile_node_in_float(scenario, tmp_path):
     (tmp_path / "data").mkdir()
-    for n in range(8):
+    for n in range(32):
         np.savez(tmp_path / f"data/{n}.npz", x=np.random.default_rng(n).normal(size=(64, 512)), label=n)
     slow = {"intra_threads": 1, "precision": "original"}
     search = slow | {"precision": ["original", "int8_dynamic"], "reduce_range": True, "per_channel": True}
@@ -129,7 +129,7 @@ def test_a_search_mends_a_fast_variant_by_keeping_the_fragile_node_in_float(scen
     assert (rejected.state, rejected.accuracy.worst_cosine < 0.995) == ("rejected", True)
     if rejected.ratio > 0.7:
         pytest.skip("int8 gains too little on this CPU to be worth mending")
-    assert (run.verdict, run.best.config["selective"], run.best.accuracy.samples) == ("improved", True, 4)
+    assert (run.verdict, run.best.config["selective"], run.best.accuracy.samples) == ("improved", True, 16)
     assert run.best.accuracy.worst_cosine >= 0.995
     recipe = json.loads((run.run_dir / "deploy/model/recipe.json").read_bytes())
     assert recipe["steps"][0]["details"]["kept_in_float"] == ["layer1"]
