@@ -111,7 +111,7 @@ def test_a_model_is_not_fixed_to_guessed_shapes_nor_are_weights_frozen_that_call
 @pytest.mark.slow
 @pytest.mark.race
 def test_a_withheld_gain_is_offered_and_the_harmless_options_beside_it_are_recommended(scenario, cli, tmp_path):
-    """From weights that are packed again in each call, with int8 as the only precision, and with no samples to judge that by."""
+    """The baseline packs its weights in each call. int8 is the only precision, and no samples can judge it."""
     model = models.matmuls(tmp_path / "m.onnx", layers=4, width=1024, rows=2)
     search = SMALL["search"] | {"precision": "int8_dynamic", "reduce_range": True}
     baseline = {"intra_threads": 1, "disable_prepacking": True}

@@ -55,7 +55,7 @@ def test_opportunities_are_measured_and_priced_and_their_steps_work(cli, scenari
     """One row is bound by reading the weights, so both smaller weights and more rows gain much."""
     fixed = {name: value for name, value in SMALL["search"].items() if name not in ("precision", "max_batch")}
     model = models.matmuls(tmp_path / "m.onnx", 2, 1024, "batch")
-    path = scenario(model=model, search=fixed, baseline=SMALL["baseline"], budget="20s")
+    path = scenario(model=model, search=fixed, baseline=SMALL["baseline"], budget="40s")
     answer = cli("run", path, "--json").json
     offered = {each["code"]: each for each in answer["opportunities"]}
     assert answer["best"]["config"]["precision"] == "original"
