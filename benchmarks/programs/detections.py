@@ -25,6 +25,7 @@ MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # DETR's own demo shows the objects above this probability.
 MIN_SCORE = 0.7
 MIN_IOU = 0.5
+TURNS = 30
 
 
 class Detection(NamedTuple):
@@ -70,16 +71,17 @@ def count_matches(expected: list[Detection], found: list[Detection]) -> int:
 
 
 def speed_ratio(original: Any, other: Any, feed: dict[str, NDArray[Any]]) -> float:
-    """The sessions take turns. The first calls of a turn are left out, since the other's threads still spin."""
-    times: tuple[list[float], list[float]] = [], []
-    for _ in range(4):
-        for session, own in zip((original, other), times, strict=True):
-            for call in range(8):
-                began = time.perf_counter()
-                session.run(None, feed)
-                if call >= 3:
-                    own.append(time.perf_counter() - began)
-    return statistics.median(times[0]) / statistics.median(times[1])
+    """The median over pairs of short turns, since a shared host drifts by more than the gain."""
+    return statistics.median(turn_s(original, feed) / turn_s(other, feed) for _ in range(TURNS))
+
+
+def turn_s(session: Any, feed: dict[str, NDArray[Any]]) -> float:
+    """The first call is left out, since the other session's threads still spin."""
+    session.run(None, feed)
+    began = time.perf_counter()
+    for _ in range(2):
+        session.run(None, feed)
+    return time.perf_counter() - began
 
 
 def main(original_path: str, other_path: str, photos: str) -> None:
