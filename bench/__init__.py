@@ -21,13 +21,13 @@ if TYPE_CHECKING:
     from bench.jobs.sweep import sweep as sweep
     from bench.jobs.trace import read_trace as read_trace
     from bench.jobs.verify import verify as verify
-    from bench.store.run import Run as Run
-    from bench.store.run import load as load
+    from bench.report.notebook import Run as Run
+    from bench.report.notebook import load as load
 
 # pandas and Optuna take seconds to import, and neither a provider nor `bench --help` needs them.
 _HOMES = {
     "BenchError": "bench.core.errors",
-    "Run": "bench.store.run",
+    "Run": "bench.report.notebook",
     "capacity": "bench.jobs.capacity",
     "bisect": "bench.jobs.bisect",
     "compare": "bench.jobs.compare",
@@ -37,7 +37,7 @@ _HOMES = {
     "inspect": "bench.jobs.inspect",
     "layers": "bench.jobs.layers",
     "read_trace": "bench.jobs.trace",
-    "load": "bench.store.run",
+    "load": "bench.report.notebook",
     "convert": "bench.jobs.convert",
     "verify": "bench.jobs.verify",
     "record": "bench.jobs.record",

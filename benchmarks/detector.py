@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from bench.files.disk import cache_dir
+from bench.core.disk import cache_dir
 from benchmarks.harness import OUT, bench, gain_words, run_targets, saved, tune, wheel_files
 
 PROGRAMS = Path(__file__).parent / "programs"

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from itertools import product
 
 from bench.core.config import Config
@@ -10,7 +9,7 @@ from bench.core.metric import Metric
 from bench.core.result import Difference, Verdict
 from bench.race.constants import ALPHA
 from bench.race.criteria import Criteria
-from bench.race.verdict import comparison_is_final
+from bench.race.questions import IsItSlower
 from benchmarks import slowdowns
 from benchmarks.harness import DEFAULTS, bench, other_load, run_targets, tune
 from benchmarks.simulated.executor import Noise
@@ -37,8 +36,8 @@ def _compared(seed: int) -> Difference:
     """In every other run only one side spins, so that load treats the two unequally."""
     simulation = _machine(seed)
     sides: list[Config] = [{}, {"spinning": seed // len(CONDITIONS) % 2 == 0}]
-    is_settled = partial(comparison_is_final, criteria=simulation.criteria, also=())
-    evidence = simulation.race(sides[:: 1 if seed % 7 % 2 else -1], 30, seed, is_settled)
+    question = IsItSlower(simulation.criteria)
+    evidence = simulation.race(sides[:: 1 if seed % 7 % 2 else -1], 30, seed, question)
     gain = evidence.gain("1", "0", simulation.criteria.objective)
     assert gain
     return gain.difference(0.02)

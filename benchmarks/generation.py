@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 import bench as api
-from bench.files.disk import cache_dir
-from bench.variants.decoder_export import EXPORTER
+from bench.core.disk import cache_dir
+from bench.scenario.decoder_export import EXPORTER
 from benchmarks.applications import ORT, PROGRAMS, QUIET
 from benchmarks.harness import OUT, SCENARIOS, bench, environment, gain_words, run_targets, saved, scenario_for
 
@@ -130,7 +130,10 @@ def whisper() -> tuple[bool, str]:
 def _late_share(answer: dict[str, Any], streams: int) -> float:
     plan, deploy = answer["best"]["plan"], Path(answer["run_dir"], "deploy")
     count, start = len(plan["launch"]["replicas"]), time.time() + 2
-    words = [[deploy, n, len(range(n, streams, count)), plan["call"]["max_batch"], start] for n in range(count)]
+    words = [
+        [deploy, n, len(range(n, streams, count)), plan["sessions"]["model"]["call"]["max_batch"], start]
+        for n in range(count)
+    ]
     running = [
         subprocess.Popen([sys.executable, PROGRAMS / "streams.py", *map(str, own)], stdout=subprocess.PIPE)
         for own in words

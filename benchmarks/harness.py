@@ -15,9 +15,9 @@ import psutil
 from ruamel.yaml import YAML
 from uv import find_uv_bin
 
+from bench.core.disk import cache_dir
 from bench.core.provider import Provider
 from bench.core.record import fingerprint
-from bench.files.disk import cache_dir
 
 SCENARIOS = Path(__file__).parent.parent / "scenarios"
 OUT = Path(__file__).parent.parent / "results" / "benchmarks"

@@ -3,7 +3,7 @@
 import statistics
 import time
 
-from bench.execution.schedule import BlockSpec, arrivals
+from bench.targets.schedule import BlockSpec, arrivals
 from bench.worker import timing
 from benchmarks.harness import gain_words, run_targets, scenario_for, tune
 
@@ -33,7 +33,7 @@ def queueing_theory() -> tuple[bool, str]:
             pass
 
     times, seconds = arrivals(utilization / service_s, BlockSpec(None, 90.0, True, seed=0), 1)
-    block = timing.paced([[call]], times, [0] * len(times), [], seconds, 2 * seconds, "", 0.0)
+    block = timing.paced([[call]], times, [0] * len(times), [], seconds, 2 * seconds, "", 0)
     measured_ms = statistics.mean(block["callers"][0]["latency_ns"]) / 1e6 - 1e3 * service_s
     theory_ms = 1e3 * utilization * service_s / (2 * (1 - utilization))
     return abs(measured_ms / theory_ms - 1) <= 0.1, f"mean wait {measured_ms:.2f} ms, in theory {theory_ms:.2f} ms"

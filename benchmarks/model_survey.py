@@ -18,19 +18,20 @@ import numpy as np
 import onnx
 
 import bench
+from bench.core.candidate import Candidate
+from bench.core.disk import cache_dir
 from bench.core.plan import Launch, Plan, Runtime, Session
 from bench.core.progress import Notices, Progress
-from bench.execution.candidate import Candidate
-from bench.execution.launcher import Launcher
-from bench.execution.pilot import run_pilot
-from bench.execution.schedule import Timing
-from bench.files.disk import cache_dir
-from bench.machine.detect import detect
-from bench.prepare.model import prepare_model
 from bench.quality.check import QualityCheck, Standard
 from bench.quality.tolerance import Tolerance
-from bench.runtimes.describe import describe
+from bench.scenario.flags import Flags
 from bench.scenario.loader import Origin, source_of
+from bench.search.job_spec import read_job
+from bench.targets.detect import detect
+from bench.targets.launcher import Launcher
+from bench.targets.pilot import run_pilot
+from bench.targets.runtimes import describe
+from bench.targets.schedule import Timing
 from benchmarks.harness import OUT, environment, run_targets
 
 PUBLISHED = {
@@ -52,9 +53,10 @@ def _first_look(scenario: dict[str, str]) -> str:
     """What every command starts with: make the inputs, load the model, call it, and read its outputs."""
     with TemporaryDirectory() as folder:
         try:
-            prepared = prepare_model(source_of(scenario, Origin()), Path(folder), True, Notices(Progress()), Progress())
-            plan = Plan(launch=Launch(runtime=_runtime()), session=Session(model=scenario["model"]))
-            launcher = Launcher(detect(), Path(folder), Timing(call_timeout_s=10))
+            job = read_job(source_of(scenario, Origin()), Flags(offline=True), None)
+            prepared = job.prepare_model(Path(folder))
+            plan = Plan.of_session(Launch(runtime=_runtime()), Session(model=scenario["model"]))
+            launcher = Launcher(job.target, Path(folder), Timing(call_timeout_s=10))
             candidate = Candidate("survey", plan, prepared.workload)
             candidate = replace(candidate, pilot=run_pilot(launcher, candidate, ""))
             check = QualityCheck(launcher, candidate, Standard(Tolerance()), Progress(), is_piloted=True)

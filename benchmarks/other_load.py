@@ -10,17 +10,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from bench.core.candidate import Candidate
 from bench.core.config import Config
 from bench.core.metric import Metric
 from bench.core.provider import complete
-from bench.execution.candidate import Candidate
-from bench.prepare.job import read_job
-from bench.prepare.model import prepare_model
+from bench.jobs.tuning.tuner import set_up
 from bench.race.evidence import Evidence
 from bench.race.executor import Executor
 from bench.race.heat import Heat, HeatSize
 from bench.scenario.flags import Flags
-from bench.tuning.tuner import set_up
+from bench.search.job_spec import read_job
 from benchmarks import slowdowns
 from benchmarks.harness import DEFAULTS, SCENARIOS, gain_words, other_load, run_targets, tune
 
@@ -38,7 +37,7 @@ LOADS = [(0.0, 1.0), *((cores, period_s) for cores in (0.1, 0.25, 0.5) for perio
 def _candidates(target: Path) -> Iterator[tuple[Executor, list[Candidate]]]:
     job = read_job(target, Flags(), None)
     with TemporaryDirectory() as inputs:
-        prepared = prepare_model(job.source, Path(inputs), False, job.notices, job.progress)
+        prepared = job.prepare_model(Path(inputs))
         with set_up(job, prepared, searches=True) as setup:
             planner = setup.planners.of(job.requested.registry.default)
             plans = {name: planner.plan(complete(planner.provider, config)) for name, config in LAYOUTS.items()}
@@ -52,7 +51,7 @@ def quiet_reads_as_quiet() -> tuple[bool, str]:
         with _candidates(target) as (executor, (default, *_)):
             heats = [executor.heat([default, replace(default, name="again")], HeatSize(10)) for _ in range(10)]
         call_ms = statistics.median(heat.figures[default.name][Metric.LATENCY_P50] for heat in heats)
-        found[f"{call_ms:.2g} ms"] = statistics.mean(heat.foreign_cores for heat in heats)
+        found[f"{call_ms:.2g} ms"] = statistics.mean(heat.foreign_cores or 0.0 for heat in heats)
     return max(found.values()) < 0.06, ", ".join(f"{cores:.3f} cores at {call}" for call, cores in found.items())
 
 

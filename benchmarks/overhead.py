@@ -7,19 +7,21 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
-from bench.execution.one_node import one_node
-from bench.execution.process import ENVIRONMENT
-from bench.execution.replicas import Replicas
-from bench.execution.sample import Block
-from bench.execution.schedule import BlockSpec, arrivals
+from bench.core.block import Block
 from bench.jobs import run as tune
-from bench.race.engine import Race
-from bench.tuning.tuner import Tuner
+from bench.jobs.tuning import confirmation, selection, worth
+from bench.race.engine import run_race
+from bench.race.evidence import Evidence
+from bench.targets.local_worker import ENVIRONMENT
+from bench.targets.one_node import one_node
+from bench.targets.replicas import Replicas
+from bench.targets.schedule import BlockSpec, arrivals
 from bench.worker.timing import paced
 from benchmarks.harness import OUT, SCENARIOS, run_targets, saved, scenario_for
 
@@ -43,20 +45,21 @@ def _shares(model: str) -> tuple[float, float]:
     def calls_s(block: Block, waited: float) -> float:
         return float(block.latency_ms.sum()) / 1e3
 
-    real = Tuner.race
-
-    def race(*arguments: Any) -> Any:
+    def race(*arguments: Any, **options: Any) -> Evidence:
         with (
             # Sessions that are made at the same time count once.
             counting(Replicas, "end_load", LOADING, min),
             counting(Replicas, "first_call", LOADING, min),
             counting(Replicas, "warm_up", LOADING, calls_s),
             counting(Replicas, "run_block", TIMED, calls_s),
-            counting(Race, "run", RACING, lambda evidence, waited: waited),
         ):
-            return real(*arguments)
+            began, evidence = time.monotonic(), run_race(*arguments, **options)
+        seconds.update({RACING: time.monotonic() - began})
+        return evidence
 
-    with patch.object(Tuner, "race", race):
+    with ExitStack() as stack:
+        for stage in (selection, confirmation, worth):
+            stack.enter_context(patch.object(stage, "run_race", race))
         tune.run(saved(scenario_for(model)), out=OUT, providers="cpu", budget="60s")
     return (seconds[TIMED] + seconds[LOADING]) / seconds[RACING], seconds[TIMED] / seconds[RACING]
 
@@ -86,7 +89,7 @@ def per_paced_request() -> tuple[bool, str]:
         return time.process_time() - cpu_s
 
     schedules = [arrivals(20, BlockSpec(0, 1.0, True, seed), 1)[0] for seed in range(10)]
-    pairs = [(paced([[lambda: None]], due, [0] * 20, [], 1.0, 2.0, "", 0.0)["cpu_s"], plain(due)) for due in schedules]
+    pairs = [(paced([[lambda: None]], due, [0] * 20, [], 1.0, 2.0, "", 0)["cpu_s"], plain(due)) for due in schedules]
     own, bare = (1e6 * statistics.median(each) / 20 for each in zip(*pairs, strict=True))
     return own < 1.25 * bare, f"{own:.0f} µs, against {bare:.0f} µs"
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from bench.core.plan import Launch, Plan, Runtime, Session
 from bench.core.request import MAIN_SESSION, Request, SessionCall
-from bench.execution.process import load_message
+from bench.targets.loading import load_message
+from bench.targets.local import LocalTarget
 from bench.worker.serve import Worker
 
 ROUNDS, SECONDS = 300, 0.01
@@ -16,13 +17,14 @@ ROUNDS, SECONDS = 300, 0.01
 
 def main(model: str, file: str) -> None:
     runtime = Runtime(python=sys.executable, distribution="", version="")
-    plan = Plan(launch=Launch(runtime=runtime), session=Session(model=model, options={"intra_op_num_threads": 1}))
+    plan = Plan.of_session(Launch(runtime=runtime), Session(model=model, options={"intra_op_num_threads": 1}))
     worker = Worker()
-    worker.load(**load_message(plan), replica=0)
-    worker.first_call([Request(calls=(SessionCall(feed=file, inputs=("x",)),)).model_dump()], [1], 0)
+    worker.load(**load_message(LocalTarget(), plan), replica=0)
     session, feed, added = worker._sessions[MAIN_SESSION], {"x": np.load(file)["arr_0"]}, []
+    request = Request(calls=(SessionCall(feed=file, inputs=("x",)),))
+    worker.first_call([request.model_dump()], feeds={file: [0]}, tensors=[feed["x"]], streams=[1], first=0)
     for _ in range(ROUNDS):
-        timed = worker.back_to_back(order=[0], stride=1, seconds=SECONDS, warm=0, start_at=0.0)["callers"][0]
+        timed = worker.back_to_back(order=[0], stride=1, seconds=SECONDS, warm=0, start_ns=0)["callers"][0]
         calls, began = len(timed["latency_ns"]), time.perf_counter()
         for _ in range(calls):
             session.run(None, feed)

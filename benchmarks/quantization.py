@@ -14,8 +14,8 @@ from huggingface_hub import hf_hub_download
 from PIL import Image
 from tokenizers import Tokenizer
 
-from bench.files.disk import cache_dir
-from bench.machine.detect import detect
+from bench.core.disk import cache_dir
+from bench.targets.detect import detect
 from benchmarks.harness import OUT, SCENARIOS, bench, gain_words, run_targets, tune, wheel_files
 
 Feeds = list[dict[str, Any]]

@@ -15,7 +15,7 @@ from pathlib import Path
 import onnx
 
 from bench.core.variant import REPAIRS
-from bench.repairs.registry import apply_repair
+from bench.model.repair_registry import apply_repair
 from benchmarks.harness import OUT, gain_words, run_targets, tune
 
 WIDTHS = {"zipmap": 200, "nbits_level": 2048, "denormal_weights": 512, "einsum_weights": 1024}

@@ -11,7 +11,7 @@ from distributed import Worker
 
 from bench.fleet import host
 from bench.fleet.host_cache import ARCHIVE, job_folder
-from bench.machine.detect import detect
+from bench.targets.detect import detect
 
 KINDS = 8
 

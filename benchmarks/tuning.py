@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from bench.store.run import load
+from bench.report.notebook import load
 from benchmarks import slowdowns
 from benchmarks.harness import DEFAULTS, OUT, SCENARIOS, bench, gain_words, long_race, run_targets, scenario_for, tune
 from benchmarks.peers.task import CORES

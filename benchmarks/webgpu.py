@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from bench.core.progress import Progress
-from bench.machine.detect import detect
-from bench.runtimes.describe import open_environment
-from bench.runtimes.registry import Registry
+from bench.scenario.providers import Registry
+from bench.targets.detect import detect
+from bench.targets.runtimes import open_environment
 from benchmarks.harness import OUT, bench, run_targets, saved
 
 PAIRS, WITHIN = 3, 0.15

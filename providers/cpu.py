@@ -73,7 +73,7 @@ class Cpu(Provider):
         """Static ranges suit convolutions, and dynamic ones suit sequences."""
         operators, static = context.operators, ["int8_qdq", "int8_qoperator"]
         found = static if context.has_convolutions else []
-        if context.workload.generation:
+        if context.workload.is_bound_by_weights:
             # Decoding is bound by the bytes of its weights, and 8-bit activations cost a language model much.
             return ["int8_weights", "int4_weights", "int8_dynamic"]
         if (

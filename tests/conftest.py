@@ -11,12 +11,15 @@ import pytest
 from hypothesis import settings
 
 import bench
-from bench.core.progress import Progress
+from bench.core.progress import Notices, Progress
 from bench.core.provider import Provider
-from bench.prepare.job import read_job
-from bench.prepare.model import prepare_model
+from bench.jobs.tuning import tuner
+from bench.model.prepared import prepare_model
+from bench.requests.feeds import Reading
+from bench.requests.samples.model_files import ModelFiles
 from bench.scenario.flags import Flags
-from bench.tuning import tuner
+from bench.search.job_spec import read_job
+from bench.targets.local import LocalTarget
 from tests import models
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -88,7 +91,7 @@ def set_up(tmp_path):
 
         def open_(path, **options):
             job = read_job(path, Flags(), Progress())
-            prepared = prepare_model(job.source, tmp_path / "inputs", True, job.notices, job.progress, **options)
+            prepared = job.prepare_model(tmp_path / "inputs", **options)
             # It holds its turn until the test ends, and the test may start more.
             with patch.dict(os.environ, BENCH_LOCK_DIR=mkdtemp(dir=tmp_path)):
                 return stack.enter_context(tuner.set_up(job, prepared, searches=True))
@@ -96,9 +99,15 @@ def set_up(tmp_path):
         yield open_
 
 
+def prepare(source, folder, notices=None, with_labels=False):
+    """Reads a scenario's model and makes its requests, with no job around it."""
+    files = ModelFiles(source, True, Progress())
+    return prepare_model(source, folder, Reading(files, notices or Notices(Progress()), with_labels, LocalTarget()))
+
+
 def baseline_of(setup, name="a", **session):
     candidate = setup.tuner.enter(name, setup.baseline)
-    return replace(candidate, plan=candidate.plan.changed("session", **session))
+    return replace(candidate, plan=candidate.plan.with_session(**session))
 
 
 @pytest.fixture(scope="session")

@@ -4,10 +4,10 @@ from typer import Context, Option, Typer
 
 from bench.cli import flags
 from bench.cli.output import print_json, print_table, say
+from bench.core.cache import Kind
+from bench.core.disk import cache_root
 from bench.core.errors import BenchError
 from bench.core.text import counted
-from bench.files.cache import Kind
-from bench.files.disk import cache_root
 from bench.scenario import units
 
 if TYPE_CHECKING:

@@ -44,8 +44,8 @@ def compare(
     tls_key: flags.TlsKey = None,
     as_json: flags.Json = False,
 ) -> None:
+    from bench.jobs import compare_gate
     from bench.jobs.compare import compare_all
-    from bench.regression import gate
     from bench.scenario.flags import Flags
 
     flags.require_writable(summary, junit, action_json, bencher_json, html)
@@ -79,7 +79,7 @@ def compare(
         warnings = [warning for one in each for warning in one["warnings"]]
         fleet = overview.model_dump(mode="json", exclude={"jobs": {"__all__": {"comparison"}}}) if overview else {}
         warnings = fleet.get("warnings", warnings)
-        several = fleet | {"verdict": gate.overall(comparisons), "comparisons": each, "warnings": warnings}
+        several = fleet | {"verdict": compare_gate.overall(comparisons), "comparisons": each, "warnings": warnings}
         print_json(several if each[1:] or overview else each[0])
     else:
         say(stderr=True)

@@ -7,8 +7,8 @@ from bench.cli import flags
 from bench.cli.output import print_json, print_table, say
 from bench.cli.progress import showing_progress
 from bench.cli.summary import print_warnings
+from bench.core.cpulist import format_list
 from bench.core.text import counted
-from bench.machine.cpulist import format_list
 
 
 def doctor(

@@ -15,10 +15,10 @@ def export(
     as_json: flags.Json = False,
 ) -> None:
     from bench.deploy import stacks
-    from bench.store.run import load
+    from bench.store.run import read_run
 
     out = out or run / "export" / to.value
-    files = stacks.export(load(run), to, out)
+    files = stacks.export(read_run(run), to, out)
     if as_json:
         print_json({"folder": str(out.absolute()), "files": files, "warnings": []})
     else:

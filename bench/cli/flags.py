@@ -70,13 +70,13 @@ class Flag(NamedTuple):
 
 
 def _provider_names() -> list[str]:
-    from bench.runtimes.registry import Registry
+    from bench.scenario.providers import Registry
 
     return [*Registry().providers]
 
 
 def _option_names() -> list[str]:
-    from bench.runtimes.registry import Registry
+    from bench.scenario.providers import Registry
 
     return sorted({f"{name}=" for provider in Registry().providers.values() for name in provider.options})
 

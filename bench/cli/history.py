@@ -7,9 +7,9 @@ from bench.cli import flags
 from bench.cli.output import print_json, print_table, say
 from bench.cli.progress import showing_progress
 from bench.cli.summary import print_warnings
+from bench.core.disk import shortened
 from bench.core.errors import BenchError
 from bench.core.metric import Metric
-from bench.files.disk import shortened
 from bench.report.history import PAGE, series_findings, series_table, series_title, write_history
 from bench.store.history import Series
 

@@ -11,8 +11,8 @@ from bench.cli import flags
 from bench.cli.output import say
 from bench.cli.progress import showing_progress
 from bench.cli.summary import print_sections
+from bench.core.disk import scratch_folder
 from bench.core.errors import could_not_run
-from bench.files.disk import scratch_folder
 from bench.report import sections
 
 
@@ -47,7 +47,7 @@ def inspect(
     if netron is Form.ORIGINAL:
         _serve(found.path)
     elif netron:
-        from bench.explain.runtimes import save_optimized
+        from bench.jobs.inspect_runtimes import save_optimized
 
         with scratch_folder() as scratch:
             with showing_progress() as progress:

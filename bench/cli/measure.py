@@ -7,8 +7,8 @@ from bench.cli import flags
 from bench.cli.output import print_json, print_table, say
 from bench.cli.progress import showing_progress
 from bench.cli.summary import print_warnings
+from bench.core.disk import shortened
 from bench.core.errors import BenchError
-from bench.files.disk import shortened
 from bench.report import conclusion, rows, words
 
 

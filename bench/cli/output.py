@@ -12,10 +12,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from bench.core.disk import naming_full_disk
 from bench.core.errors import BenchError
+from bench.core.secrets import output_of
 from bench.core.text import printable
-from bench.files.disk import naming_full_disk
-from bench.files.secrets import output_of
 
 STDOUT, STDERR = Console(highlight=False), Console(stderr=True, highlight=False)
 GAP = 2

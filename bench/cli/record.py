@@ -6,8 +6,8 @@ from typer import Argument, Exit, Option
 
 from bench.cli import flags
 from bench.cli.output import print_error, print_json, say
+from bench.core.disk import shortened
 from bench.core.errors import CommandFailed
-from bench.files.disk import shortened
 
 
 def record(

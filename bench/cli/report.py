@@ -7,8 +7,8 @@ from bench.cli import flags
 from bench.cli.output import print_json, say
 from bench.cli.suite import print_overview
 from bench.cli.summary import print_warnings
+from bench.core.disk import shortened
 from bench.core.errors import BenchError
-from bench.files.disk import shortened
 
 
 def report(

@@ -11,7 +11,7 @@ from bench.core.errors import BenchError
 from bench.store.overview import Overview
 
 if TYPE_CHECKING:
-    from bench.store.run import Run
+    from bench.store.run import RunFolder
 
 
 PARSER = TakingProgram
@@ -61,7 +61,7 @@ def run(
         from bench.store.suite import is_suite
 
         where = suite.where(cluster, each_host, price, tls_ca_file, tls_cert, tls_key)
-        done: Run | Overview
+        done: RunFolder | Overview
         folders = [path for path in map(Path, scenarios or ()) if path.is_dir() and not is_model_folder(path)]
         is_many = bool(folders or (scenarios and scenarios[1:])) or where != suites.Where()
         if (asked["command"] or duration) and (is_many or (resume and is_suite(resume))):

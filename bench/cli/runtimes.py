@@ -8,7 +8,7 @@ from bench.cli.output import print_json, print_table, say
 from bench.cli.progress import showing_progress
 
 if TYPE_CHECKING:
-    from bench.runtimes.environments import Environment
+    from bench.targets.environments import Environment
 
 app = Typer()
 
@@ -24,7 +24,7 @@ def _alone(context: Context, as_json: flags.Json = False) -> None:
 @app.command("list")
 def list_(as_json: flags.Json = False) -> None:
     """Show the environments in the cache."""
-    from bench.runtimes.environments import installed
+    from bench.targets.environments import installed
 
     _show(installed(), as_json, "There are none. A run makes those that it needs.")
 

@@ -8,8 +8,8 @@ from typer import Exit
 from bench.cli import flags
 from bench.cli.output import print_json, print_table, say
 from bench.cli.summary import print_warnings
+from bench.core.disk import shortened
 from bench.core.errors import BenchError
-from bench.files.disk import shortened
 from bench.store.overview import Overview
 
 if TYPE_CHECKING:

@@ -7,21 +7,21 @@ import typer
 
 from bench.cli.output import print_json, print_table, say
 from bench.core.config import show
+from bench.core.disk import shortened
 from bench.core.errors import Exit
 from bench.core.result import Notice, Verdict
-from bench.files.disk import shortened
 from bench.report import advice, conclusion, rows, words
 from bench.report.navigation import place_of
 from bench.report.sections import Section, Summary
-from bench.store.record import DEPLOY, REPORT
+from bench.store.layout import DEPLOY, REPORT
 
 if TYPE_CHECKING:
-    from bench.store.run import Run
+    from bench.store.run import RunFolder
 
 STYLES = {Verdict.IMPROVED: "green", Verdict.MEETS_CONSTRAINTS: "green", Verdict.INFEASIBLE: "red"}
 
 
-def finish(run: "Run", as_json: bool) -> None:
+def finish(run: "RunFolder", as_json: bool) -> None:
     if as_json:
         print_json(run.summary())
     else:
@@ -30,7 +30,7 @@ def finish(run: "Run", as_json: bool) -> None:
         raise typer.Exit(Exit.CHECK_FAILED)
 
 
-def print_summary(run: "Run") -> None:
+def print_summary(run: "RunFolder") -> None:
     record, result = run.record, run.result
     assert result
     say()

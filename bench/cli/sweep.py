@@ -7,7 +7,7 @@ from bench.cli import flags
 from bench.cli.output import print_json, print_table, say
 from bench.cli.progress import showing_progress
 from bench.cli.summary import print_warnings
-from bench.files.disk import shortened
+from bench.core.disk import shortened
 
 
 @flags.taking(*flags.MODEL, "settings", "budget", "rate", "clients", "runtime")
@@ -27,7 +27,7 @@ def sweep(
         from bench.report import sweep as report
         from bench.report.navigation import place_of
         from bench.scenario.flags import Flags
-        from bench.store.record import REPORT
+        from bench.store.layout import REPORT
 
         found, folder = run_sweep(scenario, Flags(**asked, vary=flags.lists("--vary", vary)), out, progress)
     assert folder

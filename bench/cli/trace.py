@@ -21,8 +21,8 @@ def trace(
     html: flags.Html = None,
     as_json: flags.Json = False,
 ) -> None:
+    from bench.jobs.compare_traces import compare_traces
     from bench.jobs.trace import read_trace
-    from bench.regression.time_changes import compare_traces
 
     flags.require_writable(html)
     traces = [read_trace(file, warm_up) for file in files]

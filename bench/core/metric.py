@@ -1,6 +1,6 @@
 """The table of all that is measured. Objectives, constraints, comparisons, history and the pages all read it.
 
-A new metric is a row here and its function in `bench.race.heat.SAMPLERS`.
+A new metric is a row here and its function in `bench.race.metrics`, or in the kind of request that has it.
 """
 
 import math
@@ -89,11 +89,6 @@ class Metric(StrEnum):
         return member
 
     @property
-    def metric(self) -> str:
-        """`key`, by its name in the first release."""
-        return self.key
-
-    @property
     def is_latency(self) -> bool:
         return self.quantile is not None
 
@@ -115,7 +110,7 @@ class Metric(StrEnum):
 
     def heading(self, suffix: str = "") -> str:
         """Of a column, a row or an axis."""
-        return f"{self.label}{suffix}" + f" ({self.unit})" * bool(self.unit)
+        return f"{self.label}{suffix} ({self.unit})" if self.unit else f"{self.label}{suffix}"
 
 
 OBJECTIVES = tuple(metric for metric in Metric if metric.can_be_objective)

@@ -1,7 +1,7 @@
 """A Plan is a Config resolved to plain JSON. The worker applies it, and every exporter prints it."""
 
-from collections.abc import Callable, Mapping
-from typing import Literal, Self
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
@@ -118,7 +118,7 @@ class Call(Record):
     max_batch: int = 1
 
 
-class ModelPlan(Record):
+class SessionPlan(Record):
     """How one model is made, loaded and called."""
 
     session: Session
@@ -131,43 +131,38 @@ class ModelPlan(Record):
     variant: tuple[Stage, ...] = ()
     """How `session.model` is made from the user's model. Empty where it is the user's."""
 
-
-class Plan(ModelPlan):
-    launch: Launch
-    models: dict[ModelName, ModelPlan] = Field(default_factory=dict)
-    """Of a scenario with `models`. The other fields then sum them up, as `joined` says."""
-
-    @classmethod
-    def joined(cls, parts: Mapping[str, Self]) -> Self:
-        """It has the stages of all. Its launch, session and call are those of one that is off the CPU, if any is."""
-        leading = max(parts.values(), key=lambda part: part.can_fall_back)
-        return leading.replace(
-            lossy=any(part.lossy for part in parts.values()),
-            keeps_reduced_precision=any(part.keeps_reduced_precision for part in parts.values()),
-            rounds_by_default=any(part.rounds_by_default for part in parts.values()),
-            variant=tuple(stage for part in parts.values() for stage in part.variant),
-            models={name: ModelPlan(**dict(part)) for name, part in parts.items()},
-        )
-
-    @property
-    def parts(self) -> dict[str, Self]:
-        """A Plan for each model on its own, by the name of its session."""
-        own = {name: self.replace(**dict(part), models={}) for name, part in self.models.items()}
-        return own or {MAIN_SESSION: self}
-
-    def mapped(self, change: Callable[[str, Self], Self]) -> Self:
-        """With each of its parts passed through `change`."""
-        parts = {name: change(name, part) for name, part in self.parts.items()}
-        return self.joined(parts) if self.models else parts[MAIN_SESSION]
-
-    @property
-    def key(self) -> str:
-        """Equal for Plans that would do the same thing, whatever Config they came from."""
-        return fingerprint(self.model_dump())
-
     @property
     def provider(self) -> str:
         return self.session.providers[0].name
+
+
+class Plan(Record):
+    launch: Launch
+    sessions: dict[ModelName, SessionPlan] = Field(min_length=1)
+    has_names: bool = False
+    """Whether the scenario names its models. Their folders and the messages about them then carry those names."""
+
+    @classmethod
+    def of_session(cls, launch: Launch, session: Session, **fields: Any) -> Self:
+        """A Plan with one session. `fields` are the others of its SessionPlan."""
+        return cls(launch=launch, sessions={MAIN_SESSION: SessionPlan(session=session, **fields)})
+
+    @property
+    def leading(self) -> SessionPlan:
+        """The session that stands for the Plan: the first that is off the CPU provider, or else the first."""
+        return max(self.sessions.values(), key=lambda own: own.provider != CPU_PROVIDER)
+
+    @property
+    def session(self) -> Session:
+        return self.leading.session
+
+    @property
+    def call(self) -> Call:
+        return self.leading.call
+
+    @property
+    def provider(self) -> str:
+        return self.leading.provider
 
     @property
     def can_fall_back(self) -> bool:
@@ -175,25 +170,81 @@ class Plan(ModelPlan):
         return self.provider != CPU_PROVIDER
 
     @property
+    def lossy(self) -> bool:
+        return any(own.lossy for own in self.sessions.values())
+
+    @property
+    def keeps_reduced_precision(self) -> bool:
+        return any(own.keeps_reduced_precision for own in self.sessions.values())
+
+    @property
+    def rounds_by_default(self) -> bool:
+        return any(own.rounds_by_default for own in self.sessions.values())
+
+    @property
+    def variant(self) -> tuple[Stage, ...]:
+        """The stages of all its models."""
+        return tuple(stage for own in self.sessions.values() for stage in own.variant)
+
+    @property
+    def parts(self) -> dict[str, Self]:
+        """A Plan for each session on its own."""
+        return {name: self.replace(sessions={name: own}) for name, own in self.sessions.items()}
+
+    def folder_of(self, name: str, parent: str) -> str:
+        """Where the files of one session lie, such as `model` or `model/encoder`."""
+        return f"{parent}/{name}" if self.has_names else parent
+
+    def prefixed(self, name: str, text: str) -> str:
+        """A text about one session, after its name if the user knows it by one."""
+        return f"{name}: {text}" if self.has_names else text
+
+    @property
+    def key(self) -> str:
+        """Equal for Plans that would do the same thing, whatever Config they came from."""
+        return fingerprint(self.model_dump())
+
+    @property
     def arithmetic(self) -> str:
         """Equal for Plans that compute the same, whatever their threads and memory."""
-        if self.models:
-            return fingerprint([part.arithmetic for part in self.parts.values()])
-        session = self.session.model_dump(include={"model", "providers", "fixed_dims"})
-        level, launch = self.session.options.get("graph_optimization_level"), self.launch
-        entries = {k: v for k, v in self.session.config_entries.items() if not any(w in k for w in THREAD_ENTRIES)}
-        return fingerprint(session, entries, level, launch.runtime.label, launch.environment, self.call.model_dump())
+        sessions = [(_arithmetic_of(own.session, ()), own.call.model_dump()) for own in self.sessions.values()]
+        return fingerprint(sessions, self.launch.runtime.label, self.launch.environment)
 
     @property
     def computation(self) -> str:
-        """Equal for the Plans of one model that differ only in options of threads, memory and calling."""
-        entries = {key: value for key, value in self.session.config_entries.items() if key not in MEMORY_ENTRIES}
-        return self.replace(models={}, call=Call(), session=self.session.replace(config_entries=entries)).arithmetic
+        """Equal for Plans that differ only in options of threads, memory and calling."""
+        sessions = [_arithmetic_of(own.session, MEMORY_ENTRIES) for own in self.sessions.values()]
+        return fingerprint(sessions, self.launch.runtime.label, self.launch.environment)
 
-    def changed(self, field: Literal["launch", "session", "call"], **fields: object) -> Self:
-        """For every model."""
-        return self.mapped(lambda _, part: part.replace(**{field: getattr(part, field).replace(**fields)}))
+    def mapped(self, change: Callable[[str, Self], Self]) -> Self:
+        """With each of its parts passed through `change`."""
+        return self.replace(sessions={name: change(name, part).leading for name, part in self.parts.items()})
+
+    def with_each(self, **fields: object) -> Self:
+        """With these fields in every SessionPlan."""
+        return self.replace(sessions={name: own.replace(**fields) for name, own in self.sessions.items()})
+
+    def with_launch(self, **fields: object) -> Self:
+        return self.replace(launch=self.launch.replace(**fields))
+
+    def with_session(self, **fields: object) -> Self:
+        """With these fields in every Session."""
+        return self.mapped(lambda _, part: part.with_each(session=part.session.replace(**fields)))
+
+    def with_call(self, **fields: object) -> Self:
+        """With these fields in every Call."""
+        return self.mapped(lambda _, part: part.with_each(call=part.call.replace(**fields)))
 
     def with_options(self, options: Mapping[str, Value]) -> Self:
-        """With these attributes of `SessionOptions` for every model."""
-        return self.mapped(lambda _, part: part.changed("session", options={**part.session.options, **options}))
+        """With these attributes of `SessionOptions` in every Session."""
+        return self.mapped(lambda _, part: part.with_session(options={**part.session.options, **options}))
+
+
+def _arithmetic_of(session: Session, ignored_entries: Collection[str]) -> object:
+    entries = {
+        key: value
+        for key, value in session.config_entries.items()
+        if key not in ignored_entries and not any(word in key for word in THREAD_ENTRIES)
+    }
+    level = session.options.get("graph_optimization_level")
+    return session.model_dump(include={"model", "providers", "fixed_dims"}), entries, level

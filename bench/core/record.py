@@ -13,7 +13,9 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     def replace(self, **fields: object) -> Self:
-        """A copy with these fields, which are not validated."""
+        """A copy with these fields, whose values are not validated."""
+        if unknown := fields.keys() - type(self).model_fields.keys():
+            raise TypeError(f"{type(self).__name__} has no field {unknown.pop()}")
         return self.model_copy(update=fields)
 
 

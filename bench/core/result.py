@@ -8,7 +8,7 @@ from pydantic import Field, computed_field, create_model
 
 from bench.core.accuracy import Score
 from bench.core.config import Config
-from bench.core.interval import Interval as Interval
+from bench.core.interval import Interval
 from bench.core.metric import Metric
 from bench.core.plan import Plan
 from bench.core.quality import Quality

@@ -21,6 +21,10 @@ TASK_METRICS = {
 }
 
 
+# The output of a generation that holds the tokens which the model writes by itself.
+GENERATED = "generated"
+
+
 class Task(Record):
     metric: str
     output: str

@@ -2,6 +2,7 @@
 
 import html
 import re
+from pprint import pformat
 
 # Those of a terminal, and those that reverse the order in which text is shown.
 CONTROL_CODES = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -31,3 +32,8 @@ def markdown_prose(sentence: object) -> str:
 def _escaped(text: str) -> str:
     marked = re.sub(r"([\\`*_\[\]|~#!$])", r"\\\1", text)
     return html.escape(marked, quote=False).replace("@", "@\N{WORD JOINER}")
+
+
+def markdown_code(value: object) -> str:
+    """A Python literal for a code block. Not every viewer escapes those, and to Python `\\x3c` is the same as `<`."""
+    return printable(pformat(value, width=100, sort_dicts=False)).replace("<", r"\x3c")

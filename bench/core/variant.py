@@ -3,9 +3,11 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from pathlib import Path
 from typing import Any, Literal
 
 from bench.core.config import Config, Option, Value, show
+from bench.core.disk import cache_dir
 from bench.core.errors import suggest
 from bench.core.metric import OBJECTIVES, Metric
 from bench.core.record import Record
@@ -30,7 +32,7 @@ class TradeOff(Enum):
     """Callers lose something or must change. The repair's `NOTE` says what."""
 
 
-# Each is a module of `bench.repairs`. They are applied in this order.
+# Each has a module `bench.model.repair_NAME`. They are applied in this order.
 REPAIRS = {
     "weights_as_inputs": TradeOff.CALLS,
     "einsum_weights": TradeOff.NONE,
@@ -153,3 +155,19 @@ class Stage(Record):
     settings: dict[str, Any]
     key: str
     """Of all that decides its result, the earlier stages included."""
+
+
+FILES = {
+    "compiled": "model.ctx.onnx",
+    "optimized": "model.optimized.onnx",
+    "ort": "model.ort",
+    "ort_runtime": "model.with_runtime_opt.ort",
+}
+
+
+def folder_of(stage: Stage) -> Path:
+    return cache_dir("variants") / stage.key
+
+
+def file_of(stage: Stage) -> Path:
+    return folder_of(stage) / FILES.get(stage.settings.get("format", ""), "model.onnx")

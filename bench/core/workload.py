@@ -1,13 +1,24 @@
-"""The requests that a Plan is measured on. The workload is given, never searched."""
+"""The requests that a Plan is measured on, and the contract of a kind of request.
 
-from collections.abc import Callable, Mapping, Sequence
+A Workload's own methods are those of plain calls on one model. Each other kind is a subclass in `bench.requests`, which
+overrides what differs. So the code that searches, races, reports and deploys never asks which kind it has.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import zip_longest
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import Field
+from pydantic import Field, computed_field
 
+from bench.core.accuracy import Gate
+from bench.core.block import Block, Floats
+from bench.core.config import Config
+from bench.core.metric import Metric
+from bench.core.outputs import Outputs
+from bench.core.plan import Call
+from bench.core.quality import Doubt
 from bench.core.record import Record
-from bench.core.request import CONTINUATION, MAIN_SESSION, CallOptions, Generation, Request, SessionCall, Stream
+from bench.core.request import MAIN_SESSION, CallOptions, Request, SessionCall
 from bench.core.task import Task
 from bench.core.text import counted
 
@@ -27,6 +38,10 @@ class Load(Record):
     @property
     def offered(self) -> str:
         return counted(self.streams, "stream") if self.streams else f"{round(self.rate or 0, 2):,.12g} requests/s"
+
+    def rate_of(self, demand: float) -> float:
+        """A demand is a number of streams like these, or else a rate already."""
+        return demand * self.rate / self.streams if self.streams and self.rate else demand
 
 
 class InputNote(Record):
@@ -68,7 +83,43 @@ class Samples(NamedTuple):
     task: Task | None = None
 
 
+class TracedCall(NamedTuple):
+    session: str
+    stage: str
+    """Its name in the tables of a profile."""
+    stands_for: int = 1
+    """The number of such calls in a whole request."""
+
+
+class DeployNotes(NamedTuple):
+    """What the READMEs of a deployment say about a kind of request, in Markdown."""
+
+    example: str = ""
+    """How to make a request in Python, where that is more than one call of a session."""
+    loop: str = ""
+    """What a program must do between calls."""
+    fed_back: str = ""
+    """A noun for what one call hands to the next."""
+    dispatch: str = (
+        "Give each request to whichever replica is free, from one queue: "
+        "round-robin gives longer tails than were measured."
+    )
+    batching: str = ""
+
+
+class RequestScores:
+    """Figures of a lossy model that only one kind of request has. This base class has none."""
+
+    def add(self, want: Outputs, got: Outputs) -> None:
+        """Take the outputs of the original and of the lossy model for one sample."""
+
+    def figures(self) -> dict[str, Any]:
+        """Fields of a Score."""
+        return {}
+
+
 class Workload(Record):
+    kind: str = "calls"
     shapes: tuple[Shape, ...]
     load: Load = Load()
     io: Literal["host", "device"] = "host"
@@ -89,86 +140,37 @@ class Workload(Record):
     """For each input with a dynamic dimension, the smallest and largest shape over all the feeds."""
     constant_dims: dict[str, int] = Field(default_factory=dict)
     """The symbolic dimensions that have one size in all the feeds."""
-    models: dict[str, "Workload"] = Field(default_factory=dict)
-    """Of a scenario with `models`: each one's own, in the order in which they are written."""
-    requests: dict[str, Request] = Field(default_factory=dict)
-    """The feeds of its shapes are then keys of this, and no files."""
     model: str | None = None
-    """The name of the model, in one of those."""
-    generation: Generation | None = None
-    stream: Stream | None = None
-    """Each feed is then a prompt, or a whole stream."""
+    """The name of its model, where it is one part of a request with several."""
 
-    @property
-    def parts(self) -> dict[str, "Workload"]:
-        """By the name of their session."""
-        return self.models or dict.fromkeys(self.generation.sessions if self.generation else [MAIN_SESSION], self)
+    is_one_call: ClassVar[bool] = True
+    """Whether a request is one call that does not depend on any other."""
+    parts_run_alone: ClassVar[bool] = True
+    """Whether each session can be called without the others."""
+    is_bound_by_weights: ClassVar[bool] = False
+    """Whether reading the weights takes most of the time, so that smaller ones are the first thing to try."""
+    requests_in_a_check: ClassVar[int] = 1
+    """The outputs of one sample can take as long as this many timed requests."""
+    stage_noun: ClassVar[str | None] = None
+    """What a profile divides the time of a request by. None where it is one call."""
+    sample_noun: ClassVar[str] = "sample"
+    has_chunks: ClassVar[bool] = False
+    """Whether the outputs of a sample, and its inputs that are not `state`, have a first axis of calls."""
+    token_inputs: ClassVar[tuple[str, ...]] = ()
+    """The arrays of a feed that hold tokens."""
+    scores: ClassVar[type[RequestScores] | None] = None
+    """What judges a lossy model, in place of the classes and the boxes in its outputs."""
+    scored_outputs: ClassVar[tuple[str, ...]] = ()
+    """The outputs that only `scores` reads."""
+    exact_outputs: ClassVar[tuple[str, ...]] = ()
+    """The outputs that are held to the tolerance, and that no gate reads."""
 
-    @property
-    def has_stages(self) -> bool:
-        """Whether a request's time is shown by model, or by prompt and decoding."""
-        return bool(self.models or self.generation)
+    @classmethod
+    def like(cls, other: "Workload", **fields: Any) -> Self:
+        """One of this kind, with the feeds and the samples of another."""
+        return cls(**{name: getattr(other, name) for name in Workload.model_fields if name != "kind"}, **fields)
 
-    def under(self, load: Load) -> Self:
-        """Streams with a clock set the rate, and a rate sets their number."""
-        if self.stream and (every_ms := self.stream.every_ms):
-            streams = max(1, int(load.rate * every_ms / 1e3 + 1e-6)) if load.rate else load.streams or 1
-            load = load.replace(streams=streams, rate=1e3 * streams / every_ms)
-        return self.replace(load=load)
-
-    def shortened(self) -> Self:
-        """With the fewest tokens that call every session of a generation in every way."""
-        own = self.generation
-        return self.replace(generation=own and own.replace(new_tokens=min(2, own.new_tokens)))
-
-    def with_models(self, models: Mapping[str, "Workload"]) -> "Workload":
-        """Its samples for accuracy are those of all of them."""
-        return self.replace(
-            models=dict(models),
-            accuracy_feeds=tuple(feed for own in models.values() for feed in own.accuracy_feeds),
-            held_out_feeds=tuple(feed for own in models.values() for feed in own.held_out_feeds),
-        )
-
-    @property
-    def scored_feeds(self) -> list[str]:
-        """In the order of `sample_names`."""
-        pairs = zip_longest(self.accuracy_feeds, self.held_out_feeds)
-        return [feed for pair in pairs for feed in pair if feed]
-
-    @property
-    def has_data(self) -> bool:
-        """Whether its requests are the user's own samples. The first release did not store their preparation."""
-        return bool(self.preparation) or any(not name.startswith("generated ") for name in self.sample_names[:1])
-
-    def samples(self) -> "Samples":
-        return Samples(self.scored_feeds, self.sample_names, self.task)
-
-    def scored(self, held_out: bool) -> "Samples":
-        feeds = self.held_out_feeds if held_out else self.accuracy_feeds
-        own = {*feeds}
-        numbers = [number for number, feed in enumerate(self.scored_feeds[: len(self.sample_names)]) if feed in own]
-        task = self.task and self.task.replace(labels=tuple(self.task.labels[number] for number in numbers))
-        return Samples(feeds, [self.sample_names[number] for number in numbers], task)
-
-    @property
-    def calls(self) -> list[SessionCall]:
-        """Those of all `requests`."""
-        return [call for request in self.requests.values() for call in request.calls]
-
-    @property
-    def gap_ms(self) -> float:
-        """What the average request spends between its calls."""
-        gaps = [sum(call.work_ms + call.wait_ms for call in request.calls) for request in self.requests.values()]
-        return sum(gap * weight for gap, weight in zip(gaps, self.weights, strict=False))
-
-    def model_of(self, feed: str) -> str | None:
-        """Under `models`, the one that takes this file."""
-        if not self.models:
-            return self.model
-        owners = {call.feed: call.session for call in self.calls}
-        for name, own in self.models.items():
-            owners |= dict.fromkeys([*own.feeds, *own.accuracy_feeds, *own.held_out_feeds], name)
-        return owners.get(feed)
+    # Its files and its samples.
 
     @property
     def input_names(self) -> list[str]:
@@ -176,6 +178,7 @@ class Workload(Record):
 
     @property
     def feeds(self) -> list[str]:
+        """Those that are timed."""
         return [feed for shape in self.shapes for feed in shape.feeds]
 
     @property
@@ -188,17 +191,88 @@ class Workload(Record):
         """In the average request."""
         return sum(shape.items * weight for shape, weight in zip(self.shapes, self.weights, strict=True))
 
+    @property
+    def fixed_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The dynamic inputs that have one shape in all the feeds."""
+        return {name: smallest for name, (smallest, largest) in self.bounds.items() if smallest == largest}
+
+    @property
+    def scored_feeds(self) -> list[str]:
+        """In the order of `sample_names`."""
+        pairs = zip_longest(self.accuracy_feeds, self.held_out_feeds)
+        return [feed for pair in pairs for feed in pair if feed]
+
+    @property
+    def checked_feeds(self) -> list[str]:
+        """The few whose outputs are checked in every process."""
+        return [shape.feeds[0] for shape in self.shapes]
+
+    @property
+    def has_data(self) -> bool:
+        """Whether its requests are the user's own samples."""
+        return bool(self.preparation) or any(not name.startswith("generated ") for name in self.sample_names[:1])
+
+    def samples(self) -> Samples:
+        return Samples(self.scored_feeds, self.sample_names, self.task)
+
+    def scored(self, held_out: bool) -> Samples:
+        feeds = self.held_out_feeds if held_out else self.accuracy_feeds
+        own = {*feeds}
+        numbers = [number for number, feed in enumerate(self.scored_feeds[: len(self.sample_names)]) if feed in own]
+        task = self.task and self.task.replace(labels=tuple(self.task.labels[number] for number in numbers))
+        return Samples(feeds, [self.sample_names[number] for number in numbers], task)
+
+    def without_scored(self) -> Self:
+        """With only the requests that are timed."""
+        cleared = {"accuracy_feeds": (), "held_out_feeds": (), "sample_names": (), "task": None}
+        return self.with_each_model(lambda own: own.replace(**cleared))
+
+    def relocated(self, move: Callable[[str], str]) -> Self:
+        """With each file's path passed through `move`."""
+        return self.replace(
+            shapes=tuple(shape.replace(feeds=tuple(map(move, shape.feeds))) for shape in self.shapes),
+            batches={size: move(file) for size, file in self.batches.items()},
+            accuracy_feeds=tuple(map(move, self.accuracy_feeds)),
+            held_out_feeds=tuple(map(move, self.held_out_feeds)),
+            task=self.task and self.task.replace(tokenizer=self.task.tokenizer and move(self.task.tokenizer)),
+            previews=tuple(each.replace(image=each.image and move(each.image)) for each in self.previews),
+        )
+
+    @property
+    def files(self) -> set[str]:
+        found: dict[str, str] = {}
+        for own in self.separate_models:
+            own.relocated(lambda file: found.setdefault(file, file))
+        return {*found}
+
+    # Its models.
+
+    @property
+    def parts(self) -> Mapping[str, "Workload"]:
+        """What each session is called with, by its name."""
+        return {self.model or MAIN_SESSION: self}
+
+    @property
+    def separate_models(self) -> Sequence["Workload"]:
+        """The parts that have samples of their own, and whose answers are judged apart."""
+        return [self]
+
+    def with_each_model(self, change: Callable[[Any], Any]) -> Self:
+        """With each of `separate_models` passed through `change`."""
+        changed: Self = change(self)
+        return changed
+
+    def part_of(self, feed: str) -> "Workload":
+        """The one of `separate_models` that takes this file."""
+        return self
+
+    # Its requests.
+
     def request(self, feed: str) -> Request:
-        """For one of `feeds`, or the one call that takes a file."""
-        if feed in self.requests:
-            return self.requests[feed]
-        if own := self.generation:
-            call = SessionCall(session=own.sessions[0], feed=feed, inputs=(*self.input_names, CONTINUATION))
-            return Request(calls=(call,), generation=own, with_tokens=bool(self.task))
-        session = (self.models and self.model_of(feed)) or MAIN_SESSION
-        inputs = next((call.inputs for call in self.calls if call.feed == feed), self.parts[session].input_names)
-        call = SessionCall(session=session, feed=feed, inputs=tuple(inputs), options=self.options_of(feed))
-        return Request(calls=(call,), stream=self.stream)
+        """For one of `feeds`, or for the file of a sample."""
+        inputs, options = tuple(self.input_names), self.options_of(feed)
+        call = SessionCall(session=self.model or MAIN_SESSION, feed=feed, inputs=inputs, options=options)
+        return Request(calls=(call,))
 
     def options_of(self, feed: str) -> CallOptions:
         """A batch is made of the first request."""
@@ -207,53 +281,89 @@ class Workload(Record):
 
     def called_plainly(self) -> Self:
         """With calls that ask for all outputs, and have no RunOptions."""
-        requests = {
-            key: request.replace(calls=tuple(call.replace(options=CallOptions()) for call in request.calls))
-            for key, request in self.requests.items()
-        }
-        models = {name: own.called_plainly() for name, own in self.models.items()}
-        shapes = tuple(shape.replace(options=()) for shape in self.shapes)
-        return self.replace(shapes=shapes, requests=requests, models=models)
+        return self.replace(shapes=tuple(shape.replace(options=()) for shape in self.shapes))
 
-    def relocated(self, move: Callable[[str], str]) -> "Workload":
-        """With each file's path passed through `move`."""
-        moved = {
-            "shapes": tuple(shape.replace(feeds=tuple(map(move, shape.feeds))) for shape in self.shapes),
-            "batches": {size: move(file) for size, file in self.batches.items()},
-            "accuracy_feeds": tuple(map(move, self.accuracy_feeds)),
-            "held_out_feeds": tuple(map(move, self.held_out_feeds)),
-            "task": self.task and self.task.replace(tokenizer=self.task.tokenizer and move(self.task.tokenizer)),
-            "previews": tuple(each.replace(image=each.image and move(each.image)) for each in self.previews),
-            "models": {name: own.relocated(move) for name, own in self.models.items()},
-            "requests": {
-                move(key): Request(calls=tuple(call.replace(feed=move(call.feed)) for call in request.calls))
-                for key, request in self.requests.items()
-            },
-        }
-        return self.replace(**moved)
+    def under(self, load: Load) -> Self:
+        return self.replace(load=load)
+
+    def short_form(self) -> Self | None:
+        """Cheaper requests that do as well for warming up and for tracing, if there are any."""
+        return None
+
+    def conflict(self, config: Config, call: Call) -> str | None:
+        """Why a session with these options cannot serve it."""
+        return None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def work(self) -> dict[str, Any]:
+        """What must be equal, beside the inputs and the load, for the times of two workloads to be comparable."""
+        return self._work()
+
+    def _work(self) -> dict[str, Any]:
+        return {}
+
+    # Its figures.
+
+    def times_ms(self, block: Block, metric: Metric) -> Floats | None:
+        """One time for each request of a block, for a metric that is their median. None where it has no such metric."""
+        return block.latency_ms if metric is Metric.LATENCY_P50 else None
+
+    def own_figure(self, metric: Metric, blocks: Sequence[Block], busiest_share: float) -> float | None:
+        """A metric that only this kind has. `busiest_share` is that of the requests which one caller serves."""
+        return None
 
     @property
-    def files(self) -> set[str]:
-        found: dict[str, str] = {}
-        self.relocated(lambda file: found.setdefault(file, file))
-        return found.keys() - self.requests.keys()
+    def deadline_ms(self) -> float | None:
+        """A request that takes longer is late."""
+        return None
 
-    def without_scored(self) -> Self:
-        """With only the requests that are timed."""
-        models = {name: own.without_scored() for name, own in self.models.items()}
-        return self.replace(accuracy_feeds=(), held_out_feeds=(), sample_names=(), task=None, models=models)
+    def seconds_by_session(self, block: Block) -> dict[str, float] | None:
+        """How the time of a block divides, where the block itself tells. Otherwise the worker times each session."""
+        return None
 
-    @property
-    def checked_feeds(self) -> list[str]:
-        """One for each shape, and of a request with several calls the first of each model."""
-        firsts = ({call.session: call.feed for call in reversed(each.calls)} for each in self.requests.values())
-        own = dict.fromkeys(feed for first in firsts for feed in first.values())
-        return [*own] or [shape.feeds[0] for shape in self.shapes]
+    def traced_calls(self, feed: str) -> list[TracedCall]:
+        return [TracedCall(call.session, call.session) for call in self.request(feed).calls]
 
     @property
-    def fixed_shapes(self) -> dict[str, tuple[int, ...]]:
-        """The dynamic inputs that have one shape in all the feeds."""
-        return {name: smallest for name, (smallest, largest) in self.bounds.items() if smallest == largest}
+    def gap_ms(self) -> float:
+        """What the average request spends between its calls."""
+        requests = [self.request(shape.feeds[0]) for shape in self.shapes]
+        gaps = [sum(call.work_ms + call.wait_ms for call in request.calls) for request in requests]
+        return sum(gap * weight for gap, weight in zip(gaps, self.weights, strict=True))
+
+    # Its outputs.
+
+    @property
+    def state(self) -> dict[str, str]:
+        """Each input that is carried from one request to the next, with the output that feeds it."""
+        return {}
+
+    def extent(self, outputs: Iterable[Outputs]) -> str:
+        """How much the outputs of some samples cover, as words to follow their number."""
+        return ""
+
+    def doubt_about(self, gate: Gate) -> Doubt | None:
+        """Why this gate cannot show what a lossy model loses."""
+        return None
+
+    def on_samples_of(self, other: "Workload") -> "Workload":
+        """The feeds of another workload, in this one's loop: two models can name their cache or state differently."""
+        return other
+
+    # Reports and deployments.
+
+    def describe(self) -> list[str]:
+        """What a request is, where that is more than a call."""
+        return []
+
+    def deploy_notes(self, replica: str, has_runner: bool) -> DeployNotes:
+        """`replica` is the argument that makes a session, if it needs one."""
+        return DeployNotes()
+
+    def loop_code(self) -> str:
+        """What `session.py` needs for a request, beside the sessions. It may call the worker's functions."""
+        return ""
 
 
 def dtype_name(array: Any) -> str:

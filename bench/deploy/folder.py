@@ -4,17 +4,19 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
 
+from bench.core.disk import hash_files
 from bench.core.errors import could_not_run
+from bench.core.model_facts import ModelFacts
 from bench.core.plan import Plan
 from bench.core.result import Measured, Result
 from bench.deploy import stand_ins
 from bench.deploy.packages import requirements
 from bench.deploy.python import session_source
 from bench.deploy.readme import readme_text
-from bench.files.disk import hash_files
-from bench.store.record import RUN, STAND_INS, ModelFacts, RunRecord
-from bench.store.run import Run
-from bench.variants.stages import companions
+from bench.model.variant_stages import companions
+from bench.store.layout import RUN, STAND_INS
+from bench.store.record import RunRecord
+from bench.store.run import RunFolder
 
 MODEL_DIR, LIBRARY_DIR, CACHE_DIR = "model", "lib", "cache"
 VERIFY_DIR, ORIGINAL_DIR, BASELINE_DIR = "verify", "original", "baseline"
@@ -35,17 +37,10 @@ SHIPPED_FIELDS = (
 
 
 def write_deploy(folder: Path, record: RunRecord, best: Measured) -> None:
-    assert record.model
-    plan = _gather(folder, best.plan, record.model)
+    assert record.model and record.workload
+    plan, loop_code = _gather(folder, best.plan, record.model), record.workload.loop_code()
     files = {
-        "session.py": session_source(
-            plan,
-            best.config,
-            record.machine,
-            record.model,
-            folder,
-            record.workload.generation if record.workload else None,
-        ),
+        "session.py": session_source(plan, best.config, record.machine, record.model, folder, loop_code),
         "plan.json": plan.model_dump_json(indent=1, exclude={"launch": {"runtime": {"python"}}}) + "\n",
         "requirements.txt": "".join(f"{requirement}\n" for requirement in requirements(plan)),
         "README.md": readme_text(plan, record, best),
@@ -54,7 +49,7 @@ def write_deploy(folder: Path, record: RunRecord, best: Measured) -> None:
         (folder / name).write_text(text, encoding="utf-8")
 
 
-def write_for_verifying(folder: Path, run: Run) -> None:
+def write_for_verifying(folder: Path, run: RunFolder) -> None:
     """What `bench verify` needs: the record, the inputs' shapes, and the original and baseline where they differ."""
     record = run.record
     assert record.model and record.result and record.result.best
@@ -107,13 +102,11 @@ def read_plan(folder: Path, measured: Plan) -> Plan:
 
 def _relocated(plan: Plan, place: Callable[[str], str]) -> Plan:
     def of(name: str, part: Plan) -> Plan:
-        session, own = part.session, f"/{name}" * bool(plan.models)
-        return part.changed(
-            "session",
-            # Windows' rules know both separators.
-            model=place(f"{MODEL_DIR}{own}/{PureWindowsPath(session.model).name}"),
+        session = part.session
+        return part.with_session(  # Windows' rules know both separators.
+            model=place(f"{plan.folder_of(name, MODEL_DIR)}/{PureWindowsPath(session.model).name}"),
             custom_ops=tuple(place(f"{LIBRARY_DIR}/{PureWindowsPath(path).name}") for path in session.custom_ops),
-            cache_dir=session.cache_dir and place(CACHE_DIR + own),
+            cache_dir=session.cache_dir and place(plan.folder_of(name, CACHE_DIR)),
         )
 
     return plan.mapped(of)
@@ -141,7 +134,7 @@ def _copy_models(folder: Path, plan: Plan, original: ModelFacts) -> None:
 
 def with_originals(plan: Plan, original: ModelFacts) -> Plan:
     """With the user's own files in place of any variant."""
-    return plan.mapped(lambda name, part: part.replace(variant=()).changed("session", model=original.parts[name].path))
+    return plan.mapped(lambda name, part: part.with_each(variant=()).with_session(model=original.parts[name].path))
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -4,7 +4,7 @@ import ast
 import re
 from functools import cache
 
-from bench.files.disk import WORKER_DIR
+from bench.core.disk import WORKER_DIR
 
 MODULES = ("placement.py", "session.py", "binding.py", "intercept.py", "generation.py")
 IMPORTS = {

@@ -6,8 +6,8 @@ from packaging.version import Version
 
 from bench.core.plan import CPU_PROVIDER, Plan, Runtime
 from bench.core.provider import Stack
-from bench.prepare.stacks import FIRST_NODE_WITH_ENTRIES
-from bench.runtimes.environments import FIRST_FOR_NUMPY_2
+from bench.search.stacks import FIRST_NODE_WITH_ENTRIES
+from bench.targets.environments import FIRST_FOR_NUMPY_2
 
 CPU_WHEEL = "onnxruntime"
 # These are the CPU wheel with a provider added, and they share its version numbers.

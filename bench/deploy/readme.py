@@ -2,17 +2,20 @@
 
 import shlex
 
+from bench.core.cpulist import format_list
 from bench.core.plan import Plan, Replica
 from bench.core.result import Measured
+from bench.core.workload import DeployNotes
 from bench.deploy.python import TEMPLATES, needs_runner
-from bench.machine.cpulist import format_list
 from bench.store.record import RunRecord
 
 
 def launch_lines(plan: Plan) -> list[str]:
     """One command for each replica, for a server that does not use `create_session`. Empty where none is needed."""
     launch = plan.launch
-    variables = ["env", *(f"{name}={value}" for name, value in launch.environment.items())] * bool(launch.environment)
+    variables = [f"{name}={value}" for name, value in launch.environment.items()]
+    if variables:
+        variables.insert(0, "env")
     prefixes = [[*variables, *_placing(replica)] for replica in launch.replicas]
     return [shlex.join([*prefix, "./your-server"]) for prefix in prefixes] if any(prefixes) else []
 
@@ -27,10 +30,16 @@ def readme_text(plan: Plan, record: RunRecord, best: Measured) -> str:
         plan=plan,
         record=record,
         best=best,
+        notes=notes_for(plan, record),
         lines=launch_lines(plan),
         runner=needs_runner(plan),
         pins=affinity_strings(plan),
     )
+
+
+def notes_for(plan: Plan, record: RunRecord) -> DeployNotes:
+    assert record.workload
+    return record.workload.deploy_notes("replica=0" if len(plan.launch.replicas) > 1 else "", needs_runner(plan))
 
 
 def _placing(replica: Replica) -> list[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from bench.core.config import Value, show
+from bench.core.disk import TEMPORARY, files_in
 from bench.core.errors import BenchError, could_not_run
 from bench.core.options import ORT_DEFAULTS
 from bench.core.plan import CACHE_DIR, CPU_PROVIDER, Plan
@@ -17,13 +18,12 @@ from bench.deploy.folder import CACHE_DIR as CACHE_FOLDER
 from bench.deploy.folder import LIBRARY_DIR, MODEL_DIR, relative_plan
 from bench.deploy.packages import needs_cuda, package_for, requirements
 from bench.deploy.python import TEMPLATES, needs_runner
-from bench.deploy.readme import affinity_strings, launch_lines
+from bench.deploy.readme import affinity_strings, launch_lines, notes_for
 from bench.deploy.triton import tensors_of
-from bench.files.disk import TEMPORARY, files_in
-from bench.prepare.stacks import inexpressible
+from bench.search.stacks import inexpressible
 from bench.store.contents import files_to_export, require_files
-from bench.store.record import DEPLOY
-from bench.store.run import Run
+from bench.store.layout import DEPLOY
+from bench.store.run import RunFolder
 
 # The files of each stack that every model has, each from the template of the same name.
 FILES = {
@@ -58,7 +58,7 @@ def c_string(text: str) -> str:
 TEMPLATES.filters |= {"c": c_string, "quoted": json.dumps, "show": show}
 
 
-def export(run: Run, stack: Stack, out: Path) -> list[str]:
+def export(run: RunFolder, stack: Stack, out: Path) -> list[str]:
     """Returns the names of what it wrote."""
     best, source = run.require_result().best, run.run_dir / DEPLOY
     if best is None:
@@ -88,7 +88,7 @@ def export(run: Run, stack: Stack, out: Path) -> list[str]:
     return sorted(path.relative_to(out).as_posix() for path in files_in(out))
 
 
-def _write(run: Run, best: Measured, plan: Plan, stack: Stack, out: Path) -> None:
+def _write(run: RunFolder, best: Measured, plan: Plan, stack: Stack, out: Path) -> None:
     source = run.run_dir / DEPLOY
     name = re.sub(r"[^a-z0-9]+", "-", run.record.name.lower()).strip("-")[:24].strip("-")
     name = name if name[:1].isalpha() and name[2:] else "model"
@@ -100,20 +100,22 @@ def _write(run: Run, best: Measured, plan: Plan, stack: Stack, out: Path) -> Non
     copied = {Stack.PYTHON: ["session.py", "requirements.txt", "README.md"], Stack.AZUREML: ["session.py"]}
     for file in ("plan.json", *copied.get(stack, ())):
         shutil.copyfile(source / file, out / file)
-    about = {"best": best, "record": run.record, "models": [*plan.models]}
+    packages = {model: f"tuned_{folded(model)}" for model in plan.sessions if plan.has_names}
+    about = {"best": best, "record": run.record, "models": [*packages]}
     for model, part in plan.parts.items():
-        own = model if plan.models else name
-        # Triton wants a repository: a folder for each model, and in it one for each version.
-        home = out / own if is_triton else out / f"tuned_{folded(own)}" if plan.models else out
+        own = model if packages else name
+        home = out / packages.get(model, "")
         if is_triton:
+            # Triton wants a repository: a folder for each model, and in it one for each version.
+            home = out / own
             shutil.copytree((source / part.session.model).parent, home / "1")
-        content = _content(part, stack, own) | about | {"package": f"tuned_{folded(own)}" if plan.models else None}
+        content = _content(part, stack, own) | about | {"package": packages.get(model)}
         content["tensors"] = tensors_of(part, source) if is_triton else []
         for file in FILES.get(stack, ()):
             _render(file, content, home / file)
     if stack not in FILES:
         return
-    content = _content(plan, stack, name) | about
+    content = _content(plan, stack, name) | about | {"notes": notes_for(plan, run.record)}
     _render("stack.md", content, out / "README.md")
     for file in PROJECT_FILES.get(stack, ()):
         _render(file.removeprefix("."), content, out / file)

@@ -15,13 +15,12 @@ from pydantic import Field
 from bench.core.config import Value
 from bench.core.errors import BenchError
 from bench.core.record import Record
-from bench.core.request import CONTINUATION, MAIN_SESSION
 from bench.core.workload import InputNote, Shape, Workload, dtype_name
 from bench.deploy.size_inputs import size_inputs
 from bench.scenario.model import Model, ModelInput, parse_model
 from bench.scenario.schema import Input
 from bench.scenario.values import SAMPLE_RATE, Array, generate, length_for, packed
-from bench.store.run import Run
+from bench.store.run import RunFolder
 
 # Tokens below this are in any vocabulary.
 SAFE_TOKENS = 8
@@ -55,16 +54,13 @@ def without_samples(workload: Workload) -> Workload:
     def blank(shape: Shape) -> Shape:
         return shape.replace(inputs=tuple(note.replace(values="generated") for note in shape.inputs))
 
-    return workload.without_scored().replace(
-        shapes=tuple(map(blank, workload.shapes)),
-        models={name: without_samples(own) for name, own in workload.models.items()},
-        preparation=(),
-        previews=(),
-        data_sha256="",
-    )
+    def emptied(own: Workload) -> Workload:
+        return own.replace(shapes=tuple(map(blank, own.shapes)), preparation=(), previews=(), data_sha256="")
+
+    return emptied(workload.without_scored().with_each_model(emptied))
 
 
-def describe(run: Run) -> StandIns:
+def describe(run: RunFolder) -> StandIns:
     """The run's own requests, as `write` takes them."""
     assert run.record.model
     workload, paths = without_samples(run.workload), {name: own.path for name, own in run.record.model.parts.items()}
@@ -85,7 +81,7 @@ def describe(run: Run) -> StandIns:
                 # A sequence or a map is stored as records, whose shape is not the input's.
                 shape = notes[name].shape if array.dtype.names else array.shape
                 found = StandIn(name=name, dtype=dtype_name(array), shape=shape)
-                is_chunked = bool(workload.stream and name not in workload.stream.state)
+                is_chunked = workload.has_chunks and name not in workload.state
                 one_call = array[0, ...] if is_chunked else array
                 if is_a_size(name, one_call, call.session):
                     found = found.replace(value=tuple(one_call.ravel().tolist()))
@@ -97,22 +93,18 @@ def describe(run: Run) -> StandIns:
     return StandIns(feeds=feeds, were_generated=not any(own.has_data for own in run.workload.parts.values()))
 
 
-def _own_shapes(workload: Workload, file: str) -> tuple[Shape, ...]:
-    return (workload.models[workload.model_of(file) or ""] if workload.models else workload).shapes
-
-
 def _position(workload: Workload, file: str) -> int:
     """Of its shape. A batch is made of the first."""
-    return next((number for number, shape in enumerate(_own_shapes(workload, file)) if file in shape.feeds), 0)
+    return next((number for number, shape in enumerate(workload.part_of(file).shapes) if file in shape.feeds), 0)
 
 
 def _notes(workload: Workload, file: str) -> dict[str, InputNote]:
-    return {note.name: note for note in _own_shapes(workload, file)[_position(workload, file)].inputs}
+    return {note.name: note for note in workload.part_of(file).shapes[_position(workload, file)].inputs}
 
 
 def _specs(scenario: dict[str, Any], workload: Workload, file: str) -> dict[str, Input]:
     """The values and ranges that the scenario sets for this request."""
-    own = (scenario.get("models") or {}).get(workload.model_of(file)) or {}
+    own = (scenario.get("models") or {}).get(workload.part_of(file).model) or {}
     mixes = own.get("workloads") or scenario.get("workloads") or []
     mixes = mixes if isinstance(mixes, list) else [mixes]
     specs = {}
@@ -128,7 +120,7 @@ def write(stand_ins: StandIns, workload: Workload, models: Mapping[str, Model]) 
     for number, file in enumerate(sorted(workload.files)):
         if Path(file).name not in stand_ins.feeds:
             raise BenchError("bad_run", f"The deploy folder does not describe {Path(file).name}. Copy it again.")
-        sessions = workload.generation.sessions if workload.generation else [workload.model_of(file) or MAIN_SESSION]
+        sessions = [*workload.part_of(file).parts]
         entries = {entry.name: entry for name in reversed(sessions) for entry in models[name].inputs}
         arrays = _generated(stand_ins.feeds[Path(file).name], entries, workload, np.random.default_rng(number))
         Path(file).parent.mkdir(parents=True, exist_ok=True)
@@ -138,12 +130,12 @@ def write(stand_ins: StandIns, workload: Workload, models: Mapping[str, Model]) 
 def _generated(
     stand_ins: tuple[StandIn, ...], entries: Mapping[str, ModelInput], workload: Workload, rng: np.random.Generator
 ) -> Iterator[Array]:
-    state = workload.stream.state if workload.stream else {}
-    chunked = {each.name for each in stand_ins if workload.stream and each.name not in state}
+    state = workload.state
+    chunked = {each.name for each in stand_ins if workload.has_chunks and each.name not in state}
     shapes = {each.name: each.shape[1:] if each.name in chunked else each.shape for each in stand_ins}
     for each in stand_ins:
         entry = entries.get(each.name) or _undeclared(each)
-        if workload.generation and each.name in (CONTINUATION, "input_ids", "decoder_input_ids"):
+        if each.name in workload.token_inputs:
             entry = replace(entry, index_limit=entry.index_limit or SAFE_TOKENS)
         spec = Input.model_construct(value=[*each.value] if each.value else None, range=each.range)
         if each.name in state and not (each.value or each.range):

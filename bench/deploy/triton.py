@@ -6,9 +6,12 @@ from pathlib import Path
 import onnx
 
 from bench.core.errors import could_not_run
+from bench.core.failure import WorkerFailure
 from bench.core.plan import Launch, Plan, Session
-from bench.execution.process import BUILD_TIMEOUT_S, WorkerFailure, WorkerProcess, load_message
+from bench.core.request import MAIN_SESSION
 from bench.scenario.model import parse_model
+from bench.targets.loading import load_once
+from bench.targets.local import LocalTarget
 
 TYPES = {name: f"TYPE_{name}" for name in "BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 STRING".split()}  # noqa: SIM905
 TYPES |= {"FLOAT16": "TYPE_FP16", "BFLOAT16": "TYPE_BF16", "FLOAT": "TYPE_FP32", "DOUBLE": "TYPE_FP64"}
@@ -36,14 +39,12 @@ def _output_shapes(plan: Plan, model: Path) -> dict[str, list[int]]:
     Empty for a model that the CPU provider cannot load.
     """
     level = {key: value for key, value in plan.session.options.items() if key == "graph_optimization_level"}
-    on_cpu = Plan(launch=Launch(runtime=plan.launch.runtime), session=Session(model=str(model), options=level))
+    target, session = LocalTarget(), Session(model=str(model), options=level)
     try:
-        with WorkerProcess(sys.executable) as worker:
-            worker.ask("load", BUILD_TIMEOUT_S, **load_message(on_cpu), replica=0)
-            (shapes,) = worker.ask("output_shapes", BUILD_TIMEOUT_S)["shapes"].values()
+        launch = Launch(runtime=plan.launch.runtime.replace(python=sys.executable))
+        return load_once(target, launch, session)["output_shapes"][MAIN_SESSION]
     except WorkerFailure:
         return {}
-    return dict(shapes)
 
 
 def _type(entry: onnx.ValueInfoProto) -> str:

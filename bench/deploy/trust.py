@@ -7,8 +7,8 @@ from bench.core.models import settings_of
 from bench.core.options import CONFIG_ENTRIES, ORT_DEFAULTS, SPINNING_ENTRIES
 from bench.core.plan import CACHE_DIR, Plan, Session
 from bench.core.provider import Context, complete
-from bench.runtimes.registry import Registry
-from bench.store.run import Run
+from bench.scenario.providers import Registry
+from bench.store.run import RunFolder
 
 USUAL_ENTRIES = {
     *CONFIG_ENTRIES.values(),
@@ -17,13 +17,13 @@ USUAL_ENTRIES = {
 }
 
 
-def beyond_tuning(plan: Plan, config: Config, run: Run) -> str | None:
+def beyond_tuning(plan: Plan, config: Config, run: RunFolder) -> str | None:
     """What the Plan does that its provider, as installed here, would not."""
     found = (_of_model(part, settings_of(name, config), run, name) for name, part in plan.parts.items())
     return next(filter(None, found), None)
 
 
-def _of_model(plan: Plan, config: Config, run: Run, model: str) -> str | None:
+def _of_model(plan: Plan, config: Config, run: RunFolder, model: str) -> str | None:
     session, (usual, environment) = plan.session, _own_part(plan, config, run, model)
     if session.custom_ops or any(entry.library for entry in session.providers):
         return "loads a library"
@@ -39,7 +39,7 @@ def _of_model(plan: Plan, config: Config, run: Run, model: str) -> str | None:
     return next((f"{does} {min(names)}" for does, names in odd.items() if names), None)
 
 
-def _own_part(plan: Plan, config: Config, run: Run, model: str) -> tuple[Session, dict[str, str]]:
+def _own_part(plan: Plan, config: Config, run: RunFolder, model: str) -> tuple[Session, dict[str, str]]:
     try:
         context = Context(run.record.machine, plan.launch.runtime, run.workload.parts[model])
         provider = Registry().providers[str(config["provider"])]

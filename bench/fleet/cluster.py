@@ -12,13 +12,13 @@ from urllib.parse import urlsplit
 
 from distributed import Client, KilledWorker, Security
 
+from bench.core.cpulist import format_list
 from bench.core.errors import BenchError, could_not_run
 from bench.core.machine import Machine
 from bench.core.progress import Notices
 from bench.fleet import host
 from bench.fleet.access import Access
 from bench.fleet.kinds import host_of
-from bench.machine.cpulist import format_list
 from bench.store.suite import Host
 
 T = TypeVar("T")

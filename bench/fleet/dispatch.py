@@ -13,7 +13,7 @@ from typing import NamedTuple
 from bench.core.errors import as_failure
 from bench.core.progress import Notices, Progress
 from bench.core.result import Notice
-from bench.files.secrets import output_of
+from bench.core.secrets import output_of
 from bench.fleet.cluster import LOOK_S, Cluster, Lost
 from bench.fleet.job_files import FileCollector
 from bench.fleet.remote_jobs import RemoteJobs

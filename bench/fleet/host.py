@@ -15,13 +15,14 @@ import dask.config
 from distributed import get_worker
 from filelock import FileLock
 
+from bench.core import cache
+from bench.core.disk import TEMPORARY, atomic, hash_of, remove
 from bench.core.errors import Exit
+from bench.core.failure import WorkerFailure
 from bench.core.record import fingerprint
-from bench.execution.process import WorkerFailure, WorkerProcess
-from bench.files import cache
-from bench.files.disk import TEMPORARY, atomic, remove
 from bench.fleet.host_cache import ANSWER, ARCHIVE, CONTENT, PIECE_BYTES, job_folder, received
-from bench.machine.detect import detect
+from bench.targets.detect import detect
+from bench.targets.local_worker import LocalWorker
 
 # A job reports only between measurements, and has its own time-outs.
 SILENCE_S = 1e6
@@ -32,7 +33,7 @@ FREQUENT_TIMERS, QUIET_MS = ("tick", "profile", "monitor", "memory_monitor"), 20
 _WORKER_ID = uuid.uuid4().hex
 
 _one_at_a_time = threading.Lock()
-_running: dict[str, WorkerProcess] = {}
+_running: dict[str, LocalWorker] = {}
 _usual_ms: dict[tuple[int, str], float] = {}
 
 
@@ -64,7 +65,7 @@ def missing(digests: list[str]) -> list[str]:
 
 def _holds(digest: str) -> bool:
     file = received(digest) / CONTENT
-    return cache.use(file.parent) and file.is_file() and cache.hash_of(file) == digest
+    return cache.use(file.parent) and file.is_file() and hash_of(file) == digest
 
 
 def receive(digest: str, offset: int, piece: bytes, last: bool) -> bool:
@@ -76,7 +77,7 @@ def receive(digest: str, offset: int, piece: bytes, last: bool) -> bool:
         with (partial / CONTENT).open("ab") as file:
             file.truncate(offset)
             file.write(piece)
-        whole = not last or cache.hash_of(partial / CONTENT) == digest
+        whole = not last or hash_of(partial / CONTENT) == digest
         if last and whole:
             with FileLock(cache.beside(entry, ".lock")):
                 if not _holds(digest):
@@ -113,7 +114,7 @@ def _machine_key() -> str:
 def _run(key: str, order: dict[str, Any], topic: str) -> dict[str, Any]:
     worker = get_worker()
     try:
-        with WorkerProcess(sys.executable, serve="bench.fleet.runner") as runner:
+        with LocalWorker(sys.executable, serve="bench.fleet.runner") as runner:
             _running[topic] = runner
             runner.send("job", folder=str(_own_folder(key)), order=order, unset=_set_by_dask())
             while "said" in (reply := runner.receive(SILENCE_S)):
@@ -135,7 +136,7 @@ def _set_by_dask() -> list[str]:
 def stop(topic: str) -> None:
     """End the job of a coordinator that was interrupted. Its trials stay here for when it resumes."""
     if runner := _running.get(topic):
-        runner.process.kill()
+        runner.kill()
 
 
 def send_back(key: str, offset: int) -> bytes:

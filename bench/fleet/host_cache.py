@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from bench.files.cache import Kind
-from bench.files.disk import cache_dir
+from bench.core.cache import Kind
+from bench.core.disk import cache_dir
 
 CONTENT, ARCHIVE, ANSWER = "content", "run.zip", "answer.json"
 PIECE_BYTES = 1 << 22

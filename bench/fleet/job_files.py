@@ -6,19 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from bench.core.disk import files_in, hash_of
 from bench.core.progress import Progress
 from bench.core.record import Record
-from bench.data import model_files
-from bench.data.dataset import data_files
-from bench.data.feeds import check_names
-from bench.data.files import Kind
-from bench.data.labels import labels_file
-from bench.data.model_files import ModelFiles
-from bench.files import cache
-from bench.files.disk import files_in
-from bench.files.secrets import public_name, public_scenario
-from bench.prepare.job import open_scenario
-from bench.prepare.model import read_models, with_sizes
+from bench.core.secrets import public_name, public_scenario
+from bench.jobs.tuning.run_folder import commit_of
+from bench.model.prepared import read_models
+from bench.requests.kinds import kind_of
+from bench.requests.samples import model_files
+from bench.requests.samples.dataset import data_files
+from bench.requests.samples.files import Kind
+from bench.requests.samples.labels import labels_file
+from bench.requests.samples.model_files import ModelFiles
 from bench.scenario.decoder_config import GENERATION_CONFIG
 from bench.scenario.fields import resolve_path
 from bench.scenario.flags import Flags
@@ -26,9 +25,9 @@ from bench.scenario.folders import is_model_folder
 from bench.scenario.loader import Origin, Source, source_of
 from bench.scenario.model import Model
 from bench.scenario.schema import ModelKeys
-from bench.store.run import load
-from bench.store.suite import Target
-from bench.tuning.run_folder import commit_of
+from bench.search.job_spec import open_scenario
+from bench.store.run import read_run
+from bench.store.suite import Subject
 
 
 class JobFiles(Record):
@@ -59,30 +58,27 @@ class FileCollector:
         self.paths: dict[str, Path] = {}
         """A hash to a file that has it."""
 
-    def collect(self, target: Target) -> JobFiles:
+    def collect(self, target: Subject) -> JobFiles:
         self._files, shown = {}, public_name(target.path)
         if Path(target.path).is_dir() and not is_model_folder(Path(target.path)):
-            run = load(target.path)
+            run = read_run(target.path)
             run.require_result()
             self._add_all(run.run_dir.name, run.run_dir, [f for f in files_in(run.run_dir) if not f.is_symlink()])
             return JobFiles(shown=shown, runtimes=target.runtimes, files=self._files)
         source = open_scenario(target.path, self._flags, self._progress)
         scenario: dict[str, Any] = copy.deepcopy(source.written) | {"name": source.name}
         models = read_models(source, self._flags.offline, self._progress)
-        generate = source.scenario.generate
-        for name, own in (
-            with_sizes(source, models) if source.scenario.models and not generate else source.parts
-        ).items():
-            section, home = (scenario["models"][name], f"{name}/") if source.scenario.models else (scenario, "")
-            section |= {"command": None, "revision": None} | self._model(models[name], home)
-            if not generate:
-                check_names(own, models[name])
-                section |= self._data(own, home)
-        if generate:
-            scenario |= self._data(source, "")
-        if generate and generate.config:
-            scenario["generate"]["config"] = sent = self._add(generate.config, source)
-            if (beside := generate.config.with_name(GENERATION_CONFIG)).is_file():
+        kind = kind_of(source.scenario)
+        kind.check_names(source, models)
+        for name, model in models.items():
+            section, home = _section(scenario, name if source.model_names else None)
+            section |= {"command": None, "revision": None} | self._model(model, home)
+        for owner, own in kind.sections(source, models).items():
+            section, home = _section(scenario, owner)
+            section |= self._data(own, home)
+        if config := source.scenario.generate and source.scenario.generate.config:
+            scenario["generate"]["config"] = sent = self._add(config, source)
+            if (beside := config.with_name(GENERATION_CONFIG)).is_file():
                 self._add_all(sent.rpartition("/")[0], beside.parent, [beside])
         for section, keys in zip(
             [scenario, *(scenario.get("models") or {}).values()],
@@ -157,5 +153,10 @@ class FileCollector:
 
     def _add_all(self, prefix: str, folder: Path, files: list[Path]) -> None:
         for file in files:
-            digest = self._files[f"{prefix}/{file.relative_to(folder).as_posix()}"] = cache.hash_of(file)
+            digest = self._files[f"{prefix}/{file.relative_to(folder).as_posix()}"] = hash_of(file)
             self.paths[digest] = file
+
+
+def _section(scenario: dict[str, Any], model: str | None) -> tuple[dict[str, Any], str]:
+    """The keys of one model, or those at the top, and the folder in which their files travel."""
+    return (scenario["models"][model], f"{model}/") if model else (scenario, "")

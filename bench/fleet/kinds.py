@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from bench.core.errors import BenchError, suggest
 from bench.core.machine import Machine
 from bench.core.record import fingerprint
-from bench.regression.identity import machine_identity
+from bench.store.identity import machine_identity
 from bench.store.suite import Host
 
 NOISE = r"\((r|tm)\)|\d+-core|\b(amd|intel|cpu|processor|nvidia|geforce|platinum|gold|silver)\b"

@@ -6,17 +6,17 @@ from typing import Any
 
 from bench.core.errors import Exit, as_failure
 from bench.core.progress import Progress
-from bench.files.secrets import output_of
+from bench.core.secrets import output_of
 from bench.jobs.run import resume, run
 from bench.scenario.flags import Flags
 from bench.scenario.loader import Source
+from bench.store.layout import run_files
 from bench.store.overview import JobState
-from bench.store.record import run_files
-from bench.store.run import Run
+from bench.store.run import RunFolder
 from bench.store.suite import Suite
 
 
-def run_or_resume(target: str | Source, flags: Flags, home: Path, progress: Progress) -> Run:
+def run_or_resume(target: str | Source, flags: Flags, home: Path, progress: Progress) -> RunFolder:
     """`home` holds one run at most."""
     for record in run_files(home):
         again: dict[str, Any] = {"runtimes": flags.runtimes, "offline": flags.offline, "allow_code": flags.allow_code}

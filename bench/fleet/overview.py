@@ -7,23 +7,24 @@ from contextlib import suppress
 from pathlib import Path
 
 from bench.core.errors import BenchError, Exit, first_few
+from bench.core.interval import Interval
 from bench.core.metric import Metric
 from bench.core.record import fingerprint
-from bench.core.result import Interval, Notice, Verdict
+from bench.core.result import Notice, Verdict
 from bench.fleet.kinds import prices_by_kind
+from bench.jobs import compare_gate
+from bench.jobs.compare_race import ComparisonSpec, concluded
+from bench.jobs.history_series import history
 from bench.race.criteria import Criteria
 from bench.race.verdict import is_slower_host, stored_gain
-from bench.regression import gate
-from bench.regression.comparing import ComparisonSpec, concluded
-from bench.regression.history import history
-from bench.regression.identity import machine_identity, workload_identity
 from bench.report.fleet import write_overview
 from bench.report.navigation import place_of
 from bench.store.comparison import Comparison, Side
 from bench.store.history import Point
+from bench.store.identity import machine_identity, workload_identity
+from bench.store.layout import RUN, run_files
 from bench.store.overview import Cell, Cheapest, HostSpeed, JobState, Kind, Overview, Regression
-from bench.store.record import RUN, run_files
-from bench.store.run import Run, load
+from bench.store.run import RunFolder, read_run
 from bench.store.suite import INDEX, Job, Suite, is_suite, load_suite
 
 Matrix = dict[str, dict[str, int]]
@@ -93,7 +94,7 @@ def _cell(suite: Suite, job: Job, kind: str) -> tuple[Cell, Sequence[Notice]]:
         **{name: getattr(outcome, name) for name in ("state", "error", "exit_code", "comparison")},
     )
     if outcome.comparison:
-        gated = gate.apply_gate(outcome.comparison, suite.record.faults)
+        gated = compare_gate.apply_gate(outcome.comparison, suite.record.faults)
         exit_code = Exit.CHECK_FAILED if gated.failures else Exit.DONE
         return cell.replace(comparison=gated, exit_code=exit_code), gated.warnings
     folder = next((file.parent for file in run_files(suite.home(job))), None)
@@ -103,14 +104,14 @@ def _cell(suite: Suite, job: Job, kind: str) -> tuple[Cell, Sequence[Notice]]:
         if folder is None:
             message = f"Its run folder is missing from {suite.home(job)}. Copy the suite's folder again."
             raise BenchError("bad_run", message)
-        run = load(folder)
+        run = read_run(folder)
         return cell.replace(**_figures(run, suite.record.prices.get(kind))), run.warnings
     except BenchError as error:
         cause = Notice(code=error.code, message=error.message)
         return cell.replace(state=JobState.FAILED, error=cause, exit_code=error.exit_code), ()
 
 
-def _figures(run: Run, price: float | None) -> dict[str, object]:
+def _figures(run: RunFolder, price: float | None) -> dict[str, object]:
     result, objective = run.require_result(), run.record.objective
     best = result.best
     per_s = best.metrics.of(Metric.THROUGHPUT) if best else None
@@ -192,7 +193,7 @@ def _since_last(suite: Suite, cells: Sequence[Cell]) -> Iterator[Regression]:
     """Against the last earlier run beside the suite that has the same name, workload and kind of machine."""
     latest = _earlier(suite)
     for cell in (cell for cell in cells if latest and cell.figure):
-        record = load(str(cell.run_dir)).record
+        record = read_run(str(cell.run_dir)).record
         stored = record.model_dump(mode="json", include={"machine", "workload"})
         identity = machine_identity(stored["machine"]), workload_identity(stored["workload"])
         if cell.figure and (before := latest.get(fingerprint(record.name, record.objective, *identity))):
@@ -226,5 +227,5 @@ def comparisons_of(overview: Overview) -> list[Comparison]:
         comparison = cell.comparison or concluded(
             ComparisonSpec(name, Criteria(Metric.LATENCY_P50, 0)), Side(label="old"), lacking
         )
-        found.append(gate.apply_gate(comparison, overview.fail_on).replace(name=name))
+        found.append(compare_gate.apply_gate(comparison, overview.fail_on).replace(name=name))
     return found

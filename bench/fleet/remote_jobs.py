@@ -6,18 +6,18 @@ from tempfile import TemporaryFile
 from typing import Any
 from zipfile import ZipFile
 
+from bench.core.disk import staging_folder
 from bench.core.errors import BenchError, Exit, could_not_run
+from bench.core.ownership import move_in, remove_own
 from bench.core.record import fingerprint
-from bench.files.disk import staging_folder
-from bench.files.ownership import move_in, remove_own
 from bench.fleet import host
 from bench.fleet.cluster import Cluster
 from bench.fleet.host_cache import PIECE_BYTES
 from bench.fleet.job_files import FileCollector
 from bench.report import verdicts
 from bench.store.comparison import Comparison
+from bench.store.layout import RUN_LAYOUT, run_files
 from bench.store.overview import JobState
-from bench.store.record import RUN_LAYOUT, run_files
 from bench.store.suite import Job, Suite
 
 # Each holds a few copies of a piece in memory.

@@ -1,18 +1,18 @@
 """The process in which a host carries out one job. It is apart from the Dask worker, and dies with it."""
 
-import json
 import os
 import shutil
 from collections.abc import Callable
+from io import BufferedIOBase
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 from zipfile import ZipFile
 
+from bench.core.disk import atomic, files_in
 from bench.core.errors import BenchError, as_failure
+from bench.core.ownership import remove_own
 from bench.core.progress import Progress
 from bench.core.result import Trial
-from bench.files.disk import atomic, files_in
-from bench.files.ownership import remove_own
 from bench.fleet.host_cache import ARCHIVE, CONTENT, received
 from bench.fleet.job_files import JobFiles
 from bench.fleet.local import run_or_resume
@@ -21,7 +21,8 @@ from bench.report import conclusion, words
 from bench.scenario.flags import Flags
 from bench.scenario.loader import Source
 from bench.store.comparison import Fault
-from bench.store.run import Run
+from bench.store.run import RunFolder
+from bench.worker.wire import greet, read_message, write_message
 
 # The codes of errors that rule out resuming. Nobody is at a host to start a new run, so it does that itself.
 CANNOT_RESUME = ("machine_changed", "runtime_changed", "bad_run")
@@ -40,13 +41,14 @@ class Relay(Progress):
         self._say(f"trial {trial.number}: {words.outcome(trial)}, {words.changes(trial)}", True)
 
 
-def serve(requests: TextIO, channel: TextIO) -> None:
+def serve(requests: BufferedIOBase, channel: BufferedIOBase) -> None:
     def reply(**message: object) -> None:
-        print(json.dumps(message), file=channel, flush=True)
+        write_message(channel, message)
 
-    print(file=channel)  # A site hook may have left a line unfinished.
-    reply(bench_worker=os.getpid())
-    request = json.loads(requests.readline())
+    greet(channel)
+    request = read_message(requests)
+    if request is None:
+        return
     for name in request["unset"]:
         os.environ.pop(name, None)
     try:
@@ -70,7 +72,7 @@ def _carry_out(folder: Path, order: dict[str, Any], progress: Progress) -> dict[
     return {"said": conclusion.headline(run.record)}
 
 
-def _resume_or_restart(target: str | Source, flags: Flags, home: Path, progress: Progress) -> Run:
+def _resume_or_restart(target: str | Source, flags: Flags, home: Path, progress: Progress) -> RunFolder:
     try:
         return run_or_resume(target, flags, home, progress)
     except BenchError as error:

@@ -13,24 +13,24 @@ from typing import Any
 
 from bench.core.errors import BenchError, Interrupted, could_not_run, kept_in
 from bench.core.progress import Notices, Progress
+from bench.core.secrets import public_name
 from bench.core.text import counted
-from bench.files.secrets import public_name
 from bench.fleet.access import Access
 from bench.fleet.kinds import host_of, prices_by_kind
 from bench.fleet.local import run_here
 from bench.fleet.overview import sum_up
 from bench.jobs.compare import pair_up
 from bench.jobs.run import require_unchanged
-from bench.machine.detect import detect
 from bench.scenario.fields import resolve_path
 from bench.scenario.flags import Flags
 from bench.scenario.folders import is_model_folder, scenarios_in
-from bench.scenario.schema import is_official
 from bench.store.comparison import Fault
 from bench.store.folders import sole_writer
+from bench.store.layout import is_run_folder
 from bench.store.overview import Command, Overview
-from bench.store.record import is_run_folder
-from bench.store.suite import SUITE, Host, Suite, SuiteRecord, Target, Task, is_suite, load_suite, new_suite
+from bench.store.suite import SUITE, Host, Subject, Suite, SuiteRecord, Task, is_suite, load_suite, new_suite
+from bench.targets.detect import detect
+from bench.targets.environments import is_official
 
 Runner = Callable[[Suite, Flags], None]
 
@@ -61,14 +61,14 @@ def run_suite(
     files = [file for target in map(str, targets) for file in _scenarios(target)]
     where = Where(Access(cluster) if isinstance(cluster, str) else cluster, each_host, prices or {})
     name = Path(targets[0]).absolute().stem if len(targets) == 1 and "://" not in str(targets[0]) else "suite"
-    return _begin("run", name, [[Target(path=file)] for file in files], Flags(**flags), (), where, Path(out), progress)
+    return _begin("run", name, [[Subject(path=file)] for file in files], Flags(**flags), (), where, Path(out), progress)
 
 
 def compare_suite(
     targets: Sequence[str], flags: Flags, faults: Sequence[Fault], where: Where, out: Path, progress: Progress
 ) -> Overview:
     pairs = [
-        [Target(path=str(path), runtimes=tuple(on)) for path, on in pair]
+        [Subject(path=str(path), runtimes=tuple(on)) for path, on in pair]
         for pair in pair_up(list(targets), list(flags.runtimes))
     ]
     return _begin("compare", "compare", pairs, flags, faults, where, out, progress)
@@ -105,7 +105,7 @@ def resume_suite(folder: Path, command: Command, flags: Flags, where: Where, pro
 def _begin(
     command: Command,
     name: str,
-    targets: list[list[Target]],
+    targets: list[list[Subject]],
     flags: Flags,
     faults: Sequence[Fault],
     where: Where,
@@ -190,7 +190,7 @@ def _scenarios(target: str) -> list[str]:
     return [*map(str, files)]
 
 
-def _tasks(targets: list[list[Target]]) -> tuple[Task, ...]:
+def _tasks(targets: list[list[Subject]]) -> tuple[Task, ...]:
     if not targets:
         raise BenchError("usage", "Name at least one scenario.")
     seen, tasks = Counter[str](), []

@@ -8,22 +8,22 @@ from typing import Any
 from packaging.version import Version
 
 from bench.core import clock
+from bench.core.candidate import Candidate
 from bench.core.errors import BenchError, suggest
 from bench.core.metric import Metric
 from bench.core.progress import Progress
 from bench.core.result import Difference
-from bench.execution.candidate import Candidate
-from bench.prepare.job import read_job
+from bench.jobs.bisect_steps import narrow, outputs_step, raced_step
+from bench.jobs.compare_outputs import Answers
+from bench.jobs.compare_race import ComparisonSpec, race_sides
+from bench.jobs.compare_sides import open_sides, standard_of
 from bench.race.criteria import Criteria
-from bench.regression.bisection import narrow, outputs_step, raced_step
-from bench.regression.comparing import ComparisonSpec, race_sides
-from bench.regression.outputs import Answers
-from bench.regression.sides import open_sides, standard_of
 from bench.report.markdown import bug_report
-from bench.runtimes.environments import requirements_for
-from bench.runtimes.releases import DISTRIBUTION, parse_release, published
 from bench.scenario.flags import Flags
+from bench.search.job_spec import read_job
 from bench.store.comparison import OUTPUTS, Bisection, Step
+from bench.targets.environments import requirements_for
+from bench.targets.releases import DISTRIBUTION, parse_release, published
 
 # A step ends as soon as it is settled, which a large regression is after a few seconds.
 STEP_BUDGET_S = 30.0
@@ -51,7 +51,7 @@ def bisect(
     answers, steps, span = Answers(standard_of(job, None)), list[Step](), list[str]()
     spec = ComparisonSpec(job.source.name, criteria, budget_s, answers=answers)
 
-    with open_sides(job.machine, job.source.name, job.progress, job.began) as sides:
+    with open_sides(job.target, job.source.name, job.progress, job.began) as sides:
         prepared = job.prepare_model(sides.scratch / "inputs")
         release = cache(lambda version: sides.from_release(f"{distribution}=={version}", job, prepared))
 

@@ -8,16 +8,16 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from bench.core import cache
 from bench.core.config import describe
+from bench.core.disk import TEMPORARY, cache_root
 from bench.core.errors import could_not_run, first_few
+from bench.core.ownership import SEAL, all_files, seal_of
 from bench.core.record import Record
 from bench.core.result import Notice
-from bench.files import cache
-from bench.files.disk import TEMPORARY, cache_root
-from bench.files.ownership import SEAL, all_files, seal_of
-from bench.machine.turns import holders
-from bench.variants.recipe import Recipe
-from bench.variants.stages import RECIPE
+from bench.model.variant_recipe import Recipe
+from bench.model.variant_stages import RECIPE
+from bench.targets.turns import holders
 
 # A download or a build that has not moved for this long has been killed.
 ABANDONED_S = 3600.0

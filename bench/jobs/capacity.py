@@ -6,15 +6,12 @@ from typing import Any
 
 from bench.core.metric import Metric
 from bench.core.progress import Progress
-from bench.core.result import Result
-from bench.prepare.job import JobSpec, read_job, require_a_provider
+from bench.jobs.capacity_search import CapacitySearch
+from bench.jobs.tuning.run_folder import finish, new_run, set_up_run
+from bench.jobs.tuning.search import ProviderSearch
+from bench.report.notebook import Run, load
 from bench.scenario.flags import Flags
-from bench.store.run import Run
-from bench.store.writer import RunWriter
-from bench.tuning.capacity import CapacitySearch
-from bench.tuning.run_folder import record_job
-from bench.tuning.search import ProviderSearch
-from bench.tuning.tuner import Setup
+from bench.search.job_spec import JobSpec, read_job, require_a_provider
 
 
 def capacity(
@@ -33,8 +30,7 @@ def capacity(
     asked = read_job(scenario, Flags(**flags), progress)
     job = _under_load(asked)
     require_a_provider(job)
-
-    def stages(setup: Setup, writer: RunWriter) -> Result:
+    with new_run("capacity", job, out) as writer, set_up_run(job, writer) as setup:
         tuner = setup.tuner.at_rate(0.5 / setup.tuner.pilot.call_s)
         tuner.require_time(setup.baseline, trials=0, candidates=2)
         providers = ProviderSearch(replace(setup, tuner=tuner), writer)
@@ -42,22 +38,20 @@ def capacity(
         search.screen(setup.baseline, list(providers.spaces.values()))
         providers.require_a_trial()
         offered = asked.source.scenario.load
-        result = search.confirm(demand or (offered.streams if tuner.workload.load.streams else offered.rate))
+        result = search.confirm(demand or offered.streams or offered.rate)
         assert writer.record.workload and result.capacity
-        load = tuner.workload.load.replace(rate=result.capacity.steps[-1].rate_per_s)
-        writer.update(workload=writer.record.workload.under(load), pareto=())
-        return result
-
-    return record_job("capacity", job, out, stages)
+        last_load = tuner.workload.load.replace(rate=result.capacity.steps[-1].rate_per_s)
+        writer.update(workload=writer.record.workload.under(last_load), pareto=())
+        finish(setup, writer, result)
+    return load(writer.folder)
 
 
 def _under_load(job: JobSpec) -> JobSpec:
     """The objective becomes the limited latency, and the rate a stand-in that each probe replaces."""
     source, scenario = job.source, job.source.scenario
-    constraints, every = scenario.constraints, scenario.stream and scenario.stream.every
-    if every and not any(metric.includes_queue for metric in constraints.limits):
-        # A stream is held while its chunks are done before the next is due.
-        constraints = constraints.model_copy(update={Metric.LATENCY_P99.value: every})
+    constraints = scenario.constraints
+    if scenario.deadline_ms and not any(metric.includes_queue for metric in constraints.limits):
+        constraints = constraints.model_copy(update={Metric.LATENCY_P99.value: scenario.deadline_ms})
     limited = [objective for objective in constraints.limits if objective.includes_queue]
     if not limited:
         problem = "capacity needs a latency limit. Add one to a scenario, as in `constraints: {latency_p99: 25ms}`."

@@ -7,27 +7,29 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
+from bench.core.candidate import Candidate
 from bench.core.errors import BenchError
 from bench.core.progress import Progress
 from bench.core.result import Notice
+from bench.core.secrets import public_name
 from bench.core.workload import Workload
-from bench.execution.candidate import Candidate
-from bench.files.secrets import public_name
-from bench.machine.detect import detect
-from bench.prepare.job import read_job
+from bench.jobs import compare_gate, compare_stored
+from bench.jobs.compare_outputs import answers_for
+from bench.jobs.compare_race import ComparisonSpec, concluded, race_sides, side_of, timed
+from bench.jobs.compare_sides import CANNOT_RUN, Sides, open_sides, standard_of, stored_standard
 from bench.quality.check import Standard
 from bench.race.criteria import Criteria
-from bench.regression import gate, identity, stored
-from bench.regression.comparing import ComparisonSpec, concluded, race_sides, side_of, timed
-from bench.regression.outputs import answers_for
-from bench.regression.sides import CANNOT_RUN, Sides, open_sides, standard_of, stored_standard
+from bench.requests.call import Calls
 from bench.scenario import units
 from bench.scenario.flags import Flags
 from bench.scenario.folders import is_model_folder, scenarios_in
 from bench.scenario.loader import Source
+from bench.search.job_spec import read_job
+from bench.store import identity
 from bench.store.comparison import Comparison, Fault, Side
-from bench.store.record import is_run_folder
-from bench.store.run import Run, load
+from bench.store.layout import is_run_folder
+from bench.store.run import RunFolder, read_run
+from bench.targets.registry import open_target
 
 # Enough for a dozen pairs of processes, and short enough for every pull request.
 USUAL_BUDGET_S = 30.0
@@ -37,7 +39,7 @@ Pair = tuple[tuple[str | Source, list[str]], tuple[str | Source, list[str]]]
 
 
 @dataclass(frozen=True)
-class Target:
+class Contender:
     """A side that has been read, but not yet run."""
 
     label: str
@@ -46,7 +48,7 @@ class Target:
     try_once: Callable[[str, Workload], Candidate]
     standard: Callable[[], Standard]
     warnings: Sequence[Notice] = ()
-    run: Run | None = None
+    run: RunFolder | None = None
 
 
 def compare(
@@ -78,14 +80,14 @@ def compare_pairs(
     progress: Progress,
 ) -> list[Comparison]:
     """Every pair is read before any is raced, so that a mistake in the last does not cost the others."""
-    with open_sides(detect(), "a comparison", progress) as sides:
+    with open_sides(open_target(flags.target), "a comparison", progress) as sides:
         read = [[_read(target, replace(flags, runtimes=on), sides) for target, on in pair] for pair in pairs]
         found = []
         for pair, both in zip(pairs, read, strict=True):
             old, new = (replace(each, label=label) for each, label in zip(both, _labels(both, pair), strict=True))
-            criteria = replace(new.spec.criteria, comparisons=pairs_in_all * gate.verdicts_in(faults))
-            spec = replace(new.spec, criteria=criteria, also_decides=gate.gated_metrics(faults))
-            found.append(gate.apply_gate(_compare(old, new, spec, sides, stored_only), faults))
+            criteria = replace(new.spec.criteria, comparisons=pairs_in_all * compare_gate.verdicts_in(faults))
+            spec = replace(new.spec, criteria=criteria, also_decides=compare_gate.gated_metrics(faults))
+            found.append(compare_gate.apply_gate(_compare(old, new, spec, sides, stored_only), faults))
         return found
 
 
@@ -115,7 +117,7 @@ def _scenarios(target: str) -> dict[str, str]:
     return {file.name: str(file) for file in files}
 
 
-def _labels(sides: Sequence[Target], pair: Pair) -> list[str]:
+def _labels(sides: Sequence[Contender], pair: Pair) -> list[str]:
     """The first of these that tells the sides apart."""
     choices = [" ".join(on) for _, on in pair], [side.label for side in sides], [_shown(target) for target, _ in pair]
     return next((labels for labels in choices if labels[0] != labels[1]), ["old", "new"])
@@ -125,9 +127,9 @@ def _shown(target: str | Source) -> str:
     return public_name(target if isinstance(target, str) else str(target.origin.file))
 
 
-def _read(target: str | Source, flags: Flags, sides: Sides) -> Target:
+def _read(target: str | Source, flags: Flags, sides: Sides) -> Contender:
     if isinstance(target, str) and Path(target).is_dir() and not is_model_folder(Path(target)):
-        run = load(target)
+        run = read_run(target)
         run.require_result()
         if flags.dims or flags.shapes or flags.values or flags.settings:
             raise BenchError("usage", "A run folder has its own inputs and options. Compare scenarios to change them.")
@@ -138,8 +140,8 @@ def _read(target: str | Source, flags: Flags, sides: Sides) -> Target:
         spec = ComparisonSpec(
             run.record.name, Criteria(timed(run.record.objective), threshold), flags.budget_s(USUAL_BUDGET_S)
         )
-        return Target(
-            stored.run_label(run),
+        return Contender(
+            compare_stored.run_label(run),
             spec,
             run.workload,
             lambda name, on: sides.from_run(name, run, on, flags),
@@ -153,10 +155,11 @@ def _read(target: str | Source, flags: Flags, sides: Sides) -> Target:
     budget_s = scenario.budget if "budget" in source.written else USUAL_BUDGET_S
 
     def try_once(name: str, workload: Workload) -> Candidate:
+        assert isinstance(workload, Calls)
         return sides.from_scenario(name, job, replace(prepared, workload=workload))
 
     spec = ComparisonSpec(source.name, Criteria(timed(scenario.objective), scenario.threshold), budget_s)
-    return Target(
+    return Contender(
         Path(_shown(target)).name,
         spec,
         prepared.workload,
@@ -166,11 +169,11 @@ def _read(target: str | Source, flags: Flags, sides: Sides) -> Target:
     )
 
 
-def _compare(old: Target, new: Target, spec: ComparisonSpec, sides: Sides, stored_only: bool) -> Comparison:
+def _compare(old: Contender, new: Contender, spec: ComparisonSpec, sides: Sides, stored_only: bool) -> Comparison:
     if old.run and new.run:
-        stored.require_same_workload(old.run, new.run)
+        compare_stored.require_same_workload(old.run, new.run)
         if stored_only:
-            return stored.compare_stored(old.run, new.run, spec, "--stored was given.")
+            return compare_stored.compare_stored(old.run, new.run, spec, "--stored was given.")
     elif stored_only:
         raise BenchError("usage", "--stored compares two run folders.")
     warnings = [*old.warnings, *new.warnings]
@@ -181,15 +184,16 @@ def _compare(old: Target, new: Target, spec: ComparisonSpec, sides: Sides, store
         warnings.append(Notice(code="different_workload", message=f"The sides do different work: {difference}."))
     # Where they can, both sides get the very same requests.
     shared = [shape.inputs for shape in old.workload.shapes] == [shape.inputs for shape in new.workload.shapes]
-    shared &= all(workloads[0][key] == workloads[1][key] for key in ("calls", "new_tokens", "state"))
+    shared = shared and old.workload.work == new.workload.work
     tried: list[Candidate | Side] = []
     for each in (old, new):
         try:
-            own = {"generation": each.workload.generation, "stream": each.workload.stream}
-            tried.append(each.try_once(each.label, old.workload.replace(**own) if shared else each.workload))
+            tried.append(
+                each.try_once(each.label, each.workload.on_samples_of(old.workload) if shared else each.workload)
+            )
         except BenchError as error:
             if old.run and new.run and error.code != "bad_runtime":
-                return stored.compare_stored(old.run, new.run, spec, error.message)
+                return compare_stored.compare_stored(old.run, new.run, spec, error.message)
             if error.code not in CANNOT_RUN or (tried and isinstance(tried[0], Side)):
                 raise
             tried.append(Side(label=each.label, error=error.message))

@@ -5,19 +5,19 @@ from pathlib import Path
 from typing import Any
 
 from bench.core.accuracy import Gate, Score
+from bench.core.disk import staging_folder
 from bench.core.errors import BenchError, could_not_run
+from bench.core.failure import WorkerFailure
+from bench.core.ownership import move_in
 from bench.core.progress import Progress
 from bench.core.quality import Quality
 from bench.core.record import Record
 from bench.core.result import Notice
-from bench.execution.process import WorkerFailure
-from bench.files.disk import staging_folder
-from bench.files.ownership import move_in
-from bench.prepare.job import read_job
-from bench.prepare.model import require_one_model
+from bench.jobs.tuning.tuner import set_up
+from bench.model.prepared import require_one_model
+from bench.model.variant_stages import companions
 from bench.scenario.flags import Flags
-from bench.tuning.tuner import set_up
-from bench.variants.stages import companions
+from bench.search.job_spec import read_job
 
 
 class Converted(Record):

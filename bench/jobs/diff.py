@@ -9,12 +9,12 @@ import pandas as pd
 
 from bench.core.progress import Notices, Progress
 from bench.core.result import Notice
-from bench.files.secrets import public_name
-from bench.graph.costs import infer_costs
-from bench.graph.diff import Change, Compared, GraphDiff, diff_models
+from bench.core.secrets import public_name
 from bench.jobs.inspect import open_graph
-from bench.prepare.job import open_scenario
+from bench.model.costs import infer_costs
+from bench.model.diff import Change, Compared, GraphDiff, diff_models
 from bench.scenario.flags import Flags
+from bench.search.job_spec import open_scenario
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from bench.core.disk import scratch_folder
 from bench.core.machine import Machine, count_cores, group
 from bench.core.progress import Progress
 from bench.core.result import Notice
-from bench.files.disk import scratch_folder
-from bench.machine.detect import detect, read_sysroot
-from bench.machine.disturbance import live_warnings, setting_warnings
-from bench.runtimes.availability import Availability, Prober
-from bench.runtimes.registry import Registry
+from bench.scenario.providers import Registry
+from bench.search.availability import Availability, Prober
+from bench.targets.detect import read_sysroot
+from bench.targets.disturbance import live_warnings, setting_warnings
+from bench.targets.local import LocalTarget
 
 
 @dataclass(frozen=True)
@@ -67,10 +68,11 @@ class Diagnosis:
 
 def diagnose(runtimes: Sequence[str], offline: bool, progress: Progress) -> Diagnosis:
     """Installs nothing but the runtimes that are named."""
-    machine = detect()
+    target = LocalTarget()
+    machine = target.machine
     warnings = [*live_warnings(machine), *setting_warnings(machine, Path("/"))]
     with scratch_folder() as scratch:
-        prober = Prober(machine, runtimes, offline, scratch, progress)
+        prober = Prober(target, runtimes, offline, scratch, progress)
         found = {name: prober.check(provider, install=False) for name, provider in Registry().providers.items()}
     return Diagnosis(machine, found, warnings)
 

@@ -8,7 +8,7 @@ from bench.core.errors import BenchError
 from bench.core.metric import Metric
 from bench.core.progress import Progress
 from bench.core.result import Notice
-from bench.regression.history import history as stored_history
+from bench.jobs.history_series import history as stored_history
 from bench.scenario.flags import Flags
 from bench.scenario.loader import load_scenario
 from bench.store.history import History
@@ -33,7 +33,7 @@ def history(
     if releases or asked.runtimes:
         if scenario is None:
             raise BenchError("usage", "Name the scenario to measure under these releases.")
-        from bench.jobs.releases import measure_releases  # Slow to import, and reading runs needs none of it.
+        from bench.jobs.history_releases import measure_releases  # Slow to import, and reading runs needs none of it.
 
         warnings = measure_releases(scenario, releases, asked, Path(out).expanduser(), progress or Progress())
         folders = (*folders, out)

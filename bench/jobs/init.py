@@ -5,17 +5,14 @@ from pathlib import Path
 
 from bench.core.errors import BenchError
 from bench.core.progress import Progress
-from bench.data.feeds import check_names
-from bench.prepare.decoder_files import with_decoder_files
-from bench.prepare.model import is_language_model, locate_model, read_models
-from bench.prepare.model_folders import may_be_folder, refuse_bare_repository, with_model_files
-from bench.scenario.decoder_config import read_config
-from bench.scenario.decoders import Decoder
+from bench.model.prepared import locate_model, read_models
+from bench.requests.feeds import check_names
+from bench.requests.generation_files import can_generate, is_other_repository, with_decoder_files
 from bench.scenario.fields import resolve_path
 from bench.scenario.flags import Flags
 from bench.scenario.loader import Source, load_scenario, source_of
 from bench.scenario.model import Model, read_model
-from bench.scenario.sources import folder_of
+from bench.scenario.model_folders import refuse_bare_repository, with_model_files
 from bench.scenario.template import generation_text, scenario_text
 
 
@@ -53,7 +50,7 @@ def _decoder(source: Source, flags: Flags, progress: Progress) -> Model | None:
     if scenario.is_module or scenario.dims or scenario.inputs:
         return None
     refuse_bare_repository(source)
-    if _is_other_repository(source, flags, progress):
+    if is_other_repository(source, flags.offline, progress):
         return None
     try:
         asked = source_of(source.written | {"generate": True}, source.origin)
@@ -63,23 +60,7 @@ def _decoder(source: Source, flags: Flags, progress: Progress) -> Model | None:
             raise
         return None  # A folder without a decoder's files.
     models = read_models(generating, flags.offline, progress)
-    assert generating.scenario.generate
-    try:
-        Decoder(models, read_config(generating.scenario.generate.config)).generation(1)
-    except ValueError:
-        return None
-    return next(iter(models.values()))
-
-
-def _is_other_repository(source: Source, flags: Flags, progress: Progress) -> bool:
-    """Whether it is a repository or one of its folders, and shows no sign of a language model. It spares a download."""
-    scenario = source.scenario
-    if not (scenario.model.startswith("hf://") and may_be_folder(scenario.model, Path())):
-        return False
-    folder = folder_of(scenario.model, False, scenario.revision, Path(), flags.offline, progress)
-    if is_language_model(source, flags.offline, progress) or folder.find("genai_config.json"):
-        return False
-    return scenario.is_checkpoint or not any("decoder" in name for name in folder.onnx_files())
+    return next(iter(models.values())) if can_generate(generating, models) else None
 
 
 def _seen_from(folder: Path, model: Path) -> str:

@@ -11,18 +11,18 @@ import onnx
 from bench.core.errors import BenchError
 from bench.core.progress import Notices, Progress
 from bench.core.result import Finding, Notice
-from bench.data.feeds import check_names, input_sizes
-from bench.graph.checks import check_model
-from bench.graph.costs import GraphCosts, infer_costs, inlined
-from bench.graph.edges import type_of
-from bench.graph.releases import oldest_release
-from bench.graph.weights import count_parameters
-from bench.prepare.job import open_scenario
-from bench.prepare.model import locate_model, warn_of_guesses
-from bench.repairs.registry import find_patterns
+from bench.model.costs import GraphCosts, infer_costs, inlined
+from bench.model.edges import type_of
+from bench.model.prepared import locate_model, warn_of_guesses
+from bench.model.release_limits import oldest_release
+from bench.model.repair_registry import find_patterns
+from bench.model.static_checks import check_model
+from bench.requests.feeds import check_names, input_sizes
 from bench.scenario.flags import Flags
 from bench.scenario.loader import Source
 from bench.scenario.model import Model, read_with_graph
+from bench.scenario.weights import count_parameters
+from bench.search.job_spec import open_scenario
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,7 +65,7 @@ def inspect(model: str | Path, *, static: bool = False, progress: Progress | Non
     costs, asked_of_runtimes = infer_costs(proto, shapes), {}
     findings = [*find_patterns(proto, found.path.parent), *check_model(proto, found.path.parent, costs)]
     if not static:
-        from bench.explain.runtimes import ask_runtimes
+        from bench.jobs.inspect_runtimes import ask_runtimes
 
         unknown = any(node.macs is None or node.activation_bytes is None for node in costs.nodes)
         asked_of_runtimes = ask_runtimes(model, asked, notices, progress, unknown, found)

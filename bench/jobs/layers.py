@@ -11,21 +11,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bench.core.disk import atomic, scratch_folder
 from bench.core.errors import BenchError
+from bench.core.outputs import Outputs
 from bench.core.progress import Progress
 from bench.core.result import Notice
 from bench.core.text import counted
-from bench.data.tensors import read_archive
-from bench.execution.outputs import Outputs
-from bench.explain.inner_tensors import InnerTensors
-from bench.files.disk import atomic, scratch_folder
-from bench.graph import tensors
-from bench.graph.costs import infer_costs
 from bench.jobs.diff import side_names
-from bench.prepare.job import JobSpec, read_job
-from bench.prepare.model import PreparedModel, prepare_model, require_one_model
+from bench.jobs.layers_tensors import InnerTensors
+from bench.model import tensor_changes
+from bench.model.costs import infer_costs
+from bench.model.prepared import PreparedModel, require_one_model
 from bench.quality.tolerance import Tolerance
+from bench.requests.samples.tensors import read_archive
 from bench.scenario.flags import Flags
+from bench.search.job_spec import JobSpec, read_job
 
 Fetch = Callable[[Sequence[str]], Outputs]
 COLUMNS = ["name", "node", "op_type", "shape", "dtype", "min", "max", "mean", "std", "zeros", "nan", "inf"]
@@ -37,7 +37,7 @@ class Layers:
     name: str
     compared: bool
     rows: list[dict[str, Any]] = field(default_factory=list)
-    distributions: dict[str, tensors.Distribution] = field(default_factory=dict)
+    distributions: dict[str, tensor_changes.Distribution] = field(default_factory=dict)
     first_divergence: str | None = None
     only_when_fused: bool = False
     """Whether it shows only with ORT's fusions in place, which exposing every tensor turns off."""
@@ -81,7 +81,9 @@ def layers(
         for first, again, second in _walk(own, other, prepared, job.progress):
             for name, array in first.items():
                 found.rows.append(_row(own, name, array, again, second, tolerance))
-                found.distributions[name] = tensors.distribution(array, *([second[name]] if name in second else []))
+                found.distributions[name] = tensor_changes.distribution(
+                    array, *([second[name]] if name in second else [])
+                )
                 if keep:
                     keep(name, array)
         if other:
@@ -106,7 +108,7 @@ def _other(
         model = against
     theirs = read_job(model, flags, job.progress, one_call=True)
     require_one_model(theirs.source)
-    opened = prepare_model(theirs.source, scratch / "other-inputs", flags.offline, job.notices, Progress())
+    opened = replace(theirs, notices=job.notices, progress=Progress()).prepare_model(scratch / "other-inputs")
     if opened.workload.input_names != prepared.workload.input_names:
         names = ", ".join(opened.workload.input_names)
         raise BenchError("bad_input", f"{against} takes other inputs ({names}), so its tensors cannot be compared.")
@@ -121,7 +123,7 @@ def _walk(
     """For each batch: its tensors, the same from a second call, and the other side's."""
     shapes = {note.name: note.shape for note in prepared.workload.shapes[0].inputs}
     sizes = {node.outputs[0]: node.activation_bytes for node in infer_costs(own.model, shapes).nodes if node.outputs}
-    groups = list(tensors.batches(list(own.producers), sizes))
+    groups = list(tensor_changes.batches(list(own.producers), sizes))
     for number, names in enumerate(groups):
         progress.stage("Reading the tensors")
         progress.advance(number, len(groups))
@@ -134,11 +136,11 @@ def _row(
     own: InnerTensors, name: str, array: Any, again: Outputs, second: Outputs, tolerance: Tolerance
 ) -> dict[str, Any]:
     producer = own.producers.get(name) or own.producers[name.partition("[")[0]]
-    row = {"name": name, "node": producer.name, "op_type": producer.op_type, **tensors.statistics(array)}
+    row = {"name": name, "node": producer.name, "op_type": producer.op_type, **tensor_changes.statistics(array)}
     if name in second:
         row["varies"] = tolerance.tensor_difference(array, again.get(name)) is not None
         if not row["varies"]:
-            row |= tensors.errors(array, second[name]) | {
+            row |= tensor_changes.errors(array, second[name]) | {
                 "difference": tolerance.tensor_difference(array, second[name])
             }
     return row
@@ -168,7 +170,7 @@ def _find_divergence(
     job.progress.stage("Comparing with the fusions in place")
     steady = [row["name"] for row in shared if not row["varies"] and row["name"] in own.producers]
     if outputs := diverging([entry.name for entry in own.model.graph.output if entry.name in steady]):
-        found.first_divergence = tensors.bisect_divergence(
+        found.first_divergence = tensor_changes.bisect_divergence(
             own.model.graph, steady, outputs[0], lambda name: bool(diverging([name]))
         )
         found.only_when_fused = True

@@ -1,31 +1,29 @@
 """`bench measure`: the figures of one configuration."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field, computed_field
 
+from bench.core.candidate import Candidate
 from bench.core.errors import BenchError, Exit, could_not_run
 from bench.core.metric import Metric
 from bench.core.progress import Progress
 from bench.core.result import Decoding, Measured, Notice, Rejection, Result, Trial
 from bench.core.task import TaskMetric
-from bench.execution.candidate import Candidate
-from bench.execution.schedule import SHORT_BLOCK_S
-from bench.prepare.job import read_job, require_a_provider
+from bench.jobs.tuning.confirmation import race_finalists, size_for
+from bench.jobs.tuning.run_folder import decoding_of, finish, new_run, set_up_run
+from bench.jobs.tuning.task_scores import with_task_metrics
+from bench.jobs.tuning.trials import Trials
+from bench.jobs.tuning.tuner import Setup, set_up
+from bench.race.budget import ENOUGH_S
 from bench.race.constants import MOST_HEATS, USUAL_HEATS
 from bench.race.heat import HeatSize
 from bench.scenario.flags import Flags
-from bench.tuning.confirmation import race_finalists, size_for
-from bench.tuning.run_folder import decoding_of, record_job
-from bench.tuning.task_scores import with_task_metrics
-from bench.tuning.trials import Trials
-from bench.tuning.tuner import Setup, set_up
-
-# With nothing to compare, beyond this it takes only a third of the budget, unless a constraint is unsettled.
-ENOUGH_S = 20.0
+from bench.search.job_spec import read_job, require_a_provider
+from bench.store.run import read_run
+from bench.targets.schedule import SHORT_BLOCK_S
 
 
 class Measurement(Measured):
@@ -53,16 +51,14 @@ def measure(
     job = read_job(scenario, Flags(**flags), progress)
     require_a_provider(job, searched=False)
     if folder := out or (flags.get("label") and "results"):
-        run = record_job("measure", job, folder, lambda setup, writer: _baseline(setup, writer.add_trial))
-        result, run_dir, decoding, warnings = (
-            run.require_result(),
-            run.run_dir,
-            run.record.decoding,
-            run.record.warnings,
-        )
+        with new_run("measure", job, folder) as writer, set_up_run(job, writer) as setup:
+            finish(setup, writer, _baseline(setup, Trials(setup.tuner, writer.add_trial)))
+        run = read_run(writer.folder)
+        result, run_dir = run.require_result(), run.run_dir
+        decoding, warnings = run.record.decoding, run.record.warnings
     else:
         with set_up(job, None, searches=False) as setup:
-            result = with_task_metrics(setup, _baseline(setup, lambda trial: None))
+            result = with_task_metrics(setup, _baseline(setup, Trials(setup.tuner)))
             run_dir, decoding = None, decoding_of(setup, result)
         warnings = (*job.notices.all, *result.cautions)
     return Measurement(
@@ -76,8 +72,8 @@ def measure(
     )
 
 
-def _baseline(setup: Setup, on_trial: Callable[[Trial], None]) -> Result:
-    tuner, trials = setup.tuner, Trials(setup.tuner, on_trial)
+def _baseline(setup: Setup, trials: Trials) -> Result:
+    tuner = setup.tuner
     tuner.budget.warn_unless_fits(tuner.require_time(setup.baseline, trials=1, candidates=1), tuner.notices)
     trial = trials.screen(setup.baseline, size=HeatSize(1, SHORT_BLOCK_S))
     if trial.rejection is Rejection.IDLE_PROVIDER:

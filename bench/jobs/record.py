@@ -8,22 +8,22 @@ from datetime import UTC, datetime
 from itertools import dropwhile, takewhile
 from pathlib import Path
 
-from bench.application.models import keep_models
-from bench.application.recording import FOLDERS, Recording, read_recording
-from bench.application.scenario import SCENARIO, scenario_text
+from bench.core.disk import TEMPORARY, require_room, shortened, staging_folder
 from bench.core.errors import BenchError, CommandFailed, Exit, could_not_run
 from bench.core.metric import figure
+from bench.core.ownership import move_in
 from bench.core.progress import Notices, Progress
 from bench.core.record import Record
 from bench.core.result import Notice
+from bench.core.secrets import public_program
 from bench.core.text import counted
-from bench.execution.command import Ended, hooked, run_attached
-from bench.files.disk import TEMPORARY, require_room, shortened, staging_folder
-from bench.files.ownership import move_in
-from bench.files.secrets import public_program
-from bench.machine.detect import detect
+from bench.jobs.record_log import FOLDERS, Recording, read_recording
+from bench.jobs.record_models import keep_models
+from bench.jobs.record_scenario import SCENARIO, scenario_text
+from bench.requests.command_process import Ended, hooked, run_attached
 from bench.scenario import units
 from bench.store.folders import free_folder, slug
+from bench.targets.detect import detect
 
 # Those options of the interpreter that take no value.
 PYTHON_SWITCHES = r"-[bBdEiIOPqRsSuvx]+"

@@ -6,8 +6,6 @@ import sys
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
-from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -20,35 +18,39 @@ from bench.core.progress import Progress
 from bench.core.result import Result, Trial
 from bench.core.text import counted
 from bench.jobs.record import name_of, record, recording_words
-from bench.prepare.job import JobSpec, read_job, require_a_provider
-from bench.prepare.model import PreparedModel, gate_of, open_model
-from bench.prepare.planners import BASELINE
-from bench.race.constants import LEAST_HEATS
-from bench.regression.identity import first_difference, machine_identity
+from bench.jobs.tuning.confirmation import confirm, with_headroom
+from bench.jobs.tuning.opportunities import reserve_time, with_opportunities
+from bench.jobs.tuning.program import RUN_OFTEN, open_program
+from bench.jobs.tuning.program_outputs import UserCommand
+from bench.jobs.tuning.run_folder import closed_at_the_end, finish, new_run, set_up_run
+from bench.jobs.tuning.search import LEAST_TRIALS, ProviderSearch, near_starts, screen_all
+from bench.jobs.tuning.selection import select_best
+from bench.jobs.tuning.tuner import Setup
+from bench.jobs.tuning.withholding import with_shown_answers
+from bench.jobs.tuning.worth import weigh_options
+from bench.model.prepared import PreparedModel, open_model
 from bench.report.dashboard import write_report
-from bench.runtimes.describe import holds_ort
+from bench.report.notebook import Run, load
+from bench.requests.call import Calls
+from bench.requests.kinds import kind_of
 from bench.scenario.flags import Flags
 from bench.scenario.loader import Origin, Source, source_of
-from bench.scenario.schema import is_official
 from bench.scenario.sources import open_source
 from bench.search import samplers
+from bench.search.job_spec import JobSpec, read_job, require_a_provider
 from bench.search.log import StudyLog
+from bench.search.planners import BASELINE
 from bench.search.samplers import MakeSampler
 from bench.store.folders import free_folder, sole_writer
-from bench.store.journal import EndOfScreening, Journal
-from bench.store.record import JOURNAL, REPORT, STUDY, ResumeSettings, Status, trial_name
+from bench.store.identity import first_difference, machine_identity
+from bench.store.journal import Journal
+from bench.store.layout import JOURNAL, REPORT, STUDY, Status, trial_name
+from bench.store.record import ResumeSettings
 from bench.store.repair import repair
-from bench.store.run import Run, load
+from bench.store.run import RunFolder, read_run
 from bench.store.writer import RunWriter
-from bench.tuning.application import RUN_OFTEN, check_on_command, confirmed_on_command, reserve_s
-from bench.tuning.confirmation import confirm, with_headroom
-from bench.tuning.opportunities import reserve_time, with_opportunities
-from bench.tuning.run_folder import record_job, run_to_end
-from bench.tuning.search import LEAST_TRIALS, ProviderSearch, near_starts, screen_all
-from bench.tuning.selection import select_best
-from bench.tuning.tuner import Setup
-from bench.tuning.withholding import with_shown_answers
-from bench.tuning.worth import weigh_options
+from bench.targets.environments import is_official
+from bench.targets.runtimes import holds_ort
 
 CAN_CHANGE = ("budget", "runtimes", "offline", "allow_code", "command")
 
@@ -80,11 +82,11 @@ def run(
         raise BenchError("usage", "--duration ends a recording, and with a scenario nothing is recorded. Remove it.")
     else:
         job = read_job(scenario, asked, progress)
-        if asked.command:
-            progress.note(RUN_OFTEN)
     make_sampler = samplers.of_instance(sampler) if isinstance(sampler, BaseSampler) else _sampler_of(job)
     require_a_provider(job)
-    return record_job("run", job, out, partial(tune, make_sampler, ()))
+    with new_run("run", job, out) as writer, set_up_run(job, writer) as setup:
+        finish(setup, writer, tune(setup, writer, make_sampler))
+    return load(writer.folder)
 
 
 def _recorded_job(
@@ -109,7 +111,9 @@ def _recorded_job(
     for line in recording_words(found):
         progress.note(line)
     # The program is the user's own word, and so is its interpreter.
-    runtimes = flags.runtimes or [found.python] * (found.python != sys.executable and holds_ort(found.python))
+    runtimes = flags.runtimes
+    if not runtimes and found.python != sys.executable and holds_ort(found.python):
+        runtimes = [found.python]
     flags = replace(flags, runtimes=runtimes, allow_code=True, command=flags.command if found.ends else ())
     job = replace(read_job(found.scenario, flags, progress), command_s=found.wall_s)
     job.notices.extend(found.warnings)
@@ -126,39 +130,45 @@ def _sampler_of(job: JobSpec) -> MakeSampler:
         raise job.source.origin.error(("sampler",), str(error)) from None
 
 
-def tune(make_sampler: MakeSampler, earlier: Sequence[Trial], setup: Setup, writer: RunWriter) -> Result:
+def tune(setup: Setup, writer: RunWriter, make_sampler: MakeSampler, earlier: Sequence[Trial] = ()) -> Result:
     """`earlier` are the trials that the run had finished before it was interrupted."""
-    tuner, job, journal = setup.tuner, setup.job, Journal(writer.folder / JOURNAL)
-    tuner.journal, screened = journal, journal.screened if earlier else None
-    tuner.race_numbers = count(1 + max([writer.last_race, *(race.number for race in journal.races)]))
-    if earlier:
-        tuner.budget.spend((screened.spent_s if screened else writer.record.measured_s) - tuner.budget.spent_s)
+    tuner, job, budget = setup.tuner, setup.job, setup.tuner.budget
+    facts, scratch = setup.prepared.facts(job.source), tuner.executor.scratch
+    command = UserCommand(job.flags.command, facts, job.machine, scratch, budget.seconds, job.command_s)
+    program = open_program(command, job.target, job.notices, job.progress)
     search = ProviderSearch(setup, writer)
     spaces, trials = search.spaces, search.trials
-    log = StudyLog(writer.folder / STUDY, job.source.name, list(job.requested.registry.providers), spaces)
-    search.listeners.append(log.record)
-    # Weighing the winner's options adds trials, which must not change who the finalists were.
-    before = screened.trials if screened and journal.entered(is_selection=False) else len(earlier)
+    study = StudyLog(writer.folder / STUDY, job.source.name, list(job.requested.registry.providers), spaces)
+    search.listeners.append(study.record)
+
+    # Take up what an interrupted run had done. The trials that weighed its winner's options come after confirmation.
+    screened = Journal(writer.folder / JOURNAL).screened if earlier else None
+    if earlier:
+        budget.spend((screened.spent_s if screened else writer.record.measured_s) - budget.spent_s)
+    before = screened.trials if screened and tuner.log.entered(is_selection=False) else len(earlier)
     search.restore(earlier[:before])
+
+    # Plan the time.
     least_s = tuner.require_time(setup.baseline, 0 if earlier else max(LEAST_TRIALS, len(spaces)), candidates=2)
-    if job.flags.command:
-        tuner.budget.finishing_s += (kept_s := reserve_s(job.command_s, tuner.budget.seconds))
-        tuner.budget.warn_unless_fits(least_s + max(0.0, 2 * LEAST_HEATS * (job.command_s or 0) - kept_s), job.notices)
-    tuner.budget.warn_unless_fits(least_s, job.notices)
+    program.reserve_time(budget, least_s)
+    budget.warn_unless_fits(least_s, job.notices)
     untried = [tuner.enter(BASELINE, each) for each in (setup.baseline, *near_starts([*spaces.values()]))]
     search.announce_builds(reserve_time(setup, spaces, untried, least_s))
+
     if not screened:
         screen_all(tuner, trials, setup.baseline, list(spaces.values()), make_sampler)
-        journal.end_screening(EndOfScreening(len(trials.all), tuner.budget.spent_s))
+        tuner.log.end_screening(len(trials.all))
     search.require_a_trial()
     reserve_time(setup, spaces, trials.leaders() or untried, tuner.require_time(setup.baseline, trials=0, candidates=2))
-    check_on_command(setup)
+
+    program.join(setup.check)
     selected = with_shown_answers(tuner, trials, spaces, select_best(tuner, trials, spaces))
     result = confirm(tuner, trials, selected)
     search.restore(earlier[before:])
     result = with_headroom(weigh_options(tuner, trials, result, spaces), trials, selected.selection)
     search.warn_of_untried()
-    return with_opportunities(setup, spaces, trials, confirmed_on_command(setup, trials, result))
+    result = program.confirm(setup, trials, result)
+    return with_opportunities(setup, spaces, trials, result)
 
 
 def resume(run_dir: str | Path, *, progress: Progress | None = None, source: Source | None = None, **flags: Any) -> Run:
@@ -176,7 +186,8 @@ def resume(run_dir: str | Path, *, progress: Progress | None = None, source: Sou
     if run.record.command != "run":
         raise BenchError("usage", f"`bench {run.record.command}` made {run_dir}, and cannot be resumed. Run it again.")
     with sole_writer(run.run_dir):
-        return _go_on(load(run_dir), Flags(**flags), source, progress or Progress())
+        _go_on(read_run(run_dir), Flags(**flags), source, progress or Progress())
+    return load(run_dir)
 
 
 def require_unchanged(flags: Flags, free: Collection[str]) -> None:
@@ -184,7 +195,7 @@ def require_unchanged(flags: Flags, free: Collection[str]) -> None:
         raise BenchError("usage", f"A run keeps its {fixed[0]} when it is resumed. Start a new run to change that.")
 
 
-def _go_on(run: Run, flags: Flags, source: Source | None, progress: Progress) -> Run:
+def _go_on(run: RunFolder, flags: Flags, source: Source | None, progress: Progress) -> None:
     record, request = run.record, run.record.request or ResumeSettings(folder=".")
     runtimes = flags.runtimes or request.runtimes
     if request.has_command and not flags.command and not record.result:
@@ -195,7 +206,9 @@ def _go_on(run: Run, flags: Flags, source: Source | None, progress: Progress) ->
         named += [f"`{'.'.join(key)}`" for key in source.scenario.code if key[-1] != "model" or not record.model]
         if named and not flags.allow_code:
             raise BenchError("needs_code", f"The run uses {named[0]}, which would run as you. Pass --allow-code again.")
-    flags = replace(flags, runtimes=runtimes, stack=request.stack, offline=flags.offline or request.offline)
+    flags = replace(
+        flags, runtimes=runtimes, stack=request.stack, target=request.target, offline=flags.offline or request.offline
+    )
     job = read_job(source, flags, progress)
     _require_same_machine(record.machine, job.machine)
     prepared = _prepared(run, job) if record.model else None
@@ -211,15 +224,13 @@ def _go_on(run: Run, flags: Flags, source: Source | None, progress: Progress) ->
         writer.update(budget_s=source.scenario.budget, scenario=record.scenario | {"budget": source.written["budget"]})
     progress.stage(f"Resuming after {counted(len(trials), 'trial')}")
 
-    def confirmed(setup: Setup, writer: RunWriter) -> Result:
-        """It stopped while it wrote `deploy/`, or while it profiled."""
-        setup.tuner.budget.spend(record.measured_s - setup.tuner.budget.spent_s)
-        return run.require_result()
-
-    return run_to_end(job, writer, confirmed if record.result else partial(tune, _sampler_of(job), trials), prepared)
+    with closed_at_the_end(writer, job), set_up_run(job, writer, prepared) as setup:
+        if record.result:  # It stopped while it wrote `deploy/`, or while it profiled.
+            setup.tuner.budget.spend(record.measured_s - setup.tuner.budget.spent_s)
+        finish(setup, writer, record.result or tune(setup, writer, _sampler_of(job), trials))
 
 
-def _stored_source(run: Run, request: ResumeSettings, flags: Flags) -> Source:
+def _stored_source(run: RunFolder, request: ResumeSettings, flags: Flags) -> Source:
     written = copy.deepcopy(run.record.scenario)
     commands = [section.pop("command", None) for section in (written, *(written.get("models") or {}).values())]
     if any(commands) and not run.record.model:
@@ -237,11 +248,11 @@ def _require_same_machine(then: Machine, now: Machine) -> None:
         raise BenchError("machine_changed", f"The machine has changed: {difference}. {step}")
 
 
-def _prepared(run: Run, job: JobSpec) -> PreparedModel:
+def _prepared(run: RunFolder, job: JobSpec) -> PreparedModel:
     facts, source = run.record.model, job.source
     assert facts
     job.progress.stage("Reading the model")
-    models, gate = {}, gate_of(source)
+    models, gate = {}, kind_of(source.scenario).gate_of(source)
     for name, own in facts.parts.items():
         models[name] = open_model(open_source(own.path, None, Path(), True, job.progress), source.parts[name])
         if models[name].sha256 != own.sha256:
@@ -249,4 +260,5 @@ def _prepared(run: Run, job: JobSpec) -> PreparedModel:
             raise BenchError("model_changed", message)
     if gate != run.record.gate:
         raise BenchError("model_changed", "`accuracy.metric` has changed. Put the old one back, or start a new run.")
+    assert isinstance(run.workload, Calls)
     return PreparedModel(models, run.workload, gate, "Its inputs/ may be damaged: start again.")

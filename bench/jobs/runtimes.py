@@ -5,10 +5,10 @@ from pathlib import Path
 
 from bench.core.errors import BenchError
 from bench.core.progress import Progress
-from bench.machine.detect import detect
-from bench.runtimes import environments
-from bench.runtimes.environments import Environment
-from bench.runtimes.registry import Registry
+from bench.scenario.providers import Registry
+from bench.targets import environments
+from bench.targets.detect import detect
+from bench.targets.environments import Environment
 
 
 def prepare(names: Sequence[str], wheels: Path | None, progress: Progress) -> list[Environment]:

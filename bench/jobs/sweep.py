@@ -9,19 +9,18 @@ from typing import Any
 import pandas as pd
 
 from bench.core.config import Value
+from bench.core.ownership import remove_own
 from bench.core.progress import Progress
-from bench.files.disk import scratch_folder
-from bench.files.ownership import remove_own
-from bench.machine.turns import Turn
-from bench.prepare import grid
-from bench.prepare.job import read_job
-from bench.prepare.model import dim_names, read_models
+from bench.jobs import sweep_grid
+from bench.jobs.sweep_cells import LEAST_PROCESS_S, Cells, require_time
+from bench.model.prepared import read_models
 from bench.race.constants import FEWEST_HEATS
 from bench.report.sweep import JSON, write_sweep
+from bench.requests.kinds import kind_of
 from bench.scenario.flags import Flags
+from bench.search.job_spec import read_job
 from bench.store.folders import new_folder
 from bench.store.sweep import Sweep
-from bench.tuning.cells import LEAST_PROCESS_S, Cells, require_time
 
 
 def sweep(
@@ -47,17 +46,18 @@ def run_sweep(
     scenario: str | Path, flags: Flags, out: str | Path | None, progress: Progress | None
 ) -> tuple[Sweep, Path | None]:
     job, started_at = read_job(scenario, flags, progress), datetime.now(UTC)
-    source, count = job.source, grid.require_axes(job.source)
+    source, count = job.source, sweep_grid.require_axes(job.source)
     models = read_models(source, flags.offline, job.progress)
-    axes = grid.read_axes(job, dim_names(source, models))
+    dim_names = kind_of(source.scenario).dim_names(source, models)
+    axes = sweep_grid.read_axes(job, dim_names)
     require_time(count, count * FEWEST_HEATS * LEAST_PROCESS_S, source.scenario.budget)
-    dims = tuple(name for name in axes if name in dim_names(source, models))
+    dims = tuple(name for name in axes if name in dim_names)
     found = Sweep(name=source.name, vary=axes, dims=dims, started_at=started_at, machine=job.machine, rows=())
     # First, so that no measurement is lost to a folder that cannot be written.
     folder = new_folder(Path(out).expanduser(), f"{source.name[:34]}-sweep", started_at, JSON, found) if out else None
     try:
-        with scratch_folder() as scratch, Turn(job.machine, source.name, job.progress) as turn:
-            rows = Cells(job, models, scratch, turn).measure(grid.points(axes))
+        with job.target.reserved(source.name, job.progress) as (scratch, turn):
+            rows = Cells(job, models, scratch, turn).measure(sweep_grid.points(axes))
     except BaseException:
         if folder:
             remove_own(folder, re.escape(JSON))

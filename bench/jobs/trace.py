@@ -7,15 +7,15 @@ from typing import Any
 
 import pandas as pd
 
+from bench.core.disk import spreadsheet_text
 from bench.core.errors import BenchError
+from bench.core.ownership import replacing
 from bench.core.result import Finding, Notice
 from bench.core.text import counted
-from bench.files.disk import spreadsheet_text
-from bench.files.ownership import replacing
-from bench.trace import tables
-from bench.trace.breakdown import break_down
-from bench.trace.events import read_profile
-from bench.trace.insights import insights
+from bench.explain import tables
+from bench.explain.breakdown import break_down
+from bench.explain.events import read_profile
+from bench.explain.insights import insights
 
 TABLES = ("nodes", "operators", "providers", "inferences", "breakdown", "events", "kernels")
 # These have a row for every event, which is too much for the JSON.

@@ -1,12 +1,14 @@
 """`bench verify`: does a deployment's advice hold on this machine, with this runtime?"""
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 from bench.core.accuracy import Gate
+from bench.core.candidate import Candidate
 from bench.core.errors import BenchError, could_not_run
+from bench.core.failure import WorkerFailure
+from bench.core.machine import Machine
 from bench.core.metric import Metric
 from bench.core.options import GRAPH_LEVELS
 from bench.core.plan import Launch, Plan, Runtime, Session
@@ -18,30 +20,29 @@ from bench.core.workload import Workload
 from bench.deploy import stand_ins
 from bench.deploy.folder import BASELINE_DIR, ORIGINAL_DIR, lossy_hashes, read_plan, with_originals
 from bench.deploy.packages import needed_runtime
-from bench.execution.candidate import Candidate
-from bench.execution.pilot import cannot_call
-from bench.execution.process import WorkerFailure
-from bench.machine.detect import detect
-from bench.machine.layouts import suggested
+from bench.jobs.compare_race import ComparisonSpec, race_sides, timed
+from bench.jobs.compare_sides import CANNOT_RUN, Sides, open_sides, stored_standard
+from bench.jobs.tuning.program import NoProgram, open_program
+from bench.jobs.tuning.program_outputs import UserCommand
+from bench.jobs.verify_deployment import Deployment, open_deployment
 from bench.quality.check import QualityCheck, Standard, nothing_compared
 from bench.race.budget import Budget
 from bench.race.criteria import Criteria
-from bench.regression.comparing import ComparisonSpec, race_sides, timed
-from bench.regression.deployment import Deployment, open_deployment
-from bench.regression.identity import machine_identity
-from bench.regression.sides import CANNOT_RUN, Sides, open_sides, stored_standard
-from bench.runtimes.describe import describe, open_recorded, open_runtime
+from bench.race.log import HeatLog
 from bench.scenario.flags import Flags
 from bench.scenario.model import Model, read_model
 from bench.scenario.sources import open_source
+from bench.search.layouts import suggested
 from bench.store.comparison import Comparison
-from bench.store.run import Run
-from bench.tuning.application import RUN_OFTEN, CommandRace
-from bench.tuning.program_outputs import ProgramCheck
+from bench.store.identity import machine_identity
+from bench.store.run import RunFolder
+from bench.targets.pilot import cannot_call
+from bench.targets.registry import open_target
+from bench.targets.runtimes import open_recorded
+from bench.targets.target import Target
 
 USUAL_BUDGET_S = 20.0
-# With a command, whose race gets what the replay leaves.
-COMMAND_BUDGET_S, REPLAY_SHARE = 60.0, 0.3
+COMMAND_BUDGET_S = 60.0
 # A call has hung once it takes this many times what the baseline's took, unless the budget is longer.
 HUNG = 20
 
@@ -90,17 +91,18 @@ def verify(deploy: str | Path, *, progress: Progress | None = None, **flags: Any
 def _verify(deployment: Deployment, flags: Flags, progress: Progress) -> Verification:
     budget_s = flags.budget_s(COMMAND_BUDGET_S if flags.command else USUAL_BUDGET_S)
     run = _with_time_limit(deployment.run, budget_s)
-    result, machine = run.require_result(), detect()
+    result, target, notices = run.require_result(), open_target(flags.target), Notices(progress)
+    assert run.record.model
     best = result.best or result.baseline
     standard = stored_standard(deployment.samples or run, flags, uses_gate=best.plan.lossy)
-    if flags.command:
-        progress.note(RUN_OFTEN)
-    runtime = _runtime(best.plan, flags, progress)
-    then, now = (machine_identity(each.model_dump(mode="json")) for each in (run.record.machine, machine))
+    runtime = _runtime(target, best.plan, flags, progress)
+    then, now = (machine_identity(each.model_dump(mode="json")) for each in (run.record.machine, target.machine))
     then["runtime"], now["runtime"] = best.plan.launch.runtime.label, runtime.label
     differences = tuple(f"{name} was {then[name]}, and is {now[name]}" for name in then if then[name] != now[name])
 
-    with open_sides(machine, run.record.name, progress) as sides:
+    with open_sides(target, run.record.name, progress) as sides:
+        command = UserCommand(flags.command, run.record.model, target.machine, sides.scratch, budget_s)
+        program = open_program(command, target, notices, progress)
         workload = deployment.workload(sides.scratch)
         try:
             recorded = Candidate("the recommendation", read_plan(deployment.folder, best.plan), workload, best.config)
@@ -119,16 +121,13 @@ def _verify(deployment: Deployment, flags: Flags, progress: Progress) -> Verific
         if other_model:
             quality = nothing_compared(standard).replace(problem=other_model)
         else:
-            quality = _check_outputs(deployment, run, old, new, standard, sides, flags, budget_s)
+            quality = _check_outputs(deployment, run, old, new, standard, sides, flags, program)
         criteria = Criteria(timed(run.record.objective), run.record.threshold, run.record.limits)
-        budget = Budget(budget_s, sides.since)
-        replay_s = budget.seconds * (REPLAY_SHARE if flags.command else 1)
-        spec = ComparisonSpec(run.record.name, criteria, replay_s, (run.record.objective,))
-        comparison, notices, application = race_sides(sides, old, new, spec, profile=False), Notices(progress), None
-        if flags.command and run.record.model:
-            race = CommandRace(flags.command, machine, sides.scratch, notices, progress, budget_s)
-            asked = Criteria(run.record.objective, run.record.threshold)
-            application = race.run(old, new, run.record.model, asked, budget.left_s).replace(changes=best.changes)
+        log = HeatLog(Budget(budget_s, sides.since), progress)
+        spec = ComparisonSpec(run.record.name, criteria, budget_s * program.replay_share, (run.record.objective,))
+        comparison = race_sides(sides, old, new, spec, profile=False)
+        application = program.race(old, new, Criteria(run.record.objective, run.record.threshold), log)
+        application = application and application.replace(changes=best.changes)
 
     problems = [str(quality)] if quality.problem else []
     problems += [comparison.new.error] if comparison.new.error else comparison.new.unmet
@@ -140,7 +139,8 @@ def _verify(deployment: Deployment, flags: Flags, progress: Progress) -> Verific
             problems.append(f"Its {run.record.objective.label} is no longer better than the baseline's.")
     if application and (best.changes or application.problem):
         unsettled |= application.holds is None
-        problems += ["The command itself does not show the gain."] * (application.holds is False)
+        if application.holds is False:
+            problems.append("The command itself does not show the gain.")
     return Verification(
         holds=False if problems else None if unsettled else True,
         problems=tuple(problems),
@@ -153,21 +153,21 @@ def _verify(deployment: Deployment, flags: Flags, progress: Progress) -> Verific
     )
 
 
-def _with_time_limit(run: Run, budget_s: float) -> Run:
+def _with_time_limit(run: RunFolder, budget_s: float) -> RunFolder:
     """A first call may take as long as a record's budget, and the run's own can be hours."""
     usual = run.require_result().baseline.metrics.of(Metric.LATENCY_P50)
     limit_s = max(budget_s, HUNG * usual.value / 1e3 if usual else 0.0)
-    return Run(run.run_dir, run.record.replace(budget_s=limit_s))
+    return RunFolder(run.run_dir, run.record.replace(budget_s=limit_s))
 
 
-def _runtime(plan: Plan, flags: Flags, progress: Progress) -> Runtime:
+def _runtime(target: Target, plan: Plan, flags: Flags, progress: Progress) -> Runtime:
     """The one named, else the one installed beside bench if its wheel will do, else the one that the Plan needs."""
     if flags.runtimes:
-        return open_runtime(flags.runtimes[0], flags.offline, progress)
-    host, recorded, needed = describe(sys.executable), plan.launch.runtime, needed_runtime(plan)
+        return target.runtime(flags.runtimes[0], flags.offline, progress)
+    host, recorded, needed = target.runtime(None, flags.offline, progress), plan.launch.runtime, needed_runtime(plan)
     if host.distribution in (recorded.distribution, needed.distribution) and not recorded.requirements:
         return host
-    return open_recorded(needed, flags.offline, progress)
+    return open_recorded(target, needed, flags.offline, progress)
 
 
 def _original_models(deployment: Deployment, plan: Plan, progress: Progress) -> dict[str, Model]:
@@ -190,13 +190,13 @@ def _other_model(deployment: Deployment, plan: Plan, originals: dict[str, Model]
 
 
 def _require_usable_stand_ins(
-    deployment: Deployment, run: Run, recorded: Candidate, runtime: Runtime, sides: Sides, flags: Flags
+    deployment: Deployment, run: RunFolder, recorded: Candidate, runtime: Runtime, sides: Sides, flags: Flags
 ) -> None:
     """Inputs that the original model refuses too are no fault of the recommendation."""
     if deployment.stand_ins is None:
         return
     try:
-        sides.from_plan(_original(deployment, recorded), run, runtime, flags)
+        sides.from_plan(_original(deployment, recorded, sides.machine), run, runtime, flags)
     except BenchError as error:
         if error.code != "trial_call_failed":
             raise
@@ -204,11 +204,13 @@ def _require_usable_stand_ins(
         raise could_not_run("needs_samples", f"{message} {USE_THE_RUN}.") from None
 
 
-def _baseline(deployment: Deployment, run: Run, new: Candidate, sides: Sides, flags: Flags) -> Candidate:
+def _baseline(deployment: Deployment, run: RunFolder, new: Candidate, sides: Sides, flags: Flags) -> Candidate:
     baseline = run.require_result().baseline
     recorded = baseline.plan.launch.runtime
     same_wheel = run.best and recorded.label == run.best.plan.launch.runtime.label
-    runtime = new.plan.launch.runtime if same_wheel else open_recorded(recorded, flags.offline, sides.progress)
+    runtime = (
+        new.plan.launch.runtime if same_wheel else open_recorded(sides.target, recorded, flags.offline, sides.progress)
+    )
     plan = _with_libraries(read_plan(deployment.home_of(BASELINE_DIR), baseline.plan), new.plan)
     try:
         return sides.from_plan(Candidate("the baseline", plan, new.workload, baseline.config), run, runtime, flags)
@@ -218,38 +220,38 @@ def _baseline(deployment: Deployment, run: Run, new: Candidate, sides: Sides, fl
 
 
 def _with_libraries(plan: Plan, deployed: Plan) -> Plan:
-    return plan.mapped(lambda name, part: part.changed("session", custom_ops=deployed.parts[name].session.custom_ops))
+    return plan.mapped(lambda name, part: part.with_session(custom_ops=deployed.parts[name].session.custom_ops))
 
 
-def _original(deployment: Deployment, new: Candidate) -> Candidate:
+def _original(deployment: Deployment, new: Candidate, machine: Machine) -> Candidate:
     """With no optimization, unless the run said that it could not use that."""
     run = deployment.run
     assert run.record.model
     level = "all" if any(warning.code == "no_reference" for warning in run.record.warnings) else "disabled"
-    options = {"intra_op_num_threads": suggested(detect(), 1)[0].intra_threads}
+    options = {"intra_op_num_threads": suggested(machine, 1)[0].intra_threads}
     session = Session(options={**options, "graph_optimization_level": GRAPH_LEVELS[level]})
-    plain = new.plan.mapped(lambda *_: Plan(launch=Launch(runtime=new.plan.launch.runtime), session=session))
+    plain = new.plan.mapped(lambda *_: Plan.of_session(Launch(runtime=new.plan.launch.runtime), session))
     plan = read_plan(deployment.home_of(ORIGINAL_DIR), with_originals(plain, run.record.model))
     return Candidate("the original", _with_libraries(plan, new.plan), new.workload.called_plainly())
 
 
 def _check_outputs(
     deployment: Deployment,
-    run: Run,
+    run: RunFolder,
     old: Candidate,
     new: Candidate,
     standard: Standard,
     sides: Sides,
     flags: Flags,
-    budget_s: float,
+    program: NoProgram,
 ) -> Quality:
     """They must be the original's or the baseline's, or pass the gate."""
-    assert run.record.model
-    original = sides.from_plan(_original(deployment, new), run, new.plan.launch.runtime, flags)
+    original = sides.from_plan(_original(deployment, new, sides.machine), run, new.plan.launch.runtime, flags)
     cannot_be_judged = bool(deployment.stand_ins and new.plan.lossy)
     if cannot_be_judged:
         # A gate without limits, for its figures.
-        standard, original = replace(standard, gate=Gate()), replace(original, workload=_all_scored(original.workload))
+        standard = replace(standard, gate=Gate())
+        original = replace(original, workload=original.workload.with_each_model(_all_scored))
     try:
         check = QualityCheck(sides.launcher_of([original, new]), original, standard, sides.progress, is_piloted=True)
         check.look_for_doubts(Notices(Progress()))
@@ -262,23 +264,10 @@ def _check_outputs(
         if found.problem and found.score is None:
             return found
         return found.replace(problem=None, held_out=None, unproven=LOSSY_ON_STAND_INS)
-    if flags.command:
-        check.on_the_command = ProgramCheck(
-            flags.command,
-            None,
-            check,
-            run.record.model,
-            sides.machine,
-            sides.scratch,
-            sides.progress,
-            budget_s,
-            needs_command=True,
-        )
+    program.join(check, needs_command=True)
     return check.check(new, new.pilot.outputs)
 
 
 def _all_scored(workload: Workload) -> Workload:
-    if workload.models:
-        return workload.with_models({name: _all_scored(own) for name, own in workload.models.items()})
     names = tuple(f"generated {number}" for number in range(len(workload.feeds)))
     return workload.replace(accuracy_feeds=tuple(workload.feeds), sample_names=names)

@@ -9,7 +9,7 @@ from bench.core.plan import Plan
 from bench.core.quality import Doubt, Quality
 from bench.core.request import MAIN_SESSION
 from bench.core.text import counted
-from bench.core.workload import Samples
+from bench.core.workload import Samples, Workload
 from bench.quality.check import QualityCheck
 from bench.quality.model_check import ModelCheck
 from bench.quality.scoring import Scorer
@@ -52,7 +52,7 @@ class ProgramCalls:
 
     def added_to(self, replayed: Quality) -> Quality:
         self.compare_waiting()
-        calls, named = counted(self._pairs + self._equal, "call"), bool(self._plan.models)
+        calls, named = counted(self._pairs + self._equal, "call"), self._plan.has_names
         problems = [
             own.problem + (f" for {name}" if named else "") for name, own in self._models.items() if own.problem
         ]
@@ -76,9 +76,9 @@ class _ModelCalls:
     def __init__(self, model: ModelCheck, plan: Plan, is_gated: bool, first: Tensors) -> None:
         workload, gate = model.workload, model.gate or Gate()
         self._tolerance, self._largest, self._difference = model.tolerance.of(model.part_of(plan)), 0.0, ""
-        if workload.generation or workload.stream:
+        if not workload.is_one_call:
             # The gate is for whole requests, and these are single steps.
-            self._structure = Structure([first], workload.replace(generation=None, stream=None), model.varying)
+            self._structure = Structure([first], Workload.like(workload), model.varying)
             gate = Gate()
         else:
             self._structure = model.structure

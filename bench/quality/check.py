@@ -5,19 +5,19 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import dataclass, replace
 
 from bench.core.accuracy import Gate, Score
+from bench.core.candidate import Candidate
+from bench.core.failure import WorkerFailure
+from bench.core.outputs import Outputs
 from bench.core.plan import Plan
 from bench.core.progress import Notices, Progress, filling_cache
 from bench.core.quality import Doubt, Quality
 from bench.core.text import counted
 from bench.core.workload import Samples, Workload
-from bench.execution.candidate import Candidate
-from bench.execution.launcher import Launcher
-from bench.execution.outputs import Outputs
-from bench.execution.process import WorkerFailure
 from bench.quality.doubts import Reservation
 from bench.quality.model_check import ModelCheck, OutputsOf
 from bench.quality.source import OutputSource
 from bench.quality.tolerance import Tolerance
+from bench.targets.launcher import Launcher
 
 # Running the samples comes on top of the budget where it takes longer than this, or it would leave the search no time.
 LONG_S = 2.0
@@ -61,7 +61,7 @@ class QualityCheck:
         self._screened: dict[str, Score] = {}
         self._checked: dict[tuple[str, bool], Quality] = {}
         """All three by a Plan's arithmetic, and the last also by whether the gate was set aside."""
-        self.models = [self._check_of(own) for own in self._workload.models.values() or [self._workload]]
+        self.models = [self._check_of(own) for own in self._workload.separate_models]
         with self.reference:
             is_repeated = is_piloted and not self.reference.is_seeded
             for model in self.models:
@@ -69,7 +69,7 @@ class QualityCheck:
 
     def _check_of(self, own: Workload) -> ModelCheck:
         whole, standard = self._workload, self._standard
-        spot_feeds = [feed for feed in whole.checked_feeds if whole.model_of(feed) == own.model]
+        spot_feeds = [feed for feed in whole.checked_feeds if whole.part_of(feed).model == own.model]
         gate = standard.gate.of(own.model) if standard.gate and standard.gate.covers(own.model) else None
         return ModelCheck(own, spot_feeds, self.reference, standard.against, standard.tolerance, gate)
 
@@ -95,7 +95,7 @@ class QualityCheck:
 
     def running(self, feeds: Sequence[str]) -> AbstractContextManager[None]:
         """For running these."""
-        is_long = len(feeds) * self._pilot.call_s > LONG_S or bool(self._workload.stream and self._workload.has_data)
+        is_long = len(feeds) * self._pilot.call_s > LONG_S or (self._workload.has_chunks and self._workload.has_data)
         return filling_cache(self._progress, "Running the samples") if feeds and is_long else nullcontext()
 
     def changed(self, plan: Plan) -> list[ModelCheck]:
@@ -116,7 +116,7 @@ class QualityCheck:
         for model in self.changed(plan):
             part = model.part_of(plan)
             if self._standard.compares_two:
-                part = part.replace(lossy=not by_tolerance)
+                part = part.with_each(lossy=not by_tolerance)
             for reservation in self.reservations:
                 if reservation.model in (None, model.workload.model) and reservation.concerns(part):
                     return reservation.doubt
@@ -238,7 +238,7 @@ class QualityCheck:
 
     def _joined(self, found: Sequence[Quality], models: Sequence[ModelCheck]) -> Quality:
         """With the figures of the model that came nearest to failing."""
-        if not self._workload.models:
+        if models[0].workload.model is None:
             return found[0]
 
         def badness(pair: tuple[Quality, ModelCheck]) -> tuple[bool, bool, float]:
@@ -257,9 +257,7 @@ class QualityCheck:
         )
 
     def _on_the_samples(self, candidate: Candidate) -> Candidate:
-        """The two sides of a comparison may name the tensors of their cache or state differently."""
-        own = {"generation": candidate.workload.generation, "stream": candidate.workload.stream}
-        return replace(candidate, workload=self._workload.replace(**own), pilot=self._pilot)
+        return replace(candidate, workload=candidate.workload.on_samples_of(self._workload), pilot=self._pilot)
 
     def _outputs(self, candidate: Candidate, known: Mapping[str, Outputs] | None = None) -> OutputSource:
         return OutputSource(self._launcher, self._on_the_samples(candidate), False, known)

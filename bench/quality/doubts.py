@@ -96,10 +96,8 @@ def of_the_gate(gate: Gate, workload: Workload, held_out_chunks: int) -> Iterato
     elif gate.min_neighbors is not None and len(workload.scored_feeds) < ENOUGH_SAMPLES:
         reason = f"among {len(workload.scored_feeds)} samples, any model finds most of the ten nearest neighbours"
         yield _about_lossy("few_samples", reason, f"Give at least {ENOUGH_SAMPLES}, and preferably hundreds", model)
-    judges_tokens = any(key is not None for key in (gate.min_top1, gate.max_perplexity_rise, gate.metric))
-    if workload.generation and not (judges_tokens or gate.task_metric or gate.is_empty):
-        reason = "a language model can keep a cosine similarity of 0.98 while a third of its tokens change"
-        yield _about_lossy("weak_gate", reason, "Add `max_perplexity_rise: 2%` or `min_top1: 95%` to `accuracy`")
+    if doubt := workload.doubt_about(gate):
+        yield Reservation(doubt, is_lossy)
 
 
 def of_the_interval(score: Score, gate: Gate) -> Doubt | None:
@@ -143,15 +141,15 @@ def of_the_scenario(
         step = "Add `-- COMMAND`, with one that ends, and bench compares the outputs in the program itself"
         yield _reservation("not_recorded", reason, step, any_change, None)
     for name, model in models.items():
-        own = name if scenario.models and not scenario.generate else None
+        own, is_one_call = workload.parts[name].model, workload.parts[name].is_one_call
         if "weights_as_inputs" in model.patterns:
             reason = "callers can feed this model's weights, and the changed model may ignore or refuse that"
             step = "If no caller does, tune the model that `bench convert --set repair=weights_as_inputs` makes"
             yield _reservation("weights_as_inputs", reason, step, _may_freeze_weights, own)
-        if cache_outputs(model) and not (scenario.generate or scenario.stream):
+        if cache_outputs(model) and is_one_call:
             reason = "single calls of a decoder were compared, and not a generation with its cache"
             yield _reservation("not_generating", reason, "Tune it with `generate` in a scenario", is_lossy, own)
-        elif has_state(model) and not (scenario.generate or scenario.stream):
+        elif has_state(model) and is_one_call:
             reason = "single calls were compared, and error can build up in this model's state"
             yield _reservation("not_streaming", reason, "Tune it with `stream` in a scenario", is_lossy, own)
 

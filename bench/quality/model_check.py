@@ -8,13 +8,12 @@ import numpy as np
 
 from bench.core.accuracy import Gate, Score
 from bench.core.errors import BenchError
+from bench.core.outputs import Outputs, count_chunks
 from bench.core.plan import Plan
 from bench.core.progress import Notices
 from bench.core.quality import Quality
-from bench.core.request import TOKEN_STEP, TOP_LOGIT
 from bench.core.text import counted
 from bench.core.workload import Samples, Workload
-from bench.execution.outputs import Outputs
 from bench.quality import doubts
 from bench.quality.doubts import Reservation
 from bench.quality.scoring import Scorer
@@ -129,7 +128,7 @@ class ModelCheck:
 
     def _quality(self, feeds: Sequence[str], worst: str, problem: str | None) -> Quality:
         names = [name.removesuffix(".values").removesuffix(".keys") for name in next(self._spot_structure.examples())]
-        outputs = tuple(dict.fromkeys(base_name(name) for name in names if name != TOP_LOGIT))
+        outputs = tuple(dict.fromkeys(base_name(name) for name in names if name not in self.workload.exact_outputs))
         return Quality(
             outputs=outputs,
             against=self.against,
@@ -140,21 +139,11 @@ class ModelCheck:
         )
 
     def _extent(self, feeds: Sequence[str]) -> str:
-        workload, noun = self.workload, "sample"
-        if workload.stream or workload.generation:
-            noun = "stream" if workload.stream else "prompt"
+        workload, noun = self.workload, self.workload.sample_noun
         if not workload.has_data:
             noun = f"generated {'input' if noun == 'sample' else noun}"
-        extent = counted(len(feeds), noun)
-        if workload.stream:
-            extent += f" of {counted(self._chunks(feeds), 'chunk')} in all"
-        if workload.generation:
-            steps = sum(int(self.reference.of(feed)[TOKEN_STEP].max()) for feed in feeds)
-            extent += f" with {counted(steps, 'decoding step')} in all"
+        extent = counted(len(feeds), noun) + workload.extent(map(self.reference.of, feeds))
         return f"{extent}, with the random operators seeded" if self.reference.is_seeded else extent
-
-    def _chunks(self, feeds: Sequence[str]) -> int:
-        return sum(max(map(len, self.reference.of(feed).values())) for feed in feeds)
 
     def reservations(self, notices: Notices) -> Iterator[Reservation]:
         """What the reference's own outputs say against trusting a comparison with them."""
@@ -164,7 +153,7 @@ class ModelCheck:
         if blank := self._blank_outputs():
             yield doubts.of_blank(blank, workload)
         if self.gate and workload.scored_feeds:
-            chunks = self._chunks(workload.held_out_feeds) if workload.stream else 0
+            chunks = count_chunks(map(self.reference.of, workload.held_out_feeds)) if workload.has_chunks else 0
             yield from doubts.of_the_gate(self.gate, workload, chunks)
             if self._finds_no_object(self.gate) and not blank:
                 yield doubts.of_no_detections(workload)
@@ -173,7 +162,7 @@ class ModelCheck:
 
     def _blank_outputs(self) -> list[str]:
         """Those that no sample gives a value. On real samples, one that is exactly 0 beside others is so by design."""
-        state = self.workload.stream.state.values() if self.workload.stream else ()
+        state = self.workload.state.values()
         blank, only_zeros, telling = set[str](), dict[str, bool](), set[str](state)
         for feed in [*self.spot_feeds, *self.all_feeds]:
             for name, array in self._spot_structure.pair(*[self.reference.of(feed)] * 2)[0].items():

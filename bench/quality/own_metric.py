@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from bench.core.errors import BenchError
-from bench.execution.outputs import Outputs
+from bench.core.outputs import Outputs
 
 
 @cache

@@ -9,9 +9,8 @@ import numpy as np
 
 from bench.core.accuracy import Gate, Guard, Score
 from bench.core.errors import BenchError
-from bench.core.request import TOP_LOGIT
-from bench.core.workload import Samples
-from bench.execution.outputs import Outputs, SavedArrays
+from bench.core.outputs import Outputs, SavedArrays
+from bench.core.workload import RequestScores, Samples
 from bench.quality import task_metrics
 from bench.quality.box_layouts import Layout
 from bench.quality.classes import Agreement, picked_classes
@@ -22,7 +21,6 @@ from bench.quality.own_metric import own_metric
 from bench.quality.rows import RowMatcher
 from bench.quality.structure import Structure
 from bench.quality.tensors import Tensors, base_name, has_other_nans
-from bench.quality.tokens import Tokens
 from bench.scenario.values import Array
 
 # Of an output that is not float, where the gate lets it differ but names no `min_top1`.
@@ -47,7 +45,7 @@ class Scorer:
         self._shapes = {name: array.shape for name, array in example.items()}
         self._closeness: dict[str, Closeness] = {}
         self._agreements: dict[str, Agreement] = {}
-        self._rows, self._tokens = RowMatcher(structure.varying_axes), Tokens()
+        self._rows, self._own_scores = RowMatcher(structure.varying_axes), (self._workload.scores or RequestScores)()
         self._layout = self._layout_to_use()
         self._detections = Detections(self._layout, structure.threshold) if self._layout else None
         self._neighbors = {name: Neighbors() for name in embedding_outputs(example)} if gate.min_neighbors else {}
@@ -79,15 +77,14 @@ class Scorer:
         self._problem = self._problem or _missing(want, got) or self._add_tensors(want, got)
         if self._problem:
             return
-        if self._workload.generation:
-            self._tokens.add(expected, actual)
+        self._own_scores.add(expected, actual)
         if self._gate.metric:
             self._for_own_metric.append((expected, actual))
         self._add_predictions(expected, actual)
 
     def _add_tensors(self, want: Tensors, got: Tensors) -> str | None:
         """Returns what no figure can excuse."""
-        want.pop(TOP_LOGIT, None)
+        want = {name: array for name, array in want.items() if name not in self._workload.exact_outputs}
         for name in (name for name in want if want[name].dtype.kind == "f"):
             if _has_new_nans(want[name], got[name]):
                 return f"output '{name}' has NaN or infinity in other places than the original"
@@ -97,13 +94,13 @@ class Scorer:
             if problem := _other_columns(self._layout, want, got):
                 return problem
             want = self._add_detections(self._layout, self._detections, want, got)
-        matched_want, matched_got = ({}, {}) if self._workload.stream else self._rows.aligned(want, got)
+        matched_want, matched_got = ({}, {}) if self._workload.has_chunks else self._rows.aligned(want, got)
         for name, rows in matched_want.items():
             self._add_tensor(name, rows[None], matched_got[name][None], is_of_matches=True)
         for name in (name for name in want if not self._rows.has_matched(name, matched_want)):
             if want[name].shape != got[name].shape and want[name].dtype.kind == "f":
                 return f"output '{name}' has the shape {list(got[name].shape)}, and not {list(want[name].shape)}"
-            chunks = (want[name], got[name]) if self._workload.stream else (want[name][None], got[name][None])
+            chunks = (want[name], got[name]) if self._workload.has_chunks else (want[name][None], got[name][None])
             self._add_tensor(name, *chunks, is_of_matches=False)
         return None
 
@@ -151,24 +148,22 @@ class Scorer:
 
     def _picks_classes(self, name: str) -> bool:
         """The first output does, and so do further heads, such as the end of an answer beside its start."""
-        if self._gate.min_top1 is None or self._workload.generation or not self._first:
+        if self._gate.min_top1 is None or self._workload.scores or not self._first:
             return False
-        stream = self._workload.stream
-        if name != self._first and (self._is_of_boxes(name) or (stream and name in stream.state.values())):
+        if name != self._first and (self._is_of_boxes(name) or name in self._workload.state.values()):
             return False
         is_like_the_first = self._shapes.get(name) == self._shapes[self._first]
         return is_like_the_first or bool(re.search(CLASS_SCORES_NAME, name, re.IGNORECASE))
 
     def _role(self, name: str) -> Role:
-        gate, task, stream = self._gate, self._samples.task, self._workload.stream
+        gate, task, workload = self._gate, self._samples.task, self._workload
         if gate.task_metric and task and task.output in (name, name.removesuffix(".values")):
             return Role.LABELLED
-        judges_tokens = gate.min_top1 is not None or gate.max_perplexity_rise is not None or gate.task_metric
         is_read = (
             gate.is_empty
             or gate.metric
-            or (self._workload.generation and judges_tokens)
-            or (stream and name in stream.state.values())
+            or (workload.scores and not workload.doubt_about(gate))
+            or name in workload.state.values()
             or (name == self._first and self._picks_classes(name))
             or name in self._neighbors
             or (gate.min_detections is not None and self._is_of_boxes(name))
@@ -233,7 +228,7 @@ class Scorer:
             figures["top1"] = 1 - misses[name].loss
             if misses[name].stage or name != self._first:
                 stages["top1"] = misses[name].stage or f"'{name}'"
-        return self._worst_sample().replace(**figures | {"stages": stages} | self._tokens.figures())
+        return self._worst_sample().replace(**figures | {"stages": stages} | self._own_scores.figures())
 
     def _guards(self) -> Iterator[Guard]:
         gate = self._gate

@@ -14,8 +14,8 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, inliner, numpy_helper
 
-from bench.files.disk import link_or_copy
-from bench.scenario.external import external_files
+from bench.core.disk import link_or_copy
+from bench.core.external_data import external_files
 from bench.scenario.index_limits import all_graphs, all_nodes
 from bench.scenario.model import parse_model
 

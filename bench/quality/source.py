@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+from bench.core.candidate import Candidate
+from bench.core.disk import remove
+from bench.core.outputs import Outputs
 from bench.core.plan import Plan
-from bench.execution.candidate import Candidate
-from bench.execution.launcher import Launcher
-from bench.execution.outputs import Outputs
-from bench.execution.replicas import Replicas
-from bench.files.disk import remove
 from bench.quality.seeding import seeded_copy
+from bench.targets.launcher import Launcher
+from bench.targets.replicas import Replicas
 
 
 class OutputSource:
@@ -36,7 +36,7 @@ class OutputSource:
         if copy := seeded_copy(Path(part.session.model), self._folder / name):
             # An engine that was cached for the model must not serve a changed one.
             engines = part.session.cache_dir and str(self._folder / f"{name}-engines")
-            return part.changed("session", model=str(copy), cache_dir=engines)
+            return part.with_session(model=str(copy), cache_dir=engines)
         return part
 
     def __enter__(self) -> Self:

@@ -8,9 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from bench.core.request import GENERATED, TOKEN_LOSS, TOKEN_STEP, TOP_TOKEN
+from bench.core.outputs import Outputs
 from bench.core.workload import Workload
-from bench.execution.outputs import Outputs
 from bench.quality.box_layouts import Layout, find_layout
 from bench.quality.detections import detect, lowest_score, rows_of
 from bench.quality.parts import Part, PartFinder
@@ -22,8 +21,6 @@ MOST_EXAMPLES, CHUNKS_OF_AN_EXAMPLE = 32, 16
 MOST_BYTES = 32_000_000
 # A picture or a sound has more distinct values than this, and a map of classes has fewer.
 MANY_LEVELS = 64
-# These follow from a generation's logits, and a near tie can change them. `tokens` reads them.
-OF_THE_TOKENS = (TOP_TOKEN, TOKEN_LOSS, TOKEN_STEP, GENERATED)
 
 
 def spread(items: Sequence[T], most: int = MOST_EXAMPLES) -> list[T]:
@@ -36,7 +33,7 @@ class Structure:
     def __init__(self, examples: Sequence[Outputs], workload: Workload, varying: Collection[str]) -> None:
         """`varying` are the outputs that differ between identical calls, and so cannot be compared."""
         self._examples, self.workload = examples, workload
-        self._ignored = {*varying, *(OF_THE_TOKENS if workload.generation else ())}
+        self._ignored = {*varying, *workload.scored_outputs}
 
     def pair(self, expected: Outputs, actual: Outputs) -> tuple[Tensors, Tensors]:
         """The tensors of one request that are compared."""
@@ -59,7 +56,7 @@ class Structure:
         """Of a stream, each has some of its chunks."""
         for outputs in self._examples:
             tensors = self.pair(outputs, outputs)[0]
-            if self.workload.stream:
+            if self.workload.has_chunks:
                 tensors = {name: own[spread(range(len(own)), CHUNKS_OF_AN_EXAMPLE)] for name, own in tensors.items()}
             yield tensors
 
@@ -69,14 +66,14 @@ class Structure:
         finders = defaultdict[str, PartFinder](PartFinder)
         for example in self.examples():
             for name in (name for name, array in example.items() if array.dtype.kind == "f"):
-                for call in example[name] if self.workload.stream else [example[name]]:
+                for call in example[name] if self.workload.has_chunks else [example[name]]:
                     finders[name].add(np.asarray(call))
         return {name: finder.parts() for name, finder in finders.items()}
 
     @cached_property
     def request_parts(self) -> dict[str, list[Part]]:
         """The same, of the outputs of a whole request. Those of a stream have an axis of chunks in front."""
-        if not self.workload.stream:
+        if not self.workload.has_chunks:
             return self.parts
         return {
             name: [part if part.axis is None else replace(part, axis=part.axis + 1) for part in parts]
@@ -87,7 +84,7 @@ class Structure:
     def varying_axes(self) -> dict[str, int]:
         """Where all inputs have one shape, an output's size along these depends on their values."""
         workload, shapes = self.workload, defaultdict[str, set[tuple[int, ...]]](set)
-        if workload.generation or workload.stream or workload.bounds.keys() != workload.fixed_shapes.keys():
+        if not workload.is_one_call or workload.bounds.keys() != workload.fixed_shapes.keys():
             return {}
         for example in self.examples():
             for name, array in example.items():
@@ -101,7 +98,7 @@ class Structure:
     @cached_property
     def layout(self) -> Layout | None:
         """Where the model is a detector."""
-        return None if self.workload.generation else find_layout(self._held_together())
+        return None if self.workload.scores else find_layout(self._held_together())
 
     @cached_property
     def threshold(self) -> float:

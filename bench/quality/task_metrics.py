@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+from bench.core.column_names import folded
 from bench.core.errors import BenchError
 from bench.core.interval import Interval
+from bench.core.outputs import Outputs
 from bench.core.task import TASK_METRICS, Task, TaskMetric
-from bench.data.column_names import folded
-from bench.data.texts import open_tokenizer
-from bench.execution.outputs import Outputs
+from bench.scenario.tokenizer import open_tokenizer
 from bench.scenario.values import Array
 
 RESAMPLES = 2000

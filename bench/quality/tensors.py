@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from bench.execution.outputs import Outputs
+from bench.core.outputs import Outputs
 from bench.scenario.values import Array
 
 Tensors = dict[str, Array]

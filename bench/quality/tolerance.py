@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bench.core.outputs import Outputs
 from bench.core.plan import Plan
 from bench.core.text import counted
-from bench.execution.outputs import Outputs
 from bench.quality.parts import Part, fitting
 from bench.quality.tensors import Tensors, base_name, finite, has_other_nans, paired
 from bench.scenario.values import Array

@@ -1,4 +1,4 @@
-"""How much of a job's time is left, and the warning where it cannot be enough."""
+"""The plan of a job's time: what each stage gets, how much is left, and the warning where that cannot be enough."""
 
 import math
 from collections.abc import Callable
@@ -9,6 +9,34 @@ from bench.core.progress import Notices
 # A job aims to end within this many times its budget, so that a wrong estimate stays within 1.2. One that is expected
 # to miss that aim by more than the second says so.
 AIM, SLACK = 1.08, 0.03
+
+# The stages of `run`, in order. Time for the last two is kept back before the search starts.
+# Screening gets this share of the time that is left when it starts.
+SCREENING_SHARE = 0.42
+# Changes that are predicted to lose are tried only within this share of the budget.
+UNLIKELY_SHARE = 0.2
+# Selection gets this share of what screening left. With a clear gain in hand, what is left to find is small beside it,
+# and selection takes at most these seconds.
+SELECTION_SHARE, CLEAR_GAIN_S = 0.55, 45.0
+# A second selection needs this share of the budget to be left.
+SECOND_SHARE = 0.45
+# Confirmation gets the rest, which is about the first share of a budget. It leaves the second for each option's gain.
+CONFIRMATION_SHARE, ABLATION_SHARE = 0.25, 0.3
+# A race for each option's gain takes at most this share of the budget, and these seconds.
+WORTH_SHARE, WORTH_S = 0.15, 30.0
+# The user's command gets the time for this many heats, up to this share of the budget.
+COMMAND_HEATS, COMMAND_SHARE = 10, 0.42
+# The first share is kept back for opportunities. They may take up to the second of time that is left over.
+OPPORTUNITY_SHARE, MOST_OPPORTUNITY_SHARE = 0.15, 0.3
+# Building variants comes on top of the budget, up to these shares of it. One that is exact seldom gains much.
+BUILD_SHARE, EXACT_BUILD_SHARE = 0.9, 0.2
+
+# `capacity` probes for this share. Each race then gets half of what is left, since the rate may have to step down.
+PROBING_SHARE = 0.45
+# `measure` has nothing to compare, so beyond this it takes a third of the budget, unless a constraint is unsettled.
+ENOUGH_S = 20.0
+# `verify` with a command gives the replay this share, and the command what is left.
+REPLAY_SHARE = 0.3
 
 
 class Budget:

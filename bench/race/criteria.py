@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 from bench.core.metric import Metric
-from bench.execution.sample import MAX_UTILIZATION, Sample
+from bench.core.sample import MAX_UTILIZATION, Sample
 from bench.race.evidence import Evidence
 from bench.race.heat import Heat
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
+from bench.core.block import Floats
 from bench.core.metric import Metric
-from bench.execution.sample import Floats
 from bench.race.constants import ALPHA, HEAT_SPREAD, PRIOR_WEIGHT, PROCESS_SPREAD
 from bench.race.heat import Heat
 

@@ -4,20 +4,23 @@ A figure is the geometric mean of the processes' values or, for a tail, a quanti
 that of two such figures, however many heats there are.
 """
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from bench.core.block import Block, Floats
+from bench.core.candidate import Candidate
+from bench.core.interval import Interval
 from bench.core.metric import TOKEN_TIMES, Metric
-from bench.core.result import Difference, Interval, LateChunks, Metrics
-from bench.execution.candidate import Candidate
-from bench.execution.sample import Floats, Sample
+from bench.core.result import Difference, LateChunks, Metrics
+from bench.core.sample import Sample
 from bench.race import stats
 from bench.race.constants import ALPHA, LEAST_HEATS, QUIET_SHARE
-from bench.race.heat import Heat, is_reported, latencies
+from bench.race.heat import Heat, is_reported
+from bench.race.metrics import latencies, median_of_shape
 from bench.race.other_load import slowdown_bound, uses_cpus_alike
 
 
@@ -53,6 +56,10 @@ class Evidence:
     alpha: float = ALPHA
     """The chance of a miss that an interval which decides something may have."""
     least_heats: int = LEAST_HEATS
+    race: int = 1
+    """Its number in the log of heats."""
+    failures: Mapping[str, str] = field(default_factory=dict)
+    """The candidates that failed and left the race, each with the cause."""
 
     @cached_property
     def heats(self) -> Sequence[Heat]:
@@ -108,28 +115,25 @@ class Evidence:
             tails = [metric for metric in Metric if metric.is_tail and sum(map(len, calls)) >= metric.least_calls]
             figures = {metric.key: stats.quantile_interval(calls, metric.quantile or 0) for metric in tails}
             for metric in (metric for metric in (Metric.LATENCY_P50, *TOKEN_TIMES) if self.has(name, metric)):
-                medians = [np.median(latencies(sample.blocks, index, metric)) for sample in samples]
-                figures[metric.key] = stats.log_interval(np.log(medians))
+                medians = [median_of_shape(metric, sample, sample.blocks, index) for sample in samples]
+                figures[metric.key] = stats.log_interval(np.log([*filter(None, medians)]))
             found[shape.label] = Metrics(**figures)
         return found
 
     def per_position(self, name: str) -> dict[str, tuple[float, ...]]:
-        """For each shape of a generation, the median time of each token after the first."""
-        blocks, found = (
-            [block for sample in self.samples(name) for block in sample.blocks],
-            dict[str, tuple[float, ...]](),
-        )
+        """For each shape whose requests have tokens, the median time of each token after the first."""
+        blocks, found = [block for block in self._blocks(name) if block.token_ms.size], {}
         for index, shape in enumerate(self.candidate(name).workload.shapes):
-            rows = [row for block in blocks if block.token_ms.size for row in block.tokens[block.shape == index]]
-            found |= {shape.label: tuple(np.median(rows, axis=0).round(4).tolist())} if rows else {}
+            if rows := [row for block in blocks for row in block.tokens[block.shape == index]]:
+                found[shape.label] = tuple(np.median(rows, axis=0).round(4).tolist())
         return found
 
     def late_chunks(self, name: str) -> LateChunks | None:
-        stream, blocks = self.candidate(name).workload.stream, [b for s in self.samples(name) for b in s.blocks]
-        if not (stream and stream.every_ms):
+        deadline_ms, blocks = self.candidate(name).workload.deadline_ms, self._blocks(name)
+        if not deadline_ms:
             return None
         times, unserved = latencies(blocks), sum(block.unserved for block in blocks)
-        return LateChunks(late=int(np.sum(times > stream.every_ms)) + unserved, of=len(times) + unserved)
+        return LateChunks(late=int(np.sum(times > deadline_ms)) + unserved, of=len(times) + unserved)
 
     def gain(self, new: str, old: str, metric: Metric) -> Gain | None:
         """None where either has no such figure, or cannot hold the rate."""
@@ -147,6 +151,9 @@ class Evidence:
     def slowdown_by_load(self, name: str, metric: Metric) -> float:
         """The most by which other load could have made its figure worse."""
         return slowdown_bound(self.heats, name, metric)
+
+    def _blocks(self, name: str) -> list[Block]:
+        return [block for sample in self.samples(name) for block in sample.blocks]
 
     def _logs(self, name: str, metric: Metric) -> Floats:
         return np.log([heat.figures[name][metric] for heat in self.heats])

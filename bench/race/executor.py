@@ -2,20 +2,18 @@
 
 import random
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from bench.execution.candidate import Candidate
-from bench.execution.launcher import Launcher
-from bench.execution.replicas import Replicas
-from bench.execution.sample import Sample
-from bench.execution.schedule import BlockSpec
-from bench.machine.disturbance import OtherLoadMeter
+from bench.core.candidate import Candidate
+from bench.core.sample import Sample
 from bench.quality.check import QualityCheck
 from bench.race.heat import Heat, HeatSize
+from bench.targets.launcher import Launcher
+from bench.targets.replicas import Replicas
+from bench.targets.schedule import BlockSpec
 
 T = TypeVar("T")
 # Where it takes longer than this, a Plan's outputs are checked in its first process and not in every one.
@@ -31,7 +29,7 @@ class Executor(Launcher):
         self._rng = random.Random()
         self._heats = self._rng.randrange(120)
         self._kept: Replicas | None = None
-        self._passed = Counter[str]()
+        self._passed = set[str]()
 
     def close(self) -> None:
         """End the workers that were kept between heats, and those that were started for the next."""
@@ -69,7 +67,7 @@ class Executor(Launcher):
             self.close()
             raise
         taken = {name: sample for part in parts for name, sample in part.samples.items()}
-        worst = max(parts, key=lambda part: (part.disturbed, part.foreign_cores))
+        worst = max(parts, key=lambda part: (part.disturbed, part.foreign_cores or 0.0))
         return replace(worst, samples={c.name: taken[c.name] for c in candidates}, seconds=time.monotonic() - began)
 
     def _side_by_side(
@@ -83,13 +81,14 @@ class Executor(Launcher):
         cpus = {cpu for c in candidates for own in c.plan.launch.replicas for cpu in own.cpus or self.machine.allowed}
         with ExitStack() as stack:
             fresh, running = self._launch_all(candidates, keep, stack)
-            meter = OtherLoadMeter(cpus, self.machine, lambda: sum(replicas.cpu_s for replicas in running))
+            meter = self.target.other_load_meter(cpus, lambda: sum(replicas.cpu_s for replicas in running))
             # Python has started in all of them at once, which is not timed.
-            for replicas in () if times_startup else fresh:
-                replicas.begin_load()
+            if not times_startup:
+                for replicas in fresh:
+                    replicas.begin_load()
             for replicas in self._shuffled(fresh):
                 replicas.start(is_loading=not times_startup)
-            if self.timing.timed:
+            if meter and self.timing.timed:
                 meter.restart()  # Or a long start-up would hide the load that falls on the blocks.
             samples, stopped_early = {replicas.candidate.name: replicas.sample for replicas in running}, False
             for spec in specs:
@@ -98,8 +97,8 @@ class Executor(Launcher):
                 for replicas in self._shuffled(running):
                     if spec.round is not None or replicas is not self._kept:
                         replicas.run_block(spec)
-            foreign_cores, throttled = meter.read()
-            self.spares.start(candidate.plan.launch for candidate in candidates if candidate != keep)
+            foreign_cores, throttled = meter.read() if meter else (None, None)
+            self.spares.start(self.target, [candidate.plan.launch for candidate in candidates if candidate != keep])
             for replicas in fresh:
                 self._read_back(replicas)
         return Heat(samples, foreign_cores, len(cpus), throttled, stopped_early)
@@ -130,11 +129,12 @@ class Executor(Launcher):
         replicas.read_back()
         candidate = replicas.candidate
         is_costly = candidate.pilot.call_s * len(candidate.workload.shapes) > COSTLY_CHECK_S
-        if is_costly and self._passed[candidate.plan.key]:
+        if is_costly and candidate.plan.key in self._passed:
             return
         if self.check:
             replicas.sample.wrong_outputs = self.check.spot(candidate, replicas.outputs)
-            self._passed[candidate.plan.key] += not replicas.sample.wrong_outputs
+            if not replicas.sample.wrong_outputs:
+                self._passed.add(candidate.plan.key)
 
     def _shuffled(self, items: Sequence[T]) -> list[T]:
         return self._rng.sample(items, len(items))

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bench.core.candidate import Candidate
 from bench.core.metric import Metric
 from bench.core.options import THREAD_ENTRIES
 from bench.core.plan import Plan
-from bench.execution.candidate import Candidate
-from bench.execution.sample import MAX_UTILIZATION
-from bench.machine.disturbance import load_level
+from bench.core.sample import MAX_UTILIZATION
 from bench.race.constants import LOADS, SLOWDOWN_ON_ALL_CPUS, SLOWDOWN_WITH_IDLE_CPUS, TAIL_WITH_IDLE_CPUS
 from bench.race.heat import Heat
+from bench.targets.disturbance import load_level
 
 THREAD_OPTIONS = ("intra_op_num_threads", "inter_op_num_threads", "execution_mode")
 
@@ -45,8 +45,9 @@ def slowdown_bound(heats: Sequence[Heat], name: str, metric: Metric) -> float:
 
 def _bound(heat: Heat, name: str, metric: Metric) -> float:
     sample, figures = heat.samples[name], heat.figures[name]
-    load, threads = max(load_level(heat.foreign_cores, heat.cpus), bool(heat.throttled)), _threads(sample.candidate)
-    has_room = threads and threads + max(threads, heat.foreign_cores) <= heat.cpus and not heat.throttled
+    foreign_cores, threads = heat.foreign_cores or 0.0, _threads(sample.candidate)
+    load = max(load_level(foreign_cores, heat.cpus), 1.0 if heat.throttled else 0.0)
+    has_room = threads and threads + max(threads, foreign_cores) <= heat.cpus and not heat.throttled
     slowdowns = SLOWDOWN_WITH_IDLE_CPUS if has_room else SLOWDOWN_ON_ALL_CPUS
     bound = float(np.interp(load, LOADS, slowdowns)) * max(1.0, load)
     if metric.includes_queue:
@@ -62,6 +63,6 @@ def _threads(candidate: Candidate) -> int | None:
     """Those that are busy at once, where the Plan says. Another provider has pools of its own."""
     options = candidate.plan.session.options
     pool = int(options.get("intra_op_num_threads", 0))
-    if not pool or "execution_mode" in options or candidate.plan.can_fall_back or candidate.plan.models:
+    if not pool or "execution_mode" in options or candidate.plan.can_fall_back or len(candidate.plan.sessions) > 1:
         return None
     return sum(pool - 1 + callers for callers in candidate.callers)

@@ -42,7 +42,11 @@ def simplest_near_best(trials: Iterable[Trial], threshold: float) -> Trial | Non
 
 def pareto_front(trials: Sequence[Trial], paced: bool) -> list[int]:
     """The numbers of those that no other beats on all axes. Under a rate all have the same throughput."""
-    axes = [Metric.LATENCY_P50, Metric.CPU_TIME, Metric.MEMORY, *[Metric.THROUGHPUT] * (not paced)]
+    axes = [Metric.LATENCY_P50, Metric.MEMORY]
+    if any(Metric.CPU_TIME.key in trial.metrics for trial in trials):
+        axes.append(Metric.CPU_TIME)
+    if not paced:
+        axes.append(Metric.THROUGHPUT)
     costs = {
         trial.number: [trial.metrics[axis.key] * (-1 if axis.higher_is_better else 1) for axis in axes]
         for trial in ranked(trials)

@@ -5,17 +5,18 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from bench.core.candidate import Candidate
+from bench.core.failure import Failure, WorkerFailure
 from bench.core.metric import Metric, Sampling
 from bench.core.result import Measured
-from bench.execution.candidate import Candidate
-from bench.execution.process import Failure, WorkerFailure
-from bench.execution.sample import MAX_UTILIZATION, Sample
+from bench.core.sample import MAX_UTILIZATION, Sample
 from bench.race import constants
 from bench.race.constants import MOST_PROBES, RATE_STEP
 from bench.race.criteria import Criteria, violation
 from bench.race.estimates import variances
 from bench.race.executor import Executor, ShouldStop
 from bench.race.heat import Heat, HeatSize, log_rounds
+from bench.race.log import SCREENING, HeatLog
 from bench.race.other_load import slowdown_bound, uses_cpus_alike
 
 Prune = Callable[[Sequence[float]], bool]
@@ -46,8 +47,8 @@ class Reference:
 class Screener:
     """Each candidate runs beside a reference, so that the machine's drift cancels."""
 
-    def __init__(self, executor: Executor, criteria: Criteria, on_heat: Callable[[Heat], None]) -> None:
-        self._executor, self._criteria, self._on_heat = executor, criteria, on_heat
+    def __init__(self, executor: Executor, criteria: Criteria, log: HeatLog) -> None:
+        self._executor, self._criteria, self._log = executor, criteria, log
         self._was_disturbed = False
         self._sign = -1 if criteria.objective.higher_is_better else 1
         self._references: dict[str, Reference] = {}
@@ -103,7 +104,7 @@ class Screener:
             if failure.owner == candidate.name and (reference or failure.kind is not Failure.KILLED):
                 raise
             heat = self._executor.heat(both, size, keep, has_lost)
-        self._on_heat(heat)
+        self._log.add(SCREENING, heat)
         return heat
 
 

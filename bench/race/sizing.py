@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bench.core.candidate import Candidate
 from bench.core.metric import Metric, Sampling
-from bench.execution.candidate import Candidate
-from bench.execution.schedule import LONG_BLOCK_S, Timing
 from bench.race import constants
 from bench.race.constants import LEAST_HEATS, MOST_HEATS, USUAL_HEATS
 from bench.race.criteria import Criteria
 from bench.race.heat import Heat, HeatSize
+from bench.targets.schedule import LONG_BLOCK_S, Timing
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import stdtrit
 
-from bench.core.result import Difference, Interval
-from bench.execution.sample import Floats
+from bench.core.block import Floats
+from bench.core.interval import Interval
+from bench.core.result import Difference
 from bench.race.constants import ALPHA, PRECISE_SHARE, VAGUE
 
 MOST_JACKKNIFE_GROUPS = 20

@@ -5,8 +5,9 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from bench.core.interval import Interval
 from bench.core.metric import Metric
-from bench.core.result import Application, Difference, Interval, Measured, Result, Verdict, Worth
+from bench.core.result import Application, Difference, Measured, Result, Verdict, Worth
 from bench.race.constants import ALPHA, DAILY_DRIFT, DAILY_MEMORY_DRIFT, HOST_MARGIN, INDIFFERENCE, LARGE_GAIN
 from bench.race.criteria import Criteria, shortfalls
 from bench.race.evidence import Evidence, Gain

@@ -2,10 +2,10 @@
 
 import statistics
 
+from bench.core.cpulist import format_list
 from bench.core.progress import Notices, Progress
 from bench.core.result import Notice
 from bench.core.text import counted
-from bench.machine.cpulist import format_list
 from bench.race.constants import CLOCK_SPREAD
 from bench.race.evidence import Evidence
 
@@ -17,10 +17,13 @@ def race_warnings(evidence: Evidence) -> tuple[Notice, ...]:
         if cause := next((heat.throttled for heat in disturbed if heat.throttled), None):
             notices.add("throttled", f"{cause} {when} Remove the cause, and run again.")
         else:
-            cores = statistics.median(heat.foreign_cores for heat in disturbed)
+            cores = statistics.median(heat.foreign_cores or 0.0 for heat in disturbed)
             step = "Stop it, or restrict bench to idle CPUs with `taskset`, and run again"
             guest = "In a virtual machine the load can come from another guest: `bench doctor` shows that steal time"
             notices.add("busy_machine", f"Other work used about {cores:.1f} CPUs {when} {step}. {guest}.")
+    if any(heat.foreign_cores is None for heat in heats):
+        message = "This target cannot read other load, so bench would not notice if that swayed the figures."
+        notices.add("load_unknown", f"{message} Keep it idle while it measures.")
     for name in evidence.names:
         samples = evidence.samples(name)
         if escaped := {cpu for sample in samples for cpu in sample.escaped}:

@@ -7,7 +7,8 @@ from bench.core.config import describe
 from bench.core.result import Result, Verdict
 from bench.race.constants import LARGE_GAIN
 from bench.report import words
-from bench.store.record import DEPLOY, RunRecord
+from bench.store.layout import DEPLOY
+from bench.store.record import RunRecord
 
 OPPORTUNITIES = "Larger gains with a trade-off"
 
@@ -18,7 +19,7 @@ def next_step(record: RunRecord, run_dir: Path) -> str | None:
         return None
     if result.best and result.best.changes:
         deploy = run_dir / DEPLOY
-        if result.application or (record.workload and record.workload.models):
+        if result.application or (result.best.plan.has_names and record.workload and record.workload.parts_run_alone):
             return f"Copy {deploy} beside your program, and put at its top: `from deploy.session import apply; apply()`"
         return f"Ship {deploy}, and check it on the production machine: bench verify {shlex.quote(str(deploy))}"
     if result.application and result.application.replay and result.application.holds is None:
@@ -35,7 +36,7 @@ def next_step(record: RunRecord, run_dir: Path) -> str | None:
 
 def scope(result: Result) -> str | None:
     """Sessions that share a process want other options than each would alone."""
-    if result.application or result.baseline.plan.models:
+    if result.application or result.baseline.plan.has_names:
         return None
     return "This holds for a process with this one session. If yours runs other models too: bench run -- COMMAND"
 

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 import plotly.graph_objects as go
 
+from bench.core.interval import Interval
 from bench.core.metric import Metric, figure, times
-from bench.core.result import Capacity, Interval
+from bench.core.result import Capacity
 from bench.core.text import printable
 from bench.report import words
 

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
 
+from bench.core.interval import Interval
 from bench.core.metric import Metric, figure
-from bench.core.result import Difference, Interval
+from bench.core.result import Difference
 from bench.report import verdicts
 from bench.store.comparison import Comparison
 

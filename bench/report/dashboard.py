@@ -6,31 +6,31 @@ from typing import Any
 
 import plotly.graph_objects as go
 
+from bench.core.disk import shortened, spreadsheet_text
 from bench.core.errors import BenchError
 from bench.core.result import Measured
 from bench.core.workload import Preview
-from bench.files.disk import shortened, spreadsheet_text
+from bench.explain.events import read_profile
 from bench.report import advice, charts, explaining, generation, result_views, rows, search_views, tables, words
 from bench.report.page import PAGES, write_page
-from bench.store.record import REPORT
-from bench.store.run import Run
-from bench.trace.events import read_profile
+from bench.store.layout import REPORT
+from bench.store.run import RunFolder
 
 # Fewer trials say nothing of which option matters.
 ENOUGH_TRIALS = 6
 
 
-def figures_of(run: Run) -> dict[str, go.Figure]:
+def figures_of(run: RunFolder) -> dict[str, go.Figure]:
     columns = words.compared(run.result) if run.result else {}
     return _confirmed(run, columns) | _traced(run, columns) | _screened(run)
 
 
-def answer_html(run: Run) -> str:
+def answer_html(run: RunFolder) -> str:
     """The top of the page, without styles or scripts."""
     return PAGES.get_template("answer.html.jinja").render(_answer(run, shortened(run.run_dir)), has_scripts=False)
 
 
-def _answer(run: Run, folder: Path) -> dict[str, Any]:
+def _answer(run: RunFolder, folder: Path) -> dict[str, Any]:
     return {
         "record": run.record,
         "result": run.result,
@@ -42,7 +42,7 @@ def _answer(run: Run, folder: Path) -> dict[str, Any]:
     }
 
 
-def write_report(run: Run) -> Path:
+def write_report(run: RunFolder) -> Path:
     figures, answer = figures_of(run), _answer(run, Path())
     return write_page(
         run.run_dir / REPORT,
@@ -65,9 +65,9 @@ def write_report(run: Run) -> Path:
     )
 
 
-def _previews(run: Run) -> list[tuple[Preview, str]]:
+def _previews(run: RunFolder) -> list[tuple[Preview, str]]:
     """Each with its image in base64, if it has one and that is still there."""
-    parts = run.workload.models.values() or [run.workload] if run.record.workload else []
+    parts = run.workload.separate_models if run.record.workload else []
     shown = [(each, Path(each.image or "")) for own in parts for each in own.previews]
     return [
         (each, b64encode(path.read_bytes()).decode() if path.is_file() and not path.is_symlink() else "")
@@ -75,7 +75,7 @@ def _previews(run: Run) -> list[tuple[Preview, str]]:
     ]
 
 
-def _confirmed(run: Run, columns: dict[str, Measured]) -> dict[str, go.Figure]:
+def _confirmed(run: RunFolder, columns: dict[str, Measured]) -> dict[str, go.Figure]:
     result, figures = run.result, generation.draw(columns)
     if not (quantiles := tables.latency_quantiles(run)).empty:
         figures["latency"] = charts.latency_distribution(quantiles, list(tables.titles(run).values()))
@@ -90,17 +90,17 @@ def _confirmed(run: Run, columns: dict[str, Measured]) -> dict[str, go.Figure]:
     return figures
 
 
-def _traced(run: Run, columns: dict[str, Measured]) -> dict[str, go.Figure]:
+def _traced(run: RunFolder, columns: dict[str, Measured]) -> dict[str, go.Figure]:
     figures = {}
     if columns and not run.profile.empty and not (times := tables.operator_times(run)).empty:
         own = {
             title: times[times["title"] == title].set_index("operator")["self_ms"]
             for title in tables.titles(run).values()
         }
-        axis = f"time per {'request' if run.workload.has_stages else 'inference'} (ms)"
+        axis = f"time per {'request' if run.workload.stage_noun else 'inference'} (ms)"
         figures["operators"] = charts.bars({title: dict(ms) for title, ms in own.items() if len(ms)}, axis)
         figures["operators"].update_yaxes(categoryarray=[*map(charts.label, times["operator"].unique())])
-        if run.workload.has_stages:
+        if run.workload.stage_noun:
             return figures | {"models": charts.bars(tables.model_times(run), axis)}
         try:
             profile = read_profile(run.trace_of([*columns.values()][-1].name))
@@ -110,7 +110,7 @@ def _traced(run: Run, columns: dict[str, Measured]) -> dict[str, go.Figure]:
     return figures
 
 
-def _screened(run: Run) -> dict[str, go.Figure]:
+def _screened(run: RunFolder) -> dict[str, go.Figure]:
     figures, trials = {}, tables.screened(run)
     if not (lossy := tables.speed_and_accuracy(run))[0].empty:
         figures["accuracy"] = charts.speed_against_accuracy(*lossy)

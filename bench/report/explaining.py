@@ -10,14 +10,14 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from bench.core.metric import figure
+from bench.explain.breakdown import host_parts
+from bench.explain.parts import LABELS, Part
 from bench.report.charts import COLOURS, GREY, empty_figure, hover, label
 from bench.report.page import write_page
 from bench.report.sections import Section, Summary, first_not_finite
-from bench.trace.breakdown import host_parts
-from bench.trace.parts import LABELS, Part
 
 if TYPE_CHECKING:
-    from bench.graph.tensors import Distribution
+    from bench.model.tensor_changes import Distribution
 
 MOST_ROWS, MOST_HISTOGRAMS, MOST_BARS, MOST_OPERATORS, MOST_TICKS = 2000, 600, 1500, 10, 6
 CALL_ROW, OTHERS_ROW, GPU_ROW = "whole call", "other operators", "on the GPU"

@@ -11,8 +11,8 @@ from bench.core.result import Difference
 from bench.report import navigation, words
 from bench.report.charts import COLOURS, empty_figure, error_bars, hover, label
 from bench.report.page import write_page
+from bench.store.layout import REPORT
 from bench.store.overview import Cell, JobState, Overview
-from bench.store.record import REPORT
 
 # Warnings of a run that its place in a table must not hide.
 SHOWN_WARNINGS = {"busy_machine": "busy machine", "throttled": "throttled", "guessed_shape": "guessed shape"}

@@ -10,7 +10,7 @@ from bench.report import navigation, words
 from bench.report.charts import COLOURS, GREY, empty_figure, error_bars, hover, label
 from bench.report.page import write_page
 from bench.store.history import History, Point, Series
-from bench.store.record import REPORT
+from bench.store.layout import REPORT
 from bench.store.suite import INDEX
 
 PAGE = "history.html"

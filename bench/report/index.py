@@ -13,8 +13,8 @@ from bench.core.result import Notice
 from bench.report import history, navigation, sweep, words
 from bench.report.dashboard import write_report
 from bench.report.page import write_page
-from bench.store.record import REPORT, Status, is_run_folder, run_files
-from bench.store.run import Run, load
+from bench.store.layout import REPORT, Status, is_run_folder, run_files
+from bench.store.run import RunFolder, read_run
 from bench.store.suite import INDEX
 from bench.store.sweep import Sweep
 
@@ -30,7 +30,7 @@ class Entry(NamedTuple):
 
 def write_any(folder: Path) -> tuple[Path, list[Notice]]:
     if is_run_folder(folder) or not folder.is_dir():
-        run = load(folder)
+        run = read_run(folder)
         page = write_report(run)
         unfinished = Notice(code="unfinished_run", message=f"The run is {run.record.status}. Its page is partial.")
         return page, [*run.damage, *[unfinished] * (run.record.status is not Status.FINISHED)]
@@ -41,7 +41,7 @@ def _write_index(folder: Path) -> tuple[Path, list[Notice]]:
     entries, warnings = [*_sweeps(folder)], []
     for path in sorted(run_files(folder)):
         try:
-            entries.append(_of_run(load(path.parent)))
+            entries.append(_of_run(read_run(path.parent)))
         except BenchError as error:
             warnings.append(Notice(code="unreadable_run", message=error.message))
     if not entries and not warnings:
@@ -56,7 +56,7 @@ def _write_index(folder: Path) -> tuple[Path, list[Notice]]:
     return index, warnings
 
 
-def _of_run(run: Run) -> Entry:
+def _of_run(run: RunFolder) -> Entry:
     record, best, page = run.record, run.best, navigation.place_of(run.run_dir / REPORT)
     gain = run.improvement if best and best.changes else None
     verdict = "measured" if run.verdict and record.command == "measure" else run.verdict or record.status

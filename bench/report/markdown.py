@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from bench.core.config import Config, describe
 from bench.core.machine import Machine
 from bench.core.metric import Sampling
+from bench.core.model_facts import ModelFacts
 from bench.core.provider import Provider
 from bench.core.text import counted
 from bench.core.text import markdown_prose as prose
@@ -12,7 +13,6 @@ from bench.core.text import markdown_text as text
 from bench.core.workload import Workload
 from bench.report import verdicts, words
 from bench.store.comparison import OUTPUTS, Bisection, Comparison
-from bench.store.record import ModelFacts
 
 
 def table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

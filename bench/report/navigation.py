@@ -7,7 +7,7 @@ from html import escape
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from bench.files.ownership import is_foreign, replacing
+from bench.core.ownership import is_foreign, replacing
 
 TOP = re.compile(r'<main>(?:<nav><a href="([^"]*)">[^<]*</a></nav>)?')
 # The styles come before it.

@@ -6,18 +6,15 @@ from pathlib import Path
 import plotly.graph_objects as go
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
+from plotly.offline import get_plotlyjs
 
 from bench.core.config import show
+from bench.core.cpulist import format_list
+from bench.core.disk import atomic
 from bench.core.metric import figure, times
+from bench.core.ownership import replacing
 from bench.core.text import counted, printable
-from bench.files.disk import atomic
-from bench.files.ownership import replacing
-from bench.machine.cpulist import format_list
 from bench.report import conclusion, navigation, words
-from bench.report.plotly_bundle import plotly_js
-
-# What the pages' own scripts draw.
-SCRIPTED_TRACES = frozenset({"bar", "heatmap"})
 
 
 def prose(sentence: object) -> Markup:
@@ -42,8 +39,7 @@ def write_page(
     """A path that the user has named is replaced whatever it holds. Returns where the page is."""
     path = path if is_named else navigation.place_of(path)
     drawn = {name: drawing.to_plotly_json() for name, drawing in figures.items()}
-    types = SCRIPTED_TRACES | {trace.type for drawing in figures.values() for trace in drawing.data} - {"scatter"}
-    html = PAGES.get_template(template).render(figures=drawn, plotly_js=plotly_js(types) if drawn else "", **content)
+    html = PAGES.get_template(template).render(figures=drawn, plotly_js=get_plotlyjs() if drawn else "", **content)
     with atomic(path) if is_named else replacing(path) as partial:
         partial.write_text(navigation.with_top(html, navigation.top_of(path)), encoding="utf-8")
     return path

@@ -4,12 +4,13 @@ from typing import Any
 
 import pandas as pd
 
+from bench.core.interval import Interval
 from bench.core.machine import Machine, group
 from bench.core.metric import Metric, figure
 from bench.core.plan import Plan
-from bench.core.result import Interval, Measured
+from bench.core.result import Measured
 from bench.report import words
-from bench.store.run import Run
+from bench.store.run import RunFolder
 
 MOST_NODES = 12
 Bars = dict[str, dict[str, Interval]]
@@ -28,7 +29,7 @@ def shapes(columns: dict[str, Measured], metric: Metric = Metric.LATENCY_P50) ->
     return {title: {label: median for label, median in own.items() if median} for title, own in medians.items()}
 
 
-def provider_rows(run: Run) -> list[list[str]]:
+def provider_rows(run: RunFolder) -> list[list[str]]:
     """With each one's best screened gain, and where its nodes ran."""
     rows = []
     for name, status in run.record.providers.items():
@@ -43,7 +44,7 @@ def provider_rows(run: Run) -> list[list[str]]:
     return rows
 
 
-def node_rows(run: Run, columns: dict[str, Measured]) -> list[list[str]]:
+def node_rows(run: RunFolder, columns: dict[str, Measured]) -> list[list[str]]:
     """The slowest nodes, with their time on each side. A fusion shows as a node that one side lacks."""
     sides = [each.name for each in columns.values()]
     own = run.profile[run.profile["name"].isin(sides)]

@@ -87,14 +87,9 @@ def setting_rows(record: RunRecord) -> list[list[str]]:
     if record.workload:
         shapes, lines = record.workload.shapes, words.inputs(record.workload)
         rows += [["input", line] for line in lines[: len(shapes[0].inputs)]]
-        rows += [["shapes", "; ".join(f"{s.label} (weight {s.weight:g})" for s in shapes)]] * (len(shapes) > 1)
-        rows += [["request", words.calls(request)] for request in record.workload.requests.values()]
-        if own := record.workload.generation:
-            rows.append(["request", f"a prompt, and {own.new_tokens} new tokens by greedy decoding"])
-        if stream := record.workload.stream:
-            rows.append(
-                ["request", "one chunk of a stream" + f", every {stream.every_ms or 0:g} ms" * bool(stream.every_ms)]
-            )
+        if len(shapes) > 1:
+            rows.append(["shapes", "; ".join(f"{shape.label} (weight {shape.weight:g})" for shape in shapes)])
+        rows += [["request", line] for line in record.workload.describe()]
         load = {name: value for name, value in record.workload.load if value}
         rows.append(["load", describe(load) or "one caller for each replica, back to back"])
     rows.append(["objective", record.objective.label])

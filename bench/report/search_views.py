@@ -8,12 +8,12 @@ from bench.core.config import SHARED, show
 from bench.core.metric import times
 from bench.core.text import counted
 from bench.report.charts import COLOURS, GAIN_AXIS, GREY, empty_figure, hover, label
-from bench.store.run import Run
+from bench.store.run import RunFolder
 
 MOST_AXES = 7
 
 
-def option_values(run: Run, trials: pd.DataFrame) -> pd.DataFrame:
+def option_values(run: RunFolder, trials: pd.DataFrame) -> pd.DataFrame:
     """As words, for the options that vary. One without effect counts as having its commonest value."""
     names = list(dict.fromkeys(name for trial in run.trial_records for name in trial.config))
     configs = {trial.number: trial.config for trial in run.trial_records}

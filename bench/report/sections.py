@@ -9,7 +9,7 @@ from typing import Any
 from bench.core.errors import first_few
 from bench.core.metric import figure
 from bench.core.text import counted
-from bench.trace.parts import LABELS, Part
+from bench.explain.parts import LABELS, Part
 
 Summary = Mapping[str, Any]
 """What the command prints with `--json`."""

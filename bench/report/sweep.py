@@ -6,14 +6,15 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from bench.core.config import describe, show
+from bench.core.disk import atomic, spreadsheet_text
+from bench.core.interval import Interval
 from bench.core.metric import TOKEN_TIMES, Metric, figure
-from bench.core.result import Interval, worth_showing
+from bench.core.result import worth_showing
 from bench.core.text import markdown_prose, markdown_text
-from bench.files.disk import atomic, spreadsheet_text
 from bench.report import markdown, sweep_charts, words
 from bench.report.page import write_page
 from bench.store.folders import write_record
-from bench.store.record import REPORT
+from bench.store.layout import REPORT
 from bench.store.sweep import Sweep
 
 JSON, CSV, MARKDOWN = "sweep.json", "sweep.csv", "sweep.md"

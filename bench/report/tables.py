@@ -4,15 +4,15 @@ import numpy as np
 import pandas as pd
 
 from bench.core.metric import figure
+from bench.explain.tables import time_by_model
 from bench.report import words
-from bench.store.run import Run
-from bench.trace.tables import time_by_model
+from bench.store.run import RunFolder
 
 SHARES = np.concatenate([np.arange(0.01, 0.99, 0.01), [0.99, 0.995, 0.999]])
 TOP_OPERATORS = 12
 
 
-def titles(run: Run) -> dict[str, str]:
+def titles(run: RunFolder) -> dict[str, str]:
     """What to call each confirmed candidate, in the order in which to show them."""
     if run.result is None:
         return {}
@@ -20,12 +20,12 @@ def titles(run: Run) -> dict[str, str]:
     return named | {finalist.name: finalist.name for finalist in run.result.finalists if finalist.name not in named}
 
 
-def screened(run: Run) -> pd.DataFrame:
+def screened(run: RunFolder) -> pd.DataFrame:
     trials = run.trials[run.trials["ratio"].notna() & run.trials["cause"].isna()]
     return trials.astype({"gain": float})
 
 
-def latency_quantiles(run: Run) -> pd.DataFrame:
+def latency_quantiles(run: RunFolder) -> pd.DataFrame:
     """Of the confirmed calls. Overload has no latency, and no share is shown that few calls lie beyond."""
     result, rows = run.result, []
     if result:
@@ -38,7 +38,7 @@ def latency_quantiles(run: Run) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["title", "percent", "latency_ms"])
 
 
-def operator_times(run: Run) -> pd.DataFrame:
+def operator_times(run: RunFolder) -> pd.DataFrame:
     """The slowest operators of the baseline and the best, and the sum of the others."""
     shown = dict(list(titles(run).items())[:2])
     table = run.operators[run.operators["name"].isin(shown)]
@@ -52,13 +52,13 @@ def operator_times(run: Run) -> pd.DataFrame:
     return table.groupby(["operator", "title"], observed=True)["self_ms"].sum().reset_index()
 
 
-def model_times(run: Run) -> dict[str, dict[str, float]]:
+def model_times(run: RunFolder) -> dict[str, dict[str, float]]:
     """Where a request's time goes, in the baseline and the best."""
     shown, nodes = list(titles(run).items())[:2], run.profile
     return {title: dict(time_by_model(nodes[nodes["name"] == name], run.workload.gap_ms)) for name, title in shown}
 
 
-def speed_and_accuracy(run: Run) -> tuple[pd.DataFrame, str, float | None]:
+def speed_and_accuracy(run: RunFolder) -> tuple[pd.DataFrame, str, float | None]:
     """The lossy trials by the first figure that the gate limits, that figure's label, and its limit."""
     gate = run.record.gate
     limits = next(iter(gate.models.values()), gate).model_dump() if gate else {}
@@ -81,7 +81,7 @@ def speed_and_accuracy(run: Run) -> tuple[pd.DataFrame, str, float | None]:
     return pd.DataFrame(rows, columns=["number", "changes", "gain", "accuracy", "rejected"]), label, limits.get(key)
 
 
-def rate_rows(run: Run) -> list[list[str]]:
+def rate_rows(run: RunFolder) -> list[list[str]]:
     """The slowest nodes whose arithmetic is known, against the machine's measured peak."""
     shown, peak = run.best or run.baseline, run.record.peak_gflops
     nodes = run.profile[(run.profile["name"] == (shown and shown.name)) & run.profile["gflops"].notna()]

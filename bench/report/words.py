@@ -2,22 +2,12 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from itertools import groupby
 
 from bench.core.config import describe
+from bench.core.interval import Interval
 from bench.core.machine import Machine
 from bench.core.metric import Metric, figure, times
-from bench.core.request import Request
-from bench.core.result import (
-    Application,
-    Difference,
-    Interval,
-    Measured,
-    ProviderState,
-    ProviderStatus,
-    Result,
-    Trial,
-)
+from bench.core.result import Application, Difference, Measured, ProviderState, ProviderStatus, Result, Trial
 from bench.core.task import TASK_METRICS, TaskMetric
 from bench.core.text import counted
 from bench.core.workload import Workload
@@ -74,19 +64,14 @@ def inputs(workload: Workload) -> list[str]:
 
 
 def preparation(workload: Workload) -> list[str]:
-    parts = workload.models.items() or [("", workload)]
-    return [f"{name}: " * bool(name) + line for name, own in parts for line in own.preparation]
+    parts = workload.separate_models
+    return [f"{own.model}: {line}" if own.model else line for own in parts for line in own.preparation]
 
 
 def task_metric(found: TaskMetric, is_lossy: bool) -> str:
     same = f"{TASK_METRICS[found.name].label} is {found.show(found.original)}, as with the original model"
     said = found if is_lossy or found.show(found.original) != found.show(found.recommended) else same
     return f"On all {counted(found.samples, 'sample')}{f' of {found.model}' * bool(found.model)}, {said}."
-
-
-def calls(request: Request) -> str:
-    runs = [(name, len([*own])) for name, own in groupby(call.session for call in request.calls)]
-    return ", ".join(name + f" {count} times" * (count > 1) for name, count in runs)
 
 
 def overload(found: Trial | Measured) -> str:
@@ -122,10 +107,10 @@ def on_the_command(found: Application | None) -> str | None:
 def layout(measured: Measured) -> str:
     replicas, threads = measured.plan.launch.replicas, measured.plan.session.options.get("intra_op_num_threads")
     count = f"{len(replicas)} replicas, each with" if replicas[1:] else "One session with"
-    if models := measured.plan.models:
+    if len(measured.plan.sessions) > 1:
         pools = "one pool of threads" if measured.plan.launch.global_threads is not None else "a pool of threads each"
         processes = f"each of {len(replicas)} replicas" if replicas[1:] else "one process"
-        return f"{len(models)} sessions with {pools}, in {processes}."
+        return f"{len(measured.plan.sessions)} sessions with {pools}, in {processes}."
     where = "pinned to the CPUs marked" if any(replica.cpus for replica in replicas) else "not pinned"
     return f"{count} {threads or 'the default number of'} thread{'' if threads == 1 else 's'}, {where}."
 

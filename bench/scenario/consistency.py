@@ -1,20 +1,13 @@
 """The keys of a scenario that need each other, or cannot go together."""
 
 import re
-from typing import TYPE_CHECKING
 
 from bench.core.errors import suggest
 from bench.core.request import MODEL_NAME, folded
 from bench.scenario.fields import KeyProblem
-
-if TYPE_CHECKING:
-    from bench.scenario.schema import Scenario
+from bench.scenario.schema import OF_THE_DATA, Scenario
 
 OF_A_CALL = ("outputs", "run_options", "sample_calls")
-OF_THE_DATA = (
-    *("labels", "pair_by", "label_offset", "labels_table"),
-    *("columns", "table", "preprocess", "max_samples", "tokenizer"),
-)
 # Beside `models`, the other keys of a model hold for each of them.
 OF_ONE_MODEL = (
     "model",
@@ -36,10 +29,11 @@ NOT_WITH = {
 INSTEAD = {("generate", "batch"): "Use `generate.batch`.", ("generate", "workloads"): "Use `generate.prompt_tokens`."}
 
 
-def check_together(scenario: "Scenario") -> None:
-    """Raises ValueError, or KeyProblem."""
+def check_together(scenario: Scenario) -> None:
+    """Raises KeyProblem."""
     if scenario.batch and ((scenario.data and not scenario.stream) or scenario.workloads or scenario.models):
-        raise ValueError("`batch` stacks requests of one shape, so it cannot go with `data`, `workloads` or `models`.")
+        problem = "`batch` stacks requests of one shape, so it cannot go with `data`, `workloads` or `models`."
+        raise KeyProblem((), problem)
     _check_metrics(scenario)
     _check_models(scenario)
     _check_requests(scenario)
@@ -47,11 +41,11 @@ def check_together(scenario: "Scenario") -> None:
     _check_streams(scenario)
 
 
-def _check_metrics(scenario: "Scenario") -> None:
+def _check_metrics(scenario: Scenario) -> None:
     every = scenario.stream and scenario.stream.every
     if (scenario.load.rate or every) and any(metric.is_throughput for metric in scenario.wanted):
         under = "load.rate" if scenario.load.rate else "stream.every"
-        raise ValueError(f"under `{under}` the throughput is the rate. Remove it, or use `bench capacity`.")
+        raise KeyProblem((), f"under `{under}` the throughput is the rate. Remove it, or use `bench capacity`.")
     given = {None: True, "generate": scenario.generate, "stream.every": every}
     for metric in (metric for metric in scenario.wanted if not given[metric.needs]):
         path = ("objective",) if metric is scenario.objective else ("constraints", metric.value)
@@ -63,7 +57,7 @@ def _check_metrics(scenario: "Scenario") -> None:
         )
 
 
-def _check_models(scenario: "Scenario") -> None:
+def _check_models(scenario: Scenario) -> None:
     models, shared = scenario.models, ("data", *OF_THE_DATA) if scenario.generate else ()
     for key in (key for key in OF_ONE_MODEL if models and getattr(scenario, key) and key not in shared):
         raise KeyProblem((key,), "this key describes one model. Move it under a name in `models`.")
@@ -78,7 +72,7 @@ def _check_models(scenario: "Scenario") -> None:
             )
 
 
-def _check_requests(scenario: "Scenario") -> None:
+def _check_requests(scenario: Scenario) -> None:
     for number, request in enumerate(scenario.requests):
         for index, call in enumerate(request.calls):
             if call.model not in scenario.models:
@@ -92,7 +86,7 @@ def _check_requests(scenario: "Scenario") -> None:
             raise KeyProblem(("models", name), "nothing under `requests` calls it. Add a call, or remove it.")
 
 
-def _check_feedback(scenario: "Scenario") -> None:
+def _check_feedback(scenario: Scenario) -> None:
     """What neither a generation nor a stream can have."""
     for kind in (kind for kind in NOT_WITH if getattr(scenario, kind)):
         for key in (key for key in NOT_WITH[kind] if getattr(scenario, key)):
@@ -101,7 +95,7 @@ def _check_feedback(scenario: "Scenario") -> None:
             raise KeyProblem(("io",), f"under `{kind}` each call needs the previous outputs on the host. Remove `io`.")
 
 
-def _check_streams(scenario: "Scenario") -> None:
+def _check_streams(scenario: Scenario) -> None:
     stream, load = scenario.stream, scenario.load
     if load.streams and not stream:
         raise KeyProblem(("load", "streams"), "this needs `stream`. Add that, or use `load.clients`.")

@@ -1,11 +1,16 @@
 """Recognize a decoder with a cache from its inputs and outputs."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from bench.core.request import CacheTensor, Generation
+import numpy as np
+from pydantic import Field
+
+from bench.core.record import Record
+from bench.core.request import MAIN_SESSION, ModelName
 from bench.scenario.decoder_config import DecoderConfig
 from bench.scenario.model import Dim, Model, ModelInput
 from bench.scenario.values import dtype_of
@@ -18,6 +23,58 @@ EXPORT_IT = "Export it with a KV cache, as with Optimum's task text-generation-w
 # onnxruntime-genai writes past.0.conv, transformers.js past_conv.0, and Optimum cache_params.past.conv.0.
 CACHE_NAME = r"(cache_params\.)?past(.*(key|value)|[._]\d|[._](conv|ssm|recurrent)\w*[._]\d)"
 STATE_NAME = r"conv|ssm|recurrent|state"
+
+
+class CacheTensor(Record):
+    """One tensor of a decoder's cache: the keys or values of attention, or a convolution's or a recurrence's state."""
+
+    output: str
+    shape: tuple[int | Literal["batch", "tokens"], ...]
+    """A state has no axis of tokens, and starts as zeros."""
+    dtype: str
+    is_constant: bool = False
+    """Those of the attention to an encoder are made once, with the first token."""
+
+    @property
+    def grows(self) -> bool:
+        return "tokens" in self.shape and not self.is_constant
+
+    @property
+    def unit_bytes(self) -> int:
+        """For one sequence, and for one token where it has that axis."""
+        return math.prod(size for size in self.shape if isinstance(size, int)) * np.dtype(self.dtype).itemsize
+
+
+class DecoderLoop(Record):
+    """One prompt, and then greedy decoding with the cache fed back."""
+
+    new_tokens: int = Field(ge=1)
+    encoder: ModelName | None = None
+    first: ModelName = MAIN_SESSION
+    step: ModelName = MAIN_SESSION
+    """The sessions that make the first token, and each further one."""
+    cache: dict[str, CacheTensor]
+    """By the name of its input."""
+    in_place: bool = False
+    """Whether past and present keys and values are one buffer, as GroupQueryAttention allows."""
+    masks_past: bool = True
+    """Whether `attention_mask` covers the tokens in the cache too, and not only the new ones."""
+    position_axes: tuple[int, ...] = ()
+    """The sizes of any axes that `position_ids` has before the batch. In a text, all their rows are equal."""
+
+    @property
+    def sessions(self) -> list[str]:
+        return [*dict.fromkeys(filter(None, (self.encoder, self.first, self.step)))]
+
+    @property
+    def bytes_per_token(self) -> int:
+        """By which the cache of one sequence grows."""
+        return sum(own.unit_bytes for own in self.cache.values() if own.grows)
+
+    @property
+    def state_bytes(self) -> int:
+        """Of the part of one sequence's cache that does not depend on its length."""
+        return sum(own.unit_bytes for own in self.cache.values() if "tokens" not in own.shape)
 
 
 def cache_outputs(model: Model) -> dict[str, str]:
@@ -36,7 +93,7 @@ class Decoder:
     """By the name of their session."""
     config: DecoderConfig
 
-    def generation(self, new_tokens: int) -> Generation:
+    def generation(self, new_tokens: int) -> DecoderLoop:
         """Raises ValueError where these models cannot generate."""
         encoder, first, step = self._roles()
         cache = {name: self._tensor(step, name, output) for name, output in cache_outputs(self.models[step]).items()}
@@ -49,7 +106,7 @@ class Decoder:
         dims = {entry.name: entry.dims or () for entry in self.models[step].inputs}
         # Without attention, a mask that is as long as the tokens only blanks their padding.
         is_like_tokens = "attention_mask" in dims and dims["attention_mask"] == dims.get("input_ids")
-        return Generation(
+        return DecoderLoop(
             new_tokens=new_tokens,
             encoder=encoder,
             first=first,

@@ -8,8 +8,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
+from bench.core import limits
 from bench.core.errors import BenchError
-from bench.files import limits
 
 KeyPath = tuple[str | int, ...]
 

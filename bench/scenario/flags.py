@@ -9,7 +9,8 @@ from typing import Any
 from bench.core.config import Value
 from bench.core.errors import BenchError
 from bench.scenario import units
-from bench.scenario.loader import KeyPath, Source, load_scenario
+from bench.scenario.document import KeyPath
+from bench.scenario.loader import Source, load_scenario
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Flags:
     """Options laid over the scenario's baseline."""
     runtimes: Sequence[str] = ()
     offline: bool = False
+    target: str | None = None
+    """Where the Plans run. By default that is this machine."""
     label: str | None = None
     allow_code: bool = False
     stack: str | None = None

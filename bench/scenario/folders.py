@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from bench.files import limits
+from bench.core import limits
 
 SCENARIO_SUFFIXES = (".yaml", ".yml", ".json")
 CONFIGS = ("genai_config.json", "config.json")

@@ -9,17 +9,16 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from bench.core import limits
 from bench.core.errors import BenchError
 from bench.core.request import MAIN_SESSION
-from bench.files import limits
-from bench.files.secrets import public_name
+from bench.core.secrets import public_name
 from bench.scenario.addresses import address_of
-from bench.scenario.consistency import OF_THE_DATA
-from bench.scenario.document import KeyPath as KeyPath
-from bench.scenario.document import read_document
+from bench.scenario.consistency import check_together
+from bench.scenario.document import KeyPath, read_document
 from bench.scenario.fields import KeyProblem
-from bench.scenario.folders import SCENARIO_SUFFIXES as SCENARIO_SUFFIXES
-from bench.scenario.schema import ModelKeys, Scenario
+from bench.scenario.folders import SCENARIO_SUFFIXES
+from bench.scenario.schema import OF_THE_DATA, ModelKeys, Scenario
 
 
 @dataclass
@@ -63,6 +62,11 @@ class Source:
         named = public_name(self.scenario.model).replace("\\", "/") or "-".join(self.scenario.models)
         path = Path(self.origin.file or named.rstrip("/").removesuffix("/onnx"))
         return self.scenario.name or path.stem or "model"
+
+    @property
+    def model_names(self) -> list[str]:
+        """The names that the user has given the models. Empty where there is one `model`."""
+        return [*self.scenario.models]
 
     @property
     def parts(self) -> dict[str, "Source"]:
@@ -140,7 +144,11 @@ def _override(written: dict[Any, Any], path: KeyPath, value: object) -> None:
 
 def _validate(written: object, origin: Origin) -> Scenario:
     try:
-        return Scenario.model_validate(written, context={"folder": origin.folder})
+        scenario = Scenario.model_validate(written, context={"folder": origin.folder})
+        check_together(scenario)
+        return scenario
+    except KeyProblem as problem:
+        raise origin.error(problem.path, str(problem)) from None
     except ValidationError as invalid:
         first = invalid.errors()[0]
         cause = first.get("ctx", {}).get("error")
@@ -150,5 +158,5 @@ def _validate(written: object, origin: Origin) -> Scenario:
             raise origin.error(first["loc"], "this is required. Add it.") from None
         # A suite stores this message, and any word of a command can be a token.
         given = ". Put each word in quotes" if "command" in first["loc"] else f", not {reprlib.repr(first['input'])}"
-        problem = str(cause or f"{first['msg'].replace('Input should', 'should')}{given}.")
-        raise origin.error(first["loc"], problem) from None
+        message = str(cause or f"{first['msg'].replace('Input should', 'should')}{given}.")
+        raise origin.error(first["loc"], message) from None

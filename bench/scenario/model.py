@@ -8,12 +8,12 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
+from bench.core import cache
+from bench.core.disk import hash_files
 from bench.core.errors import BenchError
+from bench.core.external_data import external_files, in_one_folder
 from bench.core.result import Finding
-from bench.files import cache
-from bench.files.disk import hash_files
 from bench.scenario.categories import Category, class_names, known_categories, known_keys
-from bench.scenario.external import external_files, in_one_folder
 from bench.scenario.index_limits import CARRIERS, RECURRENT, all_graphs, all_nodes, implied_sizes, index_limits
 from bench.scenario.sources import Fetch
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from bench.files import limits
+from bench.core import limits
 from bench.scenario import units
 from bench.scenario.fields import Count, Location, Number, Section, Word, listed, typed_as
 

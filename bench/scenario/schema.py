@@ -12,12 +12,11 @@ from pydantic import (
     model_validator,
 )
 
+from bench.core import limits
 from bench.core.errors import suggest
 from bench.core.metric import OBJECTIVES, Metric
 from bench.core.task import TASK_METRICS
-from bench.files import limits
 from bench.scenario import units
-from bench.scenario.consistency import OF_THE_DATA, check_together
 from bench.scenario.fields import (
     Count,
     FilePath,
@@ -41,9 +40,15 @@ from bench.scenario.fields import (
     typed_as,
 )
 from bench.scenario.preprocess import Preprocess, file_or_keys
+from bench.targets.environments import is_official
 
 # Of the provider options through which ORT loads a library or writes a file.
 NAMES_A_FILE = r"(?<!pro)file|path|folder|dir|lib|dump|cache|config"
+
+OF_THE_DATA = (
+    *("labels", "pair_by", "label_offset", "labels_table"),
+    *("columns", "table", "preprocess", "max_samples", "tokenizer"),
+)
 
 
 class Input(Section):
@@ -417,6 +422,11 @@ class Scenario(ModelKeys):
         return paths + [("providers", name) for name, spec in self.providers.items() if spec.library or spec.runtime]
 
     @property
+    def deadline_ms(self) -> float | None:
+        """A chunk of a stream must be done before the next is due."""
+        return self.stream.every if self.stream else None
+
+    @property
     def wanted(self) -> list[Metric]:
         return [self.objective, *self.constraints.limits]
 
@@ -432,14 +442,3 @@ class Scenario(ModelKeys):
         """All of their entries have defaults, so these two mean something on their own."""
         bare = [key for key in ("generate", "stream") if isinstance(data, dict) and data.get(key, ...) is None]
         return data | dict.fromkeys(bare, True) if bare else data
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        check_together(self)
-        return self
-
-
-def is_official(runtime: str) -> bool:
-    """Anybody can publish a wheel whose name starts like these."""
-    wheels = "gpu|openvino|directml|qnn|training|migraphx|ep-webgpu|ep-nv-tensorrt-rtx-cu1[23]"
-    return bool(re.fullmatch(rf"onnxruntime(-({wheels}))?==[\w.]+", runtime))

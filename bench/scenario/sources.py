@@ -13,13 +13,12 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from filelock import FileLock
 
+from bench.core import cache
+from bench.core.disk import NO_ROOM, atomic, cache_dir, files_in
 from bench.core.errors import BenchError, could_not_run
 from bench.core.progress import Progress, filling_cache
 from bench.core.record import fingerprint
-from bench.files import cache
-from bench.files.disk import NO_ROOM, atomic, cache_dir, files_in
-from bench.files.secrets import public_name as public_name
-from bench.files.secrets import public_text
+from bench.core.secrets import public_name, public_text
 from bench.scenario.addresses import address_of
 from bench.scenario.fields import resolve_path
 from bench.scenario.folders import onnx_files_in

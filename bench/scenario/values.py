@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from bench.core.config import Value, show
 from bench.core.errors import BenchError
-from bench.files.limits import TENSOR_ELEMENTS
+from bench.core.limits import TENSOR_ELEMENTS
 from bench.scenario.model import ModelInput
 from bench.scenario.schema import Input
 
@@ -83,7 +83,7 @@ def generate(
 
 
 def packed(entry: ModelInput, array: Array) -> Array:
-    """A sequence or a map as records, which need no pickle. The worker's `as_input` unpacks them."""
+    """A sequence or a map as records, which need no pickle. `as_input` unpacks them."""
     if entry.keys:
         # To a DictVectorizer a key that is absent is zero.
         kept = np.atleast_2d(array != array.dtype.type()).any(axis=0) | (np.arange(len(entry.keys)) == 0)

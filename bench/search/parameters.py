@@ -6,7 +6,7 @@ from typing import Any
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 
 from bench.core.config import Config
-from bench.machine.layouts import Layout, layout_of
+from bench.search.layouts import Layout, layout_of
 from bench.search.space import Space
 
 

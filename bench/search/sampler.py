@@ -19,8 +19,8 @@ from bench.core.metric import Metric
 from bench.core.models import settings_of
 from bench.core.result import Trial
 from bench.core.variant import BUILT
-from bench.machine.layouts import layout_of
 from bench.race.ranking import ranked, simplest_near_best
+from bench.search.layouts import layout_of
 from bench.search.parameters import Parameters
 from bench.search.space import Space
 from bench.search.surrogate import Surrogate
@@ -83,8 +83,8 @@ class HardwareSampler(BaseSampler):
         lossy = [
             space.with_precision(base, name, value) for name in space.named("precision") for value in space.axes[name]
         ]
-        # One session makes nearly all the calls of a generation, so there is little to share.
-        yield from lossy if space.planner.context.workload.generation else ()
+        if space.planner.context.workload.is_bound_by_weights:
+            yield from lossy
         # A slow request leaves few trials. So where ORT's defaults did about as well, they join the likeliest gain.
         ratios = [trial.ratio or math.inf for trial in ranked(trials) if trial.config == starts[0]]
         if leader and ratios and math.log(ratios[0] / (leader.ratio or 1.0)) < WORTH_COMBINING:

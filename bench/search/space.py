@@ -6,17 +6,17 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import product, zip_longest
 
+from bench.core.candidate import Candidate
 from bench.core.config import SHARED, Config, Option, Value
 from bench.core.machine import count_cores
 from bench.core.options import MARKS
 from bench.core.provider import complete, is_kept_from_baseline
 from bench.core.result import Trial
 from bench.core.variant import FORMAT_OPTIONS, GRAPH_OPTIONS, PRECISION_OPTIONS
-from bench.execution.candidate import Candidate
-from bench.machine import layouts
-from bench.machine.layouts import Layout, layout_of
-from bench.prepare.planner import Planner
-from bench.prepare.requested import Limits
+from bench.search import layouts
+from bench.search.layouts import Layout, layout_of
+from bench.search.planner import Planner
+from bench.search.requested import Limits
 
 MOST_LISTED = 5000
 

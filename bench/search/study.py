@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 import optuna
 from optuna.trial import TrialState as States
 
+from bench.core.candidate import Candidate
 from bench.core.config import Config, Value
 from bench.core.plan import Plan
 from bench.core.result import Trial
 from bench.core.variant import BUILT
-from bench.execution.candidate import Candidate
-from bench.machine.layouts import layout_of
 from bench.race.ranking import counted_ratio, rank, ranked, simplest_near_best
 from bench.race.screening import Prune
+from bench.search.layouts import layout_of
 from bench.search.parameters import Parameters
 from bench.search.pruner import ClearLossPruner
 from bench.search.sampler import RECORD, Exhausted, Goal, HardwareSampler

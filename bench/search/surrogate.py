@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from bench.core.config import SHARED, Config, Value
 from bench.core.result import Trial, TrialState
-from bench.machine.layouts import Layout, layout_of
 from bench.race.ranking import rank, ranked
+from bench.search.layouts import Layout, layout_of
 
 # Predictions are changes of log cost, so that below 0 is a gain.
 UNTRIED_OPTION, UNTRIED_HELPFUL_OPTION, FAILURE = -0.06, -0.5, 1.0

@@ -8,10 +8,11 @@ from pydantic import Field
 
 from bench.core.config import Config
 from bench.core.errors import first_few
+from bench.core.interval import Interval
 from bench.core.metric import Metric
 from bench.core.quality import Quality
 from bench.core.record import Record
-from bench.core.result import Difference, Interval, Metrics, Notice
+from bench.core.result import Difference, Metrics, Notice
 
 # What `bisect` can follow, beside the metrics.
 OUTPUTS = "outputs"

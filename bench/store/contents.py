@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 
 from bench.core.errors import BenchError, first_few
-from bench.store import record as names
+from bench.store import layout as names
 from bench.store.folders import whole_lines
-from bench.store.record import RunRecord, Status
+from bench.store.layout import Status
+from bench.store.record import RunRecord
 
 DEPLOY_FILES = ("session.py", "plan.json", "requirements.txt", "README.md")
 
@@ -87,7 +88,7 @@ def files_to_export(record: RunRecord) -> list[str]:
     files, plan = [*DEPLOY_FILES], record.result.best.plan
     for name, part in plan.parts.items():
         weights = () if part.variant else record.model.parts[name].external
-        home = f"model/{name}" if plan.models else "model"
+        home = plan.folder_of(name, "model")
         files += [f"{home}/{file}" for file in (PureWindowsPath(part.session.model).name, *weights)]
         files += [f"lib/{PureWindowsPath(library).name}" for library in part.session.custom_ops]
     return files

@@ -13,11 +13,11 @@ from typing import Any, NoReturn
 
 from filelock import FileLock, Timeout
 
+from bench.core import limits
+from bench.core.disk import NO_ROOM, atomic, remove
 from bench.core.errors import BenchError, Exit
 from bench.core.record import Record
-from bench.files import limits
-from bench.files.disk import NO_ROOM, atomic, remove
-from bench.store.record import PARTIAL
+from bench.store.layout import PARTIAL
 
 
 def slug(name: str) -> str:

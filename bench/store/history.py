@@ -4,9 +4,10 @@ from datetime import datetime
 from typing import Any
 
 from bench.core.config import Config
+from bench.core.interval import Interval
 from bench.core.metric import Metric
 from bench.core.record import Record
-from bench.core.result import Interval, Notice
+from bench.core.result import Notice
 
 
 class Point(Record):

@@ -13,14 +13,15 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
+from bench.core.candidate import Candidate
+from bench.core.disk import atomic
+from bench.core.ownership import remove_own
 from bench.core.record import Record
-from bench.execution.candidate import Candidate
-from bench.execution.sample import Sample
-from bench.files.disk import atomic
-from bench.files.ownership import remove_own
-from bench.race.heat import Heat, HeatSize
+from bench.core.sample import Sample
+from bench.race.heat import Heat
 from bench.race.sizing import RaceSize
-from bench.store.record import JOURNAL_LAYOUT
+from bench.store.layout import JOURNAL_LAYOUT
+from bench.store.migrations import migrate_race, migrate_sample
 
 T = TypeVar("T")
 
@@ -42,11 +43,10 @@ class StartedRace:
 
 
 class Journal:
-    def __init__(self, folder: Path | None = None) -> None:
-        """Without a folder it keeps nothing."""
+    def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.screened = self._read("screened", partial(msgspec.convert, type=EndOfScreening))
-        names = sorted(path.name for path in folder.glob("race-????")) if folder else []
+        names = sorted(path.name for path in folder.glob("race-????"))
         self.races = [race for name in names if (race := self._read(name, self._race))]
         """Those of the interrupted run that have not been taken up again."""
 
@@ -80,33 +80,27 @@ class Journal:
 
     def clear(self) -> None:
         self.screened, self.races = None, []
-        if self._folder:
-            remove_own(self._folder, JOURNAL_LAYOUT)
+        remove_own(self._folder, JOURNAL_LAYOUT)
 
     def _race(self, stored: Any) -> StartedRace:
-        if design := stored.get("design"):  # The first release fixed the number of heats beforehand.
-            stored["size"] = msgspec.to_builtins(RaceSize(msgspec.convert(design, HeatSize), *[design["heats"]] * 3))
-        race = msgspec.convert(stored, StartedRace)
+        race = msgspec.convert(migrate_race(stored), StartedRace)
         while heat := self._read(f"race-{race.number:04}-{len(race.heats):04}", _heat):
             race.heats.append(heat)
         return race
 
     def _write(self, name: str, content: object) -> None:
-        if self._folder:
-            with atomic(self._folder / name) as unfinished:
-                unfinished.write_bytes(msgspec.msgpack.encode(content, enc_hook=_encode))
+        with atomic(self._folder / name) as unfinished:
+            unfinished.write_bytes(msgspec.msgpack.encode(content, enc_hook=_encode))
 
     def _read(self, name: str, parse: Callable[[Any], T]) -> T | None:
-        if self._folder:
-            with suppress(OSError, msgspec.DecodeError, LookupError, TypeError, AttributeError):
-                return parse(msgspec.msgpack.decode((self._folder / name).read_bytes()))
+        with suppress(OSError, msgspec.DecodeError, LookupError, TypeError, AttributeError):
+            return parse(msgspec.msgpack.decode((self._folder / name).read_bytes()))
         return None
 
 
 def _heat(stored: Any) -> dict[str, Any]:
-    # The first release had one field for every cause of a rejection.
-    samples = {name: {"misplacement": own.get("rejection"), **own} for name, own in stored[0]["samples"].items()}
-    return _typed(stored[0], Heat) | {"samples": {name: _typed(own, Sample) for name, own in samples.items()}}
+    samples = {name: _typed(migrate_sample(own), Sample) for name, own in stored[0]["samples"].items()}
+    return _typed(stored[0], Heat) | {"samples": samples}
 
 
 def _fields_of(value: Heat | Sample) -> dict[str, Any]:

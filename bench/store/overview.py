@@ -7,9 +7,10 @@ from pydantic import Field
 
 from bench.core.config import Config
 from bench.core.errors import Exit
+from bench.core.interval import Interval
 from bench.core.metric import Metric
 from bench.core.record import Record
-from bench.core.result import Difference, Interval, Notice, Verdict
+from bench.core.result import Difference, Notice, Verdict
 from bench.store.comparison import Comparison, Fault
 
 Command = Literal["run", "compare"]

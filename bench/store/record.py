@@ -1,11 +1,6 @@
-"""`run.json`, and the names of the other files in a run folder."""
+"""`run.json`: what was asked, where it ran, and what was found."""
 
-import os
-import re
-from collections.abc import Iterator
 from datetime import datetime
-from enum import StrEnum
-from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, model_validator
@@ -13,68 +8,13 @@ from pydantic import Field, model_validator
 from bench.core.accuracy import Gate
 from bench.core.machine import Machine
 from bench.core.metric import Metric
+from bench.core.model_facts import ModelFacts
 from bench.core.provider import Stack
 from bench.core.record import Record
-from bench.core.request import MAIN_SESSION, ModelName
 from bench.core.result import Decoding, Finding, Notice, ProviderStatus, Result
-from bench.core.workload import Workload
-from bench.files.disk import TEMPORARY
-
-FORMAT = 1
-
-RUN = "run.json"
-TRIALS = "trials.jsonl"
-PROCESSES = "processes.jsonl"
-SAMPLES = "samples"
-INPUTS = "inputs"
-TRACES = "traces"
-PROFILE = "profile.parquet"
-STUDY = "study.log"
-REPORT = "report.html"
-DEPLOY = "deploy"
-JOURNAL = "unfinished"
-# In `deploy/verify/`.
-STAND_INS = "inputs.json"
-# Either of these marks a run folder, even if the other was lost.
-RUN_MARKERS = {RUN, PROCESSES}
-# The names that bench gives in a run folder, as `remove_own` takes them.
-JOURNAL_LAYOUT = r"\.|screened|race-\d+(-\d+)?"
-STUDY_LAYOUT = rf"{re.escape(STUDY)}(\.lock)?"
-RUN_LAYOUT = "|".join(
-    [
-        *map(re.escape, (RUN, TRIALS, PROCESSES, PROFILE, REPORT, ".lock", INPUTS, SAMPLES, TRACES, JOURNAL)),
-        STUDY_LAYOUT,
-        rf"{INPUTS}/([\w-]+\.)?(\d{{4,}}\.npz|preview-\d+\.png|tokenizer\.\w+)",
-        rf"{SAMPLES}/\d+-\d+\.parquet",
-        rf"{TRACES}/(baseline|trial-\d+|one-thread)(\.[\w-]+)?\.json",
-        rf"{JOURNAL}/({JOURNAL_LAYOUT})",
-        rf"{DEPLOY}/(session\.py|plan\.json|requirements\.txt|README\.md|(model|lib|cache|verify)/.+)",
-    ]
-)
-# The start of the name of a run folder that is not yet whole.
-PARTIAL = ".partial-"
-
-
-class Status(StrEnum):
-    RUNNING = "running"
-    """Also what a run that was killed outright stays at."""
-    FINISHED = "finished"
-    INTERRUPTED = "interrupted"
-    FAILED = "failed"
-
-
-class ModelFacts(Record):
-    source: str
-    path: str
-    external: tuple[str, ...] = ()
-    sha256: str
-    size_mb: float
-    models: dict[ModelName, "ModelFacts"] = Field(default_factory=dict)
-    """Of a scenario with `models`. The other fields are then those of all together, and the path is empty."""
-
-    @property
-    def parts(self) -> dict[str, "ModelFacts"]:
-        return self.models or {MAIN_SESSION: self}
+from bench.requests.stored import AnyWorkload
+from bench.store.layout import Status
+from bench.store.migrations import FORMAT
 
 
 class ResumeSettings(Record):
@@ -85,6 +25,7 @@ class ResumeSettings(Record):
     runtimes: tuple[str, ...] = ()
     stack: Stack | None = None
     offline: bool = False
+    target: str | None = None
     has_command: bool = False
     """Whether it ends with a race of the user's command, which is not stored since it can hold a token."""
 
@@ -112,7 +53,7 @@ class RunRecord(Record):
     machine: Machine
     libraries: dict[str, str]
     model: ModelFacts | None = None
-    workload: Workload | None = None
+    workload: AnyWorkload | None = None
     """Its files are relative to the run folder."""
     providers: dict[str, ProviderStatus] = Field(default_factory=dict)
     warnings: tuple[Notice, ...] = ()
@@ -134,35 +75,3 @@ class RunRecord(Record):
         if not all(figure.is_plausible for figure in figures if figure):
             raise ValueError("a figure cannot have been measured")
         return self
-
-
-def trial_name(number: int) -> str:
-    """In the tables."""
-    return f"trial {number}" if number else "baseline"
-
-
-def trace_file(name: str, model: str) -> str:
-    return f"{TRACES}/{name.replace(' ', '-')}{f'.{model}' * (model != MAIN_SESSION)}.json"
-
-
-def heat_file(race: int, heat: int) -> str:
-    return f"{SAMPLES}/{race:02}-{heat:04}.parquet"
-
-
-def stored_heats(folder: Path) -> list[tuple[int, int]]:
-    """The race and the number of each."""
-    names = (re.fullmatch(r"(\d+)-(\d+)", path.stem) for path in (folder / SAMPLES).glob("*.parquet"))
-    return sorted((int(name[1]), int(name[2])) for name in names if name)
-
-
-def is_run_folder(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in RUN_MARKERS)
-
-
-def run_files(folder: Path) -> Iterator[Path]:
-    """The run.json of each run folder at any depth, even where it is missing, but none inside another run."""
-    for parent, inner, files in os.walk(folder):
-        inner[:] = [name for name in inner if not name.startswith((PARTIAL, TEMPORARY))]
-        if RUN_MARKERS.intersection(files):
-            inner.clear()
-            yield Path(parent, RUN)

@@ -6,15 +6,15 @@ from pathlib import Path
 import pandas as pd
 
 from bench.core.errors import BenchError
-from bench.files.ownership import remove_own
-from bench.store import record as names
+from bench.core.ownership import remove_own
+from bench.store import layout as names
 from bench.store.contents import files_to_resume, heat_of, require_files
 from bench.store.folders import replace_lines, whole_lines
 from bench.store.journal import Journal
-from bench.store.run import Run
+from bench.store.run import RunFolder
 
 
-def repair(run: Run, journal: Journal, next_trial: str) -> None:
+def repair(run: RunFolder, journal: Journal, next_trial: str) -> None:
     """`next_trial` is the name of the first trial that did not finish."""
     folder, trials = run.run_dir, run.trial_records
     require_files(folder, files_to_resume(run.record))

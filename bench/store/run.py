@@ -7,23 +7,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import pandas as pd
 
 from bench.core.config import describe
 from bench.core.errors import BenchError
+from bench.core.interval import Interval
 from bench.core.request import MAIN_SESSION
-from bench.core.result import Interval, Measured, Metrics, Notice, Result, Trial, TrialState, Verdict
+from bench.core.result import Measured, Metrics, Notice, Result, Trial, TrialState, Verdict
 from bench.core.workload import Workload
-from bench.store import record as names
+from bench.explain.tables import NODE_COLUMNS, per_operator
+from bench.store import layout as names
 from bench.store.contents import missing_files, missing_message, no_record
 from bench.store.folders import opening, whole_lines
-from bench.store.record import FORMAT, RunRecord
-from bench.trace.tables import NODE_COLUMNS, per_operator
-
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
+from bench.store.migrations import FORMAT, migrate_run
+from bench.store.record import RunRecord
 
 T = TypeVar("T")
 TRIAL_COLUMNS = ["number", "state", "ratio", "changes", "cause", "violation", "overloaded", "pareto", "runtime"]
@@ -31,9 +30,7 @@ ACCURACY_COLUMNS = ["worst_cosine", "max_error", "top1", "detections", "neighbor
 SAMPLE_COLUMNS = ["stage", "race", "heat", "name", "round", "long", "shape", "latency_ms"]
 
 
-class Run:
-    """docs/python.md describes the columns of its tables."""
-
+class RunFolder:
     def __init__(self, folder: Path, record: RunRecord) -> None:
         self.run_dir, self.record = folder, record
         self.damage: list[Notice] = []
@@ -43,19 +40,6 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self.run_dir.name}: {self.verdict or self.record.status}>"
-
-    def _repr_html_(self) -> str:
-        """What a notebook shows."""
-        from bench.report.dashboard import answer_html
-
-        return answer_html(self)
-
-    @cached_property
-    def figures(self) -> "dict[str, Figure]":
-        """The report's plotly figures, by name."""
-        from bench.report.dashboard import figures_of
-
-        return figures_of(self)
 
     @property
     def result(self) -> Result | None:
@@ -138,8 +122,10 @@ class Run:
     @cached_property
     def profile(self) -> pd.DataFrame:
         path, columns = self.run_dir / names.PROFILE, ["name", *NODE_COLUMNS]
-        columns[1:1] = ["model"] * bool(self.record.workload and self.record.workload.has_stages)
-        return next(iter(self._tables([path] * path.is_file())), pd.DataFrame()).reindex(columns=columns)
+        if self.record.workload and self.record.workload.stage_noun:
+            columns.insert(1, "model")
+        tables = self._tables([path]) if path.is_file() else []
+        return next(iter(tables), pd.DataFrame()).reindex(columns=columns)
 
     @cached_property
     def operators(self) -> pd.DataFrame:
@@ -190,10 +176,10 @@ class Run:
                 self.damage.append(notice)
 
 
-def load(run_dir: str | Path) -> Run:
+def read_run(run_dir: str | Path) -> RunFolder:
     """Open a run folder, finished or not."""
     folder = Path(run_dir).expanduser().absolute()
     if not os.path.lexists(folder / names.RUN):
         raise no_record(folder)
     with opening(folder / names.RUN, FORMAT, "Copy the run folder again.") as stored:
-        return Run(folder, RunRecord.model_validate(stored))
+        return RunFolder(folder, RunRecord.model_validate(migrate_run(stored)))

@@ -10,16 +10,16 @@ from pydantic import Field
 from bench.core.errors import BenchError, Exit
 from bench.core.record import Record
 from bench.core.result import Notice
-from bench.files.secrets import public_text
+from bench.core.secrets import public_text
 from bench.store.comparison import Comparison, Fault
 from bench.store.folders import append_lines, new_folder, opening, replace_lines, slug, whole_lines, write_record
+from bench.store.migrations import SUITE_FORMAT
 from bench.store.overview import Command, JobState
 
-SUITE_FORMAT = 1
 SUITE, OUTCOMES, INDEX = "suite.json", "jobs.jsonl", "index.html"
 
 
-class Target(Record):
+class Subject(Record):
     path: str
     """A scenario, a model or a run folder."""
     runtimes: tuple[str, ...] = ()
@@ -27,7 +27,7 @@ class Target(Record):
 
 class Task(Record):
     name: str
-    targets: tuple[Target, ...] = Field(min_length=1, max_length=2)
+    targets: tuple[Subject, ...] = Field(min_length=1, max_length=2)
     """One to tune, or two to compare."""
 
 

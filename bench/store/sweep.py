@@ -6,10 +6,11 @@ from datetime import datetime
 import pandas as pd
 
 from bench.core.config import Config, Value
+from bench.core.interval import Interval
 from bench.core.machine import Machine
 from bench.core.metric import Metric
 from bench.core.record import Record
-from bench.core.result import Interval, LateChunks, Metrics, Notice
+from bench.core.result import LateChunks, Metrics, Notice
 
 
 class SweepRow(Record):

@@ -9,15 +9,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bench.core.disk import atomic
+from bench.core.model_facts import ModelFacts
 from bench.core.result import Trial
+from bench.core.sample import Sample
 from bench.core.workload import Workload
-from bench.execution.profile import Trace
-from bench.execution.sample import Sample
-from bench.files.disk import atomic
-from bench.race.heat import Heat, latencies
-from bench.store import record as names
+from bench.explain.profile import Trace
+from bench.race.heat import Heat
+from bench.race.metrics import latencies
+from bench.store import layout as names
 from bench.store.folders import append_lines, new_folder, write_record
-from bench.store.record import ModelFacts, RunRecord, stored_heats
+from bench.store.layout import stored_heats
+from bench.store.record import RunRecord
 
 
 class RunWriter:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-# `bench.application.recording` reads these rows.
+# `bench.jobs.record_log` reads these rows.
 ROW = struct.Struct("<9Q")
 # The calls of one session in one process that its file has room for at first, and the last that are kept.
 FIRST_CALLS, MOST_CALLS = 50, 20_000

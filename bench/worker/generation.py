@@ -2,15 +2,45 @@
 
 from __future__ import annotations
 
+import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 
+from .caller import Loop
+
 # These two are for scoring, which is not copied. An input of such a name asks for all logits with 0.
 LOGITS_TO_KEEP = {"num_logits_to_keep", "logits_to_keep"}
 # As many as a text that is scored has. Of a longer prompt, a pruned head is asked only for the last.
 MOST_STEPPED_TOKENS = 256
+
+
+class GenerationLoop(Loop):
+    """The one call of a request gives the prompt."""
+
+    def bind(self, request: dict[str, Any], feeds: list[dict[str, Any]]) -> Callable[[], Any]:
+        return partial(self._generate, request["settings"], feeds[0])
+
+    def outputs(self, request: dict[str, Any], feeds: list[dict[str, Any]]) -> dict[str, Any]:
+        settings, arrays = request["settings"], {}
+        given = self.caller.sessions, self.caller.ways, settings, feeds[0]
+        if settings["with_predictions"]:
+            arrays = forced_outputs(*given)
+        if settings["with_tokens"]:
+            arrays["generated"] = np.stack([*greedy_tokens(*given, settings["new_tokens"])], axis=1)
+        return arrays
+
+    def _generate(self, settings: dict[str, Any], feed: dict[str, Any]) -> Any:
+        caller, tokens, moments = self.caller, [], []
+        with caller.lock:
+            for token in greedy_tokens(caller.sessions, caller.ways, settings, feed, settings["new_tokens"]):
+                moments.append(time.perf_counter_ns())
+                tokens.append(token)
+        caller.token_ns.append(moments)
+        return np.stack(tokens, axis=1)
 
 
 def greedy_tokens(

@@ -25,7 +25,7 @@ def main() -> None:
             Path("/proc/self/oom_score_adj").write_text("1000")
 
     # The channel gets a descriptor of its own, and whatever ORT prints goes to the log.
-    channel = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    channel = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
 
     here = Path(__file__).resolve().parent
@@ -33,7 +33,7 @@ def main() -> None:
     spec = importlib.util.spec_from_file_location("bench_worker", here / "__init__.py")
     assert spec is not None
     sys.modules["bench_worker"] = importlib.util.module_from_spec(spec)
-    importlib.import_module(sys.argv[1] or "bench_worker.serve").serve(sys.stdin, channel)
+    importlib.import_module(sys.argv[1] or "bench_worker.serve").serve(sys.stdin.buffer, channel)
 
 
 if __name__ == "__main__":

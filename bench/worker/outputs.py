@@ -1,4 +1,4 @@
-"""Between what a session takes or returns, and arrays that can be saved without pickle."""
+"""Turn what a session returns, with its sequences and maps, into named arrays."""
 
 from __future__ import annotations
 
@@ -6,14 +6,6 @@ from typing import Any
 
 import numpy as np
 import onnxruntime as ort
-
-
-def as_input(array: Any) -> Any:
-    if array.dtype.names == ("item",):
-        return [as_input(np.array(item)) for item in array["item"]]
-    if array.dtype.names:
-        return dict(array.tolist()) if array.ndim == 1 else [dict(row) for row in array.tolist()]
-    return array.astype(object) if array.dtype.kind == "U" else array
 
 
 def flatten(names: list[str], values: list[Any]) -> dict[str, Any]:

@@ -13,8 +13,10 @@ from typing import Any
 import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
+from .protocol import ProcessFacts, RuntimeFacts
 
-def runtime(config_keys: list[str]) -> dict[str, Any]:
+
+def runtime(config_keys: list[str]) -> RuntimeFacts:
     from importlib import metadata  # Slow to import, and a timed worker has no use for it.
 
     installed = {str(dist.metadata["Name"]).lower().replace("_", "-"): dist for dist in metadata.distributions()}
@@ -68,16 +70,17 @@ def output_shapes(session: Any) -> dict[str, list[int]]:
     return {each.name: [size if isinstance(size, int) else -1 for size in each.shape] for each in outputs}
 
 
-def assignment(session: Any) -> list[list[str]] | None:
+def assignment(session: Any) -> list[list[str]]:
     """A provider and an operator for each node before compilation, where this ORT can tell."""
     if not hasattr(session, "get_provider_graph_assignment_info"):
-        return None
+        return []
     parts = session.get_provider_graph_assignment_info()
     return [[part.ep_name, node.op_type] for part in parts for node in part.get_nodes()]
 
 
-def process() -> dict[str, Any]:
-    facts: dict[str, Any] = {"peak_bytes": None, "masks": [], "memory_policy": None, "pages_by_node": {}}
+def process(nodes: list[list[str]]) -> ProcessFacts:
+    """What the OS says of this process. `nodes` is the assignment of its sessions' nodes."""
+    facts = ProcessFacts(peak_bytes=None, masks=[], memory_policy=None, pages_by_node={}, assignment=nodes)
     if sys.platform == "darwin":
         import resource
 
@@ -90,15 +93,16 @@ def process() -> dict[str, Any]:
             with contextlib.suppress(ProcessLookupError):
                 facts["masks"].append(sorted(os.sched_getaffinity(int(thread.name))))
         with contextlib.suppress(OSError):  # A kernel without NUMA has no such file.
-            facts.update(_memory(Path("/proc/self/numa_maps").read_text(errors="replace")))
+            numa_maps = Path("/proc/self/numa_maps").read_text(errors="replace")
+            facts["memory_policy"], facts["pages_by_node"] = _memory(numa_maps)
     return facts
 
 
-def _memory(numa_maps: str) -> dict[str, Any]:
+def _memory(numa_maps: str) -> tuple[str | None, dict[str, int]]:
     """The policy and nodes of private memory. Mapped files lie wherever the page cache first put them."""
     private = [line for line in numa_maps.splitlines() if " anon=" in line and " file=" not in line]
     pages: Counter[str] = Counter()
     for line in private:
         pages.update({node: int(count) for node, count in re.findall(r" N(\d+)=(\d+)", line)})
     policies = Counter(line.split()[1] for line in private)
-    return {"memory_policy": max(policies, key=policies.__getitem__, default=None), "pages_by_node": pages}
+    return max(policies, key=policies.__getitem__, default=None), pages

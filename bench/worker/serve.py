@@ -1,154 +1,148 @@
-"""Answer the parent's messages, one JSON line each."""
+"""Answer the messages of bench. docs/protocol.md describes each."""
 
 from __future__ import annotations
 
-import copy
-import json
-import os
 import threading
 import time
-from functools import partial
-from typing import Any, TextIO
+from collections.abc import Callable
+from io import BufferedIOBase
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
-from . import readback, timing
+from . import protocol, readback, timing
 from .binding import to_device
-from .outputs import as_input
-from .requests import Caller
-from .session import build_session, library_of, prepare_process, require_provider
+from .caller import Caller
+from .loops import Loops
+from .session import build_session, library_of, place_process, require_provider, share_between_sessions
 from .waiting import require_waiting
+from .wire import answer, unpack_input
+
+Json = dict[str, Any]
+Block = TypeVar("Block", protocol.Times, protocol.PacedTimes)
 
 
 class Worker:
-    """Each public method answers a message."""
+    """Each public method answers the message of its name."""
 
-    def ready(self) -> dict[str, Any]:
-        return {}
-
-    def describe(self, config_keys: list[str]) -> dict[str, Any]:
+    def describe(self, config_keys: list[str]) -> protocol.RuntimeFacts:
         return readback.runtime(config_keys)
 
-    def describe_provider(self, entry: dict[str, Any], query: str | None, keys: list[str]) -> dict[str, Any]:
-        library = library_of(entry)
-        devices = readback.devices(query) if query else readback.plugin_devices(entry["name"]) if library else []
+    def describe_provider(self, entry: Json, query: str | None, keys: list[str]) -> protocol.ProviderFacts:
+        library, devices = library_of(entry), []
+        if query:
+            devices = readback.devices(query)
+        elif library:
+            devices = readback.plugin_devices(entry["name"])
         return {"devices": devices, "unknown_keys": readback.unknown_keys(keys, library)}
 
-    def load(self, launch: dict[str, Any], models: dict[str, Any], replica: int) -> dict[str, Any]:
-        self._models, pins = models, launch["replicas"][replica]["pins"]
+    def load(self, launch: Json, sessions: dict[str, Json], replica: int) -> protocol.Loaded:
+        self._specs = {name: own["session"] for name, own in sessions.items()}
+        self._ways = {name: own["call"] for name, own in sessions.items()}
+        self._feeds: dict[str, Json] = {}
+        place = launch["replicas"][replica]
         began = time.perf_counter()
-        prepare_process(launch, replica)
-        self._sessions = {name: build_session(plan["session"], pins) for name, plan in models.items()}
-        elapsed = time.perf_counter() - began
-        return {"seconds": elapsed}
+        place_process(place)
+        share_between_sessions(launch["global_threads"], launch["shared_arena"])
+        self._sessions = {name: build_session(spec, place["pins"]) for name, spec in self._specs.items()}
+        seconds = time.perf_counter() - began
+        shapes = {name: readback.output_shapes(session) for name, session in self._sessions.items()}
+        return {"seconds": seconds, "output_shapes": shapes}
 
-    def output_shapes(self) -> dict[str, Any]:
-        return {"shapes": {name: readback.output_shapes(session) for name, session in self._sessions.items()}}
-
-    def first_call(self, requests: list[dict[str, Any]], streams: list[int], first: int) -> dict[str, Any]:
-        """`streams` has an entry for each caller."""
-        calls = {call["feed"]: call for request in requests for call in request["calls"]}
-        self._requests, self._feeds = requests, {feed: self._read_feed(call) for feed, call in calls.items()}
+    def first_call(
+        self, requests: list[Json], feeds: Json, tensors: list[Any], streams: list[int], first: int
+    ) -> protocol.Duration:
+        self._requests, self._feeds = requests, self._unpacked(requests, feeds, tensors)
         locks = {name: threading.Lock() for name in self._sessions}
-        ways = {name: plan["call"] for name, plan in self._models.items()}
-        self._callers = [Caller(self._sessions, ways, locks, count) for count in streams]
-        self._calls = [[own.bind(request, self._feeds_of(request)) for request in requests] for own in self._callers]
+        self._loops = [Loops(Caller(self._sessions, self._ways, locks, count)) for count in streams]
+        self._calls = [[own.bind(request, self._feeds) for request in requests] for own in self._loops]
         began = time.perf_counter()
         self._calls[0][first]()
         seconds = time.perf_counter() - began
-        if self._callers[0].streams:
-            self._callers[0].streams.require_fit()
+        self._loops[0].of(requests[first]).check_first_call()
         return {"seconds": seconds}
 
-    def time_sessions(self) -> dict[str, Any]:
-        """The seconds that each session takes, over one of each request."""
-        seconds, caller = dict.fromkeys(self._sessions, 0.0), copy.copy(self._callers[0])
+    def back_to_back(self, order: list[int], stride: int, seconds: float, warm: int, start_ns: int) -> protocol.Times:
+        return self._with_tokens(timing.back_to_back(self._calls, order, stride, seconds, warm, start_ns))
 
-        def timed(name: str, feed: dict[str, Any], **options: Any) -> Any:
-            began = time.perf_counter()
-            outputs = self._callers[0].runners[name](feed, **options)
-            seconds[name] += time.perf_counter() - began
-            return outputs
+    def paced(
+        self,
+        arrivals_ns: list[int],
+        order: list[int],
+        batches: list[int],
+        seconds: float,
+        give_up_s: float,
+        tickets: str,
+        start_ns: int,
+        owned: list[tuple[int, list[int]]] | None,
+    ) -> protocol.PacedTimes:
+        block = timing.paced(self._calls, arrivals_ns, order, batches, seconds, give_up_s, tickets, start_ns, owned)
+        return self._with_tokens(block)
 
-        caller.runners = {name: partial(timed, name) for name in seconds}
+    def time_sessions(self) -> protocol.SessionTimes:
+        seconds = dict.fromkeys(self._sessions, 0.0)
+
+        def timed(name: str, run: Callable[..., Any]) -> Callable[..., Any]:
+            def timed_run(feed: Json, **options: Any) -> Any:
+                began = time.perf_counter()
+                outputs = run(feed, **options)
+                seconds[name] += time.perf_counter() - began
+                return outputs
+
+            return timed_run
+
+        loops = Loops(self._loops[0].caller.wrapped(timed))
         for request in self._requests:
-            caller.bind(request, self._feeds_of(request))()
+            loops.bind(request, self._feeds)()
         return {"seconds": seconds}
 
-    def back_to_back(self, **block: Any) -> dict[str, Any]:
-        return self._with_tokens(timing.back_to_back(self._calls, **block))
-
-    def paced(self, **block: Any) -> dict[str, Any]:
-        return self._with_tokens(timing.paced(self._calls, **block))
-
-    def generate(self, request: dict[str, Any]) -> dict[str, Any]:
-        return {"tokens": self._callers[0].bind(request, self._feeds_of(request))()[0].tolist()}
-
-    def bandwidth(self, size: int, threads: int) -> dict[str, Any]:
+    def bandwidth(self, size: int, threads: int) -> protocol.Bandwidth:
         return {"bytes_per_s": timing.read_speed(size, threads)}
 
-    def check_waiting(self) -> dict[str, Any]:
-        """With one feed of each session that keeps its outputs on the device."""
-        # Generation and streams fetch their outputs at each step.
-        plain = [request for request in self._requests if not (request["generation"] or request["stream"])]
-        calls = (call for request in plain for call in request["calls"] if not call["earlier"])
+    def outputs(self, request: Json, feeds: Json, tensors: list[Any]) -> protocol.NamedTensors:
+        arrays = self._loops[0].outputs(request, self._feeds | self._unpacked([request], feeds, tensors))
+        return {"names": [*arrays], "tensors": [*arrays.values()]}
+
+    def read_back(self) -> protocol.ProcessFacts:
+        calls = [call for request in self._requests for call in request["calls"] if not call["earlier"]]
         for name, feed in {call["session"]: call["feed"] for call in calls}.items():
-            if self._models[name]["call"]["tensors_on_device"]:
-                require_waiting(partial(self._callers[0].runners[name], self._feeds[feed]))
-        return {}
+            if self._ways[name]["tensors_on_device"]:
+                require_waiting(self._loops[0].caller.runners[name], self._feeds[feed])
+        return readback.process(self._assignment())
 
-    def read_back(self) -> dict[str, Any]:
-        assigned: list[list[list[str]] | None] = []
+    def end_profiling(self) -> protocol.Profiles:
+        files = {name: Path(session.end_profiling()).name for name, session in self._sessions.items()}
+        return {"files": files, "assignment": self._assignment()}
+
+    def _assignment(self) -> list[list[str]]:
+        """The provider and the operator of each node. It raises where a session has fallen back since it was made."""
+        nodes = []
         for name, session in self._sessions.items():
-            spec = self._models[name]["session"]
-            require_provider(session, spec["providers"][0]["name"])
-            if "session.record_ep_graph_assignment_info" in spec["config_entries"]:
-                assigned.append(readback.assignment(session))
-        return {**readback.process(), "assignment": [node for own in assigned for node in own or ()] or None}
+            require_provider(session, self._specs[name]["providers"][0]["name"])
+            if "session.record_ep_graph_assignment_info" in self._specs[name]["config_entries"]:
+                nodes += readback.assignment(session)
+        return nodes
 
-    def save_outputs(self, request: dict[str, Any], path: str) -> dict[str, Any]:
-        arrays = self._callers[0].outputs(request, self._feeds_of(request))
-        np.savez(path, *arrays.values())
-        return {"names": list(arrays)}
-
-    def end_profiling(self) -> dict[str, Any]:
-        return {"paths": {name: session.end_profiling() for name, session in self._sessions.items()}}
-
-    def _with_tokens(self, block: dict[str, Any]) -> dict[str, Any]:
-        """The time of each token after the first. Requests that only warmed up come before the timed ones."""
-        for caller, record in zip(self._callers, block["callers"]):
-            timed = caller.token_ns[len(caller.token_ns) - len(record["latency_ns"]) :]
+    def _with_tokens(self, block: Block) -> Block:
+        """Add the time of each token after the first. Requests that only warmed up come before the timed ones."""
+        for loops, record in zip(self._loops, block["callers"]):
+            token_ns = loops.caller.token_ns
+            timed = token_ns[len(token_ns) - len(record["latency_ns"]) :]
             record["token_ns"] = [int(step) for moments in timed for step in np.diff(moments)]
-            caller.token_ns.clear()
+            token_ns.clear()
         return block
 
-    def _feeds_of(self, request: dict[str, Any]) -> list[dict[str, Any]]:
-        return [self._feeds.get(call["feed"]) or self._read_feed(call) for call in request["calls"]]
+    def _unpacked(self, requests: list[Json], feeds: Json, tensors: list[Any]) -> dict[str, Json]:
+        """The feeds of a message as the sessions take them, by their ids."""
+        calls = {call["feed"]: call for request in requests for call in request["calls"]}
+        unpacked = {}
+        for key, values in feeds.items():
+            feed = {name: unpack_input(value, tensors) for name, value in zip(calls[key]["inputs"], values)}
+            way = self._ways[calls[key]["session"]]
+            unpacked[key] = to_device(feed, way) if way["tensors_on_device"] else feed
+        return unpacked
 
-    def _read_feed(self, call: dict[str, Any]) -> dict[str, Any]:
-        with np.load(call["feed"]) as archive:
-            arrays = [archive[f"arr_{index}"] for index in range(len(call["inputs"]))]
-        feed = dict(zip(call["inputs"], map(as_input, arrays)))
-        way = self._models[call["session"]]["call"]
-        return to_device(feed, way) if way["tensors_on_device"] else feed
 
-
-def serve(messages: TextIO, channel: TextIO) -> None:
+def serve(messages: BufferedIOBase, channel: BufferedIOBase) -> None:
     answer(Worker(), messages, channel)
-
-
-def answer(worker: object, messages: TextIO, channel: TextIO) -> None:
-    def reply(message: dict[str, Any]) -> None:
-        channel.write(json.dumps(message) + "\n")
-        channel.flush()
-
-    # A site hook may have printed before the channel was set apart, so the greeting starts a line of its own.
-    channel.write("\n")
-    reply({"bench_worker": os.getpid()})
-    for line in messages:
-        message = json.loads(line)
-        try:
-            # All the CPU time of this process so far, which the parent must not take for other load.
-            reply({**getattr(worker, message.pop("op"))(**message), "process_cpu_s": time.process_time()})
-        except Exception as error:  # ORT's exceptions share no other base class.
-            reply({"error": str(error) or type(error).__name__})

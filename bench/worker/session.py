@@ -1,4 +1,8 @@
-"""Apply a Plan. deploy/session.py gets copies of the helpers here, so they use only their arguments and imports."""
+"""Build the sessions of a Plan.
+
+The worker, `apply()` and `deploy/session.py` all call `build_session`, so what is deployed is what was measured.
+`deploy/session.py` gets copies of these functions, so they use only their arguments, their imports and each other.
+"""
 
 from __future__ import annotations
 
@@ -11,54 +15,71 @@ import onnxruntime as ort
 
 from .placement import set_cpus, set_memory_policy
 
-ENUMS = {"execution_mode": ort.ExecutionMode, "graph_optimization_level": ort.GraphOptimizationLevel}
+
+def place_process(replica: dict[str, Any]) -> None:
+    """Keep this process on the CPUs and NUMA nodes of one replica."""
+    if replica["memory"]:
+        set_memory_policy(replica["memory"]["mode"], replica["memory"]["nodes"])
+    if replica["cpus"]:
+        set_cpus(replica["cpus"])
 
 
-def prepare_process(launch: dict[str, Any], replica: int) -> None:
-    place = launch["replicas"][replica]
-    if place["cpus"]:
-        set_cpus(place["cpus"])
-    if place["memory"]:
-        set_memory_policy(place["memory"]["mode"], place["memory"]["nodes"])
-    if launch["global_threads"] is not None:
-        ort.set_global_thread_pool_sizes(launch["global_threads"], 1)
-    if launch["shared_arena"]:
+def share_between_sessions(global_threads: int | None, shared_arena: bool) -> None:
+    """Make the thread pool and the arena that all sessions of this process use. ORT allows that only once."""
+    if global_threads is not None:
+        ort.set_global_thread_pool_sizes(global_threads, 1)
+    if shared_arena:
         share_arena()
 
 
-def build_session(spec: dict[str, Any], pins: list[int]) -> Any:
+def build_session(spec: dict[str, Any], pins: list[int], options: Any = None, create: Any = None) -> Any:
+    """Build one session of a Plan. It raises where ORT falls back to another provider.
+
+    `pins` has a CPU for each thread of ORT's pool. `options` are SessionOptions to start from.
+    `create` takes the model, the options and the providers, in place of `open_session`.
+    """
     if spec["preload_cuda"]:
         preload_cuda()
     for module in spec["preload_modules"]:
         preload_module(module)
 
-    options = ort.SessionOptions()
+    options = options or ort.SessionOptions()
+    set_options(options, spec)
+    if pins:
+        pin_pool(options, pins)
+
+    first = spec["providers"][0]
+    providers = [(entry["name"], entry["options"]) for entry in spec["providers"]]
+    if spec["cache_dir"]:
+        providers = with_cache_dir(providers, Path(spec["cache_dir"]))
+    library = library_of(first)
+    if library:
+        add_plugin(options, library, first["device"], *providers[0])
+
+    model = spec["model"]
+    if spec["from_bytes"] and not isinstance(model, bytes):
+        model = Path(model).read_bytes()
+    session = (create or open_session)(model, options, None if library else providers)
+    require_provider(session, first["name"])
+    return session
+
+
+def set_options(options: Any, spec: dict[str, Any]) -> None:
+    enums = {"execution_mode": ort.ExecutionMode, "graph_optimization_level": ort.GraphOptimizationLevel}
     for name, value in spec["options"].items():
-        setattr(options, name, getattr(ENUMS[name], value) if name in ENUMS else value)
+        setattr(options, name, getattr(enums[name], value) if name in enums else value)
     for key, value in spec["config_entries"].items():
         options.add_session_config_entry(key, value)
     for name, size in spec["fixed_dims"].items():
         options.add_free_dimension_override_by_name(name, size)
     for library in spec["custom_ops"]:
         options.register_custom_ops_library(library)
-    if pins:
-        pin_pool(options, pins)
-
-    providers = [(entry["name"], entry["options"]) for entry in spec["providers"]]
-    if spec["cache_dir"]:
-        providers = with_cache_dir(providers, Path(spec["cache_dir"]))
-    model = Path(spec["model"]).read_bytes() if spec["from_bytes"] else spec["model"]
-    if library := library_of(spec["providers"][0]):
-        add_plugin(options, library, spec["providers"][0]["device"], *providers[0])
-        return open_session(model, options, None, providers[0][0])
-    return open_session(model, options, providers, providers[0][0])
 
 
-def open_session(model: str | bytes, options: Any, providers: Any, wanted: str) -> Any:
-    """Create the session, and refuse every one of ORT's silent fallbacks to the CPU."""
+def open_session(model: str | bytes, options: Any, providers: Any) -> Any:
+    """Create a session that never falls back to the CPU provider when a call fails."""
     session = ort.InferenceSession(model, options, providers=providers, enable_fallback=False)
     session.disable_fallback()
-    require_provider(session, wanted)
     return session
 
 
@@ -102,11 +123,10 @@ def with_cache_dir(providers: list[tuple[str, dict[str, Any]]], folder: Path) ->
 
 
 def library_of(entry: dict[str, Any]) -> str | None:
-    return plugin_library(entry["module"]) if entry["module"] else entry["library"]
-
-
-def plugin_library(module: str) -> str:
-    return str(importlib.import_module(module).get_library_path())
+    """The file of a plug-in provider."""
+    if entry["module"]:
+        return str(importlib.import_module(entry["module"]).get_library_path())
+    return str(entry["library"]) if entry["library"] else None
 
 
 def add_plugin(options: Any, library: str, index: int, name: str, provider_options: dict[str, Any]) -> None:

@@ -10,9 +10,34 @@ from typing import Any
 
 import numpy as np
 
+from .caller import Loop
+from .outputs import flatten
+
 Feed = dict[str, Any]
 # Where the state grows, the streams are spread over an early, a middle and a late chunk.
 TIMED_CHUNKS = 3
+
+
+class StreamLoop(Loop):
+    """The one call of a request is made for each chunk. The inputs that are not state have a first axis of chunks."""
+
+    _timed: Streams | None = None
+
+    def bind(self, request: dict[str, Any], feeds: list[Feed]) -> Callable[..., Any]:
+        self._timed = self._timed or self._open(request)
+        return self._timed.bind(feeds[0])
+
+    def outputs(self, request: dict[str, Any], feeds: list[Feed]) -> dict[str, Any]:
+        whole = self._open(request).whole(feeds[0])
+        return flatten([*whole], [*whole.values()])
+
+    def check_first_call(self) -> None:
+        if self._timed:
+            self._timed.require_fit()
+
+    def _open(self, request: dict[str, Any]) -> Streams:
+        caller, name = self.caller, request["calls"][0]["session"]
+        return Streams(caller.runners[name], caller.output_names[name], request["settings"], caller.streams)
 
 
 class Streams:

@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from pathlib import Path
 
 if sys.platform == "win32":
     import msvcrt
@@ -45,6 +46,7 @@ class Tickets:
     """For several processes, in a locked file. Each caller opens its own."""
 
     def __init__(self, path: str) -> None:
+        Path(path).parent.mkdir(exist_ok=True)
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0))
 
     def __enter__(self) -> Tickets:

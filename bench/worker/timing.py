@@ -10,10 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 from itertools import cycle
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from .protocol import PacedTimes, Times
 from .tickets import LocalTickets, Tickets
 
 Calls = list[Callable[..., Any]]
@@ -24,9 +25,7 @@ NS = 1_000_000_000
 READ_BYTES = 500_000_000
 
 
-def back_to_back(
-    calls: list[Calls], order: list[int], stride: int, seconds: float, warm: int, start_at: float
-) -> Record:
+def back_to_back(calls: list[Calls], order: list[int], stride: int, seconds: float, warm: int, start_ns: int) -> Times:
     """Each caller goes round `order` until the time is up, and stops only after a multiple of `stride` calls."""
     for _ in range(warm):
         calls[0][order[0]]()
@@ -44,7 +43,7 @@ def back_to_back(
                 break
         return {"latency_ns": latencies, "elapsed_s": (ended - start) / NS}
 
-    return _together(caller, len(calls), start_at)
+    return cast(Times, _together(caller, len(calls), start_ns))
 
 
 def paced(
@@ -55,9 +54,9 @@ def paced(
     seconds: float,
     give_up_s: float,
     tickets: str,
-    start_at: float,
+    start_ns: int,
     owned: list[tuple[int, list[int]]] | None = None,
-) -> Record:
+) -> PacedTimes:
     """Serve a schedule from one queue that all callers of all replicas share.
 
     Request i arrives at `arrivals_ns[i]` with feed `order[i]`. A free caller takes the oldest request, and with it as
@@ -89,8 +88,10 @@ def paced(
                 began = clock()
                 if count == 1:
                     own[order[indices[first]]]()
+                elif owned:
+                    own[batches[count - 2]](count)
                 else:
-                    own[batches[count - 2]](*[count] * bool(owned))
+                    own[batches[count - 2]]()
                 made.append((first, count, began, clock()))
         # Idle threads that spin are part of the cost, so the block lasts its whole time.
         _sleep_until(start + int(seconds * NS))
@@ -106,7 +107,7 @@ def paced(
             "full_requests": len(full) * most,
         }
 
-    return _together(caller, len(calls), start_at)
+    return cast(PacedTimes, _together(caller, len(calls), start_ns))
 
 
 def read_speed(size: int, threads: int) -> float:
@@ -122,9 +123,9 @@ def read_speed(size: int, threads: int) -> float:
     return float(max(sum(own["bytes_per_s"] for own in _together(read, threads, 0)["callers"]) for _ in range(5)))
 
 
-def _together(caller: Callable[[int, int], Record], count: int, start_at: float) -> Record:
-    """Run the callers from `start_at`, a wall-clock time that all replicas share, or at once if that is 0."""
-    start = clock() + (int((start_at - time.time()) * NS) if start_at else 0)
+def _together(caller: Callable[[int, int], Record], count: int, start_ns: int) -> Record:
+    """Run the callers from `start_ns` on this process's clock, or at once if that is 0."""
+    start = start_ns or clock()
     gc.disable()
     try:
         _sleep_until(start)

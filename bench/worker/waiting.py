@@ -11,9 +11,9 @@ TRIES = 5
 SHARE, SECONDS = 0.25, 2e-4
 
 
-def require_waiting(run: Callable[[], Any]) -> None:
+def require_waiting(run: Callable[[Any], Any], feed: Any) -> None:
     """A first fetch of the outputs waits for the work, and a second does not. Noise only adds, so the least counts."""
-    calls, fetches, refetches = zip(*(_times(run) for _ in range(TRIES)))
+    calls, fetches, refetches = zip(*(_times(run, feed) for _ in range(TRIES)))
     call_s, left_s = min(calls), min(fetches) - min(refetches)
     if left_s > SHARE * call_s + min(refetches) + SECONDS:
         raise RuntimeError(
@@ -22,9 +22,9 @@ def require_waiting(run: Callable[[], Any]) -> None:
         )
 
 
-def _times(run: Callable[[], Any]) -> list[float]:
+def _times(run: Callable[[Any], Any], feed: Any) -> list[float]:
     began = time.perf_counter()
-    outputs = run()
+    outputs = run(feed)
     ends = [time.perf_counter()]
     for _ in range(2):
         for output in outputs:

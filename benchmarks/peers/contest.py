@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 import bench
-from bench.files.disk import hash_files
+from bench.core.disk import hash_files
 from benchmarks.harness import OUT, scenario_for
 from benchmarks.peers.ground_truth import Truth, race
 from benchmarks.peers.task import BASELINES, LOADS, Answer, Point

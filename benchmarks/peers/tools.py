@@ -17,8 +17,8 @@ from scipy.stats import ttest_ind
 
 from bench.core.provider import Provider
 from bench.race.ranking import simplest_near_best
-from bench.store.record import heat_file, trial_name
-from bench.store.run import load
+from bench.report.notebook import load
+from bench.store.layout import heat_file, trial_name
 from benchmarks.harness import OUT, bench, environment, saved, tune
 from benchmarks.peers.task import BASELINES, LOADS, Answer, Point, Task
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from bench.core.block import Block
+from bench.core.candidate import Candidate
 from bench.core.config import Config
-from bench.execution.candidate import Candidate
-from bench.execution.sample import Block, Sample
+from bench.core.sample import Sample
 from bench.race.constants import PARALLEL_START
 from bench.race.executor import Executor, ShouldStop
 from bench.race.heat import Heat, HeatSize

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
+from bench.core.candidate import Candidate, Pilot
 from bench.core.config import Config
 from bench.core.machine import Cpu, Machine
 from bench.core.metric import Metric
@@ -17,26 +18,28 @@ from bench.core.provider import Context, complete
 from bench.core.request import MAIN_SESSION
 from bench.core.result import Result, Trial
 from bench.core.workload import InputNote, Shape, Workload
-from bench.execution.candidate import Candidate, Pilot
-from bench.execution.schedule import choose_timing
-from bench.prepare.planner import Planner
-from bench.prepare.preparer import Preparer
-from bench.prepare.requested import Limits
+from bench.jobs.tuning.confirmation import confirm, with_headroom
+from bench.jobs.tuning.search import screen_all
+from bench.jobs.tuning.selection import select_best
+from bench.jobs.tuning.trials import Trials
+from bench.jobs.tuning.tuner import Tuner
+from bench.jobs.tuning.worth import weigh_options
 from bench.race.budget import Budget
 from bench.race.criteria import Criteria
-from bench.race.engine import IsSettled, Race
+from bench.race.engine import run_race
 from bench.race.evidence import Evidence
+from bench.race.log import HeatLog
+from bench.race.questions import Question
 from bench.race.sizing import size_race
-from bench.runtimes.registry import Registry
 from bench.scenario.model import Model
+from bench.scenario.providers import Registry
+from bench.search.planner import Planner
+from bench.search.preparer import Preparer
+from bench.search.requested import Limits
 from bench.search.samplers import MakeSampler
 from bench.search.space import Space
-from bench.tuning.confirmation import confirm, with_headroom
-from bench.tuning.search import screen_all
-from bench.tuning.selection import select_best
-from bench.tuning.trials import Trials
-from bench.tuning.tuner import Tuner
-from bench.tuning.worth import weigh_options
+from bench.targets.local import LocalTarget
+from bench.targets.schedule import choose_timing
 from benchmarks.simulated.executor import PYTHON_START_S, Noise, SimulatedExecutor
 
 CPU = Registry().default
@@ -64,7 +67,7 @@ class Simulation:
         planner = Planner(CPU, Context(self.machine, RUNTIME, WORKLOAD), MODEL)
         return Space(planner, limits, complete(CPU, {}), replicas, lossy=())
 
-    def race(self, changes: Sequence[Config], seconds: float, seed: int, is_settled: IsSettled | None) -> Evidence:
+    def race(self, changes: Sequence[Config], seconds: float, seed: int, question: Question | None = None) -> Evidence:
         """Of the defaults with each of these changes. The candidates are named by their positions."""
         planner = Planner(CPU, Context(self.machine, RUNTIME, WORKLOAD), MODEL)
         configs = [complete(CPU, own) for own in changes]
@@ -73,8 +76,9 @@ class Simulation:
             for n, config in enumerate(configs)
         ]
         executor = self._executor(candidates[0].pilot, seed)
+        question = question or Question(self.criteria.objective)
         size = size_race(candidates, executor.timing, self.criteria.calls, seconds)
-        return Race(executor, candidates, size, is_settled, objective=self.criteria.objective).run(Progress())
+        return run_race(executor, HeatLog(Budget(seconds), Progress()), candidates, size, question, candidates[1:])
 
     def tuner(self, budget_s: float, seed: int) -> Tuner:
         pilot, quiet = self._pilot(complete(CPU, {})), Progress()
@@ -82,7 +86,7 @@ class Simulation:
         budget = Budget(budget_s, now=lambda: executor.now_s)
         budget.spend(2 * pilot.ready_s)
         preparer = Preparer(executor, {MAIN_SESSION: MODEL}, None, budget_s, quiet)
-        return Tuner(self.criteria, WORKLOAD, executor, pilot, preparer, budget, Notices(quiet), quiet)
+        return Tuner(self.criteria, WORKLOAD, executor, pilot, preparer, HeatLog(budget, quiet), Notices(quiet))
 
     def tune(
         self, space: Space, budget_s: float, seed: int, make_sampler: MakeSampler = lambda parameters: None
@@ -105,4 +109,6 @@ class Simulation:
 
     def _executor(self, pilot: Pilot, seed: int) -> SimulatedExecutor:
         timing = choose_timing(self.criteria.objective, WORKLOAD, self.machine, [pilot])
-        return SimulatedExecutor(self.machine, Path(), timing, None, self.latency_ms, self.load_s, self.noise, seed)
+        target = LocalTarget()
+        target.machine = self.machine
+        return SimulatedExecutor(target, Path(), timing, None, self.latency_ms, self.load_s, self.noise, seed)

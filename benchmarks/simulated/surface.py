@@ -10,8 +10,8 @@ from functools import cache
 from bench.core.config import Config
 from bench.core.machine import Cpu, Machine, NumaNode
 from bench.core.metric import Metric
-from bench.machine.layouts import Layout, layout_of, place
 from bench.race.criteria import Criteria
+from bench.search.layouts import Layout, layout_of, place
 from benchmarks.simulated.runs import Simulation
 
 CORES, NODES, PER_CACHE = 48, 8, 3

@@ -13,11 +13,12 @@ import bench
 from bench.core.plan import Call
 from bench.core.progress import Progress
 from bench.deploy.python import session_source
-from bench.execution.command import hooked
-from bench.prepare.job import read_job
-from bench.prepare.planner import Planner
+from bench.requests.command_process import hooked
 from bench.scenario.flags import Flags
-from bench.worker.requests import Caller
+from bench.search.job_spec import read_job
+from bench.search.planner import Planner
+from bench.worker.caller import Caller
+from bench.worker.calls import CallLoop
 from tests import models
 from tests.application.programs import program
 from tests.machines import NVIDIA, RUNTIME, context, machine
@@ -60,7 +61,7 @@ class Replay:
         """What the program prints, and the folder of the hook."""
         hook, facts = self.folder / task, self.prepared.facts(self.job.source)
         (hook / "pairs").mkdir(parents=True)
-        plan = self.plan(**changes).changed("session", preload_cuda=False)
+        plan = self.plan(**changes).with_session(preload_cuda=False)
         (hook / "session.py").write_text(session_source(plan, self.baseline | changes, machine(1), facts, hook))
         done = subprocess.run(self.command, env=os.environ | hooked(task, hook), capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
@@ -76,7 +77,7 @@ def replay(tmp_path, monkeypatch):
 def timed_calls(replay, way):
     """What the worker's timed function of each sample returns."""
     session = ort.InferenceSession(replay.prepared.model.path, providers=[CPU])
-    caller, results = Caller({"model": session}, {"model": way.model_dump()}, {"model": threading.Lock()}), []
+    caller, results = CallLoop(Caller({"model": session}, {"model": way.model_dump()}, {"model": threading.Lock()})), []
     for file in replay.workload.feeds:
         request = replay.workload.request(file).model_dump()
         feed = dict(zip(request["calls"][0]["inputs"], np.load(file).values(), strict=True))
@@ -107,7 +108,7 @@ def test_each_call_is_replayed_with_its_outputs_run_options_and_initializers(rep
     options = ort.SessionOptions()
     options.enable_cpu_mem_arena = False
     session = ort.InferenceSession(found.prepared.model.path, options, providers=[CPU])
-    caller = Caller({"model": session}, {"model": Call().model_dump()}, {"model": None})
+    caller = CallLoop(Caller({"model": session}, {"model": Call().model_dump()}, {"model": None}))
     request = found.workload.request(found.workload.feeds[0]).model_dump()
     with pytest.raises(Exception, match="arena"):
         caller.bind(request, [{"x": np.ones((32, 128), np.float32)}])()
@@ -124,7 +125,7 @@ def test_the_calls_of_several_models_keep_their_outputs(replay):
         second.run(["h1"], feed())
         first.run(["y"], feed())
     """)
-    asked = {(call.session, call.options.outputs) for call in found.workload.calls}
+    asked = {(call.session, call.options.outputs) for own in found.workload.requests.values() for call in own.calls}
     assert {("g", ("z",)), ("a", ())} <= asked <= {("g", ("z",)), ("a", ()), ("g", ("y",))}
 
 

@@ -16,11 +16,11 @@ from bench.core.result import Measured, Metrics
 from bench.deploy.folder import write_deploy
 from bench.deploy.stacks import export
 from bench.fleet.job_files import FileCollector
-from bench.prepare.job import read_job
+from bench.jobs.tuning.search import open_spaces
 from bench.race.heat import HeatSize
 from bench.scenario.flags import Flags
-from bench.store.suite import Target
-from bench.tuning.search import open_spaces
+from bench.search.job_spec import read_job
+from bench.store.suite import Subject
 from tests import models
 from tests.application.programs import HEAD
 from tests.conftest import DEFAULTS
@@ -73,7 +73,12 @@ def test_a_request_is_the_calls_in_order_and_each_model_has_its_own_options(join
 def test_shapes_take_turns_by_their_weights(joint, set_up):
     mix = [{"dims": {"rows": 2}, "weight": 3}, {"dims": {"rows": 8}}]
     workload = set_up(joint(a={"dims": {}, "workloads": mix, "calls": 2})).baseline.workload
-    assert sorted(len(np.load(call.feed)["arr_0"]) for call in workload.calls if call.session == "a") == [2, 2, 2, 8]
+    assert sorted(
+        len(np.load(call.feed)["arr_0"])
+        for own in workload.requests.values()
+        for call in own.calls
+        if call.session == "a"
+    ) == [2, 2, 2, 8]
 
 
 def test_sessions_really_share_one_pool_and_the_outputs_of_each_are_checked(joint, set_up, tmp_path):
@@ -89,7 +94,7 @@ def test_sessions_really_share_one_pool_and_the_outputs_of_each_are_checked(join
     if sys.platform == "linux":
         assert sum(own.replicas[0].masks.values()) - sum(shared.replicas[0].masks.values()) == 3
     other = str(models.matmuls(tmp_path / "other.onnx", rows="rows", seed=5))
-    plan = own.candidate.plan.mapped(lambda name, part: part.changed("session", model=other) if name == "a" else part)
+    plan = own.candidate.plan.mapped(lambda name, part: part.with_session(model=other) if name == "a" else part)
     wrong = executor.heat([replace(own.candidate, plan=plan)], HeatSize(1, 0)).samples["c"]
     assert "output 'h1' differs" in wrong.wrong_outputs
     assert wrong.wrong_outputs.endswith(" for a")
@@ -229,7 +234,7 @@ def test_a_host_of_a_fleet_gets_every_models_files(joint, tmp_path):
     (tmp_path / "samples").mkdir()
     np.savez(tmp_path / "samples/one.npz", x=np.ones((32, 128), np.float32))
     collector = FileCollector(Flags(), Progress())
-    job = collector.collect(Target(path=str(joint(b={"data": "samples"}))))
+    job = collector.collect(Subject(path=str(joint(b={"data": "samples"}))))
     for name, digest in job.files.items():
         (tmp_path / "host" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "host" / name).write_bytes(collector.paths[digest].read_bytes())

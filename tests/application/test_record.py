@@ -8,9 +8,9 @@ import pytest
 
 import bench
 from bench.core.progress import Progress
-from bench.prepare.job import read_job
 from bench.scenario.flags import Flags
 from bench.scenario.loader import load_scenario
+from bench.search.job_spec import read_job
 from bench.worker import call_log
 from tests import models
 from tests.application.programs import program

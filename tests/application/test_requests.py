@@ -1,8 +1,8 @@
 import pandas as pd
 import pytest
 
-from bench.application.recording import in_flight
-from bench.application.requests import LONGEST_GAP_MS, MOST_CALLS, typical_requests
+from bench.jobs.record_log import in_flight
+from bench.jobs.record_requests import LONGEST_GAP_MS, MOST_CALLS, typical_requests
 
 MS = 1_000_000
 

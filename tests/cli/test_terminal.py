@@ -13,9 +13,9 @@ from rich.console import Console
 import bench
 from bench.cli import output
 from bench.cli.summary import print_summary
+from bench.core.disk import spreadsheet_text
 from bench.core.text import counted, markdown_prose, markdown_text
 from bench.deploy.readme import readme_text
-from bench.files.disk import spreadsheet_text
 from tests.conftest import SMALL
 
 HOSTILE = "<img src=x>\x1b[2J\u202e"
@@ -84,7 +84,7 @@ def test_no_number_is_split_in_a_narrow_terminal(improved_run, monkeypatch, widt
 
 def test_a_name_stays_text_in_markdown_and_csv(improved_run):
     best, record = improved_run.best.replace(notes=(f"Node {HOSTILE} stays float.",)), improved_run.record
-    plan = best.plan.replace(variant={"graph": {}})
+    plan = best.plan.with_each(variant=({"graph": {}},))
     readme = readme_text(plan, record.replace(machine=record.machine.replace(cpu_model=HOSTILE)), best)
     assert readme.count("&lt;img src=x&gt;") == 2
     for text in readme, markdown_text(HOSTILE), markdown_prose(f"`{HOSTILE}`"):

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bench.core.cpulist import format_list, parse_list, parse_mask
 from bench.core.metric import figure
 from bench.core.provider import Provider
-from bench.machine.cpulist import format_list, parse_list, parse_mask
 
 OPTIONS = Provider().options
 

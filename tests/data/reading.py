@@ -10,9 +10,9 @@ from onnx import TensorProto
 
 from bench.core.progress import Notices, Progress
 from bench.core.workload import Workload
-from bench.prepare.model import prepare_model
 from bench.scenario.loader import Origin, source_of
 from tests import models
+from tests.conftest import prepare
 from tests.models import FLOAT, INT64, node, tensor
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film", ","]
@@ -46,7 +46,7 @@ def read(model, **keys):
     notices, folder = Notices(Progress()), model.parent
     source = source_of({"model": model.name, **keys}, Origin(base=folder))
     inputs = Path(mkdtemp(dir=folder, prefix="."))
-    prepared = prepare_model(source, inputs, True, notices, Progress(), with_labels=True)
+    prepared = prepare(source, inputs, notices, with_labels=True)
     return Read(prepared.workload, {notice.code: notice.message for notice in notices.all})
 
 

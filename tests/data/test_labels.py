@@ -9,15 +9,14 @@ from sklearn import metrics
 
 import bench
 from bench.core.errors import BenchError
-from bench.core.progress import Notices, Progress
+from bench.core.progress import Progress
 from bench.core.task import Task
 from bench.fleet.job_files import FileCollector
-from bench.prepare.model import prepare_model
 from bench.quality.task_metrics import compare, near_chance, predictions
 from bench.scenario.flags import Flags
 from bench.scenario.loader import load_scenario
-from bench.store.suite import Target
-from tests.conftest import SMALL
+from bench.store.suite import Subject
+from tests.conftest import SMALL, prepare
 from tests.data.reading import colour_classifier, read, taking
 
 COLOURS = ("red", "green", "blue")
@@ -191,11 +190,11 @@ def test_a_host_of_a_fleet_gets_the_samples_and_what_describes_them(tmp_path, sc
     (tmp_path / "lists/t.csv").write_text("file,label\n../photos/red/3.png,red\n../photos/green/4.png,green\n")
     path = scenario(**mostly_right | {"data": data})
     collector, here = FileCollector(Flags(), Progress()), read(mostly_right["model"], data=data)
-    files = collector.collect(Target(path=str(path)))
+    files = collector.collect(Subject(path=str(path)))
     for name, digest in files.files.items():
         (tmp_path / "host" / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(collector.paths[digest], tmp_path / "host" / name)
     shutil.rmtree(tmp_path / "photos")
     source = files.opened(tmp_path / "host")
-    there = prepare_model(source, tmp_path / "inputs", True, Notices(Progress()), Progress(), with_labels=True).workload
+    there = prepare(source, tmp_path / "inputs", with_labels=True).workload
     assert (there.task, there.data_sha256) == (here.workload.task, here.workload.data_sha256)

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from bench.core.errors import BenchError
 from bench.core.progress import Notices, Progress
 from bench.core.task import Task
-from bench.data.class_names import ClassNames
-from bench.data.dataset import Dataset
-from bench.data.model_files import ModelFiles
-from bench.data.reader import Target
 from bench.fleet.job_files import FileCollector
 from bench.quality.task_metrics import compare, near_chance
+from bench.requests.samples.class_names import ClassNames
+from bench.requests.samples.dataset import Dataset
+from bench.requests.samples.model_files import ModelFiles
+from bench.requests.samples.reader import Destination
 from bench.scenario.fields import resolve_path
 from bench.scenario.flags import Flags
 from bench.scenario.loader import Origin, source_of
@@ -169,7 +169,7 @@ def test_the_chunks_of_a_stream_come_in_the_order_of_their_numbers(tmp_path):
         np.savez(tmp_path / f"chunks/p{number}.npz", x=np.full((1, 1), number))
     model = taking(tmp_path, x=[1, 1])
     source = source_of({"model": model.name, "data": "chunks", "stream": True}, Origin(base=tmp_path))
-    target = Target(read_model(lambda _: model).inputs, ModelFiles(source, True, Progress()), Notices(Progress()))
+    target = Destination(read_model(lambda _: model).inputs, ModelFiles(source, True, Progress()), Notices(Progress()))
     assert [sample.arrays["x"].item() for sample in Dataset(target, None)] == [1, 2, 10]
 
 
@@ -177,7 +177,7 @@ def test_a_host_of_a_fleet_keeps_the_folders_that_labels_name(tmp_path, scenario
     model = arrays(tmp_path, "set/val/a.npy", "set/val/b.npy")
     write(tmp_path, y="file,label\nset/val/b.npy,2\nset/val/a.npy,1\n")
     collector = FileCollector(Flags(), Progress())
-    files = collector.collect(suite.Target(path=str(scenario(model=model, data="set/val", labels="y.csv"))))
+    files = collector.collect(suite.Subject(path=str(scenario(model=model, data="set/val", labels="y.csv"))))
     for name, digest in files.files.items():
         (tmp_path / "host" / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(collector.paths[digest], tmp_path / "host" / name)

@@ -16,12 +16,12 @@ from onnx import TensorProto, helper
 from PIL import Image
 
 from bench.core.errors import BenchError
-from bench.core.progress import Notices, Progress
-from bench.data import processor
+from bench.core.progress import Progress
 from bench.fleet.job_files import FileCollector
-from bench.prepare.model import prepare_model
+from bench.requests.samples import processor
 from bench.scenario.flags import Flags
-from bench.store.suite import Target
+from bench.store.suite import Subject
+from tests.conftest import prepare
 from tests.data.reading import read, taking
 from tests.data.test_audio import tone
 from tests.data.test_images import picture, saved
@@ -257,11 +257,11 @@ def test_a_host_of_a_fleet_gets_the_processors_files(tmp_path, scenario, folder,
     model = taking(with_sample(tmp_path, {}), x=ANY_SIZE)
     write(tmp_path / folder, {NESTED: {"image_processor": {"size": 8}}, CONFIG: {"model_type": "vit"}})
     collector = FileCollector(Flags(), Progress())
-    files = collector.collect(Target(path=str(scenario(model=model, data="a.png", **keys))))
+    files = collector.collect(Subject(path=str(scenario(model=model, data="a.png", **keys))))
     for name, digest in files.files.items():
         (tmp_path / "host" / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.move(collector.paths[digest], tmp_path / "host" / name)
-    there = prepare_model(files.opened(tmp_path / "host"), tmp_path / "inputs", True, Notices(Progress()), Progress())
+    there = prepare(files.opened(tmp_path / "host"), tmp_path / "inputs")
     assert there.workload.shapes[0].inputs[0].shape == (1, 3, 8, 8)
 
 

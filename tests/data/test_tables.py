@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from bench.core.errors import BenchError
-from bench.data.layout import Expected
-from bench.data.numbers import readings
-from bench.data.rows import read_rows
+from bench.requests.samples.layout import Expected
+from bench.requests.samples.numbers import readings
+from bench.requests.samples.rows import read_rows
 from tests.data.reading import STRING, read, taking, text_model
 from tests.models import INT64
 

@@ -6,7 +6,7 @@ from bench.core.plan import Replica
 from bench.core.provider import Stack
 from bench.deploy.folder import write_deploy
 from bench.deploy.stacks import export
-from bench.store.run import Run
+from bench.store.run import RunFolder
 from tests.providers.test_options import plan_of
 
 EVIL = '"\\\n*/ ${x} 模型'
@@ -20,12 +20,12 @@ def export_of(run, scratch, stack, provider="cpu", settings=TUNED, pinned=False,
     files = {"model": run.record.model.path, "cache_dir": plan.session.cache_dir and str(scratch / "engines")}
     cpus = sorted(os.sched_getaffinity(0))[:2] if pinned else []
     replica = Replica(cpus=cpus, pins=cpus[1:])
-    plan = plan.changed("session", **files | session)
-    plan = plan.changed("launch", replicas=(replica,), runtime=runtime or run.result.baseline.plan.launch.runtime)
+    plan = plan.with_session(**files | session)
+    plan = plan.with_launch(replicas=(replica,), runtime=runtime or run.result.baseline.plan.launch.runtime)
     best, folder = run.result.baseline.replace(plan=plan), scratch / f"run-{stack}-{provider}"
     record = run.record.replace(result=run.result.replace(best=best))
     write_deploy(folder / "deploy", record, best)
-    export(Run(folder, record), Stack(stack), folder / "out")
+    export(RunFolder(folder, record), Stack(stack), folder / "out")
     return folder / "out"
 
 

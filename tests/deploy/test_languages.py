@@ -19,7 +19,7 @@ import bench
 from bench.core.progress import Progress
 from bench.core.provider import Stack
 from bench.deploy.stacks import export
-from bench.runtimes.environments import ensure
+from bench.targets.environments import ensure
 from tests import models
 from tests.application.test_models import SHARING
 from tests.conftest import SMALL, needs_two_cpus

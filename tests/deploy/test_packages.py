@@ -2,7 +2,7 @@
 
 import pytest
 
-from bench.core.plan import Plan, ProviderEntry
+from bench.core.plan import ProviderEntry
 from bench.core.provider import Stack
 from bench.deploy.packages import package_for, requirements
 from tests.deploy.exporting import export_of
@@ -35,9 +35,9 @@ def test_a_build_of_the_users_own_is_kept():
 
 def test_one_model_on_a_gpu_or_a_plugin_keeps_its_wheels():
     on_cpu, on_gpu = (plan_of(name, runtime=GPU_WHEEL) for name in ("cpu", "cuda"))
-    assert requirements(Plan.joined({"a": on_cpu, "b": on_gpu})) == WITH_CUDA
+    assert requirements(on_gpu.replace(sessions={"a": on_cpu.leading, "b": on_gpu.leading})) == WITH_CUDA
     plugged = plan_of("cpu", runtime=RUNTIME.replace(plugins=("a-plugin==1",)))
-    plugged = plugged.changed("session", providers=(ProviderEntry(name="Other", module="a_plugin"),))
+    plugged = plugged.with_session(providers=(ProviderEntry(name="Other", module="a_plugin"),))
     assert requirements(plugged) == ("onnxruntime==1.32.0", "a-plugin==1")
 
 

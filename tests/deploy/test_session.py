@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from bench.core.plan import Call, MemoryPolicy, ProviderEntry, Replica
+from bench.core.plan import MemoryPolicy, ProviderEntry, Replica
 from bench.core.result import Measured, Metrics
 from bench.deploy.folder import write_deploy
 from bench.deploy.readme import launch_lines
@@ -51,7 +51,7 @@ def deploy(set_up, scenario, improved_run, tmp_path):
 
 
 def within(part, **fields):
-    return lambda plan: plan.model_copy(update={part: getattr(plan, part).model_copy(update=fields)})
+    return lambda plan: getattr(plan, f"with_{part}")(**fields)
 
 
 def test_a_runs_folder_can_be_moved(improved_run, tmp_path):
@@ -109,7 +109,7 @@ def test_another_provider_than_the_measured_one_raises(deploy):
 
 
 def test_a_bound_call_comes_with_its_runner(deploy):
-    folder = deploy(lambda plan: plan.model_copy(update={"call": Call(io_binding=True, graph_capture=True)}))
+    folder = deploy(within("call", io_binding=True, graph_capture=True))
     assert inside(folder, """print(runner(create_session())({"x": np.ones((32, 128), "f")})[0].size)""") == 32 * 128
 
 

@@ -17,7 +17,7 @@ from ruamel.yaml import YAML
 import bench
 from bench.core.provider import Stack
 from bench.deploy.stacks import c_string
-from bench.prepare.stacks import inexpressible
+from bench.search.stacks import inexpressible
 from tests import models
 from tests.conftest import needs_two_cpus
 from tests.deploy.exporting import EVIL, TUNED, export_of, pinned_threads

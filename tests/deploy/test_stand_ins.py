@@ -12,11 +12,11 @@ import pytest
 import bench
 from bench.core.progress import Progress
 from bench.deploy import stand_ins
-from bench.prepare.job import read_job
+from bench.jobs.tuning.run_folder import first_record
 from bench.scenario.flags import Flags
-from bench.store.run import Run
+from bench.search.job_spec import read_job
+from bench.store.run import RunFolder
 from bench.store.writer import RunWriter
-from bench.tuning.run_folder import first_record
 from tests import models
 from tests.conftest import SMALL
 from tests.generation import decoders
@@ -33,7 +33,7 @@ def described(path, tmp_path):
     prepared = job.prepare_model(writer.folder / "inputs")
     writer.describe(prepared.facts(job.source), prepared.workload)
     found = stand_ins.StandIns.model_validate_json(stand_ins.describe(bench.load(writer.folder)).model_dump_json())
-    workload = stand_ins.without_samples(Run(tmp_path / "verify", writer.record).workload)
+    workload = stand_ins.without_samples(RunFolder(tmp_path / "verify", writer.record).workload)
     stand_ins.write(found, workload, prepared.models)
     for file in workload.files:
         made, real = arrays_of(file), arrays_of(writer.folder / "inputs" / file.rpartition("inputs")[2][1:])
@@ -97,7 +97,7 @@ def test_each_of_several_models_gets_its_own(scenario, tmp_path):
     }
     (tmp_path / "s.json").write_text(json.dumps({"models": named}))
     workload = described(tmp_path / "s.json", tmp_path)
-    for call in workload.calls:
+    for call in (call for request in workload.requests.values() for call in request.calls):
         feed = dict(zip(call.inputs, arrays_of(call.feed), strict=True))
         assert ort.InferenceSession(named[call.session]["model"]).run(None, feed)
 

@@ -11,14 +11,14 @@ import pytest
 import bench
 from bench.cli.commands import COMMANDS
 from bench.cli.output import write_file
-from bench.files import cache
-from bench.files.secrets import public_scenario
+from bench.core import cache
+from bench.core.secrets import public_scenario
 from bench.jobs.cache import entries, foreign_files, prune
 from bench.jobs.record import name_of
 from bench.jobs.trace import read_trace
-from bench.machine.turns import holders
 from bench.report.index import write_any
-from bench.runtimes.describe import describe
+from bench.targets.runtimes import describe
+from bench.targets.turns import holders
 from tests import models
 from tests.application.programs import program
 from tests.commands import await_line, started

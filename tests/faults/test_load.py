@@ -5,7 +5,7 @@ import os
 import pytest
 
 import bench
-from bench.machine.disturbance import ThrottleMeter
+from bench.targets.disturbance import ThrottleMeter
 from benchmarks.harness import other_load
 from tests import models
 from tests.conftest import DEFAULTS, needs_two_cpus

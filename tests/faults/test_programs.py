@@ -6,10 +6,9 @@ import sys
 import psutil
 import pytest
 
-from bench.execution.process import WorkerFailure
-from bench.machine.detect import detect
-from bench.race import commands
-from bench.race.commands import UNCHANGED, CommandExecutor, Hung
+from bench.core.failure import WorkerFailure
+from bench.requests.command import UNCHANGED, CommandExecutor, Hung
+from bench.targets.detect import detect
 from tests.commands import are_gone, eventually, started
 
 # Its children leave in every way: by their session, their environment, and their parent's end.
@@ -63,7 +62,7 @@ def executor(command, tmp_path, budget_s=0.0):
 
 
 def test_a_first_run_has_a_time_limit_which_ends_its_children_too(family, tmp_path, monkeypatch):
-    monkeypatch.setattr(commands, "LEAST_FIRST_TIMEOUT_S", 0.1)
+    monkeypatch.setattr("bench.requests.command.LEAST_FIRST_TIMEOUT_S", 0.1)
     command, members = family
     running = []
     with pytest.raises(Hung, match="did not end"):

@@ -8,7 +8,7 @@ from bench.core.errors import BenchError
 from bench.core.plan import Device
 from bench.core.progress import Progress
 from bench.jobs.cache import prune
-from bench.machine.turns import Turn, holders
+from bench.targets.turns import Turn, holders
 from tests.commands import await_line, eventually, started
 from tests.machines import machine
 

@@ -7,10 +7,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from bench.execution.process import WorkerFailure, WorkerProcess
+from bench.core.failure import WorkerFailure
+from bench.jobs.tuning.trials import Trials
+from bench.race.engine import run_race
 from bench.race.heat import HeatSize
+from bench.race.questions import Question
 from bench.race.sizing import RaceSize
-from bench.tuning.trials import Trials
+from bench.targets.local_worker import LocalWorker
 from tests.commands import are_gone
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -55,7 +58,7 @@ def test_a_flood_and_a_crash_cost_a_trial_each_and_one_kill_costs_no_baseline_an
 
     tuner.executor.timing = usual
     unlucky = tuner.enter("unlucky", hooked(baseline, tmp_path / "d", DIES_ONCE))
-    assert len(tuner.race([unlucky], RaceSize(HeatSize(1, 0), least=1))[1].heats) >= 1
+    assert len(run_race(tuner.executor, tuner.log, [unlucky], RaceSize(HeatSize(1, 0), least=1), Question()).heats) >= 1
     assert (tmp_path / "d/died").exists()
 
 
@@ -63,9 +66,9 @@ def test_the_kernel_is_told_to_kill_a_worker_first_and_its_children_end_with_it(
     (tmp_path / "sitecustomize.py").write_text(
         "import subprocess; print('x' * 10**6); subprocess.Popen(['sleep', '60'])"
     )
-    with WorkerProcess(sys.executable, {"PYTHONPATH": str(tmp_path)}) as worker:
-        assert Path(f"/proc/{worker.process.pid}/oom_score_adj").read_text() == "1000\n"
-        children = worker.process.children()
+    with LocalWorker(sys.executable, {"PYTHONPATH": str(tmp_path)}) as worker:
+        assert Path(f"/proc/{worker.await_greeting()}/oom_score_adj").read_text() == "1000\n"
+        children = psutil.Process(worker.await_greeting()).children()
         with pytest.raises(WorkerFailure, match="nothing"):
-            worker.ask("nothing", 10)
+            worker.ask("nothing", dict, 10)
     assert children and are_gone(children)

@@ -17,7 +17,7 @@ from bench.fleet.kinds import host_of, prices_by_kind
 from bench.fleet.overview import sum_up, sum_up_again
 from bench.scenario.flags import Flags
 from bench.store.overview import JobState
-from bench.store.suite import Host, Job, SuiteRecord, Target, Task, new_suite
+from bench.store.suite import Host, Job, Subject, SuiteRecord, Task, new_suite
 from tests import models
 from tests.conftest import SMALL
 from tests.machines import NVIDIA, machine
@@ -115,7 +115,7 @@ def fleet(tmp_path):
     hosts = [
         Host(name=name, kind=kind, kind_key=kind, description=f"a {kind} one") for name, (kind, _) in FLEET.items()
     ]
-    tasks = [Task(name="<script>", targets=[Target(path="s.yaml")])]
+    tasks = [Task(name="<script>", targets=[Subject(path="s.yaml")])]
     facts = {"id": "x", "command": "run", "name": "fleet", "started_at": datetime(2029, 1, 1, tzinfo=UTC), "flags": {}}
     suite = new_suite(tmp_path, SuiteRecord(**facts, tasks=tasks, hosts=hosts, on_cluster=True, each_host=True))
     for name, (_, slowdown) in FLEET.items():

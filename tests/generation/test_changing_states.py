@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 from bench.core.errors import BenchError
-from bench.core.request import Stream
-from bench.data.state_changes import Course
+from bench.requests.stream_chunks import StreamLoop
+from bench.requests.stream_states import Course
 from bench.worker.streams import Streams
 from tests.generation.test_generation import ONE, arrays, prepared
 
@@ -72,7 +72,7 @@ def test_a_state_that_grows_is_not_fed_back_while_it_is_timed():
         seen.append(len(feed["cache"]))
         return [np.append(feed["cache"], feed["x"])]
 
-    stream = Stream(state={"cache": "next_cache"}, changes_shape=True, grows=True)
+    stream = StreamLoop(state={"cache": "next_cache"}, changes_shape=True, grows=True)
     streams = Streams(run, ["next_cache"], stream.model_dump(), 4)
     early, late = (streams.bind({"x": np.ones((1, 1)), "cache": np.ones(size)}) for size in (1, 9))
     for _ in range(3):

@@ -11,10 +11,10 @@ from bench.core.errors import BenchError
 from bench.core.progress import Progress
 from bench.core.result import Measured, Result
 from bench.fleet.job_files import FileCollector
-from bench.prepare.job import read_job
+from bench.jobs.tuning.task_scores import with_task_metrics
 from bench.scenario.flags import Flags
-from bench.store.suite import Target
-from bench.tuning.task_scores import with_task_metrics
+from bench.search.job_spec import read_job
+from bench.store.suite import Subject
 from tests import models
 from tests.conftest import DEFAULTS
 from tests.generation import decoders
@@ -35,6 +35,12 @@ def prepared(path, tmp_path, **flags):
     return job, job.prepare_model(tmp_path / "inputs")
 
 
+def generated(replicas, feed):
+    request = replicas.candidate.workload.request(feed)
+    request = request.replace(settings=request.settings | {"with_tokens": True})
+    return replicas.outputs_of(request)["generated"][0].tolist()
+
+
 def arrays(workload, feed):
     with np.load(feed) as archive:
         return dict(zip(workload.request(feed).calls[0].inputs, archive.values(), strict=True))
@@ -46,7 +52,7 @@ def test_the_tokens_are_those_of_decoding_without_a_cache(export, scenario, set_
     setup = set_up(scenario(model=folder, generate=SHORT, **ONE))
     feed = setup.tuner.workload.feeds[0]
     with setup.tuner.executor.started(setup.baseline) as replicas:
-        tokens = replicas.generated(feed)
+        tokens = generated(replicas, feed)
     prompt = arrays(setup.tuner.workload, feed)["input_ids"]
     assert tokens == decoders.without_a_cache(folder, prompt, 8)[0].tolist()
     assert len(set(tokens)) > 2
@@ -162,7 +168,7 @@ def test_a_host_of_a_fleet_gets_all_that_a_folder_stands_for(scenario, tmp_path)
     path = scenario(model=tmp_path / "export", generate=SHORT, data=str(decoders.texts(tmp_path / "texts.txt")))
     (tmp_path / "export" / "generation_config.json").write_text('{"bos_token_id": 4, "forced_bos_token_id": 5}')
     collector = FileCollector(Flags(), Progress())
-    files = collector.collect(Target(path=str(path)))
+    files = collector.collect(Subject(path=str(path)))
     for name, digest in files.files.items():
         (tmp_path / "host" / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(collector.paths[digest], tmp_path / "host" / name)
@@ -234,7 +240,7 @@ def test_the_word_error_rate_is_that_of_the_text_that_is_written(scenario, set_u
     setup = set_up(scenario(model=tmp_path / "export", generate=SHORT, data="t.csv"), with_labels=True)
     workload = setup.prepared.workload
     with setup.tuner.executor.started(setup.baseline) as replicas:
-        tokens = [replicas.generated(feed) for feed in workload.scored_feeds]
+        tokens = [generated(replicas, feed) for feed in workload.scored_feeds]
     written = [" ".join(decoders.WORDS[token] for token in own) for own in tokens]
     result = Result(
         verdict="keep_baseline",

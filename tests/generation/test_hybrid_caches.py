@@ -10,7 +10,6 @@ import pytest
 import bench
 from bench.core.errors import BenchError
 from bench.core.plan import Call
-from bench.core.request import Generation
 from bench.deploy.helpers import helpers_for, imports_for
 from bench.worker import generation as loop
 from tests.conftest import DEFAULTS
@@ -98,16 +97,6 @@ def test_a_state_whose_size_is_nowhere_given_is_named(scenario, tmp_path):
     onnx.save(model, path)
     with pytest.raises(BenchError, match=r"sizes of the state 'past_ssm\.0'"):
         prepared(scenario(model=path, generate=SHORT), tmp_path)
-
-
-def test_a_cache_that_was_stored_by_its_heads_is_read():
-    stored = {"output": "present.0.key", "heads": 2, "size": 8, "dtype": "float16"}
-    found = Generation(new_tokens=2, cache={"own": stored | {"grows": True}, "crossed": stored | {"grows": False}})
-    assert [(each.shape, each.is_constant) for each in found.cache.values()] == [
-        (("batch", 2, "tokens", 8), False),
-        (("batch", 2, "tokens", 8), True),
-    ]
-    assert found.bytes_per_token == 32
 
 
 @pytest.mark.slow

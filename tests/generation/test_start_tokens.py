@@ -6,8 +6,8 @@ import pytest
 
 from bench.core.errors import BenchError
 from bench.scenario.decoder_config import read_config
+from bench.scenario.decoder_export import export_task
 from bench.scenario.start_tokens import UNKNOWN_LANGUAGE
-from bench.variants.decoder_export import export_task
 from tests.generation import decoders
 from tests.generation.test_generation import SHORT, arrays, prepared
 

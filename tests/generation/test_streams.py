@@ -6,12 +6,12 @@ import pytest
 import bench
 from bench.core.errors import BenchError
 from bench.core.progress import Progress
-from bench.core.request import Stream
-from bench.execution.schedule import BlockSpec, chunk_arrivals
-from bench.prepare.job import read_job
+from bench.requests.stream_chunks import StreamLoop
 from bench.scenario.flags import Flags
 from bench.scenario.model import Model, ModelInput
 from bench.scenario.state import pair_state
+from bench.search.job_spec import read_job
+from bench.targets.schedule import BlockSpec, chunk_arrivals
 from bench.worker import timing
 from bench.worker.streams import Streams
 from tests.conftest import DEFAULTS
@@ -87,7 +87,7 @@ def test_each_stream_keeps_its_own_state_through_batches_of_any_size():
         seen.append(feed["state"][0, :, 0].tolist())
         return [feed["state"] + 1]
 
-    streams = Streams(run, ["stateN"], Stream(state={"state": "stateN"}, axes=AXES).model_dump(), 3)
+    streams = Streams(run, ["stateN"], StreamLoop(state={"state": "stateN"}, axes=AXES).model_dump(), 3)
     one, four = (streams.bind({"input": np.zeros((2, n, 1)), "state": np.zeros((2, n, 1))}) for n in (1, 4))
     one(), four(3), four(2), one(), four(3)
     # The streams come in turn, and what fills a batch up is no stream's.

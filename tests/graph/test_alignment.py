@@ -3,7 +3,7 @@ from functools import cache
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bench.graph import alignment
+from bench.model import diff_alignment
 
 SEQUENCES = st.text("abc", max_size=14)
 
@@ -17,18 +17,18 @@ def longest(old, new):
 
 @given(SEQUENCES, SEQUENCES)
 def test_the_matches_are_a_longest_common_subsequence(old, new):
-    pairs = list(alignment.matches(old, new))
+    pairs = list(diff_alignment.matches(old, new))
     assert all(old[i] == new[j] for i, j in pairs)
     assert all(list(side) == sorted(set(side)) for side in zip(*pairs, strict=True))
     assert len(pairs) == longest(old, new)
 
 
 def test_a_replaced_item_leaves_its_equal_neighbours_in_place():
-    assert list(alignment.matches("aaaa", "abaa")) == [(0, 0), (2, 2), (3, 3)]
+    assert list(diff_alignment.matches("aaaa", "abaa")) == [(0, 0), (2, 2), (3, 3)]
 
 
 def test_changes_are_found_across_windows_with_work_in_proportion_to_the_length(monkeypatch):
-    monkeypatch.setattr(alignment, "WINDOW", 64)
+    monkeypatch.setattr(diff_alignment, "WINDOW", 64)
     hashed = []
 
     class Item(str):
@@ -38,5 +38,5 @@ def test_changes_are_found_across_windows_with_work_in_proportion_to_the_length(
 
     old = "abcd" * 500
     new = old[:30] + "xxxxx" + old[30:1000] + "y" + old[1001:1500] + old[1501:]
-    assert len(list(alignment.matches([*map(Item, old)], [*map(Item, new)]))) == len(old) - 2
+    assert len(list(diff_alignment.matches([*map(Item, old)], [*map(Item, new)]))) == len(old) - 2
     assert len(hashed) < 8 * len(old)

@@ -10,7 +10,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import bench
-from bench.trace.macs import count_macs
+from bench.explain.macs import count_macs
 from tests import models
 from tests.models import node, tensor
 

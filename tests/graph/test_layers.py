@@ -3,14 +3,14 @@ import onnx
 import pytest
 
 import bench
-from bench.graph import tensors
+from bench.model import tensor_changes
 from tests import models
 from tests.models import node, tensor
 from tests.variants.test_building import with_gelu
 
 
 def test_each_tensor_is_described_and_saved_in_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(tensors, "BATCH_BYTES", 40)
+    monkeypatch.setattr(tensor_changes, "BATCH_BYTES", 40)
     nodes = [node("Sub", ["x", "w"], ["/a/b:0"]), node("Relu", ["/a/b:0"], ["r"]), node("Log", ["/a/b:0"], ["y"])]
     model = models.save(
         tmp_path / "m.onnx", nodes, [tensor("x", [4])], [tensor("y", [4])], {"w": np.arange(4, dtype="f")}
@@ -60,7 +60,7 @@ def test_bisection_needs_few_sessions(tmp_path, first):
         asked.append(name)
         return int(name[1:]) >= first
 
-    assert tensors.bisect_divergence(graph, [f"h{n}" for n in range(64)], "h63", diverges) == f"h{first}"
+    assert tensor_changes.bisect_divergence(graph, [f"h{n}" for n in range(64)], "h63", diverges) == f"h{first}"
     assert len(asked) <= 7
 
 
@@ -76,5 +76,5 @@ def test_bisection_needs_few_sessions(tmp_path, first):
     ],
 )
 def test_any_numbers_have_a_histogram(array, finite):
-    found = tensors.distribution(array)
+    found = tensor_changes.distribution(array)
     assert (sum(found.counts[0]), found.not_finite) == (finite, [array.size - finite])

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bench.machine.cpulist import format_list, parse_list, parse_mask
+from bench.core.cpulist import format_list, parse_list, parse_mask
 
 
 @given(st.sets(st.integers(0, 300)))

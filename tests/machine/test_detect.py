@@ -5,8 +5,8 @@ import pytest
 
 from bench.core.machine import count_cores, group
 from bench.jobs.doctor import diagnose_sysroot
-from bench.machine.detect import read_sysroot
-from bench.machine.layouts import sensible
+from bench.search.layouts import sensible
+from bench.targets.detect import read_sysroot
 
 TOPOLOGIES = Path(__file__).parents[3] / "shared" / "topologies"
 CPU = "sys/devices/system/cpu"

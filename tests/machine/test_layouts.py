@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bench.machine.layouts import Layout, place, sensible, suggested
+from bench.search.layouts import Layout, place, sensible, suggested
 from tests.machines import machine
 
 SERVER = machine(48, nodes=8, smt=2, per_cache=3)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from bench.machine.nvidia import gpu_state, read_nvidia
+from bench.targets.nvidia import gpu_state, read_nvidia
 
 
 @pytest.fixture(autouse=True)

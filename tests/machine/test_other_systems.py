@@ -2,9 +2,9 @@
 
 import struct
 
-from bench.machine.layouts import sensible
-from bench.machine.macos import parse_sysctl
-from bench.machine.windows import CACHE, CORE, GROUP, NODE, PACKAGE, parse_topology
+from bench.search.layouts import sensible
+from bench.targets.macos import parse_sysctl
+from bench.targets.windows import CACHE, CORE, GROUP, NODE, PACKAGE, parse_topology
 from tests.machines import machine
 
 

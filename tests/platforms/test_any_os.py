@@ -12,8 +12,8 @@ import numpy as np
 import psutil
 import pytest
 
-from bench.execution.parent_death import kill_with_parent
-from bench.machine.detect import detect
+from bench.targets.detect import detect
+from bench.targets.parent_death import kill_with_parent
 from tests import models
 from tests.commands import await_line, eventually, started
 from tests.conftest import DEFAULTS

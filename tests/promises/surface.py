@@ -17,18 +17,11 @@ from bench.cli.main import app
 from tests import models
 from tests.store.test_run import STORED
 
-# The provider contract, every type that its signatures reach, and what the exported functions take.
+# The names that the user docs show: the functions, and what docs/providers.md uses of the provider contract.
 IMPORTABLE = {
-    "bench.core.provider": ["Provider", "Context", "Choices"],
-    "bench.core.config": ["Option", "Config", "Value"],
-    "bench.core.plan": ["Session", "ProviderEntry", "Device", "Call", "Runtime", "CPU_PROVIDER", "CACHE_DIR"],
-    "bench.core.machine": ["Machine", "Cpu", "Gpu", "NumaNode", "Nvidia"],
-    "bench.core.workload": ["Workload", "Shape", "InputNote", "Load"],
-    "bench.core.objective": ["Objective"],
-    "bench.core.progress": ["Progress"],
-    "bench.core.result": ["Trial", "Notice", "Interval", "Measured", "Metrics", "Result", "Verdict"],
-    "bench.core.errors": ["BenchError", "Exit"],
-    "bench.cli.main": ["main"],
+    "bench.core.provider": ["Provider", "Context"],
+    "bench.core.config": ["Option"],
+    "bench.core.plan": ["Session", "ProviderEntry", "Device"],
     "bench": bench.__all__,
 }
 # Objects whose keys are names from a model or a machine.

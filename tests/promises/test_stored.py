@@ -5,9 +5,9 @@ import shutil
 import sys
 
 import bench
-from bench.files.disk import hash_files
-from bench.machine.detect import detect
-from bench.runtimes.describe import describe
+from bench.core.disk import hash_files
+from bench.targets.detect import detect
+from bench.targets.runtimes import describe
 from tests import models
 from tests.store.test_run import STORED
 

@@ -1,4 +1,4 @@
-"""A program written against the first release keeps working: all that it offered is still offered."""
+"""A program written against the first release keeps working: all that its user docs show is still offered."""
 
 import json
 from pathlib import Path
@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import bench
-from bench.runtimes.registry import Registry
 from bench.scenario.json_schema import json_schema
+from bench.scenario.providers import Registry
 from tests.promises import surface
 
 RELEASED = json.loads(Path(__file__).with_name("released.json").read_bytes())

@@ -8,10 +8,11 @@ import pytest
 from bench import BenchError
 from bench.core.progress import Progress
 from bench.core.provider import complete
-from bench.prepare.job import read_job
-from bench.prepare.joint_planner import JointPlanner
-from bench.prepare.planner import Planner
+from bench.requests.pipeline import Pipeline
 from bench.scenario.flags import Flags
+from bench.search.job_spec import read_job
+from bench.search.joint_planner import JointPlanner
+from bench.search.planner import Planner
 from bench.search.space import Space
 from tests.machines import NVIDIA, WORKLOAD, context, machine
 from tests.search.test_space import MODEL
@@ -87,7 +88,7 @@ def test_each_of_several_models_keeps_its_own_precision(tmp_path, scenario):
         "baseline: {provider: cuda, a.cuda.use_tf32: false}"
     )
     requested = read_job(tmp_path / "two.yaml", Flags(), Progress()).requested
-    both = replace(HOST, workload=WORKLOAD.with_models({"a": WORKLOAD, "b": WORKLOAD}))
+    both = replace(HOST, workload=Pipeline.like(WORKLOAD, models={"a": WORKLOAD, "b": WORKLOAD}, requests={}))
     own = {"models": {"a": MODEL, "b": MODEL}, "fallback": requested.registry.default, "baseline": requested.baseline}
     space = Space(JointPlanner(requested.baseline_provider, both, MODEL, **own), {}, requested.baseline, 1, ())
     for start in space.starts():

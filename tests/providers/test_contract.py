@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 
 from bench.core.plan import Plan
 from bench.core.provider import Provider, complete
-from bench.runtimes.registry import Registry
+from bench.scenario.providers import Registry
 from tests.machines import GPU, NVIDIA, machine
 from tests.search.test_space import space_of
 

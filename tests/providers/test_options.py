@@ -10,12 +10,12 @@ import pytest
 
 from bench.core.metric import Metric
 from bench.core.provider import complete
+from bench.core.sample import Sample
 from bench.core.workload import Load
-from bench.execution.sample import Sample
-from bench.prepare.planner import Planner
-from bench.race.heat import SAMPLERS
-from bench.runtimes.registry import Registry
+from bench.race.metrics import figure_of
+from bench.scenario.providers import Registry
 from bench.scenario.schema import OtherProvider
+from bench.search.planner import Planner
 from bench.worker.binding import finisher
 from bench_providers.cuda import SWITCHES
 from tests.machines import GPU, NVIDIA, RUNTIME, WORKLOAD, context, machine
@@ -163,4 +163,4 @@ def test_openvino_loads_its_libraries_on_windows_for_the_npu_too():
 
 def test_peak_memory_counts_the_device_too():
     sample = Sample(None, peak_memory_mb=300, peak_device_memory_mb=900)
-    assert SAMPLERS[Metric.MEMORY](sample, []) == 1200
+    assert figure_of(Metric.MEMORY, sample, []) == 1200

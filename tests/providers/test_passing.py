@@ -6,12 +6,12 @@ from bench.core.progress import Progress
 from bench.core.provider import complete
 from bench.core.result import ProviderStatus
 from bench.deploy.trust import beyond_tuning
-from bench.prepare.job import read_job
-from bench.prepare.planner import Planner
 from bench.report.words import not_measured
-from bench.runtimes.availability import Availability, Prober
-from bench.runtimes.registry import Registry
 from bench.scenario.flags import Flags
+from bench.scenario.providers import Registry
+from bench.search.availability import Availability, Prober
+from bench.search.job_spec import read_job
+from bench.search.planner import Planner
 from bench.worker.readback import unknown_keys
 from tests.machines import GPU, NVIDIA, RUNTIME, context, machine
 from tests.search.test_space import MODEL, space_of
@@ -112,7 +112,7 @@ def test_providers_that_the_machine_lacks_share_one_line():
 
 def test_a_run_folder_cannot_name_a_module_to_import(improved_run):
     best = improved_run.best
-    plan = best.plan.changed("session", providers=(best.plan.session.providers[0].replace(module="antigravity"),))
+    plan = best.plan.with_session(providers=(best.plan.session.providers[0].replace(module="antigravity"),))
     assert beyond_tuning(plan, best.config, improved_run) == "imports antigravity"
 
 

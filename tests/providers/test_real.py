@@ -8,8 +8,8 @@ import pytest
 from uv import find_uv_bin
 
 import bench
-from bench.machine.detect import detect
-from bench.runtimes.registry import Registry
+from bench.scenario.providers import Registry
+from bench.targets.detect import detect
 from tests import models
 from tests.deploy.test_session import PRELUDE
 

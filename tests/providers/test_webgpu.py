@@ -10,9 +10,9 @@ import onnxruntime as ort
 import pytest
 
 import bench
+from bench.core.failure import WorkerFailure
 from bench.core.progress import Progress
-from bench.execution.process import WorkerFailure
-from bench.runtimes.describe import open_environment
+from bench.targets.runtimes import open_environment
 from tests import models
 from tests.conftest import DEFAULTS, baseline_of
 from tests.providers.test_real import MACHINE, PROVIDERS, needs
@@ -77,7 +77,7 @@ def test_a_call_that_does_not_wait_gives_no_time(scenario, set_up, tmp_path):
     model = models.matmuls(tmp_path / "heavy.onnx", layers=4, width=512, rows=64)
     setup = set_up(scenario(model=model, io="device", baseline=CAPTURED, search=ON_GPU))
     waiting = baseline_of(setup)
-    early = replace(waiting, plan=waiting.plan.changed("call", waits_by="synchronize"))
+    early = replace(waiting, plan=waiting.plan.with_call(waits_by="synchronize"))
     with setup.tuner.executor.started(waiting) as replicas:
         replicas.read_back()
     with pytest.raises(WorkerFailure, match="still to do"), setup.tuner.executor.started(early) as replicas:

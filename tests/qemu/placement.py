@@ -10,20 +10,19 @@ from bench.core.progress import Progress
 from bench.core.provider import complete
 from bench.core.result import Measured, Metrics
 from bench.deploy.folder import write_deploy
-from bench.prepare.job import read_job
-from bench.prepare.model import prepare_model
+from bench.jobs.tuning.run_folder import first_record
+from bench.jobs.tuning.search import open_spaces
+from bench.jobs.tuning.tuner import set_up
 from bench.race.heat import HeatSize
 from bench.scenario.flags import Flags
-from bench.tuning.run_folder import first_record
-from bench.tuning.search import open_spaces
-from bench.tuning.tuner import set_up
+from bench.search.job_spec import read_job
 from tests.models import matmuls
 
 folder = Path(mkdtemp())
 # The interpreter's own pages were placed before any policy, so what is checked is that the weights' are where asked.
 MODEL, WEIGHT_PAGES = matmuls(folder / "model.onnx", layers=4, width=2048, rows=1), 4 * 2048 * 2048 * 4 // 4096
 job = read_job(MODEL, Flags(budget="10min", providers=["cpu"]), Progress())
-prepared = prepare_model(job.source, folder, True, job.notices, job.progress)
+prepared = job.prepare_model(folder)
 setup = (opened := set_up(job, prepared, searches=True)).__enter__()
 (space,) = open_spaces(setup)
 assert [node.cpus for node in job.machine.nodes] == [(0, 1), (2, 3)]

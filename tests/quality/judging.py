@@ -1,13 +1,13 @@
 """The check on made-up outputs, with no model."""
 
 from bench.core.accuracy import Gate
-from bench.core.request import Stream
 from bench.core.workload import Samples, Shape, Workload
 from bench.quality.scoring import Scorer
 from bench.quality.structure import Structure, spread
+from bench.requests.stream import Stream
 
 CALLS = Workload(shapes=(Shape(label="", inputs=(), feeds=("",)),))
-STREAMS = CALLS.replace(stream=Stream(state={"state": "next_state"}))
+STREAMS = Stream.like(CALLS, stream={"state": {"state": "next_state"}})
 
 
 def structure_of(expected, workload=CALLS, varying=()):

@@ -48,9 +48,9 @@ def test_an_output_that_is_renamed_is_compared_and_those_that_swap_places_keep_t
 
 
 def test_a_plan_that_keeps_the_baselines_tf32_may_round_as_that_does():
-    plan = Plan(launch=Launch(runtime=Runtime(python="", distribution="", version="")), session=Session())
-    chosen = plan.replace(keeps_reduced_precision=True)
-    tf32 = Tolerance().of(chosen.replace(rounds_by_default=True), plan)
+    plan = Plan.of_session(Launch(runtime=Runtime(python="", distribution="", version="")), Session())
+    chosen = plan.with_each(keeps_reduced_precision=True)
+    tf32 = Tolerance().of(chosen.with_each(rounds_by_default=True), plan)
     rounded = VALUES + np.float32(2e-3)
     assert Tolerance().of(chosen, plan).tensor_difference(VALUES, rounded)
     assert Tolerance().of(chosen, chosen).tensor_difference(VALUES, rounded) is None

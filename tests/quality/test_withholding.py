@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 import bench
-from bench.tuning.program_outputs import ProgramCheck
+from bench.jobs.tuning.program_outputs import ProgramCheck
 from tests import models
 from tests.conftest import SMALL
 from tests.generation import decoders

@@ -2,17 +2,15 @@
 
 import statistics
 from dataclasses import replace
-from functools import partial
 
 import pytest
 
+from bench.core.failure import Failure, WorkerFailure
 from bench.core.metric import Metric
-from bench.core.progress import Progress
-from bench.execution.process import Failure, WorkerFailure
 from bench.race.constants import ALPHA
 from bench.race.criteria import Criteria
-from bench.race.engine import Race
-from bench.race.verdict import comparison_is_final, has_most_of, is_final, recommend
+from bench.race.questions import HasItMostOfTheSlowdown, IsItSlower, Question, WhatToDeploy
+from bench.race.verdict import recommend
 from benchmarks.simulated.executor import Noise, SimulatedExecutor
 from benchmarks.simulated.runs import Simulation
 
@@ -26,10 +24,8 @@ def machine(gain=1.0, objective=Metric.LATENCY_P50, **limits):
 
 
 def tuned(simulation, finalists, seed, seconds=10):
-    def is_settled(evidence):
-        return is_final(recommend(evidence, simulation.criteria), 0.02)
-
-    return recommend(simulation.race([{}, *finalists], seconds, seed, is_settled), simulation.criteria)
+    question = WhatToDeploy(simulation.criteria)
+    return recommend(simulation.race([{}, *finalists], seconds, seed, question), simulation.criteria)
 
 
 @pytest.mark.parametrize(("load", "loaded_heats"), [(0, 0), (0.25, 1), (0.5, 0.3), (1, 1)])
@@ -49,8 +45,8 @@ def test_a_true_gain_is_recommended_under_load_and_a_clear_one_ends_the_race_ear
 
 def test_intervals_hold_the_truth_although_a_race_stops_when_it_likes_what_it_sees():
     simulation = machine(1.06)
-    is_settled = partial(comparison_is_final, criteria=simulation.criteria, also=())
-    races = [simulation.under(outliers=0, process=0.01).race([{}, BETTER], 20, seed, is_settled) for seed in range(60)]
+    question = IsItSlower(simulation.criteria)
+    races = [simulation.under(outliers=0, process=0.01).race([{}, BETTER], 20, seed, question) for seed in range(60)]
     gains = [evidence.gain("1", "0", Metric.LATENCY_P50).measured for evidence in races]
     assert sum(gain.low <= 1.06 <= gain.high for gain in gains) >= 56
     assert len({len(evidence.heats) for evidence in races}) > 1
@@ -58,7 +54,12 @@ def test_intervals_hold_the_truth_although_a_race_stops_when_it_likes_what_it_se
 
 def test_all_the_looks_of_a_race_share_one_chance_of_an_error():
     looks = []
-    last = machine().race([{}, BETTER], 40, 0, lambda evidence: looks.append((len(evidence.heats), evidence.alpha)))
+
+    class NeverSettled(IsItSlower):
+        def is_settled(self, evidence):
+            looks.append((len(evidence.heats), evidence.alpha))
+
+    last = machine().race([{}, BETTER], 40, 0, NeverSettled(machine().criteria))
     assert [heats for heats, _ in looks] == [5, 10, 20]
     assert sum(alpha for _, alpha in looks) + last.alpha == pytest.approx(ALPHA)
     assert sum(1 / machine().criteria.for_race(number).comparisons for number in range(1, 1000)) < 1
@@ -82,19 +83,19 @@ def test_an_unsettled_constraint_gets_more_heats():
 @pytest.mark.parametrize(("cost", "bad"), [(1.0, False), (1.1, False), (2.0, None), (4.0, True)])
 def test_a_release_is_bad_where_it_has_most_of_the_slowdown(cost, bad):
     simulation = machine(1 / cost)
-    is_bad = partial(has_most_of, 4.0, criteria=simulation.criteria.for_race(3))
-    assert is_bad(simulation.race([{}, BETTER], 20, 0, lambda evidence: is_bad(evidence) is not None)) is bad
+    question = HasItMostOfTheSlowdown(simulation.criteria.for_race(3), slowdown=4.0)
+    assert question.answer(simulation.race([{}, BETTER], 20, 0, question)) is bad
 
 
 def test_a_disturbed_heat_is_repeated_and_no_heat_is_lost():
-    races = [machine().under(load=0.5, loaded_heats=0.2).race([{}], 0, seed, None) for seed in range(20)]
+    races = [machine().under(load=0.5, loaded_heats=0.2).race([{}], 0, seed) for seed in range(20)]
     assert {len(evidence.heats) for evidence in races if not evidence.disturbed} == {5}
     assert {len(evidence.all_heats) for evidence in races} == {5, 6, 7}
 
 
 def test_a_candidate_that_fails_is_dropped_and_the_others_keep_their_heats(monkeypatch):
     failures = {2: Failure.KILLED, 4: Failure.KILLED}
-    real, calls, dropped = SimulatedExecutor.heat, [], []
+    real, calls = SimulatedExecutor.heat, []
 
     def heat(executor, candidates, size):
         calls.append(len(candidates))
@@ -102,16 +103,15 @@ def test_a_candidate_that_fails_is_dropped_and_the_others_keep_their_heats(monke
             raise WorkerFailure("killed", "2", kind=failures[len(calls)])
         return real(executor, candidates, size)
 
-    run = Race.run
     monkeypatch.setattr(SimulatedExecutor, "heat", heat)
-    monkeypatch.setattr(Race, "run", lambda race, _: run(replace(race, on_failure=dropped.append), Progress()))
-    evidence = machine().race([{}, BETTER, NO_SPINNING], 0, 0, None)
-    assert (evidence.names, len(evidence.heats), calls, len(dropped)) == (["0", "1"], 5, [3, 3, 3, 3, 2, 2, 2], 1)
+    evidence = machine().race([{}, BETTER, NO_SPINNING], 0, 0)
+    assert (evidence.names, len(evidence.heats), calls) == (["0", "1"], 5, [3, 3, 3, 3, 2, 2, 2])
+    assert evidence.failures == {"2": "killed"}
 
 
 def test_heats_grow_where_the_noise_lies_within_a_process():
     def rounds(**noise):
-        races = [machine().under(outliers=0, **noise).race([{}, BETTER], 40, seed, None) for seed in range(3)]
+        races = [machine().under(outliers=0, **noise).race([{}, BETTER], 40, seed) for seed in range(3)]
         return statistics.mean(heat.rounds for evidence in races for heat in evidence.heats[5:])
 
     assert rounds(process=0.001, block=0.05) > 1.5 * rounds(process=0.05, block=0.005)
@@ -119,12 +119,14 @@ def test_heats_grow_where_the_noise_lies_within_a_process():
 
 @pytest.mark.parametrize("load_s", [0.02, 0.25])
 def test_most_of_a_race_is_timed_calls_and_it_ends_in_time(load_s):
-    evidence = replace(machine(), load_s=load_s).race([{}, BETTER], 20, 0, None)
+    evidence = replace(machine(), load_s=load_s).race([{}, BETTER], 20, 0)
     timed_s = sum(block.wall_s for heat in evidence.heats for own in heat.samples.values() for block in own.blocks)
     assert 0.6 * evidence.seconds < timed_s < evidence.seconds < 21.5
 
 
-def test_a_race_that_can_no_longer_show_anything_ends(monkeypatch):
-    run = Race.run
-    monkeypatch.setattr(Race, "run", lambda race, quiet: run(replace(race, is_futile=lambda heats: True), quiet))
-    assert len(machine().race([{}, BETTER], 60, 0, None).heats) == 2
+def test_a_race_that_can_no_longer_show_anything_ends():
+    class Hopeless(Question):
+        def is_futile(self, heats):
+            return True
+
+    assert len(machine().race([{}, BETTER], 60, 0, Hopeless()).heats) == 2

@@ -8,15 +8,15 @@ from dataclasses import replace
 import psutil
 import pytest
 
+from bench.core.failure import WorkerFailure
 from bench.core.metric import Metric
 from bench.core.plan import ProviderEntry, Replica
 from bench.core.request import Request, SessionCall
 from bench.core.workload import Workload
-from bench.execution import parent_death
-from bench.execution.process import WorkerFailure
-from bench.execution.replicas import misplacement
 from bench.race.evidence import Evidence
 from bench.race.heat import HeatSize
+from bench.targets import parent_death
+from bench.targets.replicas import misplacement
 from tests import models
 from tests.conftest import baseline_of, needs_two_cpus
 
@@ -57,7 +57,7 @@ def test_other_outputs_reject_a_sample(set_up, scenario, tmp_path):
 def test_only_a_lossy_plan_under_a_gate_is_spared(set_up, scenario, tmp_path, lossy, gated):
     setup = set_up(scenario(accuracy={"min_cosine": 0.9} if gated else None))
     other = baseline_of(setup, model=str(models.matmuls(tmp_path / "other.onnx", seed=1)))
-    other = replace(other, plan=other.plan.replace(lossy=lossy))
+    other = replace(other, plan=other.plan.with_each(lossy=lossy))
     assert (setup.tuner.executor.heat([other], HeatSize(1, 0)).samples["a"].rejection is None) == (lossy and gated)
 
 

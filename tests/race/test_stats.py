@@ -5,7 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from bench.core.result import Difference, Interval
+from bench.core.interval import Interval
+from bench.core.result import Difference
 from bench.race.stats import classify, effort_to_settle, log_interval, quantile_interval, quantile_ratio
 
 REPEATS = 2000

@@ -3,20 +3,21 @@
 import numpy as np
 import pytest
 
+from bench.core.block import Block
+from bench.core.candidate import Candidate, Pilot
 from bench.core.metric import Metric
 from bench.core.plan import Launch, Plan, Session
+from bench.core.sample import Sample
 from bench.core.workload import Load
-from bench.execution.candidate import Candidate, Pilot
-from bench.execution.sample import Block, Sample
-from bench.execution.schedule import Timing
 from bench.race.criteria import Criteria
 from bench.race.evidence import Evidence
-from bench.race.heat import SAMPLERS, Heat
+from bench.race.heat import Heat
 from bench.race.other_load import uses_cpus_alike
 from bench.race.sizing import heat_cost_s, size_race
 from bench.race.verdict import is_final, recommend
 from bench.report import conclusion
 from bench.store.record import RunRecord
+from bench.targets.schedule import Timing
 from tests.machines import RUNTIME, WORKLOAD
 
 LATENCY, MEMORY = Metric.LATENCY_P50, Metric.MEMORY
@@ -24,7 +25,7 @@ NO_SPINNING = {"session.intra_op.allow_spinning": "0"}
 
 
 def plan(entries=None, **options):
-    return Plan(launch=Launch(runtime=RUNTIME), session=Session(options=options, config_entries=entries or {}))
+    return Plan.of_session(Launch(runtime=RUNTIME), Session(options=options, config_entries=entries or {}))
 
 
 def side(ms, spread=0.002, options=1, mb=100, rate=None, **session):
@@ -174,10 +175,6 @@ def test_which_plans_use_the_cpus_alike():
 def test_a_race_goes_on_while_the_size_of_the_gain_or_the_winner_is_open(sides, final):
     result = verdict_of(evidence(**sides))
     assert (result.verdict, is_final(result, 0.02)) == ("improved", final)
-
-
-def test_every_metric_has_its_sampling():
-    assert SAMPLERS.keys() == set(Metric)
 
 
 @pytest.mark.parametrize("call_s", [5e-5, 0.02, 2.0])

@@ -12,8 +12,8 @@ import pytest
 
 import bench
 from bench.core.metric import Metric
-from bench.regression import gate
-from bench.regression.time_changes import compare_traces
+from bench.jobs import compare_gate
+from bench.jobs.compare_traces import compare_traces
 from bench.report import ci, markdown
 from bench.store.comparison import Change, Fault
 from tests import models
@@ -156,8 +156,8 @@ def test_what_else_fails_the_gate_is_the_users_choice():
     found = bench.compare(STORED, STORED, stored_only=True)
     worse = Change(ratio=found.ratio, verdict="slower")
     found = found.model_copy(update={"changes": found.changes | {Metric.MEMORY: worse}})
-    assert gate.apply_gate(found, []).failures == ()
-    assert list(gate.apply_gate(found, [Fault.MEMORY, Fault.INCONCLUSIVE]).failures) == [
+    assert compare_gate.apply_gate(found, []).failures == ()
+    assert list(compare_gate.apply_gate(found, [Fault.MEMORY, Fault.INCONCLUSIVE]).failures) == [
         "peak memory is worse",
         "the comparison is inconclusive",
     ]

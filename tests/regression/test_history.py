@@ -37,7 +37,7 @@ def test_reading_runs_imports_nothing_that_only_measuring_needs(tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "bench", "history", tmp_path]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
-    assert imported & {"bench.regression.history", "onnx", "optuna", "pandas"} == {"bench.regression.history"}
+    assert imported & {"bench.jobs.history_series", "onnx", "optuna", "pandas"} == {"bench.jobs.history_series"}
 
 
 @pytest.mark.slow

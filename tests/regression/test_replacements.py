@@ -7,7 +7,7 @@ import pytest
 
 import bench
 from bench.core.result import Difference
-from bench.regression.time_changes import compare_traces
+from bench.jobs.compare_traces import compare_traces
 from bench.report import ci, markdown, verdicts
 from bench.store.comparison import Bisection
 from tests.store.test_run import STORED

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bench.regression.trend import find_trend
+from bench.jobs.history_trend import find_trend
 
 
 def trends(level, noise=0.02, repeats=100, memory=0.0):

@@ -9,7 +9,7 @@ import onnxruntime as ort
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
-from bench.repairs.registry import apply_repair
+from bench.model.repair_registry import apply_repair
 
 ODD_FLOATS = [np.inf, -np.inf, np.nan, 0.0, -0.0]
 PLACEMENTS = ("plain", "branches", "loop")

@@ -9,7 +9,7 @@ import pytest
 from onnx import TensorProto, numpy_helper
 from onnxruntime import quantization
 
-from bench.repairs.registry import apply_repair
+from bench.model.repair_registry import apply_repair
 from tests.repairs.generated import assert_equal, run
 
 HEADER = '<ir_version: 8, opset_import: ["": 17]>'

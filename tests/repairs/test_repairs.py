@@ -7,9 +7,9 @@ import pytest
 
 import bench
 from bench.core.variant import REPAIRS
+from bench.model.repair_registry import apply_repair, find_patterns
 from bench.quality.tensors import paired
 from bench.quality.tolerance import Tolerance
-from bench.repairs.registry import apply_repair, find_patterns
 from bench.worker.outputs import flatten
 from tests import models
 from tests.conftest import SMALL

@@ -9,8 +9,8 @@ import pytest
 
 import bench
 from bench.core.variant import REPAIRS
-from bench.graph.weights import bytes_read
-from bench.repairs.registry import apply_repair, find_patterns
+from bench.model.repair_registry import apply_repair, find_patterns
+from bench.scenario.weights import bytes_read
 from tests.repairs import patterns
 from tests.repairs.generated import run
 

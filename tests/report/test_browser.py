@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 import bench
 from bench.fleet.overview import sum_up_again
-from bench.prepare.grid import points
+from bench.jobs.sweep_grid import points
 from bench.report.dashboard import write_report
 from bench.report.history import write_history
 from bench.report.index import write_any

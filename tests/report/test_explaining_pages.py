@@ -9,8 +9,8 @@ import pytest
 from typer.testing import CliRunner
 
 from bench.cli.commands import application
-from bench.graph import tensors
 from bench.jobs.layers import Layers
+from bench.model import tensor_changes
 from bench.report import explaining, sections
 from bench.report.tracking import write_comparisons
 from tests import models
@@ -108,8 +108,10 @@ def layers_page(path, errors, diverging):
         old = np.float32([1, 2, 4])
         new = old * (1 + error)
         facts = {"name": f"t{number}", "op_type": "Mul", "varies": False, "difference": "it is off"}
-        found.rows.append(facts | tensors.statistics(old) | tensors.errors(old, new) | {"relative_error": error})
-        found.distributions[f"t{number}"] = tensors.distribution(old, new)
+        found.rows.append(
+            facts | tensor_changes.statistics(old) | tensor_changes.errors(old, new) | {"relative_error": error}
+        )
+        found.distributions[f"t{number}"] = tensor_changes.distribution(old, new)
     return explaining.write_layers(path, found.summary(), sections.of_layers(found.summary()), found.distributions)
 
 

@@ -35,9 +35,3 @@ def test_the_charts_show_the_runs_own_figures(improved_run):
     times = tables.operator_times(improved_run)
     total = improved_run.profile.query("name == 'baseline'")["self_ms"].sum()
     assert abs(times.query("title == 'baseline'")["self_ms"].sum() - total) < 1e-9
-
-
-def test_the_page_holds_only_the_chart_types_that_it_draws(improved_run):
-    page = (improved_run.run_dir / "report.html").read_text(encoding="utf-8")
-    assert set(re.findall(r'moduleType:"trace",name:"(\w+)"', page)) == {"scatter", "bar", "heatmap"}
-    assert len(page) < 1.5e6

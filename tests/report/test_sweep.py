@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pandas as pd
 
-from bench.prepare.grid import points
+from bench.jobs.sweep_grid import points
 from bench.report.sweep import notes, table, write_sweep
 from bench.report.sweep_charts import knees
 from bench.store.sweep import Sweep

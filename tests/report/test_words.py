@@ -2,7 +2,8 @@
 
 import pytest
 
-from bench.core.result import Interval, Worth
+from bench.core.interval import Interval
+from bench.core.result import Worth
 from bench.report import words
 
 

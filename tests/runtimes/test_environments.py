@@ -12,8 +12,8 @@ import pytest
 
 from bench.core.errors import BenchError
 from bench.core.progress import Progress
-from bench.runtimes import environments
-from bench.runtimes.describe import open_runtime
+from bench.targets import environments
+from bench.targets.runtimes import open_runtime
 
 
 @pytest.fixture

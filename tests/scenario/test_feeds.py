@@ -4,15 +4,15 @@ from onnx import TensorProto, numpy_helper
 
 from bench.core.errors import BenchError
 from bench.core.progress import Notices, Progress
-from bench.prepare.model import prepare_model
 from bench.scenario.loader import load_scenario
 from tests import models
+from tests.conftest import prepare
 from tests.models import INT64, node, tensor
 
 
 def subject_of(path):
     notices = Notices(Progress())
-    prepared = prepare_model(load_scenario(path), path.parent / "inputs", True, notices, Progress())
+    prepared = prepare(load_scenario(path), path.parent / "inputs", notices)
     return prepared.workload, notices.all
 
 

@@ -10,10 +10,10 @@ from bench.core.errors import BenchError
 from bench.core.progress import Progress
 from bench.jobs.init import init
 from bench.jobs.inspect import inspect
-from bench.prepare.job import open_scenario
 from bench.scenario.addresses import address_of
 from bench.scenario.flags import Flags
 from bench.scenario.folders import is_model_folder, scenarios_in
+from bench.search.job_spec import open_scenario
 from tests import models
 
 COMMIT = "a" * 40

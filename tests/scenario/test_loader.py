@@ -11,11 +11,11 @@ from ruamel.yaml import YAML
 
 from bench.core.errors import BenchError
 from bench.core.progress import Notices, Progress
-from bench.prepare.requested import read_requested
-from bench.runtimes.registry import Registry
 from bench.scenario import units
 from bench.scenario.json_schema import json_schema
 from bench.scenario.loader import load_scenario
+from bench.scenario.providers import Registry
+from bench.search.requested import read_requested
 from tests.machines import machine
 from tests.models import SCENARIOS
 

@@ -6,8 +6,9 @@ import pytest
 
 from bench.core.errors import BenchError
 from bench.core.progress import Progress
+from bench.core.secrets import public_name
 from bench.scenario.model import read_model
-from bench.scenario.sources import open_source, public_name
+from bench.scenario.sources import open_source
 from tests import models
 
 EXTERNAL = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}

@@ -4,8 +4,8 @@ import onnx
 import pytest
 
 import bench
-from bench.variants.formats import convert
-from bench.variants.recipe import Job
+from bench.model.variant_formats import convert
+from bench.model.variant_recipe import Job
 from tests import models
 from tests.conftest import SMALL
 

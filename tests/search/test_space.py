@@ -8,10 +8,10 @@ from bench.core.metric import Metric
 from bench.core.options import MARKS
 from bench.core.provider import complete
 from bench.core.result import Trial
-from bench.prepare.planner import Planner
 from bench.race.ranking import ranked
-from bench.runtimes.registry import Registry
 from bench.scenario.model import Model
+from bench.scenario.providers import Registry
+from bench.search.planner import Planner
 from bench.search.sampler import Goal
 from bench.search.samplers import by_name
 from bench.search.space import Space
@@ -158,7 +158,5 @@ def test_int8_starts_with_7_bit_weights_only_where_sums_can_saturate():
 def test_a_lossy_entry_is_other_arithmetic_and_a_spin_count_is_not():
     space = space_of()
     plan = space.candidate(space.starts()[0]).plan
-    lossy, spun = (
-        plan.changed("session", config_entries={MARKS[name]: "1"}) for name in ("lut_gemm", "spin_backoff_max")
-    )
+    lossy, spun = (plan.with_session(config_entries={MARKS[name]: "1"}) for name in ("lut_gemm", "spin_backoff_max"))
     assert lossy.arithmetic != plan.arithmetic == spun.arithmetic

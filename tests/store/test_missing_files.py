@@ -6,12 +6,12 @@ import shutil
 import pytest
 
 import bench
-from bench.files.disk import remove
+from bench.core.disk import remove
 from bench.fleet.overview import sum_up_again
 from bench.jobs.verify import verify
 from bench.report.fleet import failures
 from bench.store.journal import Journal
-from bench.store.record import run_files
+from bench.store.layout import run_files
 from bench.store.repair import repair
 from bench.store.suite import is_suite
 from tests.store.test_run import STORED
@@ -53,7 +53,7 @@ def test_verify_names_it_and_blames_no_model(name, tmp_path):
 def test_a_run_is_not_resumed_without_it(name, tmp_path):
     run = bench.load(without(name, tmp_path, STORED.with_name("format-1-unfinished")))
     with pytest.raises(bench.BenchError, match=f"{name} is missing"):
-        repair(run, Journal(), "baseline")
+        repair(run, Journal(run.run_dir / "unfinished"), "baseline")
 
 
 def test_a_suite_names_it(tmp_path):

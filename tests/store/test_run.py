@@ -15,7 +15,7 @@ STORED = Path(__file__).parent / "format-1"
 def test_a_run_folder_holds_what_was_measured(improved_run):
     run = bench.load(improved_run.run_dir)
     stored = json.loads((run.run_dir / "run.json").read_bytes())
-    assert (stored["format"], stored["status"], len(stored["model"]["sha256"])) == (1, "finished", 64)
+    assert (stored["format"], stored["status"], len(stored["model"]["sha256"])) == (2, "finished", 64)
     assert stored["scenario"]["baseline"]["graph_optimization"] == "disabled"
     assert run.trials.loc[0, ["graph_optimization", "ratio"]].tolist() == ["disabled", 1.0]
     confirmed = run.samples[run.samples["stage"] == "confirm"]

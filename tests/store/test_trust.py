@@ -15,8 +15,8 @@ from bench.core.provider import Stack, complete
 from bench.deploy.stacks import export
 from bench.deploy.trust import beyond_tuning
 from bench.report.index import write_any
-from bench.runtimes.registry import Registry
-from bench.scenario.schema import is_official
+from bench.scenario.providers import Registry
+from bench.targets.environments import is_official
 from tests.fuzzing import ODD, changed, places
 from tests.machines import NVIDIA, context, machine
 from tests.store.test_run import STORED
@@ -87,7 +87,7 @@ def test_what_a_provider_asks_for_itself_needs_no_permission(provider):
     run = bench.Run(STORED, stored.record.model_copy(update={"machine": here.machine}))
     config = complete(provider, {"openvino.cache": True})
     launch = stored.best.plan.launch.model_copy(update={"environment": provider.environment(config, here)})
-    plan = stored.best.plan.model_copy(update={"session": provider.session(config, here), "launch": launch})
+    plan = stored.best.plan.with_each(session=provider.session(config, here)).replace(launch=launch)
     assert beyond_tuning(plan, config, run) is None
 
 

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from bench.execution.profile import take_trace
-from bench.trace.events import read_profile
-from bench.trace.tables import per_node
+from bench.explain.events import read_profile
+from bench.explain.profile import take_trace
+from bench.explain.tables import per_node
 from tests import models
 from tests.conftest import baseline_of
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bench
-from bench.trace import reader
-from bench.trace.insights import insights
+from bench.explain import reader
+from bench.explain.insights import insights
 from tests import models
 from tests.fuzzing import ODD, changed, places
 from tests.trace.test_events import event

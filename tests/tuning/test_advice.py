@@ -8,11 +8,12 @@ import optuna
 import pytest
 
 import bench
+from bench.core.interval import Interval
 from bench.core.progress import Progress
-from bench.core.result import Interval, Verdict
+from bench.core.result import Verdict
+from bench.jobs.tuning.alternatives import alternatives
+from bench.jobs.tuning.search import open_spaces
 from bench.report import advice, conclusion
-from bench.tuning.alternatives import alternatives
-from bench.tuning.search import open_spaces
 from tests import models
 from tests.conftest import SMALL, needs_two_cpus
 from tests.store.test_run import STORED

@@ -6,7 +6,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from bench.tuning.trials import Trials
+from bench.jobs.tuning.trials import Trials
 from tests import models
 from tests.conftest import baseline_of
 

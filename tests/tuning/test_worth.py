@@ -3,9 +3,9 @@
 import pytest
 
 from bench.core.provider import complete
-from bench.tuning.confirmation import race_finalists, size_for
-from bench.tuning.trials import Trials
-from bench.tuning.worth import weigh_options
+from bench.jobs.tuning.confirmation import race_finalists, size_for
+from bench.jobs.tuning.trials import Trials
+from bench.jobs.tuning.worth import weigh_options
 from benchmarks.simulated.runs import CPU, Simulation
 
 

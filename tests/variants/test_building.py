@@ -7,11 +7,11 @@ import onnx
 import pytest
 
 import bench
+from bench.core.disk import cache_dir
+from bench.core.failure import WorkerFailure
 from bench.core.variant import STATIC
-from bench.execution.process import WorkerFailure
-from bench.files.disk import cache_dir
+from bench.model.variant_building import read_recipe
 from bench.race.heat import HeatSize
-from bench.variants.building import read_recipe
 from tests import models
 from tests.conftest import baseline_of
 from tests.models import node, tensor

@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pytest
 
-from bench.execution.schedule import BlockSpec, arrivals, shape_cycle
+from bench.targets.schedule import BlockSpec, arrivals, shape_cycle
 from bench.worker import timing
 
 MS = 1_000_000

@@ -1,0 +1,45 @@
+"""A Block is one unbroken stretch of requests."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Block:
+    round: int | None
+    """The blocks of one round ran back to back, and are compared with each other. None is outside any round."""
+    long: bool
+    latency_ms: Floats
+    shape: NDArray[np.intp]
+    """For each call, its index in the workload's shapes."""
+    per_s: float
+    cpu_s: float | None
+    """None on a Target that cannot read it."""
+    wall_s: float
+    unserved: int = 0
+    full_s: float = 0.0
+    full_requests: int = 0
+    """Under a rate: the time spent in calls that took as many requests as they could, and those requests."""
+    busy_s: float = 0.0
+    """Under a rate: the time spent in all calls."""
+    token_ms: Floats = field(default_factory=lambda: np.empty(0))
+    """Of a generation: the time of each token after the first, request after request."""
+
+    @property
+    def tokens(self) -> Floats:
+        """Those times, with a row for each request."""
+        return self.token_ms.reshape(len(self.latency_ms), len(self.token_ms) // max(1, len(self.latency_ms)))
+
+
+def per_second(blocks: Sequence[Block]) -> float:
+    """The requests that were served."""
+    return sum(block.per_s * block.wall_s for block in blocks) / sum(block.wall_s for block in blocks)
+
+
+def count_requests(blocks: Sequence[Block]) -> int:
+    return sum(len(block.latency_ms) for block in blocks)

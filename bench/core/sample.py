@@ -1,0 +1,59 @@
+"""A Sample is all that one fresh process of a candidate gave, or one of each of its replicas."""
+
+from dataclasses import dataclass, field
+
+from bench.core.block import Block
+from bench.core.candidate import Candidate
+from bench.core.cpulist import format_list
+from bench.core.result import NodePlacement, Rejection, ThreadPlacement
+
+# Beyond this share of busy time a queue does not settle within any block, so what was timed is not a latency.
+MAX_UTILIZATION = 0.95
+
+
+@dataclass
+class Sample:
+    candidate: Candidate
+    startup_ms: float = 0.0
+    ready_s: float = 0.0
+    """What it cost to get from nothing to a warm session."""
+    blocks: list[Block] = field(default_factory=list)
+    peak_memory_mb: float = 0.0
+    peak_device_memory_mb: float | None = None
+    gpu_clocks_mhz: list[int] = field(default_factory=list)
+    gpu_shared: bool = False
+    replicas: tuple[ThreadPlacement, ...] = ()
+    escaped: tuple[int, ...] = ()
+    """CPUs outside the allowed ones on which a thread may run."""
+    placement: NodePlacement | None = None
+    misplacement: str | None = None
+    """How its threads or memory differ from its Plan."""
+    wrong_outputs: str | None = None
+
+    @property
+    def rejection(self) -> tuple[Rejection, str] | None:
+        """Why its times cannot be recommended, however good they are."""
+        if self.wrong_outputs:
+            return Rejection.OUTPUTS, self.wrong_outputs
+        if self.escaped:
+            return Rejection.PLACEMENT, f"its threads run on CPU {format_list(self.escaped)}, outside the allowed CPUs"
+        return (Rejection.PLACEMENT, self.misplacement) if self.misplacement else None
+
+    @property
+    def long_blocks(self) -> list[Block]:
+        return [block for block in self.blocks if block.long]
+
+    @property
+    def utilization(self) -> float:
+        """The rate over what the callers could serve at most."""
+        rate, requests = self.candidate.workload.load.rate, sum(block.full_requests for block in self.blocks)
+        if not rate or not requests:
+            return 0.0
+        return rate * sum(block.full_s for block in self.blocks) / requests * self.candidate.busiest_share
+
+    @property
+    def overloaded(self) -> bool:
+        # A queue that grows fills every batch. Where few are full, those follow a stall and are slower than the rest.
+        served = sum(len(block.latency_ms) for block in self.blocks)
+        mostly_full = sum(block.full_requests for block in self.blocks) > served / 2
+        return (mostly_full and self.utilization > MAX_UTILIZATION) or any(block.unserved for block in self.blocks)

@@ -1,0 +1,113 @@
+"""Findings about where the time of a model's nodes goes, each with its figures."""
+
+import re
+from collections.abc import Iterator
+
+import pandas as pd
+
+from bench.core.errors import first_few
+from bench.core.metric import figure, times
+from bench.core.result import Finding
+from bench.core.text import counted
+from bench.explain.reader import is_copy
+from bench.explain.tables import BETWEEN_CALLS, is_comparable, time_by_model
+
+# A share of the whole time, below which an operator is not worth a finding.
+NOTABLE = 0.05
+# Operators that are left only where ORT did not recognize the pattern around them.
+UNFUSED = {
+    "GELU": ({"Erf"}, "Export it with opset 20, where Gelu is one operator."),
+    "Layer normalization": ({"ReduceMean", "Sqrt", "Div"}, "Export it with opset 17 or later."),
+    "Batch normalization": (
+        {"BatchNormalization", "Conv"},
+        "Export it in eval mode, so that it folds into the convolution.",
+    ),
+    "Attention": ({"Softmax", "Transpose", "MatMul"}, "The option `rewrite: fused` tries ORT's own fusions."),
+}
+
+
+def insights(
+    nodes: pd.DataFrame, one_thread: pd.DataFrame | None, threads: int, peak_gflops: float | None
+) -> list[Finding]:
+    """`one_thread` is the same model on one thread, where `nodes` had several."""
+    nodes = nodes[is_comparable(nodes)]
+    op_ms = nodes.groupby("op_type")["self_ms"].sum().sort_values(ascending=False)
+    if not op_ms.sum():
+        return []
+    found = list(_copies(nodes, op_ms))
+    # A trace does not show the computation behind a launch or inside a compiled subgraph.
+    if nodes.loc[nodes["timing"].isin(["cpu", "device"]), "self_ms"].sum() > op_ms.sum() / 2:
+        found = [*_dominant(nodes, op_ms, peak_gflops), *_scaling(op_ms, one_thread, threads), *_unfused(op_ms), *found]
+    return found
+
+
+def insights_by_model(nodes: pd.DataFrame, gap_ms: float, peak_gflops: float | None) -> list[Finding]:
+    """For a request with several models, and then for the slowest. `gap_ms` is the time between its calls."""
+    model_ms = time_by_model(nodes, gap_ms)
+    if not model_ms.sum():
+        return []
+    shares, first = (
+        ", ".join(f"{name} ({ms / model_ms.sum():.0%})" for name, ms in model_ms.items()),
+        model_ms.drop(BETWEEN_CALLS, errors="ignore").index[0],
+    )
+    own = insights(nodes[nodes["model"] == first], None, 1, peak_gflops)
+    whole = Finding(
+        code="dominant_models",
+        cause=f"A request's time goes to {shares}.",
+        remedy=f"Optimize {first} first.",
+    )
+    return [whole, *(each.replace(cause=f"{first}: {each.cause}") for each in own)]
+
+
+def _dominant(nodes: pd.DataFrame, op_ms: pd.Series, peak_gflops: float | None) -> Iterator[Finding]:
+    top = op_ms.head(3)[lambda own: own >= NOTABLE * op_ms.sum()]
+    if top.empty:
+        return
+    cause = f"Most node time goes to {', '.join(f'{name} ({ms / op_ms.sum():.0%})' for name, ms in top.items())}."
+    remedy = "Only a change to the model, or another provider, will shorten that."
+    rated = nodes[(nodes["op_type"] == top.index[0]) & nodes["gflops"].notna()]
+    if not rated.empty:
+        rate = 2e-6 * rated["macs"].sum() / rated["self_ms"].sum()
+        against = f", where a large float MatMul reaches {figure(peak_gflops)} here" if peak_gflops else ""
+        cause += f" {top.index[0]} runs at {figure(rate)} GFLOP/s{against}."
+        if peak_gflops and rate > peak_gflops and re.search("Quant|Integer|^Q|NBits", top.index[0]):
+            remedy = "That is faster than float arithmetic can run here, so only a smaller model will help much more."
+        elif peak_gflops and rate > 0.6 * peak_gflops:
+            remedy = "That is near the machine's limit, so only less work helps: a smaller model, or lower precision."
+        elif peak_gflops:
+            remedy = "Its nodes are too small or too memory-bound to keep the cores busy. Try batching or replicas."
+    yield Finding(code="dominant_operators", cause=cause, remedy=remedy)
+
+
+def _scaling(op_ms: pd.Series, one_thread: pd.DataFrame | None, threads: int) -> Iterator[Finding]:
+    if one_thread is None or threads < 2:
+        return
+    gains = (one_thread.groupby("op_type")["self_ms"].sum() / op_ms[op_ms >= NOTABLE * op_ms.sum()]).dropna()
+    if not (flat := gains[gains < 1 + 0.25 * (threads - 1)]).empty:
+        listed = ", ".join(f"{name} {times(gain)}x" for name, gain in flat.items())
+        share = op_ms[flat.index].sum() / op_ms.sum()
+        cause = f"{share:.0%} of the node time gains little from {threads} threads over one: {listed}."
+        remedy = "Under load, several replicas with fewer threads each will serve more requests."
+        yield Finding(code="poor_scaling", cause=cause, remedy=remedy)
+
+
+def _unfused(op_ms: pd.Series) -> Iterator[Finding]:
+    for pattern, (parts, remedy) in UNFUSED.items():
+        if parts <= set(op_ms.index):
+            loose = sorted(parts - {"MatMul", "Conv"})
+            share = op_ms[loose].sum() / op_ms.sum()
+            if share >= NOTABLE / 5:
+                cause = f"{pattern} seems not to be fused: {share:.0%} of the node time is in {', '.join(loose)}."
+                yield Finding(code="not_fused", cause=cause, remedy=remedy)
+
+
+def _copies(nodes: pd.DataFrame, op_ms: pd.Series) -> Iterator[Finding]:
+    copies = nodes[nodes["op_type"].map(is_copy)]
+    if copies.empty:
+        return
+    count, share = max(1, round(copies["calls"].sum())), copies["self_ms"].sum() / op_ms.sum()
+    cause = f"Each inference makes {counted(count, 'copy', 'copies')} between devices, in {share:.0%} of the node time."
+    if on_cpu := first_few(nodes.loc[nodes["timing"] == "cpu", "op_type"].unique()):
+        cause += f" The CPU runs {on_cpu}."
+    remedy = "Replace the operators that run on the CPU, or fix the shapes that they compute."
+    yield Finding(code="device_copies", cause=cause, remedy=remedy)

@@ -1,1 +1,0 @@
-"""Static analysis, diffs and per-layer tensors."""

@@ -1,0 +1,118 @@
+"""Compare an old and a new side, by a race on this machine and by their outputs."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from bench.core.candidate import Candidate
+from bench.core.failure import WorkerFailure
+from bench.core.metric import TOKEN_TIMES, Metric, Sampling
+from bench.core.result import Difference, Notice
+from bench.explain.profile import no_profile, profiling_cost_s
+from bench.jobs.compare_outputs import Answers, compare_outputs
+from bench.jobs.compare_sides import Sides
+from bench.jobs.compare_traces import compare_traces
+from bench.race.criteria import Criteria, shortfalls
+from bench.race.evidence import Evidence, Gain
+from bench.race.questions import IsItSlower
+from bench.race.stats import effort_to_settle
+from bench.race.warnings import race_warnings
+from bench.store.comparison import Change, Comparison, Side
+
+ALWAYS_REPORTED = (Metric.LATENCY_P50, *TOKEN_TIMES, Metric.MEMORY, Metric.STARTUP)
+
+
+@dataclass(frozen=True)
+class ComparisonSpec:
+    name: str
+    criteria: Criteria
+    """Its objective is what the verdict is about."""
+    budget_s: float = 0.0
+    also_decides: tuple[Metric, ...] = ()
+    """The race goes on until these are settled too."""
+    answers: Answers | None = None
+    """None where the outputs are not compared."""
+
+    @property
+    def reported(self) -> list[Metric]:
+        return list(dict.fromkeys([self.criteria.objective, *ALWAYS_REPORTED]))
+
+
+def timed(objective: Metric) -> Metric:
+    """What the verdict of `compare` is about. Memory and start-up are reported beside it."""
+    return Metric.LATENCY_P50 if objective.sampling is Sampling.ONCE else objective
+
+
+def race_sides(sides: Sides, old: Candidate, new: Candidate, spec: ComparisonSpec, profile: bool = True) -> Comparison:
+    if spec.answers is None:
+        return _timed(sides, old, new, spec, profile)
+    outputs, quality = compare_outputs(sides.launcher_of([old, new]), old, new, spec.answers, sides.progress)
+    has_gate = spec.answers.standard.gate is not None
+    return _timed(sides, old, new, spec, profile).replace(outputs=outputs, quality=quality if has_gate else None)
+
+
+def _timed(sides: Sides, old: Candidate, new: Candidate, spec: ComparisonSpec, profile: bool) -> Comparison:
+    criteria, both = spec.criteria, {each.name: side_of(each) for each in (old, new)}
+    question, finishing_s = IsItSlower(criteria, spec.also_decides), profiling_cost_s([old, new]) if profile else 0.0
+    try:
+        evidence = sides.race([old, new], criteria, spec.budget_s, question, finishing_s=finishing_s)
+        evidence = evidence.shared_by(criteria.comparisons)
+    except WorkerFailure as failure:
+        both[failure.owner] = both[failure.owner].replace(error=f"It failed while it was timed: {failure.cause}.")
+        return concluded(spec, both[old.name], both[new.name])
+    before, after = (side.replace(**_measured(evidence, name, criteria)) for name, side in both.items())
+    if before.error or after.error:
+        return concluded(spec, before, after)
+
+    gains = {metric: evidence.gain(new.name, old.name, metric) for metric in spec.reported}
+    more: dict[str, Any] = {"pairs": len(evidence.heats), "disturbed": evidence.disturbed}
+    more["warnings"] = (*race_warnings(evidence), *sides.notices.all)
+    if (gain := gains[criteria.objective]) and gain.difference(criteria.threshold) is Difference.INCONCLUSIVE:
+        size = gain.measured if gain.measured.value > 1 else gain.measured.inverse()
+        more["settling_budget_s"] = 10 * math.ceil(effort_to_settle(size, criteria.threshold) * spec.budget_s / 10)
+    try:
+        if profile:
+            more |= compare_traces(*(trace.nodes for trace in sides.trace([old, new], criteria).values()))
+    except WorkerFailure as failure:
+        more["warnings"] += (no_profile(failure),)
+    return concluded(spec, before, after, gains, **more)
+
+
+def side_of(candidate: Candidate) -> Side:
+    return Side(label=candidate.name, runtime=candidate.plan.launch.runtime.label, config=candidate.config)
+
+
+def concluded(
+    spec: ComparisonSpec, old: Side, new: Side, gains: Mapping[Metric, Gain | None] | None = None, **more: Any
+) -> Comparison:
+    """Without `gains`, a side could not be measured."""
+    objective, threshold = spec.criteria.objective, spec.criteria.threshold
+    changes = {
+        metric: Change(ratio=gain.measured.inverse(), verdict=gain.difference(threshold), load_margin=gain.load_margin)
+        for metric, gain in (gains or {}).items()
+        if gain
+    }
+    failed = [Notice(code="side_failed", message=f"{side.label}: {side.error}") for side in (old, new) if side.error]
+    return Comparison(
+        name=spec.name,
+        verdict=changes[objective].verdict if objective in changes else Difference.INCONCLUSIVE,
+        ratio=changes[objective].ratio if objective in changes else None,
+        objective=objective,
+        threshold=threshold,
+        old=old,
+        new=new,
+        changes=changes,
+        **{"basis": "race", "warnings": failed} | more,
+    )
+
+
+def _measured(evidence: Evidence, name: str, criteria: Criteria) -> dict[str, Any]:
+    faults = [s.misplacement or (s.overloaded and "it cannot keep up with the rate") for s in evidence.samples(name)]
+    missed = [each for each in shortfalls(evidence, name, criteria.limits) if criteria.limits and each.share > 0]
+    return {
+        "metrics": evidence.metrics(name, criteria.limits),
+        "error": next((f"Its times are not valid: {fault}." for fault in faults if fault), None),
+        "unmet": tuple(each.text for each in missed if each.is_shown),
+        "unsettled": tuple(each.text for each in missed if not each.is_shown),
+    }

@@ -1,0 +1,1 @@
+"""The stages that `run`, `measure` and `capacity` share."""

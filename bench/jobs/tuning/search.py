@@ -1,0 +1,200 @@
+"""A search over providers: which of them take part, what is screened, and what became of each."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from bench.core.candidate import Candidate
+from bench.core.config import describe
+from bench.core.errors import BenchError, could_not_run
+from bench.core.provider import Provider, Stack, complete
+from bench.core.result import ProviderState, ProviderStatus, Rejection, Trial
+from bench.core.variant import BUILT
+from bench.jobs.tuning.trials import Trials
+from bench.jobs.tuning.tuner import Setup, Tuner
+from bench.race.budget import SCREENING_SHARE, UNLIKELY_SHARE
+from bench.race.constants import MOST_CANDIDATES
+from bench.race.ranking import has_clear_gain, pareto_front, ranked
+from bench.race.sizing import least_cost_s
+from bench.search.job_spec import unavailable
+from bench.search.sampler import Goal
+from bench.search.samplers import MakeSampler
+from bench.search.space import MOST_LISTED, Space
+from bench.search.study import ProviderStudy, next_study
+from bench.store.writer import RunWriter
+
+# However small the budget, a search that tried nothing has no answer.
+LEAST_TRIALS = 3
+
+
+def open_spaces(setup: Setup) -> list[Space]:
+    """Of the providers to search that work here. It waits until their devices are free."""
+    job, planners, requested = setup.job, setup.planners, setup.job.requested
+    usable = [provider for provider in requested.providers if planners.availability(provider).runtime]
+    if not usable:
+        raise unavailable({provider.name: planners.availability(provider).reason for provider in requested.providers})
+    stack, parts = Stack(job.flags.stack or Stack.PYTHON), job.source.parts
+    gated = [name for name, own in parts.items() if own.scenario.accuracy]
+    lossy: Sequence[str | None] = [None] if len(gated) == len(parts) else gated
+    bounds = requested.baseline, _most_replicas(setup), lossy, setup.tuner.pilot.shares
+    spaces = [Space(replace(planners.of(p), stack=stack), requested.limits[p.name], *bounds) for p in usable]
+    if not any(space.candidate(config) for space in spaces for config in islice(space, MOST_LISTED)):
+        raise job.source.origin.error(("search",), f"no configuration in it can run: {spaces[0].conflict}. Widen it.")
+    setup.turn.take(candidate.plan.launch.device for candidate in near_starts(spaces))
+    return spaces
+
+
+def near_starts(spaces: Sequence[Space]) -> list[Candidate]:
+    """Each provider's defaults, and those with one option changed."""
+    options = [(space, start, name) for space in spaces for start in space.starts() for name in space.axes]
+    found = (
+        space.candidate(space.moved(start, name, value)) for space, start, name in options for value in space.axes[name]
+    )
+    return [*filter(None, found)]
+
+
+def _most_replicas(setup: Setup) -> int:
+    """One caller has no use for a second replica."""
+    tuner, cpus, load = setup.tuner, len(setup.job.machine.allowed), setup.prepared.workload.load
+    shared = load.rate or any(metric.is_throughput for metric in tuner.criteria.wanted)
+    fitting = int(setup.job.target.room_for_workers_mb() / max(1.0, tuner.pilot.memory_mb))
+    # `bench capacity` sets a rate, and finds the number of streams itself.
+    streams = cpus if setup.job.source.scenario.load.rate else load.streams or cpus
+    return max(1, min(load.clients or (cpus if shared else 1), cpus, fitting, streams))
+
+
+class ProviderSearch:
+    def __init__(self, setup: Setup, writer: RunWriter) -> None:
+        self._setup, self._job, self._writer = setup, setup.job, writer
+        self.spaces = {space.provider.name: space for space in open_spaces(setup)}
+        self.trials = Trials(setup.tuner, self._record)
+        self.listeners: list[Callable[[Trial], None]] = []
+        self._front: list[Trial] = []
+        self._update()
+
+    def restore(self, trials: Sequence[Trial]) -> None:
+        """Take up the trials of an interrupted run. The listeners hear of them, and the folder has them already."""
+        for trial in trials:
+            candidate = self._candidate(trial)
+            if candidate is None or candidate.plan.launch.runtime.label != trial.runtime:
+                now = f"it would run in {candidate.plan.launch.runtime.label}" if candidate else "it cannot run here"
+                message = f"Trial {trial.number} ran on {trial.config.get('provider')} in {trial.runtime}; now {now}."
+                raise BenchError("runtime_changed", f"{message} Pass that --runtime, or start a new run.")
+            self.trials.restore(trial, candidate)
+            self._tell(trial)
+        self._update()
+
+    def _candidate(self, trial: Trial) -> Candidate | None:
+        if not trial.number:
+            return self._setup.baseline
+        if (space := self.spaces.get(str(trial.config.get("provider")))) is None:
+            return None
+        options = space.provider.options
+        try:
+            settings = {name: options[name].parse(value) for name, value in trial.config.items() if name != "provider"}
+        except (KeyError, ValueError):
+            return None
+        return space.candidate(complete(space.provider, settings))
+
+    def require_a_trial(self) -> None:
+        """The baseline alone is no answer to a question about other providers."""
+        statuses = {provider.name: self._status(provider) for provider in self._job.requested.providers}
+        if not any(status.status is ProviderState.MEASURED for status in statuses.values()):
+            message = "\n".join(f"{name} gave no result. {status.reason}" for name, status in statuses.items())
+            raise could_not_run("provider_failed", message)
+
+    def announce_builds(self, others: Sequence[Candidate]) -> None:
+        """Those of the search, and of these."""
+        spaces = self.spaces.values()
+        lists_some = any(
+            space.is_limited(name) and space.axes[name][1:] for space in spaces for name in space.named(*BUILT)
+        )
+        plans = [candidate.plan for candidate in (*near_starts([*spaces]), *others)]
+        self._setup.tuner.preparer.announce(plans, is_asked_for=lists_some or bool(self._setup.prepared.gate))
+
+    def warn_of_untried(self) -> None:
+        untried = [space.untried(self.trials.all) for space in self.spaces.values()]
+        tried = {
+            item
+            for space, own in zip(self.spaces.values(), untried, strict=True)
+            for item in space.listed.keys() - own.keys()
+        }
+        if items := [describe({name: value}) for own in untried for name, value in own if (name, value) not in tried]:
+            message = (
+                f"The budget ran out before these values under `search` were tried: {', '.join(dict.fromkeys(items))}."
+            )
+            self._job.notices.add("values_not_tried", f"{message} Give a larger --budget, or list fewer.")
+
+    def _record(self, trial: Trial) -> None:
+        self._writer.add_trial(trial)
+        self._tell(trial)
+        self._update()
+        self._job.progress.trial(trial)
+
+    def _tell(self, trial: Trial) -> None:
+        for listener in self.listeners:
+            listener(trial)
+        # What is beaten stays beaten.
+        front = pareto_front([*self._front, trial], paced=bool(self._setup.tuner.workload.load.rate))
+        self._front = [self.trials.all[number] for number in front]
+
+    def _update(self) -> None:
+        requested = self._job.requested
+        self._writer.update(
+            providers={name: self._status(provider) for name, provider in requested.registry.providers.items()},
+            pareto=tuple(trial.number for trial in self._front),
+            warnings=tuple(self._job.notices.all),
+            measured_s=self._setup.tuner.budget.spent_s,
+        )
+
+    def _status(self, provider: Provider) -> ProviderStatus:
+        own = [trial for trial in self.trials.all if trial.config["provider"] == provider.name]
+        if ranked(own) or any(trial.rejection is Rejection.UNPROVEN for trial in own):
+            return ProviderStatus(status=ProviderState.MEASURED, runtime=own[0].runtime)
+        if own:
+            return ProviderStatus(status=ProviderState.FAILED, reason=own[0].cause, runtime=own[0].runtime)
+        if provider not in self._job.requested.providers:
+            return ProviderStatus(status=ProviderState.SKIPPED, reason="It was not requested.")
+        space = self.spaces.get(provider.name)
+        if space is None:
+            found = self._setup.planners.availability(provider)
+            is_absent = found.is_absent and "provider" not in self._job.source.scenario.search
+            return ProviderStatus(status=ProviderState.UNAVAILABLE, reason=found.reason, is_absent=is_absent)
+        return ProviderStatus(
+            status=ProviderState.SKIPPED, reason=f"It has no trial: {space.conflict or 'none has run yet'}."
+        )
+
+
+def screen_all(
+    tuner: Tuner, trials: Trials, baseline: Candidate, spaces: Sequence[Space], make_sampler: MakeSampler
+) -> None:
+    criteria, budget, gate = tuner.criteria, tuner.budget, tuner.gate
+
+    def only_likely() -> bool:
+        return has_clear_gain(trials.all) or budget.spent_s > UNLIKELY_SHARE * budget.seconds
+
+    goal = Goal(criteria.wanted, criteria.threshold, gate, only_likely)
+    studies = [
+        ProviderStudy(space, goal, make_sampler, tuner.preparer.affordable) for space in spaces if space.starts()
+    ]
+    # An interrupted run has used some of the share.
+    racing_s = (1 - SCREENING_SHARE) * (budget.left_s + sum(trial.duration_s for trial in trials.all))
+    if not trials.all:
+        trials.screen(baseline)
+    for study in studies:
+        for trial in (trial for trial in trials.all if trial.config["provider"] == study.space.provider.name):
+            study.add(trial)
+    while studies:
+        study, leaders = next_study(studies, trials.all), ranked(trials.all[1:])[:1]
+        racing = [trials.candidate(trial) for trial in (trials.all[0], *(leaders or trials.all[:1]))]
+        least_s = least_cost_s(racing, tuner.executor.timing, criteria.calls)
+        # A value that the user lists is worth more than the time of a selection.
+        reserve_s = max(racing_s / 2 if study.required() else racing_s, least_s)
+        has_run = any(trial.config["provider"] == study.space.provider.name for trial in trials.all)
+        is_late = budget.left_s <= reserve_s + trials.all[-1].duration_s / 2
+        if is_late and has_run and len(trials.all) >= LEAST_TRIALS:
+            break
+        tuner.progress.stage("Searching")
+        tuner.log.show_leader(trials.selection(ranked(trials.all)[:MOST_CANDIDATES]))
+        if not study.screen_next(trials.screen):
+            studies.remove(study)

@@ -1,0 +1,132 @@
+"""All that a job measures with, from the pilot on."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from typing import Self
+
+from bench.core.accuracy import Gate
+from bench.core.candidate import Candidate, Pilot
+from bench.core.errors import BenchError
+from bench.core.progress import Notices, Progress
+from bench.core.workload import Workload
+from bench.jobs.tuning.reference import accept_baseline, open_check
+from bench.model.prepared import PreparedModel
+from bench.quality.check import QualityCheck
+from bench.race import sizing
+from bench.race.budget import Budget
+from bench.race.criteria import Criteria
+from bench.race.executor import Executor
+from bench.race.log import HeatLog
+from bench.search.job_spec import JobSpec, warn_of_unknown_entries
+from bench.search.planners import Planners
+from bench.search.preparer import Preparer
+from bench.store.heat_log import StoredHeatLog
+from bench.store.writer import RunWriter
+from bench.targets.pilot import run_pilot
+from bench.targets.schedule import choose_timing, pilot_timing
+from bench.targets.turns import Turn
+
+# A tail that would take this many budgets to measure, and this long, is probably a mistake.
+TOO_MANY_BUDGETS, TOO_LONG_S = 3, 180.0
+
+
+@dataclass
+class Tuner:
+    criteria: Criteria
+    workload: Workload
+    executor: Executor
+    pilot: Pilot
+    preparer: Preparer
+    log: HeatLog
+    notices: Notices
+    gate: Gate | None = None
+
+    @property
+    def budget(self) -> Budget:
+        return self.log.budget
+
+    @property
+    def progress(self) -> Progress:
+        return self.log.progress
+
+    @property
+    def check(self) -> QualityCheck | None:
+        """None on a simulated machine, which has no outputs."""
+        return self.executor.check
+
+    def enter(self, name: str, candidate: Candidate) -> Candidate:
+        return replace(candidate, name=name, workload=self.workload, pilot=self.pilot)
+
+    def at_rate(self, rate: float) -> Self:
+        workload = self.workload.under(self.workload.load.replace(rate=rate))
+        timing = choose_timing(self.criteria.objective, workload, self.executor.machine, [self.pilot])
+        return replace(self, workload=workload, executor=replace(self.executor, timing=timing))
+
+    def size_race(self, candidates: Sequence[Candidate], seconds: float, most: int) -> sizing.RaceSize:
+        return sizing.size_race(candidates, self.executor.timing, self.criteria.calls, seconds, most)
+
+    def require_time(self, baseline: Candidate, trials: int, candidates: int) -> float:
+        """The least that this many trials and then a race will take. It refuses a tail that would take far too long."""
+        like, calls = self.enter(baseline.name, baseline), self.criteria.calls
+        needed_s = sizing.least_cost_s([like] * candidates, self.executor.timing, calls)
+        if calls and needed_s > max(TOO_MANY_BUDGETS * self.budget.seconds, TOO_LONG_S):
+            message = (
+                f"This percentile needs {calls:,} calls per configuration, at {sizing.calls_per_s(like):.3g} "
+                f"a second. Pass --budget {round(1.3 * needed_s / 60)}min, or use a lower percentile."
+            )
+            raise BenchError("budget_too_small", message)
+        trial = sizing.size_trial(like, self.executor.timing, self.criteria, self.budget.seconds)
+        check_s = like.pilot.call_s * len(like.workload.shapes)
+        trials_s = trials * (sizing.heat_cost_s(trial, [like] * min(2, candidates), self.executor.timing) + check_s)
+        return trials_s + needed_s
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A job that holds the lock on the machine, and has tried its model."""
+
+    job: JobSpec
+    prepared: PreparedModel
+    planners: Planners
+    turn: Turn
+    tuner: Tuner
+    baseline: Candidate
+    check: QualityCheck
+
+
+@contextmanager
+def set_up(
+    job: JobSpec,
+    prepared: PreparedModel | None,
+    searches: bool,
+    gate: Gate | None = None,
+    writer: RunWriter | None = None,
+) -> Iterator[Setup]:
+    """Only where it `searches` do the baseline's outputs pass as they are. `gate` is for a scenario that has none."""
+    with job.target.reserved(job.source.name, job.progress) as (scratch, turn):
+        prepared = prepared or job.prepare_model(scratch / "inputs", with_labels=True)
+        prepared = replace(prepared, gate=prepared.gate or gate)
+        scenario, workload, gate = job.source.scenario, prepared.workload, prepared.gate
+        turn.take()
+        planners = Planners(job, prepared, scratch)
+        original, baseline = planners.original("all"), planners.baseline()
+        turn.take([baseline.plan.launch.device])
+        warn_of_unknown_entries(job, baseline.plan.launch.runtime)
+
+        budget = Budget(scenario.budget, job.began)
+        log = StoredHeatLog(writer, budget, job.progress) if writer else HeatLog(budget, job.progress)
+        executor = Executor(job.target, scratch, pilot_timing(scenario.budget))
+        job.progress.stage("Trying the model")
+        pilot = run_pilot(executor, original, prepared.input_hint)
+        executor.check = open_check(executor, planners, job, prepared, pilot)
+        if scenario.batch and not workload.load.rate:
+            job.notices.add(
+                "no_effect", "`batch` applies only under `load.rate` or in `bench capacity`, and is ignored."
+            )
+        preparer = Preparer(executor, prepared.models, gate, budget.seconds, job.progress)
+        tuner = Tuner(job.criteria, workload, executor, pilot, preparer, log, job.notices, gate)
+        executor.timing = choose_timing(scenario.objective, workload, job.machine, [pilot])
+        accept_baseline(executor.check, planners, preparer, pilot, searches, job.notices)
+        with closing(executor):
+            yield Setup(job, prepared, planners, turn, tuner, baseline, executor.check)

@@ -1,1 +1,0 @@
-"""Topology, limits, GPUs, and the placements they allow."""

@@ -1,0 +1,1 @@
+"""Analyse a model, repair it, and build its variants."""

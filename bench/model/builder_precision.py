@@ -1,0 +1,179 @@
+"""Reduce a model's precision, with ORT's own tools, leaving some nodes as they are."""
+
+import copy as shallow
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import onnx
+import onnxruntime as ort
+from onnxruntime import quantization
+
+from bench.core.variant import INT8, STATIC, WEIGHTS_ONLY
+from bench.model.builder_graph import convert_opset
+from bench.model.builder_layers import next_layers
+from bench.model.builder_models import calibration_feeds, copy, discard, load, opset_of, save, scratch_file
+from bench.model.variant_recipe import Job
+from bench.scenario.index_limits import all_graphs, all_nodes
+
+# Not Conv, whose dynamic form is slower than float, nor Gather, which costs accuracy and gains no speed.
+DYNAMIC_OPERATORS = ["MatMul", "Gemm", "Attention", "LSTM"]
+STATIC_OPERATORS = ["Conv", "ConvTranspose", "MatMul", "Gemm"]
+# Between convolutions these stay in integers, which saves a round trip through floats at each.
+BETWEEN_CONVOLUTIONS = ["Add", "Relu", "Clip", "MaxPool", "AveragePool", "GlobalAveragePool", "Concat"]
+CALIBRATIONS = {"minmax": "MinMax", "percentile": "Percentile", "entropy": "Entropy"}
+# A histogram holds every activation of the samples that it is given at once.
+HISTOGRAM_SAMPLES = 16
+PER_CHANNEL_OPSET = 13
+
+
+class Reducer:
+    """It prepares the model once, and can then make it many times."""
+
+    def __init__(self, model: onnx.ModelProto, job: Job) -> None:
+        self._job, self._precision = job, job.settings["precision"]
+        self._ranges = scratch_file().with_suffix(".json")
+        if self._precision in STATIC and opset_of(model) < PER_CHANNEL_OPSET:
+            model = convert_opset(model, PER_CHANNEL_OPSET)
+        self._feeds = calibration_feeds(model, job) if self._precision in STATIC else []
+        self.model = model if self._precision == "fp16" else _folded(model, job.large)
+        names: set[str] = set()
+        for number, node in enumerate(all_nodes(self.model.graph)):
+            # The tools know a node by its name alone.
+            node.name = node.name if node.name and node.name not in names else f"{node.op_type}#{number}"
+            names.add(node.name)
+
+    def of(self, model: onnx.ModelProto, large: bool) -> Self:
+        """For a model that was made from this one's, and needs no preparing."""
+        other = shallow.copy(self)
+        other.model, other._job, other._ranges = (
+            model,
+            self._job.replace(large=large),
+            scratch_file().with_suffix(".json"),
+        )
+        return other
+
+    def candidates(self) -> list[str]:
+        """The nodes whose precision can be reduced."""
+        if self._precision == "fp16":
+            return [node.name for node in all_nodes(self.model.graph) if node.op_type != "Constant"]
+        kinds = STATIC_OPERATORS if self._precision in STATIC else DYNAMIC_OPERATORS
+        kinds = kinds if self._precision in INT8 else ["MatMul"]
+        graphs = all_graphs(self.model.graph)
+        weights = {t.name for graph in graphs for t in graph.initializer if t.data_type == onnx.TensorProto.FLOAT}
+        return [node.name for node in all_nodes(self.model.graph) if node.op_type in kinds and node.input[1] in weights]
+
+    def head(self) -> list[str]:
+        """Those of them that no other comes after."""
+        layers = next_layers(self.model, self.candidates())
+        return [name for name in self.candidates() if not layers[name]]
+
+    def make(self, kept: Collection[str]) -> onnx.ModelProto:
+        if self._precision == "fp16":
+            return self._half(kept)
+        if self._precision not in INT8:
+            return self._weights_only(kept)
+        settings, target = self._job.settings, scratch_file()
+        others = {node.name for node in all_nodes(self.model.graph) if node.op_type in STATIC_OPERATORS} - set(
+            self.candidates()
+        )
+        excluded = {*kept, *others, *self._needing_no_integers(kept)}
+        common = {
+            "per_channel": settings["per_channel"],
+            "reduce_range": settings["reduce_range"],
+            "weight_type": quantization.QuantType.QInt8,
+            # The dynamic quantizer first turns each Gemm into a MatMul with this suffix.
+            "nodes_to_exclude": [*excluded, *(f"{name}_MatMul" for name in excluded)],
+            "use_external_data_format": self._job.large,
+        }
+        source = save(self.model, scratch_file(), self._job.large)
+        if self._precision in STATIC:
+            self._static(source, target, common)
+        else:
+            extra = {"EnableSubgraph": True, "DefaultTensorType": onnx.TensorProto.FLOAT}
+            quantization.quantize_dynamic(source, target, DYNAMIC_OPERATORS, extra_options=extra, **common)
+        made = load(target)
+        discard(source)
+        discard(target)
+        return made
+
+    def _needing_no_integers(self, kept: Collection[str]) -> list[str]:
+        """The nodes without weights that feed no quantized layer. Those at the end often join boxes with scores."""
+        layers, in_float = next_layers(self.model, self.candidates()), {*kept}
+        nodes = all_nodes(self.model.graph)
+        return [node.name for node in nodes if node.op_type in BETWEEN_CONVOLUTIONS and layers[node.name] <= in_float]
+
+    def _static(self, source: Path, target: Path, common: dict[str, Any]) -> None:
+        method = self._job.settings["calibration"]
+        feeds = self._feeds[: None if method == "minmax" else HISTOGRAM_SAMPLES]
+        convolves = any(node.op_type == "Conv" for node in all_nodes(self.model.graph))
+        quantization.quantize_static(
+            source,
+            target,
+            _Reader(map(dict, feeds)),
+            quant_format=quantization.QuantFormat["QDQ" if self._precision == "int8_qdq" else "QOperator"],
+            op_types_to_quantize=STATIC_OPERATORS + BETWEEN_CONVOLUTIONS * convolves,
+            # Unsigned activations with signed weights are what x86 has instructions for.
+            activation_type=quantization.QuantType.QUInt8,
+            calibrate_method=quantization.CalibrationMethod[CALIBRATIONS[method]],
+            calibration_providers=["CPUExecutionProvider"],
+            calibration_cache_path=self._ranges,
+            extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
+            **common,
+        )
+
+    def _weights_only(self, kept: Collection[str]) -> onnx.ModelProto:
+        from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+        bits, _ = WEIGHTS_ONLY[self._precision]
+        own = {name: self._job.settings[name] for name in ("block_size", "accuracy_level")}
+        quantizer = MatMulNBitsQuantizer(copy(self.model), bits, is_symmetric=True, nodes_to_exclude=[*kept], **own)
+        quantizer.process()
+        made: onnx.ModelProto = quantizer.model.model
+        # A weight that several nodes read, as do both branches of a merged decoder, has been added once for each.
+        for graph in all_graphs(made.graph):
+            firsts = {tensor.name: index for index, tensor in reversed([*enumerate(graph.initializer)])}
+            for index in sorted({*range(len(graph.initializer))} - {*firsts.values()}, reverse=True):
+                del graph.initializer[index]
+        return made
+
+    def _half(self, kept: Collection[str]) -> onnx.ModelProto:
+        from onnxruntime.transformers.float16 import convert_float_to_float16
+        from onnxruntime.transformers.onnx_model import OnnxModel
+
+        options = {"keep_io_types": True, "node_block_list": [*kept], "disable_shape_infer": self._job.large}
+        half = OnnxModel(convert_float_to_float16(copy(self.model), **options))
+        # It puts a cast on both sides of each kept node, which would round between two that are neighbours.
+        half.remove_cascaded_cast_nodes()
+        half.topological_sort()
+        made: onnx.ModelProto = half.model
+        return made
+
+
+class _Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, feeds: Iterator[dict[str, Any]]) -> None:
+        self._feeds = feeds
+
+    def get_next(self) -> dict[str, Any] | None:
+        return next(self._feeds, None)
+
+
+def _folded(model: onnx.ModelProto, large: bool) -> onnx.ModelProto:
+    """With ORT's portable optimizations: weights leave Constant nodes, and normalizations join their convolutions."""
+    source, target, options = save(model, scratch_file(), large), scratch_file(), ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(target)
+    if large:
+        options.add_session_config_entry(
+            "session.optimized_model_external_initializers_file_name", f"{target.name}.data"
+        )
+    ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    folded = load(target)
+    # ORT lists every domain that it knows, in versions that another release may not.
+    used = {"", *(node.domain for node in all_nodes(folded.graph))}
+    imports = [entry for entry in folded.opset_import if entry.domain in used]
+    del folded.opset_import[:]
+    folded.opset_import.extend(imports)
+    discard(source)
+    discard(target)
+    return folded

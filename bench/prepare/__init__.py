@@ -1,1 +1,0 @@
-"""From a scenario and flags to Plans that are ready to run."""

@@ -1,1 +1,0 @@
-"""Compare, bisect and history."""

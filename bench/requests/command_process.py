@@ -1,0 +1,139 @@
+"""Run the user's own command, with bench's start-up hook in each of its Python processes."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, Literal
+
+import psutil
+
+from bench.core.disk import WORKER_DIR
+from bench.core.errors import BenchError
+from bench.core.secrets import public_program
+from bench.targets import family
+
+Task = Literal["record", "apply", "compare", "none"]
+PASSED_ON = ("SIGINT", "SIGQUIT", "SIGHUP", "SIGTERM", "SIGUSR1", "SIGUSR2")
+# A terminal sends these to all of its foreground processes, so the command has them already.
+FROM_TERMINAL = PASSED_ON[:3]
+# How long a command may take to end after each signal, once its --duration is over.
+GRACE_S = 5.0
+
+
+@dataclass(frozen=True)
+class Ended:
+    code: int
+    """As a shell gives it."""
+    wall_s: float
+    was_interrupted: bool = False
+    was_stopped: bool = False
+    """By bench, when its time was over."""
+
+
+def hooked(task: Task, folder: Path) -> dict[str, str]:
+    """The environment of a command. The hook reads and writes in `folder`."""
+    path = os.pathsep.join(filter(None, [str(WORKER_DIR / "site"), os.environ.get("PYTHONPATH")]))
+    own = {"PYTHONPATH": path, "BENCH_HOOK": task, "BENCH_HOOK_DIR": str(folder.absolute())}
+    return {**os.environ, "ORT_DISABLE_TELEMETRY": "1", **own}
+
+
+@contextmanager
+def starter() -> Iterator[Callable[..., subprocess.Popen[bytes]]]:
+    """Yields what starts one command, which then cannot outlive bench."""
+    with family.watched() as start_watched:
+
+        def start(command: Sequence[str], environment: Mapping[str, str], **options: Any) -> subprocess.Popen[bytes]:
+            try:
+                return start_watched(command, environment, **options)
+            except OSError as error:
+                raise _cannot_start(command, error) from None
+
+        yield start
+
+
+def _cannot_start(command: Sequence[str], error: OSError) -> BenchError:
+    program = public_program(command)
+    step = f"Start it as `python {program}`." if program.endswith(".py") else "Check the words after --."
+    if len(command) == 1 and " " in command[0]:
+        step = "Do not put quotes around the whole command."
+    return BenchError("bad_command", f"Cannot start {program}: {error.strerror}. {step}")
+
+
+def run_attached(
+    command: Sequence[str], environment: Mapping[str, str], stdout: IO[str] | None, duration_s: float | None
+) -> Ended:
+    """With this process's input, output and signals, as if it had been started in its place."""
+    has_terminal = _is_in_foreground()
+    # Without a terminal it gets a group of its own, or a signal to bench's whole group would reach it twice.
+    group = {} if has_terminal or sys.platform == "win32" else {"process_group": 0}
+    with starter() as start:
+        began = time.monotonic()
+        process = start(command, environment, stdout=stdout, close_fds=False, **group)
+        with _passing_on(process, has_terminal) as received:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(duration_s)
+            wall_s, was_stopped = time.monotonic() - began, process.returncode is None
+            if was_stopped:
+                _stop(process)
+    is_interrupted = bool({"SIGINT", "SIGTERM", "SIGHUP"} & received)
+    return Ended(shell_code(process.returncode), wall_s, is_interrupted, was_stopped)
+
+
+def shell_code(returncode: int) -> int:
+    return returncode if returncode >= 0 else 128 - returncode
+
+
+def with_children(process: subprocess.Popen[bytes]) -> list[psutil.Process]:
+    with suppress(psutil.NoSuchProcess):
+        own = psutil.Process(process.pid)
+        return [own, *own.children(recursive=True)]
+    return []
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    """As Ctrl-C would, and then more firmly."""
+    running = with_children(process)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL) if sys.platform != "win32" else (signal.SIGTERM,):
+        for each in running:
+            with suppress(psutil.NoSuchProcess):
+                each.send_signal(number)
+        running = psutil.wait_procs(running, GRACE_S)[1]
+    process.wait()
+
+
+def _is_in_foreground() -> bool:
+    if sys.platform == "win32":
+        return True
+    with suppress(OSError), Path("/dev/tty").open("rb") as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
+
+
+@contextmanager
+def _passing_on(process: subprocess.Popen[bytes], has_terminal: bool) -> Iterator[set[str]]:
+    """Yields the names of the signals that came."""
+    received = set[str]()
+
+    def pass_on(number: int, frame: object) -> None:
+        received.add(name := signal.Signals(number).name)
+        with suppress(ProcessLookupError):
+            if name not in FROM_TERMINAL:
+                process.send_signal(number)
+            elif not has_terminal:
+                os.killpg(process.pid, number)
+
+    numbers = [getattr(signal, name) for name in PASSED_ON if hasattr(signal, name)]
+    is_main = threading.current_thread() is threading.main_thread()
+    before = {n: signal.signal(n, pass_on) for n in numbers if is_main and signal.getsignal(n) != signal.SIG_IGN}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,128 @@
+"""One of transformers' own processors for images or audio, called in a child process."""
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import weakref
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from bench.core.errors import BenchError, could_not_run
+from bench.requests.samples.items import Item
+from bench.requests.samples.preprocess import ProcessorFile
+from bench.requests.samples.reader import Arrays, Destination, repeated
+from bench.requests.samples.tensors import fit
+from bench.scenario.model import ModelInput
+from bench.scenario.values import Array
+
+PYTORCH = frozenset({"torch", "torchvision", "torchaudio"})
+OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
+
+
+class Server:
+    """The child process. It ends with the last Processor that uses it."""
+
+    def __init__(self, hidden: frozenset[str]) -> None:
+        command = [sys.executable, "-P", str(Path(__file__).with_name("processor_server.py")), *sorted(hidden)]
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=os.environ | OFFLINE
+        )
+        self._lock = threading.Lock()
+        self.stop = weakref.finalize(self, _stop, self._process)
+
+    def ask(self, operation: str, arguments: tuple[object, ...]) -> dict[str, Any]:
+        requests, replies = self._process.stdin, self._process.stdout
+        assert requests and replies
+        with self._lock:
+            try:
+                pickle.dump((operation, arguments), requests)
+                requests.flush()
+                return dict(pickle.load(replies))
+            except (EOFError, OSError, pickle.UnpicklingError):
+                self.stop()
+                problem = f"The process that runs transformers ended with code {self._process.returncode}."
+                raise could_not_run("processor_died", f"{problem} Check that it has enough memory.") from None
+            except KeyboardInterrupt:
+                # Its late reply would be taken for that of the next request.
+                self.stop()
+                raise
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    with suppress(OSError), process:
+        process.kill()
+
+
+_running: weakref.WeakValueDictionary[frozenset[str], Server] = weakref.WeakValueDictionary()
+
+
+def server_without(hidden: frozenset[str]) -> Server:
+    """The models of one scenario share it, since transformers takes a second or more to import."""
+    server = _running.get(hidden)
+    if server is None or not server.stop.alive:
+        server = _running[hidden] = Server(hidden)
+    return server
+
+
+class Processor:
+    def __init__(self, file: ProcessorFile) -> None:
+        if not find_spec("transformers"):
+            problem = f"{file.path} is read by transformers, which needs `ortbench[processors]`."
+            raise could_not_run("missing_extra", f"{problem} Install it. {file.way_around}")
+        self.file, self._hidden = file, PYTORCH
+        self._server = server_without(self._hidden)
+        found = self._ask(f"Cannot use {file.path}", "describe", file.kind, file.settings, file.model_config)
+        self.name: str = found["name"]
+        self.settings: dict[str, Any] = found["settings"]
+        """Those of the file, with the defaults of the class."""
+        self.main: str = found["main"]
+        """The name of the output that holds the pixels, the waveform or the features."""
+
+    def prepare(self, sample: object, name: str, changed: dict[str, Any], **options: object) -> Arrays:
+        """Its outputs for a Pillow image or a waveform, with some of the file's settings changed."""
+        failed = f"{self.name} cannot prepare {name} by {self.file.path}"
+        made: Arrays = self._ask(failed, "prepare", self.name, self.file.settings | changed, sample, options)
+        if not made:
+            raise BenchError("bad_data", f"{failed}: it returns no arrays. {self.file.way_around}")
+        if self.main not in made:
+            self.main = max(made, key=lambda key: made[key].size)
+        return made
+
+    def _ask(self, failed: str, operation: str, *arguments: object) -> Any:
+        """Where the processor cannot do without one of PyTorch's libraries, it is asked again with that one in view."""
+        reply = self._server.ask(operation, arguments)
+        if "result" in reply:
+            return reply["result"]
+        problem = reply["failure"]["problem"]
+        said = f"{failed}: {problem[:300].rstrip('.')}."
+        if not reply["failure"]["lacks_library"]:
+            raise BenchError("bad_data", f"{said} {self.file.way_around}")
+        needed = {library for library in self._hidden if library in problem.lower()}
+        if missing := " and ".join(f"`{library}`" for library in sorted(needed) if not find_spec(library)):
+            said = f"{failed}: transformers needs {missing} for this processor."
+        if missing or not needed:
+            raise could_not_run("missing_extra", f"{said} Install that beside bench. {self.file.way_around}")
+        self._hidden -= needed
+        self._server = server_without(self._hidden)
+        return self._ask(failed, operation, *arguments)
+
+
+def as_input(target: Destination, entry: ModelInput, values: Array, item: Item) -> Array:
+    """An array for one sample, with the rank, the batch and the type of its input."""
+    wanted = target.wanted(entry)
+    if wanted is not None:
+        while values.ndim > len(wanted) and len(values) == 1:
+            values = values[0]
+        values = values.reshape([1] * (len(wanted) - values.ndim) + [*values.shape])
+        values = repeated(values, wanted[0] if wanted[1:] else None)
+    return fit(values, entry, item.name)
+
+
+def other_inputs(target: Destination, made: Arrays, item: Item) -> Arrays:
+    """Those of a processor's other outputs, such as its masks, for which the model has inputs."""
+    entries = [entry for entry in target.open_inputs if entry.name in made]
+    return {entry.name: as_input(target, entry, made[entry.name], item) for entry in entries}

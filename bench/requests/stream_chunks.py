@@ -1,0 +1,154 @@
+"""The requests of a scenario with `stream`. Each feed is a whole stream: its first state, and its chunks in a row."""
+
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from pydantic import Field
+
+from bench.core.errors import BenchError
+from bench.core.outputs import read_arrays
+from bench.core.record import Record
+from bench.core.workload import Shape
+from bench.requests.feeds import LEAST_SAMPLES, Feed, Feeds, Group, Reading, batch_axes, named, stacked
+from bench.requests.samples.dataset import Sample
+from bench.scenario.loader import Source
+from bench.scenario.model import Model
+from bench.scenario.schema import Input, MixEntry
+from bench.scenario.state import pair_state
+from bench.scenario.values import Array
+
+# The length of a generated stream, unless it would then hold more elements than this.
+USUAL_CHUNKS, LEAST_CHUNKS, MOST_ELEMENTS = 64, 4, 16_000_000
+# Files that are chunks make one stream, which is in memory as a whole, until it has this many elements.
+MOST_JOINED_ELEMENTS = 100_000_000
+
+Chunk = dict[str, Array]
+
+
+class StreamLoop(Record):
+    """A call takes one chunk, and the state that the chunk before it left."""
+
+    state: dict[str, str]
+    """An input to the output that feeds it."""
+    every_ms: float | None = None
+    """None for a recurrent model with no clock."""
+    axes: dict[str, int] = Field(default_factory=dict)
+    """Along which the inputs of several streams are stacked."""
+    changes_shape: bool = False
+    """Whether the state does. The feeds that are timed then hold a state that the original model reached."""
+    grows: bool = False
+    """Whether it never stops. Each timed feed is then one chunk, whose state is given again at every call."""
+
+
+class Chunks(Feeds):
+    def __init__(self, source: Source, model: Model, folder: Path, reading: Reading) -> None:
+        scenario = source.scenario
+        assert scenario.stream
+        try:
+            self._state = pair_state(model, scenario.stream.state)
+        except ValueError as error:
+            raise source.origin.error(("stream", "state"), str(error)) from None
+        inputs, self._asked = dict(scenario.inputs), scenario.stream
+        self._zeros = [name for name in self._state if inputs.get(name, Input()).model_fields_set <= {"shape"}]
+        inputs |= {name: inputs.get(name, Input()).model_copy(update={"value": [0]}) for name in self._zeros}
+        # An axis of a state that has no name counts its streams.
+        for name in self._state:
+            dims = next(entry.dims for entry in model.inputs if entry.name == name) or ()
+            if inputs.get(name, Input()).shape is None and [dim for dim in dims if not isinstance(dim, int)] == [None]:
+                inputs[name] = inputs.get(name, Input()).model_copy(
+                    update={"shape": tuple(1 if dim is None else dim for dim in dims)}
+                )
+        super().__init__(
+            replace(source, scenario=scenario.model_copy(update={"inputs": inputs})), model, folder, reading
+        )
+
+    def loop(self) -> StreamLoop:
+        """Ask for it after the workload."""
+        batch = self._source.scenario.batch
+        axes = {name: own[0] for name, own in batch_axes(batch, self._model).items()} if batch else {}
+        for name in self._state:
+            if batch and name not in axes:
+                problem = f"the state '{name}' must be stacked too. Give the axis of each input under `batch.axes`."
+                raise self._source.origin.error(("batch",), problem)
+        return StreamLoop(state=self._state, every_ms=self._asked.every, axes=axes)
+
+    def _samples(self) -> list[Feed]:
+        """A file is a whole stream, or else the files in their order are its chunks."""
+        fed = tuple(replace(e, kind="optional") if e.name in self._state else e for e in self._model.inputs)
+        dataset = self._open(fed, has_labels=False)
+        feeds, waiting = [], list[tuple[Sample, Chunk]]()
+        for sample in dataset:
+            chunks = self._split(sample.arrays, sample.name)
+            if chunks[1:]:
+                feeds.append(named(self._stream(MixEntry(), chunks), sample))
+                continue
+            waiting.append((sample, chunks[0]))
+            if len(waiting) == (self._asked.chunks or _most_chunks(chunks[0])):
+                feeds += self._joined(waiting, len(dataset))
+                waiting.clear()
+        return feeds + self._joined(waiting, len(dataset))
+
+    def _joined(self, chunks: list[tuple[Sample, Chunk]], files: int) -> list[Feed]:
+        """Their stream. Where a gate needs more samples than such streams give, its pieces are streams too."""
+        streams = [chunks] if chunks else []
+        if self._source.scenario.is_scored and LEAST_SAMPLES <= len(chunks) > files / LEAST_SAMPLES:
+            ends = np.linspace(0, len(chunks), LEAST_SAMPLES + 1).astype(int)
+            first, *others = (chunks[start:end] for start, end in pairwise(ends))
+            # Every second sample is held out, and the whole must be among those.
+            streams = [first, chunks, *others]
+        return [named(self._stream(MixEntry(), [chunk for _, chunk in own]), own[0][0]) for own in streams]
+
+    def _groups(self, samples: list[Feed]) -> list[Group]:
+        return self._timed(super()._groups(samples))
+
+    def _timed(self, groups: list[Group]) -> list[Group]:
+        """What is timed of these whole streams."""
+        return [([*map(self._start_of, feeds)], weight) for feeds, weight in groups]
+
+    def _start_of(self, stream: Feed) -> Feed:
+        """A worker holds the chunks that it times, and a whole recording would count in its memory."""
+        count, arrays = self._asked.chunks or USUAL_CHUNKS, arrays_of(stream)
+        chunked = {name: array for name, array in arrays.items() if name not in self._state}
+        if all(len(array) <= count for array in chunked.values()):
+            return stream
+        return replace(stream, file=self._save(arrays | {name: array[:count] for name, array in chunked.items()}))
+
+    def _split(self, sample: Chunk, path: str) -> list[Chunk]:
+        ranks = {entry.name: len(entry.dims or ()) for entry in self._model.inputs}
+        rows = {name: array for name, array in sample.items() if array.ndim > ranks[name]}
+        counts = {len(array) for array in rows.values()} or {1}
+        if len(counts) > 1 or not min(counts) or rows.keys() & self._state.keys():
+            step = "Give each input that is not state the same number of chunks, along a first axis."
+            raise BenchError("bad_data", f"{path} is not one stream. {step}")
+        return [sample | {name: array[n, ...] for name, array in rows.items()} for n in range(min(counts))]
+
+    def _request(self, mix: MixEntry, sample: Chunk) -> Feed:
+        elements = sum(array.size for array in self._fill(mix, {})[0].values())
+        usual = min(USUAL_CHUNKS, max(LEAST_CHUNKS, MOST_ELEMENTS // max(1, elements)))
+        self._require_room(elements * (self._asked.chunks or usual), is_sample=False)
+        return self._stream(mix, [{}] * (self._asked.chunks or usual))
+
+    def _stream(self, mix: MixEntry, samples: list[Chunk]) -> Feed:
+        rng = np.random.default_rng(self._saved)
+        first, words, dims = self._fill(mix, samples[0], rng)
+        chunks = [first, *(self._fill(mix, sample, rng)[0] for sample in samples[1:])]
+        others = [name for name in first if name not in self._state]
+        for name in (name for name in others if len({chunk[name].shape for chunk in chunks}) > 1):
+            raise BenchError("bad_data", f"The chunks of one stream differ in the shape of '{name}'. Make them equal.")
+        words |= {name: f"{words[name]}, and then the output '{output}'" for name, output in self._state.items()}
+        return self._keep(first, words, dims, first | {name: np.stack([c[name] for c in chunks]) for name in others})
+
+    def _stacked(self, shape: Shape, axes: dict[str, list[int]], size: int) -> str:
+        saved = stacked(shape, {n: [a + (n not in self._state) for a in own] for n, own in axes.items()}, size)
+        self._note({name: array if name in self._state else array[0, ...] for name, array in saved.items()})
+        return self._save(saved)
+
+
+def arrays_of(stream: Feed) -> Chunk:
+    return {note.name: array for note, array in zip(stream.notes, read_arrays(stream.file), strict=True)}
+
+
+def _most_chunks(chunk: Chunk) -> int:
+    return max(LEAST_CHUNKS, MOST_JOINED_ELEMENTS // max(1, sum(array.size for array in chunk.values())))

@@ -1,1 +1,0 @@
-"""Python environments that hold ORT wheels, and the providers that work in them."""

@@ -1,0 +1,115 @@
+"""What the user asks for, checked as far as it can be before anything is downloaded."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.core import clock
+from bench.core.errors import BenchError, could_not_run
+from bench.core.machine import Machine
+from bench.core.metric import Metric
+from bench.core.plan import Runtime
+from bench.core.progress import Notices, Progress
+from bench.core.provider import Provider
+from bench.model.prepared import PreparedModel, prepare_model
+from bench.race.criteria import Criteria
+from bench.requests.feeds import Reading
+from bench.requests.generation_files import with_decoder_files
+from bench.requests.samples.model_files import ModelFiles
+from bench.scenario.fields import resolve_path
+from bench.scenario.flags import Flags, read_source
+from bench.scenario.loader import Source
+from bench.scenario.model import Model
+from bench.scenario.model_folders import with_model_files
+from bench.search.requested import RequestedOptions, read_requested
+from bench.targets.registry import open_target
+from bench.targets.runtimes import own_if_installed, unknown_entries
+from bench.targets.target import Ability, Target
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    source: Source
+    flags: Flags
+    target: Target
+    requested: RequestedOptions
+    notices: Notices
+    progress: Progress
+    began: float
+    """By the clock that budgets run on."""
+    command_s: float | None = None
+    """What the user's command took when it was recorded."""
+
+    @property
+    def machine(self) -> Machine:
+        return self.target.machine
+
+    @property
+    def has_command(self) -> bool:
+        return bool(self.flags.command)
+
+    def prepare_model(
+        self, folder: Path, with_labels: bool = False, models: dict[str, Model] | None = None
+    ) -> PreparedModel:
+        """Its requests are saved in `folder`. `with_labels` is for a job that reports the task metric."""
+        files = ModelFiles(self.source, self.flags.offline, self.progress)
+        return prepare_model(self.source, folder, Reading(files, self.notices, with_labels, self.target), models)
+
+    @property
+    def runtimes(self) -> Sequence[str]:
+        """The only ones to use, if any are named."""
+        named = self.source.scenario.runtime
+        if self.flags.runtimes or not named:
+            return self.flags.runtimes
+        is_path = bool(re.search(r"[/\\]", named))
+        return [str(resolve_path(named, self.source.origin.folder)) if is_path else own_if_installed(named)]
+
+    @property
+    def criteria(self) -> Criteria:
+        scenario = self.source.scenario
+        return Criteria(scenario.objective, scenario.threshold, scenario.constraints.limits)
+
+
+def read_job(scenario: str | Path | Source, flags: Flags, progress: Progress | None, one_call: bool = False) -> JobSpec:
+    """With `one_call`, a request is a single call also under `generate` or `stream`."""
+    progress, began = progress or Progress(), clock.start_job()
+    target, source, notices = open_target(flags.target), open_scenario(scenario, flags, progress), Notices(progress)
+    if one_call:
+        source = source.as_one_call()
+    if Metric.CPU_TIME in source.scenario.wanted:
+        target.require(Ability.CPU_TIME, "Choose another objective, or remove that constraint.")
+    return JobSpec(source, flags, target, read_requested(source, target.machine, notices), notices, progress, began)
+
+
+def open_scenario(scenario: str | Path | Source, flags: Flags, progress: Progress) -> Source:
+    """A Source has been read and permitted already."""
+    if isinstance(scenario, Source):
+        return scenario
+    source = with_model_files(read_source(scenario, flags), flags.offline, progress)
+    return with_decoder_files(source, flags.offline, progress)
+
+
+def unavailable(reasons: Mapping[str, str | None]) -> BenchError:
+    message = "\n".join(f"{name} cannot be used here. {reason}" for name, reason in reasons.items())
+    return could_not_run("provider_unavailable", message)
+
+
+def require_a_provider(job: JobSpec, searched: bool = True) -> None:
+    """From the hardware alone, so that nothing is downloaded in vain."""
+    groups: list[Sequence[Provider]] = [[job.requested.baseline_provider]]
+    if searched:
+        groups.insert(0, job.requested.providers)
+    for group in groups:
+        reasons = {provider.name: provider.ruled_out(job.machine) for provider in group}
+        if all(reasons.values()) and not any(provider.is_tried_anyway for provider in group):
+            raise unavailable(reasons)
+
+
+def warn_of_unknown_entries(job: JobSpec, runtime: Runtime) -> None:
+    keys = dict.fromkeys(key for own in job.source.parts.values() for key in own.scenario.session_config)
+    if unknown := unknown_entries(job.target, runtime, [*keys]):
+        problem = (
+            f"ORT ignores keys that it does not know, and {runtime.label} does not seem to know {', '.join(unknown)}."
+        )
+        job.notices.add("unknown_config_entry", f"{problem} Check the spelling under `session_config`.")

@@ -1,0 +1,42 @@
+"""What must be equal for two stored figures to be comparable. It works on plain JSON, as history reads thousands."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from bench.core.errors import BenchError
+
+Stored = Mapping[str, Any]
+
+
+def machine_identity(machine: Stored) -> dict[str, Any]:
+    """Not the host's name: CI hands out another of the same kind each time."""
+    return {
+        **{name: machine[name] for name in ("os", "arch", "cpu_model", "instruction_sets", "quota")},
+        "cpus": len(machine["cpus"]),
+        "allowed": len(machine["allowed"]),
+        "nodes": len(machine["nodes"]),
+        "gpus": [gpu["name"] for gpu in machine["nvidia"]["gpus"]],
+    }
+
+
+def workload_identity(workload: Stored) -> dict[str, Any]:
+    shapes = workload["shapes"]
+    return {
+        "inputs": [{note["name"]: note["shape"] for note in shape["inputs"]} for shape in shapes],
+        "weights": [shape["weight"] for shape in shapes],
+        "load": {name: value for name, value in workload["load"].items() if value or name != "streams"},
+        "io": workload["io"],
+        **workload["work"],
+    }
+
+
+def first_difference(kind: str, old: Stored, new: Stored) -> str | None:
+    for name in {**old, **new}:
+        if old.get(name) != new.get(name):
+            return f"{kind}.{name} changed from {old.get(name)} to {new.get(name)}"
+    return None
+
+
+def require_equal(kind: str, both: Sequence[Stored], step: str) -> None:
+    if difference := first_difference(kind, *both):
+        raise BenchError(f"different_{kind}", f"These runs cannot be compared: {difference}. {step}")

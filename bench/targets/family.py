@@ -1,0 +1,111 @@
+"""Start a program so that it and all its children end when bench does, even after `kill -9`.
+
+A dead process cannot act, so a shell waits on a pipe from bench. If the pipe closes before bench has said that the
+program is over, the shell runs this file as a script. Until then it takes no CPU time from what is measured.
+"""
+
+import os
+import subprocess
+import sys
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psutil
+
+# Children inherit this variable, which finds them even after they have left their parent and its process group.
+BADGE = "BENCH_FAMILY"
+WATCH = 'read -r pid; read -r _ || exec "$@" $pid'
+
+
+@contextmanager
+def tied(command: Sequence[str], environment: Mapping[str, str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+    """As `subprocess.Popen`. If the block raises while the program runs, it is killed with its children."""
+    with watched() as start:
+        yield start(command, environment, **options)
+
+
+@contextmanager
+def watched() -> Iterator[Callable[..., subprocess.Popen[bytes]]]:
+    """As `tied`, for a program that is timed: the watcher starts first, and what is yielded starts the program."""
+    badge, started = uuid.uuid4().hex, list[subprocess.Popen[bytes]]()
+    with _watcher(badge) as tell:
+
+        def start(command: Sequence[str], environment: Mapping[str, str], **options: Any) -> subprocess.Popen[bytes]:
+            started.append(subprocess.Popen(command, env={**environment, BADGE: badge}, **options))
+            tell(started[0].pid)
+            return started[0]
+
+        try:
+            yield start
+        except BaseException:
+            if started and started[0].returncode is None:
+                kill(badge, started[0].pid)
+            raise
+        finally:
+            for process in started:
+                with process:  # It closes the pipes, and waits.
+                    pass
+
+
+if sys.platform == "win32":
+
+    @contextmanager
+    def _watcher(badge: str) -> Iterator[Callable[[int], None]]:
+        """Here a job object does the watching, and children join their parent's."""
+        from bench.targets.parent_death import kill_with_parent
+
+        closers = []
+
+        def tell(pid: int) -> None:
+            with suppress(OSError):  # It has ended already.
+                closers.append(kill_with_parent(pid))
+
+        try:
+            yield tell
+        finally:
+            for close in closers:
+                close()
+
+else:
+
+    @contextmanager
+    def _watcher(badge: str) -> Iterator[Callable[[int], None]]:
+        """Yields what tells it the program's id."""
+        # -P keeps this folder, whose modules have common names, off the path.
+        command = ["/bin/sh", "-c", WATCH, "sh", sys.executable, "-P", __file__, badge]
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        shell = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, bufsize=0, **quiet)  # type: ignore[call-overload]
+        try:
+            yield lambda pid: shell.stdin.write(b"%d\n" % pid)
+        finally:
+            shell.communicate(b"\n\n")
+
+
+def kill(badge: str, pid: int | None = None) -> None:
+    """All are stopped first, since a parent that dies would take the way to its children with it."""
+    stopped = set[psutil.Process]()
+    while found := _family(badge, pid) - stopped:
+        for process in found:
+            with suppress(psutil.Error):
+                process.suspend()
+        stopped |= found
+    for process in stopped:
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def _family(badge: str, pid: int | None) -> set[psutil.Process]:
+    """A program can clear its environment, so its own id, its group and their children count too."""
+    found = set()
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            is_in_group = sys.platform != "win32" and os.getpgid(process.pid) == pid
+            if process.pid == pid or is_in_group or process.environ().get(BADGE) == badge:
+                found |= {process, *process.children(recursive=True)}
+    return found
+
+
+if __name__ == "__main__":
+    kill(sys.argv[1], *map(int, sys.argv[2:]))

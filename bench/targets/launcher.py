@@ -1,0 +1,52 @@
+"""Start the workers of candidates on a Target."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bench.core.candidate import Candidate
+from bench.core.machine import Machine
+from bench.core.outputs import Outputs
+from bench.targets.replicas import Replicas
+from bench.targets.schedule import Timing
+from bench.targets.spares import Spares
+from bench.targets.target import Ability, Target
+
+
+@dataclass
+class Launcher:
+    target: Target
+    scratch: Path
+    timing: Timing
+    spares: Spares = field(default_factory=Spares, kw_only=True)
+
+    @property
+    def machine(self) -> Machine:
+        return self.target.machine
+
+    def launch(self, candidate: Candidate, timing: Timing | None = None) -> Replicas:
+        return Replicas(candidate, timing or self.timing, self.target, self.scratch, self.spares)
+
+    @contextmanager
+    def started(self, candidate: Candidate, timing: Timing | None = None) -> Iterator[Replicas]:
+        """Loaded and called once, for work that is not raced."""
+        with self.launch(candidate, timing) as replicas:
+            replicas.await_ready()
+            replicas.load()
+            replicas.first_call()
+            yield replicas
+
+    def outputs(self, candidate: Candidate, feeds: Iterable[str]) -> dict[str, Outputs]:
+        with self.started(candidate.alone()) as replicas:
+            return {feed: replicas.outputs(feed) for feed in feeds}
+
+    def fit_together(self, candidates: Sequence[Candidate]) -> bool:
+        """Whether their workers can take turns in blocks, each frozen while another is timed."""
+        if Ability.FREEZE in self.target.lacks:
+            return False
+        # An accelerator's clocks drop while its worker is frozen, and two sessions may not fit its memory.
+        if any(candidate.plan.launch.device.kind != "cpu" for candidate in candidates):
+            return False
+        workers = sum(len(candidate.plan.launch.replicas) for candidate in candidates)
+        return self.timing.worker_mb * workers < self.target.room_for_workers_mb()

@@ -1,0 +1,87 @@
+"""Ask an interpreter which ORT it holds."""
+
+import shutil
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+
+from bench.core.errors import BenchError, could_not_run
+from bench.core.failure import WorkerFailure
+from bench.core.options import MARKS
+from bench.core.plan import Launch, Runtime
+from bench.core.progress import Progress
+from bench.core.secrets import with_output
+from bench.targets.connection import START_TIMEOUT_S
+from bench.targets.environments import ensure, is_official, locate, requirements_for
+from bench.targets.local_worker import LocalWorker
+from bench.targets.target import Target
+from bench.worker.protocol import RuntimeFacts
+
+
+def describe(python: str, requirements: tuple[str, ...] = ()) -> Runtime:
+    try:
+        with LocalWorker(python) as worker:
+            facts = worker.ask("describe", RuntimeFacts, START_TIMEOUT_S, config_keys=list(MARKS.values()))
+    except WorkerFailure as failure:
+        step = "It needs Python 3.9+, numpy and an ORT wheel."
+        if requirements:
+            step = f"It may be damaged: after `bench runtimes remove {requirements[0]}` the next run reinstalls it."
+        message = f"{python} cannot run ONNX Runtime: {failure.cause}. {step}"
+        raise with_output(could_not_run("runtime_broken", message), failure.last_words) from None
+    wheels = facts["distributions"]
+    if len(wheels) > 1:
+        message = f"{python} has {' and '.join(wheels)}, which overwrite each other. Uninstall all, then install one."
+        raise could_not_run("runtime_broken", message)
+    distribution = wheels[0] if wheels else "onnxruntime"
+    return Runtime.model_validate(
+        {**facts, "python": python, "distribution": distribution, "requirements": requirements}
+    )
+
+
+def unknown_entries(target: Target, runtime: Runtime, keys: Sequence[str]) -> list[str]:
+    """Those that its binary does not hold. A provider's own, which start with `ep.`, can lie in another library."""
+    if not (keys := [key for key in keys if not key.startswith("ep.")]):
+        return []
+    with target.start_worker(Launch(runtime=runtime)) as worker:
+        facts = worker.ask("describe", RuntimeFacts, START_TIMEOUT_S, config_keys=[f"{key}\0" for key in keys])
+    return [key for key in keys if f"{key}\0" not in facts["config_keys"]]
+
+
+def holds_ort(python: str) -> bool:
+    try:
+        return bool(describe(python))
+    except BenchError:
+        return False
+
+
+def open_runtime(spec: str, offline: bool, progress: Progress) -> Runtime:
+    """`spec` is `DIST==VERSION` or an interpreter."""
+    if python := shutil.which(str(Path(spec).expanduser())):
+        # Not resolved: a venv's interpreter is a link to one that lacks the venv's packages.
+        return describe(str(Path(python).absolute()))
+    return open_environment(requirements_for(spec), offline, progress)
+
+
+def own_if_installed(spec: str) -> str:
+    """bench's own interpreter where it holds that very wheel, so that nothing is installed twice."""
+    distribution, _, version = spec.partition("==")
+    is_installed = any(each.version == version for each in metadata.distributions(name=distribution))
+    return sys.executable if is_installed else spec
+
+
+def open_environment(requirements: tuple[str, ...], offline: bool, progress: Progress) -> Runtime:
+    return describe(str(ensure(requirements, offline, progress).python), requirements)
+
+
+def open_recorded(target: Target, recorded: Runtime, offline: bool, progress: Progress) -> Runtime:
+    """The release that a run folder names. Its interpreter is not started: a folder can come from anywhere."""
+    host = target.runtime(None, offline, progress)
+    if host.label == recorded.label and not recorded.requirements and {*recorded.plugins} <= {*host.plugins}:
+        return host
+    if recorded.requirements and locate(recorded.requirements).ready:
+        return target.install(recorded.requirements, offline, progress)
+    for wheel in (wheel for wheel in (recorded.label, *recorded.plugins) if not is_official(wheel)):
+        message = f"{wheel} is not one of ORT's own wheels. If you trust it, pass it as --runtime."
+        raise could_not_run("runtime_missing", message)
+    return target.install((*requirements_for(recorded.label), *recorded.plugins), offline, progress)

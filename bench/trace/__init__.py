@@ -1,1 +1,0 @@
-"""ORT profile JSON to pandas."""
