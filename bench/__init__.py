@@ -25,34 +25,22 @@ if TYPE_CHECKING:
     from bench.report.notebook import load as load
 
 # pandas and Optuna take seconds to import, and neither a provider nor `bench --help` needs them.
-_HOMES = {
+_JOBS = ("bisect", "capacity", "compare", "convert", "diff", "history", "inspect", "layers", "measure", "record")
+_MODULES = {name: f"bench.jobs.{name}" for name in (*_JOBS, "run", "sweep", "verify")} | {
     "BenchError": "bench.core.errors",
     "Run": "bench.report.notebook",
-    "capacity": "bench.jobs.capacity",
-    "bisect": "bench.jobs.bisect",
-    "compare": "bench.jobs.compare",
-    "history": "bench.jobs.history",
-    "measure": "bench.jobs.measure",
-    "diff": "bench.jobs.diff",
-    "inspect": "bench.jobs.inspect",
-    "layers": "bench.jobs.layers",
-    "read_trace": "bench.jobs.trace",
     "load": "bench.report.notebook",
-    "convert": "bench.jobs.convert",
-    "verify": "bench.jobs.verify",
-    "record": "bench.jobs.record",
+    "read_trace": "bench.jobs.trace",
     "resume": "bench.jobs.run",
     "run_suite": "bench.fleet.suites",
-    "sweep": "bench.jobs.sweep",
-    "run": "bench.jobs.run",
 }
-__all__ = sorted(_HOMES)
+__all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'bench' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

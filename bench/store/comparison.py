@@ -95,7 +95,7 @@ class Comparison(Record):
     name: str
     verdict: Difference
     ratio: Interval | None
-    """Of `objective`. Null where a side could not be measured."""
+    """The ratio for `objective`. Null where a side could not be measured."""
     basis: Literal["race", "stored"]
     objective: Metric
     threshold: float
@@ -116,7 +116,7 @@ class Comparison(Record):
     moved: tuple[Move, ...] = ()
     outputs: OutputChange = OutputChange(detail="The outputs were not compared.")
     quality: Quality | None = None
-    """Of the new side against the old, where a scenario has `accuracy`."""
+    """How the new side's answers compare with the old's, where a scenario has `accuracy`."""
     failures: tuple[str, ...] = ()
     """Why it fails the gate."""
     warnings: tuple[Notice, ...] = ()
@@ -142,15 +142,15 @@ class Step(Record):
 class Bisection(Record):
     distribution: str
     metric: str = Metric.LATENCY_P50
-    """Or `outputs`."""
+    """The name of a metric, or `outputs`."""
     last_good: str | None
     first_bad: str | None
     """Both are null where the release given as bad was not shown to be worse."""
     skipped: tuple[str, ...] = ()
-    """Between those two. Any of them may be the first bad one."""
+    """The releases between those two that could not be judged. Any of them may be the first bad one."""
     steps: tuple[Step, ...] = ()
     comparison: Comparison
-    """Of those two, or else of the two that were given."""
+    """The comparison of those two, or else of the two that were given."""
     report: str = ""
     warnings: tuple[Notice, ...] = ()
 

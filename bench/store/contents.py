@@ -14,9 +14,8 @@ DEPLOY_FILES = ("session.py", "plan.json", "requirements.txt", "README.md")
 
 
 def missing_files(folder: Path, record: RunRecord) -> list[str]:
-    """Relative to the folder. The page is never among them, since it is written again, nor are the large traces."""
-    expected = [*files_to_resume(record), *_measurements(folder, record), *_written_last(folder, record)]
-    return [name for name in dict.fromkeys(expected) if not (folder / name).exists()]
+    """List what the folder lacks. The page never counts, since it is written again, nor do the large traces."""
+    return [name for name in dict.fromkeys(_expected_files(folder, record)) if not (folder / name).exists()]
 
 
 def require_files(folder: Path, files: Sequence[str]) -> None:
@@ -25,7 +24,7 @@ def require_files(folder: Path, files: Sequence[str]) -> None:
 
 
 def missing_message(folder: Path, missing: Sequence[str]) -> str:
-    verb = "are" if missing[1:] else "is"
+    verb = "are" if len(missing) > 1 else "is"
     return f"{first_few(missing)} {verb} missing from {folder}. Copy the whole folder again, or start a new run."
 
 
@@ -48,18 +47,11 @@ def input_files(record: RunRecord) -> list[str]:
 
 
 def files_to_resume(record: RunRecord) -> list[str]:
-    return [*input_files(record), *[names.TRIALS] * _has_trials(record)]
+    return [*input_files(record), names.TRIALS] if _has_trials(record) else input_files(record)
 
 
 def _has_trials(record: RunRecord) -> bool:
     return bool(record.result or record.pareto)
-
-
-def _measurements(folder: Path, record: RunRecord) -> Iterator[str]:
-    if _has_trials(record):
-        yield names.PROCESSES
-    for heat in filter(None, map(heat_of, whole_lines(folder / names.PROCESSES))):
-        yield names.heat_file(*heat)
 
 
 def heat_of(row: bytes) -> tuple[int, int] | None:
@@ -71,7 +63,12 @@ def heat_of(row: bytes) -> tuple[int, int] | None:
         return None
 
 
-def _written_last(folder: Path, record: RunRecord) -> Iterator[str]:
+def _expected_files(folder: Path, record: RunRecord) -> Iterator[str]:
+    yield from files_to_resume(record)
+    if _has_trials(record):
+        yield names.PROCESSES
+    for heat in filter(None, map(heat_of, whole_lines(folder / names.PROCESSES))):
+        yield names.heat_file(*heat)
     if record.status is not Status.FINISHED or record.result is None:
         return
     if record.command == "run":
@@ -83,7 +80,7 @@ def _written_last(folder: Path, record: RunRecord) -> Iterator[str]:
 
 
 def files_to_export(record: RunRecord) -> list[str]:
-    """Relative to `deploy/`, of a run that recommends something."""
+    """List the files of a run's recommendation, relative to `deploy/`."""
     assert record.model and record.result and record.result.best
     files, plan = [*DEPLOY_FILES], record.result.best.plan
     for name, part in plan.parts.items():
@@ -95,10 +92,10 @@ def files_to_export(record: RunRecord) -> list[str]:
 
 
 def files_to_verify(deploy: Path, record: RunRecord) -> list[str]:
-    """Relative to `deploy/`. Earlier releases copied the inputs there, in place of their description."""
+    """List what `verify` reads in `deploy/`. Earlier releases copied the inputs, in place of their description."""
     if (deploy / "verify" / names.STAND_INS).exists() or not (deploy / "verify" / names.INPUTS).is_dir():
         return [f"verify/{name}" for name in (names.RUN, names.STAND_INS)]
-    timed = record.replace(workload=record.workload and record.workload.without_scored())
+    timed = record.replace(workload=record.workload.without_scored() if record.workload else None)
     return [f"verify/{name}" for name in (names.RUN, *input_files(timed))]
 
 

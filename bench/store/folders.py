@@ -31,7 +31,7 @@ def free_folder(out: Path, name: str, started_at: datetime) -> Path:
 
 
 def new_folder(out: Path, name: str, started_at: datetime, file: str, record: Record) -> Path:
-    """It holds its record from the moment that it has its name."""
+    """Make a folder that holds its record from the moment that it has its name."""
     partial = out / f"{PARTIAL}{uuid.uuid4().hex}"
     try:
         write_record(partial / file, record)
@@ -39,7 +39,7 @@ def new_folder(out: Path, name: str, started_at: datetime, file: str, record: Re
             folder = free_folder(out, name, started_at)
             try:
                 partial.rename(folder)
-                break
+                return folder.absolute()
             except OSError:
                 if not folder.exists():
                     raise
@@ -49,7 +49,6 @@ def new_folder(out: Path, name: str, started_at: datetime, file: str, record: Re
         cause = f"the disk is full ({error.strerror})" if error.errno in NO_ROOM else error.strerror
         message = f"Cannot make a run folder in {out}: {cause}. Pass --out DIR."
         raise BenchError("bad_out", message, Exit.COULD_NOT_RUN if error.errno in NO_ROOM else Exit.BAD_INPUT) from None
-    return folder.absolute()
 
 
 def write_record(path: Path, record: Record) -> None:
@@ -59,7 +58,7 @@ def write_record(path: Path, record: Record) -> None:
 
 @contextmanager
 def opening(path: Path, newest_format: int, if_damaged: str) -> Iterator[Any]:
-    """Its record as plain JSON. Whatever fails while that is taken apart is the folder's damage."""
+    """Yield a record as plain JSON. Whatever fails while that is taken apart is the folder's damage."""
     try:
         stored = read_record(path)
         if stored["format"] > newest_format:
@@ -73,14 +72,14 @@ def opening(path: Path, newest_format: int, if_damaged: str) -> Iterator[Any]:
 
 
 def read_record(path: Path) -> Any:
-    """As plain JSON. Raises OSError or ValueError."""
-    with path.open("rb") as file:
-        if (size := path.stat().st_size) > limits.RECORD_BYTES:
-            raise ValueError("too large")
-        try:
+    """Read a record as plain JSON. Raises OSError or ValueError."""
+    if (size := path.stat().st_size) > limits.RECORD_BYTES:
+        raise ValueError("too large")
+    try:
+        with path.open("rb") as file:
             return json.loads(file.read(size), parse_constant=_refuse)
-        except RecursionError:
-            raise ValueError("too deep") from None
+    except RecursionError:
+        raise ValueError("too deep") from None
 
 
 def _refuse(constant: str) -> NoReturn:

@@ -9,7 +9,7 @@ Stored = Mapping[str, Any]
 
 
 def machine_identity(machine: Stored) -> dict[str, Any]:
-    """Not the host's name: CI hands out another of the same kind each time."""
+    """The host's name is left out, since CI hands out another of the same kind each time."""
     return {
         **{name: machine[name] for name in ("os", "arch", "cpu_model", "instruction_sets", "quota")},
         "cpus": len(machine["cpus"]),

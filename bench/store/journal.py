@@ -48,7 +48,7 @@ class Journal:
         self.screened = self._read("screened", partial(msgspec.convert, type=EndOfScreening))
         names = sorted(path.name for path in folder.glob("race-????"))
         self.races = [race for name in names if (race := self._read(name, self._race))]
-        """Those of the interrupted run that have not been taken up again."""
+        """The races of the interrupted run that have not been taken up again."""
 
     def end_screening(self, screened: EndOfScreening) -> None:
         self._write("screened", screened)
@@ -60,13 +60,14 @@ class Journal:
 
     def recall(self, candidates: Sequence[Candidate], is_selection: bool) -> tuple[StartedRace, list[Heat]] | None:
         now = {candidate.name: candidate for candidate in candidates}
-        for race in (race for race in self.races if (race.names, race.is_selection) == (list(now), is_selection)):
-            self.races.remove(race)
-            heats = [dict(heat) for heat in race.heats]
-            for heat in heats:
-                heat["samples"] = {name: Sample(now[name], **own) for name, own in heat["samples"].items()}
-            return race, [Heat(**heat) for heat in heats]
-        return None
+        race = next((own for own in self.races if own.names == list(now) and own.is_selection == is_selection), None)
+        if race is None:
+            return None
+        self.races.remove(race)
+        heats = [dict(heat) for heat in race.heats]
+        for heat in heats:
+            heat["samples"] = {name: Sample(now[name], **own) for name, own in heat["samples"].items()}
+        return race, [Heat(**heat) for heat in heats]
 
     def start(self, number: int, candidates: Sequence[Candidate], size: RaceSize, is_selection: bool) -> StartedRace:
         race = StartedRace(number, [candidate.name for candidate in candidates], size, is_selection)
@@ -104,14 +105,13 @@ def _heat(stored: Any) -> dict[str, Any]:
 
 
 def _fields_of(value: Heat | Sample) -> dict[str, Any]:
-    """But for the first, which holds the candidates."""
+    """Return every field but the first, which holds the candidates."""
     return {each.name: getattr(value, each.name) for each in fields(value)[1:]}
 
 
 def _typed(stored: dict[str, Any], kind: type[Heat | Sample]) -> dict[str, Any]:
-    return {
-        f.name: msgspec.convert(stored[f.name], f.type, dec_hook=_decode) for f in fields(kind)[1:] if f.name in stored
-    }
+    present = [each for each in fields(kind)[1:] if each.name in stored]
+    return {each.name: msgspec.convert(stored[each.name], each.type, dec_hook=_decode) for each in present}
 
 
 def _encode(value: Any) -> object:

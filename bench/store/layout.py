@@ -44,19 +44,19 @@ PARTIAL = ".partial-"
 
 class Status(StrEnum):
     RUNNING = "running"
-    """Also what a run that was killed outright stays at."""
+    """A run that was killed outright also keeps this status."""
     FINISHED = "finished"
     INTERRUPTED = "interrupted"
     FAILED = "failed"
 
 
 def trial_name(number: int) -> str:
-    """In the tables."""
     return f"trial {number}" if number else "baseline"
 
 
 def trace_file(name: str, model: str) -> str:
-    return f"{TRACES}/{name.replace(' ', '-')}{f'.{model}' * (model != MAIN_SESSION)}.json"
+    suffix = ".json" if model == MAIN_SESSION else f".{model}.json"
+    return f"{TRACES}/{name.replace(' ', '-')}{suffix}"
 
 
 def heat_file(race: int, heat: int) -> str:
@@ -64,7 +64,7 @@ def heat_file(race: int, heat: int) -> str:
 
 
 def stored_heats(folder: Path) -> list[tuple[int, int]]:
-    """The race and the number of each."""
+    """List the race and the number of each heat in the folder."""
     names = (re.fullmatch(r"(\d+)-(\d+)", path.stem) for path in (folder / SAMPLES).glob("*.parquet"))
     return sorted((int(name[1]), int(name[2])) for name in names if name)
 

@@ -55,12 +55,12 @@ def _cache_with_shape(tensor: Stored) -> Stored:
 
 
 def migrate_race(race: Stored) -> Stored:
-    """Of an unfinished run's journal. At first a race had a `design` that fixed its number of heats."""
+    """Migrate a race of a journal. At first it had a `design` that fixed its number of heats."""
     if design := race.get("design"):
         return race | {"size": {"heat": design, **dict.fromkeys(("least", "planned", "most"), design["heats"])}}
     return race
 
 
 def migrate_sample(sample: Stored) -> Stored:
-    """Of a heat in that journal. At first one field held every cause of a rejection."""
+    """Migrate a sample of a journal. At first one field held every cause of a rejection."""
     return {"misplacement": sample.get("rejection"), **sample}

@@ -45,15 +45,15 @@ class Cell(Record):
     verdict: Verdict | None = None
     improvement: Interval | None = None
     changes: Config | None = None
-    """The best configuration's. Null where nothing meets the constraints."""
+    """The best configuration's changes. Null where nothing meets the constraints."""
     objective: Metric | None = None
     figure: Interval | None = None
-    """The best's, for the objective."""
+    """The best configuration's figure for the objective."""
     baseline_latency_ms: Interval | None = None
     meets_constraints: bool = False
     cost_per_million: Interval | None = None
     warnings: tuple[str, ...] = ()
-    """The codes of the run's own."""
+    """The codes of the run's warnings."""
     comparison: Comparison | None = None
 
 
@@ -72,7 +72,7 @@ class HostSpeed(Record):
     host: str
     kind: str
     ratio: float
-    """Over that of their median, as the geometric mean over the scenarios."""
+    """Its latency over their median latency, as the geometric mean over the scenarios."""
     slower: bool
 
 

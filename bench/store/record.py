@@ -42,7 +42,7 @@ class RunRecord(Record):
     started_at: datetime
     finished_at: datetime | None = None
     scenario: dict[str, Any]
-    """As it was written, with the flags applied."""
+    """The scenario as it was written, with the flags applied."""
     request: ResumeSettings | None = None
     objective: Metric
     limits: dict[Metric, float] = Field(default_factory=dict)
@@ -60,7 +60,7 @@ class RunRecord(Record):
     result: Result | None = None
     findings: tuple[Finding, ...] = ()
     peak_gflops: float | None = None
-    """Of a large float MatMul, on the threads of the best."""
+    """The rate of a large float MatMul, on the threads of the best configuration."""
     decoding: Decoding | None = None
     pareto: tuple[int, ...] = ()
     """The numbers of the trials on the front of latency, throughput, CPU time and memory."""

@@ -24,12 +24,11 @@ def repair(run: RunFolder, journal: Journal, next_trial: str) -> None:
 
     # A heat is saved before its trial is, and before the journal has it.
     kept = {begun.number: len(begun.heats) for begun in journal.races}
-    screened = [heat for race, heat in names.stored_heats(folder) if race == 0]
+    stored = names.stored_heats(folder)
+    screened = [heat for race, heat in stored if race == 0]
     while screened and next_trial in _names_in(folder / names.heat_file(0, screened[-1])):
         kept[0] = screened.pop()
-    begun = [
-        names.heat_file(race, heat) for race, heat in names.stored_heats(folder) if heat >= kept.get(race, heat + 1)
-    ]
+    begun = [names.heat_file(race, heat) for race, heat in stored if race in kept and heat >= kept[race]]
     # The study is made again from the trials.
     study = [names.STUDY_LAYOUT] if run.result is None else []
     remove_own(folder, "|".join([*map(re.escape, begun), *study]))

@@ -54,7 +54,7 @@ class RunFolder:
 
     @property
     def workload(self) -> Workload:
-        """With the paths that its files have now."""
+        """The workload, with the paths that its files have now."""
         assert self.record.workload
         return self.record.workload.relocated(lambda file: str(self.run_dir / names.INPUTS / Path(file).name))
 
@@ -76,7 +76,7 @@ class RunFolder:
 
     @property
     def warnings(self) -> list[Notice]:
-        """Those of the run, and those about its folder."""
+        """The run's own warnings, and those about its folder."""
         return [*self.record.warnings, *self.damage]
 
     @cached_property
@@ -86,18 +86,13 @@ class RunFolder:
     @cached_property
     def trials(self) -> pd.DataFrame:
         """`gain` is what the terminal and the report show: above 1 is better. `ratio` is its inverse, a cost."""
-        rows = [
-            {
-                **trial.model_dump(mode="json"),
-                "gain": trial.gain,
-                "changes": describe(trial.changes),
-                "pareto": trial.number in self.record.pareto,
-                **(trial.accuracy.model_dump(include={*ACCURACY_COLUMNS}) if trial.accuracy else {}),
-                **trial.metrics,
-                **trial.config,
-            }
-            for trial in self.trial_records
-        ]
+        rows = []
+        for trial in self.trial_records:
+            row = trial.model_dump(mode="json")
+            row.update(gain=trial.gain, changes=describe(trial.changes), pareto=trial.number in self.record.pareto)
+            if trial.accuracy:
+                row |= trial.accuracy.model_dump(include={*ACCURACY_COLUMNS})
+            rows.append({**row, **trial.metrics, **trial.config})
         options = dict.fromkeys(name for trial in self.trial_records for name in trial.config)
         columns = [*TRIAL_COLUMNS, "gain", "duration_s", *ACCURACY_COLUMNS, *Metrics.model_fields, *options]
         return pd.DataFrame(rows, columns=columns)
@@ -108,7 +103,8 @@ class RunFolder:
 
     def samples_of(self, race: int | None) -> pd.DataFrame:
         pattern = "[0-9]*.parquet" if race is None else f"{race:02}-*.parquet"
-        parts = self._tables(sorted((self.run_dir / names.SAMPLES).glob(pattern)))
+        paths = sorted((self.run_dir / names.SAMPLES).glob(pattern))
+        parts = [table for table in map(self._table, paths) if table is not None]
         if not parts:
             return pd.DataFrame(columns=SAMPLE_COLUMNS)
         return self._staged(pd.concat(parts, ignore_index=True))[SAMPLE_COLUMNS]
@@ -124,8 +120,8 @@ class RunFolder:
         path, columns = self.run_dir / names.PROFILE, ["name", *NODE_COLUMNS]
         if self.record.workload and self.record.workload.stage_noun:
             columns.insert(1, "model")
-        tables = self._tables([path]) if path.is_file() else []
-        return next(iter(tables), pd.DataFrame()).reindex(columns=columns)
+        table = self._table(path) if path.is_file() else None
+        return (pd.DataFrame() if table is None else table).reindex(columns=columns)
 
     @cached_property
     def operators(self) -> pd.DataFrame:
@@ -158,12 +154,10 @@ class RunFolder:
                 parsed.append(parse(line))
         return parsed
 
-    def _tables(self, paths: list[Path]) -> list[pd.DataFrame]:
-        tables = []
-        for path in paths:
-            with self._noting_damage(path):
-                tables.append(pd.read_parquet(path))
-        return tables
+    def _table(self, path: Path) -> pd.DataFrame | None:
+        with self._noting_damage(path):
+            return pd.read_parquet(path)
+        return None
 
     @contextmanager
     def _noting_damage(self, path: Path) -> Iterator[None]:

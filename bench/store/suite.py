@@ -90,7 +90,7 @@ class Suite:
         return folder / f"{self._numbers[job.place]}-{slug(job.place)}" if self.record.on_cluster else folder
 
     def note(self, job: Job, **outcome: Any) -> None:
-        """Any thread may call it. A job's last line counts."""
+        """Append a job's outcome, from any thread. A job's last line counts."""
         noted = Outcome(task=job.task, place=job.place, **outcome)
         with self._lock:
             append_lines(self.folder / OUTCOMES, [noted.model_dump_json(exclude_defaults=True)])
@@ -116,7 +116,7 @@ def new_suite(out: Path, record: SuiteRecord) -> Suite:
 
 
 def is_suite(folder: Path) -> bool:
-    """Also where one of its two files was lost."""
+    """A folder counts as a suite even if one of its two files was lost."""
     return any((folder / name).is_file() for name in (SUITE, OUTCOMES))
 
 

@@ -28,7 +28,7 @@ class Sweep(Record):
     name: str
     vary: dict[str, list[Value]]
     dims: tuple[str, ...]
-    """Those of `vary` that are dimensions."""
+    """The names in `vary` that are dimensions."""
     started_at: datetime
     machine: Machine
     rows: tuple[SweepRow, ...]
@@ -43,8 +43,6 @@ class Sweep(Record):
         rows = []
         for row in self.rows:
             figures = dict(row.metrics, relative_latency=row.relative_latency)
-            cells = {
-                key + suffix: getattr(figures[key], end, math.nan) for key in figures for suffix, end in ends.items()
-            }
+            cells = {key + end: getattr(own, ends[end], math.nan) for key, own in figures.items() for end in ends}
             rows.append({**row.point, **cells, "error": row.error})
         return pd.DataFrame(rows)

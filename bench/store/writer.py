@@ -19,17 +19,16 @@ from bench.race.heat import Heat
 from bench.race.metrics import latencies
 from bench.store import layout as names
 from bench.store.folders import append_lines, new_folder, write_record
-from bench.store.layout import stored_heats
 from bench.store.record import RunRecord
 
 
 class RunWriter:
     def __init__(self, out: Path, record: RunRecord, resumed: bool = False) -> None:
-        """It makes a folder in `out`. If the run is `resumed`, `out` is its folder."""
+        """Make a folder in `out`. If the run is `resumed`, `out` is its folder."""
         self.record = record
         self.folder = out if resumed else new_folder(out, record.name, record.started_at, names.RUN, record)
         self._heats: Counter[int] = Counter()
-        for race, heat in stored_heats(self.folder):
+        for race, heat in names.stored_heats(self.folder):
             self._heats[race] = max(self._heats[race], heat + 1)
 
     @property
