@@ -9,6 +9,7 @@ from bench.cli.progress import showing_progress
 from bench.core import errors
 from bench.core.metric import Metric
 
+METRIC = Option(metavar="NAME", help=f"One of {', '.join(Metric)}, or outputs. Default: the objective.")
 Budget = Annotated[str | None, Option(metavar="TIME", help="For one step. Default: 30s.")]
 
 
@@ -18,9 +19,7 @@ def bisect(
     scenario: flags.Target,
     good: Annotated[str, Option(metavar="V", help="A good release, such as 1.20.1, or DIST==VERSION.")],
     bad: Annotated[str, Option(metavar="V", help="A later one that is bad.")],
-    metric: Annotated[
-        str | None, Option(metavar="NAME", help=f"One of {', '.join(Metric)}, or outputs. Default: the objective.")
-    ] = None,
+    metric: Annotated[str | None, METRIC] = None,
     report: Annotated[Path | None, Option("--markdown", metavar="FILE", help="Also write the report here.")] = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -32,7 +31,7 @@ def bisect(
     if report:
         write_file(report, found.report)
     if as_json:
-        print_json(found.model_dump(mode="json"))
+        print_json(found)
     else:
         say(f"\n{found.report.rstrip()}")
     if found.is_unsettled:

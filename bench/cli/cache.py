@@ -1,24 +1,22 @@
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Context, Option, Typer
 
 from bench.cli import flags
-from bench.cli.output import print_json, print_table, say
+from bench.cli.output import print_json, print_table, say, say_each
 from bench.core.cache import Kind
 from bench.core.disk import cache_root
 from bench.core.errors import BenchError
 from bench.core.text import counted
+from bench.jobs import cache as job
 from bench.scenario import units
-
-if TYPE_CHECKING:
-    from bench.jobs.cache import Entry
 
 app = Typer()
 Kinds = Annotated[list[Kind] | None, Option("--kind", help="Only these. Repeatable.")]
 
 
 @app.callback(invoke_without_command=True)
-def _alone(context: Context, as_json: flags.Json = False) -> None:
+def _list_by_default(context: Context, as_json: flags.Json = False) -> None:
     if context.invoked_subcommand is None:
         list_(as_json=as_json)
 
@@ -30,9 +28,7 @@ def list_(
     as_json: flags.Json = False,
 ) -> None:
     """Show what the cache holds, largest first."""
-    from bench.jobs.cache import entries
-
-    _show("entries", entries(kinds or (), check), f"in {cache_root()}", kinds or [], as_json)
+    _show("entries", job.entries(kinds or (), check), f"in {cache_root()}", kinds or [], as_json)
 
 
 @app.command()
@@ -44,8 +40,6 @@ def prune(
     as_json: flags.Json = False,
 ) -> None:
     """Remove old, damaged and incomplete entries. A later run rebuilds what it needs."""
-    from bench.jobs import cache as job
-
     try:
         unused_s = 0.0 if everything else units.seconds(older_than)
     except ValueError as error:
@@ -54,21 +48,17 @@ def prune(
     _show("removed", removed, "would be removed" if dry_run else "removed", kinds or [], as_json)
 
 
-def _show(key: str, entries: list["Entry"], ending: str, kinds: list[Kind], as_json: bool) -> None:
-    from bench.jobs.cache import foreign_files
-
-    size_mb, warnings = sum(entry.size_mb for entry in entries), foreign_files(kinds)
+def _show(key: str, entries: list[job.Entry], ending: str, kinds: list[Kind], as_json: bool) -> None:
+    size_mb = sum(entry.size_mb for entry in entries)
+    warnings = job.foreign_files(kinds)
     if as_json:
-        listed = [entry.model_dump(mode="json") for entry in entries]
-        said = [warning.model_dump() for warning in warnings]
-        print_json({"folder": str(cache_root()), key: listed, "size_mb": size_mb, "warnings": said})
+        print_json({"folder": str(cache_root()), key: entries, "size_mb": size_mb, "warnings": warnings})
         return
-    rows = [
-        [e.kind, f"{e.size_mb:,.1f} MB", f"{e.used_at.astimezone():%Y-%m-%d}", e.holds, e.state * (e.state != "whole")]
-        for e in entries
-    ]
+    rows = []
+    for each in entries:
+        state = "" if each.state == "whole" else each.state
+        rows.append([each.kind, f"{each.size_mb:,.1f} MB", f"{each.used_at.astimezone():%Y-%m-%d}", each.holds, state])
     if rows:
         print_table(["kind", "size", "last used", "contents", ""], rows)
     say(f"{counted(len(rows), 'entry', 'entries')}, {size_mb:,.0f} MB, {ending}.")
-    for warning in warnings:
-        say(f"warning: {warning.message}", "yellow", stderr=True)
+    say_each((f"warning: {warning.message}" for warning in warnings), "yellow", stderr=True)

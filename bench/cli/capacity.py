@@ -7,15 +7,14 @@ from bench.cli import flags
 from bench.cli.progress import showing_progress
 from bench.cli.summary import finish
 
+DEMAND = Option(metavar="RATE", min=1e-9, max=1e12, help="Requests/s to serve in all. Default: `load.rate`.")
+
 
 @flags.taking(*flags.MODEL, "budget", "provider", "stack", "runtime", "label")
 def capacity(
     asked: flags.Asked,
     scenario: flags.Target,
-    demand: Annotated[
-        float | None,
-        Option(metavar="RATE", min=1e-9, max=1e12, help="Requests/s to serve in all. Default: `load.rate`."),
-    ] = None,
+    demand: Annotated[float | None, DEMAND] = None,
     out: flags.Out = Path("results"),
     as_json: flags.Json = False,
 ) -> None:

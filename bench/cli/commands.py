@@ -56,7 +56,7 @@ class _GroupedByTask(TyperGroup):
 
 
 def application(loaded: Collection[str]) -> typer.Typer:
-    """The commands that are not `loaded` are only listed."""
+    """Build the application. The commands that are not `loaded` are only listed."""
     app = typer.Typer(
         help="Find, confirm and deploy the best ONNX Runtime configuration for a model on this machine.",
         epilog="Start with: bench run model.onnx. For a command's flags: bench COMMAND --help.",
@@ -67,21 +67,17 @@ def application(loaded: Collection[str]) -> typer.Typer:
     )
     app.callback(invoke_without_command=True)(_top)
     for name, purpose in COMMANDS.items():
-        if name in loaded:
-            _add(app, name, purpose)
-        else:
+        if name not in loaded:
             app.command(name, help=purpose)(lambda: None)
+            continue
+        from bench.cli.flags import expanding_user
+
+        module = import_module(f"bench.cli.{name}")
+        if hasattr(module, "app"):
+            app.add_typer(module.app, name=name, help=purpose)
+        else:
+            app.command(name, help=purpose, cls=getattr(module, "PARSER", None))(expanding_user(getattr(module, name)))
     return app
-
-
-def _add(app: typer.Typer, name: str, purpose: str) -> None:
-    from bench.cli.flags import with_homes
-
-    module = import_module(f"bench.cli.{name}")
-    if hasattr(module, "app"):
-        app.add_typer(module.app, name=name, help=purpose)
-    else:
-        app.command(name, help=purpose, cls=getattr(module, "PARSER", None))(with_homes(getattr(module, name)))
 
 
 def _top(context: typer.Context, version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:

@@ -9,27 +9,24 @@ from bench.cli.progress import showing_progress
 from bench.cli.summary import print_warnings
 from bench.core import errors
 from bench.core.result import Difference
+from bench.jobs import compare_gate
 from bench.report import ci, markdown, verdicts
 from bench.store.comparison import Comparison, Fault
 
 STYLES = {Difference.SLOWER: "red", Difference.FASTER: "green", Difference.INCONCLUSIVE: "yellow"}
 
-
 Runtimes = Annotated[list[str] | None, Option(metavar="SPEC", help="Give it twice: the old ORT, then the new.")]
+Stored = Annotated[bool, Option("--stored", help="Use the figures in two run folders, and measure nothing.")]
+TARGETS = Argument(metavar="OLD NEW...", help="Models, scenarios, run folders, or folders of scenarios.")
 Out = Annotated[Path, Option("--out", "-o", metavar="DIR", help="Where a cluster's results are kept.")]
 
 
 @flags.taking("dim", "shape", "value", "settings", "budget", "threshold", "offline", "allow_code", runtime=Runtimes)
 def compare(
     asked: flags.Asked,
-    targets: Annotated[
-        list[str] | None,
-        Argument(metavar="OLD NEW...", help="Models, scenarios, run folders, or folders of scenarios."),
-    ] = None,
+    targets: Annotated[list[str] | None, TARGETS] = None,
     fail_on: Annotated[list[Fault] | None, Option(help="What else makes it exit 1. Repeatable.")] = None,
-    stored: Annotated[
-        bool, Option("--stored", help="Use the figures in two run folders, and measure nothing.")
-    ] = False,
+    stored: Stored = False,
     summary: Annotated[Path | None, Option("--markdown", metavar="FILE", help="A summary for a pull request.")] = None,
     junit: Annotated[Path | None, Option(metavar="FILE", help="JUnit XML.")] = None,
     action_json: Annotated[Path | None, Option(metavar="FILE", help="JSON for github-action-benchmark.")] = None,
@@ -44,7 +41,6 @@ def compare(
     tls_key: flags.TlsKey = None,
     as_json: flags.Json = False,
 ) -> None:
-    from bench.jobs import compare_gate
     from bench.jobs.compare import compare_all
     from bench.scenario.flags import Flags
 
@@ -71,22 +67,23 @@ def compare(
         if path:
             write_file(path, writer(comparisons))
     if html:
-        from bench.report.tracking import write_comparisons
+        from bench.report.explaining import write_comparisons
 
         write_comparisons(html, comparisons)
-    if as_json:
-        each = [comparison.model_dump(mode="json") for comparison in comparisons]
-        warnings = [warning for one in each for warning in one["warnings"]]
+    is_many = len(comparisons) > 1 or overview is not None
+    if as_json and is_many:
         fleet = overview.model_dump(mode="json", exclude={"jobs": {"__all__": {"comparison"}}}) if overview else {}
-        warnings = fleet.get("warnings", warnings)
-        several = fleet | {"verdict": compare_gate.overall(comparisons), "comparisons": each, "warnings": warnings}
-        print_json(several if each[1:] or overview else each[0])
+        warnings = fleet.get("warnings", [warning for each in comparisons for warning in each.warnings])
+        verdict = compare_gate.overall(comparisons)
+        print_json(fleet | {"verdict": verdict, "comparisons": comparisons, "warnings": warnings})
+    elif as_json:
+        print_json(comparisons[0])
     else:
         say(stderr=True)
-        if several_shown := bool(comparisons[1:] or overview):
+        if is_many:
             say(f"{verdicts.outcome_of_all(comparisons).capitalize()}.", "bold")
         for comparison in comparisons:
-            _print(comparison, named=several_shown)
+            _print(comparison, named=is_many)
         if overview:
             suite.print_overview(overview)
     if overview:
@@ -99,8 +96,7 @@ def _print(comparison: Comparison, named: bool) -> None:
     if named:
         say(f"\n{comparison.name}", "bold underline")
     say(verdicts.headline(comparison), f"bold {'red' if comparison.failures else STYLES.get(comparison.verdict, '')}")
-    tables = [(verdicts.CHANGE_HEAD, verdicts.change_rows(comparison))] if comparison.changes else []
-    for head, rows in [*tables, *verdicts.time_change_tables(comparison)]:
+    for head, rows in verdicts.tables(comparison):
         say()
         print_table(head, rows)
     say("\n".join(["", *verdicts.findings(comparison)]))

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from bench.cli import flags
-from bench.cli.output import print_json, say
+from bench.cli.output import print_json, say, say_each
 from bench.cli.progress import showing_progress
 from bench.cli.summary import print_warnings
 from bench.core import errors
@@ -22,12 +22,10 @@ def convert(
     with showing_progress() as progress:
         done = job.convert(scenario, out, progress=progress, **asked)
     if as_json:
-        print_json(done.model_dump(mode="json"))
+        print_json(done)
     else:
         say(f"\nWrote {', '.join(done.files)} to {out}.", "bold")
-        for note in done.notes:
-            say(note)
-        say(str(done.quality))
+        say_each([*done.notes, str(done.quality)])
         if done.problem:
             say("Its outputs fail the check, so do not ship it.", "red")
         print_warnings(done.warnings)

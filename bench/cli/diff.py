@@ -25,5 +25,5 @@ def diff(
     if html:
         from bench.report.explaining import write_sections
 
-        write_sections(html, " against ".join(job.side_names(old, new)), shown, summary["warnings"])
+        write_sections(html, " against ".join(job.side_names(old, new)), shown, summary, {})
     print_sections(summary, shown, as_json)

@@ -16,7 +16,7 @@ COMPLETE = "_BENCH_COMPLETE"
 
 
 def dispatch(arguments: list[str], interrupts: Interrupts) -> int:
-    """The exit code."""
+    """Run the command, and return its exit code."""
     clock.start_command()
     kept = {}
     try:
@@ -28,10 +28,12 @@ def dispatch(arguments: list[str], interrupts: Interrupts) -> int:
         command = f" {arguments[0]}" if getattr(getattr(error, "ctx", None), "parent", None) else ""
         failure = BenchError("usage", f"{error.format_message()} See `bench{command} --help`.")
     except BaseException as error:
+        if isinstance(error, Interrupted):
+            kept = {"run_dir": str(error.run_dir)}
+            failure = BenchError("interrupted", f"Interrupted. {error}".strip(), Exit.INTERRUPTED)
         # An extension module that is interrupted while it is imported raises an error of its own.
-        if interrupts.received or isinstance(error, KeyboardInterrupt):
-            kept = {"run_dir": str(error.run_dir)} if isinstance(error, Interrupted) else {}
-            failure = BenchError("interrupted", f"Interrupted. {error if kept else ''}".strip(), Exit.INTERRUPTED)
+        elif interrupts.received or isinstance(error, KeyboardInterrupt):
+            failure = BenchError("interrupted", "Interrupted.", Exit.INTERRUPTED)
         elif isinstance(error, Exception):
             failure = as_failure(error)
         else:
@@ -42,7 +44,7 @@ def dispatch(arguments: list[str], interrupts: Interrupts) -> int:
 
 
 def _call(arguments: list[str]) -> int:
-    """Not through app(), which would print usage errors and swallow Ctrl-C itself."""
+    """Invoke the command directly, since app() would print usage errors and swallow Ctrl-C itself."""
     command = typer.main.get_command(application([word for word in arguments if not word.startswith("-")][:1]))
     with command.make_context("bench", list(arguments)) as context:
         command.invoke(context)

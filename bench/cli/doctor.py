@@ -43,6 +43,7 @@ def _machine_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     limit = f", limited to {memory['limit_mb']:,.0f} MB" if memory["limit_mb"] else ""
     nodes = "; ".join(f"{node['id']}: CPUs {format_list(node['cpus']) or 'none'}" for node in cpu["numa_nodes"])
     policy = f"nodes {format_list(memory['allowed_nodes'])}"
+    no_quota = "" if unknown else "none"
     rows = [
         ("system", f"{summary['os']} on {summary['arch']}"),
         ("processor", cpu["model"]),
@@ -54,7 +55,7 @@ def _machine_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
         ("NUMA nodes", nodes or "none"),
         ("instruction sets", " ".join(cpu["instruction_sets"])),
         ("allowed CPUs", format_list(cpu["allowed"])),
-        ("CPU quota", f"{cpu['quota']:g} CPUs" if cpu["quota"] else "" if unknown else "none"),
+        ("CPU quota", f"{cpu['quota']:g} CPUs" if cpu["quota"] else no_quota),
         ("memory", f"{memory['total_mb']:,.0f} MB{limit}" if memory["total_mb"] else ""),
         ("memory policies", f"not searched: {memory['policy_problem']}" if memory["policy_problem"] else policy),
         *((f"GPU {gpu['index']}", f"{gpu['name']}, {gpu['memory_mb']:,.0f} MB") for gpu in nvidia["gpus"]),

@@ -1,7 +1,7 @@
 """The arguments that several commands share."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
@@ -12,13 +12,11 @@ from typer import Argument, Option
 from bench.cli.programs import Words
 from bench.core.errors import BenchError
 from bench.core.metric import OBJECTIVES
-from bench.core.provider import Stack
+from bench.core.provider import Provider, Stack
 
 Target = Annotated[str, Argument(metavar="SCENARIO", help="A scenario file, or a model: a path, hf:// or https://.")]
-Runtimes = Annotated[
-    list[str] | None,
-    Option("--runtime", metavar="SPEC", help="The ORT to use: DIST==VERSION or an interpreter's path. Repeatable."),
-]
+RUNTIME_HELP = "The ORT to use: DIST==VERSION or an interpreter's path. Repeatable."
+Runtimes = Annotated[list[str] | None, Option("--runtime", metavar="SPEC", help=RUNTIME_HELP)]
 Offline = Annotated[bool, Option("--offline", help="Download nothing.")]
 Out = Annotated[Path, Option("--out", "-o", metavar="DIR", help="Where run folders are made.")]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a page with charts.")]
@@ -28,16 +26,14 @@ EachHost = Annotated[bool, Option("--each-host", help="Measure on every host of 
 TlsCaFile = Annotated[Path | None, Option(metavar="FILE", help="The cluster's certificate authority.")]
 TlsCert = Annotated[Path | None, Option(metavar="FILE", help="Your certificate for the cluster.")]
 TlsKey = Annotated[Path | None, Option(metavar="FILE", help="The private key of that certificate.")]
-Prices = Annotated[
-    list[str] | None,
-    Option("--price", metavar="KIND=N", help="The hourly cost of a machine kind or a host. Repeatable."),
-]
+PRICE = Option("--price", metavar="KIND=N", help="The hourly cost of a machine kind or a host. Repeatable.")
+Prices = Annotated[list[str] | None, PRICE]
 Duration = Annotated[str | None, Option(metavar="TIME", help="End a recorded command that runs longer than this.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
 def pairs(flag: str, typed: Sequence[str] | None, split_last: bool = True) -> dict[str, str]:
-    """A model's names can hold `=`, so by default the last one divides."""
+    """Parse NAME=VALUE arguments. A model's names can hold `=`, so by default the last one divides."""
     found: dict[str, str] = {}
     for item in typed or ():
         name, sign, value = item.rpartition("=") if split_last else item.partition("=")
@@ -64,32 +60,26 @@ def _listed(typed: str | list[str] | None) -> list[str]:
 class Flag(NamedTuple):
     annotation: object
     key: str
-    """In `bench.scenario.flags.Flags`."""
+    """The field of `bench.scenario.flags.Flags` that it sets."""
     read: Callable[[Any], object] = lambda typed: typed
     default: object = None
 
 
-def _provider_names() -> list[str]:
+def _providers() -> Mapping[str, Provider]:
     from bench.scenario.providers import Registry
 
-    return [*Registry().providers]
-
-
-def _option_names() -> list[str]:
-    from bench.scenario.providers import Registry
-
-    return sorted({f"{name}=" for provider in Registry().providers.values() for name in provider.options})
+    return Registry().providers
 
 
 COMPLETIONS: dict[str, Callable[[], list[str]]] = {
     "--objective": lambda: [*map(str, OBJECTIVES)],
-    "--provider": _provider_names,
-    "--set": _option_names,
+    "--provider": lambda: list(_providers()),
+    "--set": lambda: sorted({f"{name}=" for provider in _providers().values() for name in provider.options}),
 }
 
 
 def _flag(key: str, name: str, metavar: str, text: str, read: Callable[[Any], object] | None = None) -> Flag:
-    """One that can be repeated has a way to `read` its list."""
+    """Declare a flag. It can be repeated if it has a function to `read` the list."""
     option = Option(name, metavar=metavar, help=text, autocompletion=COMPLETIONS.get(name))
     return Flag(Annotated[list[str] | None, option], key, read) if read else Flag(Annotated[str | None, option], key)
 
@@ -97,9 +87,7 @@ def _flag(key: str, name: str, metavar: str, text: str, read: Callable[[Any], ob
 _settings = partial(pairs, "--set", split_last=False)
 Budget = Annotated[str | None, Option(metavar="TIME", help="How long it may take, such as 60s or 5min.")]
 AllowCode = Annotated[bool, Option("--allow-code", help="Run the code and load the libraries that a scenario names.")]
-For = Annotated[
-    Stack | None, Option("--for", metavar="STACK", help=f"Search only what can be exported to: {', '.join(Stack)}.")
-]
+FOR = Option("--for", metavar="STACK", help=f"Search only what can be exported to: {', '.join(Stack)}.")
 FLAGS = {
     "dim": _flag("dims", "--dim", "NAME=N", "The size of a symbolic dimension.", partial(pairs, "--dim")),
     "shape": _flag("shapes", "--shape", "INPUT=1x3x48x320", "The shape of an input.", partial(pairs, "--shape")),
@@ -113,7 +101,7 @@ FLAGS = {
     "rate": _flag("rate", "--rate", "N", "Requests per second, at random times. Default: back to back."),
     "clients": _flag("clients", "--clients", "N", "The number of concurrent clients."),
     "sampler": _flag("sampler", "--sampler", "NAME", "An Optuna sampler, such as tpe. Default: bench's own."),
-    "stack": Flag(For, "stack"),
+    "stack": Flag(Annotated[Stack | None, FOR], "stack"),
     "runtime": Flag(Runtimes, "runtimes", _listed),
     "label": _flag("label", "--label", "TEXT", "The name of this release, for `bench history`."),
     "command": Flag(Words, "command", _listed),
@@ -135,9 +123,8 @@ def taking(*names: str, **own: object) -> Callable[[Callable[..., None]], Callab
             command({FLAGS[name].key: FLAGS[name].read(arguments.pop(name)) for name in annotations}, **arguments)
 
         parameters = [*signature(command).parameters.values()][1:]
-        parameters += [
-            Parameter(n, Parameter.KEYWORD_ONLY, default=FLAGS[n].default, annotation=a) for n, a in annotations.items()
-        ]
+        for name, hint in annotations.items():
+            parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=FLAGS[name].default, annotation=hint))
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         vars(run)["__signature__"] = Signature(parameters)
         return run
@@ -146,7 +133,7 @@ def taking(*names: str, **own: object) -> Callable[[Callable[..., None]], Callab
 
 
 def require_writable(*paths: Path | None) -> None:
-    """Before the work, so that its result is not lost to a mistyped path."""
+    """Check the paths before the work, so that its result is not lost to a mistyped path."""
     for path in filter(None, paths):
         if path.suffix.lower() in NEVER_OUTPUTS and path.exists():
             raise BenchError("bad_out", f"{path} is a model or a scenario, and would be replaced. Name another file.")
@@ -158,7 +145,7 @@ def require_writable(*paths: Path | None) -> None:
             raise BenchError("bad_out", f"Cannot write {path}: it is a folder, or read-only. Name another file.")
 
 
-def with_homes(command: Callable[..., None]) -> Callable[..., None]:
+def expanding_user(command: Callable[..., None]) -> Callable[..., None]:
     """Expand `~` in its paths, which a shell does not do in `--out=~/runs`, nor in quotes, nor on Windows."""
 
     def expanded(value: object) -> object:

@@ -42,7 +42,7 @@ def inspect(
         from bench.report import explaining
 
         figures = {"costs": explaining.costs(summary["nodes"])}
-        explaining.write_sections(html, summary["name"], shown, summary["warnings"], figures)
+        explaining.write_sections(html, summary["name"], shown, summary, figures)
     print_sections(summary, shown, as_json)
     if netron is Form.ORIGINAL:
         _serve(found.path)

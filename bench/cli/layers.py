@@ -8,15 +8,14 @@ from bench.cli.progress import showing_progress
 from bench.cli.summary import print_sections
 from bench.report import sections
 
+AGAINST_HELP = "Compare with a model, a saved .npz, a provider, a runtime or OPTION=V,OPTION=V."
+
 
 @flags.taking(*flags.MODEL, "settings", "runtime")
 def layers(
     asked: flags.Asked,
     model: flags.Target,
-    against: Annotated[
-        str | None,
-        Option(metavar="OTHER", help="Compare with a model, a saved .npz, a provider, a runtime or OPTION=V,OPTION=V."),
-    ] = None,
+    against: Annotated[str | None, Option(metavar="OTHER", help=AGAINST_HELP)] = None,
     save: Annotated[Path | None, Option(metavar="FILE", help="Save every tensor to this .npz file.")] = None,
     html: flags.Html = None,
     as_json: flags.Json = False,

@@ -4,25 +4,23 @@ from typing import Annotated
 from typer import Option
 
 from bench.cli import flags
-from bench.cli.output import print_json, print_table, say
+from bench.cli.output import print_json, print_table, say, say_each
 from bench.cli.progress import showing_progress
 from bench.cli.summary import print_warnings
 from bench.core.disk import shortened
 from bench.core.errors import BenchError
 from bench.report import conclusion, rows, words
 
+PROVIDER = Option(metavar="NAME", autocompletion=flags.COMPLETIONS["--provider"], help="Short for --set provider=NAME.")
+OUT = Option("--out", "-o", metavar="DIR", help="Keep a run folder here. With --label: results.")
+
 
 @flags.taking(*flags.MODEL, "settings", "budget", "rate", "clients", "runtime", "label")
 def measure(
     asked: flags.Asked,
     scenario: flags.Target,
-    provider: Annotated[
-        str | None,
-        Option(metavar="NAME", autocompletion=flags.COMPLETIONS["--provider"], help="Short for --set provider=NAME."),
-    ] = None,
-    out: Annotated[
-        Path | None, Option("--out", "-o", metavar="DIR", help="Keep a run folder here. With --label: results.")
-    ] = None,
+    provider: Annotated[str | None, PROVIDER] = None,
+    out: Annotated[Path | None, OUT] = None,
     as_json: flags.Json = False,
 ) -> None:
     from bench.jobs import measure as job
@@ -38,15 +36,11 @@ def measure(
     say(f"\n{conclusion.measured_alone(measured, measured.objective)}", "bold")
     say(f"The configuration is {conclusion.options_given(measured.config, measured.given)}.\n")
     print_table([f"over {measured.processes} processes", "with 95% intervals"], rows.metric_rows([measured]))
-    lines = [words.placement(measured), *measured.notes, measured.quality]
-    lines += [
-        *(f"Not met: {text}." for text in measured.unmet),
-        *(f"Unsettled: {text}." for text in measured.unsettled),
-        *(words.task_metric(each, measured.plan.lossy) for each in measured.task_metrics),
-        *generation.lines(measured.decoding),
-    ]
-    for line in filter(None, lines):
-        say(str(line))
+    say_each([words.placement(measured), *measured.notes, measured.quality])
+    say_each(f"Not met: {text}." for text in measured.unmet)
+    say_each(f"Unsettled: {text}." for text in measured.unsettled)
+    say_each(words.task_metric(each, measured.plan.lossy) for each in measured.task_metrics)
+    say_each(generation.lines(measured.decoding))
     print_warnings(measured.warnings)
     if measured.run_dir:
         say(f"\nKept in {shortened(measured.run_dir)}")

@@ -28,11 +28,24 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def say(text: str = "", style: str = "", stderr: bool = False) -> None:
-    """Lines are left whole, so that a path or a command can be copied."""
+    """Print text without wrapping it, so that a path or a command can be copied."""
     console, lines = STDERR if stderr else STDOUT, printable(text).split("\n")
     if console.is_terminal:
         lines = [with_whole_numbers(line, console.width) for line in lines]
     console.print(Text("\n".join(lines), style), soft_wrap=True)
+
+
+def say_each(lines: Iterable[object], style: str = "", stderr: bool = False) -> None:
+    """Print each line, and skip those that are None or empty."""
+    for line in filter(None, lines):
+        say(str(line), style, stderr)
+
+
+def print_block(title: str, lines: Sequence[str], style: str = "") -> None:
+    """Print the lines indented under a title, or nothing if there are none."""
+    if lines:
+        say(f"\n{title}:", "bold")
+        say("\n".join(f"  {line}" for line in lines), style)
 
 
 def with_whole_numbers(line: str, width: int) -> str:
@@ -64,7 +77,7 @@ def print_table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def _widths(head: Sequence[str], rows: Sequence[Sequence[str]], room: int) -> list[int] | None:
-    """Text wraps between words, and a figure with its interval not at all. None where that needs more room."""
+    """Return column widths at which no word and no figure is split, or None if they do not fit."""
 
     def least(cell: str) -> int:
         is_figure = re.match(r"[-+]?\d", cell) and len(cell) <= LONGEST_WHOLE
@@ -90,7 +103,8 @@ def _print_as_list(head: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 def print_json(content: object) -> None:
-    print(json.dumps(content, indent=1, allow_nan=False))
+    """Print plain data or pydantic records as JSON."""
+    print(json.dumps(content, indent=1, allow_nan=False, default=lambda record: record.model_dump(mode="json")))
 
 
 def print_error(error: BenchError, as_json: bool, **more: str) -> None:
@@ -102,7 +116,7 @@ def print_error(error: BenchError, as_json: bool, **more: str) -> None:
 
 
 def write_file(path: Path, text: str) -> None:
-    """In place, since the path may be one that CI or the shell has opened already.
+    """Write in place, since the path may be one that CI or the shell has opened already.
 
     The user has named it, so it is replaced. Only GitHub's summary is added to, as a step's other commands share it.
     """

@@ -13,7 +13,7 @@ Words = Annotated[list[str] | None, Option(FLAG, hidden=True)]
 
 
 class TakingProgram(TyperCommand):
-    """It gets those words as `Words`, apart from its own arguments."""
+    """A command that gets the words after `--` as `Words`, apart from its own arguments."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if "--" in args and (words := args[args.index("--") + 1 :]) and _is_program(words[0]):
@@ -26,8 +26,7 @@ class TakingProgram(TyperCommand):
 
 def _is_program(word: str) -> bool:
     """`--` also lets the name of a scenario, a model or a folder start with a dash."""
-    if re.search(r"\.(ya?ml|json|onnx)$|://|\.py:\w+$", word, re.IGNORECASE) or (
-        Path(word).is_dir() and not shutil.which(word)
-    ):
+    is_scenario = re.search(r"\.(ya?ml|json|onnx)$|://|\.py:\w+$", word, re.IGNORECASE)
+    if is_scenario or (Path(word).is_dir() and not shutil.which(word)):
         return False
     return word.endswith(".py") or bool(shutil.which(word)) or not Path(word).is_file()

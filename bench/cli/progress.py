@@ -3,25 +3,26 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rich.console import Group, RenderableType
+from rich.console import Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from bench.cli.output import STDERR, plain, say
+from bench.cli.output import STDERR, plain, say, say_each
 from bench.core.progress import Progress
 from bench.core.result import Notice, Trial
 from bench.core.text import counted
 from bench.core.workload import Workload
 from bench.report import words
 
-MOST_HOSTS = 20
+MOST_HOSTS, MOST_INPUTS = 20, 12
 
 
 class TerminalProgress(Progress):
     def __init__(self, live: Live) -> None:
-        self._live, self._stage = live, ""
-        self._status, self._has_trials = "", False
+        self._live = live
+        self._stage = self._status = ""
+        self._has_trials = False
         self._share: float | None = None
         self._said: set[str] = set()
         self._on_top: set[str] = set()
@@ -64,20 +65,19 @@ class TerminalProgress(Progress):
     def _draw(self) -> None:
         if STDERR.is_terminal:
             line = Table.grid(padding=(0, 1))
-            bar: list[RenderableType] = (
-                [] if self._share is None else [ProgressBar(1, self._share, width=24), f"{self._share:4.0%}"]
-            )
-            line.add_row(*bar, plain(f"{self._stage} ...", "dim"))
+            stage = plain(f"{self._stage} ...", "dim")
+            if self._share is None:
+                line.add_row(stage)
+            else:
+                line.add_row(ProgressBar(1, self._share, width=24), f"{self._share:4.0%}", stage)
             self._live.update(Group(line, plain(self._status)) if self._status else line, refresh=True)
 
     def workload(self, workload: Workload) -> None:
-        for line in words.preparation(workload):
-            say(f"  data  {line}", "dim", stderr=True)
-        lines = words.inputs(workload)
-        for line in lines[:12]:
-            say(f"  input {line}", "dim", stderr=True)
-        if lines[12:]:
-            say(f"  and {counted(len(lines) - 12, 'more input')}", "dim", stderr=True)
+        inputs = words.inputs(workload)
+        say_each((f"  data  {line}" for line in words.preparation(workload)), "dim", stderr=True)
+        say_each((f"  input {line}" for line in inputs[:MOST_INPUTS]), "dim", stderr=True)
+        if len(inputs) > MOST_INPUTS:
+            say(f"  and {counted(len(inputs) - MOST_INPUTS, 'more input')}", "dim", stderr=True)
 
     def trial(self, trial: Trial) -> None:
         if not self._has_trials and trial.ratio:
@@ -104,16 +104,16 @@ class TerminalProgress(Progress):
             self.host_trial(name, text)
 
     def host_trial(self, name: str, text: str) -> None:
-        """In a terminal it only replaces the host's line."""
+        """In a terminal, a trial only replaces its host's line."""
         if not STDERR.is_terminal:
             self.host(name, text)
-        else:
-            self._hosts.pop(name, None)
-            self._hosts[name] = text
-            lines = Table.grid(padding=(0, 2))
-            for host in sorted(list(self._hosts)[-MOST_HOSTS:]):
-                lines.add_row(plain(host, "bold"), plain(self._hosts[host][: max(20, STDERR.width - 30)], "dim"))
-            self._live.update(lines, refresh=True)
+            return
+        self._hosts.pop(name, None)
+        self._hosts[name] = text
+        lines = Table.grid(padding=(0, 2))
+        for host in sorted(list(self._hosts)[-MOST_HOSTS:]):
+            lines.add_row(plain(host, "bold"), plain(self._hosts[host][: max(20, STDERR.width - 30)], "dim"))
+        self._live.update(lines, refresh=True)
 
 
 @contextmanager

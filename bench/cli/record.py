@@ -5,16 +5,16 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from bench.cli import flags
-from bench.cli.output import print_error, print_json, say
+from bench.cli.output import print_error, print_json, say, say_each
 from bench.core.disk import shortened
 from bench.core.errors import CommandFailed
+
+COMMAND = Argument(metavar="-- COMMAND...", help="A Python program, as you run it.")
 
 
 def record(
     out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="A new folder for the scenario and your data.")],
-    command: Annotated[
-        list[str] | None, Argument(metavar="-- COMMAND...", help="A Python program, as you run it.")
-    ] = None,
+    command: Annotated[list[str] | None, COMMAND] = None,
     duration: flags.Duration = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -26,12 +26,10 @@ def record(
         print_error(error, as_json)
         raise Exit(error.command_code) from None
     if as_json:
-        print_json(found.model_dump(mode="json"))
+        print_json(found)
     else:
         # The standard output is the program's.
-        for line in ("", *job.recording_words(found)):
-            say(line, stderr=True)
-        for warning in found.warnings:
-            say(f"warning: {warning.message}", "yellow", stderr=True)
+        say("\n".join(["", *job.recording_words(found)]), stderr=True)
+        say_each((f"warning: {warning.message}" for warning in found.warnings), "yellow", stderr=True)
         say(f"Next: bench run {shlex.quote(str(shortened(Path(found.scenario))))}", "bold", stderr=True)
     raise Exit(found.exit_code)

@@ -23,16 +23,13 @@ def report(
         from bench.fleet.overview import sum_up_again
 
         overview = sum_up_again(folder, flags.pairs("--price", price))
-        if as_json:
-            print_json(overview.model_dump(mode="json"))
-        else:
-            print_overview(overview)
+        print_overview(overview, as_json)
         return
     if price:
         raise BenchError("usage", f"--price applies to the folder of a suite, and {folder} is none.")
     page, warnings = write_any(folder)
     if as_json:
-        print_json({"page": str(page), "warnings": [warning.model_dump() for warning in warnings]})
+        print_json({"page": str(page), "warnings": warnings})
     else:
         say(f"Wrote {shortened(page)}")
         print_warnings(warnings)

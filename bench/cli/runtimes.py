@@ -1,22 +1,20 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Context, Option, Typer
 
 from bench.cli import flags
 from bench.cli.output import print_json, print_table, say
 from bench.cli.progress import showing_progress
-
-if TYPE_CHECKING:
-    from bench.targets.environments import Environment
+from bench.jobs import runtimes as job
+from bench.targets.environments import Environment, installed
 
 app = Typer()
-
 Names = Annotated[list[str] | None, Argument(metavar="NAME...", help="Providers, or DIST==VERSION.")]
 
 
 @app.callback(invoke_without_command=True)
-def _alone(context: Context, as_json: flags.Json = False) -> None:
+def _list_by_default(context: Context, as_json: flags.Json = False) -> None:
     if context.invoked_subcommand is None:
         list_(as_json)
 
@@ -24,8 +22,6 @@ def _alone(context: Context, as_json: flags.Json = False) -> None:
 @app.command("list")
 def list_(as_json: flags.Json = False) -> None:
     """Show the environments in the cache."""
-    from bench.targets.environments import installed
-
     _show(installed(), as_json, "There are none. A run makes those that it needs.")
 
 
@@ -36,8 +32,6 @@ def prepare(
     as_json: flags.Json = False,
 ) -> None:
     """Make environments ahead of a run with --offline. By default, for every provider that this machine can serve."""
-    from bench.jobs import runtimes as job
-
     with showing_progress() as progress:
         made = job.prepare(names or (), wheels, progress)
     _show(made, as_json, "Nothing needs an environment of its own.")
@@ -50,8 +44,6 @@ def remove(
     as_json: flags.Json = False,
 ) -> None:
     """Delete environments from the cache."""
-    from bench.jobs import runtimes as job
-
     removed = [" ".join(environment.requirements) for environment in job.remove(names or (), everything)]
     if as_json:
         print_json({"removed": removed, "warnings": []})
@@ -59,7 +51,7 @@ def remove(
         say("\n".join(f"Removed {name}" for name in removed) or "There were none.")
 
 
-def _show(environments: list["Environment"], as_json: bool, if_none: str) -> None:
+def _show(environments: list[Environment], as_json: bool, if_none: str) -> None:
     rows = [(list(e.requirements), e.size_mb, str(e.python)) for e in environments]
     if as_json:
         runtimes = [dict(zip(("requirements", "size_mb", "python"), row, strict=True)) for row in rows]

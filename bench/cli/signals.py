@@ -10,7 +10,7 @@ RETRY_S = 0.02
 
 
 class Interrupts:
-    """From now on they are noted. Only inside `raising` do they become a KeyboardInterrupt."""
+    """Notes these signals from its creation on. Only inside `raising` do they become a KeyboardInterrupt."""
 
     def __init__(self) -> None:
         self.received = self._raises = False
@@ -36,7 +36,7 @@ class Interrupts:
             raise KeyboardInterrupt
 
     def _raise_again(self, lost: "sys.UnraisableHookArgs") -> None:
-        """Python prints and drops one that arrives in a destructor or a weak reference's callback."""
+        """Python prints and drops an interrupt that arrives in a destructor or a weak reference's callback."""
         if issubclass(lost.exc_type, KeyboardInterrupt):
             threading.Timer(RETRY_S, signal.raise_signal, [signal.SIGINT]).start()
         else:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from bench.cli.output import print_json, print_table, say
+from bench.cli.output import print_block, print_json, print_table, say, say_each
 from bench.core.config import show
 from bench.core.disk import shortened
 from bench.core.errors import Exit
@@ -35,18 +35,16 @@ def print_summary(run: "RunFolder") -> None:
     assert result
     say()
     say(conclusion.headline(record), f"bold {STYLES.get(result.verdict, '')}")
-    for line in [*conclusion.details(result), conclusion.baseline(record)]:
-        say(line)
+    say_each([*conclusion.details(result), conclusion.baseline(record)])
     if result.best and result.best.changes:
         say("\nSet:", "bold")
         for name, value in result.best.changes.items():
             worth = words.worth_of(result, name) if len(result.best.changes) > 1 else ""
             say(f"  {name}: {show(value)}" + (f"  # {worth}" if worth else ""))
     if step := advice.next_step(record, shortened(run.run_dir)):
-        say("\nNext:", "bold")
-        say(f"  {step}")
-        for line in filter(None, [advice.scope(result)]):
-            say(f"  {line}", "dim")
+        print_block("Next", [step])
+        if scope := advice.scope(result):
+            say(f"  {scope}", "dim")
     if result.opportunities:
         say(f"\n{advice.OPPORTUNITIES}:", "bold")
         for change, gain, trade_off, step in advice.opportunity_rows(result):
@@ -57,21 +55,16 @@ def print_summary(run: "RunFolder") -> None:
     print_table(["with 95% intervals", *columns], rows.metric_rows(list(columns.values())))
     if how := conclusion.how_the_gain_is_computed(record):
         say(how, "dim")
-    if record.findings:
-        say("\nWhere the time goes:", "bold")
-        for finding in record.findings:
-            say(f"  {finding.cause} {finding.remedy}")
+    print_block("Where the time goes", [f"{finding.cause} {finding.remedy}" for finding in record.findings])
     if record.decoding:
         from bench.report import generation
 
-        say("\nDecoding:", "bold")
-        say("\n".join(f"  {line}" for line in generation.lines(record.decoding)))
-    if variants := rows.variant_rows(run.trial_records):
+        print_block("Decoding", generation.lines(record.decoding))
+    head, variants = rows.variant_table(run.trial_records)
+    if variants:
         say()
-        print_table(rows.variant_head(run.trial_records), variants)
-    if absent := words.not_measured(record.providers):
-        say("\nNot measured:", "bold")
-        say("\n".join(f"  {line}" for line in absent))
+        print_table(head, variants)
+    print_block("Not measured", words.not_measured(record.providers))
     print_warnings(run.warnings)
     say(f"\nReport  {shortened(place_of(run.run_dir / REPORT))}")
     if result.best:
@@ -79,8 +72,8 @@ def print_summary(run: "RunFolder") -> None:
 
 
 def print_warnings(warnings: Iterable[Notice]) -> None:
-    for number, warning in enumerate(warnings):
-        say(f"{'' if number else chr(10)}warning: {warning.message}", "yellow")
+    if lines := [f"warning: {warning.message}" for warning in warnings]:
+        say("\n".join(["", *lines]), "yellow")
 
 
 def print_sections(summary: Summary, sections: Sequence[Section], as_json: bool) -> None:
@@ -89,8 +82,7 @@ def print_sections(summary: Summary, sections: Sequence[Section], as_json: bool)
         return
     for section in sections:
         say(f"\n{section.title}", "bold")
-        for line in section.lines:
-            say(line)
+        say_each(section.lines)
         if section.rows:
             print_table(section.head, section.rows[: section.terminal_rows])
         if more := section.rows[section.terminal_rows :]:

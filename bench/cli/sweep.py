@@ -4,20 +4,19 @@ from typing import Annotated
 from typer import Option
 
 from bench.cli import flags
-from bench.cli.output import print_json, print_table, say
+from bench.cli.output import print_json, print_table, say, say_each
 from bench.cli.progress import showing_progress
 from bench.cli.summary import print_warnings
 from bench.core.disk import shortened
+
+VARY = Option(metavar="NAME=V,V...", help="The values of a dimension, an option, rate or clients. Repeatable.")
 
 
 @flags.taking(*flags.MODEL, "settings", "budget", "rate", "clients", "runtime")
 def sweep(
     asked: flags.Asked,
     scenario: flags.Target,
-    vary: Annotated[
-        list[str] | None,
-        Option(metavar="NAME=V,V...", help="The values of a dimension, an option, rate or clients. Repeatable."),
-    ] = None,
+    vary: Annotated[list[str] | None, VARY] = None,
     out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="Where its folder is made.")] = Path("results"),
     as_json: flags.Json = False,
 ) -> None:
@@ -38,8 +37,7 @@ def sweep(
     head, rows = report.table(found, report.brief(found))
     print_table(head, rows)
     say()
-    for line in report.notes(found, "relative" in head):
-        say(line)
+    say_each(report.notes(found, "relative" in head))
     print_warnings(found.warnings)
     say(f"\nReport  {shortened(place_of(folder / REPORT))}")
     say(f"Table   {shortened(folder / report.CSV)}, and {report.MARKDOWN}")

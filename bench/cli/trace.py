@@ -29,15 +29,15 @@ def trace(
     for number, found in enumerate(traces):
         for folder, kind in ((csv, "csv"), (parquet, "parquet")):
             if folder:
-                found.export(folder / str(number + 1) if traces[1:] else folder, kind)
+                found.export(folder / str(number + 1) if len(traces) > 1 else folder, kind)
     summaries = [found.summary() for found in traces]
     shown = [
-        replace(section, chart=section.chart and f"{section.chart}{number}")
+        replace(section, chart=f"{section.chart}{number}") if section.chart else section
         for number, own in enumerate(summaries)
         for section in sections.of_trace(own)
     ]
     summary: dict[str, Any] = summaries[0]
-    if traces[1:]:
+    if len(traces) > 1:
         summary = {"traces": summaries, "warnings": [warning for own in summaries for warning in own["warnings"]]}
     if len(traces) == 2 and (changes := compare_traces(traces[0].nodes, traces[1].nodes)):
         summary["comparison"] = to_jsonable_python(changes)
@@ -53,5 +53,5 @@ def trace(
             for number, found in enumerate(traces)
             if not found.events.empty
         }
-        explaining.write_sections(html, "Trace", shown, summary["warnings"], figures)
+        explaining.write_sections(html, "Trace", shown, summary, figures)
     print_sections(summary, shown, as_json)

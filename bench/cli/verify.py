@@ -4,24 +4,22 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from bench.cli import flags
-from bench.cli.output import print_json, print_table, say
+from bench.cli.output import print_json, print_table, say, say_each
 from bench.cli.programs import TakingProgram
 from bench.cli.progress import showing_progress
 from bench.cli.summary import print_warnings
 from bench.core import errors
 from bench.report import verdicts, words
 
-SAID = {
+HEADLINES = {
     True: ("The recommendation holds on this machine.", "green"),
     False: ("The recommendation does not hold on this machine. Tune again here with `bench run`.", "red"),
     None: ("No check failed, but not all were settled. For the gain or a constraint, raise --budget.", "yellow"),
 }
-
-
-Runtime = Annotated[str | None, Option(metavar="SPEC", help="Production's interpreter, or DIST==VERSION.")]
-
-
+SAME_MACHINE = "The machine and runtime are those of the tuning run."
+CHANGE_HEAD = ["", "baseline", "recommended", "recommended / baseline", ""]
 PARSER = TakingProgram
+Runtime = Annotated[str | None, Option(metavar="SPEC", help="Production's interpreter, or DIST==VERSION.")]
 
 
 @flags.taking("budget", "offline", "allow_code", "command", runtime=Runtime)
@@ -35,24 +33,18 @@ def verify(
     with showing_progress() as progress:
         found = job.verify(deploy, progress=progress, **asked)
     if as_json:
-        print_json(found.model_dump(mode="json"))
+        print_json(found)
     else:
-        say(f"\n{SAID[found.holds][0]}", f"bold {SAID[found.holds][1]}")
+        headline, colour = HEADLINES[found.holds]
+        say(f"\n{headline}", f"bold {colour}")
         unsettled = [f"Unsettled: {text}." for text in found.comparison.new.unsettled] if found.comparison else []
-        on_command = words.on_the_command(found.application)
-        for line in dict.fromkeys([*found.problems, *unsettled, *filter(None, [found.outputs, on_command])]):
-            say(line)
+        say_each(dict.fromkeys([*found.problems, *unsettled, found.outputs, words.on_the_command(found.application)]))
         if found.quality and found.quality.unproven and found.inputs == "measured":
             say(f"{found.quality.unproven.next_step}.")
-        say(
-            "\n".join(f"Differs: {each}." for each in found.differences)
-            or "The machine and runtime are those of the tuning run."
-        )
+        say("\n".join(f"Differs: {each}." for each in found.differences) or SAME_MACHINE)
         if found.comparison and found.comparison.changes:
             say()
-            print_table(
-                ["", "baseline", "recommended", "recommended / baseline", ""], verdicts.change_rows(found.comparison)
-            )
+            print_table(CHANGE_HEAD, verdicts.change_rows(found.comparison))
         print_warnings(found.warnings)
     if found.holds is False:
         raise Exit(errors.Exit.CHECK_FAILED)

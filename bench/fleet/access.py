@@ -1,7 +1,8 @@
-"""How to reach a Dask scheduler."""
+"""Where a suite runs, and how to reach a Dask scheduler."""
 
 import shlex
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -21,10 +22,16 @@ class Access:
 
     @property
     def flags(self) -> str:
-        typed = {
-            "--cluster": self.address,
-            "--tls-ca-file": self.ca_file,
-            "--tls-cert": self.cert,
-            "--tls-key": self.key,
-        }
-        return shlex.join(word for flag, value in typed.items() if value for word in (flag, str(value)))
+        names = ("--cluster", "--tls-ca-file", "--tls-cert", "--tls-key")
+        typed = zip(names, astuple(self), strict=True)
+        return shlex.join(word for flag, value in typed if value for word in (flag, str(value)))
+
+
+@dataclass(frozen=True)
+class Where:
+    """Where a suite runs: on this machine, unless there is a cluster."""
+
+    cluster: Access | None = None
+    each_host: bool = False
+    prices: Mapping[str, float | str] = field(default_factory=dict)
+    """The price of an hour, by machine kind or by host."""

@@ -38,21 +38,21 @@ class Cluster:
     def __init__(self, client: Client, address: str) -> None:
         self._client, self.address = client, address
         self.hosts: dict[str, Host] = {}
-        """By the address of its worker."""
+        """Each host is listed under the address of its worker."""
         self._cpu_sets: dict[str, object] = {}
         self._refused: set[str] = set()
         self.closed = False
 
     def require_bench_on_scheduler(self) -> None:
-        """It opens each task that it passes on."""
+        """The scheduler needs bench, since it unpickles each task that it passes on."""
         try:
             self._ask(self._client.run_on_scheduler, metadata.version, "ortbench")
         except ImportError:
             message = f"The scheduler at {self.address} lacks bench. Install it as on the workers, and restart it."
             raise could_not_run("version_differs", message) from None
 
-    def survey(self, known: Sequence[Host], on_refusal: Callable[[BenchError], None] | None = None) -> list[str]:
-        """Forget the workers that have left, and return those that are new. `known` kinds keep their names."""
+    def survey(self, known: Sequence[Host], notices: Notices | None = None) -> list[str]:
+        """Forget the workers that have left, and return the new ones. Without `notices`, a refusal is an error."""
         present = set(self._ask(self._client.nthreads))
         for address in self.hosts.keys() - present:
             del self.hosts[address], self._cpu_sets[address]
@@ -60,18 +60,18 @@ class Cluster:
         joined = []
         for address, facts in self._facts(sorted(present - self.hosts.keys() - self._refused)).items():
             if isinstance(facts, BenchError):
-                if on_refusal is None:
+                if notices is None:
                     raise facts
-                on_refusal(facts)
-            if isinstance(facts, BenchError) or not self._admit(address, facts, known):
-                self._refused.add(address)
-            else:
+                notices.add(facts.code, facts.message)
+            elif self._admit(address, facts, known):
                 joined.append(address)
+                continue
+            self._refused.add(address)
         self._slow_timers(joined, quiet=True)
         return joined
 
     def _facts(self, addresses: list[str]) -> dict[str, dict[str, Any] | BenchError]:
-        """The version first, through the standard library: another bench may have nothing else that this one calls."""
+        """Ask for the version first, through the standard library: another bench may lack what this one calls."""
         own, versions = own_version(), self._on_each(addresses, metadata.version, "ortbench")
         found = self._on_each([address for address in versions if versions[address] == own], host.describe)
         checked: dict[str, dict[str, Any] | BenchError] = {}
@@ -83,11 +83,10 @@ class Cluster:
                 checked[address] = facts
                 continue
             has = f"bench {version}" if isinstance(version, str) else "no bench"
-            has += (
-                f", which fails ({facts!r})"
-                if isinstance(facts, Exception)
-                else " built from different code" * bool(facts)
-            )
+            if isinstance(facts, Exception):
+                has += f", which fails ({facts!r})"
+            elif facts:
+                has += " built from different code"
             message = f"The worker {address} has {has}, and this is bench {own}. Install the same one, and restart it."
             checked[address] = could_not_run("version_differs", message)
         return checked
@@ -98,7 +97,9 @@ class Cluster:
         cpu_set = (ip, machine.hostname, machine.allowed)
         if cpu_set in self._cpu_sets.values():
             return False
-        name = facts["name"] or machine.hostname + f":{format_list(machine.allowed)}" * machine.restricted
+        name = facts["name"] or machine.hostname
+        if machine.restricted and not facts["name"]:
+            name += f":{format_list(machine.allowed)}"
         if any(other.name == name for other in self.hosts.values()):
             name = f"{name}@{ip}"
         self.hosts[address] = host_of(name, machine, facts["kind"], [*known, *self.hosts.values()])
@@ -106,7 +107,7 @@ class Cluster:
         return True
 
     def call(self, address: str, function: Callable[..., T], *arguments: object) -> T:
-        """Dask would keep a task waiting for a worker that never comes back."""
+        """Call a function on a worker, or raise Lost. Dask would wait for a worker that never comes back."""
         try:
             future = self._client.submit(function, *arguments, workers=[address], pure=False)
             while not self.closed and address in self.hosts:
@@ -141,10 +142,8 @@ class Cluster:
         nannied = [address for address in addresses if workers.get(address, {}).get("nanny")]
         self._on_each(nannied, host.slow_timers, quiet=quiet, nanny=True)
 
-    def _on_each(
-        self, addresses: list[str], function: Callable[..., object], *arguments: object, **more: Any
-    ) -> dict[str, Any]:
-        """At once, even on a worker that is busy. An exception is returned."""
+    def _on_each(self, addresses: list[str], function: object, *arguments: object, **more: Any) -> dict[str, Any]:
+        """Call a function on each worker at once, even on a busy one. An exception is returned as a result."""
         if not addresses:
             return {}
         return dict(self._ask(self._client.run, function, *arguments, workers=addresses, on_error="return", **more))
@@ -190,10 +189,9 @@ def _client(access: Access) -> Client:
     given = {name: str(file) for name, file in files.items() if file}
     try:
         security = Security(require_encryption=True, **given) if given else None
+        options = {"timeout": CONNECT_S, "set_as_default": False, "direct_to_workers": False}
         with warnings.catch_warnings(action="ignore"):
-            return Client(
-                access.address, timeout=CONNECT_S, security=security, set_as_default=False, direct_to_workers=False
-            )
+            return Client(access.address, security=security, **options)
     except (ValueError, TypeError, RuntimeError) as error:
         step = "Write tcp://HOST:8786, or tls://HOST:8786 with --tls-ca-file, --tls-cert and --tls-key."
         raise BenchError("usage", f"Cannot use the cluster {access.address}: {error}. {step}") from None

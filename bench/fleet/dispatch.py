@@ -13,9 +13,7 @@ from typing import NamedTuple
 from bench.core.errors import as_failure
 from bench.core.progress import Notices, Progress
 from bench.core.result import Notice
-from bench.core.secrets import output_of
 from bench.fleet.cluster import LOOK_S, Cluster, Lost
-from bench.fleet.job_files import FileCollector
 from bench.fleet.remote_jobs import RemoteJobs
 from bench.scenario.flags import Flags
 from bench.store.overview import JobState
@@ -32,30 +30,12 @@ class StatusLine(NamedTuple):
     is_trial: bool = False
 
 
-def run_on(cluster: Cluster, suite: Suite, flags: Flags, notices: Notices, progress: Progress) -> None:
-    collector, record, orders = FileCollector(flags, progress), suite.record, {}
-    for task in dict.fromkeys(job.task for job in suite.unfinished):
-        try:
-            sides = [collector.collect(target).model_dump(mode="json") for target in record.tasks[task].targets]
-        except Exception as error:  # Whatever it is, the other scenarios still run.
-            failure = as_failure(error)
-            progress.stage(f"{record.tasks[task].name} failed: {failure.message}")
-            for note in output_of(failure):
-                progress.note(note)
-            for job in (job for job in suite.unfinished if job.task == task):
-                suite.fail(job, failure)
-        else:
-            orders[task] = {"sides": sides, "flags": flags.as_json(), "faults": record.faults, "pairs": len(suite.jobs)}
-    remote = RemoteJobs(suite, cluster, collector, orders)
-    Dispatch(cluster, suite, remote, [job for job in suite.unfinished if job.task in orders]).run(notices, progress)
-
-
-class Dispatch:
-    def __init__(self, cluster: Cluster, suite: Suite, remote: RemoteJobs, jobs: list[Job]) -> None:
-        self._cluster, self._suite, self._remote = cluster, suite, remote
-        self._waiting: dict[str, list[Job]] = {place: [] for place in suite.places}
-        for job in jobs:
-            self._waiting[job.place].append(job)
+class Dispatcher:
+    def __init__(self, cluster: Cluster, suite: Suite, flags: Flags, notices: Notices, progress: Progress) -> None:
+        self._cluster, self._suite, self._notices, self._progress = cluster, suite, notices, progress
+        self._remote = RemoteJobs(cluster, suite, flags, progress)
+        jobs = [job for job in suite.unfinished if job.task in self._remote.orders]
+        self._waiting = {place: [job for job in jobs if job.place == place] for place in suite.places}
         self._busy: dict[str, Job] = {}
         self._losses: Counter[Job] = Counter()
         self._seen_at = dict.fromkeys(suite.places, time.monotonic())
@@ -63,18 +43,18 @@ class Dispatch:
         """A worker's address with a line of its progress, or with what ended its job."""
         self._names: dict[str, str] = {}
 
-    def run(self, notices: Notices, progress: Progress) -> None:
+    def run(self) -> None:
         self._cluster.listen(self._remote.topic, lambda address, said: self._events.put((address, StatusLine(*said))))
         try:
             while self._busy or any(self._waiting.values()):
-                self._cluster.survey(self._suite.record.hosts, lambda error: notices.add(error.code, error.message))
+                self._cluster.survey(self._suite.record.hosts, self._notices)
                 self._give_up_on_missing_hosts()
-                self._work_for(LOOK_S, notices, progress)
+                self._work_for(LOOK_S)
         except BaseException:
             self._cluster.stop_jobs(self._remote.topic)
             raise
 
-    def _work_for(self, seconds: float, notices: Notices, progress: Progress) -> None:
+    def _work_for(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         self._hand_out()
         while (self._busy or any(self._waiting.values())) and (left_s := deadline - time.monotonic()) > 0:
@@ -84,10 +64,10 @@ class Dispatch:
                 return
             if isinstance(event, StatusLine):
                 if job := self._busy.get(address):
-                    tell = progress.host_trial if event.is_trial else progress.host
+                    tell = self._progress.host_trial if event.is_trial else self._progress.host
                     tell(self._names[address], f"{self._suite.record.tasks[job.task].name}: {event.text}")
                 continue
-            self._end(self._busy.pop(address), self._names[address], event, notices, progress)
+            self._end(self._busy.pop(address), self._names[address], event)
             if isinstance(event, Lost):
                 return  # The survey must see that it is gone before it gets another job.
             self._hand_out()
@@ -117,23 +97,22 @@ class Dispatch:
         else:
             self._events.put((address, None))
 
-    def _end(self, job: Job, name: str, error: Exception | None, notices: Notices, progress: Progress) -> None:
+    def _end(self, job: Job, name: str, error: Exception | None) -> None:
         task = self._suite.record.tasks[job.task].name
         if error is None or self._suite.outcomes[job].state is JobState.DONE:
             return
         if not isinstance(error, Lost):
             self._suite.fail(job, as_failure(error), name)
-            progress.host(name, f"{task} failed: {as_failure(error).message}")
+            self._progress.host(name, f"{task} failed: {as_failure(error).message}")
             return
-        notices.add("worker_lost", f"{name} was lost while it ran {task}.")
-        progress.host(name, f"{task}: the worker was lost")
+        self._notices.add("worker_lost", f"{name} was lost while it ran {task}.")
+        self._progress.host(name, f"{task}: the worker was lost")
         self._losses[job] += 1
         if self._losses[job] < MOST_LOSSES:
             self._waiting[job.place].insert(0, job)
         else:
-            self._not_done(
-                job, f"{MOST_LOSSES} workers were lost while they ran it. Check their free memory, and resume."
-            )
+            why = f"{MOST_LOSSES} workers were lost while they ran it. Check their free memory, and resume."
+            self._not_done(job, why)
 
     def _give_up_on_missing_hosts(self) -> None:
         now = time.monotonic()

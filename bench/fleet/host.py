@@ -1,5 +1,6 @@
 """What a Dask worker is asked to do. It takes one request at a time, so no file moves while it measures."""
 
+import functools
 import hashlib
 import json
 import os
@@ -7,7 +8,6 @@ import sys
 import threading
 import uuid
 from contextlib import suppress
-from functools import cache as remembered
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +37,9 @@ _running: dict[str, LocalWorker] = {}
 _usual_ms: dict[tuple[int, str], float] = {}
 
 
-@remembered
+@functools.cache
 def code_digest() -> str:
-    """Two checkouts can differ under one version. Reading as text makes Windows' line ends equal."""
+    """Hash bench's source, which can differ under one version. Reading as text makes Windows' line ends equal."""
     files = sorted(Path(__file__).parent.parent.rglob("*.py"), key=Path.as_posix)
     return hashlib.sha256("".join(file.read_text(encoding="utf-8") for file in files).encode()).hexdigest()
 
@@ -55,7 +55,7 @@ def slow_timers(dask_worker: Any, quiet: bool) -> None:
     for name, timer in dask_worker.periodic_callbacks.items():
         if name in FREQUENT_TIMERS and (quiet or not _running):
             usual_ms = _usual_ms.setdefault((id(dask_worker), name), timer.callback_time)
-            timer.callback_time = max(usual_ms, QUIET_MS * quiet)
+            timer.callback_time = max(usual_ms, QUIET_MS) if quiet else usual_ms
 
 
 def missing(digests: list[str]) -> list[str]:
@@ -69,7 +69,7 @@ def _holds(digest: str) -> bool:
 
 
 def receive(digest: str, offset: int, piece: bytes, last: bool) -> bool:
-    """Returns False where the whole file does not have that hash."""
+    """Store one piece of a file. Returns False if the whole file does not have that hash."""
     with _one_at_a_time:
         entry = received(digest)
         partial = entry.with_name(f"{TEMPORARY}{_WORKER_ID}.{digest}")
@@ -77,13 +77,13 @@ def receive(digest: str, offset: int, piece: bytes, last: bool) -> bool:
         with (partial / CONTENT).open("ab") as file:
             file.truncate(offset)
             file.write(piece)
-        whole = not last or hash_of(partial / CONTENT) == digest
-        if last and whole:
+        if not last:
+            return True
+        if whole := hash_of(partial / CONTENT) == digest:
             with FileLock(cache.beside(entry, ".lock")):
                 if not _holds(digest):
                     cache.replace(entry, partial)
-        if last:
-            remove(partial)
+        remove(partial)
         return whole
 
 
@@ -105,7 +105,7 @@ def _own_folder(key: str) -> Path:
     return job_folder(key) / _machine_key()
 
 
-@remembered
+@functools.cache
 def _machine_key() -> str:
     machine = detect()
     return fingerprint(machine.hostname, machine.allowed)
@@ -146,6 +146,6 @@ def send_back(key: str, offset: int) -> bytes:
 
 
 def forget(key: str) -> None:
-    """Also removes what lost hosts have left of this job in a shared cache."""
+    """Delete the job's folder, with what lost hosts have left of it in a shared cache."""
     with _one_at_a_time, suppress(OSError):
         cache.discard(job_folder(key))

@@ -37,12 +37,12 @@ class JobFiles(Record):
     files: dict[str, str]
     """A relative path to the hash of its content."""
     scenario: dict[str, Any] | None = None
-    """With those paths. None for a run folder."""
+    """The scenario, rewritten to use those paths. None for a run folder."""
     written: dict[str, Any] | None = None
     commit: str | None = None
 
     def opened(self, folder: Path) -> str | Source:
-        """Once its files lie in `folder`."""
+        """Return the run folder or the scenario, once its files lie in `folder`."""
         if self.scenario is None or self.written is None:
             return str(folder / Path(next(iter(self.files))).parts[0])
         source = source_of(self.scenario, Origin(Path(self.shown), base=folder))
@@ -80,20 +80,11 @@ class FileCollector:
             scenario["generate"]["config"] = sent = self._add(config, source)
             if (beside := config.with_name(GENERATION_CONFIG)).is_file():
                 self._add_all(sent.rpartition("/")[0], beside.parent, [beside])
-        for section, keys in zip(
-            [scenario, *(scenario.get("models") or {}).values()],
-            [source.scenario, *source.scenario.models.values()],
-            strict=True,
-        ):
-            self._relocate(section, keys, source)
-        return JobFiles(
-            shown=shown,
-            runtimes=target.runtimes,
-            files=self._files,
-            scenario=scenario,
-            written=public_scenario(source.written),
-            commit=commit_of(source.origin.folder),
-        )
+        self._relocate(scenario, source.scenario, source)
+        for name, keys in source.scenario.models.items():
+            self._relocate(scenario["models"][name], keys, source)
+        files = JobFiles(shown=shown, runtimes=target.runtimes, files=self._files, scenario=scenario)
+        return files.replace(written=public_scenario(source.written), commit=commit_of(source.origin.folder))
 
     def _model(self, model: Model, home: str) -> dict[str, str]:
         files = [model.path, *(model.path.parent / name for name in model.external)]
@@ -102,17 +93,16 @@ class FileCollector:
 
     def _data(self, source: Source, home: str) -> dict[str, Any]:
         """What describes the model is put beside it, where a host looks for it."""
-        scenario, found, beside = (
-            source.scenario,
-            dict[str, Any](),
-            ModelFiles(source, self._flags.offline, self._progress),
-        )
+        scenario, beside = source.scenario, ModelFiles(source, self._flags.offline, self._progress)
+        found: dict[str, Any] = {}
         if scenario.data:
             listing, paths = data_files(source)
             files = [Path(os.path.normpath(f)) for path in paths for f in (files_in(path) if path.is_dir() else [path])]
             data = Path(os.path.normpath(scenario.data))
             # A file of labels names the samples by their folders too, so those keep their names.
-            above = [listing.root / "..", *([labels.parent / ".."] if (labels := labels_file(source)) else [])]
+            above = [listing.root / ".."]
+            if labels := labels_file(source):
+                above.append(labels.parent / "..")
             root = Path(os.path.commonpath([*map(os.path.normpath, above), *files]))
             self._add_all(f"data/{home}".rstrip("/"), root, [file for file in files if file.is_file()])
             found["data"] = f"data/{home}{data.relative_to(root).as_posix()}"
@@ -132,13 +122,14 @@ class FileCollector:
         return found
 
     def _relocate(self, scenario: dict[str, Any], keys: ModelKeys, source: Source) -> None:
-        """The keys that name one file each, at the top of a scenario or in one of its `models`."""
+        """Send the files that single keys name, at the top of a scenario or in one of its `models`."""
         folder, mixes = source.origin.folder, scenario.get("workloads") or []
         sections = [scenario, *(mixes if isinstance(mixes, list) else [mixes])]
         specs = [(spec, "file") for section in sections for spec in (section.get("inputs") or {}).values()]
         specs += [(spec, "library") for spec in (scenario.get("providers") or {}).values()]
-        for spec, key in ((spec, key) for spec, key in specs if spec.get(key)):
-            spec[key] = self._add(resolve_path(spec[key], folder), source)
+        for spec, key in specs:
+            if spec.get(key):
+                spec[key] = self._add(resolve_path(spec[key], folder), source)
         scenario["custom_ops"] = [self._add(library, source) for library in keys.custom_ops]
         if keys.accuracy and keys.accuracy.function:
             file, _, function = keys.accuracy.function.rpartition(":")

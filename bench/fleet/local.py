@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from bench.core.errors import Exit, as_failure
+from bench.core.errors import BenchError, Exit, as_failure
 from bench.core.progress import Progress
 from bench.core.secrets import output_of
 from bench.jobs.run import resume, run
@@ -17,11 +17,19 @@ from bench.store.suite import Suite
 
 
 def run_or_resume(target: str | Source, flags: Flags, home: Path, progress: Progress) -> RunFolder:
-    """`home` holds one run at most."""
-    for record in run_files(home):
+    """Resume the run in `home`, or start one there if it holds none."""
+    if record := next(run_files(home), None):
         again: dict[str, Any] = {"runtimes": flags.runtimes, "offline": flags.offline, "allow_code": flags.allow_code}
         return resume(record.parent, progress=progress, source=target if isinstance(target, Source) else None, **again)
     return run(target, out=home, progress=progress, **asdict(flags))
+
+
+def show_failure(error: Exception, title: str, progress: Progress) -> BenchError:
+    failure = as_failure(error)
+    progress.stage(f"{title}: {failure.message}")
+    for note in output_of(failure):
+        progress.note(note)
+    return failure
 
 
 def run_here(suite: Suite, flags: Flags, progress: Progress) -> None:
@@ -31,9 +39,6 @@ def run_here(suite: Suite, flags: Flags, progress: Progress) -> None:
         try:
             run_or_resume(tasks[job.task].targets[0].path, flags, suite.home(job), progress)
         except Exception as error:  # Whatever it is, the other scenarios still run.
-            suite.fail(job, as_failure(error), host)
-            progress.stage(f"Failed: {as_failure(error).message}")
-            for note in output_of(as_failure(error)):
-                progress.note(note)
+            suite.fail(job, show_failure(error, "Failed", progress), host)
         else:
             suite.note(job, state=JobState.DONE, host=host, exit_code=Exit.DONE)

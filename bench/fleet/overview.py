@@ -31,7 +31,7 @@ Matrix = dict[str, dict[str, int]]
 
 
 def sum_up(suite: Suite, warnings: Sequence[Notice] = ()) -> Overview:
-    """And write its page."""
+    """Summarize a suite, and write its page."""
     kind_of = {suite.record.place_of(host): host.kind for host in suite.record.hosts}
     jobs = [_cell(suite, job, kind_of[job.place]) for job in suite.jobs]
     cells = tuple(cell for cell, _ in jobs)
@@ -46,11 +46,7 @@ def sum_up(suite: Suite, warnings: Sequence[Notice] = ()) -> Overview:
         jobs=cells,
         fail_on=suite.record.faults,
         matrix=matrix,
-        cheapest=tuple(
-            _cheapest(name, [cells[n] for n in row.values()])
-            for name, row in matrix.items()
-            if suite.record.prices and any(cells[n].state is JobState.DONE for n in row.values())
-        ),
+        cheapest=tuple(_cheapest(shown)) if suite.record.prices else (),
         twins=tuple(_host_speeds(cells)),
         regressions=tuple(_raced(shown) if suite.record.command == "compare" else _since_last(suite, shown)),
         warnings=(*warnings, *_job_warnings(jobs, several_hosts=len(suite.record.hosts) > 1)),
@@ -60,7 +56,7 @@ def sum_up(suite: Suite, warnings: Sequence[Notice] = ()) -> Overview:
 
 
 def sum_up_again(folder: Path, prices: Mapping[str, float | str]) -> Overview:
-    """The prices are kept with the others."""
+    """Summarize a stored suite, after adding these prices to it."""
     suite = load_suite(folder)
     if prices:
         suite.update(prices=suite.record.prices | prices_by_kind(prices, suite.record.hosts))
@@ -75,31 +71,29 @@ def _kinds(suite: Suite) -> Iterator[Kind]:
 
 
 def _job_warnings(jobs: Sequence[tuple[Cell, Sequence[Notice]]], several_hosts: bool) -> Iterator[Notice]:
-    """Each starts with the jobs that gave it, and is listed once."""
+    """Yield each warning once, prefixed with the jobs that gave it."""
     sources = defaultdict(list)
     for cell, warnings in jobs:
+        name = f"{cell.scenario} on {cell.host or cell.kind}" if several_hosts else cell.scenario
         for warning in warnings:
-            sources[warning].append(cell.scenario + f" on {cell.host or cell.kind}" * several_hosts)
+            sources[warning].append(name)
     for warning, names in sources.items():
         yield warning.replace(message=f"{first_few(names)}: {warning.message}")
 
 
 def _cell(suite: Suite, job: Job, kind: str) -> tuple[Cell, Sequence[Notice]]:
-    """With the warnings of its run or its comparison."""
-    outcome = suite.outcomes[job]
-    cell = Cell(
-        scenario=suite.record.tasks[job.task].name,
-        kind=kind,
-        host=outcome.host or (job.place if suite.record.each_host else None),
-        **{name: getattr(outcome, name) for name in ("state", "error", "exit_code", "comparison")},
-    )
+    """Return a job's cell, and the warnings of its run or its comparison."""
+    outcome, scenario = suite.outcomes[job], suite.record.tasks[job.task].name
+    host = outcome.host or (job.place if suite.record.each_host else None)
+    cell = Cell(scenario=scenario, kind=kind, host=host, state=outcome.state)
+    cell = cell.replace(error=outcome.error, exit_code=outcome.exit_code)
     if outcome.comparison:
         gated = compare_gate.apply_gate(outcome.comparison, suite.record.faults)
         exit_code = Exit.CHECK_FAILED if gated.failures else Exit.DONE
         return cell.replace(comparison=gated, exit_code=exit_code), gated.warnings
     folder = next((file.parent for file in run_files(suite.home(job))), None)
     if outcome.state is not JobState.DONE:
-        return cell.replace(run_dir=folder and str(folder)), ()
+        return cell.replace(run_dir=str(folder) if folder else None), ()
     try:
         if folder is None:
             message = f"Its run folder is missing from {suite.home(job)}. Copy the suite's folder again."
@@ -143,8 +137,8 @@ def _groups(cells: Sequence[Cell]) -> dict[tuple[str, str], list[int]]:
 def _matrix(cells: Sequence[Cell]) -> Matrix:
     def cost(index: int) -> float:
         cell = cells[index]
-        if cell.comparison:
-            return cell.comparison.ratio.value if cell.comparison.ratio else float("inf")
+        if cell.comparison and cell.comparison.ratio:
+            return cell.comparison.ratio.value
         if not (cell.figure and cell.objective):
             return float("inf")
         return 1 / cell.figure.value if cell.objective.higher_is_better else cell.figure.value
@@ -156,13 +150,17 @@ def _matrix(cells: Sequence[Cell]) -> Matrix:
     return dict(matrix)
 
 
-def _cheapest(scenario: str, cells: Sequence[Cell]) -> Cheapest:
-    costs = {cell.kind: cell.cost_per_million for cell in cells if cell.cost_per_million and cell.meets_constraints}
-    if not costs:
-        return Cheapest(scenario=scenario, kind=None)
-    kind = min(costs, key=lambda name: costs[name].value)
-    tied = tuple(name for name, cost in costs.items() if name != kind and cost.low <= costs[kind].high)
-    return Cheapest(scenario=scenario, kind=kind, cost_per_million=costs[kind], tied=tied)
+def _cheapest(shown: Sequence[Cell]) -> Iterator[Cheapest]:
+    """Yield the cheapest machine kind of each scenario that has a result."""
+    for scenario in dict.fromkeys(cell.scenario for cell in shown if cell.state is JobState.DONE):
+        usable = [cell for cell in shown if cell.scenario == scenario and cell.meets_constraints]
+        costs = {cell.kind: cell.cost_per_million for cell in usable if cell.cost_per_million}
+        if not costs:
+            yield Cheapest(scenario=scenario, kind=None)
+            continue
+        kind = min(costs, key=lambda name: costs[name].value)
+        tied = tuple(name for name, cost in costs.items() if name != kind and cost.low <= costs[kind].high)
+        yield Cheapest(scenario=scenario, kind=kind, cost_per_million=costs[kind], tied=tied)
 
 
 def _host_speeds(cells: Sequence[Cell]) -> Iterator[HostSpeed]:
@@ -171,15 +169,14 @@ def _host_speeds(cells: Sequence[Cell]) -> Iterator[HostSpeed]:
     for (_, kind), indices in _groups(cells).items():
         timed = [(cells[n].host or "", latency) for n in indices if (latency := cells[n].baseline_latency_ms)]
         timed.sort(key=lambda pair: pair[1].value)
-        for position, (host, own) in enumerate(timed if timed[1:] else ()):
-            middle = (len(timed) - 2) // 2
-            usual = timed[middle + (position <= middle)][1]
-            found[host, kind].append((own.value / usual.value, is_slower_host(own, usual)))
+        for position, (host, own) in enumerate(timed):
+            if others := timed[:position] + timed[position + 1 :]:
+                _, usual = others[(len(others) - 1) // 2]
+                found[host, kind].append((own.value / usual.value, is_slower_host(own, usual)))
     for (host, kind), results in found.items():
         ratio = statistics.geometric_mean(ratio for ratio, _ in results)
-        yield HostSpeed(
-            host=host, kind=kind, ratio=ratio, slower=2 * sum(slower for _, slower in results) > len(results)
-        )
+        is_slower = sum(slower for _, slower in results) > len(results) / 2
+        yield HostSpeed(host=host, kind=kind, ratio=ratio, slower=is_slower)
 
 
 def _raced(cells: Sequence[Cell]) -> Iterator[Regression]:
@@ -190,20 +187,23 @@ def _raced(cells: Sequence[Cell]) -> Iterator[Regression]:
 
 
 def _since_last(suite: Suite, cells: Sequence[Cell]) -> Iterator[Regression]:
-    """Against the last earlier run beside the suite that has the same name, workload and kind of machine."""
+    """Compare with the last earlier run beside the suite that has the same name, workload and kind of machine."""
     latest = _earlier(suite)
-    for cell in (cell for cell in cells if latest and cell.figure):
+    for cell in cells:
+        if not (latest and cell.figure):
+            continue
         record = read_run(str(cell.run_dir)).record
         stored = record.model_dump(mode="json", include={"machine", "workload"})
         identity = machine_identity(stored["machine"]), workload_identity(stored["workload"])
-        if cell.figure and (before := latest.get(fingerprint(record.name, record.objective, *identity))):
+        if before := latest.get(fingerprint(record.name, record.objective, *identity)):
             gain = stored_gain(before.figure, cell.figure, record.objective)
             facts = {"verdict": gain.difference(record.threshold), "ratio": gain.measured.inverse(), "basis": "stored"}
             yield Regression.model_validate(dict(facts, scenario=cell.scenario, kind=cell.kind, against=before.title))
 
 
 def _earlier(suite: Suite) -> dict[str, Point]:
-    beside = [path for path in suite.folder.parent.iterdir() if path != suite.folder and _holds_runs(path)]
+    beside = [path for path in suite.folder.parent.iterdir() if path != suite.folder]
+    beside = [path for path in beside if (path / RUN).is_file() or is_suite(path)]
     latest = {}
     with suppress(BenchError):  # There are none.
         for series in history(*beside).series if beside else ():
@@ -214,18 +214,13 @@ def _earlier(suite: Suite) -> dict[str, Point]:
     return latest
 
 
-def _holds_runs(path: Path) -> bool:
-    return (path / RUN).is_file() or is_suite(path)
-
-
 def comparisons_of(overview: Overview) -> list[Comparison]:
-    """One for each job, named for its machine. A job without a result is one whose new side could not be measured."""
+    """Return each job's comparison, named for its machine. A job without one counts as a new side that failed."""
     found, by_host = [], len(overview.jobs) > len(overview.matrix) * len(overview.kinds)
     for cell in overview.jobs:
         name = f"{cell.scenario} on {cell.host if by_host else cell.kind}"
         lacking = Side(label="new", error=cell.error.message if cell.error else "The job did not finish.")
-        comparison = cell.comparison or concluded(
-            ComparisonSpec(name, Criteria(Metric.LATENCY_P50, 0)), Side(label="old"), lacking
-        )
+        spec = ComparisonSpec(name, Criteria(Metric.LATENCY_P50, 0))
+        comparison = cell.comparison or concluded(spec, Side(label="old"), lacking)
         found.append(compare_gate.apply_gate(comparison, overview.fail_on).replace(name=name))
     return found

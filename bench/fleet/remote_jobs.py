@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from itertools import groupby
 from tempfile import TemporaryFile
 from typing import Any
 from zipfile import ZipFile
@@ -9,12 +10,15 @@ from zipfile import ZipFile
 from bench.core.disk import staging_folder
 from bench.core.errors import BenchError, Exit, could_not_run
 from bench.core.ownership import move_in, remove_own
+from bench.core.progress import Progress
 from bench.core.record import fingerprint
 from bench.fleet import host
 from bench.fleet.cluster import Cluster
 from bench.fleet.host_cache import PIECE_BYTES
 from bench.fleet.job_files import FileCollector
+from bench.fleet.local import show_failure
 from bench.report import verdicts
+from bench.scenario.flags import Flags
 from bench.store.comparison import Comparison
 from bench.store.layout import RUN_LAYOUT, run_files
 from bench.store.overview import JobState
@@ -25,17 +29,26 @@ MOST_TRANSFERS = 8
 
 
 class RemoteJobs:
-    def __init__(
-        self, suite: Suite, cluster: Cluster, collector: FileCollector, orders: dict[int, dict[str, Any]]
-    ) -> None:
-        """`orders` are by task."""
-        self._suite, self._cluster, self._collector, self._orders = suite, cluster, collector, orders
+    def __init__(self, cluster: Cluster, suite: Suite, flags: Flags, progress: Progress) -> None:
+        """Collect the files of each unfinished task into `orders`. A task for which that fails gets no order."""
+        self._cluster, self._suite, self._collector = cluster, suite, FileCollector(flags, progress)
         self._transfers = threading.Semaphore(MOST_TRANSFERS)
         self.topic = f"bench-{suite.record.id}"
+        self.orders: dict[int, dict[str, Any]] = {}
+        shared = {"flags": flags.as_json(), "faults": suite.record.faults, "pairs": len(suite.jobs)}
+        for number, jobs in groupby(suite.unfinished, lambda job: job.task):
+            task = suite.record.tasks[number]
+            try:
+                sides = [self._collector.collect(target).model_dump(mode="json") for target in task.targets]
+                self.orders[number] = {"sides": sides, **shared}
+            except Exception as error:  # Whatever it is, the other scenarios still run.
+                failure = show_failure(error, f"{task.name} failed", progress)
+                for job in jobs:
+                    suite.fail(job, failure)
 
     def run(self, job: Job, address: str, name: str, say: Callable[[str], None]) -> None:
-        """Raises Lost where the worker is."""
-        order = self._orders[job.task]
+        """Run the job on the worker at `address`. Raises Lost if that worker is gone."""
+        order = self.orders[job.task]
         digests = sorted({digest for side in order["sides"] for digest in side["files"].values()})
         for digest in self._cluster.call(address, host.missing, digests):
             say(f"Receiving {self._collector.paths[digest].name}")

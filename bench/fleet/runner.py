@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from collections.abc import Callable
 from io import BufferedIOBase
 from pathlib import Path
 from typing import Any
@@ -28,23 +27,21 @@ from bench.worker.wire import greet, read_message, write_message
 CANNOT_RESUME = ("machine_changed", "runtime_changed", "bad_run")
 
 
-class Relay(Progress):
-    def __init__(self, say: Callable[[str, bool], None]) -> None:
-        self._say, self._said = say, set[str]()
+class ProgressRelay(Progress):
+    def __init__(self, channel: BufferedIOBase) -> None:
+        self._channel, self._said = channel, set[str]()
 
     def stage(self, text: str) -> None:
         if text not in self._said:
             self._said.add(text)
-            self._say(text, False)
+            write_message(self._channel, {"said": (text, False)})
 
     def trial(self, trial: Trial) -> None:
-        self._say(f"trial {trial.number}: {words.outcome(trial)}, {words.changes(trial)}", True)
+        text = f"trial {trial.number}: {words.outcome(trial)}, {words.changes(trial)}"
+        write_message(self._channel, {"said": (text, True)})
 
 
 def serve(requests: BufferedIOBase, channel: BufferedIOBase) -> None:
-    def reply(**message: object) -> None:
-        write_message(channel, message)
-
     greet(channel)
     request = read_message(requests)
     if request is None:
@@ -52,16 +49,16 @@ def serve(requests: BufferedIOBase, channel: BufferedIOBase) -> None:
     for name in request["unset"]:
         os.environ.pop(name, None)
     try:
-        reply(done=_carry_out(Path(request["folder"]), request["order"], Relay(lambda *said: reply(said=said))))
+        write_message(channel, {"done": _carry_out(Path(request["folder"]), request["order"], ProgressRelay(channel))})
     except Exception as error:  # The coordinator tells the user.
         failure = as_failure(error)
-        reply(failed=[failure.code, failure.message, failure.exit_code])
+        write_message(channel, {"failed": [failure.code, failure.message, failure.exit_code]})
 
 
 def _carry_out(folder: Path, order: dict[str, Any], progress: Progress) -> dict[str, Any]:
     sides, flags = [JobFiles.model_validate(side) for side in order["sides"]], Flags(**order["flags"])
     targets = [_unpacked(side, folder / f"side-{number}") for number, side in enumerate(sides)]
-    if targets[1:]:
+    if len(targets) > 1:
         pair = (targets[0], list(sides[0].runtimes)), (targets[1], list(sides[1].runtimes))
         (found,) = compare_pairs([pair], flags, [*map(Fault, order["faults"])], order["pairs"], False, progress)
         return {"comparison": found.model_dump(mode="json")}

@@ -5,7 +5,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from bench.core.errors import BenchError, Interrupted, could_not_run, kept_in
 from bench.core.progress import Notices, Progress
 from bench.core.secrets import public_name
 from bench.core.text import counted
-from bench.fleet.access import Access
+from bench.fleet.access import Access, Where
 from bench.fleet.kinds import host_of, prices_by_kind
 from bench.fleet.local import run_here
 from bench.fleet.overview import sum_up
@@ -32,17 +32,8 @@ from bench.store.suite import SUITE, Host, Subject, Suite, SuiteRecord, Task, is
 from bench.targets.detect import detect
 from bench.targets.environments import is_official
 
+Targets = list[list[Subject]]
 Runner = Callable[[Suite, Flags], None]
-
-
-@dataclass(frozen=True)
-class Where:
-    """This machine, unless there is a cluster."""
-
-    cluster: Access | None = None
-    each_host: bool = False
-    prices: Mapping[str, float | str] = field(default_factory=dict)
-    """Per hour, by machine kind or by host."""
 
 
 def run_suite(
@@ -61,27 +52,26 @@ def run_suite(
     files = [file for target in map(str, targets) for file in _scenarios(target)]
     where = Where(Access(cluster) if isinstance(cluster, str) else cluster, each_host, prices or {})
     name = Path(targets[0]).absolute().stem if len(targets) == 1 and "://" not in str(targets[0]) else "suite"
-    return _begin("run", name, [[Subject(path=file)] for file in files], Flags(**flags), (), where, Path(out), progress)
+    suite_run = _SuiteRun(Flags(**flags), where, progress or Progress())
+    return suite_run.begin("run", name, [[Subject(path=file)] for file in files], (), Path(out))
 
 
 def compare_suite(
     targets: Sequence[str], flags: Flags, faults: Sequence[Fault], where: Where, out: Path, progress: Progress
 ) -> Overview:
-    pairs = [
-        [Subject(path=str(path), runtimes=tuple(on)) for path, on in pair]
-        for pair in pair_up(list(targets), list(flags.runtimes))
-    ]
-    return _begin("compare", "compare", pairs, flags, faults, where, out, progress)
+    pairs = pair_up(list(targets), list(flags.runtimes))
+    subjects = [[Subject(path=str(path), runtimes=tuple(on)) for path, on in pair] for pair in pairs]
+    return _SuiteRun(flags, where, progress).begin("compare", "compare", subjects, faults, out)
 
 
 def resume_suite(folder: Path, command: Command, flags: Flags, where: Where, progress: Progress) -> Overview:
     """Jobs that failed or were not done are tried again. The cluster is never taken from the folder."""
     suite = load_suite(folder)
-    record, notices = suite.record, Notices(progress)
+    record = suite.record
     require_unchanged(flags, ("offline", "allow_code"))
     if record.command != command or record.on_cluster != bool(where.cluster):
-        step = f"bench {record.command}{' --cluster ADDRESS' * record.on_cluster} --resume {folder}"
-        raise BenchError("usage", f"Resume this suite with: {step}")
+        cluster = " --cluster ADDRESS" if record.on_cluster else ""
+        raise BenchError("usage", f"Resume this suite with: bench {record.command}{cluster} --resume {folder}")
     try:
         stored = Flags(**record.flags)
     except TypeError:
@@ -90,91 +80,82 @@ def resume_suite(folder: Path, command: Command, flags: Flags, where: Where, pro
     named = [spec for spec in runtimes if not is_official(spec)]
     named += [each.path for task in record.tasks for each in task.targets if ".py:" in each.path]
     if named and not flags.allow_code:
-        raise BenchError(
-            "needs_code", f"The suite uses {named[0]}, which runs code with your permissions. Pass --allow-code again."
-        )
+        message = f"The suite uses {named[0]}, which runs code with your permissions. Pass --allow-code again."
+        raise BenchError("needs_code", message)
     flags = replace(stored, offline=stored.offline or flags.offline, allow_code=flags.allow_code, command=())
-    with sole_writer(suite.folder), _hosts(where, record.hosts, notices, progress) as (hosts, runner):
+    suite_run = _SuiteRun(flags, where, progress)
+    with sole_writer(suite.folder), suite_run.hosts(record.hosts) as (hosts, runner):
         if not record.on_cluster and hosts[0].kind_key != record.hosts[0].kind_key:
             raise BenchError("machine_changed", f"This suite began on {record.hosts[0].description}. Resume it there.")
         suite.repair()
         suite.update(prices=record.prices | prices_by_kind(where.prices, record.hosts))
-        return _run_to_end(suite, flags, where, runner, notices)
+        return suite_run.run_to_end(suite, runner)
 
 
-def _begin(
-    command: Command,
-    name: str,
-    targets: list[list[Subject]],
-    flags: Flags,
-    faults: Sequence[Fault],
-    where: Where,
-    out: Path,
-    progress: Progress | None,
-) -> Overview:
-    progress = progress or Progress()
-    notices, tasks = Notices(progress), _tasks(targets)
-    if flags.command:
-        raise BenchError("usage", "A command confirms one scenario, and is never stored. Run that scenario alone.")
-    if where.each_host and not where.cluster:
-        raise BenchError("usage", "--each-host needs --cluster.")
-    with _hosts(where, (), notices, progress) as (hosts, runner):
-        record = SuiteRecord(
-            id=uuid.uuid4().hex,
-            command=command,
-            name=name,
-            started_at=datetime.now(UTC),
-            tasks=tuple(_public(task) for task in tasks),
-            flags=replace(flags, allow_code=False).as_json(),
-            faults=tuple(faults),
-            hosts=tuple(hosts),
-            on_cluster=bool(where.cluster),
-            each_host=where.each_host,
-            prices=prices_by_kind(where.prices, hosts),
-        )
-        suite = new_suite(out.expanduser(), record)
-        # A signed address is used, and never stored.
-        suite.record = record.replace(tasks=tasks)
-        with sole_writer(suite.folder):
-            return _run_to_end(suite, flags, where, runner, notices)
+class _SuiteRun:
+    def __init__(self, flags: Flags, where: Where, progress: Progress) -> None:
+        self._flags, self._where, self._progress = flags, where, progress
+        self._notices = Notices(progress)
 
+    def begin(self, command: Command, name: str, targets: Targets, faults: Sequence[Fault], out: Path) -> Overview:
+        tasks = _tasks(targets)
+        if self._flags.command:
+            raise BenchError("usage", "A command confirms one scenario, and is never stored. Run that scenario alone.")
+        if self._where.each_host and not self._where.cluster:
+            raise BenchError("usage", "--each-host needs --cluster.")
+        with self.hosts(known=()) as (hosts, runner):
+            record = SuiteRecord(
+                id=uuid.uuid4().hex,
+                command=command,
+                name=name,
+                started_at=datetime.now(UTC),
+                tasks=tuple(_public(task) for task in tasks),
+                flags=replace(self._flags, allow_code=False).as_json(),
+                faults=tuple(faults),
+                hosts=tuple(hosts),
+                on_cluster=bool(self._where.cluster),
+                each_host=self._where.each_host,
+                prices=prices_by_kind(self._where.prices, hosts),
+            )
+            suite = new_suite(out.expanduser(), record)
+            # A signed address is used, and never stored.
+            suite.record = record.replace(tasks=tasks)
+            with sole_writer(suite.folder):
+                return self.run_to_end(suite, runner)
 
-def _run_to_end(suite: Suite, flags: Flags, where: Where, runner: Runner, notices: Notices) -> Overview:
-    resume_with = f"bench {suite.record.command} {where.cluster.flags if where.cluster else ''}".strip()
-    try:
-        runner(suite, flags)
-    except (KeyboardInterrupt, BenchError) as error:
-        with suppress(OSError):
-            sum_up(suite, notices.all)
-        if isinstance(error, BenchError):
-            message = f"{error.message} {kept_in(suite.folder, resume_with)}"
-            raise BenchError(error.code, message, error.exit_code) from None
-        raise Interrupted(suite.folder, resume_with) from None
-    if suite.unfinished:
-        count = f"No result for {len(suite.unfinished)} of {counted(len(suite.jobs), 'job')}."
-        notices.add("jobs_unfinished", f"{count} {kept_in(suite.folder, resume_with)}")
-    return sum_up(suite, notices.all)
+    def run_to_end(self, suite: Suite, runner: Runner) -> Overview:
+        resume_with = f"bench {suite.record.command} {self._where.cluster.flags if self._where.cluster else ''}".strip()
+        kept = kept_in(suite.folder, resume_with)
+        try:
+            runner(suite, self._flags)
+        except (KeyboardInterrupt, BenchError) as error:
+            with suppress(OSError):
+                sum_up(suite, self._notices.all)
+            if isinstance(error, BenchError):
+                raise BenchError(error.code, f"{error.message} {kept}", error.exit_code) from None
+            raise Interrupted(suite.folder, resume_with) from None
+        if suite.unfinished:
+            count = f"No result for {len(suite.unfinished)} of {counted(len(suite.jobs), 'job')}."
+            self._notices.add("jobs_unfinished", f"{count} {kept}")
+        return sum_up(suite, self._notices.all)
 
+    @contextmanager
+    def hosts(self, known: Sequence[Host]) -> Iterator[tuple[list[Host], Runner]]:
+        if self._where.cluster is None:
+            machine = detect()
+            yield [host_of(machine.hostname, machine, None, known)], partial(run_here, progress=self._progress)
+            return
+        if not importlib.util.find_spec("distributed"):
+            raise could_not_run("missing_extra", "--cluster needs `ortbench[fleet]`. Install it.")
+        from bench.fleet.cluster import connect
+        from bench.fleet.dispatch import Dispatcher
 
-@contextmanager
-def _hosts(
-    where: Where, known: Sequence[Host], notices: Notices, progress: Progress
-) -> Iterator[tuple[list[Host], Runner]]:
-    if where.cluster is None:
-        machine = detect()
-        yield [host_of(machine.hostname, machine, None, known)], partial(run_here, progress=progress)
-        return
-    if not importlib.util.find_spec("distributed"):
-        raise could_not_run("missing_extra", "--cluster needs `ortbench[fleet]`. Install it.")
-    from bench.fleet.cluster import connect
-    from bench.fleet.dispatch import run_on
-
-    progress.stage(f"Connecting to {where.cluster.address}")
-    with connect(where.cluster, known, notices) as cluster:
-        hosts = sorted(cluster.hosts.values(), key=lambda host: (host.kind, host.name))
-        for host in hosts:
-            progress.host(host.name, f"machine kind {host.kind}: {host.description}")
-        yield hosts, partial(run_on, cluster, notices=notices, progress=progress)
+        self._progress.stage(f"Connecting to {self._where.cluster.address}")
+        with connect(self._where.cluster, known, self._notices) as cluster:
+            hosts = sorted(cluster.hosts.values(), key=lambda host: (host.kind, host.name))
+            for host in hosts:
+                self._progress.host(host.name, f"machine kind {host.kind}: {host.description}")
+            yield hosts, lambda suite, flags: Dispatcher(cluster, suite, flags, self._notices, self._progress).run()
 
 
 def _scenarios(target: str) -> list[str]:
@@ -184,13 +165,12 @@ def _scenarios(target: str) -> list[str]:
     if is_run_folder(path) or is_suite(path):
         raise BenchError("usage", f"{target} holds results. To continue that run, pass --resume {target}.")
     if not (files := scenarios_in(path)):
-        raise BenchError(
-            "usage", f"{target} holds no scenario and no .onnx file. Write a scenario with `bench init MODEL`."
-        )
+        step = "Write a scenario with `bench init MODEL`."
+        raise BenchError("usage", f"{target} holds no scenario and no .onnx file. {step}")
     return [*map(str, files)]
 
 
-def _tasks(targets: list[list[Subject]]) -> tuple[Task, ...]:
+def _tasks(targets: Targets) -> tuple[Task, ...]:
     if not targets:
         raise BenchError("usage", "Name at least one scenario.")
     seen, tasks = Counter[str](), []
@@ -203,5 +183,4 @@ def _tasks(targets: list[list[Subject]]) -> tuple[Task, ...]:
 
 
 def _public(task: Task) -> Task:
-    targets = tuple(target.replace(path=public_name(target.path)) for target in task.targets)
-    return task.replace(targets=targets)
+    return task.replace(targets=tuple(target.replace(path=public_name(target.path)) for target in task.targets))

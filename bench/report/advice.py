@@ -42,7 +42,7 @@ def scope(result: Result) -> str | None:
 
 
 def deployment(result: Result) -> str | None:
-    """It names the configuration, since the sentence before it may be about another."""
+    """Say what `deploy/` holds. It names the configuration, since the sentence before it may be about another."""
     if result.best is None:
         return None
     which = f"with {describe(result.best.changes)}" if result.best.changes else "of the baseline, unchanged"
@@ -50,7 +50,7 @@ def deployment(result: Result) -> str | None:
 
 
 def opportunity_rows(result: Result) -> list[list[str]]:
-    """The change, its gain, its trade-off and how to apply it."""
+    """Each row has a change, its gain, its trade-off and how to apply it."""
     return [
         [each.change, f"{words.ratio(each.gain)} in {each.metric.label}", each.price, each.next_step]
         for each in result.opportunities

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from html import escape
 from textwrap import wrap
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import plotly.graph_objects as go
 
@@ -59,27 +59,25 @@ def hover(points: Iterable[Iterable[str]]) -> dict[str, object]:
     return {"hovertext": [*map("<br>".join, texts)], "hoverinfo": "text"}
 
 
-def _add_trials(
-    drawing: go.Figure, trials: pd.DataFrame, x: str, y: str, name: str, said: Iterable[str], **marker: object
-) -> None:
-    """`said` has the figures of each trial, for its hover text."""
+def _trial_points(trials: pd.DataFrame, x: str, y: str, texts: Iterable[str], name: str, **marker: Any) -> go.Scatter:
+    """Make a marker for each trial, whose hover text has its summary and its options."""
     lines = [
-        [f"trial {number}: {figures}", *(changes or "the baseline").split(", ")]
-        for number, changes, figures in zip(trials["number"], trials["changes"], said, strict=True)
+        [f"trial {number}: {summary}", *(changes or "the baseline").split(", ")]
+        for number, changes, summary in zip(trials["number"], trials["changes"], texts, strict=True)
     ]
     style = {"mode": "markers", "marker": {"size": 10, **marker}, **hover(lines)}
-    drawing.add_scatter(x=trials[x].tolist(), y=trials[y].tolist(), name=name, **style)
+    return go.Scatter(x=trials[x].tolist(), y=trials[y].tolist(), name=name, **style)
 
 
 def bars(series: Mapping[str, Mapping[str, Interval] | Mapping[str, float]], axis: str) -> go.Figure:
-    """Each series by the names of its rows. The baseline's, or the old side's, is grey."""
+    """Draw a group of bars for each row name. The baseline's series, or the old side's, is grey."""
     rows = [label(name) for name in dict.fromkeys(name for own in series.values() for name in own)]
     drawing = empty_figure(axis, "", height=110 + (14 * len(series) + 12) * len(rows))
     for title, own in series.items():
         values = [each.value if isinstance(each, Interval) else each for each in own.values()]
         errors = error_bars([each for each in own.values() if isinstance(each, Interval)], color=COLOURS[1])
         said = [words.interval(each) if isinstance(each, Interval) else figure(each) for each in own.values()]
-        side = f", {title}" * (len(series) > 1)
+        side = f", {title}" if len(series) > 1 else ""
         style = hover([name + side, f"{axis}: {text}"] for name, text in zip(own, said, strict=True))
         style["marker_color"] = GREY if title in ("baseline", "old") else COLOURS[0]
         drawing.add_bar(x=values, y=[*map(label, own)], error_x=errors, name=label(title), orientation="h", **style)
@@ -91,8 +89,8 @@ def trial_history(trials: pd.DataFrame) -> go.Figure:
     drawing = empty_figure("trial", GAIN_AXIS)
     for provider, own in trials.groupby("provider", sort=False):
         symbols = ["circle" if state == "complete" else "circle-open" for state in own["state"]]
-        said = (f"{times(gain)}x" for gain in own["gain"])
-        _add_trials(drawing, own, "number", "gain", label(provider), said, symbol=symbols)
+        gains = (f"{times(gain)}x" for gain in own["gain"])
+        drawing.add_trace(_trial_points(own, "number", "gain", gains, name=label(provider), symbol=symbols))
     leading = trials["gain"].where(trials["violation"] <= 0).cummax().ffill()
     style = {"mode": "lines", "line": {"color": GREY, "shape": "hv", "width": 1}, "hoverinfo": "skip"}
     drawing.add_scatter(x=trials["number"].tolist(), y=leading.tolist(), name="best so far", **style)
@@ -119,7 +117,7 @@ def trade_offs(trials: pd.DataFrame) -> go.Figure:
             ", ".join(f"{metric.label} {metric.show(row[metric.key])}" for metric in metrics if row[metric.key] > 0)
             for _, row in own.iterrows()
         )
-        _add_trials(drawing, own, latency.key, cpu.key, name, said, color=colour, symbol=symbol)
+        drawing.add_trace(_trial_points(own, latency.key, cpu.key, said, name, color=colour, symbol=symbol))
     return drawing
 
 
@@ -134,14 +132,12 @@ def latency_against_load(capacity: Capacity) -> go.Figure:
     }
     for name, own in (groups | {"confirmation": [step for step in steps if step.confirmed]}).items():
         x, y = [step.rate_per_s * (per_rate or 1) for step in own], [step.latency_ms or 0 for step in own]
-        size, symbol, mode = (
-            (12, "diamond", "markers") if name == "confirmation" else (8, "circle-open", "lines+markers")
-        )
-        said = hover(
-            [f"{name}, at {figure(load)} {unit}", f"{limit.label} {limit.show(ms)}"]
-            for load, ms in zip(x, y, strict=True)
-        )
-        drawing.add_scatter(x=x, y=y, name=name, marker={"size": size, "symbol": symbol}, mode=mode, **said)
+        style = {"marker": {"size": 8, "symbol": "circle-open"}, "mode": "lines+markers"}
+        if name == "confirmation":
+            style = {"marker": {"size": 12, "symbol": "diamond"}, "mode": "markers"}
+        points = zip(x, y, strict=True)
+        said = hover([f"{name}, at {figure(load)} {unit}", f"{limit.label} {limit.show(ms)}"] for load, ms in points)
+        drawing.add_scatter(x=x, y=y, name=name, **style, **said)
     drawing.add_hline(y=capacity.limit_ms, line=DOTTED, annotation_text="limit")
     return drawing.update_yaxes(rangemode="tozero")
 
@@ -150,9 +146,7 @@ def speed_against_accuracy(trials: pd.DataFrame, score: str, limit: float | None
     drawing = empty_figure(GAIN_AXIS, score)
     for name, colour, symbol in (("passed", COLOURS[0], "circle"), ("rejected", COLOURS[1], "x")):
         own = trials[trials["rejected"] == (name == "rejected")]
-        said = (
-            f"{times(gain)}x, {score} {value:.4g}" for gain, value in zip(own["gain"], own["accuracy"], strict=True)
-        )
-        _add_trials(drawing, own, "gain", "accuracy", name, said, color=colour, symbol=symbol)
+        said = (f"{times(trial['gain'])}x, {score} {trial['accuracy']:.4g}" for _, trial in own.iterrows())
+        drawing.add_trace(_trial_points(own, "gain", "accuracy", said, name, color=colour, symbol=symbol))
     drawing.add_vline(x=1, line=DOTTED)
     return drawing if limit is None else drawing.add_hline(y=limit, line=DOTTED, annotation_text="limit")

@@ -15,7 +15,8 @@ from bench.store.comparison import Comparison
 
 def junit(comparisons: Sequence[Comparison]) -> str:
     """An inconclusive comparison that passes the gate is marked as skipped: it has shown nothing."""
-    suite = ElementTree.Element("testsuite", name="bench compare", tests=str(len(comparisons)))
+    suites = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(suites, "testsuite", name="bench compare", tests=str(len(comparisons)))
     for name, comparison in zip(_names(comparisons), comparisons, strict=True):
         case = ElementTree.SubElement(suite, "testcase", classname="bench", name=_xml(name))
         lines = [verdicts.headline(comparison), *verdicts.findings(comparison)]
@@ -28,14 +29,12 @@ def junit(comparisons: Sequence[Comparison]) -> str:
         ElementTree.SubElement(case, "system-out").text = text
     suite.set("failures", str(len(suite.findall("*/failure"))))
     suite.set("skipped", str(len(suite.findall("*/skipped"))))
-    suites = ElementTree.Element("testsuites")
-    suites.append(suite)
     ElementTree.indent(suites)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(suites, encoding="unicode")}\n'
 
 
 def action_benchmark(comparisons: Sequence[Comparison]) -> str:
-    """For github-action-benchmark's `customSmallerIsBetter`, which is why a throughput is turned into a time."""
+    """Write github-action-benchmark's `customSmallerIsBetter`, for which a throughput is turned into a time."""
     entries = []
     for name, objective, value in _figures(comparisons):
         label, unit = objective.label, objective.unit
@@ -58,7 +57,7 @@ def bencher(comparisons: Sequence[Comparison]) -> str:
 
 
 def _figures(comparisons: Sequence[Comparison]) -> Iterator[tuple[str, Metric, Interval]]:
-    """Those of the new side, which is what these services follow."""
+    """Yield the figures of the new side, which is what these services follow."""
     for name, comparison in zip(_names(comparisons), comparisons, strict=True):
         for objective in comparison.changes:
             if value := comparison.new.metrics.of(objective):

@@ -5,13 +5,7 @@ from collections.abc import Collection, Mapping
 
 from bench.core.config import Config, describe
 from bench.core.metric import Metric, figure, times
-from bench.core.result import (
-    Application,
-    Capacity,
-    Measured,
-    Result,
-    Verdict,
-)
+from bench.core.result import Application, Capacity, Measured, Result, Verdict
 from bench.core.text import counted
 from bench.core.workload import Load
 from bench.report import words
@@ -34,9 +28,8 @@ def measured_alone(found: Measured, objective: Metric) -> str:
     metric = objective if found.metrics.of(objective) else Metric.LATENCY_P50
     own = found.metrics.of(metric)
     assert own
-    return (
-        f"Measured: {metric.label} is {metric.show(own.value)} (95% interval {figure(own.low)} to {figure(own.high)})."
-    )
+    interval = f"95% interval {figure(own.low)} to {figure(own.high)}"
+    return f"Measured: {metric.label} is {metric.show(own.value)} ({interval})."
 
 
 def baseline(record: RunRecord) -> str:
@@ -46,7 +39,7 @@ def baseline(record: RunRecord) -> str:
 
 
 def options_given(config: Config, given: Collection[str]) -> str:
-    """Of a baseline: its provider and what the user set, since every other option has its default."""
+    """Describe a baseline by its provider and what the user set, since every other option has its default."""
     shown = {name: value for name, value in config.items() if name == "provider" or name in given}
     return f"{describe(shown)}, and ORT's defaults for the other options"
 
@@ -55,20 +48,20 @@ def details(result: Result) -> list[str]:
     """What else there is to say of the best."""
     best, lines = result.best, [*filter(None, [words.on_the_command(result.application)])]
     if result.headroom and best and not best.changes and best.meets_constraints and not _unproven(result):
-        for rival in result.finalists[:1]:
-            found = words.shortfalls(rival) or (
-                f"it gave {words.ratio(rival.improvement)}" if rival.improvement else ""
-            )
+        if result.finalists:
+            rival = result.finalists[0]
+            gave = f"it gave {words.ratio(rival.improvement)}" if rival.improvement else ""
+            found = words.shortfalls(rival) or gave
             lines.append(f"The best alternative, which is not recommended, was {words.changes(rival)}: {found}.")
         if result.verdict is Verdict.INCONCLUSIVE:
-            load = " Other load disturbed the measurement." * result.disturbed
+            load = " Other load disturbed the measurement." if result.disturbed else ""
             lines.append(f"A smaller gain is neither shown nor ruled out.{load} {_to_settle(result)}")
     if best and result.verdict is Verdict.MEETS_CONSTRAINTS and result.improvement:
         lines.append(f"Against the baseline, where above 1 is better: {words.ratio(result.improvement)}.")
     if best and (gain := result.over_provider_defaults):
-        tuned = (
-            f"its options gain {words.ratio(gain)} over its defaults" if gain.low < gain.high else "it needs no options"
-        )
+        tuned = "it needs no options"
+        if gain.low < gain.high:
+            tuned = f"its options gain {words.ratio(gain)} over its defaults"
         lines.append(f"The provider is {best.config['provider']}, and {tuned}.")
     lines += [words.task_metric(each, (best or result.baseline).plan.lossy) for each in result.task_metrics]
     if best and best.quality:
@@ -93,8 +86,9 @@ def how_the_gain_is_computed(record: RunRecord) -> str | None:
             f"The two figures give {times(quotient)}x. The gain differs because it compares only calls that ran side "
             "by side, which cancels the machine's drift."
         )
+    gain = "The gain of the replay" if result.application else "The gain"
     return (
-        f"The gain{' of the replay' * bool(result.application)} is the ratio of the two figures for {objective.label}. "
+        f"{gain} is the ratio of the two figures for {objective.label}. "
         "Its interval comes from pairs of processes that ran side by side, which cancels the machine's drift."
     )
 
@@ -110,18 +104,16 @@ def _verdict(result: Result, record: RunRecord) -> str:
     if result.application and (said := _application(result.application, label)):
         return said
     if result.verdict is Verdict.IMPROVED and result.improvement:
-        figures = _from_and_to(result, record.objective)
-        return f"Improved: {label} is better than the baseline's by {words.ratio(result.improvement)}{figures}."
+        figures = _both_figures(result, record.objective)
+        change = ", from {} to {}".format(*map(record.objective.show, figures)) if figures else ""
+        return f"Improved: {label} is better than the baseline's by {words.ratio(result.improvement)}{change}."
     if result.headroom and result.baseline.meets_constraints and not _unproven(result):
         kept = "baseline" if _given(record) else "defaults"
         # Less a little, or 1.03 would be rounded up to 4%.
         percent = math.ceil(100 * (result.headroom - 1) - 1e-9)
-        found = (
-            f"no option that was measured gains more than {percent}% in"
-            if percent
-            else "every option that was measured has a worse"
-        )
-        return f"Keep the {kept}: {found} {label}."
+        if percent:
+            return f"Keep the {kept}: no option that was measured gains more than {percent}% in {label}."
+        return f"Keep the {kept}: every option that was measured has a worse {label}."
     if result.verdict is Verdict.INCONCLUSIVE:
         return f"{_inconclusive(result, label, threshold)} {_to_settle(result)}"
     if not result.finalists:
@@ -137,21 +129,15 @@ def _both_figures(result: Result, objective: Metric) -> tuple[float, float] | No
     return (before.value, after.value) if before and after else None
 
 
-def _from_and_to(result: Result, objective: Metric) -> str:
-    figures = _both_figures(result, objective)
-    return ", from {} to {}".format(*map(objective.show, figures)) if figures else ""
-
-
 def _without_constraints(result: Result) -> str | None:
     """A configuration can also be ruled out by its CPUs, its outputs or an overload."""
+    shortfalls = words.shortfalls(result.baseline)
     if result.verdict is Verdict.INFEASIBLE:
         return f"No configuration can be used. {_nearest(result)}"
     if result.verdict is Verdict.MEETS_CONSTRAINTS:
-        return f"Change the configuration, since the baseline cannot be used: {words.shortfalls(result.baseline)}."
+        return f"Change the configuration, since the baseline cannot be used: {shortfalls}."
     if result.verdict is Verdict.INCONCLUSIVE and not result.baseline.meets_constraints:
-        return (
-            f"Inconclusive: the baseline may not be usable: {words.shortfalls(result.baseline)}. {_to_settle(result)}"
-        )
+        return f"Inconclusive: the baseline may not be usable: {shortfalls}. {_to_settle(result)}"
     return None
 
 
@@ -209,12 +195,10 @@ def _capacity(capacity: Capacity, result: Result) -> str:
     if capacity.streams:
         held = Load(streams=capacity.streams).offered
         demand = Load(streams=round((capacity.demand_per_s or 0) * capacity.streams / capacity.rate_per_s) or 1).offered
-    machines = (
-        f" For {demand} you need {counted(capacity.machines, 'such machine')}, with no reserve."
-        if capacity.machines
-        else ""
-    )
-    return f"This machine sustains {held} with {limit}.{machines}"
+    sentence = f"This machine sustains {held} with {limit}."
+    if capacity.machines:
+        sentence += f" For {demand} you need {counted(capacity.machines, 'such machine')}, with no reserve."
+    return sentence
 
 
 def _given(record: RunRecord) -> Mapping[str, object]:

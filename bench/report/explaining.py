@@ -1,7 +1,7 @@
-"""The pages of inspect, diff, layers and trace, and their charts."""
+"""The pages of compare, inspect, diff, layers and trace, and their charts."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,18 +9,22 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from bench.core.errors import first_few
 from bench.core.metric import figure
 from bench.explain.breakdown import host_parts
 from bench.explain.parts import LABELS, Part
-from bench.report.charts import COLOURS, GREY, empty_figure, hover, label
-from bench.report.page import write_page
+from bench.report import verdicts
+from bench.report.charts import COLOURS, GREY, bars, empty_figure, hover, label
+from bench.report.page import Figures, write_page
 from bench.report.sections import Section, Summary, first_not_finite
+from bench.store.comparison import Comparison, Replacement, TimeChange
 
 if TYPE_CHECKING:
     from bench.model.tensor_changes import Distribution
 
 MOST_ROWS, MOST_HISTOGRAMS, MOST_BARS, MOST_OPERATORS, MOST_TICKS = 2000, 600, 1500, 10, 6
 CALL_ROW, OTHERS_ROW, GPU_ROW = "whole call", "other operators", "on the GPU"
+MOST_COMPARED, REPLACED_ROW = 12, "replaced operators"
 # The legend's name and the colour of each kind of bar.
 SPANS = {
     Part.BEFORE: ("outside any node", GREY),
@@ -35,15 +39,10 @@ SPANS = {
 
 
 def write_sections(
-    path: Path,
-    title: str,
-    sections: Sequence[Section],
-    warnings: Sequence[Summary],
-    figures: Mapping[str, go.Figure] | None = None,
-    histograms: Mapping[str, Any] | None = None,
+    path: Path, title: str, sections: Sequence[Section], found: Summary, figures: Figures, histograms: object = None
 ) -> Path:
-    content = {"title": title, "sections": sections, "notices": warnings, "most_rows": MOST_ROWS}
-    drawn = {name: each for name, each in (figures or {}).items() if each.data}
+    content = {"title": title, "sections": sections, "notices": found["warnings"], "most_rows": MOST_ROWS}
+    drawn = {name: each for name, each in figures.items() if each.data}
     return write_page(path, "sections.html.jinja", drawn, is_named=True, histograms=histograms, **content)
 
 
@@ -63,7 +62,7 @@ def write_layers(
         "colours": COLOURS,
     }
     figures = {"range": along_the_graph(found)} if names else {}
-    return write_sections(path, " against ".join(sides), sections, found["warnings"], figures, histograms)
+    return write_sections(path, " against ".join(sides), sections, found, figures, histograms)
 
 
 def _histogram(name: str, own: "Distribution") -> dict[str, Any]:
@@ -94,15 +93,13 @@ def costs(nodes: Sequence[Summary]) -> go.Figure:
 
 
 def along_the_graph(found: Summary) -> go.Figure:
-    """Each tensor's error where there is another side, and otherwise its magnitude."""
+    """Plot each tensor's error where there is another side, and otherwise its magnitude."""
     rows, quantity = found["tensors"], "relative error" if found["against"] else "largest absolute value"
-    values = {
-        number: row["relative_error"] if found["against"] else max(-row["min"], row["max"])
-        for number, row in enumerate(rows, 1)
-        if row["relative_error" if found["against"] else "max"] is not None
-    }
+    key = "relative_error" if found["against"] else "max"
+    known = {number: row for number, row in enumerate(rows, 1) if row[key] is not None}
+    values = {number: row[key] if found["against"] else max(-row["min"], row["max"]) for number, row in known.items()}
     values = {number: value for number, value in values.items() if math.isfinite(value)}
-    ticks = _decades(values.values())
+    ticks = _log_ticks(values.values())
     drawn = empty_figure("tensor, in graph order", f"{quantity} (log scale)")
     drawn.add_scatter(
         x=list(values),
@@ -111,20 +108,18 @@ def along_the_graph(found: Summary) -> go.Figure:
         marker={"size": 5 if len(values) > 50 else 9},
         **hover([rows[number - 1]["name"], f"{quantity} {value:.3g}"] for number, value in values.items()),
     )
-    for number in (n for n, row in enumerate(rows, 1) if row["name"] == found["first_divergence"]):
+    if number := next((n for n, row in enumerate(rows, 1) if row["name"] == found["first_divergence"]), None):
         side = "left" if number <= len(rows) / 2 else "right"
+        place = {"x": number, "y": 1, "yref": "paper", "xanchor": side, "yanchor": "bottom"}
         drawn.add_vline(number, line={"color": COLOURS[1], "dash": "dot"})
-        drawn.add_annotation(
-            x=number, y=1, yref="paper", text="first to diverge", showarrow=False, xanchor=side, yanchor="bottom"
-        )
+        drawn.add_annotation(text="first to diverge", showarrow=False, **place)
     margin = (max(ticks) - min(ticks)) / 20 or 1
     drawn.update_yaxes(tickvals=[*ticks], ticktext=[*ticks.values()], range=[min(ticks) - margin, max(ticks) + margin])
     return _by_position(drawn, len(rows)).update_layout(showlegend=False)
 
 
-def _decades(values: Iterable[float]) -> dict[int, str]:
-    """A few powers of ten around the values, by their exponents. A log axis has no 0, so that gets the lowest tick."""
-    values = list(values)
+def _log_ticks(values: Collection[float]) -> dict[int, str]:
+    """Label a few powers of ten around the values, by exponent. A log axis has no 0, so that gets the lowest tick."""
     exponents = [math.log10(value) for value in values if value]
     if not exponents:
         return {0: "0"}
@@ -135,21 +130,21 @@ def _decades(values: Iterable[float]) -> dict[int, str]:
     return ({low - step: "0"} if 0 in values else {}) | ticks
 
 
-def timeline(
-    events: pd.DataFrame, inferences: pd.DataFrame | None = None, kernels: pd.DataFrame | None = None
-) -> go.Figure:
-    """The last inference that has nodes: the whole call, the host's span of each node, and what ran on the GPU."""
+def timeline(events: pd.DataFrame, inferences: pd.DataFrame, kernels: pd.DataFrame) -> go.Figure:
+    """Draw the last inference that has nodes: the whole call, the host's span of each node, and the GPU's work."""
     run = events["run"].max()
     nodes = events[events["run"] == run]
     slowest = nodes.groupby("op_type")["host_ms"].sum().nlargest(MOST_OPERATORS).index
     labels = {name: label(name) for name in slowest}
-    call = _call_spans(nodes, inferences[inferences["run"] == run]) if inferences is not None else []
+    call = _call_spans(nodes, inferences[inferences["run"] == run])
     on_host = nodes.assign(part=host_parts(nodes), row=nodes["op_type"].map(labels).fillna(OTHERS_ROW))
-    on_gpu = [_gpu_spans(kernels[kernels["run"] == run])] if kernels is not None else []
-    spans = pd.concat([table for table in (*call, on_host, *on_gpu) if len(table)], ignore_index=True)
+    on_gpu = _gpu_spans(kernels[kernels["run"] == run])
+    spans = pd.concat([table for table in (*call, on_host, on_gpu) if len(table)], ignore_index=True)
     shown = pd.concat([*call, spans[spans["row"] != CALL_ROW].nlargest(MOST_BARS, "total_ms")])
     rows = [row for row in dict.fromkeys([CALL_ROW, *labels.values(), OTHERS_ROW, GPU_ROW]) if row in {*shown["row"]}]
-    axis = "time in the call (ms)" + f", the longest {MOST_BARS:,} of {len(spans):,} spans" * (len(shown) < len(spans))
+    axis = "time in the call (ms)"
+    if len(shown) < len(spans):
+        axis += f", the longest {MOST_BARS:,} of {len(spans):,} spans"
     drawn = empty_figure(axis, "", height=130 + 26 * len(rows) + 16 * shown["part"].nunique())
     for part in SPANS:
         if len(own := shown[shown["part"] == part]):
@@ -190,3 +185,25 @@ def _add_spans(drawn: go.Figure, spans: pd.DataFrame, name: str, colour: str) ->
         # The outline keeps a span visible that is narrower than a pixel.
         marker={"color": colour, "line": {"width": 0.7, "color": colour}},
     )
+
+
+def write_comparisons(path: Path, comparisons: Sequence[Comparison]) -> Path:
+    figures = {str(n): _operator_changes(each) for n, each in enumerate(comparisons) if each.operators}
+    return write_page(path, "compare.html.jinja", figures, is_named=True, comparisons=comparisons, verdicts=verdicts)
+
+
+def _operator_changes(comparison: Comparison) -> go.Figure:
+    shown = sorted(verdicts.net(comparison.operators), key=lambda each: -max(each.old_ms, each.new_ms))[:MOST_COMPARED]
+    names = [REPLACED_ROW if isinstance(each, Replacement) else verdicts.time_rows([each])[0][0] for each in shown]
+    sides = {"old": [change.old_ms for change in shown], "new": [change.new_ms for change in shown]}
+    drawn = bars({side: dict(zip(names, ms, strict=True)) for side, ms in sides.items()}, "time per inference (ms)")
+    for series, (side, times_ms) in zip(drawn.data, sides.items(), strict=True):
+        pairs = zip(shown, times_ms, strict=True)
+        series.update(hover([_types(each, side), f"{side}: {figure(ms)} ms"] for each, ms in pairs))
+    return drawn
+
+
+def _types(change: TimeChange, side: str) -> str:
+    if isinstance(change, Replacement):
+        return first_few(change.removed if side == "old" else change.added)
+    return change.op_type

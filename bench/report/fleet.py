@@ -30,11 +30,12 @@ def outcome(cell: Cell) -> str:
     codes = cell.warnings or [warning.code for warning in (cell.comparison.warnings if cell.comparison else ())]
     reasons = cell.comparison.failures if cell.comparison and verdict_of(cell) == JobState.FAILED else ()
     notes = ", ".join([*reasons, *(SHOWN_WARNINGS[code] for code in codes if code in SHOWN_WARNINGS)])
-    return verdict_of(cell).replace("_", " ") + f" ({notes})" * bool(notes)
+    return verdict_of(cell).replace("_", " ") + (f" ({notes})" if notes else "")
 
 
 def gain(cell: Cell) -> str:
-    ratio = cell.comparison.ratio if cell.comparison else cell.improvement if cell.changes else None
+    tuned = cell.improvement if cell.changes else None
+    ratio = cell.comparison.ratio if cell.comparison else tuned
     return f"{times(ratio.value)}x ({times(ratio.low)} to {times(ratio.high)})" if ratio else ""
 
 
@@ -51,7 +52,7 @@ def table(overview: Overview) -> tuple[list[str], list[list[str]]]:
     shown = [overview.jobs[index] for row in overview.matrix.values() for index in row.values()]
     columns = {
         "scenario": [cell.scenario for cell in shown],
-        "kind": [cell.kind * (len(overview.kinds) > 1) for cell in shown],
+        "kind": [cell.kind for cell in shown] if len(overview.kinds) > 1 else [],
         "verdict": [*map(outcome, shown)],
         "new time / old time" if overview.command == "compare" else "gain": [*map(gain, shown)],
         "best": [*map(figure, shown)],
@@ -65,35 +66,35 @@ def table(overview: Overview) -> tuple[list[str], list[list[str]]]:
 def purchases(overview: Overview) -> list[str]:
     lines = []
     for each in overview.cheapest:
-        tie = f" Its interval overlaps that of {', '.join(each.tied)}." * bool(each.tied)
-        cost = f"{each.kind}, at {words.interval(each.cost_per_million)} per million requests.{tie}"
-        lines.append(
-            f"{each.scenario}: {cost if each.kind else 'no machine kind with a price gave a usable configuration.'}"
-        )
+        choice = "no machine kind with a price gave a usable configuration."
+        if each.kind:
+            choice = f"{each.kind}, at {words.interval(each.cost_per_million)} per million requests."
+        tie = f" Its interval overlaps that of {', '.join(each.tied)}." if each.tied else ""
+        lines.append(f"{each.scenario}: {choice}{tie}")
     return lines
 
 
-def alarms(overview: Overview) -> list[str]:
-    lines = [
-        f"{each.scenario} is worse on {each.kind} than {each.against}: {words.ratio(each.ratio)}."
-        for each in overview.regressions
-        if each.verdict is Difference.SLOWER
-    ]
-    return lines + [
-        f"{each.host} takes {times(each.ratio)}x the time of the other hosts of {each.kind}."
-        for each in overview.twins
-        if each.slower
-    ]
+def slowdowns(overview: Overview) -> list[str]:
+    lines = []
+    for each in overview.regressions:
+        if each.verdict is Difference.SLOWER:
+            lines.append(f"{each.scenario} is worse on {each.kind} than {each.against}: {words.ratio(each.ratio)}.")
+    for twin in overview.twins:
+        if twin.slower:
+            lines.append(f"{twin.host} takes {times(twin.ratio)}x the time of the other hosts of {twin.kind}.")
+    return lines
 
 
 def failures(overview: Overview) -> list[str]:
     """Jobs that share a cause share a line."""
     hosts: dict[tuple[str, str], list[str]] = {}
-    for cell in (cell for cell in overview.jobs if cell.state is not JobState.DONE):
-        cause = cell.error.message if cell.error else "The suite was stopped before this job finished."
-        hosts.setdefault((cell.scenario, cause), []).append(cell.host or cell.kind)
-    several = sum(len(kind.hosts) for kind in overview.kinds) > 1
-    return [f"{scenario}{f' on {first_few(names)}' * several}: {cause}" for (scenario, cause), names in hosts.items()]
+    for cell in overview.jobs:
+        if cell.state is not JobState.DONE:
+            cause = cell.error.message if cell.error else "The suite was stopped before this job finished."
+            hosts.setdefault((cell.scenario, cause), []).append(cell.host or cell.kind)
+    if sum(len(kind.hosts) for kind in overview.kinds) > 1:
+        return [f"{scenario} on {first_few(names)}: {cause}" for (scenario, cause), names in hosts.items()]
+    return [f"{scenario}: {cause}" for scenario, cause in hosts]
 
 
 def write_overview(overview: Overview) -> Path:
@@ -105,24 +106,17 @@ def write_overview(overview: Overview) -> Path:
 
     said = {"verdict_of": verdict_of, "outcome": outcome, "gain": gain, "figure": figure, "options": options}
     priced = sum(bool(overview.jobs[n].cost_per_million) for row in overview.matrix.values() for n in row.values())
-    write_page(
-        index,
-        "fleet.html.jinja",
-        {"costs": _costs(overview)} if 1 < priced <= MOST_BARS else {},
-        overview=overview,
-        said=said,
-        link=link,
-        purchases=purchases(overview),
-        alarms=alarms(overview),
-        failures=failures(overview),
-    )
-    for cell in (cell for cell in overview.jobs if cell.run_dir):
-        navigation.link_back(Path(cell.run_dir or "", REPORT), index, overview.name)
+    figures = {"costs": _costs(overview)} if 1 < priced <= MOST_BARS else {}
+    lines = {"purchases": purchases(overview), "slowdowns": slowdowns(overview), "failures": failures(overview)}
+    write_page(index, "fleet.html.jinja", figures, is_named=False, overview=overview, said=said, link=link, **lines)
+    for cell in overview.jobs:
+        if cell.run_dir:
+            navigation.link_back(Path(cell.run_dir, REPORT), index, overview.name)
     return index
 
 
 def _costs(overview: Overview) -> go.Figure:
-    """Dots, since scenarios can lie orders of magnitude apart."""
+    """Draw dots rather than bars, since scenarios can lie orders of magnitude apart."""
     rows = len(overview.matrix) * max(2, len(overview.kinds))
     drawing = empty_figure("cost per million requests, with 95% intervals", "", height=130 + 22 * rows)
     for number, kind in enumerate(overview.kinds):
@@ -135,9 +129,7 @@ def _costs(overview: Overview) -> go.Figure:
             name=label(kind.name),
             mode="markers",
             orientation="h",
-            **hover(
-                [f"{cell.scenario} on {kind.name}", f"per million: {words.interval(cost)}"] for cell, cost in costs
-            ),
+            **hover([f"{c.scenario} on {kind.name}", f"per million: {words.interval(cost)}"] for c, cost in costs),
             marker={"size": 9, "color": COLOURS[number % len(COLOURS)]},
         )
     drawing.update_layout(scattermode="group", scattergap=0.5).update_xaxes(type="log", tickformat="~g", dtick="D2")

@@ -6,7 +6,7 @@ import plotly.graph_objects as go
 
 from bench.core.metric import TOKEN_TIMES, figure
 from bench.core.result import Decoding, Measured
-from bench.report import charts, result_views
+from bench.report import charts, tables
 
 # Above this share of a plain read, the rest is within what a kernel loses anyway.
 MEMORY_BOUND = 0.7
@@ -46,7 +46,7 @@ def _bandwidth(found: Decoding) -> str | None:
 def draw(columns: dict[str, Measured]) -> dict[str, go.Figure]:
     figures = {}
     for metric in TOKEN_TIMES:
-        if any((own := result_views.shapes(columns, metric)).values()):
+        if any((own := tables.shapes(columns, metric)).values()):
             figures[metric.key] = charts.bars(own, metric.heading())
     if any(each.token_ms for each in columns.values()):
         figures["positions"] = _by_position(columns)

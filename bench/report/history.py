@@ -1,5 +1,6 @@
 """History, in the terminal and as a page."""
 
+import math
 from pathlib import Path
 
 import plotly.graph_objects as go
@@ -20,21 +21,18 @@ MOST_TICKS = 12
 def series_title(series: Series) -> str:
     machine = series.machine
     where = ", ".join([machine["cpu_model"] or machine["arch"], counted(machine["allowed"], "CPU"), *machine["gpus"]])
-    shapes = " and ".join(
-        dict.fromkeys("x".join(map(str, s)) for mix in series.workload["inputs"] for s in mix.values() if s)
-    )
+    sizes = ["x".join(map(str, shape)) for mix in series.workload["inputs"] for shape in mix.values() if shape]
+    shapes = " and ".join(dict.fromkeys(sizes))
     return f"{series.name}{' (tuned)' if series.command == 'run' else ''} at {shapes}, on {where}"
 
 
 def series_findings(series: Series) -> list[str]:
     metric, lines = series.objective.label, []
     for change in series.changes:
-        lines.append(
-            f"{'Worse' if change.worse else 'Better'} at {change.at}: "
-            f"{metric} is {words.ratio(change.ratio)} what it was."
-            + (f" Changed in that run: {', '.join(change.differences)}." if change.differences else "")
-            + (" Only one run shows it: `bench compare` can confirm it." if change.provisional else "")
-        )
+        where = f"{'Worse' if change.worse else 'Better'} at {change.at}"
+        changed = f" Changed in that run: {', '.join(change.differences)}." if change.differences else ""
+        doubt = " Only one run shows it: `bench compare` can confirm it." if change.provisional else ""
+        lines.append(f"{where}: {metric} is {words.ratio(change.ratio)} what it was.{changed}{doubt}")
     if series.creep:
         lines.append(f"Gradual change: {metric} has moved by {words.ratio(series.creep)} over these runs.")
     if len(series.points) == 1:
@@ -62,7 +60,7 @@ def write_history(path: Path, history: History, is_named: bool = False) -> Path:
 
 
 def _link(point: Point, page: Path) -> str:
-    """To the run's folder, where its page was deleted."""
+    """Link to the run's page, or to its folder if the page was deleted."""
     report = Path(point.run_dir, REPORT)
     return navigation.href(report if report.is_file() else report.parent, page)
 
@@ -71,19 +69,15 @@ def _trend(series: Series, links: list[str]) -> go.Figure:
     points, objective = series.points, series.objective
     positions = list(range(len(points)))
     drawing = empty_figure("", objective.heading(), height=380)
-    drawing.add_scatter(
-        x=positions,
-        y=[point.figure.value for point in points],
-        error_y=error_bars([point.figure for point in points], width=0, thickness=1, color="rgba(0,114,178,0.45)"),
-        mode="markers",
-        marker={"size": 8 if len(points) < 100 else 3, "color": COLOURS[0]},
-        name="runs, with 95% intervals",
-        meta={"links": links},
-        **hover(
-            [f"{title}, {date}", runtime, f"{objective.heading()}: {value}", "Click to open the run"]
-            for title, value, _, date, runtime in series_table(series)[1]
-        ),
+    figures = [point.figure for point in points]
+    style = hover(
+        [f"{title}, {date}", runtime, f"{objective.heading()}: {value}", "Click to open the run"]
+        for title, value, _, date, runtime in series_table(series)[1]
     )
+    style["error_y"] = error_bars(figures, width=0, thickness=1, color="rgba(0,114,178,0.45)")
+    style["marker"] = {"size": 8 if len(points) < 100 else 3, "color": COLOURS[0]}
+    name, y = "runs, with 95% intervals", [figure.value for figure in figures]
+    drawing.add_scatter(x=positions, y=y, mode="markers", name=name, meta={"links": links}, **style)
     line = {"color": GREY, "shape": "hvh"}
     drawing.add_scatter(x=positions, y=series.level, mode="lines", line=line, name="fitted level", hoverinfo="skip")
     for number, change in enumerate(series.changes):
@@ -92,7 +86,7 @@ def _trend(series: Series, links: list[str]) -> go.Figure:
         side = "left" if change.index < len(points) / 2 else "right"
         place = {"x": change.index - 0.5, "y": 1 - 0.07 * (number % 4), "yref": "paper", "yanchor": "top"}
         drawing.add_annotation(text=text, showarrow=False, xanchor=side, **place)
-    ticks = positions[:: -(-len(points) // MOST_TICKS)]
+    ticks = positions[:: math.ceil(len(points) / MOST_TICKS)]
     drawing.update_xaxes(tickvals=ticks, ticktext=[label(points[tick].title) for tick in ticks], showgrid=False)
     is_wide = max(series.level) > 10 * min(series.level)
     return drawing.update_yaxes(type="log", tickformat="~g", dtick="D2") if is_wide else drawing

@@ -29,12 +29,14 @@ class Entry(NamedTuple):
 
 
 def write_any(folder: Path) -> tuple[Path, list[Notice]]:
-    if is_run_folder(folder) or not folder.is_dir():
-        run = read_run(folder)
-        page = write_report(run)
-        unfinished = Notice(code="unfinished_run", message=f"The run is {run.record.status}. Its page is partial.")
-        return page, [*run.damage, *[unfinished] * (run.record.status is not Status.FINISHED)]
-    return _write_index(folder.absolute())
+    if folder.is_dir() and not is_run_folder(folder):
+        return _write_index(folder.absolute())
+    run = read_run(folder)
+    page = write_report(run)
+    if run.record.status is Status.FINISHED:
+        return page, run.damage
+    unfinished = Notice(code="unfinished_run", message=f"The run is {run.record.status}. Its page is partial.")
+    return page, [*run.damage, unfinished]
 
 
 def _write_index(folder: Path) -> tuple[Path, list[Notice]]:
@@ -72,8 +74,8 @@ def _of_run(run: RunFolder) -> Entry:
 
 
 def _sweeps(folder: Path) -> Iterator[Entry]:
-    for path in (path for path in folder.glob(f"*/{sweep.JSON}") if path.with_name(REPORT).is_file()):
-        with suppress(OSError, ValueError):
-            found = Sweep.model_validate_json(path.read_bytes())
+    for page in filter(Path.is_file, folder.glob(f"*/{REPORT}")):
+        with suppress(OSError, ValueError):  # It is the page of something else.
+            found = Sweep.model_validate_json(page.with_name(sweep.JSON).read_bytes())
             cells = [words.machine(found.machine), "sweep", "-", "-", " by ".join(found.vary)]
-            yield Entry(path.with_name(REPORT), found.name, found.started_at, cells)
+            yield Entry(page, found.name, found.started_at, cells)

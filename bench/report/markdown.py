@@ -1,8 +1,8 @@
 """Markdown for pull requests and bug reports. A user's text cannot start markup, a link or a mention."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from bench.core.config import Config, describe
+from bench.core.config import describe
 from bench.core.machine import Machine
 from bench.core.metric import Sampling
 from bench.core.model_facts import ModelFacts
@@ -21,12 +21,9 @@ def table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def _details(comparison: Comparison) -> list[str]:
-    tables = [(verdicts.CHANGE_HEAD, verdicts.change_rows(comparison))] if comparison.changes else []
-    return [
-        *(table(head, rows) for head, rows in [*tables, *verdicts.time_change_tables(comparison)]),
-        *map(prose, verdicts.findings(comparison)),
-        *(f"> {prose(warning.message)}" for warning in comparison.warnings),
-    ]
+    parts = [table(head, rows) for head, rows in verdicts.tables(comparison)]
+    parts += map(prose, verdicts.findings(comparison))
+    return parts + [f"> {prose(warning.message)}" for warning in comparison.warnings]
 
 
 def pull_request_summary(comparisons: Sequence[Comparison]) -> str:
@@ -34,10 +31,8 @@ def pull_request_summary(comparisons: Sequence[Comparison]) -> str:
         [c.name, c.verdict, words.interval(c.ratio), f"fails: {', '.join(c.failures)}" if c.failures else "passes"]
         for c in comparisons
     ]
-    parts = [
-        f"## bench: {verdicts.outcome_of_all(comparisons)}",
-        table(["scenario", "verdict", "new time over old (95% interval)", "gate"], rows),
-    ]
+    head = ["scenario", "verdict", "new time over old (95% interval)", "gate"]
+    parts = [f"## bench: {verdicts.outcome_of_all(comparisons)}", table(head, rows)]
     for comparison in comparisons:
         parts += [f"### {text(comparison.name)}", text(verdicts.headline(comparison)), *_details(comparison)]
     return "\n\n".join(parts) + "\n"
@@ -53,13 +48,8 @@ def _title(found: Bisection) -> str:
         return f"{comparison.name} gives other outputs {where}"
     if objective.sampling is Sampling.ONCE:
         return f"The {objective.label} of {comparison.name} is worse {where}"
-    worst = verdicts.largest_changes(comparison, comparison.operators, 1)
+    worst = verdicts.largest_changes(comparison, comparison.operators)
     return f"{worst[0].op_type if worst else comparison.name} is slower {where}"
-
-
-def _not_default(config: Config) -> Config:
-    defaults = {name: option.default for name, option in Provider().options.items()}
-    return {name: value for name, value in config.items() if value != defaults.get(name)}
 
 
 def bug_report(found: Bisection, good: str, machine: Machine, model: ModelFacts, workload: Workload) -> str:
@@ -71,14 +61,19 @@ def bug_report(found: Bisection, good: str, machine: Machine, model: ModelFacts,
     if found.skipped:
         parts.append(f"{', '.join(found.skipped)} could not be judged, so the change may have come there.")
     if found.steps:
-        head = ["release", "outcome", *[f"cost over {good}"] * (found.metric != OUTPUTS)]
-        rows = [[s.version, s.outcome + f". {s.note}" * bool(s.note), words.interval(s.ratio)] for s in found.steps]
-        parts += ["### Releases tried", table(head, [row[: len(head)] for row in rows])]
+        head = ["release", "outcome"] if found.metric == OUTPUTS else ["release", "outcome", f"cost over {good}"]
+        rows = []
+        for step in found.steps:
+            outcome = f"{step.outcome}. {step.note}" if step.note else step.outcome
+            rows.append([step.version, outcome, words.interval(step.ratio)][: len(head)])
+        parts += ["### Releases tried", table(head, rows)]
     raced = f"{counted(comparison.pairs, 'pair')} of fresh Python processes in interleaved blocks, with 95% intervals"
-    facts: Mapping[str, str] = {
+    defaults = {name: option.default for name, option in Provider().options.items()}
+    changed = {name: value for name, value in comparison.new.config.items() if value != defaults.get(name)}
+    facts = {
         "Model": f"{model.source.rpartition('/')[2]}, SHA-256 {model.sha256}",
         "Inputs": "; ".join(words.inputs(workload)),
-        "Options": f"{describe(_not_default(comparison.new.config))}, and ORT's defaults for the others",
+        "Options": f"{describe(changed)}, and ORT's defaults for the others",
         "Machine": f"{machine.cpu_model}, {counted(len(machine.allowed), 'CPU')}, {machine.os} on {machine.arch}",
         "Instruction sets": " ".join(machine.instruction_sets) or "unknown",
         "Method": "each release's outputs on the same inputs" if found.metric == OUTPUTS else raced,

@@ -20,7 +20,7 @@ def place_of(page: Path) -> Path:
 
 
 def href(target: Path, page: Path) -> str:
-    """Relative, so that the folder can be moved."""
+    """Link to the target relative to the page, so that the folder can be moved."""
     if target.absolute().anchor != page.absolute().anchor:
         return target.absolute().as_uri()
     return "./" + quote(Path(os.path.relpath(target, page.parent)).as_posix(), errors="surrogateescape")
@@ -38,7 +38,7 @@ def link_back(page: Path, index: Path, title: str) -> None:
 
 
 def top_of(page: Path) -> str:
-    """With its link, if it has one whose index is still there."""
+    """Return the page's opening tag, with its link if that leads to an index that is still there."""
     with suppress(OSError), page.open(encoding="utf-8", errors="replace") as file:
         found = TOP.search(file.read(HEAD_CHARACTERS))
         if found and found[1] and (page.parent / unquote(found[1])).is_file():

@@ -14,11 +14,13 @@ from bench.core.disk import atomic
 from bench.core.metric import figure, times
 from bench.core.ownership import replacing
 from bench.core.text import counted, printable
-from bench.report import conclusion, navigation, words
+from bench.report import advice, conclusion, navigation, rows, words
+
+Figures = dict[str, go.Figure]
 
 
 def prose(sentence: object) -> Markup:
-    """Escaped, with what stands between backticks as code."""
+    """Escape a sentence, and mark what stands between backticks as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(printable(str(sentence))))))
 
 
@@ -29,13 +31,11 @@ PAGES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-PAGES.globals |= {"conclusion": conclusion, "words": words, "counted": counted}
+PAGES.globals |= {"advice": advice, "conclusion": conclusion, "rows": rows, "words": words, "counted": counted}
 PAGES.filters |= {"show": show, "figure": figure, "times": times, "cpulist": format_list, "prose": prose}
 
 
-def write_page(
-    path: Path, template: str, figures: dict[str, go.Figure], *, is_named: bool = False, **content: object
-) -> Path:
+def write_page(path: Path, template: str, figures: Figures, *, is_named: bool = False, **content: object) -> Path:
     """A path that the user has named is replaced whatever it holds. Returns where the page is."""
     path = path if is_named else navigation.place_of(path)
     drawn = {name: drawing.to_plotly_json() for name, drawing in figures.items()}

@@ -29,42 +29,28 @@ def metric_rows(columns: list[Measured]) -> list[list[str]]:
 
 
 def finalist_rows(result: Result) -> list[list[str]]:
-    def found(each: Measured) -> str:
-        return words.shortfalls(each) or (
-            words.SAID.get(each.difference, each.difference) if each.difference else "sustains the rate"
-        )
-
-    return [
-        [f.name, words.changes(f), words.ratio(f.improvement) if f.improvement else "-", found(f)]
-        for f in result.finalists
-    ]
+    rows = []
+    for each in result.finalists:
+        gain = words.ratio(each.improvement) if each.improvement else "-"
+        outcome = words.DIRECTIONS.get(each.difference, each.difference) if each.difference else "sustains the rate"
+        rows.append([each.name, words.changes(each), gain, words.shortfalls(each) or outcome])
+    return rows
 
 
-def _token_times(trials: list[Trial]) -> list[Metric]:
-    return [metric for metric in TOKEN_TIMES if trials and metric.key in trials[0].metrics]
-
-
-def variant_head(trials: list[Trial]) -> list[str]:
-    token_times = [metric.heading() for metric in _token_times(trials)]
-    return ["lossy variant, timed briefly", "gain", *token_times, "on the tuning samples", "accuracy check"]
-
-
-def variant_rows(trials: list[Trial]) -> list[list[str]]:
-    """The first trial of each lossy variant. Token times follow the baseline's."""
-    firsts, token_times = (
-        {str(trial.accuracy): trial for trial in reversed(trials) if trial.accuracy},
-        _token_times(trials),
-    )
-    shown = {trial.number: trial for trial in (*trials[: bool(token_times and firsts)], *firsts.values())}
-    return [
-        [
-            words.changes(trial),
-            f"{times(trial.gain)}x" if trial.gain else "-",
-            *(figure(trial.metrics[metric.key]) if metric.key in trial.metrics else "-" for metric in token_times),
-            *([str(trial.accuracy), _outcome(trial)] if trial.accuracy else ["", ""]),
-        ]
-        for _, trial in sorted(shown.items())
-    ]
+def variant_table(trials: list[Trial]) -> tuple[list[str], list[list[str]]]:
+    """Tabulate the first trial of each lossy variant. Token times follow the baseline's."""
+    token_times = [metric for metric in TOKEN_TIMES if trials and metric.key in trials[0].metrics]
+    firsts = {str(trial.accuracy): trial for trial in reversed(trials) if trial.accuracy}
+    shown = {trial.number: trial for trial in firsts.values()}
+    if token_times and firsts:
+        shown.setdefault(trials[0].number, trials[0])
+    rows = []
+    for _, trial in sorted(shown.items()):
+        timings = [figure(trial.metrics[metric.key]) if metric.key in trial.metrics else "-" for metric in token_times]
+        check = [str(trial.accuracy), _outcome(trial)] if trial.accuracy else ["", ""]
+        rows.append([words.changes(trial), f"{times(trial.gain)}x" if trial.gain else "-", *timings, *check])
+    headings = [metric.heading() for metric in token_times]
+    return ["lossy variant, timed briefly", "gain", *headings, "on the tuning samples", "accuracy check"], rows
 
 
 def _outcome(trial: Trial) -> str:

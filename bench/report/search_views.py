@@ -14,7 +14,7 @@ MOST_AXES = 7
 
 
 def option_values(run: RunFolder, trials: pd.DataFrame) -> pd.DataFrame:
-    """As words, for the options that vary. One without effect counts as having its commonest value."""
+    """Tabulate the options that vary, as words. One without effect counts as having its commonest value."""
     names = list(dict.fromkeys(name for trial in run.trial_records for name in trial.config))
     configs = {trial.number: trial.config for trial in run.trial_records}
     table = pd.DataFrame([{n: show(v) for n, v in configs[t].items()} for t in trials["number"]], columns=names)
@@ -71,9 +71,8 @@ def draw_parallel(values: pd.DataFrame, gains: pd.Series) -> go.Figure:
     where = [f"{side} {({0: 'right', 1: 'left'}).get(at, 'center')}" for side, at in zip(sides, x, strict=True)]
     style = {"mode": "markers+text", "marker": {"size": 5, "color": GREY}, "showlegend": False, "hoverinfo": "skip"}
     drawing.add_scatter(x=x, y=y, text=text, textposition=where, **style)
-    drawing.update_yaxes(
-        tickvals=[*range(len(levels))], ticktext=[*map(label, levels)], range=[len(levels) - 0.5, -0.5]
-    )
+    ticks = {"tickvals": [*range(len(levels))], "ticktext": [*map(label, levels)]}
+    drawing.update_yaxes(range=[len(levels) - 0.5, -0.5], **ticks)
     return drawing.update_xaxes(visible=False, range=[-0.05, 1.05])
 
 

@@ -58,12 +58,10 @@ def of_inspection(found: Summary) -> list[Section]:
     at = ", ".join(f"{name} {_shapes([shape])}" for name, shape in found["shapes"].items())
     left_out = f"; not counted: {_counts(found['macs_not_counted'])}" if found["macs_not_counted"] else ""
     release = f"ORT {found['oldest_release']} or later" if found["oldest_release"] else "newer than any known ORT"
+    opsets = ", ".join(f"{domain} {version}" for domain, version in found["opsets"].items())
     overview = [
         ["file", f"{figure(found['size_mb'])} MB, from {found['producer'] or 'an unnamed producer'}"],
-        [
-            "versions",
-            f"IR {found['ir_version']}, {', '.join(f'{d} {v}' for d, v in found['opsets'].items())}: {release}",
-        ],
+        ["versions", f"IR {found['ir_version']}, {opsets}: {release}"],
         *(["input", f"{name}: {kind}"] for name, kind in found["inputs"].items()),
         *(["output", f"{name}: {kind}"] for name, kind in found["outputs"].items()),
         ["parameters", f"{found['parameters']:,}"],
@@ -74,16 +72,11 @@ def of_inspection(found: Summary) -> list[Section]:
     for node in found["nodes"]:
         macs[node["op_type"]] += node["macs"] or 0
     operators = sorted(found["operators"].items(), key=lambda item: (-macs[item[0]], -item[1]))
-    nodes = [
-        [
-            n["scope"] + n["node"],
-            n["op_type"],
-            _shapes(n["output_shapes"]),
-            "?" if n["macs"] is None else f"{n['macs']:,}",
-            _number(n["activation_bytes"] and n["activation_bytes"] / 1e6),
-        ]
-        for n in sorted(found["nodes"], key=lambda node: (-(node["macs"] or 0), -(node["activation_bytes"] or 0)))
-    ]
+    nodes = []
+    for node in sorted(found["nodes"], key=lambda node: (-(node["macs"] or 0), -(node["activation_bytes"] or 0))):
+        count = "?" if node["macs"] is None else f"{node['macs']:,}"
+        size_mb = "-" if node["activation_bytes"] is None else _number(node["activation_bytes"] / 1e6)
+        nodes.append([node["scope"] + node["node"], node["op_type"], _shapes(node["output_shapes"]), count, size_mb])
     head = ["node", "type", "output shape", "MACs", "output (MB)"]
     sections = [
         Section("Model", rows=overview, terminal_rows=len(overview)),
@@ -148,10 +141,8 @@ def of_layers(found: Summary) -> list[Section]:
         for number, row in rows
     ]
     head = ["tensor", "position", "operator", "type", *(key.replace("_", " ") for key in keys)]
-    return [
-        Section("Summary", lines=lines, chart="range"),
-        Section(title, head, cells, chart="histogram", terminal_rows=20),
-    ]
+    summary = Section("Summary", lines=lines, chart="range")
+    return [summary, Section(title, head, cells, chart="histogram", terminal_rows=20)]
 
 
 def _divergence(found: Summary, compared: int, first: Summary | None) -> str:
@@ -170,17 +161,12 @@ def of_trace(found: Summary) -> list[Section]:
     whole = sum(row["self_ms"] for row in found["nodes"] if row["timing"] in shared) or 1.0
 
     def table(title: str, name: str, keys: list[str], terminal_rows: int, lines: Sequence[str] = ()) -> Section:
-        rows = [
-            [
-                *(row[key] for key in keys),
-                row["timing"],
-                f"{row['calls']:,.2f}".rstrip("0").rstrip("."),
-                figure(row["self_ms"]),
-                f"{row['self_ms'] / whole:.0%}" if row["timing"] in shared else "-",
-                _number(row["gflops"]),
-            ]
-            for row in found[name]
-        ]
+        rows = []
+        for row in found[name]:
+            calls = f"{row['calls']:,.2f}".rstrip("0").rstrip(".")
+            share = f"{row['self_ms'] / whole:.0%}" if row["timing"] in shared else "-"
+            names = [row[key] for key in keys]
+            rows.append([*names, row["timing"], calls, figure(row["self_ms"]), share, _number(row["gflops"])])
         head = [*(key.replace("op_type", "type") for key in keys), "timing", "calls", "ms", "of node time", "GFLOP/s"]
         return Section(title, head, rows, lines, terminal_rows=terminal_rows)
 
@@ -188,7 +174,7 @@ def of_trace(found: Summary) -> list[Section]:
     sections = [
         Section(found["file"], lines=[_inferences(found), *finding_lines(found["findings"])], chart="timeline"),
         _breakdown(found["breakdown"]),
-        table("Node time by provider, for one inference", "providers", ["provider"], 12, [legend] * bool(legend)),
+        table("Node time by provider, for one inference", "providers", ["provider"], 12, [legend] if legend else []),
         table("Operators", "operators", ["op_type"], 12),
         table("Nodes", "nodes", ["node", "op_type"], 5),
     ]
@@ -200,7 +186,7 @@ def _inferences(found: Summary) -> str:
     said = [f"{counted(found['runs'], 'inference')}."]
     if warm:
         said.append(f"Warm-up, left out of the tables: {first_few(f'{figure(ms)} ms' for ms in warm)}.")
-    if steady[1:]:
+    if len(steady) > 1:
         said.append(f"Counted: {figure(min(steady))} to {figure(max(steady))} ms, mean {figure(mean(steady))} ms.")
     elif steady:
         said.append(f"Counted: {figure(steady[0])} ms{'' if warm else ', which is the first run of the session'}.")
@@ -213,5 +199,5 @@ def _breakdown(parts: Sequence[Summary]) -> Section:
         return [[LABELS[Part(row["part"])] + suffix, figure(row["ms"]), f"{row['share']:.1%}"] for row in own]
 
     whole = [["the whole call", figure(sum(row["ms"] for row in parts if row["where"] == "host")), "100.0%"]]
-    table = [*rows("host"), *whole * bool(parts), *rows("device", ", at the same time")]
+    table = [*rows("host"), *whole, *rows("device", ", at the same time")] if parts else []
     return Section("Where the time of one inference goes", ["time", "ms", "of the call"], table)

@@ -33,7 +33,7 @@ TITLES = {
 
 
 def brief(sweep: Sweep) -> list[Metric]:
-    """A terminal has no room for all."""
+    """Choose the few metrics that a terminal has room for."""
     if sweep.has(Metric.TOKEN_THROUGHPUT):
         return [*TOKEN_TIMES, Metric.TOKEN_THROUGHPUT, Metric.MEMORY]
     if sweep.has(Metric.REAL_TIME_FACTOR):
@@ -46,9 +46,11 @@ def table(sweep: Sweep, metrics: Iterable[Metric] = Metric) -> tuple[list[str], 
     figures = [row.metrics for row in sweep.rows]
     columns = {metric: [each.of(metric) for each in figures] for metric in worth_showing(metrics, figures)}
     cells = {name: [show(row.point[name]) for row in sweep.rows] for name in sweep.vary}
-    for metric, own in (column for column in columns.items() if any(column[1])):
+    for metric, own in columns.items():
+        if not any(own):
+            continue
         cells[TITLES.get(metric, metric.heading())] = [*map(_compact, own)]
-        if metric is Metric.LATENCY_P50 and own[1:]:
+        if metric is Metric.LATENCY_P50 and len(own) > 1:
             cells["relative"] = [_compact(row.relative_latency) for row in sweep.rows]
     if any(row.late_chunks for row in sweep.rows):
         cells["late"] = [str(row.late_chunks or "-") for row in sweep.rows]
@@ -61,22 +63,20 @@ def _compact(interval: Interval | None) -> str:
     if interval is None or interval.high > 2 * interval.value:
         return words.interval(interval)
     percent = math.ceil(100 * (interval.high / interval.value - 1))
-    return figure(interval.value) + f" ±{percent}%" * bool(percent)
+    return f"{figure(interval.value)} ±{percent}%" if percent else figure(interval.value)
 
 
 def notes(sweep: Sweep, has_relative: bool = True) -> list[str]:
     lines = [f"{describe(row.point)}: {row.error}" for row in sweep.rows if row.error]
     lines += [f"Each figure is from {max(row.processes for row in sweep.rows)} fresh processes, with its 95% interval."]
-    lines += ["Relative is a row's median latency divided by the first row's, measured side by side."] * bool(
-        sweep.rows[1:] and has_relative
-    )
+    if has_relative and len(sweep.rows) > 1:
+        lines.append("Relative is a row's median latency divided by the first row's, measured side by side.")
     for label, row in sweep_charts.knees(sweep).items():
         served, latency = (row.metrics.of(metric) for metric in (Metric.THROUGHPUT, Metric.LATENCY_P50))
         assert served and latency
-        lines.append(
-            f"The knee{f' of {label}' * bool(label)} is at {figure(served.value)} requests/s and "
-            f"{figure(latency.value)} ms. Beyond it, latency grows faster than throughput."
-        )
+        knee = f"The knee of {label}" if label else "The knee"
+        point = f"{figure(served.value)} requests/s and {figure(latency.value)} ms"
+        lines.append(f"{knee} is at {point}. Beyond it, latency grows faster than throughput.")
     return lines
 
 
@@ -88,14 +88,6 @@ def write_sweep(sweep: Sweep, folder: Path) -> None:
     for name, text in {CSV: spreadsheet_text(sweep.table()), MARKDOWN: "\n\n".join(parts) + "\n"}.items():
         with atomic(folder / name) as partial:
             partial.write_text(text, encoding="utf-8")
-    figures = sweep_charts.draw(sweep)
-    write_page(
-        folder / REPORT,
-        "sweep.html.jinja",
-        figures,
-        sweep=sweep,
-        head=head,
-        rows=rows,
-        notes=notes(sweep),
-        titles={m.key: m.heading() for m in Metric},
-    )
+    figures, titles = sweep_charts.draw(sweep), {metric.key: metric.heading() for metric in Metric}
+    content = {"sweep": sweep, "head": head, "rows": rows, "notes": notes(sweep), "titles": titles}
+    write_page(folder / REPORT, "sweep.html.jinja", figures, is_named=False, **content)

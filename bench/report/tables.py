@@ -1,15 +1,23 @@
-"""The data behind each chart."""
+"""The data behind the charts and tables of a run's page."""
+
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bench.core.metric import figure
+from bench.core.interval import Interval
+from bench.core.machine import Machine, group
+from bench.core.metric import Metric, figure
+from bench.core.plan import Plan
+from bench.core.result import Measured
 from bench.explain.tables import time_by_model
 from bench.report import words
 from bench.store.run import RunFolder
 
 SHARES = np.concatenate([np.arange(0.01, 0.99, 0.01), [0.99, 0.995, 0.999]])
 TOP_OPERATORS = 12
+Bars = dict[str, dict[str, Interval]]
+"""Each series' intervals, by the label of their row."""
 
 
 def titles(run: RunFolder) -> dict[str, str]:
@@ -20,15 +28,10 @@ def titles(run: RunFolder) -> dict[str, str]:
     return named | {finalist.name: finalist.name for finalist in run.result.finalists if finalist.name not in named}
 
 
-def screened(run: RunFolder) -> pd.DataFrame:
-    trials = run.trials[run.trials["ratio"].notna() & run.trials["cause"].isna()]
-    return trials.astype({"gain": float})
-
-
 def latency_quantiles(run: RunFolder) -> pd.DataFrame:
-    """Of the confirmed calls. Overload has no latency, and no share is shown that few calls lie beyond."""
-    result, rows = run.result, []
-    if result:
+    """Tabulate the quantiles of confirmed calls, except under overload and where few calls lie beyond one."""
+    rows = []
+    if result := run.result:
         calls = run.samples_of(result.race).query("stage == 'confirm'")
         held = {measured.name for measured in (result.baseline, *result.finalists) if not measured.overloaded}
         for name, title in titles(run).items():
@@ -84,9 +87,68 @@ def speed_and_accuracy(run: RunFolder) -> tuple[pd.DataFrame, str, float | None]
 def rate_rows(run: RunFolder) -> list[list[str]]:
     """The slowest nodes whose arithmetic is known, against the machine's measured peak."""
     shown, peak = run.best or run.baseline, run.record.peak_gflops
-    nodes = run.profile[(run.profile["name"] == (shown and shown.name)) & run.profile["gflops"].notna()]
+    nodes = run.profile[(run.profile["name"] == (shown.name if shown else None)) & run.profile["gflops"].notna()]
     columns = (nodes[name].head(TOP_OPERATORS) for name in ("node", "op_type", "self_ms", "gflops"))
     return [
         [node, op_type, figure(ms), figure(rate), f"{rate / peak:.0%}" if peak else "-"]
         for node, op_type, ms, rate in zip(*columns, strict=True)
+    ]
+
+
+def tails(columns: dict[str, Measured]) -> Bars:
+    return {
+        title: {m.label: own for m in Metric if m.is_latency and (own := each.metrics.of(m))}
+        for title, each in columns.items()
+    }
+
+
+def shapes(columns: dict[str, Measured], metric: Metric = Metric.LATENCY_P50) -> Bars:
+    medians = {title: {label: own.of(metric) for label, own in each.shapes.items()} for title, each in columns.items()}
+    return {title: {label: median for label, median in own.items() if median} for title, own in medians.items()}
+
+
+def provider_rows(run: RunFolder) -> tuple[list[list[str]], list[list[str | None]]]:
+    """Return the rows of this machine's providers, with their best screened gains, and those of the absent ones."""
+    rows, absent = [], []
+    for name, status in run.record.providers.items():
+        if status.is_absent:
+            absent.append([name, status.reason])
+            continue
+        own = [t for t in run.trial_records if t.config["provider"] == name and t.ratio and not t.cause]
+        best = min(own, key=lambda trial: trial.ratio or 0, default=None)
+        about = [status.reason or status.runtime or ""]
+        if best and best.placement:
+            about.append("Nodes: " + ", ".join(f"{count} on {owner}" for owner, count in best.placement.nodes.items()))
+        rows.append([name, status.status, words.outcome(best) if best else "-", ". ".join(about)])
+    return rows, absent
+
+
+def node_rows(run: RunFolder, columns: dict[str, Measured]) -> list[list[str]]:
+    """The slowest nodes, with their time on each side. A fusion shows as a node that one side lacks."""
+    sides = [each.name for each in columns.values()]
+    own = run.profile[run.profile["name"].isin(sides)]
+    table = own.pivot_table(index=["node", "op_type"], columns="name", values="self_ms", aggfunc="sum")
+    table = table.reindex(columns=sides).loc[table.max(axis=1).nlargest(TOP_OPERATORS).index]
+    cells = [["-" if pd.isna(ms) else figure(ms) for ms in row] for row in table.to_numpy()]
+    return [[*names, *row] for names, row in zip(table.index, cells, strict=True)]
+
+
+def topology(machine: Machine, plan: Plan | None) -> list[dict[str, Any]]:
+    """Nest the CPUs in cores, cache domains and NUMA nodes, each with the replicas that may run on it."""
+    replicas = plan.launch.replicas if plan else ()
+
+    def cpu_view(cpu: Any) -> dict[str, Any]:
+        own = [number for number, replica in enumerate(replicas) if cpu.id in replica.cpus]
+        return {"id": cpu.id, "allowed": cpu.id in machine.allowed, "efficiency": not cpu.performance, "replicas": own}
+
+    return [
+        {
+            "title": f"socket {node[0].socket}, node {node[0].node}",
+            "memory": [n for n, own in enumerate(replicas) if own.memory and node[0].node in own.memory.nodes],
+            "caches": [
+                [[*map(cpu_view, core)] for core in group(cache, lambda cpu: cpu.core)]
+                for cache in group(node, lambda cpu: cpu.cache)
+            ],
+        }
+        for node in group(machine.cpus, lambda cpu: (cpu.socket, cpu.node))
     ]

@@ -12,7 +12,7 @@ from bench.core.task import TASK_METRICS, TaskMetric
 from bench.core.text import counted
 from bench.core.workload import Workload
 
-SAID = {Difference.FASTER: "better", Difference.SLOWER: "worse"}
+DIRECTIONS = {Difference.FASTER: "better", Difference.SLOWER: "worse"}
 WHEN_QUIET = "Run again when the machine is quiet."
 
 
@@ -71,7 +71,8 @@ def preparation(workload: Workload) -> list[str]:
 def task_metric(found: TaskMetric, is_lossy: bool) -> str:
     same = f"{TASK_METRICS[found.name].label} is {found.show(found.original)}, as with the original model"
     said = found if is_lossy or found.show(found.original) != found.show(found.recommended) else same
-    return f"On all {counted(found.samples, 'sample')}{f' of {found.model}' * bool(found.model)}, {said}."
+    of_model = f" of {found.model}" if found.model else ""
+    return f"On all {counted(found.samples, 'sample')}{of_model}, {said}."
 
 
 def overload(found: Trial | Measured) -> str:
@@ -99,17 +100,16 @@ def on_the_command(found: Application | None) -> str | None:
         return None
     what = {Metric.CPU_TIME: "CPU time", Metric.MEMORY: "peak memory"}.get(found.metric, "time from start to end")
     before, after = (found.metric.show(each.value) for each in (found.before, found.after))
-    return (
-        f"The command's {what} goes from {before} to {after}: {ratio(found.improvement)}, over {found.runs} runs each."
-    )
+    gain = f"{ratio(found.improvement)}, over {found.runs} runs each"
+    return f"The command's {what} goes from {before} to {after}: {gain}."
 
 
 def layout(measured: Measured) -> str:
     replicas, threads = measured.plan.launch.replicas, measured.plan.session.options.get("intra_op_num_threads")
-    count = f"{len(replicas)} replicas, each with" if replicas[1:] else "One session with"
+    count = f"{len(replicas)} replicas, each with" if len(replicas) > 1 else "One session with"
     if len(measured.plan.sessions) > 1:
         pools = "one pool of threads" if measured.plan.launch.global_threads is not None else "a pool of threads each"
-        processes = f"each of {len(replicas)} replicas" if replicas[1:] else "one process"
+        processes = f"each of {len(replicas)} replicas" if len(replicas) > 1 else "one process"
         return f"{len(measured.plan.sessions)} sessions with {pools}, in {processes}."
     where = "pinned to the CPUs marked" if any(replica.cpus for replica in replicas) else "not pinned"
     return f"{count} {threads or 'the default number of'} thread{'' if threads == 1 else 's'}, {where}."
@@ -125,8 +125,9 @@ def _gain_of(gain: Interval) -> str:
 
 
 def not_measured(providers: Mapping[str, ProviderStatus]) -> list[str]:
-    """Those that a sweep passed over for lack of hardware or a build share one line."""
+    """Say why each provider was not measured. Those that this machine lacks share one line."""
     failed = (ProviderState.UNAVAILABLE, ProviderState.FAILED)
     lines = [f"{name}: {own.reason}" for name, own in providers.items() if own.status in failed and not own.is_absent]
-    absent = ", ".join(name for name, own in providers.items() if own.is_absent)
-    return lines + [f"{absent}: not on this machine. `bench doctor` says what each needs."] * bool(absent)
+    if absent := ", ".join(name for name, own in providers.items() if own.is_absent):
+        lines.append(f"{absent}: not on this machine. `bench doctor` says what each needs.")
+    return lines

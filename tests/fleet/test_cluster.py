@@ -19,8 +19,8 @@ from bench.core.provider import Stack
 from bench.deploy.stacks import export
 from bench.fleet import cluster as coordinator
 from bench.fleet import dispatch, host
-from bench.fleet.access import Access
-from bench.fleet.suites import Where, resume_suite
+from bench.fleet.access import Access, Where
+from bench.fleet.suites import resume_suite
 from bench.scenario.flags import Flags
 from benchmarks.clusters import loopback
 from tests import models

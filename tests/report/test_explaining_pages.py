@@ -12,7 +12,7 @@ from bench.cli.commands import application
 from bench.jobs.layers import Layers
 from bench.model import tensor_changes
 from bench.report import explaining, sections
-from bench.report.tracking import write_comparisons
+from bench.report.explaining import write_comparisons
 from tests import models
 from tests.models import node, tensor
 from tests.regression.test_replacements import with_a_fusion_and_a_slower_lrn
