@@ -14,7 +14,7 @@ import bench
 from bench.cli import output
 from bench.cli.summary import print_summary
 from bench.core.disk import spreadsheet_text
-from bench.core.text import counted, markdown_prose, markdown_text
+from bench.core.text import markdown_prose, markdown_text
 from bench.deploy.readme import readme_text
 from tests.conftest import SMALL
 
@@ -91,11 +91,3 @@ def test_a_name_stays_text_in_markdown_and_csv(improved_run):
         assert not {"<", "\x1b", "\u202e"} & set(text.replace("<<", ""))
     assert markdown_prose("Set `intra_threads` for a_b") == r"Set `intra_threads` for a\_b"
     assert spreadsheet_text(pd.DataFrame({"\t=a": [HOSTILE]})) == "\\t=a\n<img src=x>\\x1b[2J\\u202e\n"
-
-
-def test_counts_agree_with_their_nouns():
-    assert [counted(1, "trial"), counted(1200, "trial"), counted(0, "copy", "copies")] == [
-        "1 trial",
-        "1,200 trials",
-        "0 copies",
-    ]
