@@ -32,14 +32,12 @@ class Entry(Record):
     size_mb: float
     used_at: datetime
     state: str
-    """`whole`, `damaged` or `partial`."""
+    """It is `whole`, `damaged` or `partial`."""
 
 
 def entries(kinds: Collection[cache.Kind] = (), check: bool = False) -> list[Entry]:
-    """Largest first. With `check`, every file is hashed to find damage."""
-    found = [
-        _entry(kind, path, check) for kind in kinds or cache.Kind for path in _paths(kind) if cache.own_files(path)
-    ]
+    """List the cache, largest entry first. With `check`, every file is hashed to find damage."""
+    found = [_entry(kind, path, check) for kind, path in _paths(kinds) if cache.own_files(path)]
     return sorted(found, key=lambda entry: -entry.size_mb)
 
 
@@ -48,19 +46,19 @@ def prune(kinds: Collection[cache.Kind], unused_s: float, dry_run: bool) -> list
     if not dry_run and (user := next((each for each in holders() if each.cache == str(cache_root())), None)):
         raise could_not_run("cache_in_use", f"The cache is in use by {user}. Prune it afterwards.")
     min_age_s = {"whole": unused_s, "damaged": 0.0, "partial": min(unused_s, ABANDONED_S)}
-    going = [e for e in entries(kinds, check=unused_s > 0) if time.time() - e.used_at.timestamp() >= min_age_s[e.state]]
-    for entry in going if not dry_run else ():
-        cache.discard(entry.path)
-        for suffix in (LOCK, SECONDS):
-            cache.beside(entry.path, suffix).unlink(missing_ok=True)
-    return going
+    found = entries(kinds, check=unused_s > 0)
+    stale = [entry for entry in found if time.time() - entry.used_at.timestamp() >= min_age_s[entry.state]]
+    if not dry_run:
+        for entry in stale:
+            cache.discard(entry.path)
+            for suffix in (LOCK, SECONDS):
+                cache.beside(entry.path, suffix).unlink(missing_ok=True)
+    return stale
 
 
 def foreign_files(kinds: Collection[cache.Kind] = ()) -> list[Notice]:
-    """A warning, if the cache's folders hold files that pruning leaves alone."""
-    found = []
-    for path in (path for kind in kinds or cache.Kind for path in _paths(kind)):
-        found += sorted({*all_files(path)} - {*cache.own_files(path)})
+    """Return a warning if the cache's folders hold files that pruning leaves alone."""
+    found = [file for _, path in _paths(kinds) for file in sorted({*all_files(path)} - {*cache.own_files(path)})]
     if not found:
         return []
     names = first_few(file.relative_to(cache_root()).as_posix() for file in found)
@@ -68,26 +66,29 @@ def foreign_files(kinds: Collection[cache.Kind] = ()) -> list[Notice]:
     return [Notice(code="foreign_files", message=message)]
 
 
-def _paths(kind: cache.Kind) -> Iterator[Path]:
-    folder = cache_root() / kind
-    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
-        if not (path.suffix in (SEAL, LOCK, SECONDS) and re.search(r"[0-9a-f]{8}$", path.stem)):
-            yield path
+def _paths(kinds: Collection[cache.Kind]) -> Iterator[tuple[cache.Kind, Path]]:
+    for kind in kinds or cache.Kind:
+        if (cache_root() / kind).is_dir():
+            for path in sorted((cache_root() / kind).iterdir()):
+                if not (path.suffix in (SEAL, LOCK, SECONDS) and re.search(r"[0-9a-f]{8}$", path.stem)):
+                    yield kind, path
 
 
 def _entry(kind: cache.Kind, path: Path, check: bool) -> Entry:
     parts = {path, *cache.own_files(path), seal_of(path)}
     facts = [part.lstat() for part in parts if part.exists()]
-    holds = _holds(kind, path)
-    partial = path.name.startswith(TEMPORARY) or path.suffix == ".partial" or holds == ""
-    damaged = not partial and (holds is None or (check and not cache.is_intact(path)))
-    state, size_mb = "partial" if partial else "damaged" if damaged else "whole", sum(f.st_size for f in facts) / 1e6
+    holds, state = _describe_contents(kind, path), "whole"
+    if path.name.startswith(TEMPORARY) or path.suffix == ".partial" or holds == "":
+        state = "partial"
+    elif holds is None or (check and not cache.is_intact(path)):
+        state = "damaged"
+    size_mb = sum(each.st_size for each in facts) / 1e6
     used_at = datetime.fromtimestamp(max((each.st_mtime for each in facts), default=0), UTC)
     return Entry(kind=kind, holds=holds or path.name, path=path, size_mb=size_mb, used_at=used_at, state=state)
 
 
-def _holds(kind: cache.Kind, path: Path) -> str | None:
-    """None where its record cannot be read, and empty where it has no file yet."""
+def _describe_contents(kind: cache.Kind, path: Path) -> str | None:
+    """Return None where the entry's record cannot be read, and an empty text where it has no file yet."""
     with suppress(OSError, ValueError, TypeError):
         if kind is cache.Kind.RUNTIMES:
             return " ".join(json.loads((path / cache.MANIFEST).read_bytes()))

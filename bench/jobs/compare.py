@@ -1,8 +1,7 @@
 """`bench compare`: is the new side slower, by how much, and where."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
@@ -13,12 +12,15 @@ from bench.core.progress import Progress
 from bench.core.result import Notice
 from bench.core.secrets import public_name
 from bench.core.workload import Workload
-from bench.jobs import compare_gate, compare_stored
+from bench.jobs import compare_gate
 from bench.jobs.compare_outputs import answers_for
 from bench.jobs.compare_race import ComparisonSpec, concluded, race_sides, side_of, timed
-from bench.jobs.compare_sides import CANNOT_RUN, Sides, open_sides, standard_of, stored_standard
+from bench.jobs.compare_sides import CANNOT_RUN, Sides, open_sides, recommended, stored_standard
+from bench.jobs.compare_traces import compare_traces
 from bench.quality.check import Standard
+from bench.race.constants import DAILY_DRIFT
 from bench.race.criteria import Criteria
+from bench.race.verdict import stored_gain
 from bench.requests.call import Calls
 from bench.scenario import units
 from bench.scenario.flags import Flags
@@ -35,26 +37,60 @@ from bench.targets.registry import open_target
 USUAL_BUDGET_S = 30.0
 
 Pair = tuple[tuple[str | Source, list[str]], tuple[str | Source, list[str]]]
-"""Each side's target and runtimes."""
+"""A pair holds each side's target and runtimes."""
 
 
-@dataclass(frozen=True)
-class Contender:
-    """A side that has been read, but not yet run."""
+class _RunSide:
+    """A run folder that has been read, whose recommended Plan is one side of a comparison."""
 
-    label: str
-    spec: ComparisonSpec
-    workload: Workload
-    try_once: Callable[[str, Workload], Candidate]
-    standard: Callable[[], Standard]
-    warnings: Sequence[Notice] = ()
-    run: RunFolder | None = None
+    def __init__(self, folder: str, flags: Flags) -> None:
+        run = read_run(folder)
+        run.require_result()
+        if flags.dims or flags.shapes or flags.values or flags.settings:
+            raise BenchError("usage", "A run folder has its own inputs and options. Compare scenarios to change them.")
+        try:
+            threshold = units.share(flags.threshold) if flags.threshold else run.record.threshold
+        except ValueError as error:
+            raise BenchError("usage", str(error)) from None
+        criteria = Criteria(timed(run.record.objective), threshold)
+        self.spec = ComparisonSpec(run.record.name, criteria, flags.budget_s(USUAL_BUDGET_S))
+        self.run, self._flags = run, flags
+        self.label, self.workload, self.warnings = _run_label(run), run.workload, ()
+
+    def try_once(self, sides: Sides, workload: Workload) -> Candidate:
+        return sides.from_run(self.label, self.run, workload, self._flags)
+
+    def standard(self) -> Standard:
+        return stored_standard(self.run, self._flags, uses_gate=True)
+
+
+class _ScenarioSide:
+    """A scenario or a model that has been read, whose baseline is one side of a comparison."""
+
+    def __init__(self, target: str | Source, flags: Flags, sides: Sides) -> None:
+        self._job = read_job(target, flags, sides.progress)
+        self._prepared = self._job.prepare_model(Path(mkdtemp(dir=sides.scratch)))
+        source, scenario = self._job.source, self._job.source.scenario
+        budget_s = scenario.budget if "budget" in source.written else USUAL_BUDGET_S
+        self.spec = ComparisonSpec(source.name, Criteria(timed(scenario.objective), scenario.threshold), budget_s)
+        self.label = Path(_public_name(target)).name
+        self.run, self.workload, self.warnings = None, self._prepared.workload, self._job.notices.all
+
+    def try_once(self, sides: Sides, workload: Workload) -> Candidate:
+        assert isinstance(workload, Calls)
+        return sides.from_scenario(self.label, self._job, replace(self._prepared, workload=workload))
+
+    def standard(self) -> Standard:
+        return Standard(self._job.tolerance, self._prepared.gate)
+
+
+Contender = _RunSide | _ScenarioSide
 
 
 def compare(
     *targets: str | Path, progress: Progress | None = None, stored_only: bool = False, **flags: Any
 ) -> Comparison:
-    """Two models, scenarios or run folders, or one of them under two `runtimes`.
+    """Compare two models, scenarios or run folders, or one of them under two `runtimes`.
 
     `flags` are those of `run`, and `settings` and `threshold`.
     """
@@ -83,10 +119,12 @@ def compare_pairs(
     with open_sides(open_target(flags.target), "a comparison", progress) as sides:
         read = [[_read(target, replace(flags, runtimes=on), sides) for target, on in pair] for pair in pairs]
         found = []
-        for pair, both in zip(pairs, read, strict=True):
-            old, new = (replace(each, label=label) for each, label in zip(both, _labels(both, pair), strict=True))
-            criteria = replace(new.spec.criteria, comparisons=pairs_in_all * compare_gate.verdicts_in(faults))
-            spec = replace(new.spec, criteria=criteria, also_decides=compare_gate.gated_metrics(faults))
+        for pair, (old, new) in zip(pairs, read, strict=True):
+            old.label, new.label = _labels([old, new], pair)
+            gated = compare_gate.gated_metrics(faults)
+            # The objective and each gated metric is a verdict that can fail the gate by chance.
+            criteria = replace(new.spec.criteria, comparisons=pairs_in_all * (1 + len(gated)))
+            spec = replace(new.spec, criteria=criteria, also_decides=gated)
             found.append(compare_gate.apply_gate(_compare(old, new, spec, sides, stored_only), faults))
         return found
 
@@ -107,7 +145,7 @@ def pair_up(targets: list[str], runtimes: list[str]) -> list[Pair]:
 
 
 def _scenarios(target: str) -> dict[str, str]:
-    """A folder of scenarios by their file names. Anything else stands for itself."""
+    """Map the file names in a folder of scenarios to their paths. Any other target stands for itself."""
     path = Path(target)
     if not path.is_dir() or is_run_folder(path) or is_model_folder(path):
         return {"": target}
@@ -118,62 +156,28 @@ def _scenarios(target: str) -> dict[str, str]:
 
 
 def _labels(sides: Sequence[Contender], pair: Pair) -> list[str]:
-    """The first of these that tells the sides apart."""
-    choices = [" ".join(on) for _, on in pair], [side.label for side in sides], [_shown(target) for target, _ in pair]
+    """Label the sides by their runtimes, their names or their paths, whichever first tells them apart."""
+    runtimes = [" ".join(own) for _, own in pair]
+    choices = runtimes, [side.label for side in sides], [_public_name(target) for target, _ in pair]
     return next((labels for labels in choices if labels[0] != labels[1]), ["old", "new"])
 
 
-def _shown(target: str | Source) -> str:
+def _public_name(target: str | Source) -> str:
     return public_name(target if isinstance(target, str) else str(target.origin.file))
 
 
 def _read(target: str | Source, flags: Flags, sides: Sides) -> Contender:
     if isinstance(target, str) and Path(target).is_dir() and not is_model_folder(Path(target)):
-        run = read_run(target)
-        run.require_result()
-        if flags.dims or flags.shapes or flags.values or flags.settings:
-            raise BenchError("usage", "A run folder has its own inputs and options. Compare scenarios to change them.")
-        try:
-            threshold = units.share(flags.threshold) if flags.threshold else run.record.threshold
-        except ValueError as error:
-            raise BenchError("usage", str(error)) from None
-        spec = ComparisonSpec(
-            run.record.name, Criteria(timed(run.record.objective), threshold), flags.budget_s(USUAL_BUDGET_S)
-        )
-        return Contender(
-            compare_stored.run_label(run),
-            spec,
-            run.workload,
-            lambda name, on: sides.from_run(name, run, on, flags),
-            partial(stored_standard, run, flags, uses_gate=True),
-            run=run,
-        )
-
-    job = read_job(target, flags, sides.progress)
-    source, scenario = job.source, job.source.scenario
-    prepared = job.prepare_model(Path(mkdtemp(dir=sides.scratch)))
-    budget_s = scenario.budget if "budget" in source.written else USUAL_BUDGET_S
-
-    def try_once(name: str, workload: Workload) -> Candidate:
-        assert isinstance(workload, Calls)
-        return sides.from_scenario(name, job, replace(prepared, workload=workload))
-
-    spec = ComparisonSpec(source.name, Criteria(timed(scenario.objective), scenario.threshold), budget_s)
-    return Contender(
-        Path(_shown(target)).name,
-        spec,
-        prepared.workload,
-        try_once,
-        partial(standard_of, job, prepared.gate),
-        job.notices.all,
-    )
+        return _RunSide(target, flags)
+    return _ScenarioSide(target, flags, sides)
 
 
 def _compare(old: Contender, new: Contender, spec: ComparisonSpec, sides: Sides, stored_only: bool) -> Comparison:
     if old.run and new.run:
-        compare_stored.require_same_workload(old.run, new.run)
+        stored = [run.record.model_dump(mode="json")["workload"] for run in (old.run, new.run)]
+        identity.require_equal("workload", [*map(identity.workload_identity, stored)], "Run one scenario for both.")
         if stored_only:
-            return compare_stored.compare_stored(old.run, new.run, spec, "--stored was given.")
+            return _compare_stored(old.run, new.run, spec, "--stored was given.")
     elif stored_only:
         raise BenchError("usage", "--stored compares two run folders.")
     warnings = [*old.warnings, *new.warnings]
@@ -187,13 +191,12 @@ def _compare(old: Contender, new: Contender, spec: ComparisonSpec, sides: Sides,
     shared = shared and old.workload.work == new.workload.work
     tried: list[Candidate | Side] = []
     for each in (old, new):
+        workload = each.workload.on_samples_of(old.workload) if shared else each.workload
         try:
-            tried.append(
-                each.try_once(each.label, each.workload.on_samples_of(old.workload) if shared else each.workload)
-            )
+            tried.append(each.try_once(sides, workload))
         except BenchError as error:
             if old.run and new.run and error.code != "bad_runtime":
-                return compare_stored.compare_stored(old.run, new.run, spec, error.message)
+                return _compare_stored(old.run, new.run, spec, error.message)
             if error.code not in CANNOT_RUN or (tried and isinstance(tried[0], Side)):
                 raise
             tried.append(Side(label=each.label, error=error.message))
@@ -204,3 +207,26 @@ def _compare(old: Contender, new: Contender, spec: ComparisonSpec, sides: Sides,
         before, after = (side_of(each) if isinstance(each, Candidate) else each for each in tried)
         found = concluded(spec, before, after)
     return found.replace(warnings=tuple(dict.fromkeys([*warnings, *found.warnings])))
+
+
+def _run_label(run: RunFolder) -> str:
+    return run.record.label or run.run_dir.name
+
+
+def _compare_stored(old: RunFolder, new: RunFolder, spec: ComparisonSpec, why: str) -> Comparison:
+    """Compare the figures that two run folders hold, where their Plans cannot be raced."""
+    machines = [identity.machine_identity(run.record.machine.model_dump(mode="json")) for run in (old, new)]
+    step = f"They cannot be measured again here either: {why} Measure both on one machine."
+    identity.require_equal("machine", machines, step)
+    before, after = recommended(old), recommended(new)
+    figures = {metric: (before.metrics.of(metric), after.metrics.of(metric)) for metric in spec.reported}
+    gains = {metric: stored_gain(one, other, metric) for metric, (one, other) in figures.items() if one and other}
+    sides = [
+        Side(label=_run_label(run), runtime=each.plan.launch.runtime.label, config=each.config, metrics=each.metrics)
+        for run, each in ((old, before), (new, after))
+    ]
+    message = f"These are stored figures, and were not measured side by side: {why} "
+    message += f"Times can drift by {DAILY_DRIFT:.0%} between days, so only a larger change counts."
+    nodes = [run.profile[run.profile["name"] == each.name] for run, each in ((old, before), (new, after))]
+    warnings = [Notice(code="stored", message=message)]
+    return concluded(spec, sides[0], sides[1], gains, basis="stored", warnings=warnings, **compare_traces(*nodes))

@@ -15,7 +15,7 @@ def gated_metrics(faults: Collection[Fault]) -> tuple[Metric, ...]:
 
 
 def apply_gate(comparison: Comparison, faults: Collection[Fault]) -> Comparison:
-    """With its `failures`."""
+    """Return the comparison with its `failures` filled in."""
     gated = [comparison.objective, *gated_metrics(faults)]
     changes = {objective: change for objective, change in comparison.changes.items() if objective in gated}
     found = [f"{objective.label} is worse" for objective, c in changes.items() if c.verdict is Difference.SLOWER]
@@ -30,11 +30,6 @@ def apply_gate(comparison: Comparison, faults: Collection[Fault]) -> Comparison:
     if Fault.OUTPUTS in faults and comparison.outputs.changed:
         found.append("the outputs changed")
     return comparison.replace(failures=tuple(found))
-
-
-def verdicts_in(faults: Collection[Fault]) -> int:
-    """How many verdicts of one comparison can fail the gate by chance."""
-    return 1 + len(gated_metrics(faults))
 
 
 def overall(comparisons: Collection[Comparison]) -> Difference:

@@ -21,13 +21,13 @@ class Answers:
 
     standard: Standard
     samples: Workload | None = None
-    """Those that both sides are given. By default they are the old side's."""
+    """These are given to both sides. By default they are the old side's."""
     own_samples: Workload | None = None
-    """The new side's, where it prepares the same samples in its own way."""
+    """These go to the new side instead, where it prepares the same samples in its own way."""
 
 
 def answers_for(old: Standard, new: Standard, old_samples: Workload, new_samples: Workload) -> Answers:
-    """The new side's gate holds, or else the old side's. Its samples are the ones with the labels that it needs."""
+    """Choose the new side's gate, or else the old side's, and the samples with the labels that it needs."""
     standard = replace(old, gate=new.gate or old.gate)
     if _prepare_alike_samples_differently(old_samples, new_samples):
         return Answers(standard, old_samples, new_samples)
@@ -45,7 +45,7 @@ def _prepare_alike_samples_differently(old: Workload, new: Workload) -> bool:
 def compare_outputs(
     launcher: Launcher, old: Candidate, new: Candidate, answers: Answers, progress: Progress
 ) -> tuple[OutputChange, Quality]:
-    """Whether they are beyond the tolerance, and their quality. Under a gate, that is the gate's verdict."""
+    """Return whether the outputs are beyond the tolerance, and their quality, which a gate judges if there is one."""
     standard = replace(answers.standard, compares_two=True, against="the old side's")
     samples, own_feeds = answers.samples or old.workload, None
     if own := answers.own_samples:

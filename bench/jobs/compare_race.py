@@ -32,7 +32,7 @@ class ComparisonSpec:
     also_decides: tuple[Metric, ...] = ()
     """The race goes on until these are settled too."""
     answers: Answers | None = None
-    """None where the outputs are not compared."""
+    """It is None where the outputs are not compared."""
 
     @property
     def reported(self) -> list[Metric]:
@@ -40,21 +40,22 @@ class ComparisonSpec:
 
 
 def timed(objective: Metric) -> Metric:
-    """What the verdict of `compare` is about. Memory and start-up are reported beside it."""
+    """Return the metric that the verdict of `compare` is about. Memory and start-up are reported beside it."""
     return Metric.LATENCY_P50 if objective.sampling is Sampling.ONCE else objective
 
 
 def race_sides(sides: Sides, old: Candidate, new: Candidate, spec: ComparisonSpec, profile: bool = True) -> Comparison:
     if spec.answers is None:
-        return _timed(sides, old, new, spec, profile)
+        return _race_and_profile(sides, old, new, spec, profile)
     outputs, quality = compare_outputs(sides.launcher_of([old, new]), old, new, spec.answers, sides.progress)
-    has_gate = spec.answers.standard.gate is not None
-    return _timed(sides, old, new, spec, profile).replace(outputs=outputs, quality=quality if has_gate else None)
+    found = _race_and_profile(sides, old, new, spec, profile)
+    return found.replace(outputs=outputs, quality=None if spec.answers.standard.gate is None else quality)
 
 
-def _timed(sides: Sides, old: Candidate, new: Candidate, spec: ComparisonSpec, profile: bool) -> Comparison:
+def _race_and_profile(sides: Sides, old: Candidate, new: Candidate, spec: ComparisonSpec, profile: bool) -> Comparison:
     criteria, both = spec.criteria, {each.name: side_of(each) for each in (old, new)}
-    question, finishing_s = IsItSlower(criteria, spec.also_decides), profiling_cost_s([old, new]) if profile else 0.0
+    question = IsItSlower(criteria, spec.also_decides)
+    finishing_s = profiling_cost_s([old, new]) if profile else 0.0
     try:
         evidence = sides.race([old, new], criteria, spec.budget_s, question, finishing_s=finishing_s)
         evidence = evidence.shared_by(criteria.comparisons)
@@ -86,7 +87,7 @@ def side_of(candidate: Candidate) -> Side:
 def concluded(
     spec: ComparisonSpec, old: Side, new: Side, gains: Mapping[Metric, Gain | None] | None = None, **more: Any
 ) -> Comparison:
-    """Without `gains`, a side could not be measured."""
+    """Assemble a Comparison. There are no `gains` where a side could not be measured."""
     objective, threshold = spec.criteria.objective, spec.criteria.threshold
     changes = {
         metric: Change(ratio=gain.measured.inverse(), verdict=gain.difference(threshold), load_margin=gain.load_margin)
@@ -108,11 +109,12 @@ def concluded(
 
 
 def _measured(evidence: Evidence, name: str, criteria: Criteria) -> dict[str, Any]:
-    faults = [s.misplacement or (s.overloaded and "it cannot keep up with the rate") for s in evidence.samples(name)]
+    faulty = [sample for sample in evidence.samples(name) if sample.misplacement or sample.overloaded]
+    faults = [sample.misplacement or "it cannot keep up with the rate" for sample in faulty]
     missed = [each for each in shortfalls(evidence, name, criteria.limits) if criteria.limits and each.share > 0]
     return {
         "metrics": evidence.metrics(name, criteria.limits),
-        "error": next((f"Its times are not valid: {fault}." for fault in faults if fault), None),
+        "error": f"Its times are not valid: {faults[0]}." if faults else None,
         "unmet": tuple(each.text for each in missed if each.is_shown),
         "unsettled": tuple(each.text for each in missed if not each.is_shown),
     }

@@ -7,11 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench.core import clock
-from bench.core.accuracy import Gate
 from bench.core.candidate import Candidate
 from bench.core.errors import BenchError, could_not_run
 from bench.core.failure import WorkerFailure
-from bench.core.machine import Machine
 from bench.core.metric import Metric
 from bench.core.plan import Device, Plan, Runtime
 from bench.core.progress import Notices, Progress
@@ -63,25 +61,20 @@ class Sides:
     since: float
     """When the work for the next race began, which counts towards its budget."""
     notices: Notices
-    """About the time that the last race took."""
-
-    @property
-    def machine(self) -> Machine:
-        return self.target.machine
+    """These warn of the time that the last race took."""
 
     def from_scenario(self, name: str, job: JobSpec, prepared: PreparedModel) -> Candidate:
-        """Its baseline: what is deployed today."""
+        """Return the scenario's baseline, which is what is deployed today."""
         scenario, baseline = job.source.scenario, replace(Planners(job, prepared, self.scratch).baseline(), name=name)
         launcher = self._launcher(baseline.plan, scenario.budget)
         try:
             Preparer(launcher, prepared.models, prepared.gate, 0.0, self.progress).build(baseline)
         except WorkerFailure as failure:
-            message = f"{name} cannot load the model: {failure.cause}."
-            raise could_not_run("load_failed", message) from None
+            raise could_not_run("load_failed", f"{name} cannot load the model: {failure.cause}.") from None
         return self._piloted(launcher, baseline, prepared.input_hint)
 
     def from_release(self, runtime: str, job: JobSpec, prepared: PreparedModel) -> Candidate | BenchError:
-        """Or why this release will not install, or will not run the model."""
+        """Return the baseline under this release, or the error where the release will not install or run it."""
         try:
             return self.from_scenario(runtime, replace(job, flags=replace(job.flags, runtimes=[runtime])), prepared)
         except BenchError as error:
@@ -90,7 +83,7 @@ class Sides:
             return error
 
     def from_run(self, name: str, run: RunFolder, workload: Workload, flags: Flags) -> Candidate:
-        """Its recommended Plan, from `deploy/`. Raises BenchError where that cannot be run here."""
+        """Return the run's recommended Plan, from `deploy/`. Raises BenchError where that cannot be run here."""
         shown = recommended(run)
         plan = read_plan(run.run_dir / DEPLOY, shown.plan)
         self._require_fit(run, name, plan)
@@ -101,7 +94,7 @@ class Sides:
         return self.from_plan(Candidate(name, plan, workload, shown.config), run, runtime, flags)
 
     def from_plan(self, recorded: Candidate, run: RunFolder, runtime: Runtime, flags: Flags) -> Candidate:
-        """A Plan of the run, on files that lie here, under this runtime."""
+        """Return a Plan of the run under this runtime, with its caches in the scratch folder."""
         plan = recorded.plan
         if not flags.allow_code and (reach := beyond_tuning(plan, recorded.config, run)):
             raise BenchError("needs_code", f"{recorded.name} {reach}, which needs --allow-code.")
@@ -109,10 +102,11 @@ class Sides:
 
         def with_own_cache(name: str, part: Plan) -> Plan:
             """A run folder is never written to, and an engine, which is compiled code, may have to be built again."""
-            engines = part.session.cache_dir
-            cache = engines and str(self.scratch / f"cache-{part.key}-{runtime.version}")
-            if engines and flags.allow_code and runtime.label == part.launch.runtime.label and Path(engines).is_dir():
-                shutil.copytree(engines, str(cache), dirs_exist_ok=True)
+            if not (engines := part.session.cache_dir):
+                return part
+            cache = str(self.scratch / f"cache-{part.key}-{runtime.version}")
+            if flags.allow_code and runtime.label == part.launch.runtime.label and Path(engines).is_dir():
+                shutil.copytree(engines, cache, dirs_exist_ok=True)
             return part.with_session(cache_dir=cache)
 
         plan = plan.mapped(with_own_cache).with_launch(runtime=runtime, device=self._device(plan.launch.device))
@@ -145,30 +139,31 @@ class Sides:
         return take_traces(self._executor(candidates, criteria), candidates, runs)
 
     def launcher_of(self, candidates: Sequence[Candidate]) -> Launcher:
-        """For reading their outputs."""
+        """Return a launcher for reading their outputs."""
         return self._executor(candidates, Criteria(Metric.LATENCY_P50, 0.0))
 
     def _executor(self, candidates: Sequence[Candidate], criteria: Criteria) -> Executor:
         pilots = [candidate.pilot for candidate in candidates]
-        timing = choose_timing(criteria.objective, candidates[0].workload, self.machine, pilots)
+        timing = choose_timing(criteria.objective, candidates[0].workload, self.target.machine, pilots)
         return Executor(self.target, self.scratch, timing)
 
     def _device(self, recorded: Device) -> Device:
-        """A GPU of the same model and number, on this machine."""
-        same = (own.uuid for own in self.machine.nvidia.gpus if f"{own.name} ({own.index})" == recorded.name)
+        """Find the GPU of the same model and number on this machine."""
+        same = (own.uuid for own in self.target.machine.nvidia.gpus if f"{own.name} ({own.index})" == recorded.name)
         return recorded.replace(nvml_uuid=next(same, None))
 
     def _require_fit(self, run: RunFolder, name: str, plan: Plan) -> None:
-        allowed, replicas, device, problem = self.machine.allowed, plan.launch.replicas, plan.launch.device, None
+        allowed, replicas, device = self.target.machine.allowed, plan.launch.replicas, plan.launch.device
         is_optimized = any(part.session.model.endswith((".ort", ".optimized.onnx")) for part in plan.parts.values())
         if len(replicas) > len(allowed) or any(set(replica.cpus) - set(allowed) for replica in replicas):
             problem = "its threads and replicas need CPUs that this process may not use"
         elif device.nvml_uuid and not self._device(device).nvml_uuid:
             problem = f"its GPU, {device.name}, is not here"
-        elif is_optimized and run.record.machine.instruction_sets != self.machine.instruction_sets:
+        elif is_optimized and run.record.machine.instruction_sets != self.target.machine.instruction_sets:
             problem = "its model was optimized for another kind of CPU"
-        if problem:
-            raise could_not_run("does_not_fit", f"{name} cannot be run: {problem}.")
+        else:
+            return
+        raise could_not_run("does_not_fit", f"{name} cannot be run: {problem}.")
 
     def _launcher(self, plan: Plan, budget_s: float) -> Launcher:
         self.turn.take([plan.launch.device])
@@ -192,16 +187,12 @@ def recommended(run: RunFolder) -> Measured:
     return result.best or result.nearest or result.baseline
 
 
-def standard_of(job: JobSpec, gate: Gate | None) -> Standard:
-    return Standard(Tolerance(**dict(job.source.scenario.tolerance)), gate)
-
-
 def stored_standard(run: RunFolder, flags: Flags, uses_gate: bool) -> Standard:
     """A run folder can come from anywhere, so its own metric runs only with permission."""
     gate = run.record.gate if uses_gate else None
-    for metric in filter(None, (own.metric for own in (gate, *gate.models.values())) if gate else ()):
-        if not flags.allow_code:
-            raise BenchError("needs_code", f"The accuracy check runs {metric}. If you trust it, pass --allow-code.")
+    metrics = [own.metric for own in (gate, *gate.models.values()) if own.metric] if gate else []
+    if metrics and not flags.allow_code:
+        raise BenchError("needs_code", f"The accuracy check runs {metrics[0]}. If you trust it, pass --allow-code.")
     try:
         tolerance = schema.Tolerance.model_validate(run.record.scenario.get("tolerance") or {})
     except ValueError:

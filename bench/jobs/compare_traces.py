@@ -13,7 +13,7 @@ CHANGED_CALLS = 0.1
 
 
 def compare_traces(old: pd.DataFrame, new: pd.DataFrame) -> dict[str, Any]:
-    """The fields of a Comparison that traces give."""
+    """Return the fields of a Comparison that come from the two sides' node tables."""
     if old.empty or new.empty:
         return {}
     operators, nodes = _changes(old, new, ["op_type"]), _changes(old, new, ["op_type", "node"])
@@ -46,7 +46,7 @@ def _changes(old: pd.DataFrame, new: pd.DataFrame, keys: list[str]) -> pd.DataFr
 
 
 def _replaced_operators(operators: pd.DataFrame, renamed: set[str]) -> pd.Series:
-    """Those whose number of calls changed, where their work went to another type or came from one.
+    """Mark the operator types whose number of calls changed because work moved to or from another type.
 
     A fusion can keep the type and the number of its nodes, as when Conv takes in Relu. ORT then renames them, and
     their time changes by about as much as that of the rest, the other way.

@@ -25,7 +25,7 @@ class Converted(Record):
     files: tuple[str, ...]
     notes: tuple[str, ...]
     accuracy: Score | None
-    """Of a lossy variant, on held-out samples."""
+    """A lossy variant has this score on held-out samples."""
     problem: str | None
     """How its outputs miss the tolerance or the gate."""
     quality: Quality
@@ -49,9 +49,8 @@ def convert(scenario: str | Path, out: str | Path, *, progress: Progress | None 
             notes = setup.tuner.preparer.variants(baseline)
             setup.tuner.preparer.build(baseline)
         except WorkerFailure as failure:
-            raise could_not_run(
-                "not_converted", f"The conversion failed: {failure.cause}. Check the --set options."
-            ) from None
+            message = f"The conversion failed: {failure.cause}. Check the --set options."
+            raise could_not_run("not_converted", message) from None
         quality = setup.check.check(baseline)
     if quality.unproven:
         job.notices.add(quality.unproven.code, quality.unproven.message)

@@ -37,19 +37,18 @@ class ModelDiff:
 
 
 def diff(old: str | Path, new: str | Path, *, progress: Progress | None = None, **flags: Any) -> ModelDiff:
-    """Of two models or scenarios. `flags` are those of `run`."""
+    """Compare the graphs of two models or scenarios. `flags` are those of `run`."""
     asked, progress = Flags(**flags), progress or Progress()
     notices, sides = Notices(progress), []
     for target in (old, new):
-        model, proto, shapes = open_graph(
-            open_scenario(target, asked, progress).as_one_call(), asked, notices, progress
-        )
+        source = open_scenario(target, asked, progress).as_one_call()
+        model, proto, shapes = open_graph(source, asked, notices, progress)
         sides.append(Compared(proto, model.path.parent, infer_costs(proto, shapes)))
     return ModelDiff(diff_models(*sides), notices.all)
 
 
 def side_names(*targets: str | Path) -> tuple[str, ...]:
-    """Their file names where those tell them apart, and otherwise as they were given."""
+    """Return the file names where those tell the targets apart, and otherwise the targets as they were given."""
     given = tuple(public_name(str(target)) for target in targets)
     short = tuple(target if "=" in target else Path(target).name for target in given)
     return short if len({*short}) == len({*given}) else given

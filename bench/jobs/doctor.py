@@ -23,7 +23,6 @@ class Diagnosis:
     warnings: list[Notice]
 
     def summary(self) -> dict[str, Any]:
-        """What `--json` prints."""
         machine = self.machine
 
         def ids(key: Any) -> list[list[int]]:
@@ -57,7 +56,7 @@ class Diagnosis:
                     "status": found.status,
                     "usable": found.runtime is not None,
                     "reason": found.reason,
-                    "runtime": found.runtime and found.runtime.label,
+                    "runtime": found.runtime.label if found.runtime else None,
                     "devices": list(found.devices),
                 }
                 for name, found in self.providers.items()
@@ -67,7 +66,7 @@ class Diagnosis:
 
 
 def diagnose(runtimes: Sequence[str], offline: bool, progress: Progress) -> Diagnosis:
-    """Installs nothing but the runtimes that are named."""
+    """Examine this machine and try each provider. Only the runtimes that are named are installed."""
     target = LocalTarget()
     machine = target.machine
     warnings = [*live_warnings(machine), *setting_warnings(machine, Path("/"))]

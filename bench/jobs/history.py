@@ -1,4 +1,4 @@
-"""`bench history`."""
+"""`bench history`: the trend of each scenario over its run folders."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,7 +24,7 @@ def history(
     progress: Progress | None = None,
     **flags: Any,
 ) -> History:
-    """The trend of the run folders at any depth in `folders`, or else in `out`: of all, or of one `name` or `scenario`.
+    """Follow the runs at any depth in `folders`, or else in `out`: all of them, or those of a `name` or `scenario`.
 
     `metric` is by default each scenario's own objective. With `releases` or `runtimes`, the scenario is first measured
     under each, into `out`. `flags` are those of `measure`.
@@ -38,5 +38,5 @@ def history(
         warnings = measure_releases(scenario, releases, asked, Path(out).expanduser(), progress or Progress())
         folders = (*folders, out)
     name = load_scenario(scenario).name if scenario else name
-    found = stored_history(*folders or [out], name=name, metric=metric)
+    found = stored_history(*(folders or [out]), name=name, metric=metric)
     return found.replace(warnings=(*warnings, *found.warnings))

@@ -33,7 +33,7 @@ SECONDS_PER_RELEASE = 10.0
 def measure_releases(
     scenario: str | Path, releases: Sequence[str], flags: Flags, out: Path, progress: Progress
 ) -> list[Notice]:
-    """`releases` are versions, DIST==VERSION, or FIRST..LAST. `flags.runtimes` are measured too."""
+    """Race `releases`, which are versions, DIST==VERSION or FIRST..LAST, together with `flags.runtimes`."""
     job = read_job(scenario, flags, progress)
     with clock.stopped():
         runtimes = [*(runtime for typed in releases for runtime in _expand(typed, flags.offline)), *flags.runtimes]
@@ -82,7 +82,7 @@ def _expand(typed: str, offline: bool) -> list[str]:
 def _store(
     evidence: Evidence, criteria: Criteria, job: JobSpec, prepared: PreparedModel, sides: Sides, out: Path
 ) -> None:
-    """As `bench measure` would have, from this release's part of the race."""
+    """Write one release's part of the race into a run folder, as `bench measure` would have."""
     candidate, result = evidence.candidate(BASELINE), recommend(evidence, criteria)
     writer = RunWriter(out, first_record("measure", job).replace(label=candidate.plan.launch.runtime.version))
     shutil.copytree(Path(prepared.workload.feeds[0]).parent, writer.folder / INPUTS)

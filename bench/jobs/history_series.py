@@ -1,6 +1,5 @@
 """Follow each scenario over its runs, on each kind of machine. There is no database: run folders are the history."""
 
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
@@ -25,51 +24,47 @@ ONE_RACE, DAILY_ERROR = timedelta(minutes=5), 0.05
 
 
 def history(*folders: str | Path, name: str | None = None, metric: Metric | str | None = None) -> History:
-    """Of the run folders at any depth in `folders`. `metric` is by default each scenario's own objective."""
+    """Read the run folders at any depth in `folders`. `metric` is by default each scenario's own objective."""
     groups: dict[str, tuple[dict[str, Any], dict[str, Point]]] = {}
     unreadable, wanted = [], Metric(metric) if metric else None
-    for path in _run_files([Path(folder).expanduser() for folder in folders or ["results"]]):
+    roots = [Path(folder).expanduser() for folder in folders]
+    if absent := [root for root in roots if not root.is_dir()]:
+        raise BenchError("no_history", f"{absent[0]} is not a folder. Name one that holds run folders.")
+    for path in (path for root in roots for path in run_files(root)):
         try:
             record = read_record(path)
             if record["format"] > FORMAT:
                 raise ValueError("a newer format")
             record = migrate_run(record)
             if name in (None, record["name"]) and (found := _point(record, path.parent, wanted)):
-                head, point = found
+                common, point = found
                 # A folder that was copied twice counts once.
                 same_run = f"{record['started_at']} {record['machine']['hostname']} {record['label']}"
-                groups.setdefault(fingerprint(head), (head, {}))[1][same_run] = point
+                groups.setdefault(fingerprint(common), (common, {}))[1][same_run] = point
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             unreadable.append(str(path))
     if unreadable and not groups:
         message = f"No run can be read: {unreadable[0]} is missing, damaged or from a newer bench."
         raise BenchError("no_history", f"{message} Copy the run folder again, or upgrade bench.")
     if not groups:
-        where = ", ".join(map(str, folders or ["results"]))
-        missing = f"There is no finished run{f' of {name}' if name else ''} in {where}."
+        runs = f"run of {name}" if name else "run"
+        missing = f"There is no finished {runs} in {', '.join(map(str, folders))}."
         raise BenchError("no_history", f"{missing} Make one with `bench measure SCENARIO --label NAME`.")
     warnings = []
     if unreadable:
         message = f"Left out {counted(len(unreadable), 'damaged or newer run')}: {', '.join(unreadable[:3])}."
         warnings.append(Notice(code="unreadable_runs", message=message))
-    series = sorted((_series(head, list(points.values())) for head, points in groups.values()), key=lambda s: s.name)
-    return History(series=tuple(series), warnings=tuple(warnings))
-
-
-def _run_files(folders: Sequence[Path]) -> Iterator[Path]:
-    for folder in folders:
-        if not folder.is_dir():
-            raise BenchError("no_history", f"{folder} is not a folder. Name one that holds run folders.")
-        yield from run_files(folder)
+    series = [_series(common, list(points.values())) for common, points in groups.values()]
+    return History(series=tuple(sorted(series, key=lambda each: each.name)), warnings=tuple(warnings))
 
 
 def _point(record: dict[str, Any], folder: Path, metric: Metric | None) -> tuple[dict[str, Any], Point] | None:
-    """What its series has in common, and its figure: that of the Config which it recommends."""
+    """Return what identifies the run's series, and the figure of the Config that the run recommends."""
     best, objective = (record["result"] or {}).get("best"), metric or Metric(record["objective"])
     # A capacity run's figures are at a rate of its own.
     if not best or not best["metrics"][objective.key] or record["command"] == "capacity":
         return None
-    head = {
+    common = {
         **{key: record[key] for key in ("name", "command", "threshold")},
         "objective": objective,
         "machine": machine_identity(record["machine"]),
@@ -84,13 +79,13 @@ def _point(record: dict[str, Any], folder: Path, metric: Metric | None) -> tuple
         figure=best["metrics"][objective.key],
     )
     # Only what is used is checked, since checking whole records would take most of the time.
-    checked = Series(**head, points=(), changes=(), creep=None, level=())
+    checked = Series(**common, points=(), changes=(), creep=None, level=())
     if not (point.figure.is_plausible and point.started_at.tzinfo and 0 < checked.threshold < 1):
         raise ValueError("not as bench writes it")
-    return head | {"threshold": checked.threshold}, point
+    return common | {"threshold": checked.threshold}, point
 
 
-def _series(head: dict[str, Any], points: list[Point]) -> Series:
+def _series(common: dict[str, Any], points: list[Point]) -> Series:
     points.sort(key=lambda point: point.started_at)
     # Releases can be measured in any order.
     with suppress(InvalidVersion):
@@ -98,22 +93,21 @@ def _series(head: dict[str, Any], points: list[Point]) -> Series:
     figures = np.array([(p.figure.value, p.figure.low, p.figure.high) for p in points])
     # An interval spans about 4.5 standard errors, and knows nothing of other days.
     errors, times = np.log(figures[:, 2] / figures[:, 1]) / 4.5, [point.started_at for point in points]
-    if max(times) - min(times) > ONE_RACE and head["objective"].load_affects:
+    if max(times) - min(times) > ONE_RACE and common["objective"].load_affects:
         errors = np.hypot(errors, DAILY_ERROR)
-    trend = find_trend(figures[:, 0], errors, head["threshold"])
-    higher_is_better = head["objective"].higher_is_better
+    trend = find_trend(figures[:, 0], errors, common["threshold"])
     changes = tuple(
         Shifted(
             index=shift.index,
             at=points[shift.index].title,
             ratio=shift.ratio,
-            worse=(shift.ratio.value > 1) != higher_is_better,
+            worse=(shift.ratio.value > 1) != common["objective"].higher_is_better,
             provisional=shift.provisional,
             differences=_differences(points[shift.index - 1], points[shift.index]),
         )
         for shift in trend.shifts
     )
-    return Series(**head, points=tuple(points), changes=changes, creep=trend.creep, level=tuple(trend.level))
+    return Series(**common, points=tuple(points), changes=changes, creep=trend.creep, level=tuple(trend.level))
 
 
 def _differences(before: Point, after: Point) -> tuple[str, ...]:

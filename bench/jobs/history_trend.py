@@ -26,7 +26,7 @@ MOST_CANDIDATES = 60
 @dataclass(frozen=True)
 class Shift:
     index: int
-    """Of the first run at the new level."""
+    """This is the first run at the new level."""
     ratio: Interval
     provisional: bool
     """Whether only one run shows it."""
@@ -36,19 +36,19 @@ class Shift:
 class Trend:
     shifts: tuple[Shift, ...]
     creep: Interval | None
-    """From the first run to the last, beyond the shifts."""
+    """This is the gradual change from the first run to the last, without the shifts."""
     level: Floats
     """The fitted figure of each run."""
 
 
 def find_trend(values: Floats, errors: Floats, threshold: float) -> Trend:
-    """`errors` are the standard errors of the logs of `values`."""
+    """Fit steps and a slope to `values`. `errors` are the standard errors of their logs."""
     logs, least = np.log(values), math.log1p(threshold)
     if len(logs) < 2:
         return Trend((), None, values)
     noise = max(_noise(logs, errors), least / CERTAIN / 2)
-    starts = _candidates(logs, noise)
-    logs, starts = _without_bad_days(logs, starts, noise)
+    starts = _change_points(logs, noise)
+    logs, starts = _without_outliers(logs, starts, noise)
     sloped = len(logs) >= FEW
     while True:
         sizes, spreads, level = _fit(logs, starts, sloped, noise)
@@ -60,7 +60,8 @@ def find_trend(values: Floats, errors: Floats, threshold: float) -> Trend:
             starts.pop(int((np.abs(sizes) / spreads)[: len(starts)].argmin()))
         else:
             sloped = False
-    ratios = [_ratio(size, spread) for size, spread in zip(sizes, spreads, strict=True)]
+    bounds = np.column_stack([sizes, sizes - 2 * spreads, sizes + 2 * spreads])
+    ratios = [Interval(value=math.exp(log), low=math.exp(low), high=math.exp(high)) for log, low, high in bounds]
     ends = [*starts[1:], len(logs)]
     shifts = tuple(Shift(at, ratio, end - at == 1) for at, end, ratio in zip(starts, ends, ratios, strict=False))
     return Trend(shifts, ratios[-1] if sloped else None, np.exp(level))
@@ -76,7 +77,7 @@ def _noise(logs: Floats, errors: Floats) -> float:
     return scatter * (1 + 4 / len(logs))  # An estimate from few runs is often too low.
 
 
-def _candidates(logs: Floats, noise: float) -> list[int]:
+def _change_points(logs: Floats, noise: float) -> list[int]:
     import ruptures  # Slow to import.
 
     if len(logs) < 4:
@@ -88,7 +89,7 @@ def _candidates(logs: Floats, noise: float) -> list[int]:
     return [int(end) for end in ends[:-1]]
 
 
-def _without_bad_days(logs: Floats, starts: list[int], noise: float) -> tuple[Floats, list[int]]:
+def _without_outliers(logs: Floats, starts: list[int], noise: float) -> tuple[Floats, list[int]]:
     """A lone run that leaves the level, which then returns, takes its neighbours' figure."""
     logs, kept = logs.copy(), set(starts)
     for index in (start for start in starts if start + 1 in starts):
@@ -100,9 +101,11 @@ def _without_bad_days(logs: Floats, starts: list[int], noise: float) -> tuple[Fl
 
 
 def _fit(logs: Floats, starts: list[int], sloped: bool, noise: float) -> tuple[Floats, Floats, Floats]:
-    """The size of each step and then of the slope, their standard errors, and the fitted logs."""
+    """Return the size of each step and then of the slope, their standard errors, and the fitted logs."""
     position = np.arange(len(logs))
-    columns = [np.ones(len(logs)), *(position >= start for start in starts), *[position / position[-1]] * sloped]
+    columns = [np.ones(len(logs)), *(position >= start for start in starts)]
+    if sloped:
+        columns.append(position / position[-1])
     design = np.column_stack(columns)
     inverse = np.linalg.pinv(design.T @ design)
     sizes = inverse @ design.T @ logs
@@ -112,7 +115,3 @@ def _fit(logs: Floats, starts: list[int], sloped: bool, noise: float) -> tuple[F
         lag = max(0.0, float(residuals[1:] @ residuals[:-1] / (residuals @ residuals or 1.0)))
         noise = max(noise, float(residuals.std()) * math.sqrt((1 + lag) / (1 - lag)))
     return sizes[1:], noise * np.sqrt(np.diag(inverse))[1:], design @ sizes
-
-
-def _ratio(size: float, spread: float) -> Interval:
-    return Interval(value=math.exp(size), low=math.exp(size - 2 * spread), high=math.exp(size + 2 * spread))

@@ -45,7 +45,7 @@ def init(model: str, path: Path | None, flags: Flags, overwrite: bool, progress:
 
 
 def _decoder(source: Source, flags: Flags, progress: Progress) -> Model | None:
-    """The first model of a generation, if that is what was named and no single call is described."""
+    """Return the first model of a generation, if that is what was named and no single call is described."""
     scenario = source.scenario
     if scenario.is_module or scenario.dims or scenario.inputs:
         return None
@@ -64,6 +64,6 @@ def _decoder(source: Source, flags: Flags, progress: Progress) -> Model | None:
 
 
 def _seen_from(folder: Path, model: Path) -> str:
-    """Relative where the two lie together, and so are likely to be moved together."""
+    """Return a relative path where the two lie together, and so are likely to be moved together."""
     near = model.is_relative_to(folder.parent) and folder.parent != Path(folder.anchor)
     return Path(os.path.relpath(model, folder) if near or model.is_relative_to(folder) else model).as_posix()

@@ -58,7 +58,7 @@ class Inspection:
 
 
 def inspect(model: str | Path, *, static: bool = False, progress: Progress | None = None, **flags: Any) -> Inspection:
-    """Of a model or a scenario. With `static`, ORT does not load it. `flags` are those of `run`."""
+    """Analyse a model, or a scenario's model. With `static`, ORT does not load it. `flags` are those of `run`."""
     asked, progress = Flags(**flags), progress or Progress()
     notices, source = Notices(progress), open_scenario(model, asked, progress).as_one_call()
     found, proto, shapes = open_graph(source, asked, notices, progress)
@@ -95,7 +95,7 @@ def inspect(model: str | Path, *, static: bool = False, progress: Progress | Non
 def open_graph(
     source: Source, flags: Flags, notices: Notices, progress: Progress
 ) -> tuple[Model, onnx.ModelProto, dict[str, tuple[int, ...]]]:
-    """The model with its functions inlined, and the shapes of its inputs as a run would have them."""
+    """Read the model, inline its functions, and find the shapes that its inputs would have in a run."""
     model, proto = read_with_graph(locate_model(source, flags.offline, progress))
     check_names(source, model)
     shapes = {}

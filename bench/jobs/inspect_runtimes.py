@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import replace
-from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -30,29 +29,28 @@ from bench.targets.schedule import pilot_timing
 
 
 def ask_runtimes(
-    target: str | Path, flags: Flags, notices: Notices, progress: Progress, observe: bool, model: Model | None = None
+    target: str | Path, flags: Flags, notices: Notices, progress: Progress, observe: bool, model: Model
 ) -> dict[str, Any]:
-    """With `observe`, `observed` has each node's shapes from a real call."""
+    """Return what ORT says of the model. With `observe`, `observed` has each node's shapes from a real call."""
     job = read_job(target, flags, progress, one_call=True)
-    known = {MAIN_SESSION: with_session_keys(model, job.source)} if model else None
+    known = {MAIN_SESSION: with_session_keys(model, job.source)}
+    quiet = replace(job, notices=Notices(Progress()), progress=Progress())
     with scratch_folder() as scratch:
         try:
-            prepared = replace(job, notices=Notices(Progress()), progress=Progress()).prepare_model(
-                scratch, models=known
-            )
+            prepared = quiet.prepare_model(scratch, models=known)
         except BenchError as error:
             notices.add("runtimes_not_asked", f"The model was not loaded in ORT. {error.message}")
             return {}
-        planners = Planners(job, prepared, scratch, install=False)
+        planners, loader = Planners(job, prepared, scratch, install=False), _Loader(job, prepared, scratch)
         runtimes = [job.target.runtime(spec, flags.offline, progress) for spec in flags.runtimes]
         runtimes = runtimes or [planners.of(job.requested.registry.default).context.runtime]
-        loads = {runtime.label: _load_error(job, prepared, runtime) for runtime in runtimes}
-        able = next((runtime for runtime in runtimes if not loads[runtime.label]), None)
+        errors = {runtime.label: loader.load_error(runtime) for runtime in runtimes}
+        able = next((runtime for runtime in runtimes if not errors[runtime.label]), None)
         return {
-            "runtimes": {label: {"loads": reason is None, "reason": reason} for label, reason in loads.items()},
-            "providers": {p.name: _placement(job, prepared, planners, p, scratch) for p in job.requested.providers},
-            "levels": _levels(job, prepared, able, scratch) if able else {},
-            "observed": _observed(job, prepared, able, scratch) if able and observe else {},
+            "runtimes": {label: {"loads": reason is None, "reason": reason} for label, reason in errors.items()},
+            "providers": {provider.name: loader.placement(planners, provider) for provider in job.requested.providers},
+            "levels": loader.levels(able) if able else {},
+            "observed": loader.observed_shapes(able) if able and observe else {},
         }
 
 
@@ -60,68 +58,61 @@ def save_optimized(target: str | Path, flags: Flags, folder: Path, progress: Pro
     job = read_job(target, flags, progress, one_call=True)
     prepared = job.prepare_model(folder / "inputs")
     runtime = Planners(job, prepared, folder).of(job.requested.registry.default).context.runtime
-    if error := _load_error(job, prepared, runtime, "all", folder / "optimized.onnx"):
+    if error := _Loader(job, prepared, folder).load_error(runtime, "all", folder / "optimized.onnx"):
         raise BenchError("bad_model", f"{runtime.label} cannot load the model: {error}")
     return folder / "optimized.onnx"
 
 
-def _load_error(
-    job: JobSpec, prepared: PreparedModel, runtime: Runtime, level: str = "disabled", saved: Path | None = None
-) -> str | None:
-    session = _session(prepared, level)
-    if saved:
-        session.options["optimized_model_filepath"] = str(saved)
-        session.config_entries["session.optimized_model_external_initializers_file_name"] = f"{saved.name}.data"
-    try:
-        load_once(job.target, Launch(runtime=runtime), session)
-    except WorkerFailure as failure:
-        return failure.cause
-    return None
+class _Loader:
+    def __init__(self, job: JobSpec, prepared: PreparedModel, scratch: Path) -> None:
+        self._job, self._model, self._workload = job, prepared.model, prepared.workload
+        self._launcher = Launcher(job.target, scratch, pilot_timing(0.0))
 
+    def load_error(self, runtime: Runtime, level: str = "disabled", saved: Path | None = None) -> str | None:
+        session = self._session(level)
+        if saved:
+            session.options["optimized_model_filepath"] = str(saved)
+            session.config_entries["session.optimized_model_external_initializers_file_name"] = f"{saved.name}.data"
+        try:
+            load_once(self._job.target, Launch(runtime=runtime), session)
+        except WorkerFailure as failure:
+            return failure.cause
+        return None
 
-def _placement(
-    job: JobSpec, prepared: PreparedModel, planners: Planners, provider: Provider, scratch: Path
-) -> dict[str, Any]:
-    found = planners.availability(provider)
-    if found.runtime is None:
-        return {"status": found.status, "reason": found.reason}
-    job.progress.stage(f"Loading the model on {provider.name}")
-    try:
-        plan = planners.of(provider).plan(complete(provider, {}))
-        placement = take_trace(_launcher(job, scratch), Candidate(provider.name, plan, prepared.workload), 0).placement
-    except (WorkerFailure, ValueError) as failure:
-        return {"status": "failed", "runtime": found.runtime.label, "reason": str(failure)}
-    taken = placement.nodes.get(provider.ort_name, 0)
-    return {"status": "usable", "runtime": found.runtime.label, "taken": taken, **placement.model_dump()}
+    def placement(self, planners: Planners, provider: Provider) -> dict[str, Any]:
+        found = planners.availability(provider)
+        if found.runtime is None:
+            return {"status": found.status, "reason": found.reason}
+        self._job.progress.stage(f"Loading the model on {provider.name}")
+        try:
+            plan = planners.of(provider).plan(complete(provider, {}))
+            placement = take_trace(self._launcher, Candidate(provider.name, plan, self._workload), 0).placement
+        except (WorkerFailure, ValueError) as failure:
+            return {"status": "failed", "runtime": found.runtime.label, "reason": str(failure)}
+        taken = placement.nodes.get(provider.ort_name, 0)
+        return {"status": "usable", "runtime": found.runtime.label, "taken": taken, **placement.model_dump()}
 
+    def observed_shapes(self, runtime: Runtime) -> dict[str, Any]:
+        plan = Plan.of_session(Launch(runtime=runtime), self._session("disabled"))
+        try:
+            return observed_nodes(take_trace(self._launcher, Candidate("shapes", plan, self._workload), 0).path)
+        except WorkerFailure:  # The CPU provider's own entry gives the cause.
+            return {}
 
-def _observed(job: JobSpec, prepared: PreparedModel, runtime: Runtime, scratch: Path) -> dict[str, Any]:
-    plan = Plan.of_session(Launch(runtime=runtime), _session(prepared, "disabled"))
-    try:
-        return observed_nodes(take_trace(_launcher(job, scratch), Candidate("shapes", plan, prepared.workload), 0).path)
-    except WorkerFailure:  # The CPU provider's own entry gives the cause.
-        return {}
+    def levels(self, runtime: Runtime) -> dict[str, Any]:
+        """Compare the nodes of each optimization level with those of the level below it, on the CPU provider."""
+        self._job.progress.stage("Trying each optimization level")
+        saved = self._launcher.scratch / "level.onnx"
+        found, below = {}, None
+        for level in GRAPH_LEVELS:
+            if not self.load_error(runtime, level, saved):
+                own = Counter(node.op_type for node in all_nodes(parse_model(saved).graph))
+                below = own if below is None else below
+                found[level] = {"nodes": own.total(), "added": dict(own - below), "removed": dict(below - own)}
+                below = own
+            saved.with_name(f"{saved.name}.data").unlink(missing_ok=True)
+        return found
 
-
-def _launcher(job: JobSpec, scratch: Path) -> Launcher:
-    return Launcher(job.target, scratch, pilot_timing(0.0))
-
-
-def _session(prepared: PreparedModel, level: str) -> Session:
-    options: dict[str, Value] = {"graph_optimization_level": GRAPH_LEVELS[level]}
-    return Session(model=str(prepared.model.path), options=options, custom_ops=prepared.model.custom_ops)
-
-
-def _levels(job: JobSpec, prepared: PreparedModel, runtime: Runtime, scratch: Path) -> dict[str, Any]:
-    """Each level against the one below it, on the CPU provider."""
-    job.progress.stage("Trying each optimization level")
-    counts, saved = {}, scratch / "level.onnx"
-    for level in GRAPH_LEVELS:
-        if not _load_error(job, prepared, runtime, level, saved):
-            counts[level] = Counter(node.op_type for node in all_nodes(parse_model(saved).graph))
-        saved.with_name(f"{saved.name}.data").unlink(missing_ok=True)
-    steps = pairwise([*islice(counts.items(), 1), *counts.items()])
-    return {
-        level: {"nodes": own.total(), "added": dict(own - below), "removed": dict(below - own)}
-        for (_, below), (level, own) in steps
-    }
+    def _session(self, level: str) -> Session:
+        options: dict[str, Value] = {"graph_optimization_level": GRAPH_LEVELS[level]}
+        return Session(model=str(self._model.path), options=options, custom_ops=self._model.custom_ops)

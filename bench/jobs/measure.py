@@ -50,15 +50,15 @@ def measure(
     """
     job = read_job(scenario, Flags(**flags), progress)
     require_a_provider(job, searched=False)
-    if folder := out or (flags.get("label") and "results"):
-        with new_run("measure", job, folder) as writer, set_up_run(job, writer) as setup:
-            finish(setup, writer, _baseline(setup, Trials(setup.tuner, writer.add_trial)))
+    if out or job.flags.label:
+        with new_run("measure", job, out or "results") as writer, set_up_run(job, writer) as setup:
+            finish(setup, writer, _measure_baseline(setup, Trials(setup.tuner, writer.add_trial)))
         run = read_run(writer.folder)
         result, run_dir = run.require_result(), run.run_dir
         decoding, warnings = run.record.decoding, run.record.warnings
     else:
         with set_up(job, None, searches=False) as setup:
-            result = with_task_metrics(setup, _baseline(setup, Trials(setup.tuner)))
+            result = with_task_metrics(setup, _measure_baseline(setup, Trials(setup.tuner)))
             run_dir, decoding = None, decoding_of(setup, result)
         warnings = (*job.notices.all, *result.cautions)
     return Measurement(
@@ -72,7 +72,7 @@ def measure(
     )
 
 
-def _baseline(setup: Setup, trials: Trials) -> Result:
+def _measure_baseline(setup: Setup, trials: Trials) -> Result:
     tuner = setup.tuner
     tuner.budget.warn_unless_fits(tuner.require_time(setup.baseline, trials=1, candidates=1), tuner.notices)
     trial = trials.screen(setup.baseline, size=HeatSize(1, SHORT_BLOCK_S))
@@ -81,9 +81,8 @@ def _baseline(setup: Setup, trials: Trials) -> Result:
     if problem := _wrong_outputs(setup, trials.candidate(trial), trial):
         known = [notice.message for notice in tuner.notices.all if notice.code == "optimizer_changes_outputs"]
         cause = known[0] if known else f"This configuration gives wrong outputs: {problem}."
-        raise BenchError(
-            "outputs_differ", f"{cause} If that is acceptable, loosen `tolerance` or `accuracy`.", Exit.CHECK_FAILED
-        )
+        message = f"{cause} If that is acceptable, loosen `tolerance` or `accuracy`."
+        raise BenchError("outputs_differ", message, Exit.CHECK_FAILED)
     size = size_for(tuner, trials, [], min(tuner.budget.left_s, max(ENOUGH_S, tuner.budget.seconds / 3)), USUAL_HEATS)
     if tuner.criteria.limits:
         size = replace(size, least=size.planned, most=MOST_HEATS, seconds=tuner.budget.left_s)

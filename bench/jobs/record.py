@@ -17,7 +17,7 @@ from bench.core.record import Record
 from bench.core.result import Notice
 from bench.core.secrets import public_program
 from bench.core.text import counted
-from bench.jobs.record_log import FOLDERS, Recording, read_recording
+from bench.jobs.record_log import FOLDERS, Recording, in_flight, read_recording
 from bench.jobs.record_models import keep_models
 from bench.jobs.record_scenario import SCENARIO, scenario_text
 from bench.requests.command_process import Ended, hooked, run_attached
@@ -33,7 +33,7 @@ class RecordedModel(Record):
     name: str
     calls: int
     share: float
-    """Of the command's time."""
+    """Its calls took this share of the command's time."""
     samples: int
 
 
@@ -41,10 +41,10 @@ class Recorded(Record):
     scenario: str
     models: tuple[RecordedModel, ...]
     ort_share: float
-    """Of the command's time, inside the calls of any model."""
+    """The calls of all models took this share of the command's time."""
     wall_s: float
     exit_code: int
-    """The command's own, or 0 where bench ended it."""
+    """This is the command's own code, or 0 where bench ended it."""
     ends: bool
     """Whether it ended by itself."""
     was_interrupted: bool
@@ -84,23 +84,22 @@ def record(
         for note in recording.notes:
             notices.add("not_recorded", f"{note}.")
         if not (models := keep_models(recording, made, notices)):
-            raise could_not_run(
-                "nothing_recorded", "\n".join(["No model can be replayed.", *(n.message for n in notices.all)])
-            )
+            reasons = [notice.message for notice in notices.all]
+            raise could_not_run("nothing_recorded", "\n".join(["No model can be replayed.", *reasons]))
         text = scenario_text(name_of(command), recording, models, len(detect().allowed), notices)
         (made / SCENARIO).write_text(text, encoding="utf-8")
-        out = _home_of(made, out, notices)
+        out = _destination(made, out, notices)
         move_in(made, out)
     if ended.code and not (ended.was_stopped or ended.was_interrupted):
         notices.add("command_failed", f"The command ended with code {ended.code}. What it did until then is recorded.")
-    shares = (recording.totals["total"] / 1e9 / recording.in_flight / ended.wall_s).clip(upper=1.0)
-    counts = recording.totals["count"]
+    shares = (recording.totals["total"] / 1e9 / in_flight(recording.calls) / ended.wall_s).clip(upper=1.0)
+    summaries = []
+    for name, model in models.items():
+        count, share = recording.totals["count"][model.session.samples], shares[model.session.samples]
+        summaries.append(RecordedModel(name=name, calls=count, share=share, samples=len(model.sizes)))
     return Recorded(
         scenario=str(out / SCENARIO),
-        models=tuple(
-            RecordedModel(name=name, calls=counts[own.key], share=shares[own.key], samples=len(own.sizes))
-            for name, own in models.items()
-        ),
+        models=tuple(summaries),
         ort_share=min(1.0, shares.sum()),
         wall_s=ended.wall_s,
         exit_code=0 if ended.was_stopped else ended.code,
@@ -124,8 +123,8 @@ def _require_free(out: Path) -> Path:
     return nearest
 
 
-def _home_of(made: Path, out: Path, notices: Notices) -> Path:
-    """`out`, unless the program has taken a name there that the recording needs."""
+def _destination(made: Path, out: Path, notices: Notices) -> Path:
+    """Return `out`, or a new folder if the program has taken a name there that the recording needs."""
     needed = [out / path.relative_to(made) for path in (made / SCENARIO, *made.glob("*/*"))]
     taken = [path for path in needed if os.path.lexists(path)]
     taken += [path.parent for path in needed if path.parent.is_file()]
@@ -148,7 +147,7 @@ def recording_words(found: Recorded) -> list[str]:
 
 
 def name_of(command: Sequence[str]) -> str:
-    """That of its module or script, or else of its program. No other argument is used, since any can be a secret."""
+    """Name a command after its module, script or program. No other argument is used, since any can be a secret."""
     program, *arguments = map(str, command)
     if re.match(r"(python|pypy|py$)", Path(program).stem):
         own = [*dropwhile(lambda word: re.fullmatch(PYTHON_SWITCHES, word), arguments)]
@@ -157,12 +156,14 @@ def name_of(command: Sequence[str]) -> str:
     # What follows an option is its value. So a script is found only before the first, as in `uv run app.py`.
     words = takewhile(lambda word: re.fullmatch(PYTHON_SWITCHES, word) or not word.startswith("-"), arguments)
     scripts = [word for word in (program, *words) if word.endswith(".py") and os.path.isfile(word)]  # noqa: PTH113
-    return slug(Path([*scripts, public_program([program])][0]).stem)
+    return slug(Path(scripts[0] if scripts else public_program([program])).stem)
 
 
 def _seconds(duration: str | float | None) -> float | None:
+    if duration is None:
+        return None
     try:
-        return None if duration is None else units.seconds(duration if isinstance(duration, str) else f"{duration}s")
+        return units.seconds(duration if isinstance(duration, str) else f"{duration}s")
     except ValueError as error:
         raise BenchError("usage", f"--duration: {error}") from None
 
@@ -176,18 +177,12 @@ def _require_calls(recording: Recording, ended: Ended, command: Sequence[str]) -
         message = f"The command ended with code {ended.code} before it called a model. Fix it, and record again."
         raise CommandFailed(message, ended.code)
     if not recording.saw_python:
-        raise BenchError(
-            "not_python",
-            f"{public_program(command)} started no Python that bench could record. Recording uses PYTHONPATH, which "
-            "does not work with -E, -I or -S, or inside a container. For such a program, list its models under "
-            "`models`.",
-        )
+        problem = f"{public_program(command)} started no Python that bench could record."
+        cause = "Recording uses PYTHONPATH, which does not work with -E, -I or -S, or inside a container."
+        raise BenchError("not_python", f"{problem} {cause} For such a program, list its models under `models`.")
+    note = f"{recording.notes[0]}." if recording.notes else None
     if not recording.sessions:
-        cause = (
-            f" {recording.notes[0]}."
-            if recording.notes
-            else " Check that it runs its models with ONNX Runtime's Python API."
-        )
-        raise BenchError("no_session", f"The command created no InferenceSession that could be recorded.{cause}")
-    step = f"{recording.notes[0]}." if recording.notes else "Give it work to do while it is recorded."
+        step = note or "Check that it runs its models with ONNX Runtime's Python API."
+        raise BenchError("no_session", f"The command created no InferenceSession that could be recorded. {step}")
+    step = note or "Give it work to do while it is recorded."
     raise BenchError("no_calls", f"The command created a session, but never called it. {step}")

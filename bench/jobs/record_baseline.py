@@ -42,7 +42,7 @@ SHRINKS_ARENAS = "memory.enable_memory_arena_shrinkage"
 class Settings:
     provider: str
     options: Config = field(default_factory=dict)
-    """Those that have an effect, with their defaults."""
+    """These are the options that have an effect, with defaults filled in."""
     defaults: Config = field(default_factory=dict)
     """What a baseline has where it does not name the option."""
     session_config: dict[str, Value] = field(default_factory=dict)
@@ -55,15 +55,16 @@ class Settings:
     """What the program does, and no scenario can say."""
 
 
-def settings_of_session(session: RecordedSession, ways: Sequence[Way], is_one_of_several: bool) -> Settings:
+def settings_of_session(session: RecordedSession, ways: Sequence[Way], is_joint: bool) -> Settings:
     ort_name, *behind = (name for name in session.providers if name != TAKES_NO_NODES)
-    prefix = f"{Registry().find(ort_name).name}."
-    registry = Registry(keys=[prefix + key for key in session.providers[ort_name]])
-    is_known = prefix[:-1] in registry.providers
+    short_name = Registry().find(ort_name).name
+    registry = Registry(keys=[f"{short_name}.{key}" for key in session.providers[ort_name]])
+    is_known = short_name in registry.providers
     provider = registry.find(ort_name)
-    provider = for_models(provider, registry.default, []) if is_one_of_several else provider
+    if is_joint:
+        provider = for_models(provider, registry.default, [])
     found = Settings(provider.name if is_known else ort_name, not_replayed=[*session.unknown])
-    _read_session_options(session, provider, is_one_of_several, found)
+    _read_session_options(session, provider, is_joint, found)
     if ort_name != CPU_PROVIDER:  # Which takes every node, whatever stands behind it.
         _read_provider_options(session, provider, [name for name in behind if name != CPU_PROVIDER], found)
     _read_calls(ways, found)
@@ -74,13 +75,12 @@ def settings_of_session(session: RecordedSession, ways: Sequence[Way], is_one_of
     return found
 
 
-def _read_session_options(
-    session: RecordedSession, provider: Provider, is_one_of_several: bool, found: Settings
-) -> None:
+def _read_session_options(session: RecordedSession, provider: Provider, is_joint: bool, found: Settings) -> None:
     typed = {key: value for key, value in session.options.items() if key not in HARMLESS}
     if typed.pop("use_per_session_threads", True) is False:
         typed["intra_op_num_threads"] = session.global_threads
-        typed |= {"global_thread_pool": True} if is_one_of_several else {}
+        if is_joint:
+            typed["global_thread_pool"] = True
     if typed.get(SPINNING_ENTRIES[1]) == typed.get(SPINNING_ENTRIES[0]):
         typed.pop(SPINNING_ENTRIES[1], None)
     for key, value in typed.items():
@@ -94,9 +94,7 @@ def _read_session_options(
                 found.not_replayed.append(f"{key}={show(value)}")
 
 
-def _read_provider_options(
-    session: RecordedSession, provider: Provider, behind: Sequence[str], found: Settings
-) -> None:
+def _read_provider_options(session: RecordedSession, provider: Provider, behind: list[str], found: Settings) -> None:
     given = session.providers[provider.ort_name]
     every = [item for name in (provider.ort_name, *behind) for item in session.providers[name].items()]
     found.not_replayed += [key for key, value in every if re.fullmatch(ADDRESS, key) and value not in ("", "0")]
@@ -127,21 +125,18 @@ def _read_calls(ways: Sequence[Way], found: Settings) -> None:
 
 
 def baseline_of(models: Mapping[str, Settings]) -> Config:
-    """What all of them share, and then what each has of its own. ORT's defaults are left out."""
+    """Return the options that all models share, and then each model's own. ORT's defaults are left out."""
     provider = next((own.provider for own in models.values() if own.provider != Registry().default.name), None)
     baseline: Config = {"provider": provider} if provider else {}
     baseline |= {f"{name}.provider": "cpu" for name, own in models.items() if provider and own.provider != provider}
-    names = dict.fromkeys(name for own in models.values() if provider in (None, own.provider) for name in own.defaults)
-    for option in names:
+    on_provider = [own for own in models.values() if provider in (None, own.provider)]
+    for option in dict.fromkeys(name for own in on_provider for name in own.defaults):
         values = {name: own.options[option] for name, own in models.items() if option in own.options}
         differing = {name: value for name, value in values.items() if value != models[name].defaults[option]}
-        if len(alike := {*values.values()}) == 1 and differing and _all_have(option, models, provider):
+        # A provider's option that bench does not know exists only for the models that the program gives it to.
+        all_have_it = all(option in own.defaults for own in on_provider)
+        if len(alike := {*values.values()}) == 1 and differing and all_have_it:
             baseline[option] = alike.pop()
         elif option not in PROCESS_OPTIONS:
             baseline |= {f"{name}.{option}": value for name, value in differing.items()}
     return baseline
-
-
-def _all_have(option: str, models: Mapping[str, Settings], provider: str | None) -> bool:
-    """A provider's option that bench does not know exists only for the models that the program gives it to."""
-    return all(option in own.defaults for own in models.values() if provider in (None, own.provider))

@@ -13,7 +13,7 @@ from bench.core.config import Value
 from bench.core.record import Record
 
 FOLDERS = ("sessions", "models", "samples", "calls", "ways", "notes")
-# Of `bench.worker.call_log.ROW`. The times are in ns: `arrived` is before the recorder's own work.
+# These match `bench.worker.call_log.ROW`. The times are in ns: `arrived` is before the recorder's own work.
 COLUMNS = ["count", "total", "thread", "arrived", "began", "ended", "cpu_before", "cpu_after", "size"]
 
 
@@ -30,16 +30,16 @@ class RecordedSession(Record):
     unknown: tuple[str, ...]
     """What else the program did to its options."""
     providers: dict[str, dict[str, str]]
-    """Those that it got, with the options that the program gave."""
+    """These are the providers that it got, with the options that the program gave."""
     fingerprint: str
-    """Equal for the sessions that the program sets up in the same way. `apply()` can compute it too."""
+    """It is equal for the sessions that the program sets up in the same way. `apply()` can compute it too."""
     python: str
     version: str
     distributions: tuple[str, ...]
 
 
 class Way(Record):
-    """What some calls of a session had beside their inputs."""
+    """A way of calling a session: all that some of its calls had beside their inputs."""
 
     session: str
     outputs: tuple[str, ...] = ()
@@ -55,30 +55,22 @@ class Recording:
     folder: Path
     sessions: dict[str, RecordedSession]
     calls: pd.DataFrame
-    """The last of each session, in order, with their `session`, `model` and `process`."""
+    """These are the latest calls of each session, in order, with their `session`, `model` and `process`."""
     totals: pd.DataFrame
-    """By `model`, in the order of their first calls: the `count` and `total` time of all its calls."""
+    """Each `model` has the `count` and `total` time of all its calls, in the order of the models' first calls."""
     counts: "pd.Series[int]"
     """The number of all calls, by `session`, the busiest first."""
     ways: dict[str, Way]
     notes: list[str]
-
-    @property
-    def saw_python(self) -> bool:
-        return (self.folder / "python").exists()
-
-    @property
-    def in_flight(self) -> float:
-        """The calls that run at one time, while any does."""
-        return in_flight(self.calls)
+    saw_python: bool
 
     def sessions_of(self, model: str) -> list[RecordedSession]:
-        """One for each way in which the program set up those that it called, the busiest first."""
+        """Return one called session for each way in which the program set the model up, the busiest first."""
         own = [self.sessions[key] for key in self.counts.index if self.sessions[key].samples == model]
         return [*{session.fingerprint: session for session in own}.values()]
 
     def keys_like(self, session: RecordedSession) -> set[str]:
-        """Of the sessions of its model that are set up as it is."""
+        """Return the keys of the model's sessions that are set up like this one."""
         like = session.samples, session.fingerprint
         return {key for key, own in self.sessions.items() if (own.samples, own.fingerprint) == like}
 
@@ -95,26 +87,16 @@ class Recording:
 
 
 def read_recording(folder: Path) -> Recording:
-    sessions = {
-        file.stem: RecordedSession.model_validate(json.loads(file.read_bytes()))
-        for file in (folder / "sessions").glob("[!.]*.json")
-    }
-    logs = [
-        pd.DataFrame(np.empty((0, len(COLUMNS)), np.int64), columns=COLUMNS).assign(
-            session="", model="", process=0, log=""
-        )
-    ]
+    files = (folder / "sessions").glob("[!.]*.json")
+    sessions = {file.stem: RecordedSession.model_validate(json.loads(file.read_bytes())) for file in files}
+    empty = pd.DataFrame(np.empty((0, len(COLUMNS)), np.int64), columns=COLUMNS)
+    logs = [empty.assign(session="", model="", process=0, log="")]
     for file in (folder / "calls").iterdir():
         key, process, _ = file.name.split("-")
         values = np.fromfile(file, "<i8")
-        rows = pd.DataFrame(
-            values[: len(values) - len(values) % len(COLUMNS)].reshape(-1, len(COLUMNS)), columns=COLUMNS
-        )
-        logs.append(
-            rows[rows["count"] > 0].assign(
-                session=key, model=sessions[key].samples, process=int(process), log=file.name
-            )
-        )
+        whole_rows = values[: len(values) - len(values) % len(COLUMNS)].reshape(-1, len(COLUMNS))
+        rows = pd.DataFrame(whole_rows, columns=COLUMNS).query("count > 0")
+        logs.append(rows.assign(session=key, model=sessions[key].samples, process=int(process), log=file.name))
     calls = pd.concat(logs, ignore_index=True).sort_values("began", ignore_index=True)
     totals = calls.groupby(["model", "log"], sort=False)[["count", "total"]].max().groupby("model", sort=False).sum()
     counts = calls.groupby(["session", "log"])["count"].max().groupby("session").sum().sort_values(ascending=False)
@@ -124,14 +106,15 @@ def read_recording(folder: Path) -> Recording:
     calls = calls[(calls["began"] >= since) | ~calls.duplicated("session", keep="last")]
     ways = {file.stem: Way.model_validate_json(file.read_bytes()) for file in (folder / "ways").glob("[!.]*.json")}
     notes = [file.read_text(encoding="utf-8") for file in sorted((folder / "notes").glob("[!.]*"))]
-    return Recording(folder, sessions, calls, totals, counts, ways, notes)
+    return Recording(folder, sessions, calls, totals, counts, ways, notes, saw_python=(folder / "python").exists())
 
 
 def in_flight(calls: pd.DataFrame) -> float:
+    """Return the mean number of calls that run at one time, while any does."""
     return float((calls["ended"] - calls["began"]).sum() / max(1, busy_ns(calls)))
 
 
 def busy_ns(calls: pd.DataFrame) -> int:
-    """The time in which at least one of these calls, which are in order, was running."""
+    """Return the time in which at least one of these calls, which are in order, was running."""
     reached = calls["ended"].cummax()
     return int((reached - np.maximum(calls["began"], reached.shift(fill_value=0))).clip(lower=0).sum())

@@ -16,8 +16,8 @@ LEAST_WORK_MS, LEAST_WAIT_MS = 0.05, 0.5
 
 
 def typical_requests(calls: pd.DataFrame) -> list[pd.DataFrame]:
-    """Each has the `model`, the `size` of its inputs, and the `work_ms` and `wait_ms` before each call."""
-    cut = pd.concat(map(_cut, _callers(calls)))
+    """Return a table for each, with every call's `model`, input `size`, and the `work_ms` and `wait_ms` before it."""
+    cut = pd.concat(map(_number_requests, _callers(calls)))
     requests = cut.groupby(["caller", "request"]).indices
     times = (cut["ended"] - cut["began"]).to_numpy() / 1e9
     rows = sorted(requests.values(), key=lambda own: times[own].sum())
@@ -28,18 +28,18 @@ def typical_requests(calls: pd.DataFrame) -> list[pd.DataFrame]:
             is_own = (cut["model"] == model).to_numpy()
             having = [own for own in rows if is_own[own].any()]
             chosen.append(cut.iloc[having[len(having) // 2]])
-    requests_by_calls = {(*own["model"], *own["size"]): own for own in map(_thinned, chosen)}
+    requests_by_calls = {(*own["model"], *own["size"]): own for own in map(_subsampled, chosen)}
     # Equal requests would only make each block longer.
-    return [*requests_by_calls.values()] if len(requests_by_calls) == 1 else [*map(_thinned, chosen)]
+    return [*requests_by_calls.values()] if len(requests_by_calls) == 1 else [*map(_subsampled, chosen)]
 
 
 def _callers(calls: pd.DataFrame) -> list[pd.DataFrame]:
-    """The calls of each thread. Where each thread has one model, they hand a request on, and count as one."""
+    """Split the calls by thread. Threads that each have one model hand a request on, and count as one caller."""
     threads = [own.assign(caller=n) for n, (_, own) in enumerate(calls.groupby(["process", "thread"]))]
     return threads if any(own["model"].nunique() > 1 for own in threads) else [calls.assign(caller=0)]
 
 
-def _cut(calls: pd.DataFrame) -> pd.DataFrame:
+def _number_requests(calls: pd.DataFrame) -> pd.DataFrame:
     """A request begins where the program comes back to the first model that it ever comes back to."""
     models, before = calls["model"], calls[["ended", "cpu_after", "thread"]].astype("Int64").shift()
     changes = models != models.shift()
@@ -56,7 +56,7 @@ def _cut(calls: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _thinned(request: pd.DataFrame) -> pd.DataFrame:
+def _subsampled(request: pd.DataFrame) -> pd.DataFrame:
     seconds = (request["ended"] - request["began"]).sum() / 1e9 + request[["work_ms", "wait_ms"]].sum().sum() / 1e3
     stride = max(math.ceil(len(request) / MOST_CALLS), round(seconds / LONGEST_S))
     return request[request.groupby("model").cumcount() % stride == 0]

@@ -23,13 +23,13 @@ HEAD = """\
 
 def scenario_text(name: str, recording: Recording, models: Mapping[str, KeptModel], cpus: int, notices: Notices) -> str:
     is_joint, first = len(models) > 1, next(iter(models.values()))
-    settings = {
-        name: settings_of_session(own.session, recording.ways_of(own.session), is_joint) for name, own in models.items()
-    }
+    sessions = {name: own.session for name, own in models.items()}
+    settings = {name: settings_of_session(own, recording.ways_of(own), is_joint) for name, own in sessions.items()}
     replayed = {key for own in models.values() for key in recording.keys_like(own.session)}
     calls = recording.calls[recording.calls["session"].isin(replayed)]
     lines = [HEAD, "version: 1", f"name: {quoted(name)}", f"runtime: {quoted(runtime_of(first.session))}", ""]
-    lines += ["models:"] * is_joint
+    if is_joint:
+        lines.append("models:")
     for model, own in models.items():
         keys = _model_lines(model, own, settings[model])
         lines += [f"  {quoted(model)}:", *(f"    {line}" for line in keys)] if is_joint else keys
@@ -45,18 +45,11 @@ def scenario_text(name: str, recording: Recording, models: Mapping[str, KeptMode
         search |= {"affinity": "none", "numa": "none"}
         if is_joint and not baseline.get("global_thread_pool"):
             search["global_thread_pool"] = False
-    lines += ["", "baseline:  # what the program uses today", *_entries(baseline)] * bool(baseline)
-    lines += [
-        "",
-        "search:  # a program keeps its processes, and its next input can have another shape",
-        *_entries(search),
-    ]
-    lines += [
-        "",
-        *load,
-        "# accuracy: {min_cosine: 0.99}  # allows int8, which is calibrated on the samples",
-        "budget: 120s",
-    ]
+    if baseline:
+        lines += ["", "baseline:  # what the program uses today", *_entries(baseline)]
+    lines += ["", "search:  # a program keeps its processes, and its next input can have another shape"]
+    lines += [*_entries(search), "", *load]
+    lines += ["# accuracy: {min_cosine: 0.99}  # allows int8, which is calibrated on the samples", "budget: 120s"]
     if is_joint:
         lines += ["", "requests:  # typical ones. Before a call, the program computes for `work` and sleeps for `wait`"]
         lines += _request_lines(typical_requests(calls), models)
@@ -64,15 +57,16 @@ def scenario_text(name: str, recording: Recording, models: Mapping[str, KeptMode
 
 
 def runtime_of(session: RecordedSession) -> str:
-    """The wheel where anybody can install it, and else the program's interpreter."""
-    label = f"{[*session.distributions, 'another'][0]}=={session.version}"
+    """Name the wheel where anybody can install it, and otherwise the program's interpreter."""
+    label = f"{next(iter(session.distributions), 'another')}=={session.version}"
     return label if is_official(label) else session.python
 
 
 def _model_lines(name: str, model: KeptModel, settings: Settings) -> list[str]:
     origin = f"a copy of {quoted(model.session.path)}" if model.session.path else "the program gave it as bytes"
     lines = [f"model: {quoted(model.file)}  # {origin}", f"data: samples/{name}"]
-    lines += [f"custom_ops: [{', '.join(map(quoted, model.session.custom_ops))}]"] * bool(model.session.custom_ops)
+    if model.session.custom_ops:
+        lines.append(f"custom_ops: [{', '.join(map(quoted, model.session.custom_ops))}]")
     if settings.session_config:
         lines += ["session_config:", *_entries(settings.session_config)]
     if settings.provider_options:
@@ -86,7 +80,7 @@ def _model_lines(name: str, model: KeptModel, settings: Settings) -> list[str]:
 
 
 def _call_lines(calls: Mapping[str, CallOptions]) -> list[str]:
-    """What most of the samples' calls had, and then each that differs."""
+    """Write what most of the samples' calls had, and then each call that differs."""
     usual = max(calls.values(), key=[*calls.values()].count)
     others = [f"  {file}: {{{', '.join(_call_keys(own))}}}" for file, own in calls.items() if own != usual]
     return [*_call_keys(usual), "sample_calls:", *others] if others else _call_keys(usual)
@@ -106,15 +100,19 @@ def _mapping(values: Mapping[str, str]) -> str:
 
 
 def _concurrency(calls: pd.DataFrame, cpus: int, is_joint: bool) -> tuple[list[str], Config, Config]:
-    """The lines of the load, and what the baseline and the search must say of processes."""
+    """Return the lines of the load, and what the baseline and the search must say of processes."""
     callers = round(in_flight(calls))
     processes = round(sum(busy_ns(own) for _, own in calls.groupby("process")) / max(1, busy_ns(calls)))
     replicas = max(1, min(processes, callers, cpus))
     search: Config = {"replicas": replicas, "fixed_dims": False}
     if calls["process"].nunique() > 1:
         # Each process would take the CPUs of the first, and a pool from before a fork has no threads after it.
-        search |= {"affinity": "none", "numa": "none"} | ({"global_thread_pool": False} if is_joint else {})
-    load = ["objective: throughput", f"load: {{clients: {callers}}}  # the calls that ran at one time"] * (callers > 1)
+        search |= {"affinity": "none", "numa": "none"}
+        if is_joint:
+            search["global_thread_pool"] = False
+    load = []
+    if callers > 1:
+        load = ["objective: throughput", f"load: {{clients: {callers}}}  # the calls that ran at one time"]
     return load, {"replicas": replicas} if replicas > 1 else {}, search
 
 
@@ -124,7 +122,8 @@ def _entries(values: Mapping[str, Value]) -> list[str]:
 
 def _request_lines(requests: Sequence[pd.DataFrame], models: Mapping[str, KeptModel]) -> list[str]:
     """A call gets the sample that is nearest to it in size, and of those the one that was used least."""
-    names, used, lines = {own.key: name for name, own in models.items()}, Counter[tuple[str, str]](), []
+    names = {own.session.samples: name for name, own in models.items()}
+    used, lines = Counter[tuple[str, str]](), []
     for request in requests:
         lines.append("  - calls:")
         for key, size, work_ms, wait_ms in request[["model", "size", "work_ms", "wait_ms"]].itertuples(index=False):

@@ -24,9 +24,8 @@ from bench.jobs.tuning.program import RUN_OFTEN, open_program
 from bench.jobs.tuning.program_outputs import UserCommand
 from bench.jobs.tuning.run_folder import closed_at_the_end, finish, new_run, set_up_run
 from bench.jobs.tuning.search import LEAST_TRIALS, ProviderSearch, near_starts, screen_all
-from bench.jobs.tuning.selection import select_best
+from bench.jobs.tuning.selection import select_best, with_shown_answers
 from bench.jobs.tuning.tuner import Setup
-from bench.jobs.tuning.withholding import with_shown_answers
 from bench.jobs.tuning.worth import weigh_options
 from bench.model.prepared import PreparedModel, open_model
 from bench.report.dashboard import write_report
@@ -38,13 +37,12 @@ from bench.scenario.loader import Origin, Source, source_of
 from bench.scenario.sources import open_source
 from bench.search import samplers
 from bench.search.job_spec import JobSpec, read_job, require_a_provider
-from bench.search.log import StudyLog
 from bench.search.planners import BASELINE
 from bench.search.samplers import MakeSampler
 from bench.store.folders import free_folder, sole_writer
 from bench.store.identity import first_difference, machine_identity
 from bench.store.journal import Journal
-from bench.store.layout import JOURNAL, REPORT, STUDY, Status, trial_name
+from bench.store.layout import JOURNAL, REPORT, Status, trial_name
 from bench.store.record import ResumeSettings
 from bench.store.repair import repair
 from bench.store.run import RunFolder, read_run
@@ -77,7 +75,7 @@ def run(
     name = None if sampler is None or isinstance(sampler, BaseSampler) else str(sampler)
     asked, progress = Flags(**flags, sampler=name), progress or Progress()
     if scenario is None:
-        job = _recorded_job(asked, Path(out).expanduser(), duration, output_to_stderr, progress)
+        job = _record_job(asked, Path(out).expanduser(), duration, output_to_stderr, progress)
     elif duration:
         raise BenchError("usage", "--duration ends a recording, and with a scenario nothing is recorded. Remove it.")
     else:
@@ -89,9 +87,7 @@ def run(
     return load(writer.folder)
 
 
-def _recorded_job(
-    flags: Flags, out: Path, duration: str | float | None, to_stderr: bool, progress: Progress
-) -> JobSpec:
+def _record_job(flags: Flags, out: Path, duration: str | float | None, to_stderr: bool, progress: Progress) -> JobSpec:
     if not flags.command:
         raise BenchError("usage", "Name a scenario, or give a `command`.")
     # Now, so that a mistake in a flag does not cost a recording.
@@ -105,9 +101,8 @@ def _recorded_job(
     if found.was_interrupted:
         raise KeyboardInterrupt(kept)
     if found.exit_code:
-        raise CommandFailed(
-            f"The command ended with code {found.exit_code}, so it cannot be timed. {kept}", found.exit_code
-        )
+        message = f"The command ended with code {found.exit_code}, so it cannot be timed. {kept}"
+        raise CommandFailed(message, found.exit_code)
     for line in recording_words(found):
         progress.note(line)
     # The program is the user's own word, and so is its interpreter.
@@ -131,15 +126,13 @@ def _sampler_of(job: JobSpec) -> MakeSampler:
 
 
 def tune(setup: Setup, writer: RunWriter, make_sampler: MakeSampler, earlier: Sequence[Trial] = ()) -> Result:
-    """`earlier` are the trials that the run had finished before it was interrupted."""
+    """Run the stages of a search. `earlier` are the trials that the run had finished before it was interrupted."""
     tuner, job, budget = setup.tuner, setup.job, setup.tuner.budget
     facts, scratch = setup.prepared.facts(job.source), tuner.executor.scratch
     command = UserCommand(job.flags.command, facts, job.machine, scratch, budget.seconds, job.command_s)
     program = open_program(command, job.target, job.notices, job.progress)
-    search = ProviderSearch(setup, writer)
+    search = ProviderSearch(setup, writer, logs_study=True)
     spaces, trials = search.spaces, search.trials
-    study = StudyLog(writer.folder / STUDY, job.source.name, list(job.requested.registry.providers), spaces)
-    search.listeners.append(study.record)
 
     # Take up what an interrupted run had done. The trials that weighed its winner's options come after confirmation.
     screened = Journal(writer.folder / JOURNAL).screened if earlier else None
@@ -186,7 +179,7 @@ def resume(run_dir: str | Path, *, progress: Progress | None = None, source: Sou
     if run.record.command != "run":
         raise BenchError("usage", f"`bench {run.record.command}` made {run_dir}, and cannot be resumed. Run it again.")
     with sole_writer(run.run_dir):
-        _go_on(read_run(run_dir), Flags(**flags), source, progress or Progress())
+        _continue_run(read_run(run_dir), Flags(**flags), source, progress or Progress())
     return load(run_dir)
 
 
@@ -195,7 +188,7 @@ def require_unchanged(flags: Flags, free: Collection[str]) -> None:
         raise BenchError("usage", f"A run keeps its {fixed[0]} when it is resumed. Start a new run to change that.")
 
 
-def _go_on(run: RunFolder, flags: Flags, source: Source | None, progress: Progress) -> None:
+def _continue_run(run: RunFolder, flags: Flags, source: Source | None, progress: Progress) -> None:
     record, request = run.record, run.record.request or ResumeSettings(folder=".")
     runtimes = flags.runtimes or request.runtimes
     if request.has_command and not flags.command and not record.result:
@@ -206,14 +199,12 @@ def _go_on(run: RunFolder, flags: Flags, source: Source | None, progress: Progre
         named += [f"`{'.'.join(key)}`" for key in source.scenario.code if key[-1] != "model" or not record.model]
         if named and not flags.allow_code:
             raise BenchError("needs_code", f"The run uses {named[0]}, which would run as you. Pass --allow-code again.")
-    flags = replace(
-        flags, runtimes=runtimes, stack=request.stack, target=request.target, offline=flags.offline or request.offline
-    )
+    offline = flags.offline or request.offline
+    flags = replace(flags, runtimes=runtimes, stack=request.stack, target=request.target, offline=offline)
     job = read_job(source, flags, progress)
     _require_same_machine(record.machine, job.machine)
-    prepared = _prepared(run, job) if record.model else None
-    for warning in record.warnings:
-        job.notices.add(warning.code, warning.message)
+    prepared = _reopen_model(run, job) if record.model else None
+    job.notices.extend(record.warnings)
 
     journal, trials = Journal(run.run_dir / JOURNAL), run.trial_records
     repair(run, journal, trial_name(len(trials)))
@@ -248,7 +239,7 @@ def _require_same_machine(then: Machine, now: Machine) -> None:
         raise BenchError("machine_changed", f"The machine has changed: {difference}. {step}")
 
 
-def _prepared(run: RunFolder, job: JobSpec) -> PreparedModel:
+def _reopen_model(run: RunFolder, job: JobSpec) -> PreparedModel:
     facts, source = run.record.model, job.source
     assert facts
     job.progress.stage("Reading the model")

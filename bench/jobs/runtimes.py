@@ -20,7 +20,8 @@ def prepare(names: Sequence[str], wheels: Path | None, progress: Progress) -> li
     made = []
     for name, requirements in zip(names, [*map(_requirements, names)], strict=True):
         try:
-            made += [environments.ensure(requirements, False, progress, wheels)] if requirements else []
+            if requirements:
+                made.append(environments.ensure(requirements, False, progress, wheels))
         except BenchError as error:
             remedy = "" if "=" in name else Registry().find(name).install_remedy
             raise BenchError(error.code, f"{error.message} {remedy}".strip(), error.exit_code) from None
@@ -34,10 +35,8 @@ def remove(names: Sequence[str], everything: bool) -> list[Environment]:
     chosen = installed if everything else [environments.locate(_requirements(name) or (name,)) for name in names]
     for environment in chosen:
         if environment not in installed:
-            message = (
-                f"No environment holds {environment.requirements[0]}. `bench runtimes list` shows the installed ones."
-            )
-            raise BenchError("no_runtime", message)
+            step = "`bench runtimes list` shows the installed ones."
+            raise BenchError("no_runtime", f"No environment holds {environment.requirements[0]}. {step}")
     for environment in chosen:
         environments.remove(environment)
     return chosen

@@ -1,7 +1,6 @@
 """The points of a sweep, and the scenario that each stands for."""
 
 import copy
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
@@ -9,11 +8,10 @@ from functools import partial
 from itertools import product
 
 from bench.core.config import Config, Value, show
-from bench.core.errors import BenchError
 from bench.core.progress import Notices, Progress
 from bench.scenario import units
 from bench.scenario.document import KeyPath
-from bench.scenario.loader import Origin, Source, source_of
+from bench.scenario.loader import Origin, source_of
 from bench.search.job_spec import JobSpec
 from bench.search.requested import read_requested
 
@@ -21,40 +19,30 @@ LOAD = ("rate", "clients", "streams")
 Axes = dict[str, list[Value]]
 
 
-def require_axes(source: Source) -> int:
-    """How many cells there are at most."""
-    if not source.scenario.vary:
-        raise BenchError("usage", "Say what to vary, as in --vary batch_size=1,4,16, or under `vary` in the scenario.")
-    return math.prod(len({*values}) for values in source.scenario.vary.values())
-
-
 def read_axes(job: JobSpec, dim_names: Sequence[str]) -> Axes:
-    """Each name is a dimension, an option, `rate` or `clients`, and each of its values can be read."""
+    """Parse `vary`, where each name must be a dimension, an option, `rate` or `clients`."""
     scenario, registry, error = job.source.scenario, job.requested.registry, job.source.origin.error
     readers: dict[str, list[Callable[[Value], Value]]] = {"provider": [lambda typed: registry.find(show(typed)).name]}
     for provider in registry.providers.values():
         for name, option in provider.options.items():
             readers.setdefault(name, []).append(option.parse)
-    readers |= {
-        "rate": [_rate],
-        **{name: [partial(_count, least=name in LOAD)] for name in (*LOAD[1:], *dim_names)},
-    }
+    readers["rate"] = [_rate]
+    for name in ("clients", "streams", *dim_names):
+        readers[name] = [partial(_count, least=1 if name in LOAD else 0)]
     axes = {}
     for name, values in scenario.vary.items():
         if name not in readers:
             dims = ", ".join(dim_names) or "no named ones"
             close = get_close_matches(name, readers, n=1)
             step = f"Did you mean '{close[0]}'?" if close else "`bench schema` lists the options."
-            raise error(
-                ("vary", name),
-                f"this is neither a dimension (the model has {dims}), nor an option, `rate` or `clients`. {step}",
-            )
+            problem = f"this is neither a dimension (the model has {dims}), nor an option, `rate` or `clients`."
+            raise error(("vary", name), f"{problem} {step}")
         if any(name in entry.dims for entry in scenario.workloads):
             raise error(("vary", name), "`workloads` sets this dimension too. Keep one.")
         try:
             axes[name] = list(dict.fromkeys(_read(readers[name], value) for value in values))
-        except ValueError as problem:
-            raise error(("vary", name), str(problem)) from None
+        except ValueError as cause:
+            raise error(("vary", name), str(cause)) from None
     return axes
 
 
@@ -63,21 +51,18 @@ def points(axes: Axes) -> list[Config]:
 
 
 def job_at(point: Mapping[str, Value], job: JobSpec, dim_names: Sequence[str]) -> JobSpec:
-    """Raises BenchError where the values do not go together."""
+    """Return the job at one point of the grid. Raises BenchError where the values do not go together."""
     sections = dict.fromkeys(LOAD, "load") | dict.fromkeys(dim_names, "dims")
     overrides: dict[KeyPath, object] = {(sections.get(name, "baseline"), name): value for name, value in point.items()}
     # A sweep reports every figure, and judges none.
-    written = {
-        key: copy.deepcopy(value)
-        for key, value in job.source.written.items()
-        if key not in ("objective", "constraints", "search")
-    }
+    judging = ("objective", "constraints", "search")
+    written = {key: copy.deepcopy(value) for key, value in job.source.written.items() if key not in judging}
     source = source_of(written, Origin(base=job.source.origin.folder), overrides)
     return replace(job, source=source, requested=read_requested(source, job.machine, Notices(Progress())))
 
 
 def _read(readers: list[Callable[[Value], Value]], typed: Value) -> Value:
-    """Providers can allow different values for one option."""
+    """Return the first reading that succeeds, since providers can allow different values for one option."""
     problems = []
     for read in readers:
         try:
@@ -94,5 +79,5 @@ def _rate(typed: Value) -> Value:
 
 def _count(typed: Value, least: int) -> int:
     if not (word := show(typed).strip()).isdecimal() or len(word) > 18 or int(word) < least:
-        raise ValueError(f"expected a whole number from {least:d} up, not '{word}'.")
+        raise ValueError(f"expected a whole number from {least} up, not '{word}'.")
     return int(word)

@@ -47,7 +47,7 @@ class TraceTables:
         }
 
     def export(self, folder: Path, kind: str) -> None:
-        """`kind` is csv or parquet."""
+        """Write each table into `folder`. `kind` is csv or parquet."""
         for name in TABLES:
             table: pd.DataFrame = getattr(self, name)
             with replacing(folder / f"{self.path.stem}.{name}.{kind}") as partial:
@@ -58,10 +58,11 @@ class TraceTables:
 
 
 def read_trace(path: str | Path, warm_up: int | None = None) -> TraceTables:
-    """`warm_up` inferences are kept out of the means: by default the first, where there are several."""
+    """Read a profile. `warm_up` inferences are kept out of the means: by default the first, where there are several."""
     profile = read_profile(Path(path).expanduser())
     runs = len(profile.inferences)
-    warm_up = int(runs > 1) if warm_up is None else warm_up
+    if warm_up is None:
+        warm_up = 1 if runs > 1 else 0
     if warm_up and warm_up >= runs:
         message = f"{path} holds {counted(runs, 'inference')}, so a warm-up of {warm_up} leaves none. Lower it."
         raise BenchError("usage", message)

@@ -1,6 +1,6 @@
 """`bench verify`: does a deployment's advice hold on this machine, with this runtime?"""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,7 +8,6 @@ from bench.core.accuracy import Gate
 from bench.core.candidate import Candidate
 from bench.core.errors import BenchError, could_not_run
 from bench.core.failure import WorkerFailure
-from bench.core.machine import Machine
 from bench.core.metric import Metric
 from bench.core.options import GRAPH_LEVELS
 from bench.core.plan import Launch, Plan, Runtime, Session
@@ -56,12 +55,12 @@ LOSSY_ON_STAND_INS = Doubt(
 
 class Verification(Record):
     holds: bool | None
-    """Null where the race settled nothing."""
+    """It is null where the race settled nothing."""
     problems: tuple[str, ...]
     differences: tuple[str, ...]
-    """From the machine and runtime that were tuned on."""
+    """These are the differences from the machine and the runtime that were tuned on."""
     inputs: Literal["measured", "generated"] = "measured"
-    """Those that the run was measured on, or stand-ins of their shapes."""
+    """The inputs are those that the run was measured on, or stand-ins of their shapes."""
     outputs: str | None = None
     quality: Quality | None = None
     """`outputs` is this in a sentence."""
@@ -80,19 +79,20 @@ def verify(deploy: str | Path, *, progress: Progress | None = None, **flags: Any
     found = _verify(deployment, Flags(**flags), progress or Progress())
     if deployment.stand_ins is None:
         return found
-    warnings = []
     if not deployment.stand_ins.were_generated:
         message = "A deploy folder holds no samples, so the inputs were generated in their shapes."
         message += f" Outputs and times can differ on real ones. {USE_THE_RUN}."
-        warnings.append(Notice(code="generated_inputs", message=message))
-    return found.replace(inputs="generated", warnings=(*found.warnings, *warnings))
+        found = found.replace(warnings=(*found.warnings, Notice(code="generated_inputs", message=message)))
+    return found.replace(inputs="generated")
 
 
 def _verify(deployment: Deployment, flags: Flags, progress: Progress) -> Verification:
     budget_s = flags.budget_s(COMMAND_BUDGET_S if flags.command else USUAL_BUDGET_S)
-    run = _with_time_limit(deployment.run, budget_s)
-    result, target, notices = run.require_result(), open_target(flags.target), Notices(progress)
-    assert run.record.model
+    result, target, notices = deployment.run.require_result(), open_target(flags.target), Notices(progress)
+    # A first call may take as long as a record's budget, and the run's own can be hours.
+    usual = result.baseline.metrics.of(Metric.LATENCY_P50)
+    limit_s = max(budget_s, HUNG * usual.value / 1e3 if usual else 0.0)
+    run = RunFolder(deployment.run.run_dir, deployment.run.record.replace(budget_s=limit_s))
     best = result.best or result.baseline
     standard = stored_standard(deployment.samples or run, flags, uses_gate=best.plan.lossy)
     runtime = _runtime(target, best.plan, flags, progress)
@@ -101,33 +101,35 @@ def _verify(deployment: Deployment, flags: Flags, progress: Progress) -> Verific
     differences = tuple(f"{name} was {then[name]}, and is {now[name]}" for name in then if then[name] != now[name])
 
     with open_sides(target, run.record.name, progress) as sides:
-        command = UserCommand(flags.command, run.record.model, target.machine, sides.scratch, budget_s)
+        command = UserCommand(flags.command, deployment.model, target.machine, sides.scratch, budget_s)
         program = open_program(command, target, notices, progress)
+        verifier = _Verifier(deployment, run, sides, runtime, flags)
         workload = deployment.workload(sides.scratch)
         try:
             recorded = Candidate("the recommendation", read_plan(deployment.folder, best.plan), workload, best.config)
             originals = _original_models(deployment, recorded.plan, progress)
-            other_model = _other_model(deployment, recorded.plan, originals)
+            mismatch = _hash_mismatch(deployment, recorded.plan, originals)
             if deployment.stand_ins:
                 stand_ins.write(deployment.stand_ins, workload, originals)
             new = sides.from_plan(recorded, run, runtime, flags)
         except BenchError as error:
             if error.code not in (*CANNOT_RUN, "does_not_fit"):
                 raise
-            if error.code == "trial_call_failed":
-                _require_usable_stand_ins(deployment, run, recorded, runtime, sides, flags)
+            if error.code == "trial_call_failed" and deployment.stand_ins:
+                verifier.require_usable_stand_ins(recorded)
             return Verification(holds=False, problems=(error.message,), differences=differences)
-        old = _baseline(deployment, run, new, sides, flags)
-        if other_model:
-            quality = nothing_compared(standard).replace(problem=other_model)
+        old = verifier.baseline(new)
+        if mismatch:
+            quality = nothing_compared(standard).replace(problem=mismatch)
         else:
-            quality = _check_outputs(deployment, run, old, new, standard, sides, flags, program)
+            quality = verifier.check_outputs(old, new, standard, program)
         criteria = Criteria(timed(run.record.objective), run.record.threshold, run.record.limits)
         log = HeatLog(Budget(budget_s, sides.since), progress)
         spec = ComparisonSpec(run.record.name, criteria, budget_s * program.replay_share, (run.record.objective,))
         comparison = race_sides(sides, old, new, spec, profile=False)
         application = program.race(old, new, Criteria(run.record.objective, run.record.threshold), log)
-        application = application and application.replace(changes=best.changes)
+        if application:
+            application = application.replace(changes=best.changes)
 
     problems = [str(quality)] if quality.problem else []
     problems += [comparison.new.error] if comparison.new.error else comparison.new.unmet
@@ -142,7 +144,7 @@ def _verify(deployment: Deployment, flags: Flags, progress: Progress) -> Verific
         if application.holds is False:
             problems.append("The command itself does not show the gain.")
     return Verification(
-        holds=False if problems else None if unsettled else True,
+        holds=None if unsettled and not problems else not problems,
         problems=tuple(problems),
         differences=differences,
         outputs=str(quality),
@@ -153,15 +155,8 @@ def _verify(deployment: Deployment, flags: Flags, progress: Progress) -> Verific
     )
 
 
-def _with_time_limit(run: RunFolder, budget_s: float) -> RunFolder:
-    """A first call may take as long as a record's budget, and the run's own can be hours."""
-    usual = run.require_result().baseline.metrics.of(Metric.LATENCY_P50)
-    limit_s = max(budget_s, HUNG * usual.value / 1e3 if usual else 0.0)
-    return RunFolder(run.run_dir, run.record.replace(budget_s=limit_s))
-
-
 def _runtime(target: Target, plan: Plan, flags: Flags, progress: Progress) -> Runtime:
-    """The one named, else the one installed beside bench if its wheel will do, else the one that the Plan needs."""
+    """Use the runtime that is named, else bench's own if its wheel will do, else the one that the Plan needs."""
     if flags.runtimes:
         return target.runtime(flags.runtimes[0], flags.offline, progress)
     host, recorded, needed = target.runtime(None, flags.offline, progress), plan.launch.runtime, needed_runtime(plan)
@@ -171,17 +166,14 @@ def _runtime(target: Target, plan: Plan, flags: Flags, progress: Progress) -> Ru
 
 
 def _original_models(deployment: Deployment, plan: Plan, progress: Progress) -> dict[str, Model]:
-    assert deployment.run.record.model
-    parts = read_plan(deployment.home_of(ORIGINAL_DIR), with_originals(plan, deployment.run.record.model)).parts
-    return {
-        name: read_model(open_source(part.session.model, None, Path(), True, progress)) for name, part in parts.items()
-    }
+    parts = read_plan(deployment.home_of(ORIGINAL_DIR), with_originals(plan, deployment.model)).parts
+    paths = {name: part.session.model for name, part in parts.items()}
+    return {name: read_model(open_source(path, None, Path(), True, progress)) for name, path in paths.items()}
 
 
-def _other_model(deployment: Deployment, plan: Plan, originals: dict[str, Model]) -> str | None:
-    """Says which file is not the one that was tuned, if one is not."""
-    assert deployment.run.record.model
-    tuned = deployment.run.record.model.parts
+def _hash_mismatch(deployment: Deployment, plan: Plan, originals: dict[str, Model]) -> str | None:
+    """Say which file is not the one that was tuned, if there is such a file."""
+    tuned = deployment.model.parts
     files = [str(model.path) for name, model in originals.items() if model.sha256 != tuned[name].sha256]
     if deployment.stand_ins:
         then = deployment.stand_ins.variants
@@ -189,83 +181,74 @@ def _other_model(deployment: Deployment, plan: Plan, originals: dict[str, Model]
     return f"{files[0]} is not the model that was tuned: its hash differs" if files else None
 
 
-def _require_usable_stand_ins(
-    deployment: Deployment, run: RunFolder, recorded: Candidate, runtime: Runtime, sides: Sides, flags: Flags
-) -> None:
-    """Inputs that the original model refuses too are no fault of the recommendation."""
-    if deployment.stand_ins is None:
-        return
-    try:
-        sides.from_plan(_original(deployment, recorded, sides.machine), run, runtime, flags)
-    except BenchError as error:
-        if error.code != "trial_call_failed":
-            raise
-        message = f"The original model refuses generated inputs, so nothing was checked. {error.message.strip()}"
-        raise could_not_run("needs_samples", f"{message} {USE_THE_RUN}.") from None
+@dataclass(frozen=True)
+class _Verifier:
+    """Runs the baseline and the original model, which the recommendation is checked against."""
 
+    deployment: Deployment
+    run: RunFolder
+    sides: Sides
+    runtime: Runtime
+    flags: Flags
 
-def _baseline(deployment: Deployment, run: RunFolder, new: Candidate, sides: Sides, flags: Flags) -> Candidate:
-    baseline = run.require_result().baseline
-    recorded = baseline.plan.launch.runtime
-    same_wheel = run.best and recorded.label == run.best.plan.launch.runtime.label
-    runtime = (
-        new.plan.launch.runtime if same_wheel else open_recorded(sides.target, recorded, flags.offline, sides.progress)
-    )
-    plan = _with_libraries(read_plan(deployment.home_of(BASELINE_DIR), baseline.plan), new.plan)
-    try:
-        return sides.from_plan(Candidate("the baseline", plan, new.workload, baseline.config), run, runtime, flags)
-    except BenchError as error:
-        message = f"The baseline cannot be measured for comparison. {error.message}"
-        raise could_not_run("baseline_failed", message) from None
+    def require_usable_stand_ins(self, recorded: Candidate) -> None:
+        """Inputs that the original model refuses too are no fault of the recommendation."""
+        try:
+            self.original(recorded)
+        except BenchError as error:
+            if error.code != "trial_call_failed":
+                raise
+            message = f"The original model refuses generated inputs, so nothing was checked. {error.message.strip()}"
+            raise could_not_run("needs_samples", f"{message} {USE_THE_RUN}.") from None
+
+    def baseline(self, new: Candidate) -> Candidate:
+        baseline, runtime = self.run.require_result().baseline, self.runtime
+        recorded = baseline.plan.launch.runtime
+        if not self.run.best or recorded.label != self.run.best.plan.launch.runtime.label:
+            runtime = open_recorded(self.sides.target, recorded, self.flags.offline, self.sides.progress)
+        plan = _with_libraries(read_plan(self.deployment.home_of(BASELINE_DIR), baseline.plan), new.plan)
+        candidate = Candidate("the baseline", plan, new.workload, baseline.config)
+        try:
+            return self.sides.from_plan(candidate, self.run, runtime, self.flags)
+        except BenchError as error:
+            message = f"The baseline cannot be measured for comparison. {error.message}"
+            raise could_not_run("baseline_failed", message) from None
+
+    def original(self, new: Candidate) -> Candidate:
+        """Try the original model with no optimization, unless the run said that it could not use that."""
+        level = "all" if any(warning.code == "no_reference" for warning in self.run.record.warnings) else "disabled"
+        threads = suggested(self.sides.target.machine, 1)[0].intra_threads
+        session = Session(options={"intra_op_num_threads": threads, "graph_optimization_level": GRAPH_LEVELS[level]})
+        plain = new.plan.mapped(lambda *_: Plan.of_session(Launch(runtime=new.plan.launch.runtime), session))
+        plan = read_plan(self.deployment.home_of(ORIGINAL_DIR), with_originals(plain, self.deployment.model))
+        candidate = Candidate("the original", _with_libraries(plan, new.plan), new.workload.called_plainly())
+        return self.sides.from_plan(candidate, self.run, self.runtime, self.flags)
+
+    def check_outputs(self, old: Candidate, new: Candidate, standard: Standard, program: NoProgram) -> Quality:
+        """Check that the outputs are the original's or the baseline's, or pass the gate."""
+        original = self.original(new)
+        cannot_be_judged = bool(self.deployment.stand_ins and new.plan.lossy)
+        if cannot_be_judged:
+            standard = replace(standard, gate=Gate())  # A gate without limits still gives its figures.
+            original = replace(original, workload=original.workload.with_each_model(_all_scored))
+        try:
+            launcher = self.sides.launcher_of([original, new])
+            check = QualityCheck(launcher, original, standard, self.sides.progress, is_piloted=True)
+            check.look_for_doubts(Notices(Progress()))
+        except WorkerFailure as failure:
+            raise cannot_call(failure, "Copy the deploy folder again.") from None
+        check.accept(old, old.pilot.outputs)
+        check.trusted = old.plan
+        if not cannot_be_judged:
+            program.join(check, needs_command=True)
+        found = check.check(new, new.pilot.outputs)
+        if cannot_be_judged and not (found.problem and found.score is None):
+            return found.replace(problem=None, held_out=None, unproven=LOSSY_ON_STAND_INS)
+        return found
 
 
 def _with_libraries(plan: Plan, deployed: Plan) -> Plan:
     return plan.mapped(lambda name, part: part.with_session(custom_ops=deployed.parts[name].session.custom_ops))
-
-
-def _original(deployment: Deployment, new: Candidate, machine: Machine) -> Candidate:
-    """With no optimization, unless the run said that it could not use that."""
-    run = deployment.run
-    assert run.record.model
-    level = "all" if any(warning.code == "no_reference" for warning in run.record.warnings) else "disabled"
-    options = {"intra_op_num_threads": suggested(machine, 1)[0].intra_threads}
-    session = Session(options={**options, "graph_optimization_level": GRAPH_LEVELS[level]})
-    plain = new.plan.mapped(lambda *_: Plan.of_session(Launch(runtime=new.plan.launch.runtime), session))
-    plan = read_plan(deployment.home_of(ORIGINAL_DIR), with_originals(plain, run.record.model))
-    return Candidate("the original", _with_libraries(plan, new.plan), new.workload.called_plainly())
-
-
-def _check_outputs(
-    deployment: Deployment,
-    run: RunFolder,
-    old: Candidate,
-    new: Candidate,
-    standard: Standard,
-    sides: Sides,
-    flags: Flags,
-    program: NoProgram,
-) -> Quality:
-    """They must be the original's or the baseline's, or pass the gate."""
-    original = sides.from_plan(_original(deployment, new, sides.machine), run, new.plan.launch.runtime, flags)
-    cannot_be_judged = bool(deployment.stand_ins and new.plan.lossy)
-    if cannot_be_judged:
-        # A gate without limits, for its figures.
-        standard = replace(standard, gate=Gate())
-        original = replace(original, workload=original.workload.with_each_model(_all_scored))
-    try:
-        check = QualityCheck(sides.launcher_of([original, new]), original, standard, sides.progress, is_piloted=True)
-        check.look_for_doubts(Notices(Progress()))
-    except WorkerFailure as failure:
-        raise cannot_call(failure, "Copy the deploy folder again.") from None
-    check.accept(old, old.pilot.outputs)
-    check.trusted = old.plan
-    if cannot_be_judged:
-        found = check.check(new, new.pilot.outputs)
-        if found.problem and found.score is None:
-            return found
-        return found.replace(problem=None, held_out=None, unproven=LOSSY_ON_STAND_INS)
-    program.join(check, needs_command=True)
-    return check.check(new, new.pilot.outputs)
 
 
 def _all_scored(workload: Workload) -> Workload:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.core.errors import BenchError
+from bench.core.model_facts import ModelFacts
 from bench.core.workload import Workload
 from bench.deploy.folder import BASELINE_DIR, ORIGINAL_DIR, VERIFY_DIR
 from bench.deploy.stand_ins import StandIns
@@ -17,21 +18,26 @@ from bench.store.run import RunFolder, read_run
 class Deployment:
     folder: Path
     run: RunFolder
-    """Its own copy of the run's record."""
+    """This is the deploy folder's own copy of the run's record."""
     samples: RunFolder | None
     """The run whose files hold the requests that were measured, if they are at hand."""
     stand_ins: StandIns | None
-    """Where they are not."""
+    """These describe the inputs to generate where the samples are not at hand."""
+
+    @property
+    def model(self) -> ModelFacts:
+        assert self.run.record.model
+        return self.run.record.model
 
     def workload(self, scratch: Path) -> Workload:
-        """Stand-ins are to be written into `scratch`."""
+        """Return the requests to check on. Where they are stand-ins, their files are to be written into `scratch`."""
         if self.samples is None:
             return RunFolder(scratch, self.run.record).workload
         is_lossy = self.run.best and self.run.best.plan.lossy
         return self.samples.workload if is_lossy else self.samples.workload.without_scored()
 
     def home_of(self, name: str) -> Path:
-        """The folder whose `model/` is the baseline's or the original. It is the deploy folder where they are one."""
+        """Return the folder whose `model/` is the baseline's or the original: the deploy folder, if they are equal."""
         result, own = self.run.require_result(), self.folder / VERIFY_DIR / name
         differing = result.baseline if name == BASELINE_DIR else result.best
         # One that should be there is returned even if it is not, so that the missing file is named.
@@ -41,7 +47,7 @@ class Deployment:
 
 
 def open_deployment(folder: Path) -> Deployment:
-    """`folder` is a deploy folder, or the run folder around it."""
+    """Open a deploy folder, or the one inside a run folder."""
     if is_run_folder(folder):
         if not (folder / DEPLOY).exists() and not read_run(folder).require_result().best:
             raise BenchError("bad_run", f"{folder} has nothing to verify: no configuration met its constraints.")
@@ -66,7 +72,7 @@ def open_deployment(folder: Path) -> Deployment:
 
 
 def _run_around(folder: Path, own: RunFolder) -> RunFolder | None:
-    """The run that wrote the folder, if the folder still lies in it, and that still has its inputs."""
+    """Return the run that wrote the folder, if the folder still lies in it and it still has its inputs."""
     try:
         run = read_run(folder.resolve().parent)
     except BenchError:

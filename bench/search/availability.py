@@ -38,12 +38,14 @@ class Availability:
 
     @property
     def status(self) -> str:
-        return "usable" if self.runtime else "untried" if self.untried else "unavailable"
+        if self.runtime:
+            return "usable"
+        return "untried" if self.untried else "unavailable"
 
 
 class Prober:
     def __init__(self, target: Target, specs: Sequence[str], offline: bool, scratch: Path, progress: Progress) -> None:
-        """With `specs`, only those runtimes are used. Without, bench's own and then one made for the provider."""
+        """Only the runtimes in `specs` are tried. With none, bench's own is, and then one made for the provider."""
         self._target, self._machine = target, target.machine
         self._offline, self._scratch, self._progress = offline, scratch, progress
         self._given = [target.runtime(spec, offline, progress) for spec in specs]
@@ -53,7 +55,7 @@ class Prober:
         return self._target.runtime(None, self._offline, self._progress)
 
     def check(self, provider: Provider, settings: Config | None = None, install: bool = True) -> Availability:
-        """`settings` are options that the provider may need in order to start at all."""
+        """Find a runtime in which the provider works. `settings` are options that it may need in order to start."""
         if (reason := provider.ruled_out(self._machine)) and not provider.is_tried_anyway:
             return Availability(reason=reason, is_absent=True)
         config = {name: option.default for name, option in provider.options.items()} | (settings or {})
@@ -65,7 +67,8 @@ class Prober:
             return Availability(reason=reason) if reason else found
         if not install and not locate(requirements).ready:
             step = f"`bench runtimes prepare {provider.name}` installs it, and so does the first run"
-            return Availability(reason=f"It needs {_wheels(requirements)}: {step}.", untried=True)
+            wheels = " and ".join(each for each in requirements if each.startswith("onnxruntime")) or requirements[0]
+            return Availability(reason=f"It needs {wheels}: {step}.", untried=True)
         try:
             return self._try(provider, config, self._target.install(requirements, self._offline, self._progress))
         except BenchError as error:
@@ -74,7 +77,7 @@ class Prober:
     def _try(self, provider: Provider, config: Config, runtime: Runtime) -> Availability:
         if provider.ort_name == CPU_PROVIDER:
             return Availability(runtime)
-        model, workload = self._tiny
+        model, workload = self._probe_model
         context = Context(self._machine, runtime, workload)
         session = provider.session(config, context)
         entry = session.providers[0]
@@ -85,9 +88,8 @@ class Prober:
         elif provider.ort_name not in runtime.providers and not entry.library:
             wheels = provider.requirements(self._machine)
             step = f"Add --runtime '{wheels[0]}'." if wheels else provider.remedy("", self._machine)
-            return Availability(
-                reason=f"{runtime.label} does not include {provider.ort_name}. {step}", is_absent=not wheels
-            )
+            reason = f"{runtime.label} does not include {provider.ort_name}. {step}"
+            return Availability(reason=reason, is_absent=not wheels)
         session = session.replace(model=str(model), cache_dir=str(self._scratch / "probe-cache"))
         plan = Plan.of_session(Launch(runtime=runtime, environment=provider.environment(config, context)), session)
         launcher = Launcher(self._target, self._scratch, Timing(load_timeout_s=START_TIMEOUT_S))
@@ -98,17 +100,13 @@ class Prober:
                 facts = replicas.ask("describe_provider", ProviderFacts, entry=entry.model_dump(), **asked)
         except WorkerFailure as failure:
             # Where a library is missing, ORT only logs that, and goes on without the provider.
-            logged = [line for line in failure.log.splitlines() if "[E:" in line][:1]
+            logged = [line for line in failure.log.splitlines() if "[E:" in line]
             cause = gist(logged[0].partition("] ")[2] if logged else failure.cause).rstrip(".")
             step = provider.remedy(f"{failure.log}\n{failure.cause}", self._machine)
             return Availability(reason=f"It did not start in {runtime.label}: {cause}. {step}")
         return Availability(runtime, tuple(facts["devices"]), unknown_keys=tuple(facts["unknown_keys"]))
 
     @cached_property
-    def _tiny(self) -> tuple[Path, Workload]:
-        """A convolution, since cuDNN is loaded only when one runs."""
+    def _probe_model(self) -> tuple[Path, Workload]:
+        """The probe's model is a convolution, since cuDNN is loaded only when one runs."""
         return one_node(self._scratch, "Conv", (1, 1, 4, 4), (1, 1, 1, 1))
-
-
-def _wheels(requirements: Sequence[str]) -> str:
-    return " and ".join(each for each in requirements if each.startswith("onnxruntime")) or requirements[0]

@@ -13,6 +13,7 @@ from bench.core.plan import Runtime
 from bench.core.progress import Notices, Progress
 from bench.core.provider import Provider
 from bench.model.prepared import PreparedModel, prepare_model
+from bench.quality.tolerance import Tolerance
 from bench.race.criteria import Criteria
 from bench.requests.feeds import Reading
 from bench.requests.generation_files import with_decoder_files
@@ -37,7 +38,7 @@ class JobSpec:
     notices: Notices
     progress: Progress
     began: float
-    """By the clock that budgets run on."""
+    """This is when the job began, by the clock that budgets run on."""
     command_s: float | None = None
     """What the user's command took when it was recorded."""
 
@@ -45,25 +46,25 @@ class JobSpec:
     def machine(self) -> Machine:
         return self.target.machine
 
-    @property
-    def has_command(self) -> bool:
-        return bool(self.flags.command)
-
     def prepare_model(
         self, folder: Path, with_labels: bool = False, models: dict[str, Model] | None = None
     ) -> PreparedModel:
-        """Its requests are saved in `folder`. `with_labels` is for a job that reports the task metric."""
+        """Read the model and save its requests in `folder`. `with_labels` is for a job that reports the task metric."""
         files = ModelFiles(self.source, self.flags.offline, self.progress)
         return prepare_model(self.source, folder, Reading(files, self.notices, with_labels, self.target), models)
 
     @property
     def runtimes(self) -> Sequence[str]:
-        """The only ones to use, if any are named."""
+        """If any runtimes are named, these are the only ones to use."""
         named = self.source.scenario.runtime
         if self.flags.runtimes or not named:
             return self.flags.runtimes
         is_path = bool(re.search(r"[/\\]", named))
         return [str(resolve_path(named, self.source.origin.folder)) if is_path else own_if_installed(named)]
+
+    @property
+    def tolerance(self) -> Tolerance:
+        return Tolerance(**dict(self.source.scenario.tolerance))
 
     @property
     def criteria(self) -> Criteria:
@@ -72,7 +73,7 @@ class JobSpec:
 
 
 def read_job(scenario: str | Path | Source, flags: Flags, progress: Progress | None, one_call: bool = False) -> JobSpec:
-    """With `one_call`, a request is a single call also under `generate` or `stream`."""
+    """Read a scenario and its flags. With `one_call`, a request is a single call even under `generate` or `stream`."""
     progress, began = progress or Progress(), clock.start_job()
     target, source, notices = open_target(flags.target), open_scenario(scenario, flags, progress), Notices(progress)
     if one_call:
@@ -83,7 +84,7 @@ def read_job(scenario: str | Path | Source, flags: Flags, progress: Progress | N
 
 
 def open_scenario(scenario: str | Path | Source, flags: Flags, progress: Progress) -> Source:
-    """A Source has been read and permitted already."""
+    """Read a scenario with its model's files. A Source has been read and permitted already."""
     if isinstance(scenario, Source):
         return scenario
     source = with_model_files(read_source(scenario, flags), flags.offline, progress)
@@ -96,10 +97,9 @@ def unavailable(reasons: Mapping[str, str | None]) -> BenchError:
 
 
 def require_a_provider(job: JobSpec, searched: bool = True) -> None:
-    """From the hardware alone, so that nothing is downloaded in vain."""
-    groups: list[Sequence[Provider]] = [[job.requested.baseline_provider]]
-    if searched:
-        groups.insert(0, job.requested.providers)
+    """Refuse providers that the hardware alone rules out, so that nothing is downloaded in vain."""
+    baseline: Sequence[Provider] = [job.requested.baseline_provider]
+    groups = [job.requested.providers, baseline] if searched else [baseline]
     for group in groups:
         reasons = {provider.name: provider.ruled_out(job.machine) for provider in group}
         if all(reasons.values()) and not any(provider.is_tried_anyway for provider in group):
@@ -109,7 +109,6 @@ def require_a_provider(job: JobSpec, searched: bool = True) -> None:
 def warn_of_unknown_entries(job: JobSpec, runtime: Runtime) -> None:
     keys = dict.fromkeys(key for own in job.source.parts.values() for key in own.scenario.session_config)
     if unknown := unknown_entries(job.target, runtime, [*keys]):
-        problem = (
-            f"ORT ignores keys that it does not know, and {runtime.label} does not seem to know {', '.join(unknown)}."
-        )
-        job.notices.add("unknown_config_entry", f"{problem} Check the spelling under `session_config`.")
+        problem = f"ORT ignores keys that it does not know, and {runtime.label} does not seem to know"
+        step = "Check the spelling under `session_config`."
+        job.notices.add("unknown_config_entry", f"{problem} {', '.join(unknown)}. {step}")

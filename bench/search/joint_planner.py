@@ -14,15 +14,8 @@ from bench.scenario.model import Model
 from bench.search.planner import Planner, context_for
 
 # What a session sets for a pool of its own.
-POOL_OPTIONS = (
-    "intra_threads",
-    "execution_mode",
-    "inter_threads",
-    "spinning",
-    "spin_duration_us",
-    "spin_backoff_max",
-    "dynamic_block_base",
-)
+POOL_TUNING = ("spin_duration_us", "spin_backoff_max", "dynamic_block_base")
+POOL_OPTIONS = ("intra_threads", "execution_mode", "inter_threads", "spinning", *POOL_TUNING)
 
 
 @dataclass(frozen=True)
@@ -35,8 +28,8 @@ class JointPlanner(Planner):
         options, cores = self.provider.options, count_cores(self.context.machine.usable)
         found: dict[str, Sequence[Value]] = {option.name: (True,) for option in SHARING_OPTIONS}
         for model in self.models:
-            planner = self._of(model, self.provider)
-            own = {"provider": (self.fallback.name,) * (self.provider is not self.fallback), **planner.choices()}
+            providers = () if self.provider is self.fallback else (self.fallback.name,)
+            own = {"provider": providers, **self._planner_of(model, self.provider).choices()}
             own["intra_threads"] = sorted({1, max(1, cores // 2), cores}) if self.provider.computes_on_cpu else ()
             for name, values in own.items():
                 found[f"{model}.{name}"] = values
@@ -46,7 +39,7 @@ class JointPlanner(Planner):
 
     def remedies(self) -> list[tuple[str, Value]]:
         """The first session of a process decides whether its calling thread flushes denormals, so all must."""
-        own = ((model, *each) for model in self.models for each in self._of(model, self.provider).remedies())
+        own = ((model, *each) for model in self.models for each in self._planner_of(model, self.provider).remedies())
         return [(f"{model}.{name}" if name in BUILT else name, value) for model, name, value in own]
 
     def plan(self, config: Config) -> Plan:
@@ -54,13 +47,13 @@ class JointPlanner(Planner):
         pooled = [name for name in own if self.provider.options[name].plain_name in POOL_OPTIONS]
         if pooled and config.get("global_thread_pool"):
             raise ValueError(f"`{pooled[0]}` needs a per-session thread pool, and `global_thread_pool` is set")
-        if config.get("global_thread_pool") and any(map(config.get, POOL_OPTIONS[-3:])):
+        if config.get("global_thread_pool") and any(map(config.get, POOL_TUNING)):
             raise ValueError("ORT's Python API can set only the size of a global thread pool")
         parts = {}
         for model in self.models:
             is_moved = settings_of(model, config)["provider"] != self.provider.name
             provider = self.fallback if is_moved else self.provider
-            parts[model] = self._of(model, provider).plan(config_of(model, provider, config))
+            parts[model] = self._planner_of(model, provider).plan(config_of(model, provider, config))
         launch = max(parts.values(), key=lambda part: part.can_fall_back).launch
         plan = Plan(launch=launch, sessions={name: part.leading for name, part in parts.items()}, has_names=True)
         if plan.provider != self.provider.ort_name:
@@ -73,7 +66,7 @@ class JointPlanner(Planner):
         environment = dict(item for item in wanted[0] if all(item in own for own in wanted))
         return self._expressible(plan.with_launch(environment=environment))
 
-    def _of(self, model: str, provider: Provider) -> Planner:
+    def _planner_of(self, model: str, provider: Provider) -> Planner:
         workload = self.context.workload
         context = replace(self.context, workload=workload.parts[model].replace(load=workload.load))
         gate = self.gate.models.get(model) if self.gate and self.gate.models else self.gate

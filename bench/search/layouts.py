@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from bench.core.config import Value
@@ -20,15 +21,12 @@ def layout_of(config: Mapping[str, Value]) -> Layout:
     return Layout(int(config["replicas"]), int(config["intra_threads"]), str(config["affinity"]), str(config["numa"]))
 
 
-DOMAINS: dict[str, Callable[[Cpu], object]] = {
-    "cache": lambda cpu: cpu.cache,
-    "node": lambda cpu: cpu.node,
-    "performance": lambda cpu: cpu.performance,
-}
+# The attributes of a Cpu that can divide a machine.
+DOMAINS = ("cache", "node", "performance")
 
 
 def suggested(machine: Machine, max_replicas: int) -> list[Layout]:
-    """The few layouts that the hardware points to, likeliest gain first."""
+    """Return the few layouts that the hardware points to, likeliest gain first."""
     cores = _core_budget(machine)
     pinned = "cores" if machine.can_pin and not machine.throttled else "none"
     local = "none" if machine.memory_policy_problem else "local"
@@ -49,7 +47,7 @@ def suggested(machine: Machine, max_replicas: int) -> list[Layout]:
 
 
 def sensible(machine: Machine, max_replicas: int) -> list[Layout]:
-    """Every layout to search: dozens on a large machine."""
+    """Return every layout to search, which is dozens on a large machine."""
     cores = _core_budget(machine)
     ceiling = math.ceil(machine.quota) if machine.quota and machine.throttled else len(machine.allowed)
     sockets = {count_cores(cpus) for cpus in group(machine.usable, lambda cpu: cpu.socket)}
@@ -73,7 +71,7 @@ def sensible(machine: Machine, max_replicas: int) -> list[Layout]:
 
 
 def place(layout: Layout, machine: Machine) -> tuple[int, tuple[Replica, ...]]:
-    """The thread count and each replica's CPUs and memory. Raises ValueError where the layout does not fit."""
+    """Return the thread count and each replica's CPUs and memory. Raises ValueError where the layout does not fit."""
     if layout.replicas > len(machine.allowed):
         raise ValueError(f"{layout.replicas} replicas need a CPU each, and the CPU mask has {len(machine.allowed)}")
     if layout.numa != "none" and machine.memory_policy_problem:
@@ -96,24 +94,20 @@ def place(layout: Layout, machine: Machine) -> tuple[int, tuple[Replica, ...]]:
         threads = layout.intra_threads or max(1, min(map(count_cores, masks)) // sharing)
         if threads * sharing > min(map(len, masks)):
             raise ValueError(f"{threads * sharing} threads do not fit the CPUs of affinity: {affinity}")
-    return threads, tuple(
-        Replica(
-            cpus=tuple(sorted(cpu.id for cpu in mask)),
-            pins=tuple(cpu.id for cpu in mask[1:]) if affinity == "cores" else (),
-            memory=_memory(layout.numa, mask, machine),
-        )
-        for mask in masks
-    )
+    replicas = []
+    for mask in masks:
+        ids = [cpu.id for cpu in mask]
+        pins = tuple(ids[1:]) if affinity == "cores" else ()
+        replicas.append(Replica(cpus=tuple(sorted(ids)), pins=pins, memory=_memory(layout.numa, mask, machine)))
+    return threads, tuple(replicas)
 
 
 def _fitting(layouts: list[Layout], machine: Machine) -> list[Layout]:
     fitting = []
     for layout in dict.fromkeys(layouts):
-        try:
+        with suppress(ValueError):
             place(layout, machine)
-        except ValueError:
-            continue
-        fitting.append(layout)
+            fitting.append(layout)
     return fitting
 
 
@@ -122,23 +116,23 @@ def _core_budget(machine: Machine) -> int:
 
 
 def _ordered(machine: Machine) -> list[Cpu]:
-    """The allowed CPUs, performance cores first and neighbours together."""
+    """Sort the allowed CPUs, with performance cores first and neighbours together."""
     return sorted(machine.usable, key=lambda cpu: (not cpu.performance, cpu.socket, cpu.node, cpu.cache, cpu.core))
 
 
 def _domains(machine: Machine, kind: str) -> list[list[Cpu]]:
-    domains = group(_ordered(machine), DOMAINS[kind])
+    domains = group(_ordered(machine), lambda cpu: getattr(cpu, kind))
     return domains[:1] if kind == "performance" else domains
 
 
 def _domain_sizes(machine: Machine) -> dict[str, int]:
-    """The cores in the first domain of each kind that divides the machine."""
+    """Count the cores in the first domain of each kind that divides the machine."""
     firsts = {kind: _domains(machine, kind)[0] for kind in DOMAINS}
     return {kind: count_cores(cpus) for kind, cpus in firsts.items() if len(cpus) < len(machine.allowed)}
 
 
 def _own_cores(replicas: int, threads: int, machine: Machine) -> list[list[Cpu]]:
-    """A CPU for each thread: on a core of its own if there are enough, and within the smallest domain that will do."""
+    """Give each thread a CPU: on a core of its own if there are enough, in the smallest domain that will do."""
     cpus = _ordered(machine)
     if replicas * threads > len(cpus):
         raise ValueError(f"{replicas * threads} pinned threads need a CPU each, and the CPU mask has {len(cpus)}")

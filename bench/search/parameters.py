@@ -21,7 +21,7 @@ class Parameters:
         }
 
     def of(self, config: Config) -> dict[str, Any]:
-        """Without the options that have no effect, and the values that lie outside the space, as a baseline's can."""
+        """Return a Config's parameters, without options that have no effect and values that lie outside the space."""
         values = {**config, "layout": _label(layout_of(config))}
         return {self._name(name): values[name] for name, axis in self._axes.items() if values.get(name) in axis}
 

@@ -33,23 +33,22 @@ class Planner:
         return {**own, **self.provider.choices(self.context)}
 
     def remedies(self) -> list[tuple[str, Value]]:
-        """The changes that the provider and the model's slow patterns call for, to be tried before any other."""
+        """List the changes that the provider and the model's slow patterns call for, to be tried before any other."""
         flushes = "denormal_weights" in self.model.patterns and "denormal_as_zero" in self.choices()
         repairs = [("repair", value) for value in self._repairs() if not flushes or value != "denormal_weights"]
         flushing: list[tuple[str, Value]] = [("denormal_as_zero", True)] if flushes else []
         return [*self.provider.first_tries(self.context), *flushing, *repairs]
 
     def _repairs(self) -> list[str]:
-        """The exact ones together, then with each lossy one, and then alone, in case one does harm."""
+        """List the exact repairs together, then with each lossy one, and then alone, in case one does harm."""
         found = [name for name in self.model.patterns if name != "signed_activations" or self.context.machine.is_x86]
-        exact, lossy = (
-            [name for name in found if REPAIRS[name] is effect] for effect in (TradeOff.NONE, TradeOff.ACCURACY)
-        )
+        exact = [name for name in found if REPAIRS[name] is TradeOff.NONE]
+        lossy = [name for name in found if REPAIRS[name] is TradeOff.ACCURACY]
         sets = [exact, *([*exact, name] for name in lossy), *([name] for name in exact)]
         return [*dict.fromkeys(repair_value(names) for names in sets if names)]
 
     def plan(self, config: Config) -> Plan:
-        """Raises ValueError where the Config cannot be run as written here."""
+        """Resolve a Config. Raises ValueError where it cannot be run as written here."""
         provider, context = self.provider, self.context
         threads, replicas = place(layout_of(config), context.machine)
         if not provider.uses_ort_threads:
@@ -58,8 +57,11 @@ class Planner:
         # One inter-op thread is sequential to ORT, except that it stops the default pool from pinning itself.
         if config.get("inter_threads") == 1 and threads:
             config = complete(provider, config | {"execution_mode": "sequential"})
-        if conflict := provider.conflict(config, context) or self._unknown_entry(config):
+        if conflict := provider.conflict(config, context):
             raise ValueError(conflict)
+        for name, key in MARKS.items():
+            if config.get(name) and key not in context.runtime.config_keys:
+                raise ValueError(f"{context.runtime.label} does not have `{name}`")
 
         launch = Launch(
             runtime=context.runtime,
@@ -99,7 +101,7 @@ class Planner:
         return call.max_batch == 1 and call.io_binding == call.graph_capture == captures
 
     def _entries(self, own: Session) -> tuple[ProviderEntry, ...]:
-        """With the scenario's `provider_options`. Only for the first provider does a Config say more than they do."""
+        """Add the scenario's `provider_options`. A Config overrides them only for the first provider."""
         given = {name: dict[str, Value](options) for name, options in self.model.provider_options.items()}
         first, *behind = own.providers
         first = first.replace(options=given.get(first.name, {}) | first.options)
@@ -109,7 +111,7 @@ class Planner:
         return first, *(entry.replace(options=entry.options | given.get(entry.name, {})) for entry in behind)
 
     def _compiler(self, config: Config, launch: Launch) -> object:
-        """All that a compiled model is tied to, beside the runtime and the CPU."""
+        """Return all that a compiled model is tied to, beside the runtime and the CPU."""
         if config["format"] != COMPILED:
             return None
         own = self.provider.session(config, self.context)
@@ -122,21 +124,12 @@ class Planner:
             raise ValueError(f"{self.stack} cannot express {lacking[0]}")
         return plan
 
-    def _unknown_entry(self, config: Config) -> str | None:
-        runtime = self.context.runtime
-        unknown = [name for name, key in MARKS.items() if config.get(name) and key not in runtime.config_keys]
-        return f"{runtime.label} does not have `{unknown[0]}`" if unknown else None
-
     def _session(self, config: Config, launch: Launch, variant: tuple[Stage, ...]) -> Session:
         own, machine = self.provider.session(config, self.context), self.context.machine
         # In these formats the optimizations are baked into the file, and are not run again when it loads.
         level = "disabled" if config["format"] in ("optimized", "ort") else str(config["graph_optimization"])
-        options = self.provider.options.values()
-        listed = {
-            each.name: str(config[each.name])
-            for each in options
-            if isinstance(each, EntryOption) and config.get(each.name)
-        }
+        entries = [option.name for option in self.provider.options.values() if isinstance(option, EntryOption)]
+        listed = {name: str(config[name]) for name in entries if config.get(name)}
         session = own.replace(
             model=str(file_of(variant[-1]) if variant else self.model.path),
             providers=self._entries(own),
@@ -169,13 +162,11 @@ def _config_entries(config: Config) -> dict[str, str]:
     if config["format"] == "ort_runtime":
         entries["session.enable_saved_runtime_optimizations"] = "1"
     if config.get("spinning") is False:
-        entries |= dict.fromkeys(SPINNING_ENTRIES[: 1 + (config["execution_mode"] == "parallel")], "0")
+        keys = SPINNING_ENTRIES if config["execution_mode"] == "parallel" else SPINNING_ENTRIES[:1]
+        entries |= dict.fromkeys(keys, "0")
     return entries
 
 
 def context_for(model: Model, context: Context) -> Context:
-    graph = {
-        name: getattr(model, name)
-        for name in ("tensor_outputs", "control_flow", "operators", "opset", "patterns", "weight_bits")
-    }
-    return replace(context, **graph)
+    facts = ("tensor_outputs", "control_flow", "operators", "opset", "patterns", "weight_bits")
+    return replace(context, **{name: getattr(model, name) for name in facts})

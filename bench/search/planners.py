@@ -29,7 +29,7 @@ class Planners:
         self._found: dict[str, Availability] = {}
 
     def for_job(self, job: JobSpec, prepared: PreparedModel) -> Self:
-        """For other options or requests on the same model. It knows already which providers work."""
+        """Return Planners for other options or requests on the same model, which know which providers work."""
         other = copy.copy(self)
         other._job, other._prepared = job, prepared
         return other
@@ -49,31 +49,28 @@ class Planners:
         return self._found[provider.name]
 
     def _warn_of_options(self, provider: Provider, found: Availability) -> None:
-        notices, unchecked = self._job.notices, {f"{provider.name}.{key}" for key in provider.unchecked_keys()}
-        for name in (f"{provider.name}.{key}" for key in found.unknown_keys):
-            known = [
-                each for each in provider.options if each.startswith(f"{provider.name}.") and each not in unchecked
-            ]
+        prefix = f"{provider.name}."
+        unchecked = {prefix + key for key in provider.unchecked_keys()}
+        known = [name for name in provider.options if name.startswith(prefix) and name not in unchecked]
+        for name in (prefix + key for key in found.unknown_keys):
             problem = f"{provider.ort_name} does not seem to know `{name}`, and may silently ignore it."
-            notices.add("unknown_provider_option", f"{problem} {suggest(name, known) if known else 'Check it.'}")
+            step = suggest(name, known) if known else "Check it."
+            self._job.notices.add("unknown_provider_option", f"{problem} {step}")
 
     def of(self, provider: Provider) -> Planner:
         found, prepared = self.availability(provider), self._prepared
         if found.runtime is None:
             raise unavailable({provider.name: found.reason})
-        job, gate, first = self._job, prepared.gate, next(iter(prepared.models.values()))
+        job, first = self._job, next(iter(prepared.models.values()))
         wanted = tuple(job.source.scenario.wanted)
-        context = context_for(
-            first, Context(job.machine, found.runtime, prepared.workload, found.devices, wanted=wanted)
-        )
+        context = Context(job.machine, found.runtime, prepared.workload, found.devices, wanted=wanted)
+        context = context_for(first, context)
         self._warn_of_device(provider, context)
-        is_applied, baseline = job.has_command, job.requested.baseline
+        is_applied, baseline = bool(job.flags.command), job.requested.baseline
+        planner = Planner(provider, context, first, prepared.gate, is_applied=is_applied, baseline=baseline)
         if not job.source.model_names:
-            return Planner(provider, context, first, gate, is_applied=is_applied, baseline=baseline)
-        models, fallback = prepared.models, job.requested.registry.default
-        return JointPlanner(
-            provider, context, first, gate, is_applied=is_applied, baseline=baseline, models=models, fallback=fallback
-        )
+            return planner
+        return JointPlanner(**vars(planner), models=prepared.models, fallback=job.requested.registry.default)
 
     def _warn_of_device(self, provider: Provider, context: Context) -> None:
         config, notices = complete(provider, {}), self._job.notices
@@ -98,10 +95,9 @@ class Planners:
         return Candidate(BASELINE, plan, self._prepared.workload, requested.baseline)
 
     def original(self, level: str) -> Candidate:
-        """The model as it is, on the CPU and within the allowed CPUs, at one level of graph optimization."""
+        """Return the model as it is, on the CPU and within the allowed CPUs, at one level of graph optimization."""
         provider, layout = self._job.requested.registry.default, suggested(self._job.machine, 1)[0]
         config = complete(provider, layout._asdict() | {"graph_optimization": level})
         # A program's RunOptions can name a device that this Plan does not have.
-        return Candidate(
-            "the original", self.of(provider).plan(config), self._prepared.workload.called_plainly(), config
-        )
+        workload = self._prepared.workload.called_plainly()
+        return Candidate("the original", self.of(provider).plan(config), workload, config)

@@ -46,12 +46,12 @@ class Preparer:
         return sum(self._engine(part, Path(engines)) for part, engines in parts if engines) or None
 
     def variants(self, candidate: Candidate) -> list[str]:
-        """Make them, and return what was done to each model."""
+        """Build the Plan's variants, and return what was done to each model."""
         notes = []
         for name, part in candidate.parts.items():
             if not part.plan.variant:
                 continue
-            gate = self._gate and self._gate.of(name)
+            gate = self._gate.of(name) if self._gate else None
             try:
                 recipe = build_variant(self._launcher.target, part, self._models, gate, self._progress)
             finally:
@@ -77,8 +77,11 @@ class Preparer:
         """Say what will come on top of the budget, if these are built."""
         cold = [plan for plan in plans if not all(map(read_recipe, plan.variant))]
         if likely := [plan for plan in cold if self.affordable(plan, is_asked_for)]:
-            unasked_s = EXACT_BUILD_SHARE * self._budget_s + max(self._needed_s(plan) * plan.lossy for plan in likely)
-            most_s = max(BUILD_SHARE * self._budget_s, self._needed_s(likely[0])) if is_asked_for else unasked_s
+            if is_asked_for:
+                most_s = max(BUILD_SHARE * self._budget_s, self._needed_s(likely[0]))
+            else:
+                lossy_s = max((self._needed_s(plan) for plan in likely if plan.lossy), default=0.0)
+                most_s = EXACT_BUILD_SHARE * self._budget_s + lossy_s
             self._progress.extra_time(f"Building model variants (up to about {math.ceil(most_s)} s, then cached)")
 
     def _needed_s(self, plan: Plan) -> float:
@@ -91,7 +94,7 @@ class Preparer:
         )
 
     def placement(self, sample: Sample) -> NodePlacement | None:
-        """None for the CPU provider, which has nothing to fall back to."""
+        """Return where the nodes ran, or None for the CPU provider, which has nothing to fall back to."""
         plan = sample.candidate.plan
         if not plan.can_fall_back:
             return None

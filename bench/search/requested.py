@@ -25,9 +25,9 @@ Limits = dict[str, tuple[Value, ...]]
 class RequestedOptions:
     registry: Registry
     providers: tuple[Provider, ...]
-    """Those to search."""
+    """These are the providers to search."""
     limits: dict[str, Limits]
-    """For each of them, the values that an option is limited to. Empty where the provider can take none."""
+    """Each has the values that its options are limited to, which are empty where it can take none."""
     baseline: Config
 
     @property
@@ -88,25 +88,22 @@ class _Reader:
             raise self.source.origin.error(path, str(error)) from None
 
     def add_own_options(self) -> None:
-        """Those of listed config entries, and of each of several models."""
+        """Add an option for each listed config entry, and those of each of several models."""
         scenario, known = self.source.scenario, self.registry.providers
         # One that bench knows only by name joins the registry when it is first asked for.
-        for path, typed in (
-            (("search", "provider"), scenario.search.get("provider", [])),
-            (("baseline", "provider"), [scenario.baseline.get("provider")]),
-        ):
-            for name in filter(None, typed):
-                # Its hardware may be hidden from bench, as in a container, and still be there.
-                if isinstance(provider := self.provider(path, name), PassingProvider):
-                    provider.is_tried_anyway = True
-        for name in known.keys() & self.source.model_names:
-            raise self.source.origin.error(("models", name), "this is the name of a provider. Choose another name.")
+        named = [("search", name) for name in scenario.search.get("provider", [])]
+        for section, name in (*named, ("baseline", scenario.baseline.get("provider", ""))):
+            # Its hardware may be hidden from bench, as in a container, and still be there.
+            if name and isinstance(provider := self.provider((section, "provider"), name), PassingProvider):
+                provider.is_tried_anyway = True
+        if clashes := known.keys() & self.source.model_names:
+            problem = "this is the name of a provider. Choose another name."
+            raise self.source.origin.error(("models", clashes.pop()), problem)
         keys = [key for own in self.source.parts.values() for key in _listed_entries(own.scenario.session_config)]
         entries = {key: EntryOption(key, "", "A session config entry.") for key in keys}
-        for key in (key for key in entries if "." not in key):
-            raise self.source.origin.error(
-                ("session_config", key), "ORT's config keys contain a dot. Put options under `search`."
-            )
+        if undotted := [key for key in entries if "." not in key]:
+            problem = "ORT's config keys contain a dot. Put options under `search`."
+            raise self.source.origin.error(("session_config", undotted[0]), problem)
         for provider in known.values():
             provider.options = provider.options | entries
         if names := self.source.model_names:
@@ -157,7 +154,7 @@ class _Reader:
         raise self.source.origin.error(path, f"unknown option. {suggest(name, known)}")
 
     def _parse(self, path: KeyPath, owners: list[Provider], typed: Value) -> dict[str, Value]:
-        """The value for each provider that can take it."""
+        """Return the value for each provider that can take it."""
         parsed, problems = {}, []
         for owner in owners:
             try:
@@ -191,11 +188,10 @@ class _Reader:
 
     def _possible(self, name: str, values: tuple[Value, ...]) -> tuple[Value, ...]:
         """One scenario serves many machines, so a placement that this one lacks is left out and is no error."""
-        problems = {
-            "numa": self.machine.memory_policy_problem,
-            "affinity": None if self.machine.can_pin else "this OS cannot pin threads",
-        }
-        if problems.get(name) and set(values) != {"none"}:
-            self.notices.add(f"no_{name}", f"`{name}` is left out of the search, since {problems[name]}.")
+        problem = self.machine.memory_policy_problem if name == "numa" else None
+        if name == "affinity" and not self.machine.can_pin:
+            problem = "this OS cannot pin threads"
+        if problem and set(values) != {"none"}:
+            self.notices.add(f"no_{name}", f"`{name}` is left out of the search, since {problem}.")
             return ("none",)
         return values

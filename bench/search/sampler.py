@@ -63,9 +63,9 @@ class HardwareSampler(BaseSampler):
         self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
         trials = [each.user_attrs[RECORD] for each in study.get_trials(deepcopy=False) if RECORD in each.user_attrs]
-        for config in filter(self._is_new, self._configs(trials)):
-            return self._parameters.all_of(config)
-        raise Exhausted
+        if (config := next(filter(self._is_new, self._configs(trials)), None)) is None:
+            raise Exhausted
+        return self._parameters.all_of(config)
 
     def sample_independent(
         self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
@@ -80,9 +80,8 @@ class HardwareSampler(BaseSampler):
         yield from (space.moved(starts[-1], *remedy) for remedy in space.remedies[:MOST_REMEDIES])
         # Precision can gain more than any option, so it comes early. Recovering accuracy is slow, so it is later.
         base = leader.config if leader and space.shares else starts[-1]
-        lossy = [
-            space.with_precision(base, name, value) for name in space.named("precision") for value in space.axes[name]
-        ]
+        precisions = [(name, value) for name in space.named("precision") for value in space.axes[name]]
+        lossy = [space.with_precision(base, name, value) for name, value in precisions]
         if space.planner.context.workload.is_bound_by_weights:
             yield from lossy
         # A slow request leaves few trials. So where ORT's defaults did about as well, they join the likeliest gain.
@@ -123,13 +122,12 @@ class HardwareSampler(BaseSampler):
         yield from space.remainder(self._rng)
 
     def _accuracy_recoveries(self, trials: Sequence[Trial]) -> Iterator[Config]:
-        """For trials that beat every safe one but miss the gate, or only just pass it."""
+        """Propose more accurate forms of the trials that beat every safe one but miss the gate, or barely pass it."""
         space, gate = self._space, self._goal.gate
         used = {t.number: gate.used(t.accuracy) for t in trials if t.accuracy and gate}
         safe = min((t.ratio for t in ranked(trials) if t.ratio and used.get(t.number, 0) <= SAFE_SHARE), default=1.0)
-        fast = [
-            t for t in trials if used.get(t.number, 0) > SAFE_SHARE and t.ratio and t.ratio * MIN_GAIN_TO_RECOVER < safe
-        ]
+        unsafe = [trial for trial in trials if used.get(trial.number, 0) > SAFE_SHARE]
+        fast = [trial for trial in unsafe if trial.ratio and trial.ratio * MIN_GAIN_TO_RECOVER < safe]
         recovering = [option for option in space.provider.options.values() if option.mends or option.remedies]
         # Options that change nothing but accuracy go first, and then the least damaged trial needs the fewest floats.
         for option in sorted(recovering, key=lambda option: (option.plain_name == "selective", not option.mends)):

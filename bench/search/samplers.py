@@ -26,11 +26,11 @@ NEEDS = {"gp": "torch", "cmaes": "cmaes"}
 MOST_GRID_POINTS = 1_000_000
 
 MakeSampler = Callable[[Parameters], BaseSampler | None]
-"""For one provider's space. None is bench's own."""
+"""It makes the sampler for one provider's space, where None stands for bench's own."""
 
 
 def by_name(typed: str) -> MakeSampler:
-    """Raises ValueError with the reason."""
+    """Look a sampler up by its name. Raises ValueError with the reason."""
     name = re.sub(r"[-_ ]|sampler$", "", typed.strip().lower())
     if name == OWN:
         return lambda parameters: None
@@ -38,19 +38,17 @@ def by_name(typed: str) -> MakeSampler:
         raise ValueError(f"there is no sampler '{typed}'. {suggest(name, [OWN, *OPTUNAS])}")
     if name in NEEDS and not importlib.util.find_spec(NEEDS[name]):
         raise ValueError(f"Optuna's {OPTUNAS[name]} needs the package {NEEDS[name]}. Install it.")
-    if name == "grid":
-        return _grid
-    return lambda parameters: _made(OPTUNAS[name])
 
+    def with_defaults(parameters: Parameters) -> BaseSampler:
+        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            sampler: BaseSampler = getattr(optuna.samplers, OPTUNAS[name])()
+        return sampler
 
-def _made(kind: str) -> BaseSampler:
-    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-        sampler: BaseSampler = getattr(optuna.samplers, kind)()
-    return sampler
+    return _grid if name == "grid" else with_defaults
 
 
 def of_instance(sampler: BaseSampler) -> MakeSampler:
-    """It serves the first provider. The others get copies, since a sampler may remember its study."""
+    """Give the instance to the first provider and copies to the others, since a sampler may remember its study."""
     unused, made = copy.deepcopy(sampler), count()
     return lambda parameters: copy.deepcopy(unused) if next(made) else sampler
 

@@ -37,17 +37,16 @@ class Space:
         self._own_baseline = baseline if baseline["provider"] == self.provider.name else {}
         machine = planner.context.machine
         suggested = layouts.suggested(machine, max_replicas)
-        self.layouts = self._limited([*layouts.sensible(machine, max_replicas), *self._baseline_layout()])
+        deployed = [layout_of(baseline)] if self._own_baseline else []
+        self.layouts = self._limited([*layouts.sensible(machine, max_replicas), *deployed])
         if not self.provider.computes_on_cpu:
             self.layouts = self.layouts[:1]
         self.suggested = [layout for layout in suggested if layout in self.layouts]
         self.axes = self._axes(lossy)
         """The first value of each is the one to start from."""
-        self.conflict = next(
-            (f"the provider does not accept this value of `{name}`" for name, values in limits.items() if not values),
-            None,
-        )
-        """Why the first Config that could not be planned could not."""
+        refused = [name for name, values in limits.items() if not values]
+        self.conflict = f"the provider does not accept this value of `{refused[0]}`" if refused else None
+        """This says why the first Config that could not be planned was refused."""
         if not self.layouts:
             self.conflict = self.conflict or "no thread and replica placement within `search` fits this machine"
 
@@ -56,7 +55,7 @@ class Space:
             yield from (self.point(layout, dict(zip(self.axes, values, strict=True))) for layout in self.layouts)
 
     def remainder(self, rng: random.Random) -> Iterator[Config]:
-        """Every Config, or random ones where there are too many to go through for each trial."""
+        """Yield every Config, or random ones where there are too many to go through for each trial."""
         if math.prod(map(len, self.axes.values())) * len(self.layouts) <= MOST_LISTED:
             yield from self
             return
@@ -64,12 +63,12 @@ class Space:
             yield self.point(rng.choice(self.layouts), {name: rng.choice(axis) for name, axis in self.axes.items()})
 
     def point(self, layout: Layout, settings: Mapping[str, Value]) -> Config:
-        """The Config of this space with these settings, as far as it has them."""
+        """Return the Config of this space with these settings, as far as it has them."""
         values = {name: settings[name] if settings.get(name) in axis else axis[0] for name, axis in self.axes.items()}
         return complete(self.provider, values | layout._asdict())
 
     def starts(self) -> list[Config]:
-        """The provider's defaults, and the baseline, each moved into the space."""
+        """Return the provider's defaults and the baseline, each moved into the space."""
         if not self.layouts or not all(self.axes.values()):
             return []
         points = [self.point(self.layouts[0], {})]
@@ -78,7 +77,7 @@ class Space:
         return points
 
     def moved(self, config: Config, name: str, value: Value) -> Config:
-        """One option changed, and with it as little else as the space allows."""
+        """Change one option, and with it as little else as the space allows."""
         layout = layout_of(config)
         if name not in Layout._fields:
             return self.point(layout, config | {name: value})
@@ -91,7 +90,7 @@ class Space:
         return self.point(layout_of(config), config | {name: value, reduce_range: True})
 
     def reversions(self, config: Config) -> list[Config]:
-        """The Config without each of its changes in turn."""
+        """Return the Config without each of its changes in turn."""
         names = [name for name in self.changes(config) if name != "provider"]
         return [self.reverted(config, name) for name in names]
 
@@ -106,11 +105,11 @@ class Space:
         return all(name in self._limits for name, default in defaults.items() if config.get(name, default) != default)
 
     def named(self, *plain_names: str) -> list[str]:
-        """The axes of these options, each model's own included."""
+        """Return the axes of these options, each model's own included."""
         return [name for name in self.axes if self.provider.options[name].plain_name in plain_names]
 
     def share_of(self, name: str) -> float:
-        """Of the time, that the option of this name can change."""
+        """Return the share of the time that this option can change."""
         model = self.provider.options[name].model
         return min(0.99, self.shares.get(model, 0.0)) if model else 1.0
 
@@ -123,13 +122,13 @@ class Space:
         return self.point(layout_of(config), config | taken) if taken else config
 
     def sharing_moves(self, centre: Config) -> list[Config]:
-        """Those that keep the idle threads of one session from slowing the next."""
+        """Return the changes that keep the idle threads of one session from slowing the next."""
         moves = {"force_spinning_stop": True, "global_thread_pool": True, "spinning": False, "shared_arena": True}
         return [self.moved(centre, name, value) for name, value in moves.items()] if self.shares else []
 
     @cached_property
     def listed(self) -> dict[tuple[str, Value], Candidate]:
-        """For each value that the user lists, the Config nearest to the start in which it has an effect."""
+        """Map each value that the user lists to the candidate nearest to the start in which it has an effect."""
         found, starts = {}, self.starts()[:1]
         bases = [*starts, *(move for start in starts for move in self.moves(start))]
         lists = [[(name, value) for value in values] for name, values in self._limits.items() if values[1:]]
@@ -139,32 +138,33 @@ class Space:
                 found[name, value] = candidate
         return found
 
+    def own_trials(self, trials: Sequence[Trial]) -> list[Trial]:
+        return [trial for trial in trials if trial.config["provider"] == self.provider.name]
+
     def untried(self, trials: Sequence[Trial]) -> dict[tuple[str, Value], Candidate]:
-        """Those of `listed` that none of these trials has."""
-        own = [trial for trial in trials if trial.config["provider"] == self.provider.name]
+        """Return the listed values that none of these trials has."""
+        own = self.own_trials(trials)
         items, plans = {item for trial in own for item in trial.config.items()}, {trial.plan_key for trial in own}
         return {item: each for item, each in self.listed.items() if item not in items and each.plan.key not in plans}
 
     def moves(self, centre: Config) -> list[Config]:
-        """One change each: of an option, or of the layout."""
+        """Return the neighbours of `centre`, each with one option or the layout changed."""
         names = [name for name in self.axes if not self.provider.options[name].mends or name in self._limits]
         by_axis = [[self.moved(centre, name, value) for value in self.axes[name]] for name in names]
-        return _interleaved(
-            [_interleaved(by_axis, centre), [self.point(layout, centre) for layout in self.layouts]], centre
-        )
+        by_layout = [self.point(layout, centre) for layout in self.layouts]
+        return _interleaved([_interleaved(by_axis, centre), by_layout], centre)
 
     def crossed(self, config: Config, others: Sequence[Config]) -> list[Config]:
-        """The Config with the layout of each of the others, or with one of their options."""
+        """Return the Config with the layout of each of the others, or with one of their options."""
         found = []
         for other in (other for other in others if other["provider"] == config["provider"]):
             found.append(self.point(layout_of(other), config))
-            found += [
-                self.moved(config, name, value) for name, value in self.changes(other).items() if name in self.axes
-            ]
+            changes = self.changes(other)
+            found += [self.moved(config, name, value) for name, value in changes.items() if name in self.axes]
         return [*{tuple(each.items()): each for each in found if each != config}.values()]
 
-    def is_limited(self, name: str) -> bool:
-        return name in self._limits
+    def is_limited(self, *names: str) -> bool:
+        return any(name in self._limits for name in names)
 
     def changes(self, config: Config) -> Config:
         options = self.provider.options
@@ -172,7 +172,7 @@ class Space:
         return {name: value for name, value in (config | undone).items() if value != self.usual(name)}
 
     def candidate(self, config: Config) -> Candidate | None:
-        """None where the Config cannot be run here."""
+        """Plan the Config, or return None where it cannot be run here."""
         try:
             return Candidate("", self.planner.plan(config), self.planner.context.workload, config, self.changes(config))
         except ValueError as error:
@@ -180,14 +180,11 @@ class Space:
             return None
 
     def usual(self, name: str) -> Value:
-        """The baseline's value."""
+        """Return the baseline's value of an option."""
         return self._baseline[name] if name in self._baseline else self.provider.options[name].default
 
-    def _baseline_layout(self) -> list[Layout]:
-        return [layout_of(self._baseline)] if self._own_baseline else []
-
     def _axes(self, lossy: Collection[str | None]) -> dict[str, tuple[Value, ...]]:
-        """Those of all models, and then each model's own, the costliest model first."""
+        """Return the axes that all models share, and then each model's own, the costliest model first."""
         context = self.planner.context
         batches = sorted(context.workload.batches, reverse=True) if context.workload.load.rate else []
         choices = {"max_batch": batches, **self.planner.choices()}
@@ -210,7 +207,7 @@ class Space:
         return axes
 
     def _start_of(self, option: Option) -> Value:
-        """Its default, except that a provider's precision starts as the baseline has it, for each model."""
+        """Return the option's default, except that a provider's precision starts as the baseline has it."""
         baseline = self._own_baseline
         own, shared = baseline.get(option.name, option.default), baseline.get(option.plain_name)
         if is_kept_from_baseline(option, own, baseline):
@@ -219,7 +216,7 @@ class Space:
         return own if is_exception else option.default
 
     def _limited(self, sensible: Sequence[Layout]) -> list[Layout]:
-        """Those within the user's limits first, and then the others with the user's values put in."""
+        """Return the layouts within the user's limits, and then the others with the user's values put in."""
         limits = {name: self._limits[name] for name in Layout._fields if name in self._limits}
         combinations = [dict(zip(limits, values, strict=True)) for values in product(*limits.values())]
         within = [layout for layout in sensible if all(getattr(layout, n) in values for n, values in limits.items())]

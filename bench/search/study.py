@@ -1,22 +1,27 @@
-"""An Optuna study for each provider, and which of them gets the next trial."""
+"""The Optuna studies of a run: one for each provider, which take turns, and the log of them all."""
 
 import random
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 import optuna
+from optuna.distributions import CategoricalDistribution
+from optuna.pruners import BasePruner
+from optuna.storages import JournalStorage
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
+from optuna.trial import FrozenTrial
 from optuna.trial import TrialState as States
 
 from bench.core.candidate import Candidate
 from bench.core.config import Config, Value
 from bench.core.plan import Plan
-from bench.core.result import Trial
+from bench.core.result import Trial, TrialState
 from bench.core.variant import BUILT
 from bench.race.ranking import counted_ratio, rank, ranked, simplest_near_best
-from bench.race.screening import Prune
+from bench.race.screening import Prune, is_clear_loss
 from bench.search.layouts import layout_of
 from bench.search.parameters import Parameters
-from bench.search.pruner import ClearLossPruner
 from bench.search.sampler import RECORD, Exhausted, Goal, HardwareSampler
 from bench.search.samplers import MakeSampler
 from bench.search.space import Space
@@ -45,13 +50,14 @@ class ProviderStudy:
         """Configs that were tried or cannot run, which need not be planned again for each proposal."""
 
     def add(self, trial: Trial) -> None:
-        """One that it did not ask for: the baseline, or a trial from before an interruption."""
+        """Add a trial that the study did not ask for: the baseline, or one from before an interruption."""
         self._trials[trial.plan_key] = trial
         parameters = self._parameters.all_of(trial.config)
         # Samplers ignore a failed trial, and learn to avoid a pruned one.
         is_inside, value = self._parameters.config(parameters) == trial.config, counted_ratio(trial)
+        state = States.COMPLETE if value else States.PRUNED
         frozen = optuna.trial.create_trial(
-            state=States.FAIL if not is_inside else States.COMPLETE if value else States.PRUNED,
+            state=state if is_inside else States.FAIL,
             value=value if is_inside else None,
             params=parameters,
             distributions=self._parameters.distributions,
@@ -61,7 +67,7 @@ class ProviderStudy:
         self._study.add_trial(frozen)
 
     def required(self) -> Config | None:
-        """The next that comes before any sampler's choice: the defaults, and then each value that the user lists."""
+        """Return the next Config that comes before any sampler's choice: the defaults, then each listed value."""
         trials = [*self._trials.values()]
         untried, leader = self.space.untried(trials), simplest_near_best(trials, self._threshold)
         # Beside the leader's options a value can win. Beside the defaults it would only show that those have lost.
@@ -71,7 +77,7 @@ class ProviderStudy:
         return next(iter(starts), None) or next(filter(self._is_new, listed), None)
 
     def screen_next(self, screen: Screen) -> bool:
-        """False where nothing is left to try."""
+        """Screen one new Config, and return False where nothing is left to try."""
         count = len(self._trials)
         for repeats in range(MOST_REPEATS + 1):
             config = self.required()
@@ -107,10 +113,10 @@ class ProviderStudy:
         if candidate and not trial:
             trial = self._trials[candidate.plan.key] = screen(candidate, prune)
             asked.set_user_attr(RECORD, trial)
-        value = counted_ratio(trial) if trial else None
-        if trial:
-            asked.set_constraint("violation", trial.violation)
-        if value is None:
+        if trial is None:
+            raise optuna.TrialPruned
+        asked.set_constraint("violation", trial.violation)
+        if (value := counted_ratio(trial)) is None:
             raise optuna.TrialPruned
         # Also for one that was stopped early: its ratio is on the scale of the others, and tells a sampler more.
         return value
@@ -129,10 +135,10 @@ class ProviderStudy:
 
 
 def next_study(studies: Sequence[ProviderStudy], trials: Sequence[Trial]) -> ProviderStudy:
-    """One that has had no trial, else one with a value that the user lists, else by their shares of the time."""
+    """Pick a study with no trial yet, else one with a listed value to try, else the one most behind its share."""
 
     def priority(study: ProviderStudy) -> tuple[bool, bool, float]:
-        own = [trial for trial in trials if trial.config["provider"] == study.space.provider.name]
+        own = study.space.own_trials(trials)
         contends = False
         if best := ranked(own):
             (miss, cost), (least_miss, least_cost) = rank(best[0]), rank(ranked(trials)[0])
@@ -141,3 +147,35 @@ def next_study(studies: Sequence[ProviderStudy], trials: Sequence[Trial]) -> Pro
         return bool(own), not study.required(), used_s
 
     return min(studies, key=priority)
+
+
+class ClearLossPruner(BasePruner):
+    """Stops a trial that clearly loses. After each round a trial reports its cost over that of the best so far."""
+
+    def prune(self, study: optuna.Study, trial: FrozenTrial) -> bool:
+        return is_clear_loss(list(trial.intermediate_values.values()))
+
+
+class StudyLog:
+    """`study.log` holds all providers' trials as one study for Optuna's own tools, without a sampler's repeats."""
+
+    def __init__(self, path: Path, name: str, providers: list[str], spaces: Mapping[str, Space]) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        storage = JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))
+        self._study = optuna.create_study(storage=storage, study_name=name, load_if_exists=True)
+        self._providers = CategoricalDistribution(providers)
+        self._parameters = {name: Parameters(space) for name, space in spaces.items()}
+
+    def record(self, trial: Trial) -> None:
+        provider, value = str(trial.config["provider"]), counted_ratio(trial)
+        known = self._parameters.get(provider)
+        own = known.of(trial.config) if known else {}
+        frozen = optuna.trial.create_trial(
+            state=States.COMPLETE if value and trial.state is TrialState.COMPLETE else States.PRUNED,
+            value=value,
+            params={"provider": provider} | own,
+            distributions={"provider": self._providers, **{name: known.distributions[name] for name in own if known}},
+            constraints={"violation": trial.violation},
+            user_attrs={"state": trial.state.value, "cause": trial.cause, "runtime": trial.runtime},
+        )
+        self._study.add_trial(frozen)

@@ -20,6 +20,8 @@ LAYOUT_SPREAD, LAYOUT_NOISE = 0.4, 0.04
 # Layouts this many doublings apart say little of each other.
 REACH = 3.0
 OPTIMISM = 1.0
+# How far apart two layouts are for having an affinity, for having a NUMA policy, and for pinning threads to cores.
+PLACEMENT_DISTANCES = (1.0, 0.6, 0.3)
 
 
 class Surrogate:
@@ -38,29 +40,31 @@ class Surrogate:
         self._of_one_model = of_one_model or {}
         self._centre, self._helpful, self._cores = self._filled(leader.config), helpful, cores
         self._better = [trial.config for trial in ranked(trials) if rank(trial) < rank(leader)]
-        self._lags: dict[tuple[str, Value], float] = {}
-        """For each value of an option, how near a trial with it has come to the best of its time."""
+        self._regrets: dict[tuple[str, Value], float] = {}
+        """An option value's regret is how near a trial with it has come to the best of its time."""
         by_layout: dict[Layout, float] = {}
         best = math.inf
         for trial in trials:
             cost = _cost(trial)
-            lag = FAILURE if cost is None else cost - best if by_layout else 0.0
+            regret = FAILURE
+            if cost is not None:
+                regret = cost - best if by_layout else 0.0
             for item in trial.config.items():
-                self._lags[item] = min(lag, self._lags.get(item, math.inf))
+                self._regrets[item] = min(regret, self._regrets.get(item, math.inf))
             if cost is not None:
                 best, layout = min(best, cost), layout_of(trial.config)
                 by_layout[layout] = min(cost, by_layout.get(layout, math.inf))
-        self._tried = self._features(list(by_layout))
+        self._tried = np.array([self._features(layout) for layout in by_layout])
         self._costs = np.minimum(np.array(list(by_layout.values())) - best, FAILURE)
         own = _kernel(self._tried, self._tried) + LAYOUT_NOISE**2 * np.eye(len(by_layout))
         self._inverse = np.linalg.inv(own)
 
     def predict(self, config: Config) -> float:
-        """An optimistic estimate of the change in log cost."""
+        """Return an optimistic estimate of the change in log cost."""
         if layout_of(config) != layout_of(self._centre):
-            return self._of_layout(layout_of(config))
+            return self._predict_layout(layout_of(config))
         # An option that a change brings into effect, or takes out of it, is no part of the change.
-        return sum(self._lag(*item) for item in self._changed(config))
+        return sum(self._regret(*item) for item in self._changed(config))
 
     def gained(self, config: Config) -> bool:
         """Whether this change was tried, and did better than the leader."""
@@ -73,33 +77,26 @@ class Surrogate:
     def _filled(self, config: Config) -> Config:
         return {**dict.fromkeys(self._of_one_model, SHARED), **config}
 
-    def _lag(self, name: str, value: Value) -> float:
-        if (name, value) not in self._lags and name in self._of_one_model:
+    def _regret(self, name: str, value: Value) -> float:
+        if (name, value) not in self._regrets and name in self._of_one_model:
             plain, share = self._of_one_model[name]
-            return share * self._lag(plain, value)
-        return self._lags.get((name, value), UNTRIED_HELPFUL_OPTION if name in self._helpful else UNTRIED_OPTION)
+            return share * self._regret(plain, value)
+        return self._regrets.get((name, value), UNTRIED_HELPFUL_OPTION if name in self._helpful else UNTRIED_OPTION)
 
-    def _of_layout(self, layout: Layout) -> float:
-        near = _kernel(self._features([layout]), self._tried)[0]
+    def _predict_layout(self, layout: Layout) -> float:
+        near = _kernel(np.array([self._features(layout)]), self._tried)[0]
         weights, usual = near @ self._inverse, self._costs.mean()
         deviation = math.sqrt(max(0.0, LAYOUT_SPREAD**2 - weights @ near))
         return float(usual + weights @ (self._costs - usual) - OPTIMISM * deviation)
 
-    def _features(self, layouts: Sequence[Layout]) -> NDArray[np.float64]:
-        def of(layout: Layout) -> list[float]:
-            sizes = [math.log2(layout.intra_threads or self._cores), math.log2(layout.replicas)]
-            return [
-                *sizes,
-                layout.affinity != "none",
-                0.6 * (layout.numa != "none"),
-                0.3 * (layout.affinity == "cores"),
-            ]
-
-        return np.array([of(layout) for layout in layouts])
+    def _features(self, layout: Layout) -> list[float]:
+        sizes = [math.log2(layout.intra_threads or self._cores), math.log2(layout.replicas)]
+        placement = [layout.affinity != "none", layout.numa != "none", layout.affinity == "cores"]
+        return [*sizes, *np.where(placement, PLACEMENT_DISTANCES, 0.0)]
 
 
 def _kernel(these: NDArray[np.float64], those: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Matérn 3/2."""
+    """Compute the Matérn 3/2 covariance of two sets of layouts."""
     apart = math.sqrt(3) * np.linalg.norm(these[:, None] - those[None], axis=-1) / REACH
     return np.asarray(LAYOUT_SPREAD**2 * (1 + apart) * np.exp(-apart))
 

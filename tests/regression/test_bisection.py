@@ -1,6 +1,6 @@
 import pytest
 
-from bench.jobs.bisect_steps import narrow
+from bench.jobs.bisect import narrow
 from bench.store.comparison import Step
 
 

@@ -20,9 +20,9 @@ from bench.core.text import counted
 from bench.core.variant import INT8, REPAIRS, TradeOff, repair_value, repairs_in
 from bench.core.workload import Workload
 from bench.jobs.tuning.eligibility import doubt_of
+from bench.jobs.tuning.selection import answer_options
 from bench.jobs.tuning.trials import Trials
 from bench.jobs.tuning.tuner import Setup
-from bench.jobs.tuning.withholding import answer_options
 from bench.race.ranking import rank
 from bench.requests.feeds import batch_axes, batch_dim, stacked
 from bench.scenario.schema import Batch
@@ -31,6 +31,7 @@ from bench.search.job_spec import JobSpec
 from bench.search.space import Space
 
 BATCH = 8
+ANY_INT8 = (*INT8, "int8_weights")
 # Spinning costs most where a session is idle. This load keeps it busy for this share of the time, at this rate at most.
 LIGHT_LOAD, LIGHT_RATE = 0.25, 20.0
 
@@ -44,40 +45,31 @@ class Alternative:
     against: Candidate
     """The recommendation, under the load at which the two are compared."""
     next_step: str = ""
-    """A lossy one's follows from its accuracy."""
+    """It is empty for a lossy alternative, whose next step follows from its accuracy."""
     doubt: Doubt | None = None
-    """Where the search found it, and it is withheld only because its answers were not shown to be the same."""
-
-    @property
-    def is_repair(self) -> bool:
-        return self.code in REPAIRS
-
-    @property
-    def is_always_raced(self) -> bool:
-        """However short the time, since its gain is usually the largest."""
-        return self.is_repair or bool(self.doubt)
+    """It is set where the search found the change, and withheld it because its answers are unproven."""
 
 
 def alternatives(
     setup: Setup, spaces: Mapping[str, Space], own: Candidate, leaders: Sequence[Candidate]
 ) -> list[Alternative]:
-    """To `own`, largest likely gain first. `leaders` are the trials, best first.
+    """List the alternatives to `own`, largest likely gain first. `leaders` are the trials, best first.
 
     An option that the scenario fixes or limits is left as the user wants it.
     """
     space = spaces.get(str(own.config["provider"]))
     found = [*_repairs(setup, space, own)] if space else []
-    found += [] if setup.prepared.gate or own.plan.lossy else _lower_precision(setup, spaces, leaders, own)
-    is_timed = setup.tuner.criteria.objective.is_latency
-    if space and is_timed and not own.workload.load.rate:
-        found += [*_replicas(setup, space, own), *_batching(setup, space, own)]
-    if space and is_timed:
+    if not (setup.prepared.gate or own.plan.lossy):
+        found += _lower_precision(setup, spaces, leaders, own)
+    if space and setup.tuner.criteria.objective.is_latency:
+        if not own.workload.load.rate:
+            found += [*_replicas(setup, space, own), *_batching(setup, space, own)]
         found += _no_spinning(setup, space, own)
     return found
 
 
 def withheld(setup: Setup, spaces: Mapping[str, Space], trials: Trials, own: Trial) -> list[Alternative]:
-    """The fastest trial that could not be recommended, with the other options of `own`."""
+    """Offer the fastest trial that could not be recommended, with the other options of `own`."""
     doubts = {trial.number: doubt for trial in trials.all if (doubt := doubt_of(setup.tuner, trials, trial))}
     trial = min((trials.all[number] for number in doubts), key=rank, default=None)
     if trial is None:
@@ -90,29 +82,25 @@ def withheld(setup: Setup, spaces: Mapping[str, Space], trials: Trials, own: Tri
     if candidate.plan.arithmetic == best.plan.arithmetic:
         return []
     code = "lower_precision" if candidate.plan.lossy else "model_change"
-    if any(value in (*INT8, "int8_weights") for value in settings.values()):
+    if any(value in ANY_INT8 for value in settings.values()):
         code = "int8"
     doubt, objective = doubts[trial.number], setup.tuner.criteria.objective
     return [Alternative(code, describe(settings), objective, candidate, best, doubt.next_step, doubt)]
 
 
 def _repairs(setup: Setup, space: Space, best: Candidate) -> Iterator[Alternative]:
-    """Those that the search may not try."""
+    """Offer the repairs that the search may not try."""
     job, objective = setup.job, setup.tuner.criteria.objective
     for model, own in setup.prepared.models.items():
-        option, scenario = (
-            f"{model}.repair" if best.plan.has_names else "repair",
-            job.source.parts[model].scenario,
-        )
-        barred = [TradeOff.CALLS, *[TradeOff.ACCURACY] * (not scenario.accuracy)]
+        option = f"{model}.repair" if best.plan.has_names else "repair"
+        if space.is_limited(option, "repair"):
+            continue
+        barred = [TradeOff.CALLS] if job.source.parts[model].scenario.accuracy else [TradeOff.CALLS, TradeOff.ACCURACY]
         done = repairs_in(settings_of(model, best.config)["repair"])
+        command = f"bench convert {shlex.quote(str(own.path))}" if best.plan.has_names else _command(job, "convert")
         for name in (name for name in own.patterns if REPAIRS[name] in barred and name not in done):
             settings = {option: repair_value([*done, name])}
-            if not any(map(space.is_limited, (option, "repair"))) and (
-                new := _changed(space, best, settings, best.workload)
-            ):
-                named = shlex.quote(str(own.path)) if best.plan.has_names else None
-                command = f"bench convert {named}" if named else _command(job, "convert")
+            if new := _changed(space, best, settings, best.workload):
                 step = f"{command} --set repair={settings[option]} --out repaired"
                 yield Alternative(name, describe(settings), objective, new, best, step)
 
@@ -120,26 +108,20 @@ def _repairs(setup: Setup, space: Space, best: Candidate) -> Iterator[Alternativ
 def _lower_precision(
     setup: Setup, spaces: Mapping[str, Space], leaders: Sequence[Candidate], best: Candidate
 ) -> Iterator[Alternative]:
-    """The likeliest int8 variant, and each provider's own lower precision."""
-    workload, objective, has_int8 = best.workload, setup.tuner.criteria.objective, False
-    sampled = workload.with_each_model(_calibrated_on_feeds)
+    """Offer the likeliest int8 variant, and each provider's own lower precision."""
+    objective, has_int8 = setup.tuner.criteria.objective, False
+    sampled = best.workload.with_each_model(_calibrated_on_feeds)
     for name, space in spaces.items():
         base = next((each for each in leaders if each.config["provider"] == name and _is_plain(each)), None)
         choices = space.planner.choices()
-        for option in map(space.provider.options.__getitem__, space.axes):
+        for option in (space.provider.options[axis] for axis in space.axes):
             # The approximation of Gelu gains a few percent, which is too little to be offered.
-            values = [
-                v
-                for v in choices.get(option.name, ())
-                if v in option.lossy
-                and v != space.usual(option.plain_name)
-                and option.plain_name != "gelu_approximation"
-            ]
-            is_int8, is_limited = (
-                bool(values) and values[0] in (*INT8, "int8_weights"),
-                any(map(space.is_limited, (option.name, option.plain_name))),
-            )
-            if not (base and values) or is_limited or (is_int8 and has_int8):
+            if option.plain_name == "gelu_approximation" or space.is_limited(option.name, option.plain_name):
+                continue
+            lossy = [value for value in choices.get(option.name, ()) if value in option.lossy]
+            values = [value for value in lossy if value != space.usual(option.plain_name)]
+            is_int8 = bool(values) and values[0] in ANY_INT8
+            if not (base and values) or (is_int8 and has_int8):
                 continue
             reduce_range = option.name.replace(option.plain_name, "reduce_range")
             settings = {option.name: values[0], reduce_range: any(choices.get(reduce_range, ()))}
@@ -165,11 +147,11 @@ def _replicas(setup: Setup, space: Space, best: Candidate) -> Iterator[Alternati
     most = min(len(machine.allowed), int(setup.job.target.room_for_workers_mb() / 2 / max(1.0, best.pilot.memory_mb)))
     if not space.provider.computes_on_cpu or space.is_limited("replicas") or load.clients or most < 2:
         return
-    for layout in [layout for layout in layouts.suggested(machine, most) if layout.replicas > 1][:1]:
-        if candidate := _changed(space, best, layout._asdict(), best.workload):
-            change = f"{layout.replicas} replicas of {counted(layout.intra_threads, 'thread')}"
-            step = f"{_command(setup.job)} --objective throughput"
-            yield Alternative("replicas", change, Metric.THROUGHPUT, candidate, best, step)
+    layout = next((layout for layout in layouts.suggested(machine, most) if layout.replicas > 1), None)
+    if layout and (candidate := _changed(space, best, layout._asdict(), best.workload)):
+        change = f"{layout.replicas} replicas of {counted(layout.intra_threads, 'thread')}"
+        step = f"{_command(setup.job)} --objective throughput"
+        yield Alternative("replicas", change, Metric.THROUGHPUT, candidate, best, step)
 
 
 def _batching(setup: Setup, space: Space, best: Candidate) -> Iterator[Alternative]:
@@ -199,7 +181,9 @@ def _no_spinning(setup: Setup, space: Space, best: Candidate) -> Iterator[Altern
     paced = best.workload.replace(load=load.replace(rate=rate))
     against = replace(best, name=f"{best.name} at {rate:g}/s", workload=paced, block_s=max(0.4, 5 / rate))
     if candidate := _changed(space, against, {"spinning": False}, paced):
-        step = f"{_command(setup.job)} --objective cpu_time" + f" --rate {rate:g}" * (not load.streams)
+        step = f"{_command(setup.job)} --objective cpu_time"
+        if not load.streams:
+            step += f" --rate {rate:g}"
         change = f"spinning=false, at {paced.load.offered}"
         yield Alternative("spinning_off", change, Metric.CPU_TIME, candidate, against, step)
 
@@ -214,12 +198,15 @@ def _changed(space: Space, like: Candidate, settings: Mapping[str, Value], workl
 
 
 def _command(job: JobSpec, name: str = "run") -> str:
-    """On the same model and requests."""
+    """Return a command line of bench for the same model and requests."""
     flags, source = job.flags, job.source
     words = ["bench", name, str(source.origin.file or public_name(source.scenario.model))]
     for flag, given in {"--dim": flags.dims, "--shape": flags.shapes, "--value": flags.values}.items():
         for key, value in given.items():
             words += [flag, f"{key}={','.join(map(str, value)) if isinstance(value, list | tuple) else value}"]
     revision = flags.revision if source.origin.file else source.scenario.revision
-    words += ["--revision", revision] if revision else []
-    return shlex.join([*words, *["--allow-code"] * flags.allow_code])
+    if revision:
+        words += ["--revision", revision]
+    if flags.allow_code:
+        words.append("--allow-code")
+    return shlex.join(words)

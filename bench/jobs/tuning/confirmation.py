@@ -18,21 +18,20 @@ from bench.race.engine import run_race
 from bench.race.questions import WhatToDeploy
 from bench.race.ranking import choose_finalists, provider_defaults, ranked
 from bench.race.selection import Selection
-from bench.race.sizing import RaceSize
+from bench.race.sizing import RaceSize, size_race
 from bench.race.verdict import NO_CHANGE, effort_needed, headroom, recommend
 from bench.store.layout import trial_name
 
 
 def confirm(tuner: Tuner, trials: Trials, selected: Selected) -> Result:
-    """With what is left of the budget."""
+    """Race the finalists with what is left of the budget."""
     budget, began = tuner.budget, tuner.budget.spent_s
     wanted = choose_finalists(selected.order, trials.all[0], tuner.criteria, bool(selected.selection.all_heats))
-
     counts = (n for n in range(len(wanted), 1, -1) if confirming_s(tuner, trials, wanted[:n]) <= budget.left_s)
     finalists = wanted[: next(counts, 1)]
     if names := tuner.log.entered(is_selection=False):
         finalists = [*map(trials.named, names[1:])]
-    will_ablate = any(len(trial.changes.keys() - {"provider"}) > 1 for trial in finalists[:1])
+    will_ablate = finalists and len(finalists[0].changes.keys() - {"provider"}) > 1
     seconds = budget.left_s * (1 - ABLATION_SHARE) if will_ablate else budget.left_s
     result = race_finalists(tuner, trials, finalists, size_for(tuner, trials, finalists, seconds))
     if result.verdict is not Verdict.INCONCLUSIVE:
@@ -42,16 +41,18 @@ def confirm(tuner: Tuner, trials: Trials, selected: Selected) -> Result:
 
 
 def with_headroom(result: Result, trials: Trials, selection: Selection) -> Result:
-    """The recommendation need not have been in the selection."""
-    compared = [*selection.trials.values(), *([trials.named(result.best.name)] if result.best else [])]
+    """Add the most that any raced trial could still gain. The recommendation need not have been in the selection."""
+    compared = [*selection.trials.values()]
+    if result.best:
+        compared.append(trials.named(result.best.name))
     return result.replace(headroom=headroom(result, trials.selection(compared, selection.all_heats)))
 
 
 def size_for(
     tuner: Tuner, trials: Trials, finalists: Sequence[Trial], seconds: float, most: int = MOST_HEATS
 ) -> RaceSize:
-    candidates = [replace(trials.candidate(trial), workload=tuner.workload) for trial in (trials.all[0], *finalists)]
-    return tuner.size_race(candidates, seconds, most)
+    candidates = [replace(each, workload=tuner.workload) for each in trials.with_baseline(finalists)]
+    return size_race(candidates, tuner.executor.timing, tuner.criteria.calls, seconds, most)
 
 
 def race_finalists(
@@ -62,11 +63,9 @@ def race_finalists(
     stops_early: bool = True,
     must_hold: bool = False,
 ) -> Result:
-    """One race of the baseline and these, and its verdict."""
-    entered = [trials.all[0], *finalists]
-    candidates = [replace(trials.candidate(trial), workload=tuner.workload) for trial in entered]
-    known = {trial_name(trial.number): _known(tuner, trials, trial) for trial in entered}
-
+    """Race the finalists against the baseline once, and return the verdict."""
+    candidates = [replace(each, workload=tuner.workload) for each in trials.with_baseline(finalists)]
+    known = {trial_name(trial.number): _screening_facts(tuner, trials, trial) for trial in (trials.all[0], *finalists)}
     question = WhatToDeploy(tuner.criteria, known, stops_early)
     try:
         evidence = run_race(tuner.executor, tuner.log, candidates, size, question, may_fail=candidates[1:])
@@ -79,7 +78,7 @@ def race_finalists(
     return result.replace(race=evidence.race, over_provider_defaults=_over_defaults(result, trials))
 
 
-def _known(tuner: Tuner, trials: Trials, trial: Trial) -> dict[str, Any]:
+def _screening_facts(tuner: Tuner, trials: Trials, trial: Trial) -> dict[str, Any]:
     """Whichever way a trial came into a race, it can win only with answers that were shown to be the same."""
     known = {name: getattr(trial, name) for name in ("placement", "build_s", "notes")}
     unmet = [trial.cause]
@@ -99,4 +98,6 @@ def _over_defaults(result: Result, trials: Trials) -> Interval | None:
     if best is None or best.config["provider"] == result.baseline.config["provider"]:
         return None
     name = trial_name(provider_defaults(ranked(trials.all), best.config).number)
-    return NO_CHANGE if name == best.name else result.lead[name].gain if name in result.lead else None
+    if name == best.name:
+        return NO_CHANGE
+    return result.lead[name].gain if name in result.lead else None

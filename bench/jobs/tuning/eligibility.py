@@ -1,6 +1,6 @@
 """A trial that can change the answers may win only once they were compared on every sample, and passed."""
 
-from bench.core.accuracy import Gate, Score
+from bench.core.accuracy import Gate
 from bench.core.config import describe
 from bench.core.progress import Notices
 from bench.core.quality import Doubt
@@ -15,7 +15,7 @@ MOST_FAILURES = 3
 
 
 def is_shown(tuner: Tuner, trials: Trials, trial: Trial) -> bool:
-    """By the full check. A warning says why not."""
+    """Return whether the trial passes the full quality check, and warn where it does not."""
     if tuner.check is None:
         return True
     quality, changes = tuner.check.check(trials.candidate(trial)), describe(trial.changes)
@@ -31,7 +31,7 @@ def is_shown(tuner: Tuner, trials: Trials, trial: Trial) -> bool:
 
 
 def doubt_of(tuner: Tuner, trials: Trials, trial: Trial) -> Doubt | None:
-    """Why it cannot be recommended, where no fault was found in it."""
+    """Return why the trial cannot be recommended, where no fault was found in it."""
     if tuner.check is None or not trial.number:
         return None
     plan = trials.candidate(trial).plan
@@ -42,7 +42,7 @@ def doubt_of(tuner: Tuner, trials: Trials, trial: Trial) -> Doubt | None:
 
 
 def accurate_trials(tuner: Tuner, trials: Trials) -> list[Trial]:
-    """Those that count, best first. A lossy one is among them only if its model passes the full check."""
+    """Return the trials that count, best first. A lossy one counts only if its model passes the full check."""
     order = ranked(trials.all)
     if tuner.gate is None:
         return order
@@ -72,10 +72,7 @@ def accurate_trials(tuner: Tuner, trials: Trials) -> list[Trial]:
 
 def _warn_that_none_passed(lossy: list[Trial], gate: Gate, saturates: bool, notices: Notices) -> None:
     step = "Loosen `accuracy`, or raise the budget so that more are tried."
-    scored: list[tuple[Score, Trial]] = [
-        (t.accuracy, t) for t in lossy if t.accuracy and t.state is TrialState.REJECTED
-    ]
-    if scored:
+    if scored := [(trial.accuracy, trial) for trial in lossy if trial.accuracy and trial.state is TrialState.REJECTED]:
         score, nearest = min(scored, key=lambda pair: gate.used(pair[0]))
         if saturates and {trial.config.get("reduce_range") for trial in lossy} - {None} == {False}:
             step = f"This CPU has no VNNI, so int8 sums can saturate: try `search: {{reduce_range: true}}`. {step}"

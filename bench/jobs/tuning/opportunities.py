@@ -1,15 +1,18 @@
 """Short races of the alternatives to a recommendation. Those that gain much are offered, with their trade-offs."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from bench.core.accuracy import Gate, Score
 from bench.core.candidate import Candidate
 from bench.core.failure import WorkerFailure
-from bench.core.metric import Metric, Sampling
+from bench.core.metric import TOKEN_TIMES, Metric, Sampling, figure
 from bench.core.result import Opportunity, Result
+from bench.core.task import TASK_METRICS
+from bench.core.variant import REPAIRS, TradeOff
 from bench.jobs.tuning.alternatives import BATCH, Alternative, alternatives, withheld
-from bench.jobs.tuning.trade_offs import trade_off_of
 from bench.jobs.tuning.trials import Trials
 from bench.jobs.tuning.tuner import Setup, Tuner
 from bench.race.budget import MOST_OPPORTUNITY_SHARE, OPPORTUNITY_SHARE
@@ -29,6 +32,8 @@ LATE = 1.15
 MOST_LEAST_COSTS = 2
 # The rounds of a heat where blocks are short, and the long block that gives a throughput.
 ROUNDS, LONG_S = 4, 0.12
+# A suggested gate leaves this much room for other samples, and stays within these cosines.
+GATE_ROOM, LOWEST_GATE, HIGHEST_GATE = 1.25, 0.95, 0.99
 
 
 def reserve_time(
@@ -37,10 +42,9 @@ def reserve_time(
     """Keep time back for the alternatives to the first of `leaders`, and return them. The search needs `search_s`."""
     tuner, budget = setup.tuner, setup.tuner.budget
     found, budget.reserved_s = alternatives(setup, spaces, leaders[0], leaders), 0.0
-    usual_s, most_s = (
-        min(share * budget.seconds, budget.left_s - search_s) for share in (OPPORTUNITY_SHARE, MOST_OPPORTUNITY_SHARE)
-    )
-    chosen = _fitting(tuner, found, max(usual_s, min(most_s, _cost_s(tuner, found[:1]))))
+    first_s = min(MOST_OPPORTUNITY_SHARE * budget.seconds, _cost_s(tuner, found[:1]))
+    usual_s = max(OPPORTUNITY_SHARE * budget.seconds, first_s)
+    chosen = _within_time(tuner, found, min(usual_s, budget.left_s - search_s))
     budget.reserved_s = _cost_s(tuner, chosen)
     return [each.candidate for each in chosen]
 
@@ -51,10 +55,9 @@ def with_opportunities(setup: Setup, spaces: Mapping[str, Space], trials: Trials
     seconds = min(MOST_OPPORTUNITY_SHARE * budget.seconds, budget.reserved_s + max(0.0, budget.left_s))
     budget.reserved_s = 0.0
     shown = trials.named((result.best or result.nearest or result.baseline).name)
-    found = withheld(setup, spaces, trials, shown) + alternatives(
-        setup, spaces, trials.candidate(shown), trials.leaders()
-    )
-    chosen = [each for each in _fitting(tuner, found, LATE * seconds) if _is_built(tuner, each.candidate)]
+    found = withheld(setup, spaces, trials, shown)
+    found += alternatives(setup, spaces, trials.candidate(shown), trials.leaders())
+    chosen = [each for each in _within_time(tuner, found, LATE * seconds) if _is_built(tuner, each.candidate)]
     offers = []
     try:
         for group in _by_load(chosen):
@@ -72,7 +75,7 @@ def _by_load(chosen: Sequence[Alternative]) -> list[list[Alternative]]:
 
 
 def _race(tuner: Tuner, group: Sequence[Alternative], times_least: float) -> Evidence:
-    candidates, (timing, heat) = _candidates(group), _shape(tuner, group)
+    candidates, (timing, heat) = _candidates(group), _timing_and_size(tuner, group)
     # They have other requests and other outputs than the reference's.
     executor = replace(tuner.executor, timing=timing, check=None)
     size = RaceSize(heat, FEWEST_HEATS, FEWEST_HEATS, 2 * FEWEST_HEATS, times_least * _cost_s(tuner, group))
@@ -81,26 +84,27 @@ def _race(tuner: Tuner, group: Sequence[Alternative], times_least: float) -> Evi
     return run_race(executor, tuner.log, candidates, size, Question(), may_fail=candidates[1:])
 
 
-def _fitting(tuner: Tuner, found: Sequence[Alternative], seconds: float) -> list[Alternative]:
+def _within_time(tuner: Tuner, found: Sequence[Alternative], seconds: float) -> list[Alternative]:
     chosen: list[Alternative] = []
     for each in found:
-        if each.is_always_raced or (
-            tuner.preparer.affordable(each.candidate.plan) and _cost_s(tuner, [*chosen, each]) <= seconds
-        ):
+        # A repair or a withheld trial is raced however short the time, since its gain is usually the largest.
+        is_exempt = each.code in REPAIRS or each.doubt
+        can_build = tuner.preparer.affordable(each.candidate.plan)
+        if is_exempt or (can_build and _cost_s(tuner, [*chosen, each]) <= seconds):
             chosen.append(each)
     return chosen
 
 
 def _cost_s(tuner: Tuner, chosen: Sequence[Alternative]) -> float:
-    """With a process for the outputs of each lossy one."""
-    shapes = [(_candidates(group), *_shape(tuner, group)) for group in _by_load(chosen)]
+    """Estimate the time of their races, with a process for the outputs of each lossy one."""
+    shapes = [(_candidates(group), *_timing_and_size(tuner, group)) for group in _by_load(chosen)]
     heats_s = sum(heat_cost_s(heat, candidates, timing) for candidates, timing, heat in shapes)
     return FEWEST_HEATS * heats_s + sum(each.candidate.pilot.ready_s for each in chosen if each.candidate.plan.lossy)
 
 
-def _shape(tuner: Tuner, group: Sequence[Alternative]) -> tuple[Timing, HeatSize]:
-    timing, against, times_startup = tuner.executor.timing, group[0].against, tuner.criteria.objective is Metric.STARTUP
-    timing = replace(timing, call_timeout_s=BATCH * timing.call_timeout_s)
+def _timing_and_size(tuner: Tuner, group: Sequence[Alternative]) -> tuple[Timing, HeatSize]:
+    against, times_startup = group[0].against, tuner.criteria.objective is Metric.STARTUP
+    timing = replace(tuner.executor.timing, call_timeout_s=BATCH * tuner.executor.timing.call_timeout_s)
     if against.workload.load.rate:
         return replace(timing, long=True), HeatSize(1, times_startup=times_startup)
     rounds = max(1, round(ROUNDS * SHORT_BLOCK_S / max(timing.block_s, against.pilot.call_s)))
@@ -121,21 +125,61 @@ def _is_built(tuner: Tuner, candidate: Candidate) -> bool:
 
 
 def _offer(setup: Setup, alternative: Alternative, evidence: Evidence) -> Opportunity | None:
-    new, old, metric = alternative.change, alternative.against.name, alternative.metric
+    code, new, old = alternative.code, alternative.change, alternative.against.name
     if not {new, old} <= {*evidence.names}:
         return None
     # So short a race has too few calls for a tail.
-    metric = metric if evidence.has(new, metric) and evidence.has(old, metric) else Metric.LATENCY_P50
+    has_metric = evidence.has(new, alternative.metric) and evidence.has(old, alternative.metric)
+    metric = alternative.metric if has_metric else Metric.LATENCY_P50
     gain = large_gain(evidence, new, old, metric, setup.tuner.criteria.threshold)
-    found = trade_off_of(setup, alternative, evidence) if gain else None
-    if not (gain and found):
+    terms = _price_and_step(setup, alternative, evidence) if gain else None
+    if not (gain and terms):
         return None
-    return Opportunity(
-        code=alternative.code,
-        change=new,
-        metric=metric,
-        gain=gain,
-        price=found.price,
-        next_step=found.next_step,
-        unproven=alternative.doubt and alternative.doubt.code,
-    )
+    price, step = terms
+    unproven = alternative.doubt.code if alternative.doubt else None
+    return Opportunity(code=code, change=new, metric=metric, gain=gain, price=price, next_step=step, unproven=unproven)
+
+
+def _price_and_step(setup: Setup, alternative: Alternative, evidence: Evidence) -> tuple[str, str] | None:
+    """Say what the alternative costs and how to take it, unless its outputs are of no use. Raises WorkerFailure."""
+    candidate = alternative.candidate
+    if alternative.doubt:
+        return f"its answers are unproven: {alternative.doubt.reason}", alternative.next_step
+    if REPAIRS.get(alternative.code) is TradeOff.CALLS:
+        if setup.check.spot_alone(candidate):
+            return None
+        notes = " ".join(setup.tuner.preparer.variants(candidate)).rstrip(".")
+        return f"your calls may have to change. {notes}", alternative.next_step
+    if not candidate.plan.lossy or (alternative.code not in REPAIRS and alternative.against.plan.lossy):
+        return _describe_change(Metric.LATENCY_P50, alternative, evidence), alternative.next_step
+    score, source = setup.check.glance(candidate), setup.job.source
+    if score.problem:
+        return None
+    has_data = all(own.scenario.data for own in source.parts.values())
+    loss, gate = _loss_and_gate(score, "your samples" if has_data else "generated inputs")
+    if (task := candidate.workload.task) and TASK_METRICS[task.metric].is_share:
+        gate = f"metric: {task.metric}, max_drop: 1%"
+    changes = filter(None, (_describe_change(metric, alternative, evidence) for metric in TOKEN_TIMES))
+    where = source.origin.file or "a scenario, which `bench init` writes"
+    data = "" if has_data else " and real samples under `data`"
+    return ", ".join([loss, *changes]), f"Add `accuracy: {{{gate}}}`{data} to {where}"
+
+
+def _describe_change(metric: Metric, alternative: Alternative, evidence: Evidence) -> str:
+    before, after = (evidence.figure(name, metric) for name in (alternative.against.name, alternative.change))
+    return f"{metric.label} goes from {figure(before.value)} to {figure(after.value)} ms" if before and after else ""
+
+
+def _loss_and_gate(found: Score, inputs: str) -> tuple[str, str]:
+    """Say what the variant loses on these inputs, and which key of `accuracy` would judge it."""
+    if found.perplexity_rise is not None:
+        return "some tokens will change", "max_perplexity_rise: 2%"
+    if found.detections is not None:
+        return f"its detections have an F1 of {found.detections:.0%} on {inputs}", "min_detections: 95%"
+    if found.worst_cosine is None or found.others_differ:
+        return "outputs that are not floats can change", "min_top1: 99%"
+    cosine = min(found.worst_cosine, 1 - found.distortion)
+    least = min(HIGHEST_GATE, max(LOWEST_GATE, math.floor(100 * (1 - GATE_ROOM * (1 - cosine))) / 100))
+    loss = Gate().miss(found) or f"the outputs keep a cosine similarity of {math.floor(1e3 * cosine) / 1e3:.3f}"
+    slower = ", and a more accurate variant will gain less" if cosine < least else ""
+    return f"{loss} on {inputs}{slower}", f"min_cosine: {least:g}"

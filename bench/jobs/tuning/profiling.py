@@ -1,15 +1,14 @@
 """Profile the baseline and the finalists of a run, and record findings about the best."""
 
-from bench.core.candidate import Candidate, Pilot
+from bench.core.candidate import Candidate
 from bench.core.failure import WorkerFailure
 from bench.core.machine import count_cores
 from bench.core.metric import Metric
 from bench.core.plan import Plan, Replica, Session
-from bench.core.progress import Notices
 from bench.core.result import Result
-from bench.core.workload import Workload
 from bench.explain.insights import insights, insights_by_model
 from bench.explain.profile import no_profile, take_traces, traced_runs
+from bench.jobs.tuning.tuner import Tuner
 from bench.store.writer import RunWriter
 from bench.targets.launcher import Launcher
 from bench.targets.one_node import one_node
@@ -21,28 +20,20 @@ PEAK_SIDE = 1024
 MOST_SLOWDOWN = 1.5
 
 
-def profiles_taken(workload: Workload, searches: bool) -> int:
-    """An estimate: the baseline, a finalist, and for one model its single thread or its sample text."""
-    count = 2 if searches else 1
-    return count + 1 if len(workload.separate_models) == 1 else count
-
-
-def profile_result(
-    launcher: Launcher, result: Result, workload: Workload, pilot: Pilot, writer: RunWriter, notices: Notices
-) -> None:
-    shown, machine = result.best or result.baseline, launcher.machine
+def profile_result(tuner: Tuner, result: Result, writer: RunWriter) -> None:
+    launcher, workload, machine = tuner.executor, tuner.workload, tuner.executor.machine
+    shown = result.best or result.baseline
     plan, on_cpu = shown.plan, not shown.plan.can_fall_back
     threads = int(plan.session.options.get(THREADS, count_cores(machine.cpus)))
     candidates = [Candidate(each.name, each.plan, workload) for each in (result.baseline, *result.finalists)]
     if on_cpu and threads > 1 and not workload.stage_noun:
-        candidates.append(
-            Candidate(ONE_THREAD, plan.with_options({THREADS: 1}).with_launch(replicas=(Replica(),)), workload)
-        )
+        one_thread = plan.with_options({THREADS: 1}).with_launch(replicas=(Replica(),))
+        candidates.append(Candidate(ONE_THREAD, one_thread, workload))
     try:
-        traces = take_traces(launcher, candidates, traced_runs(pilot.call_s))
+        traces = take_traces(launcher, candidates, traced_runs(tuner.pilot.call_s))
         peak_gflops = _peak_gflops(launcher, plan) if on_cpu else None
     except WorkerFailure as failure:
-        notices.extend([no_profile(failure)])
+        tuner.notices.extend([no_profile(failure)])
         return
     alone = traces.pop(ONE_THREAD).nodes if ONE_THREAD in traces else None
     nodes, timed = traces[shown.name].nodes, shown.metrics.of(Metric.LATENCY_P50)
@@ -60,7 +51,7 @@ def profile_result(
 
 
 def _peak_gflops(launcher: Launcher, plan: Plan) -> float:
-    """What ORT's own float MatMul reaches on large matrices, with the threads of one replica."""
+    """Measure what ORT's own float MatMul reaches on large matrices, with the threads of one replica."""
     model, workload = one_node(launcher.scratch, "MatMul", (PEAK_SIDE, PEAK_SIDE), (PEAK_SIDE, PEAK_SIDE))
     session = Session(model=str(model), options={k: v for k, v in plan.session.options.items() if k == THREADS})
     matmul = Candidate("a large MatMul", Plan.of_session(plan.launch.replace(global_threads=None), session), workload)

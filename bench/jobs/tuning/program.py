@@ -31,7 +31,7 @@ RUN_OFTEN = f"To confirm a gain, the command will be run {2 * LEAST_HEATS} times
 
 
 class NoProgram:
-    """For a job that was given no command. Its result is that of the replayed calls."""
+    """Stands in for the program of a job that was given no command, whose result is that of the replayed calls."""
 
     replay_share = 1.0
 
@@ -100,7 +100,7 @@ class Program(NoProgram):
         tuner, best = setup.tuner, _to_confirm(result, setup.tuner.criteria.threshold)
         tuner.budget.finishing_s -= self._reserved_s
         if best is None:
-            return result.replace(application=Application(improvement=result.best and NO_CHANGE))
+            return result.replace(application=Application(improvement=NO_CHANGE if result.best else None))
         tuner.executor.close()
         old, new = (trials.candidate(trials.named(each.name)) for each in (result.baseline, best))
         try:
@@ -115,13 +115,13 @@ class Program(NoProgram):
         if found.prints_otherwise and setup.check.changed(new.plan):
             setup.check.withhold(new, PRINTS_OTHERWISE)
             problem = "it prints something else with them"
-            return _kept(result, Verdict.KEEP_BASELINE).replace(application=found.replace(problem=problem))
+            return _keep_baseline(result, Verdict.KEEP_BASELINE).replace(application=found.replace(problem=problem))
         if found.holds and result.verdict is Verdict.INCONCLUSIVE:
             settled = result.replace(settling_budget_s=None, headroom=None)
             return settled.replace(verdict=Verdict.IMPROVED, best=best, improvement=found.improvement)
         if found.holds or not (found.improvement or found.problem):
             return result
-        return _kept(result, Verdict.INCONCLUSIVE if found.holds is None else Verdict.KEEP_BASELINE)
+        return _keep_baseline(result, Verdict.INCONCLUSIVE if found.holds is None else Verdict.KEEP_BASELINE)
 
 
 def open_program(command: UserCommand, target: Target, notices: Notices, progress: Progress) -> NoProgram:
@@ -133,20 +133,14 @@ def open_program(command: UserCommand, target: Target, notices: Notices, progres
     return Program(command, notices, progress)
 
 
-def _kept(result: Result, verdict: Verdict) -> Result:
-    """With the baseline in the winner's place."""
-    return result.replace(
-        verdict=verdict,
-        best=result.baseline,
-        improvement=NO_CHANGE,
-        over_provider_defaults=None,
-        worth=(),
-        headroom=None,
-    )
+def _keep_baseline(result: Result, verdict: Verdict) -> Result:
+    """Put the baseline in the winner's place, and drop the figures that were about the winner."""
+    result = result.replace(verdict=verdict, best=result.baseline, improvement=NO_CHANGE)
+    return result.replace(over_provider_defaults=None, worth=(), headroom=None)
 
 
 def _to_confirm(result: Result, threshold: float) -> Measured | None:
-    """The winner, or else the finalist whose gain the replay left unproven. The command's runs are new evidence."""
+    """Pick the winner, or else a finalist whose gain the replay left unproven: the command's runs are new evidence."""
     if result.best and result.best.changes:
         return result.best
     gains = [(each.improvement.value, each) for each in result.finalists if each.improvement and each.meets_constraints]

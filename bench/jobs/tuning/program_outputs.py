@@ -39,7 +39,7 @@ class UserCommand:
     """What one run took, if there has been one."""
 
     def executor(self, candidate: Candidate, watches_memory: bool = False) -> CommandExecutor:
-        """It has a new folder, from which the start-up hook applies the candidate."""
+        """Return an executor with a new folder, from which the start-up hook applies the candidate."""
         folder, own = Path(mkdtemp(dir=self.scratch)), candidate.plan.launch.environment
         source = session_source(candidate.plan, candidate.config, self.machine, self.model, folder)
         (folder / "session.py").write_text(source, encoding="utf-8")
@@ -64,7 +64,7 @@ class ProgramCheck:
     """Whether it is an error that the command fails as it is."""
 
     def __call__(self, candidate: Candidate, replayed: Quality) -> Quality:
-        """`replayed` is what the samples have shown."""
+        """Add what the command's own calls show to `replayed`, which is what the samples have shown."""
         executor = self.command.executor(candidate)
         calls = ProgramCalls(self.check, candidate.plan, executor.folder)
         try:

@@ -12,7 +12,6 @@ from bench.core.progress import Notices
 from bench.model.prepared import PreparedModel
 from bench.quality import doubts
 from bench.quality.check import QualityCheck, Standard
-from bench.quality.tolerance import Tolerance
 from bench.search.job_spec import JobSpec
 from bench.search.planners import Planners
 from bench.search.preparer import Preparer
@@ -26,8 +25,8 @@ QUANTIZERS, REQUANTIZED = {"QuantizeLinear", "DynamicQuantizeLinear"}, Gate(min_
 def open_check(
     launcher: Launcher, planners: Planners, job: JobSpec, prepared: PreparedModel, pilot: Pilot
 ) -> QualityCheck:
-    """It warns of what would make the check prove too little. The original at ORT's default level is trusted."""
-    standard = Standard(Tolerance(**dict(job.source.scenario.tolerance)), prepared.gate)
+    """Open the quality check, and warn where it proves too little. The original at ORT's default level is trusted."""
+    standard = Standard(job.tolerance, prepared.gate)
 
     def against(level: str) -> QualityCheck:
         check = QualityCheck(launcher, replace(planners.original(level), pilot=pilot), standard, job.progress)
@@ -46,9 +45,8 @@ def open_check(
     check.trusted = planners.original("all").plan
     for reservation in check.reservations:
         job.notices.add(reservation.doubt.code, reservation.doubt.message)
-    check.reservations += doubts.of_the_scenario(
-        job.source, prepared.models, prepared.workload, job.notices, job.has_command
-    )
+    models, workload = prepared.models, prepared.workload
+    check.reservations += doubts.of_the_scenario(job.source, models, workload, job.notices, bool(job.flags.command))
     return check
 
 
@@ -67,9 +65,8 @@ def accept_baseline(
             level = _lowest_level_that_differs(check, map(planners.original, GRAPH_LEVELS), pilot)
             cause = "No optimization level causes that on the CPU, so the cause is the provider or another option"
             if level:
-                cause = (
-                    f"The lowest optimization level that changes them is `{level}`. `bench layers` shows at which node"
-                )
+                cause = f"The lowest optimization level that changes them is `{level}`"
+                cause += ". `bench layers` shows at which node"
             message = f"The baseline's outputs differ from those of the unoptimized graph: {problem}. {cause}."
             notices.add("optimizer_changes_outputs", message)
         if searches:
@@ -79,7 +76,7 @@ def accept_baseline(
 
 
 def _lowest_level_that_differs(check: QualityCheck, originals: Iterable[Candidate], pilot: Pilot) -> str | None:
-    """`originals` are at each level, from none to the default."""
+    """Return the lowest level that changes the outputs. `originals` are at each level, from none to the default."""
     _, *between, default = originals
     if not check.spot_alone(default, pilot.outputs):
         return None

@@ -20,7 +20,7 @@ from bench.core.secrets import public_scenario
 from bench.core.variant import repairs_in
 from bench.deploy.folder import write_deploy, write_for_verifying
 from bench.explain.profile import no_profile, profiling_cost_s
-from bench.jobs.tuning.profiling import profile_result, profiles_taken
+from bench.jobs.tuning.profiling import profile_result
 from bench.jobs.tuning.task_scores import with_task_metrics
 from bench.jobs.tuning.tuner import Setup, set_up
 from bench.model.prepared import PreparedModel
@@ -69,9 +69,9 @@ def closed_at_the_end(writer: RunWriter, job: JobSpec) -> Iterator[None]:
         interrupted = isinstance(error, KeyboardInterrupt)
         resume_with = "bench run" if writer.record.command == "run" else None
         cause = as_failure(error).message if isinstance(error, BenchError | OSError) else type(error).__name__
-        status = (Status.INTERRUPTED, None) if interrupted else (Status.FAILED, cause)
+        status = Status.INTERRUPTED if interrupted else Status.FAILED
         with suppress(OSError):  # The disk may be full, and the folder can be read as it is.
-            close(writer, job.notices.all, *status)
+            close(writer, job.notices.all, status, None if interrupted else cause)
         if interrupted:
             raise Interrupted(writer.folder, resume_with) from None
         if isinstance(error, OSError):
@@ -87,7 +87,7 @@ def first_record(command: str, job: JobSpec) -> RunRecord:
         stack=Stack(flags.stack) if flags.stack else None,
         offline=flags.offline,
         target=flags.target,
-        has_command=job.has_command,
+        has_command=bool(flags.command),
     )
     return RunRecord(
         command=command,
@@ -107,7 +107,6 @@ def first_record(command: str, job: JobSpec) -> RunRecord:
 
 
 def commit_of(folder: Path) -> str | None:
-    """Of the repository that holds the scenario."""
     if not shutil.which("git"):
         return None
     asked = subprocess.run(["git", "rev-parse", "--verify", "HEAD"], cwd=folder, capture_output=True, check=False)
@@ -116,14 +115,18 @@ def commit_of(folder: Path) -> str | None:
 
 @contextmanager
 def set_up_run(job: JobSpec, writer: RunWriter, prepared: PreparedModel | None = None) -> Iterator[Setup]:
-    """`prepared` is given where the folder holds the requests already."""
+    """Set a job up in a run folder. `prepared` is given where the folder holds the requests already."""
     if prepared is None:
         prepared = job.prepare_model(writer.folder / names.INPUTS, with_labels=True)
         facts, warnings = prepared.facts(job.source), tuple(job.notices.all)
         writer.describe(facts, prepared.workload, gate=prepared.gate, warnings=warnings)
     searches = writer.record.command != "measure"
     with set_up(job, prepared, searches, writer=writer) as setup:
-        traced = [setup.tuner.enter(BASELINE, setup.baseline)] * profiles_taken(prepared.workload, searches)
+        # The baseline is profiled, in a search a finalist too, and for one model its single thread or its sample text.
+        profiles = 2 if searches else 1
+        if len(prepared.workload.separate_models) == 1:
+            profiles += 1
+        traced = [setup.tuner.enter(BASELINE, setup.baseline)] * profiles
         setup.tuner.budget.finishing_s = WRITING_S + profiling_cost_s(traced)
         yield setup
 
@@ -138,7 +141,7 @@ def finish(setup: Setup, writer: RunWriter, result: Result) -> None:
     job.progress.stage("Profiling")
     tuner.executor.close()
     writer.update(decoding=decoding_of(setup, result))
-    profile_result(tuner.executor, result, tuner.workload, tuner.pilot, writer, job.notices)
+    profile_result(tuner, result, writer)
     writer.update(findings=_with_patterns(setup, result, writer))
 
 

@@ -1,11 +1,11 @@
 """A search over providers: which of them take part, what is screened, and what became of each."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
 from bench.core.candidate import Candidate
-from bench.core.config import describe
+from bench.core.config import Value, describe
 from bench.core.errors import BenchError, could_not_run
 from bench.core.provider import Provider, Stack, complete
 from bench.core.result import ProviderState, ProviderStatus, Rejection, Trial
@@ -15,12 +15,12 @@ from bench.jobs.tuning.tuner import Setup, Tuner
 from bench.race.budget import SCREENING_SHARE, UNLIKELY_SHARE
 from bench.race.constants import MOST_CANDIDATES
 from bench.race.ranking import has_clear_gain, pareto_front, ranked
-from bench.race.sizing import least_cost_s
 from bench.search.job_spec import unavailable
 from bench.search.sampler import Goal
 from bench.search.samplers import MakeSampler
 from bench.search.space import MOST_LISTED, Space
-from bench.search.study import ProviderStudy, next_study
+from bench.search.study import ProviderStudy, StudyLog, next_study
+from bench.store.layout import STUDY
 from bench.store.writer import RunWriter
 
 # However small the budget, a search that tried nothing has no answer.
@@ -28,7 +28,7 @@ LEAST_TRIALS = 3
 
 
 def open_spaces(setup: Setup) -> list[Space]:
-    """Of the providers to search that work here. It waits until their devices are free."""
+    """Return the space of each requested provider that works here, once their devices are free."""
     job, planners, requested = setup.job, setup.planners, setup.job.requested
     usable = [provider for provider in requested.providers if planners.availability(provider).runtime]
     if not usable:
@@ -45,12 +45,10 @@ def open_spaces(setup: Setup) -> list[Space]:
 
 
 def near_starts(spaces: Sequence[Space]) -> list[Candidate]:
-    """Each provider's defaults, and those with one option changed."""
+    """Return each provider's defaults, and those with one option changed."""
     options = [(space, start, name) for space in spaces for start in space.starts() for name in space.axes]
-    found = (
-        space.candidate(space.moved(start, name, value)) for space, start, name in options for value in space.axes[name]
-    )
-    return [*filter(None, found)]
+    moves = ((space, space.moved(start, name, value)) for space, start, name in options for value in space.axes[name])
+    return [candidate for space, config in moves if (candidate := space.candidate(config))]
 
 
 def _most_replicas(setup: Setup) -> int:
@@ -64,16 +62,17 @@ def _most_replicas(setup: Setup) -> int:
 
 
 class ProviderSearch:
-    def __init__(self, setup: Setup, writer: RunWriter) -> None:
+    def __init__(self, setup: Setup, writer: RunWriter, logs_study: bool) -> None:
         self._setup, self._job, self._writer = setup, setup.job, writer
         self.spaces = {space.provider.name: space for space in open_spaces(setup)}
         self.trials = Trials(setup.tuner, self._record)
-        self.listeners: list[Callable[[Trial], None]] = []
+        name, providers = self._job.source.name, list(self._job.requested.registry.providers)
+        self._study = StudyLog(writer.folder / STUDY, name, providers, self.spaces) if logs_study else None
         self._front: list[Trial] = []
-        self._update()
+        self._save_status()
 
     def restore(self, trials: Sequence[Trial]) -> None:
-        """Take up the trials of an interrupted run. The listeners hear of them, and the folder has them already."""
+        """Take up the trials of an interrupted run, which the run folder has already."""
         for trial in trials:
             candidate = self._candidate(trial)
             if candidate is None or candidate.plan.launch.runtime.label != trial.runtime:
@@ -81,8 +80,8 @@ class ProviderSearch:
                 message = f"Trial {trial.number} ran on {trial.config.get('provider')} in {trial.runtime}; now {now}."
                 raise BenchError("runtime_changed", f"{message} Pass that --runtime, or start a new run.")
             self.trials.restore(trial, candidate)
-            self._tell(trial)
-        self._update()
+            self._track(trial)
+        self._save_status()
 
     def _candidate(self, trial: Trial) -> Candidate | None:
         if not trial.number:
@@ -104,41 +103,38 @@ class ProviderSearch:
             raise could_not_run("provider_failed", message)
 
     def announce_builds(self, others: Sequence[Candidate]) -> None:
-        """Those of the search, and of these."""
+        """Say how long the variants of the search, and those of `others`, may take to build."""
         spaces = self.spaces.values()
-        lists_some = any(
-            space.is_limited(name) and space.axes[name][1:] for space in spaces for name in space.named(*BUILT)
-        )
+        listed = [space.axes[name] for space in spaces for name in space.named(*BUILT) if space.is_limited(name)]
+        lists_some = any(len(values) > 1 for values in listed)
         plans = [candidate.plan for candidate in (*near_starts([*spaces]), *others)]
         self._setup.tuner.preparer.announce(plans, is_asked_for=lists_some or bool(self._setup.prepared.gate))
 
     def warn_of_untried(self) -> None:
-        untried = [space.untried(self.trials.all) for space in self.spaces.values()]
-        tried = {
-            item
-            for space, own in zip(self.spaces.values(), untried, strict=True)
-            for item in space.listed.keys() - own.keys()
-        }
-        if items := [describe({name: value}) for own in untried for name, value in own if (name, value) not in tried]:
-            message = (
-                f"The budget ran out before these values under `search` were tried: {', '.join(dict.fromkeys(items))}."
-            )
+        untried: list[tuple[str, Value]] = []
+        tried: set[tuple[str, Value]] = set()
+        for space in self.spaces.values():
+            own = space.untried(self.trials.all)
+            untried += own.keys()
+            tried |= space.listed.keys() - own.keys()
+        if items := dict.fromkeys(describe({name: value}) for name, value in untried if (name, value) not in tried):
+            message = f"The budget ran out before these values under `search` were tried: {', '.join(items)}."
             self._job.notices.add("values_not_tried", f"{message} Give a larger --budget, or list fewer.")
 
     def _record(self, trial: Trial) -> None:
         self._writer.add_trial(trial)
-        self._tell(trial)
-        self._update()
+        self._track(trial)
+        self._save_status()
         self._job.progress.trial(trial)
 
-    def _tell(self, trial: Trial) -> None:
-        for listener in self.listeners:
-            listener(trial)
+    def _track(self, trial: Trial) -> None:
+        if self._study:
+            self._study.record(trial)
         # What is beaten stays beaten.
         front = pareto_front([*self._front, trial], paced=bool(self._setup.tuner.workload.load.rate))
         self._front = [self.trials.all[number] for number in front]
 
-    def _update(self) -> None:
+    def _save_status(self) -> None:
         requested = self._job.requested
         self._writer.update(
             providers={name: self._status(provider) for name, provider in requested.registry.providers.items()},
@@ -160,39 +156,35 @@ class ProviderSearch:
             found = self._setup.planners.availability(provider)
             is_absent = found.is_absent and "provider" not in self._job.source.scenario.search
             return ProviderStatus(status=ProviderState.UNAVAILABLE, reason=found.reason, is_absent=is_absent)
-        return ProviderStatus(
-            status=ProviderState.SKIPPED, reason=f"It has no trial: {space.conflict or 'none has run yet'}."
-        )
+        reason = f"It has no trial: {space.conflict or 'none has run yet'}."
+        return ProviderStatus(status=ProviderState.SKIPPED, reason=reason)
 
 
 def screen_all(
     tuner: Tuner, trials: Trials, baseline: Candidate, spaces: Sequence[Space], make_sampler: MakeSampler
 ) -> None:
-    criteria, budget, gate = tuner.criteria, tuner.budget, tuner.gate
+    budget, affordable = tuner.budget, tuner.preparer.affordable
 
     def only_likely() -> bool:
         return has_clear_gain(trials.all) or budget.spent_s > UNLIKELY_SHARE * budget.seconds
 
-    goal = Goal(criteria.wanted, criteria.threshold, gate, only_likely)
-    studies = [
-        ProviderStudy(space, goal, make_sampler, tuner.preparer.affordable) for space in spaces if space.starts()
-    ]
+    goal = Goal(tuner.criteria.wanted, tuner.criteria.threshold, tuner.gate, only_likely)
+    studies = [ProviderStudy(space, goal, make_sampler, affordable) for space in spaces if space.starts()]
     # An interrupted run has used some of the share.
     racing_s = (1 - SCREENING_SHARE) * (budget.left_s + sum(trial.duration_s for trial in trials.all))
     if not trials.all:
         trials.screen(baseline)
     for study in studies:
-        for trial in (trial for trial in trials.all if trial.config["provider"] == study.space.provider.name):
+        for trial in study.space.own_trials(trials.all):
             study.add(trial)
     while studies:
         study, leaders = next_study(studies, trials.all), ranked(trials.all[1:])[:1]
-        racing = [trials.candidate(trial) for trial in (trials.all[0], *(leaders or trials.all[:1]))]
-        least_s = least_cost_s(racing, tuner.executor.timing, criteria.calls)
+        least_s = tuner.least_cost_s(trials.with_baseline(leaders or trials.all[:1]))
         # A value that the user lists is worth more than the time of a selection.
         reserve_s = max(racing_s / 2 if study.required() else racing_s, least_s)
-        has_run = any(trial.config["provider"] == study.space.provider.name for trial in trials.all)
+
         is_late = budget.left_s <= reserve_s + trials.all[-1].duration_s / 2
-        if is_late and has_run and len(trials.all) >= LEAST_TRIALS:
+        if is_late and study.space.own_trials(trials.all) and len(trials.all) >= LEAST_TRIALS:
             break
         tuner.progress.stage("Searching")
         tuner.log.show_leader(trials.selection(ranked(trials.all)[:MOST_CANDIDATES]))

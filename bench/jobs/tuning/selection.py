@@ -1,14 +1,16 @@
-"""Selection: the trials that may be the best race each other, and the survivor goes on to confirmation."""
+"""Selection: the likeliest trials race each other, and the leaders with proven answers go on to confirmation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
 from bench.core.candidate import Candidate
+from bench.core.config import Config
 from bench.core.metric import Metric, Sampling
-from bench.core.result import Trial
-from bench.jobs.tuning.eligibility import accurate_trials
+from bench.core.provider import complete
+from bench.core.result import Rejection, Trial
+from bench.jobs.tuning.eligibility import accurate_trials, is_shown
 from bench.jobs.tuning.trials import Trials
 from bench.jobs.tuning.tuner import Tuner
 from bench.race.budget import CLEAR_GAIN_S, SECOND_SHARE, SELECTION_SHARE
@@ -16,9 +18,9 @@ from bench.race.constants import FIRST_HEAT_SHARE, HEATS_FOR_SMALL_GAIN, LEAST_H
 from bench.race.engine import run_race
 from bench.race.evidence import Evidence
 from bench.race.questions import WhichIsBest
-from bench.race.ranking import has_clear_gain
+from bench.race.ranking import choose_finalists, has_clear_gain, rank, ranked
 from bench.race.selection import Selection, plausible
-from bench.race.sizing import RaceSize, heat_cost_s, least_cost_s, ranking_block_s, size_race
+from bench.race.sizing import RaceSize, heat_cost_s, ranking_block_s, size_race
 from bench.search.space import Space
 from bench.store.layout import trial_name
 
@@ -29,28 +31,26 @@ MOST_CROSSED = 8
 class Selected(NamedTuple):
     selection: Selection
     order: list[Trial]
-    """All that could be recommended in the baseline's place, best first."""
+    """These are all the trials that could be recommended in the baseline's place, best first."""
 
 
 def select_best(tuner: Tuner, trials: Trials, spaces: Mapping[str, Space]) -> Selected:
-    """Where much time is left, the survivor then takes on the options of those that came near it, and races again."""
+    """Select the best trials. With much time left, the leader then takes on its rivals' options and races again."""
     selected, budget = select(tuner, trials), tuner.budget
     was_raced = selected.selection.all_heats and selected.selection.order
     if not was_raced or budget.left_s < SECOND_SHARE * budget.seconds or tuner.log.entered(is_selection=False):
         return selected
     leader, *near = map(trials.named, selected.selection.near_leader())
     space = spaces.get(str(leader.config["provider"]))
-    crossed = _screen_crossed(tuner, trials, space, leader, near) if space else []
+    if space is None:
+        return selected
+    candidates = filter(None, map(space.candidate, space.crossed(leader.config, [trial.config for trial in near])))
+    new = (each for each in candidates if not trials.of_plan(each) and tuner.preparer.affordable(each.plan))
+    crossed = [*map(trials.screen, islice(new, MOST_CROSSED))]
     if not crossed:
         return selected
     tuner.log.end_screening(len(trials.all))
     return select(tuner, trials, selected.selection, [leader, *near[:2], *crossed])
-
-
-def _screen_crossed(tuner: Tuner, trials: Trials, space: Space, leader: Trial, near: Sequence[Trial]) -> list[Trial]:
-    candidates = filter(None, map(space.candidate, space.crossed(leader.config, [trial.config for trial in near])))
-    new = (each for each in candidates if not trials.of_plan(each) and tuner.preparer.affordable(each.plan))
-    return [*map(trials.screen, islice(new, MOST_CROSSED))]
 
 
 def select(tuner: Tuner, trials: Trials, earlier: Selection | None = None, among: Sequence[Trial] = ()) -> Selected:
@@ -83,10 +83,9 @@ def select(tuner: Tuner, trials: Trials, earlier: Selection | None = None, among
 
 
 def confirming_s(tuner: Tuner, trials: Trials, finalists: Sequence[Trial]) -> float:
-    """The least time in which a race of these and the baseline is likely to settle."""
-    candidates = [*map(trials.candidate, (trials.all[0], *finalists))]
+    """Return the least time in which a race of these and the baseline is likely to settle."""
     heats = LEAST_HEATS if has_clear_gain(trials.all) else HEATS_FOR_SMALL_GAIN
-    return least_cost_s(candidates, tuner.executor.timing, tuner.criteria.calls, heats)
+    return tuner.least_cost_s(trials.with_baseline(finalists), heats)
 
 
 def _size(tuner: Tuner, candidates: Sequence[Candidate], seconds: float) -> RaceSize:
@@ -99,9 +98,67 @@ def _size(tuner: Tuner, candidates: Sequence[Candidate], seconds: float) -> Race
 
 
 def _how_many_fit(tuner: Tuner, candidates: Sequence[Candidate], seconds: float) -> int:
-    def fit(first: Sequence[Candidate]) -> bool:
-        return (
-            heat_cost_s(_size(tuner, first, seconds).heat, first, tuner.executor.timing) <= FIRST_HEAT_SHARE * seconds
-        )
+    for count in range(len(candidates), 1, -1):
+        first = candidates[:count]
+        if heat_cost_s(_size(tuner, first, seconds).heat, first, tuner.executor.timing) <= FIRST_HEAT_SHARE * seconds:
+            return count
+    return 0
 
-    return next((count for count in range(len(candidates), 1, -1) if fit(candidates[:count])), 0)
+
+def with_shown_answers(tuner: Tuner, trials: Trials, spaces: Mapping[str, Space], selected: Selected) -> Selected:
+    """Only the finalists get the full check. One that fails takes along the other trials of its model."""
+    order, heats, dropped = selected.order, selected.selection.all_heats, list[Trial]()
+    has_tried_without = False
+    while True:
+        finalists = choose_finalists(order, trials.all[0], tuner.criteria, bool(heats))
+        if failed := next((trial for trial in finalists if not is_shown(tuner, trials, trial)), None):
+            dropped += [trial for trial in order if _has_the_fault_of(failed, trial, trials)]
+            order = [trial for trial in order if trial not in dropped]
+        elif has_tried_without:
+            break
+        else:
+            order, has_tried_without = _with_harmless_options(tuner, trials, spaces, order, dropped), True
+    raced = [trial for trial in selected.selection.trials.values() if trial not in dropped]
+    return Selected(trials.selection(raced, heats) if dropped else selected.selection, order)
+
+
+def _has_the_fault_of(failed: Trial, trial: Trial, trials: Trials) -> bool:
+    theirs, own = trials.candidate(failed).plan, trials.candidate(trial).plan
+    is_variant = theirs.variant != trials.candidate(trials.all[0]).plan.variant
+    return own.arithmetic == theirs.arithmetic or (is_variant and own.variant == theirs.variant)
+
+
+def _with_harmless_options(
+    tuner: Tuner, trials: Trials, spaces: Mapping[str, Space], order: list[Trial], dropped: list[Trial]
+) -> list[Trial]:
+    """The search may have found its best threads only together with a change that is withheld. They still count."""
+    unproven = [trial for trial in trials.all if trial.rejection is Rejection.UNPROVEN]
+    lossy = [trial for trial in ranked(trials.all) if trial.accuracy and trial.number and trial not in order]
+    leader = min([*unproven, *dropped, *lossy], key=rank, default=None)
+    if leader is None or "provider" in leader.changes or rank(leader) >= min(map(rank, [trials.all[0], *order])):
+        return order
+    space = spaces[str(leader.config["provider"])]
+    candidate = space.candidate(_undone(space, leader.config, answer_options(space, leader.config)))
+    if candidate is None or trials.of_plan(candidate):
+        return order
+    trial = trials.screen(candidate)
+    tuner.log.end_screening(len(trials.all))
+    if not ranked([trial]):
+        return order
+    return [trial, *order] if not order or rank(trial) < rank(order[0]) else [*order, trial]
+
+
+def answer_options(space: Space, config: Config) -> Config:
+    """Return those of the Config's changes that can change a model's answers."""
+
+    def computations(own: Config) -> list[str] | None:
+        candidate = space.candidate(own)
+        return [part.computation for part in candidate.plan.parts.values()] if candidate else None
+
+    changes, own = space.changes(config), computations(config)
+    return {name: changes[name] for name in changes if computations(_undone(space, config, [name])) != own}
+
+
+def _undone(space: Space, config: Config, changes: Iterable[str]) -> Config:
+    """Set these options back, even where `search` fixes them, since the baseline does without them too."""
+    return complete(space.provider, config | {name: space.usual(name) for name in changes if name != "provider"})

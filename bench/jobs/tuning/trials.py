@@ -22,11 +22,11 @@ from bench.store.layout import trial_name
 from bench.targets.node_placement import idle_provider
 
 Outcome = dict[str, Any]
-"""Fields of a Trial."""
+"""An Outcome holds some fields of a Trial."""
 
 
 class Trials:
-    """The first is the baseline."""
+    """The trials so far, of which the first is the baseline."""
 
     def __init__(self, tuner: Tuner, on_trial: Callable[[Trial], None] = lambda trial: None) -> None:
         self._tuner, self._on_trial = tuner, on_trial
@@ -35,14 +35,17 @@ class Trials:
         self.all: list[Trial] = []
 
     def candidate(self, trial: Trial) -> Candidate:
-        """With what its trial showed of its cost."""
+        """Return the trial's candidate, with the costs that the trial measured."""
         candidate, figures = self._candidates[trial.number], trial.metrics
         call_s = figures.get(Metric.LATENCY_P50.key, 1e3 * candidate.pilot.call_s) / 1e3
         pilot = replace(candidate.pilot, ready_s=trial.ready_s, call_s=call_s, per_s=figures.get(Metric.THROUGHPUT.key))
         return replace(candidate, pilot=pilot)
 
+    def with_baseline(self, trials: Sequence[Trial]) -> list[Candidate]:
+        return [self.candidate(trial) for trial in (self.all[0], *trials)]
+
     def leaders(self) -> list[Candidate]:
-        """Those that count, best first."""
+        """Return the candidates of the trials that count, best first."""
         return [self.candidate(trial) for trial in ranked(self.all)]
 
     def named(self, name: str) -> Trial:
@@ -55,7 +58,6 @@ class Trials:
         return self.add(candidate, partial(self._screened, prune=prune, size=size))
 
     def selection(self, trials: Sequence[Trial], heats: Sequence[Heat] = ()) -> Selection:
-        """Of the baseline and these."""
         named = {trial_name(trial.number): trial for trial in (self.all[0], *trials)}
         plans = {name: self._candidates[trial.number].plan for name, trial in named.items()}
         return Selection(named, plans, self._tuner.criteria, heats)
@@ -92,10 +94,11 @@ class Trials:
         self._keep(trial.replace(plan_key=candidate.plan.key), candidate)
 
     def checked(self, heat: Heat, name: str, state: TrialState) -> Outcome:
-        """What one process shows, with where its nodes ran and its accuracy."""
+        """Return what one heat shows of a candidate, with where its nodes ran and its accuracy."""
         tuner, sample = self._tuner, heat.samples[name]
         candidate, placement = sample.candidate, tuner.preparer.placement(sample)
-        accuracy, fault = tuner.check and tuner.check.screen(candidate), sample.rejection
+        accuracy = tuner.check.screen(candidate) if tuner.check else None
+        fault = sample.rejection
         if placement and (idle := idle_provider(placement, candidate.plan.provider)):
             fault = Rejection.IDLE_PROVIDER, idle
         if tuner.gate and accuracy and not fault and (miss := tuner.gate.miss(accuracy)):
@@ -107,8 +110,8 @@ class Trials:
             "accuracy": accuracy,
             "notes": tuple(tuner.preparer.variants(candidate)),
             "state": TrialState.REJECTED if fault else state,
-            "rejection": fault and fault[0],
-            "cause": fault and fault[1],
+            "rejection": fault[0] if fault else None,
+            "cause": fault[1] if fault else None,
             "violation": violation(heat, name, tuner.criteria.limits),
             "overloaded": sample.overloaded,
             "offered_per_s": candidate.workload.load.rate,

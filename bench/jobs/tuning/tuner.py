@@ -15,6 +15,7 @@ from bench.model.prepared import PreparedModel
 from bench.quality.check import QualityCheck
 from bench.race import sizing
 from bench.race.budget import Budget
+from bench.race.constants import LEAST_HEATS
 from bench.race.criteria import Criteria
 from bench.race.executor import Executor
 from bench.race.log import HeatLog
@@ -52,7 +53,7 @@ class Tuner:
 
     @property
     def check(self) -> QualityCheck | None:
-        """None on a simulated machine, which has no outputs."""
+        """It is None on a simulated machine, which has no outputs."""
         return self.executor.check
 
     def enter(self, name: str, candidate: Candidate) -> Candidate:
@@ -63,19 +64,17 @@ class Tuner:
         timing = choose_timing(self.criteria.objective, workload, self.executor.machine, [self.pilot])
         return replace(self, workload=workload, executor=replace(self.executor, timing=timing))
 
-    def size_race(self, candidates: Sequence[Candidate], seconds: float, most: int) -> sizing.RaceSize:
-        return sizing.size_race(candidates, self.executor.timing, self.criteria.calls, seconds, most)
+    def least_cost_s(self, candidates: Sequence[Candidate], heats: int = LEAST_HEATS) -> float:
+        return sizing.least_cost_s(candidates, self.executor.timing, self.criteria.calls, heats)
 
     def require_time(self, baseline: Candidate, trials: int, candidates: int) -> float:
-        """The least that this many trials and then a race will take. It refuses a tail that would take far too long."""
+        """Return the least time for this many trials and then a race. Refuse a tail that would take far too long."""
         like, calls = self.enter(baseline.name, baseline), self.criteria.calls
-        needed_s = sizing.least_cost_s([like] * candidates, self.executor.timing, calls)
+        needed_s = self.least_cost_s([like] * candidates)
         if calls and needed_s > max(TOO_MANY_BUDGETS * self.budget.seconds, TOO_LONG_S):
-            message = (
-                f"This percentile needs {calls:,} calls per configuration, at {sizing.calls_per_s(like):.3g} "
-                f"a second. Pass --budget {round(1.3 * needed_s / 60)}min, or use a lower percentile."
-            )
-            raise BenchError("budget_too_small", message)
+            problem = f"This percentile needs {calls:,} calls per configuration, at {sizing.calls_per_s(like):.3g}"
+            step = f"Pass --budget {round(1.3 * needed_s / 60)}min, or use a lower percentile."
+            raise BenchError("budget_too_small", f"{problem} a second. {step}")
         trial = sizing.size_trial(like, self.executor.timing, self.criteria, self.budget.seconds)
         check_s = like.pilot.call_s * len(like.workload.shapes)
         trials_s = trials * (sizing.heat_cost_s(trial, [like] * min(2, candidates), self.executor.timing) + check_s)
@@ -103,7 +102,7 @@ def set_up(
     gate: Gate | None = None,
     writer: RunWriter | None = None,
 ) -> Iterator[Setup]:
-    """Only where it `searches` do the baseline's outputs pass as they are. `gate` is for a scenario that has none."""
+    """Take the machine and try the model. A search accepts the baseline's outputs. `gate` is for an ungated job."""
     with job.target.reserved(job.source.name, job.progress) as (scratch, turn):
         prepared = prepared or job.prepare_model(scratch / "inputs", with_labels=True)
         prepared = replace(prepared, gate=prepared.gate or gate)
@@ -121,9 +120,8 @@ def set_up(
         pilot = run_pilot(executor, original, prepared.input_hint)
         executor.check = open_check(executor, planners, job, prepared, pilot)
         if scenario.batch and not workload.load.rate:
-            job.notices.add(
-                "no_effect", "`batch` applies only under `load.rate` or in `bench capacity`, and is ignored."
-            )
+            message = "`batch` applies only under `load.rate` or in `bench capacity`, and is ignored."
+            job.notices.add("no_effect", message)
         preparer = Preparer(executor, prepared.models, gate, budget.seconds, job.progress)
         tuner = Tuner(job.criteria, workload, executor, pilot, preparer, log, job.notices, gate)
         executor.timing = choose_timing(scenario.objective, workload, job.machine, [pilot])

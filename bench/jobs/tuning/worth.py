@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from bench.core.candidate import Candidate
 from bench.core.failure import WorkerFailure
 from bench.core.metric import Metric
 from bench.core.result import Measured, Result, Trial, Verdict, Worth
@@ -11,11 +10,11 @@ from bench.jobs.tuning.trials import Trials
 from bench.jobs.tuning.tuner import Tuner
 from bench.race import verdict
 from bench.race.budget import WORTH_S, WORTH_SHARE
-from bench.race.constants import FEWEST_HEATS, LEAST_HEATS, USUAL_HEATS
+from bench.race.constants import FEWEST_HEATS, USUAL_HEATS
 from bench.race.engine import run_race
 from bench.race.questions import Question
 from bench.race.ranking import ranked
-from bench.race.sizing import least_cost_s, size_race
+from bench.race.sizing import size_race
 from bench.search.space import Space
 from bench.store.layout import trial_name
 
@@ -29,12 +28,11 @@ def weigh_options(tuner: Tuner, trials: Trials, result: Result, spaces: Mapping[
     space = spaces[str(best.config["provider"])]
     winner = trials.named(best.name)
     try:
-        worth = [*_of_provider(result, best), *_of_options(tuner, trials, result, winner, space)]
-        simpler = _without([each.option for each in worth if each.dropped], tuner, trials, winner, space)
+        worth = [*_provider_worth(result, best), *_option_worths(tuner, trials, result, winner, space)]
+        simpler = _race_without([each.option for each in worth if each.dropped], tuner, trials, winner, space)
     except WorkerFailure as failure:
-        tuner.notices.add(
-            "not_weighed", f"Each option's gain could not be measured: {failure.cause}. The result is valid."
-        )
+        message = f"Each option's gain could not be measured: {failure.cause}. The result is valid."
+        tuner.notices.add("not_weighed", message)
         return result
     if simpler and simpler.best and simpler.verdict is Verdict.IMPROVED:
         lead = simpler.lead.get(best.name)
@@ -44,7 +42,7 @@ def weigh_options(tuner: Tuner, trials: Trials, result: Result, spaces: Mapping[
     return result.replace(worth=tuple(worth))
 
 
-def _of_provider(result: Result, best: Measured) -> list[Worth]:
+def _provider_worth(result: Result, best: Measured) -> list[Worth]:
     if "provider" not in best.changes:
         return []
     own = [finalist for finalist in result.finalists if finalist.config["provider"] == best.config["provider"]]
@@ -52,10 +50,10 @@ def _of_provider(result: Result, best: Measured) -> list[Worth]:
     return [Worth(option="provider", gain=defaults.improvement)]
 
 
-def _of_options(tuner: Tuner, trials: Trials, result: Result, winner: Trial, space: Space) -> list[Worth]:
+def _option_worths(tuner: Tuner, trials: Trials, result: Result, winner: Trial, space: Space) -> list[Worth]:
     names = [name for name in winner.changes if name != "provider"]
     leads, best = dict(result.lead), trials.candidate(winner)
-    has_time = _has_time(tuner, [best] * (1 + len(names)), FEWEST_HEATS)
+    has_time = tuner.least_cost_s([best] * (1 + len(names)), FEWEST_HEATS) <= tuner.budget.left_s
     candidates = {name: space.candidate(space.reverted(winner.config, name)) for name in names}
     without: dict[str, Trial | None] = dict.fromkeys(names)
     for name, candidate in candidates.items():
@@ -63,14 +61,10 @@ def _of_options(tuner: Tuner, trials: Trials, result: Result, winner: Trial, spa
             without[name] = trials.of_plan(candidate) or (trials.screen(candidate) if has_time else None)
     rivals = [trials.candidate(trial) for trial in without.values() if trial and trial is not winner and _counts(trial)]
     if has_time and (unraced := {rival.name: rival for rival in rivals if rival.name not in leads}):
-        entered, seconds = (
-            [best, *unraced.values()],
-            min(WORTH_SHARE * tuner.budget.seconds, WORTH_S, tuner.budget.left_s),
-        )
-        times_startup = Metric.STARTUP in tuner.criteria.wanted
-        size = size_race(
-            entered, tuner.executor.timing, tuner.criteria.calls, seconds, USUAL_HEATS, FEWEST_HEATS, times_startup
-        )
+        entered = [best, *unraced.values()]
+        seconds = min(WORTH_SHARE * tuner.budget.seconds, WORTH_S, tuner.budget.left_s)
+        timing, times_startup = tuner.executor.timing, Metric.STARTUP in tuner.criteria.wanted
+        size = size_race(entered, timing, tuner.criteria.calls, seconds, USUAL_HEATS, FEWEST_HEATS, times_startup)
         evidence = run_race(tuner.executor, tuner.log, entered, size, Question(tuner.criteria.objective))
         evidence = evidence.shared_by(len(unraced))
         leads |= {name: verdict.worth(evidence, best.name, name, tuner.criteria) for name in unraced}
@@ -91,22 +85,17 @@ def _of_options(tuner: Tuner, trials: Trials, result: Result, winner: Trial, spa
     return [worth(option, trial) for option, trial in without.items()]
 
 
-def _has_time(tuner: Tuner, candidates: list[Candidate], heats: int) -> bool:
-    return least_cost_s(candidates, tuner.executor.timing, tuner.criteria.calls, heats) <= tuner.budget.left_s
-
-
 def _counts(trial: Trial) -> bool:
     return bool(ranked([trial])) and trial.violation <= 0
 
 
-def _without(idle: list[str], tuner: Tuner, trials: Trials, winner: Trial, space: Space) -> Result | None:
+def _race_without(idle: list[str], tuner: Tuner, trials: Trials, winner: Trial, space: Space) -> Result | None:
     """The winner stays in this race, since two options can each be worth nothing only while the other is set."""
     config = winner.config
     for name in idle:
         config = space.reverted(config, name)
     candidate = space.candidate(config) if 0 < len(idle) < len(winner.changes) else None
-    like = [*map(trials.candidate, (trials.all[0], winner, winner))]
-    if candidate is None or not _has_time(tuner, like, LEAST_HEATS):
+    if candidate is None or tuner.least_cost_s(trials.with_baseline([winner, winner])) > tuner.budget.left_s:
         return None
     simpler = trials.of_plan(candidate) or trials.screen(candidate)
     if simpler is winner or not simpler.number or not _counts(simpler):
