@@ -33,7 +33,7 @@ FIXED = {name: (option.default,) for name, option in CPU.options.items()}
 
 def space_of(on=None, limits=None, baseline=None, provider=CPU, replicas=1, lossy=False, **facts):
     planner = Planner(provider, context(on, **facts), MODEL, Gate() if lossy else None)
-    return Space(planner, limits or {}, complete(CPU, baseline or {}), replicas, [None] * lossy)
+    return Space(planner, limits or {}, complete(CPU, baseline or {}), replicas, [None] if lossy else [])
 
 
 def search(space, cost, most=1000, sampler="bench"):
@@ -131,7 +131,7 @@ def test_options_are_searched_only_where_they_can_matter():
         planner = replace(
             planner, context=replace(planner.context, runtime=RUNTIME.replace(config_keys=tuple(MARKS.values())))
         )
-        axes = Space(planner, {}, complete(CPU, {}), 1, [None] * lossy).axes
+        axes = Space(planner, {}, complete(CPU, {}), 1, [None] if lossy else []).axes
         return {name for name in SPECIAL if axes[name][1:]}
 
     dense, x86 = frozenset({"MatMul", "Erf"}), machine().replace(instruction_sets=("avx2",))
