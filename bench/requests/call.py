@@ -24,13 +24,13 @@ from bench.scenario.state import has_state
 from bench.targets.launcher import Launcher
 
 Models = Mapping[str, Model]
-"""By the name of their session."""
+"""The models, by the name of their session."""
 
 
 class Prepared(NamedTuple):
     workload: "Calls"
     guesses: dict[str, str]
-    """The flag that would set a guessed size, to the guess."""
+    """Maps the flag that would set each guessed size to the guess."""
 
 
 class Calls(Workload):
@@ -61,7 +61,7 @@ class Calls(Workload):
 
     @classmethod
     def dim_names(cls, source: Source, models: Models) -> list[str]:
-        """Those that `dims` can set at the top of the scenario."""
+        """The names that `dims` can set at the top of the scenario."""
         return [*models[MAIN_SESSION].dim_names]
 
     @classmethod
@@ -86,7 +86,7 @@ class Calls(Workload):
 
 
 def _warn_of_loops(source: Source, model: Model, reading: Reading) -> None:
-    """A scenario that switches them off has chosen single calls."""
+    """Warn where a decoder or a stateful model is timed by single calls, unless the scenario chose that."""
     if source.written.keys() & {"generate", "stream"}:
         return
     step = "Add `{}` to a scenario to measure it as it really runs."

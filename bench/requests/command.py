@@ -40,7 +40,7 @@ SHOWN_BYTES = 2000
 
 
 class Command(Workload):
-    """Its heats are taken by a CommandExecutor, and not by workers."""
+    """One run of the user's command. Its heats are taken by a CommandExecutor, and not by workers."""
 
     kind: str = "command"
     shapes: tuple[Shape, ...] = (Shape(label="the command", inputs=(), feeds=("",)),)
@@ -80,7 +80,7 @@ class CommandExecutor:
         """No process outlives its run."""
 
     def heat(self, candidates: Sequence[Candidate], size: HeatSize) -> Heat:
-        """The order turns round each time, so that drift favours neither."""
+        """Run each candidate once. The order is reversed each time, so that drift favours neither."""
         self._heats += 1
         began, meter = time.monotonic(), OtherLoadMeter(self._machine.allowed, self._machine, _children_s)
         taken = {each.name: self.run(each) for each in candidates[:: -1 if self._heats % 2 else 1]}
@@ -96,7 +96,7 @@ class CommandExecutor:
         return Sample(candidate, blocks=[block], peak_memory_mb=peak_bytes / 1e6)
 
     def run_as(self, name: str, while_running: Callable[[], bool] | None = None) -> tuple[Block, int]:
-        """In the environment of that name. `while_running` is called often, and says whether the command gets on.
+        """Run in the named environment. `while_running` is polled, and says whether the command makes progress.
 
         The failure that it raises is owned by UNCHANGED, unless the options are shown to be its cause.
         """
@@ -132,11 +132,12 @@ class CommandExecutor:
         return Block(0, True, np.array([1e3 * wall_s]), np.zeros(1, np.intp), 1 / wall_s, cpu_s, wall_s), peak_bytes
 
     def _wait(self, process: subprocess.Popen[bytes], owner: str, while_running: Callable[[], bool] | None) -> int:
-        """Returns the most memory that its processes were seen to hold together."""
+        """Wait for the process, and return the peak memory of it and its children together."""
         timeout_s = max(LEAST_TIMEOUT_S, HUNG * self.longest_s) if self.longest_s else self._first_timeout_s
         began, peak_bytes = time.monotonic(), 0
         # Popen.wait polls where it has a time-out, which would blur the time.
-        waiter, deadline = threading.Thread(target=process.wait, daemon=True), began + timeout_s
+        deadline = began + timeout_s
+        waiter = threading.Thread(target=process.wait, daemon=True)
         waiter.start()
         while waiter.is_alive():
             if time.monotonic() > deadline:

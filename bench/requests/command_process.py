@@ -30,11 +30,11 @@ GRACE_S = 5.0
 @dataclass(frozen=True)
 class Ended:
     code: int
-    """As a shell gives it."""
+    """The exit code, as a shell reports it."""
     wall_s: float
     was_interrupted: bool = False
     was_stopped: bool = False
-    """By bench, when its time was over."""
+    """Whether bench stopped it when its time was over."""
 
 
 def hooked(task: Task, folder: Path) -> dict[str, str]:
@@ -46,7 +46,7 @@ def hooked(task: Task, folder: Path) -> dict[str, str]:
 
 @contextmanager
 def starter() -> Iterator[Callable[..., subprocess.Popen[bytes]]]:
-    """Yields what starts one command, which then cannot outlive bench."""
+    """Yield a function that starts one command, which then cannot outlive bench."""
     with family.watched() as start_watched:
 
         def start(command: Sequence[str], environment: Mapping[str, str], **options: Any) -> subprocess.Popen[bytes]:
@@ -69,14 +69,14 @@ def _cannot_start(command: Sequence[str], error: OSError) -> BenchError:
 def run_attached(
     command: Sequence[str], environment: Mapping[str, str], stdout: IO[str] | None, duration_s: float | None
 ) -> Ended:
-    """With this process's input, output and signals, as if it had been started in its place."""
+    """Run the command with this process's input, output and signals, as if it had been started in its place."""
     has_terminal = _is_in_foreground()
     # Without a terminal it gets a group of its own, or a signal to bench's whole group would reach it twice.
     group = {} if has_terminal or sys.platform == "win32" else {"process_group": 0}
     with starter() as start:
         began = time.monotonic()
         process = start(command, environment, stdout=stdout, close_fds=False, **group)
-        with _passing_on(process, has_terminal) as received:
+        with _forwarding_signals(process, has_terminal) as received:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(duration_s)
             wall_s, was_stopped = time.monotonic() - began, process.returncode is None
@@ -98,7 +98,7 @@ def with_children(process: subprocess.Popen[bytes]) -> list[psutil.Process]:
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
-    """As Ctrl-C would, and then more firmly."""
+    """Stop the process and its children as Ctrl-C would, and then more firmly."""
     running = with_children(process)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL) if sys.platform != "win32" else (signal.SIGTERM,):
         for each in running:
@@ -117,8 +117,8 @@ def _is_in_foreground() -> bool:
 
 
 @contextmanager
-def _passing_on(process: subprocess.Popen[bytes], has_terminal: bool) -> Iterator[set[str]]:
-    """Yields the names of the signals that came."""
+def _forwarding_signals(process: subprocess.Popen[bytes], has_terminal: bool) -> Iterator[set[str]]:
+    """Forward signals to the process, and yield the set that collects their names."""
     received = set[str]()
 
     def pass_on(number: int, frame: object) -> None:

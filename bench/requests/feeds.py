@@ -1,7 +1,8 @@
 """Turn a scenario's words about inputs into a Workload, with its requests saved as files."""
 
 import random
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from pathlib import Path
@@ -12,19 +13,20 @@ import numpy as np
 from bench.core import clock, limits
 from bench.core.disk import hash_files
 from bench.core.errors import suggest
+from bench.core.options import entry_text
 from bench.core.progress import Notices
 from bench.core.request import CallOptions
 from bench.core.task import Task
 from bench.core.text import counted
 from bench.core.workload import InputNote, Load, Preview, Shape, Workload, dtype_name
-from bench.requests.call_options import check_calls, options_of_sample
 from bench.requests.samples.dataset import Dataset, Sample
 from bench.requests.samples.model_files import ModelFiles
 from bench.requests.samples.reader import Destination
 from bench.requests.samples.tensors import read_tensor
+from bench.scenario.document import KeyPath
 from bench.scenario.loader import Source
 from bench.scenario.model import Model, ModelInput
-from bench.scenario.schema import Batch, Input, MixEntry, Scenario
+from bench.scenario.schema import Batch, CallKeys, Input, MixEntry, Scenario
 from bench.scenario.shapes import Sizes, format_shape, size_inputs
 from bench.scenario.values import Array, count_elements, dtype_of, generate, length_for, packed
 from bench.targets.target import Target
@@ -43,8 +45,8 @@ class Feed:
     notes: tuple[InputNote, ...]
     dims: dict[str, int]
     name: str = ""
+    """The name of the user's sample that it holds."""
     label: str | None = None
-    """Both of the user's sample that it holds."""
 
 
 Group = tuple[list[Feed], float]
@@ -58,9 +60,8 @@ class Reading:
     files: ModelFiles
     notices: Notices
     with_labels: bool
-    """Whether they are read even where no gate needs them."""
+    """Whether labels are read even where no gate needs them."""
     target: Target
-    """Where the requests will run."""
 
 
 def named(feed: Feed, sample: Sample) -> Feed:
@@ -79,10 +80,10 @@ class Feeds:
         self._notes: dict[tuple[InputNote, ...], tuple[InputNote, ...]] = {}
         self._seen: dict[str, set[tuple[int, ...]]] = {}
         self.guesses: dict[str, str] = {}
-        """The flag that would set a guessed size, to the guess."""
+        """Maps the flag that would set each guessed size to the guess."""
 
     def workload(self) -> Workload:
-        """Reading the data comes on top of the budget."""
+        """Make the Workload. The time that it takes to read the data does not count against the budget."""
         with clock.stopped():
             workload = self._workload()
         for file in {feed.file for feed in self.saved} - workload.files:
@@ -93,21 +94,10 @@ class Feeds:
         scenario = self._source.scenario
         check_names(self._source, self._model)
         samples = self.saved = self._samples() if scenario.data else []
-        check_calls(self._source, self._model, [sample.name for sample in samples])
+        _check_calls(self._source, self._model, [sample.name for sample in samples])
         groups = self._groups(samples)
-        labels = self._labels([requests[0] for requests, _ in groups])
-        batch = batch_dim(scenario, self._model) or ""
-        shapes = tuple(
-            Shape(
-                label=label,
-                weight=weight,
-                inputs=rs[0].notes,
-                feeds=tuple(r.file for r in rs),
-                options=self._options_of(rs),
-                items=rs[0].dims.get(batch, 0),
-            )
-            for label, (rs, weight) in zip(labels, groups, strict=True)
-        )
+        labels = self._labels([feeds[0] for feeds, _ in groups])
+        shapes = tuple(self._shape(label, *group) for label, group in zip(labels, groups, strict=True))
         batches = self._batches(shapes[0])
         task = self._dataset.task if self._dataset else None
         scored = self._for_accuracy(samples, task) if scenario.is_scored or samples else {}
@@ -118,47 +108,46 @@ class Feeds:
             batches=batches,
             bounds=self._bounds(),
             constant_dims=self._constant_dims(),
+            preparation=tuple(self._dataset.steps()) if self._dataset else (),
+            previews=tuple(self._saved_previews()),
             **scored,
-            **self._of_the_data(),
         )
 
-    def _options_of(self, feeds: list[Feed]) -> tuple[CallOptions, ...]:
-        options = tuple(options_of_sample(self._source.scenario, feed.name) for feed in feeds)
-        return options if any(own != CallOptions() for own in options) else ()
+    def _shape(self, label: str, feeds: list[Feed], weight: float) -> Shape:
+        scenario, files = self._source.scenario, tuple(feed.file for feed in feeds)
+        options = tuple(options_of_sample(scenario, feed.name) for feed in feeds)
+        if all(own == CallOptions() for own in options):
+            options = ()
+        items = feeds[0].dims.get(batch_dim(scenario, self._model) or "", 0)
+        return Shape(label=label, weight=weight, inputs=feeds[0].notes, feeds=files, options=options, items=items)
 
     def _open(self, inputs: tuple[ModelInput, ...], has_labels: bool = True) -> Dataset:
-        """Where `data` is given."""
         reading = self._reading
         reading.files.progress.stage("Reading the data")
-        outputs = (
-            self._model.outputs if has_labels and (reading.with_labels or self._source.scenario.is_scored) else None
-        )
+        needs_labels = has_labels and (reading.with_labels or self._source.scenario.is_scored)
+        outputs = self._model.outputs if needs_labels else None
         self._dataset = Dataset(Destination(inputs, reading.files, reading.notices), outputs)
         return self._dataset
 
     def _samples(self) -> list[Feed]:
-        """The user's own."""
+        """Read the user's own samples, and save each as a feed."""
         return [named(self._request(MixEntry(), each.arrays), each) for each in self._open(self._model.inputs)]
 
-    def _of_the_data(self) -> dict[str, Any]:
-        """The fields of the Workload that show it."""
-        previews = []
-        for number, each in enumerate(self._dataset.shown if self._dataset else ()):
-            path = self._folder / f"{self._prefix}preview-{number}.png"
-            if each.png:
-                path.write_bytes(each.png)
-            previews.append(
-                Preview(name=each.name, label=each.label, text=each.text, image=(each.png and str(path)) or None)
-            )
-        return {"preparation": tuple(self._dataset.steps() if self._dataset else ()), "previews": tuple(previews)}
+    def _saved_previews(self) -> Iterator[Preview]:
+        for number, (preview, png) in enumerate(self._dataset.previews if self._dataset else ()):
+            if png:
+                path = self._folder / f"{self._prefix}preview-{number}.png"
+                path.write_bytes(png)
+                preview = preview.replace(image=str(path))
+            yield preview
 
     def _groups(self, samples: list[Feed]) -> list[Group]:
-        """Those that are timed."""
+        """The groups of feeds that are timed."""
         mix = self._source.scenario.workloads or [MixEntry()]
         return _spanning_groups(samples) if samples else [([self._request(entry, {})], entry.weight) for entry in mix]
 
     def _labels(self, requests: list[Feed]) -> list[str]:
-        """What tells the shapes apart."""
+        """Label each shape by what tells it from the others."""
         varying = [name for name in requests[0].dims if len({request.dims.get(name) for request in requests}) > 1]
         labels = [
             ", ".join(f"{name}={request.dims[name]}" for name in varying)
@@ -223,9 +212,8 @@ class Feeds:
         for entry in inputs:
             dtype_of(entry)  # What cannot be fed is named as that, and not as something without a shape.
         # What the user sets holds over the data, in the shape of the sample.
-        overridden = {
-            name: array.shape for name, array in sample.items() if self._reading.files.source.scenario.sets(name)
-        }
+        scenario = self._reading.files.source.scenario
+        overridden = {name: array.shape for name, array in sample.items() if scenario.sets(name)}
         filled = {name: (array, "from data") for name, array in sample.items() if name not in overridden}
         for entry in inputs:
             if entry.name not in filled and (file := specs.get(entry.name, Input()).file):
@@ -238,16 +226,19 @@ class Feeds:
         self._require_room(sum(counts), bool(sample))
 
         rng = rng or np.random.default_rng(self._saved)
-        for entry in (entry for entry in inputs if entry.name not in filled):
-            length = length_for(entry, sizes.shapes)
-            filled[entry.name] = generate(entry, sizes.shapes[entry.name], specs.get(entry.name, Input()), length, rng)
+        for entry in inputs:
+            if entry.name not in filled:
+                spec, length = specs.get(entry.name, Input()), length_for(entry, sizes.shapes)
+                filled[entry.name] = generate(entry, sizes.shapes[entry.name], spec, length, rng)
         names = [entry.name for entry in inputs]
         return {name: filled[name][0] for name in names}, {name: filled[name][1] for name in names}, sizes.dims
 
     def _require_room(self, elements: int, is_sample: bool) -> None:
-        """Before anything is generated, as if every request of the workload were like this one."""
+        """Raise if the workload would be too large, supposing that each of its requests had this many elements."""
         scenario = self._source.scenario
-        requests = 1 if is_sample else max(1, len(scenario.workloads)) + GENERATED_SAMPLES * bool(scenario.accuracy)
+        requests = 1 if is_sample else max(1, len(scenario.workloads))
+        if scenario.accuracy and not is_sample:
+            requests += GENERATED_SAMPLES
         requests += sum(set(scenario.batch.sizes) - {1}) if scenario.batch else 0
         step = "Check the dimensions, `workloads` and `batch.sizes`."
         limits.require_within(limits.GENERATED_ELEMENTS, requests * elements, "The workload", "elements", step)
@@ -291,16 +282,16 @@ class Feeds:
 
 
 def batch_axes(batch: Batch, model: Model) -> dict[str, list[int]]:
-    """For each input that is stacked, along which axes."""
-    dims = {entry.name: entry.dims or () for entry in model.inputs}
-    named = {
-        name: [axis for axis, dim in enumerate(own) if batch.dim and dim == batch.dim] for name, own in dims.items()
-    }
-    return {name: own for name, own in named.items() if own} | {name: [axis] for name, axis in batch.axes.items()}
+    """The axes along which each input is stacked."""
+    axes: dict[str, list[int]] = {}
+    for entry in model.inputs:
+        if batch.dim and batch.dim in (entry.dims or ()):
+            axes[entry.name] = [axis for axis, dim in enumerate(entry.dims or ()) if dim == batch.dim]
+    return axes | {name: [axis] for name, axis in batch.axes.items()}
 
 
 def stacked(shape: Shape, axes: Mapping[str, list[int]], size: int) -> dict[str, Array]:
-    """Its first request, repeated along those axes."""
+    """The shape's first request, repeated `size` times along those axes."""
     with np.load(shape.feeds[0]) as archive:
         arrays = {note.name: array for note, array in zip(shape.inputs, archive.values(), strict=True)}
     return {
@@ -310,56 +301,74 @@ def stacked(shape: Shape, axes: Mapping[str, list[int]], size: int) -> dict[str,
 
 
 def batch_dim(scenario: Scenario, model: Model) -> str | None:
-    """The one that the scenario names, else one that is named so, else one that every input starts with."""
+    """The batch dimension: the scenario's, else one that is named so, else the one that every input starts with."""
     if scenario.batch:
         return scenario.batch.dim
     named = [name for name in model.dim_names if "batch" in name.lower()]
     firsts = {entry.dims[0] for entry in model.inputs if entry.dims and entry.dims[1:]}
-    return next((name for name in (*named, *(firsts if len(firsts) == 1 else ())) if isinstance(name, str)), None)
+    if len(firsts) == 1:
+        named += [name for name in firsts if isinstance(name, str)]
+    return next(iter(named), None)
 
 
 def input_sizes(scenario: Scenario, model: Model) -> Sizes:
-    """Those of the scenario's first generated request."""
+    """The sizes of the scenario's first generated request."""
     mix = (scenario.workloads or [MixEntry()])[0]
     specs = [*scenario.inputs.items(), *mix.inputs.items()]
     given = {name: spec.shape for name, spec in specs if spec.shape is not None}
     return size_inputs([entry for entry in model.inputs if entry.kind == "tensor"], scenario.dims | mix.dims, given)
 
 
+def options_of_sample(scenario: Scenario, sample: str) -> CallOptions:
+    """The outputs and the RunOptions of a sample's call. Generated inputs have an empty name."""
+    keys = scenario.sample_calls.get(Path(sample).name, scenario)
+    entries = {key: entry_text(own) if isinstance(own, bool) else str(own) for key, own in keys.run_options.items()}
+    return CallOptions(outputs=tuple(keys.outputs), run_options=entries)
+
+
+def _check_calls(source: Source, model: Model, samples: Collection[str]) -> None:
+    scenario, outputs = source.scenario, [entry.name for entry in model.outputs]
+    sections: dict[KeyPath, CallKeys] = {("sample_calls", name): own for name, own in scenario.sample_calls.items()}
+    for path, keys in {(): scenario, **sections}.items():
+        for name in keys.outputs:
+            if name not in outputs:
+                problem = f"the model has no output '{name}'. {suggest(name, outputs)}"
+                raise source.origin.error((*path, "outputs"), problem)
+    files = [Path(sample).name for sample in samples]
+    for name in scenario.sample_calls:
+        if name not in files and not scenario.max_samples:
+            raise source.origin.error(("sample_calls", name), f"no such sample was read. {suggest(name, files[:8])}")
+
+
 def check_names(source: Source, model: Model) -> None:
-    scenario, error = source.scenario, source.origin.error
+    scenario, origin = source.scenario, source.origin
     dims, inputs = model.dim_names, [entry.name for entry in model.inputs]
-    sections: list[tuple[tuple[str | int, ...], Mapping[str, int], Mapping[str, Input]]] = [
-        ((), scenario.dims, scenario.inputs),
-        *((("workloads", index), entry.dims, entry.inputs) for index, entry in enumerate(scenario.workloads)),
-    ]
-    for path, named_dims, named_inputs in sections:
-        for name in (name for name in named_dims if name not in dims):
-            raise error((*path, "dims", name), f"the model has no such dimension. {suggest(name, dims)}")
-        for name in (name for name in named_inputs if name not in inputs):
-            raise error((*path, "inputs", name), f"the model has no such input. {suggest(name, inputs)}")
-    for name, axis in scenario.batch.axes.items() if scenario.batch else ():
-        if name not in inputs:
-            raise error(("batch", "axes", name), f"the model has no such input. {suggest(name, inputs)}")
+    mix: dict[KeyPath, Scenario | MixEntry] = {("workloads", n): entry for n, entry in enumerate(scenario.workloads)}
+    for path, section in {(): scenario, **mix}.items():
+        origin.require_known((*path, "dims"), section.dims, dims, "the model has no such dimension.")
+        origin.require_known((*path, "inputs"), section.inputs, inputs, "the model has no such input.")
+    if not scenario.batch:
+        return
+    for name, axis in scenario.batch.axes.items():
+        origin.require_known(("batch", "axes"), [name], inputs, "the model has no such input.")
         own = model.inputs[inputs.index(name)].dims
         if own is not None and (axis >= len(own) or isinstance(own[axis], int)):
             problem = f"its shape is {format_shape(own)}, so axis {axis} is not dynamic. Axes count from 0."
-            raise error(("batch", "axes", name), problem)
-    if scenario.batch and scenario.batch.dim and scenario.batch.dim not in dims:
-        raise error(("batch", "dim"), f"the model has no such dimension. {suggest(scenario.batch.dim, dims)}")
+            raise origin.error(("batch", "axes", name), problem)
+    if scenario.batch.dim and scenario.batch.dim not in dims:
+        raise origin.error(("batch", "dim"), f"the model has no such dimension. {suggest(scenario.batch.dim, dims)}")
 
 
 def _spanning_groups(samples: list[Feed]) -> list[Group]:
-    """Samples of one shape each, with the number of samples that they stand for."""
+    """Group the samples by shape, and weigh a few groups that span them by the samples that each stands for."""
     by_shape: dict[tuple[tuple[int, ...], ...], list[Feed]] = {}
     keys = [tuple(note.shape for note in sample.notes) for sample in samples]
     for key, sample in zip(keys, samples, strict=True):
         by_shape.setdefault(key, []).append(sample)
     keys.sort(key=lambda key: (sum(int(np.prod(shape)) for shape in key), key))
-    weights = {key: len(by_shape[key]) for key in keys}
+    weights = Counter(keys)
     if len(by_shape) > TIMED_SHAPES:
-        weights = {}
+        weights.clear()
         for part in np.array_split(np.arange(len(keys)), TIMED_SHAPES):
-            middle = keys[part[len(part) // 2]]
-            weights[middle] = weights.get(middle, 0) + len(part)
+            weights[keys[part[len(part) // 2]]] += len(part)
     return [(by_shape[key][:TIMED_SAMPLES_PER_SHAPE], weight) for key, weight in weights.items()]

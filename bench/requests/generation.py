@@ -1,6 +1,8 @@
 """The kind of request under `generate`: a prompt, and then greedy decoding with the cache fed back."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from pprint import pformat
 from typing import Any, Self
@@ -11,28 +13,37 @@ from bench.core.accuracy import Gate
 from bench.core.block import Block, Floats, per_second
 from bench.core.candidate import Candidate
 from bench.core.config import Config
+from bench.core.errors import BenchError
 from bench.core.metric import Metric
-from bench.core.outputs import Outputs
-from bench.core.plan import Call
+from bench.core.outputs import Outputs, read_feed
+from bench.core.plan import Call, Plan
 from bench.core.quality import Doubt
 from bench.core.request import Request, SessionCall
 from bench.core.result import Decoding, Measured
 from bench.core.task import GENERATED
 from bench.core.text import counted, markdown_code
-from bench.core.variant import STATIC
+from bench.core.variant import STATIC, file_of
 from bench.core.workload import DeployNotes, TracedCall, Workload
 from bench.requests import rehearsal
 from bench.requests.call import Calls, Models, Prepared
 from bench.requests.feeds import Reading
-from bench.requests.generation_decoding import describe_decoding
 from bench.requests.generation_prompts import CONTINUATION, Prompts, size_names
 from bench.requests.generation_scores import TOKEN_LOSS, TOKEN_STEP, TOP_LOGIT, TOP_TOKEN, TokenScores
 from bench.requests.samples.model_files import ModelFiles
 from bench.scenario.decoder_config import read_config
 from bench.scenario.decoders import DecoderLoop
 from bench.scenario.loader import Source
+from bench.scenario.model import parse_model
 from bench.scenario.schema import Scenario
+from bench.scenario.tokenizer import open_tokenizer
+from bench.scenario.weights import bytes_read
 from bench.targets.launcher import Launcher
+from bench.worker.protocol import Bandwidth
+
+# The end of the prompt that is shown, in tokens.
+SHOWN_PROMPT = 24
+# More than any processor's caches hold, so that a larger read would be no slower.
+MOST_READ_BYTES = 2_000_000_000
 
 EXAMPLE = """\
 ```python
@@ -56,6 +67,15 @@ def generate(sessions: dict[str, ort.InferenceSession], feed: dict[str, Any], ne
 
 
 GENERATION = '''
+
+
+def _detokenizer(files: ModelFiles) -> Callable[[Sequence[int]], str]:
+    """Without the library or the file, tokens are shown as their numbers."""
+    if named := files.source.scenario.tokenizer:
+        path = files.fetch(named)
+        with suppress(BenchError):
+            return partial(open_tokenizer(path).decode, skip_special_tokens=False)
+    return lambda tokens: " ".join(map(str, tokens))
 
 
 class Generation(Calls):
@@ -137,7 +157,7 @@ class Generation(Calls):
         return None
 
     def seconds_by_session(self, block: Block) -> dict[str, float]:
-        """Roughly: an encoder counts as all of the first token's time."""
+        """The split is rough: an encoder counts as all of the first token's time."""
         loop, decoding_ms = self.generation, block.token_ms.sum()
         seconds = dict.fromkeys(loop.sessions, 0.0)
         seconds[loop.sessions[0]] += (block.latency_ms.sum() - decoding_ms) / 1e3
@@ -174,7 +194,45 @@ class Generation(Calls):
     def decoding(
         self, launcher: Launcher, shown: Measured, original: Candidate, files: ModelFiles, models: Models
     ) -> Decoding:
-        return describe_decoding(launcher, self, self.generation, shown, original, files, models)
+        plan, per_token = shown.plan, shown.metrics.of(Metric.TIME_PER_TOKEN)
+        # A timed prompt fits the context with all its new tokens.
+        request = self.request(self.feeds[0])
+        request = request.replace(settings=request.settings | {"with_predictions": False, "with_tokens": True})
+        read_mb, speed = self._read_mb(plan, models), None
+        with launcher.started(Candidate(shown.name, plan, self).alone()) as replicas:
+            tokens = replicas.outputs_of(request)[GENERATED][0].tolist()
+            if per_token and plan.launch.device.kind == "cpu":
+                threads = len(plan.launch.replicas[0].cpus or launcher.machine.allowed)
+                size = max(threads, min(MOST_READ_BYTES, int(1e6 * read_mb)))
+                speed = replicas.ask("bandwidth", Bandwidth, size=size, threads=threads)["bytes_per_s"] / 1e9
+        decode, original_text = _detokenizer(files), None
+        if plan.lossy:
+            with launcher.started(original.alone()) as replicas:
+                original_text = decode(replicas.outputs_of(request)[GENERATED][0].tolist())
+        prompt = read_feed(request.calls[0]).get("input_ids", np.empty((1, 0)))
+        return Decoding(
+            prompt=decode(prompt[0, -SHOWN_PROMPT:].tolist()),
+            text=decode(tokens),
+            original_text=original_text,
+            cache_mb_per_token=self.generation.bytes_per_token / 1e6,
+            state_mb=self.generation.state_bytes / 1e6,
+            read_mb_per_token=read_mb,
+            bandwidth_gb_per_s=speed,
+            bandwidth_share=read_mb / per_token.value / speed if speed and per_token else None,
+        )
+
+    def _read_mb(self, plan: Plan, models: Models) -> float:
+        """What one step reads: the weights, and the cache as it is halfway through the average request."""
+        loop = self.generation
+        files = [file_of(stage) for stage in plan.sessions[loop.step].variant if stage.kind != "format"]
+        lengths = [
+            next((note.shape[1] for note in shape.inputs if note.name == "input_ids" and not loop.encoder), 0)
+            for shape in self.shapes
+        ]
+        tokens = np.average(lengths, weights=self.weights) + loop.new_tokens / 2
+        cache_bytes = (tokens * loop.bytes_per_token + loop.state_bytes) * max(1.0, self.items)
+        graph = parse_model(files[-1] if files else models[loop.step].path).graph
+        return float(bytes_read(graph) + cache_bytes) / 1e6
 
     def describe(self) -> list[str]:
         return [f"a prompt, and {self.generation.new_tokens} new tokens by greedy decoding"]

@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -42,7 +42,7 @@ def with_decoder_files(source: Source, offline: bool, progress: Progress) -> Sou
     folder = folder_of(first.model, is_file, first.revision, home, offline, progress)
     # This also downloads it to where `read_config` looks for it, beside the other.
     generation_config = folder.beside(GENERATION_CONFIG)
-    config = _first(folder.beside, CONFIGS) or generation_config
+    config = next(filter(None, map(folder.beside, CONFIGS)), generation_config)
     if not is_file:
         files = _models(source, folder, offline, progress)
         written = {key: value for key, value in written.items() if key not in ("model", "revision")}
@@ -62,14 +62,10 @@ def with_decoder_files(source: Source, offline: bool, progress: Progress) -> Sou
     return replace(source_of(written, source.origin), commit=source.commit)
 
 
-def _first(find: Callable[[str], Path | None], names: tuple[str, ...]) -> Path | None:
-    return next(filter(None, map(find, names)), None)
-
-
 def _models(source: Source, folder: Folder, offline: bool, progress: Progress) -> dict[str, str]:
     """A checkpoint on the Hub is exported, whatever ONNX files its owner has added."""
     is_exported = source.scenario.is_checkpoint and has_weights(folder)
-    if files := {} if is_exported else _export_in(folder) or _export_in(folder.inside("onnx")):
+    if not is_exported and (files := _export_in(folder) or _export_in(folder.inside("onnx"))):
         return files
     if is_exported or has_weights(folder):
         return _export_in(export_decoder(folder, offline, progress))
@@ -87,18 +83,16 @@ def _export_in(folder: Folder) -> dict[str, str]:
         if all(map(folder.find, files.values())):
             encoder = {"encoder": ENCODER} if folder.find(ENCODER) else {}
             return {name: folder.location(file) for name, file in (encoder | files).items()}
-    lying = [] if folder.is_remote else sorted(Path(folder.path).glob("*.onnx"))
-    return {"decoder": str(lying[0])} if len(lying) == 1 else {}
+    found = [] if folder.is_remote else sorted(Path(folder.path).glob("*.onnx"))
+    return {"decoder": str(found[0])} if len(found) == 1 else {}
 
 
 def is_language_model(source: Source, offline: bool, progress: Progress) -> bool:
-    """Of a checkpoint, or of an export on the Hub."""
+    """Whether the config.json of a checkpoint, or of an export on the Hub, names a language model."""
     scenario = source.scenario
     config = folder_of(scenario.model, False, scenario.revision, Path(), offline, progress).beside("config.json")
-    return bool(
-        config
-        and re.search(rb'(CausalLM|LMHeadModel|VisionEncoderDecoderModel|ConditionalGeneration)"', config.read_bytes())
-    )
+    architectures = rb'(CausalLM|LMHeadModel|VisionEncoderDecoderModel|ConditionalGeneration)"'
+    return bool(config and re.search(architectures, config.read_bytes()))
 
 
 def is_other_repository(source: Source, offline: bool, progress: Progress) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -46,21 +47,19 @@ def size_names(models: Mapping[str, Model]) -> list[str]:
 
 
 def _is_signal(entry: ModelInput) -> bool:
-    """Such as audio, whose sizes are no numbers of tokens."""
+    """Whether the input holds a signal such as audio, whose sizes do not count tokens."""
     return entry.name not in (*OF_THE_LOOP, *FROM_THE_ENCODER) and not re.match(CACHE_NAME, entry.name)
 
 
 class Prompts(Feeds):
     def __init__(self, source: Source, models: Mapping[str, Model], folder: Path, reading: Reading) -> None:
-        scenario, self._error, self._room_mb = (
-            source.scenario,
-            source.origin.error,
-            reading.target.room_for_workers_mb(),
-        )
+        scenario, self._error = source.scenario, source.origin.error
+        self._room_mb = reading.target.room_for_workers_mb()
         assert scenario.generate
         asked, self._config, dims = scenario.generate, read_config(scenario.generate.config), dict(scenario.dims)
-        for name in (name for name in dims if name not in size_names(models)):
-            raise self._error(("dims", name), f"under `generate` there is no such size. {suggest(name, SIZES)}")
+        for name in dims:
+            if name not in size_names(models):
+                raise self._error(("dims", name), f"under `generate` there is no such size. {suggest(name, SIZES)}")
         firsts = [entry.dims[0] for model in models.values() for entry in model.inputs if entry.dims and entry.dims[1:]]
         batch_names = [name for name in (BATCH, *firsts) if isinstance(name, str) and name in dims]
         self._batch = dims[batch_names[0]] if batch_names else asked.batch
@@ -81,7 +80,7 @@ class Prompts(Feeds):
         super().__init__(source, self._as_one_model(), folder, reading)
         self._own_lengths: list[int] = []
         self._firsts: dict[int, Sample] = {}
-        """Of the user's samples, the first of each length."""
+        """The user's first sample of each length."""
         self._running: list[int] = []
         """The tokens of the first texts in a row, since a short one goes on with those after it."""
         self._has_tokens = any(entry.name == "input_ids" for entry in self._model.inputs)
@@ -94,14 +93,13 @@ class Prompts(Feeds):
         if not workload.task:
             return workload
         if (tokenizer := self._reading.files.tokenizer()) is None:
-            raise self._error(
-                ("labels",), "text needs a tokenizer, and the model's folder has none. Name it as `tokenizer`."
-            )
+            problem = "text needs a tokenizer, and the model's folder has none. Name it as `tokenizer`."
+            raise self._error(("labels",), problem)
         kept = shutil.copyfile(tokenizer, self._folder / f"tokenizer{tokenizer.suffix}")
         return workload.replace(task=workload.task.replace(tokenizer=str(kept), end_tokens=self._config.end_tokens))
 
     def _as_one_model(self) -> Model:
-        """With the inputs that a request gives: the encoder's or the prompt, and any that the loop does not make."""
+        """One model with the inputs that a request gives: the encoder's or the prompt, and any that the loop lacks."""
         own, found = self.loop, {}
         for session in own.sessions:
             model, made = self._models[session], {*FROM_THE_ENCODER, *OF_THE_LOOP} - {"input_ids"}
@@ -120,8 +118,10 @@ class Prompts(Feeds):
         if dims[1:]:
             names = [BATCH, PROMPT_TOKENS] if len(dims) == 2 and not _is_signal(entry) else [BATCH, *dims[1:]]
             dims = [dim if isinstance(dim, int) else name for dim, name in zip(dims, names, strict=True)]
-        limit = entry.index_limit or (self._vocabulary or SAFE_VOCABULARY) * (entry.name == "input_ids")
-        return replace(entry, dims=tuple(dims), index_limit=limit or None)
+        limit = entry.index_limit
+        if not limit and entry.name == "input_ids":
+            limit = self._vocabulary or SAFE_VOCABULARY
+        return replace(entry, dims=tuple(dims), index_limit=limit)
 
     def _limit(self, session: str, name: str, configured: int | None) -> int | None:
         """The size of the table that this input indexes."""
@@ -129,12 +129,11 @@ class Prompts(Feeds):
         return min(filter(None, [*tables, configured]), default=None)
 
     def _samples(self) -> list[Feed]:
-        """Those for accuracy are each scored on their own tokens, so that no held-out one is seen before."""
+        """Each sample for accuracy is scored on its own tokens, so that no held-out one is seen before."""
         scenario, has_encoder, scored = self._source.scenario, bool(self.loop.encoder), []
         if not has_encoder and (scenario.labels or (scenario.accuracy and scenario.accuracy.task_metric)):
-            raise self._error(
-                ("accuracy",), "a decoder is scored on its prompts, and not on labels. Use `max_perplexity_rise`."
-            )
+            problem = "a decoder is scored on its prompts, and not on labels. Use `max_perplexity_rise`."
+            raise self._error(("accuracy",), problem)
         # A file may hold all that a tokenizer returns.
         others = (replace(entry, kind="optional") for entry in self._models[self.loop.sessions[0]].inputs)
         own = (replace(e, kind="optional") if e.name == "decoder_input_ids" else e for e in self._model.inputs)
@@ -163,14 +162,13 @@ class Prompts(Feeds):
         return [replace(feed, name="the longest prompt")] if cut > 1 else []
 
     def _prompt(self, sample: Sample, name: str) -> Sample:
-        """The first of its rows, without padding."""
+        """The first row of a sample, without padding."""
         if self._has_tokens and not np.size(sample.get("input_ids", ())):
             step = "Save the prompt's tokens under that name, or give the model's own `tokenizer`."
             raise BenchError("bad_data", f"{name} holds no `input_ids`. {step}")
         if self._vocabulary and np.max(sample.get("input_ids", 0)) >= self._vocabulary:
-            problem = (
-                f"{name[:40]!r} has token {sample['input_ids'].max()}, beyond the vocabulary of {self._vocabulary:,}."
-            )
+            token = sample["input_ids"].max()
+            problem = f"{name[:40]!r} has token {token}, beyond the vocabulary of {self._vocabulary:,}."
             raise BenchError("bad_data", f"{problem} Give the model's own `tokenizer`.")
         if "input_ids" in sample and "attention_mask" in sample:
             sample["input_ids"] = sample["input_ids"][:1, sample.pop("attention_mask")[0] > 0]
@@ -185,9 +183,9 @@ class Prompts(Feeds):
             prompts = [np.array([[*islice(cycle(self._running), self._checked(length))]]) for length in self._lengths]
             first = next(iter(firsts.values()))
             return [([self._timed(first | {"input_ids": prompt}, prompt.size)], 1.0) for prompt in prompts]
-        weights: dict[int, int] = {}
+        weights = Counter[int]()
         for part in np.array_split(sorted(self._own_lengths), min(len(self._own_lengths), TIMED_LENGTHS)):
-            weights[part[len(part) // 2]] = weights.get(part[len(part) // 2], 0) + len(part)
+            weights[part[len(part) // 2]] += len(part)
         self._checked(max(firsts))
         # Equal weights keep a turn of the mix short, and the parts are about equal.
         shares = [round(weight / min(weights.values())) for weight in weights.values()]
@@ -198,11 +196,11 @@ class Prompts(Feeds):
         return [f"{PROMPT_TOKENS}={n}" for n in lengths] if self._has_tokens else super()._labels(requests)
 
     def _generated_samples(self) -> list[Feed]:
-        length = min([USUAL_PROMPT, *self._lengths]) + (not self.loop.encoder)
+        length = min([USUAL_PROMPT, *self._lengths]) + (0 if self.loop.encoder else 1)
         return [self._scored(self._arrays({}, 1, length)[0]) for _ in range(GENERATED_SAMPLES)]
 
     def _timed(self, sample: Sample, length: int) -> Feed:
-        """Its outputs are checked along tokens that mean nothing."""
+        """Make a feed to time. Its outputs are checked along random tokens."""
         self._checked(length)
         count, rng = max(1, self.loop.new_tokens - 1), np.random.default_rng(0)
         return self._feed(sample, self._batch, length, rng.integers(0, SAFE_VOCABULARY // 2, (self._batch, count)))
@@ -247,12 +245,9 @@ class Prompts(Feeds):
         key = ("generate", PROMPT_TOKENS) if self._lengths or not self._firsts else ("data",)
         prompt = self._start_length() if own.encoder else length
         if context and prompt + own.new_tokens > context:
-            problem = (
-                f"{prompt:,} tokens and {own.new_tokens:,} new ones are beyond the model's context of {context:,}."
-            )
-            raise self._error(
-                ("generate",) if own.encoder else key, f"{problem} Give fewer `{PROMPT_TOKENS}` or `{NEW_TOKENS}`."
-            )
+            problem = f"{prompt:,} tokens and {own.new_tokens:,} new ones are beyond the model's context of {context:,}"
+            step = f"Give fewer `{PROMPT_TOKENS}` or `{NEW_TOKENS}`."
+            raise self._error(("generate",) if own.encoder else key, f"{problem}. {step}")
         if own.encoder and self._has_tokens and length > (most := self._config.encoder_context or length):
             raise self._error(key, f"{length:,} tokens are beyond the encoder's context of {most:,}. Give fewer.")
         # Unless they share a buffer, the past and the present are both held.
@@ -269,5 +264,5 @@ class Prompts(Feeds):
 
 
 def _length(sample: Sample) -> int:
-    """Its tokens, or else the size of what the encoder takes."""
+    """The number of the sample's tokens, or else the size of what the encoder takes."""
     return int(sample["input_ids"].size if "input_ids" in sample else sum(array.size for array in sample.values()))

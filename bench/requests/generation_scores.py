@@ -39,7 +39,6 @@ class TokenScores(RequestScores):
             self._rises.add(after[scored].astype(np.float64) - before[scored], stage, after[scored])
 
     def figures(self) -> dict[str, Any]:
-        """Fields of a Score."""
         misses, rise = self._misses.worst(), self._rises.worst()
         if not (misses and rise):
             return {}

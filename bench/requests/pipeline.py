@@ -15,8 +15,7 @@ from bench.core.errors import suggest
 from bench.core.request import CallOptions, Request, SessionCall
 from bench.core.workload import DeployNotes, Shape, Workload
 from bench.requests.call import Calls, Models, Prepared
-from bench.requests.call_options import options_of_sample
-from bench.requests.feeds import TIMED_SHAPES, Feed, Feeds, Reading
+from bench.requests.feeds import TIMED_SHAPES, Feed, Feeds, Reading, options_of_sample
 from bench.scenario.loader import Source
 from bench.scenario.schema import CallEntry, RequestEntry, Scenario
 
@@ -34,7 +33,7 @@ class Pipeline(Calls):
     models: dict[str, Workload]
     """Each model's own samples, in the order in which they are written."""
     requests: dict[str, Request]
-    """The feeds of its shapes are keys of this, and no files."""
+    """The feeds of its shapes are keys of this dictionary, and not files."""
 
     is_one_call = False
     stage_noun = "model"
@@ -79,7 +78,7 @@ class Pipeline(Calls):
         return [*self.models.values()]
 
     def with_each_model(self, change: Callable[[Any], Any]) -> Self:
-        """Its own samples for accuracy are those of all of them."""
+        """Apply `change` to each model's Workload, and pool their samples for accuracy."""
         models = {name: change(part) for name, part in self.models.items()}
         return self.replace(
             models=models,
@@ -94,7 +93,7 @@ class Pipeline(Calls):
 
     @property
     def checked_feeds(self) -> list[str]:
-        """Of each request, the first call of each model."""
+        """The feed of each model's first call in each request."""
         firsts = ({call.session: call.feed for call in reversed(each.calls)} for each in self.requests.values())
         return [*dict.fromkeys(feed for first in firsts for feed in first.values())]
 
@@ -119,11 +118,11 @@ class Pipeline(Calls):
         return plain.with_each_model(Workload.called_plainly)
 
     def describe(self) -> list[str]:
-        def in_words(request: Request) -> str:
+        lines = []
+        for request in self.requests.values():
             runs = [(name, len([*own])) for name, own in groupby(call.session for call in request.calls)]
-            return ", ".join(f"{name} {count} times" if count > 1 else name for name, count in runs)
-
-        return [*map(in_words, self.requests.values())]
+            lines.append(", ".join(f"{name} {count} times" if count > 1 else name for name, count in runs))
+        return lines
 
     def deploy_notes(self, replica: str, has_runner: bool) -> DeployNotes:
         first = next(iter(self.models))
@@ -151,14 +150,13 @@ def _top_level_names(own: Mapping[str, list[str]]) -> list[str]:
 
 
 def _with_sizes(source: Source, models: Models) -> dict[str, Source]:
-    """Each of `models`, with those of the `dims` and `inputs` at the top that it has or that carry its name."""
+    """The scenario of each model, with the top-level `dims` and `inputs` that it has or that carry its name."""
     parts = source.parts
     dims = {name: model.dim_names for name, model in models.items()}
     inputs = {name: [entry.name for entry in model.inputs] for name, model in models.items()}
     for key, known in {"dims": dims, "inputs": inputs}.items():
-        given, names = getattr(source.scenario, key), _top_level_names(known)
-        for unknown in (name for name in given if name not in names):
-            raise source.origin.error((key, unknown), f"none of the models has this name. {suggest(unknown, names)}")
+        given = getattr(source.scenario, key)
+        source.origin.require_known((key,), given, _top_level_names(known), "none of the models has this name.")
         for model, part in parts.items():
             own = {name: given[at] for name in known[model] for at in (name, f"{model}.{name}") if at in given}
             scenario = part.scenario.model_copy(update={key: getattr(part.scenario, key) | own})
@@ -175,30 +173,32 @@ def _requests(
     by_file = {name: {Path(feed.name).name: feed for feed in own.saved} for name, own in feeds.items()}
     scenarios = {name: own.scenario for name, own in source.parts.items()}
 
-    def feed_of(number: int, index: int, call: CallEntry) -> Feed:
-        samples = by_file[call.model]
-        if call.sample and call.sample not in samples:
-            problem = f"the `data` of {call.model} has no such file. {suggest(call.sample, [*samples][:8])}"
-            raise source.origin.error(("requests", number, "calls", index, "sample"), problem)
-        return samples[call.sample] if call.sample else next(turns[call.model])
-
-    def options_of(call: CallEntry, feed: Feed) -> CallOptions:
-        if call.sample:
-            return options_of_sample(scenarios[call.model], call.sample)
-        return models[call.model].options_of(feed.file)
-
     shapes, requests = [], {}
     for number, entry in enumerate(entries):
-        calls = [(call, feed_of(number, index, call)) for index, call in enumerate(entry.calls)]
-        key, firsts = str(folder / f"request-{number}"), {call.model: own for call, own in reversed(calls)}
-        notes = [n.replace(name=f"{name}/{n.name}") for name in models if name in firsts for n in firsts[name].notes]
+        calls, first_feeds = [], dict[str, Feed]()
+        for index, call in enumerate(entry.calls):
+            samples = by_file[call.model]
+            if not call.sample:
+                feed = next(turns[call.model])
+                options = models[call.model].options_of(feed.file)
+            elif call.sample in samples:
+                feed, options = samples[call.sample], options_of_sample(scenarios[call.model], call.sample)
+            else:
+                problem = f"the `data` of {call.model} has no such file. {suggest(call.sample, [*samples][:8])}"
+                raise source.origin.error(("requests", number, "calls", index, "sample"), problem)
+            first_feeds.setdefault(call.model, feed)
+            inputs = tuple(note.name for note in feed.notes)
+            made = SessionCall(session=call.model, feed=feed.file, inputs=inputs, options=options)
+            calls.append(made.replace(work_ms=call.work or 0.0, wait_ms=call.wait or 0.0))
+        key, called = str(folder / f"request-{number}"), [name for name in models if name in first_feeds]
+        notes = [note.replace(name=f"{name}/{note.name}") for name in called for note in first_feeds[name].notes]
         shapes.append(Shape(label=f"request {number + 1}", weight=entry.weight, inputs=tuple(notes), feeds=(key,)))
-        requests[key] = Request(calls=tuple(_call(call, own, options_of(call, own)) for call, own in calls))
+        requests[key] = Request(calls=tuple(calls))
     return tuple(shapes), requests
 
 
 def _in_order(source: Source, models: Mapping[str, Workload]) -> list[RequestEntry]:
-    """As many requests as it takes to call every shape, up to a few."""
+    """Requests that call the models in order: as many as it takes to call every shape, up to a few."""
     entries = source.scenario.models
     calls = [CallEntry(model=name) for name, entry in entries.items() for _ in range(entry.calls)]
     needed = max(math.ceil((1 / min(models[name].weights) - 1e-9) / entry.calls) for name, entry in entries.items())
@@ -206,20 +206,8 @@ def _in_order(source: Source, models: Mapping[str, Workload]) -> list[RequestEnt
 
 
 def _spanning(workload: Workload, count: int) -> Iterator[Feed]:
-    """This many of one model's feeds, with each shape as often as its weight says."""
+    """Yield `count` of one model's feeds, with each shape as often as its weight says."""
     files = [cycle(shape.feeds) for shape in workload.shapes]
     chosen = np.searchsorted(np.cumsum(workload.weights), (np.arange(count) + 0.5) / count)
     for index in np.random.default_rng(0).permutation(chosen):
         yield Feed(next(files[index]), workload.shapes[index].inputs, {})
-
-
-def _call(entry: CallEntry, feed: Feed, options: CallOptions) -> SessionCall:
-    inputs = tuple(note.name for note in feed.notes)
-    return SessionCall(
-        session=entry.model,
-        feed=feed.file,
-        inputs=inputs,
-        options=options,
-        work_ms=entry.work or 0.0,
-        wait_ms=entry.wait or 0.0,
-    )

@@ -77,7 +77,7 @@ def _tokens_for(
 def follow_stream(
     model: Model, room_mb: float, call: SessionCall, state: Mapping[str, str], count: int, kept: list[int]
 ) -> Course | None:
-    """None where the model does not run at all. The first call on the user's own runtime then says why."""
+    """Trace a stream's state. Return None where the model does not run at all: its first real call then says why."""
     most_bytes = 1e6 * room_mb * MOST_STATE_SHARE
     with TemporaryDirectory(dir=Path(call.feed).parent) as scratch:
         files = {number: str(Path(scratch, f"{number}.npz")) for number in kept}

@@ -28,20 +28,20 @@ class Rehearsal:
             options.register_custom_ops_library(library)
         providers = ["CPUExecutionProvider"]
         self._sessions = {name: ort.InferenceSession(path, options, providers) for name, path in models.items()}
-        self._ways = dict.fromkeys(models, ON_THE_CPU)
+        self._devices = dict.fromkeys(models, ON_THE_CPU)
         return {}
 
     def likeliest(self, request: dict[str, Any], among: list[int]) -> dict[str, Any]:
         """For each sequence, which of these tokens best follows the first start token."""
         feed = read_feed(SessionCall(**request["calls"][0]))
         feed["decoder_input_ids"] = feed["decoder_input_ids"][:, :1]
-        steps = decoder_steps(self._sessions, self._ways, request["settings"], feed, 0)
+        steps = decoder_steps(self._sessions, self._devices, request["settings"], feed, 0)
         return {"tokens": [among[best] for best in next(steps)[:, -1, among].argmax(-1)]}
 
     def continuation(self, request: dict[str, Any]) -> dict[str, Any]:
         """The tokens that the model writes, as many as the feed has room for."""
         feed = read_feed(SessionCall(**request["calls"][0]))
-        tokens = greedy_tokens(self._sessions, self._ways, request["settings"], feed, feed["continuation"].size)
+        tokens = greedy_tokens(self._sessions, self._devices, request["settings"], feed, feed["continuation"].size)
         return {"tokens": [int(own[0]) for own in tokens]}
 
     def follow(

@@ -26,7 +26,7 @@ class ChangingChunks(Chunks):
         self._whole: list[Feed] = []
         """Where the state changes, the streams from which the timed feeds were taken."""
         self._chunk_labels: dict[str, str] = {}
-        """Where it grows, by the file of each timed feed."""
+        """Where the state grows, the label of each timed feed by its file."""
 
     def _workload(self) -> Workload:
         workload = super()._workload()
@@ -77,7 +77,7 @@ class ChangingChunks(Chunks):
         )
 
     def _course(self, stream: Feed) -> Course | None:
-        """Of its start, and where the state still grows there, of the whole recording or of a long stream."""
+        """Trace the stream's start, and where the state still grows there, the whole recording or a long stream."""
         length = max(LEAST_CHUNKS, self._asked.chunks or self._length(stream))
         course = self._followed(stream, min(length, USUAL_CHUNKS))
         if not (course and course.growing):

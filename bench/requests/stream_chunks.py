@@ -31,15 +31,15 @@ class StreamLoop(Record):
     """A call takes one chunk, and the state that the chunk before it left."""
 
     state: dict[str, str]
-    """An input to the output that feeds it."""
+    """Maps each state input to the output that feeds it."""
     every_ms: float | None = None
     """None for a recurrent model with no clock."""
     axes: dict[str, int] = Field(default_factory=dict)
-    """Along which the inputs of several streams are stacked."""
+    """The axis along which each input of several streams is stacked."""
     changes_shape: bool = False
-    """Whether the state does. The feeds that are timed then hold a state that the original model reached."""
+    """If the state changes its shape, the timed feeds hold a state that the original model reached."""
     grows: bool = False
-    """Whether it never stops. Each timed feed is then one chunk, whose state is given again at every call."""
+    """If the state never stops growing, each timed feed is one chunk, whose state is given again at every call."""
 
 
 class Chunks(Feeds):
@@ -51,21 +51,20 @@ class Chunks(Feeds):
         except ValueError as error:
             raise source.origin.error(("stream", "state"), str(error)) from None
         inputs, self._asked = dict(scenario.inputs), scenario.stream
-        self._zeros = [name for name in self._state if inputs.get(name, Input()).model_fields_set <= {"shape"}]
-        inputs |= {name: inputs.get(name, Input()).model_copy(update={"value": [0]}) for name in self._zeros}
-        # An axis of a state that has no name counts its streams.
         for name in self._state:
+            spec = inputs.get(name, Input())
+            if spec.model_fields_set <= {"shape"}:
+                spec = spec.model_copy(update={"value": [0]})
+            # An axis of a state that has no name counts its streams.
             dims = next(entry.dims for entry in model.inputs if entry.name == name) or ()
-            if inputs.get(name, Input()).shape is None and [dim for dim in dims if not isinstance(dim, int)] == [None]:
-                inputs[name] = inputs.get(name, Input()).model_copy(
-                    update={"shape": tuple(1 if dim is None else dim for dim in dims)}
-                )
-        super().__init__(
-            replace(source, scenario=scenario.model_copy(update={"inputs": inputs})), model, folder, reading
-        )
+            if spec.shape is None and [dim for dim in dims if not isinstance(dim, int)] == [None]:
+                spec = spec.model_copy(update={"shape": tuple(1 if dim is None else dim for dim in dims)})
+            inputs[name] = spec
+        source = replace(source, scenario=scenario.model_copy(update={"inputs": inputs}))
+        super().__init__(source, model, folder, reading)
 
     def loop(self) -> StreamLoop:
-        """Ask for it after the workload."""
+        """Call this after `workload`, which finds out how the state behaves."""
         batch = self._source.scenario.batch
         axes = {name: own[0] for name, own in batch_axes(batch, self._model).items()} if batch else {}
         for name in self._state:
@@ -91,7 +90,7 @@ class Chunks(Feeds):
         return feeds + self._joined(waiting, len(dataset))
 
     def _joined(self, chunks: list[tuple[Sample, Chunk]], files: int) -> list[Feed]:
-        """Their stream. Where a gate needs more samples than such streams give, its pieces are streams too."""
+        """Join chunks into a stream. Where a gate needs more samples than that gives, its pieces are streams too."""
         streams = [chunks] if chunks else []
         if self._source.scenario.is_scored and LEAST_SAMPLES <= len(chunks) > files / LEAST_SAMPLES:
             ends = np.linspace(0, len(chunks), LEAST_SAMPLES + 1).astype(int)
@@ -104,7 +103,7 @@ class Chunks(Feeds):
         return self._timed(super()._groups(samples))
 
     def _timed(self, groups: list[Group]) -> list[Group]:
-        """What is timed of these whole streams."""
+        """Cut whole streams down to what is timed."""
         return [([*map(self._start_of, feeds)], weight) for feeds, weight in groups]
 
     def _start_of(self, stream: Feed) -> Feed:
@@ -135,13 +134,17 @@ class Chunks(Feeds):
         first, words, dims = self._fill(mix, samples[0], rng)
         chunks = [first, *(self._fill(mix, sample, rng)[0] for sample in samples[1:])]
         others = [name for name in first if name not in self._state]
-        for name in (name for name in others if len({chunk[name].shape for chunk in chunks}) > 1):
-            raise BenchError("bad_data", f"The chunks of one stream differ in the shape of '{name}'. Make them equal.")
+        for name in others:
+            if len({chunk[name].shape for chunk in chunks}) > 1:
+                problem = f"The chunks of one stream differ in the shape of '{name}'."
+                raise BenchError("bad_data", f"{problem} Make them equal.")
         words |= {name: f"{words[name]}, and then the output '{output}'" for name, output in self._state.items()}
         return self._keep(first, words, dims, first | {name: np.stack([c[name] for c in chunks]) for name in others})
 
     def _stacked(self, shape: Shape, axes: dict[str, list[int]], size: int) -> str:
-        saved = stacked(shape, {n: [a + (n not in self._state) for a in own] for n, own in axes.items()}, size)
+        # In the file, every input but the state has a first axis of chunks.
+        shifted = {name: own if name in self._state else [axis + 1 for axis in own] for name, own in axes.items()}
+        saved = stacked(shape, shifted, size)
         self._note({name: array if name in self._state else array[0, ...] for name, array in saved.items()})
         return self._save(saved)
 

@@ -17,7 +17,7 @@ class Course:
     """What the original model's state did in one stream. Chunks are numbered from 1."""
 
     shapes: list[dict[str, tuple[int, ...]]]
-    """Of the state that each chunk takes."""
+    """The shapes of the state that each chunk takes."""
     states: dict[int, dict[str, Array]]
     """That state itself, for some chunks."""
     failure: str | None = None
@@ -42,7 +42,7 @@ class Course:
         return max(count, min(LONG_STREAM, count + further))
 
     def growth(self) -> str:
-        """In words, from the first state that was kept to the last."""
+        """Describe the growth, from the first state that was kept to the last."""
         first, last = min(self.states), max(self.states)
         name, *others = self.growing
         early, late = (format_shape(self.states[number][name].shape) for number in (first, last))
@@ -54,5 +54,5 @@ class Course:
 
 
 def timed_chunks(count: int) -> dict[str, int]:
-    """Those that stand for a stream of this length. The first is left out, as its state may be a placeholder."""
+    """The chunks that stand for a stream of this length. The first is left out, as its state may be a placeholder."""
     return {"early": 2, "middle": count // 2 + 1, "late": count}

@@ -1,7 +1,6 @@
 """Turn the address of a web page that shows a model into the location of the model itself."""
 
 import re
-from typing import NamedTuple
 from urllib.parse import unquote
 
 HUB = r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)"
@@ -17,18 +16,13 @@ FILE_PAGES = {
 }
 
 
-class Address(NamedTuple):
-    location: str
-    revision: str | None = None
-
-
-def address_of(typed: str) -> Address:
-    """Anything that is not such a page is returned as it is."""
+def address_of(typed: str) -> tuple[str, str | None]:
+    """Return the model's location and its revision. Anything that is not such a page is returned as it is."""
     if page := HUB_PAGE.fullmatch(typed):
         revision = unquote(page["revision"] or "main")
         location = f"hf://{page['repo']}{unquote(page['path'] or '')}".rstrip("/")
-        return Address(location, None if revision == "main" else revision)
+        return location, None if revision == "main" else revision
     for pattern, word in FILE_PAGES.items():
         if page := re.match(pattern, typed):
-            return Address(f"{page[1]}/{word}/{typed[page.end() :]}")
-    return Address(typed)
+            return f"{page[1]}/{word}/{typed[page.end() :]}", None
+    return typed, None

@@ -12,7 +12,7 @@ PICKERS = ("Gather", "ArrayFeatureExtractor")
 
 
 def known_categories(graph: onnx.GraphProto) -> dict[str, dict[int | None, Category]]:
-    """For each tensor, by its column. None stands for every column."""
+    """A known category for each column of each tensor. None stands for every column."""
     found: dict[str, dict[int | None, Category]] = defaultdict(dict)
     if not any(node.op_type == "OneHotEncoder" for node in graph.node):
         return {}
@@ -35,7 +35,7 @@ def known_categories(graph: onnx.GraphProto) -> dict[str, dict[int | None, Categ
 
 
 def known_keys(name: str, are_strings: bool, nodes: list[onnx.NodeProto]) -> tuple[Category, ...]:
-    """Of a map: those of the DictVectorizer that reads it, or else a few of its type."""
+    """The keys of a map: those of the DictVectorizer that reads it, or else a few of its type."""
     readers = [node for node in nodes if node.op_type == "DictVectorizer" and name in node.input]
     listed = [key for node in readers for each in node.attribute for key in (*each.strings, *each.ints)]
     keys = [key.decode(errors="replace") if isinstance(key, bytes) else key for key in listed]

@@ -9,19 +9,10 @@ from bench.scenario.schema import OF_THE_DATA, Scenario
 
 OF_A_CALL = ("outputs", "run_options", "sample_calls")
 # Beside `models`, the other keys of a model hold for each of them.
-OF_ONE_MODEL = (
-    "model",
-    "command",
-    "revision",
-    "workloads",
-    "data",
-    *OF_THE_DATA,
-    *OF_A_CALL,
-    "provider_options",
-    "only_session",
-)
+OF_THE_SOURCE = ("model", "command", "revision")
+OF_ONE_MODEL = (*OF_THE_SOURCE, "workloads", "data", *OF_THE_DATA, *OF_A_CALL, "provider_options", "only_session")
 # Under `generate` the models serve one request, and so have only these of their own.
-OF_A_GENERATIONS_MODEL = {"model", "command", "revision", "custom_ops", "session_config", "provider_options"}
+OF_A_GENERATIONS_MODEL = {*OF_THE_SOURCE, "custom_ops", "session_config", "provider_options"}
 NOT_WITH = {
     "generate": ("stream", "batch", "workloads", "requests", *OF_A_CALL),
     "stream": ("models", "workloads", "tokenizer", "labels", *OF_A_CALL),
@@ -30,7 +21,7 @@ INSTEAD = {("generate", "batch"): "Use `generate.batch`.", ("generate", "workloa
 
 
 def check_together(scenario: Scenario) -> None:
-    """Raises KeyProblem."""
+    """Raise KeyProblem for the first key that lacks another, or conflicts with one."""
     if scenario.batch and ((scenario.data and not scenario.stream) or scenario.workloads or scenario.models):
         problem = "`batch` stacks requests of one shape, so it cannot go with `data`, `workloads` or `models`."
         raise KeyProblem((), problem)
@@ -47,29 +38,31 @@ def _check_metrics(scenario: Scenario) -> None:
         under = "load.rate" if scenario.load.rate else "stream.every"
         raise KeyProblem((), f"under `{under}` the throughput is the rate. Remove it, or use `bench capacity`.")
     given = {None: True, "generate": scenario.generate, "stream.every": every}
-    for metric in (metric for metric in scenario.wanted if not given[metric.needs]):
-        path = ("objective",) if metric is scenario.objective else ("constraints", metric.value)
-        raise KeyProblem(path, f"there is no {metric.label} without `{metric.needs}`. Add that key to the scenario.")
+    for metric in scenario.wanted:
+        if not given[metric.needs]:
+            path = ("objective",) if metric is scenario.objective else ("constraints", metric.value)
+            problem = f"there is no {metric.label} without `{metric.needs}`. Add that key to the scenario."
+            raise KeyProblem(path, problem)
     gates = [scenario.accuracy, *(own.accuracy for own in scenario.models.values())]
     if not scenario.generate and any(gate and gate.max_perplexity_rise for gate in gates):
-        raise KeyProblem(
-            ("accuracy", "max_perplexity_rise"), "this key needs `generate`. Add `generate`, or remove this key."
-        )
+        problem = "this key needs `generate`. Add `generate`, or remove this key."
+        raise KeyProblem(("accuracy", "max_perplexity_rise"), problem)
 
 
 def _check_models(scenario: Scenario) -> None:
-    models, shared = scenario.models, ("data", *OF_THE_DATA) if scenario.generate else ()
-    for key in (key for key in OF_ONE_MODEL if models and getattr(scenario, key) and key not in shared):
-        raise KeyProblem((key,), "this key describes one model. Move it under a name in `models`.")
+    models = scenario.models
+    shared = ("data", *OF_THE_DATA) if scenario.generate else ()
+    for key in OF_ONE_MODEL:
+        if models and getattr(scenario, key) and key not in shared:
+            raise KeyProblem((key,), "this key describes one model. Move it under a name in `models`.")
     for name, entry in models.items():
         if not re.fullmatch(MODEL_NAME, name):
             raise KeyProblem(("models", name), "start a name with a letter, and use only letters, digits, _ and -.")
         if [*map(folded, models)].count(folded(name)) > 1:
             raise KeyProblem(("models", name), "another name differs only in case, or in _ and -. Rename one.")
-        for key in sorted(entry.model_fields_set - OF_A_GENERATIONS_MODEL) if scenario.generate else ():
-            raise KeyProblem(
-                ("models", name, key), "under `generate` this key applies to all models. Move it to the top level."
-            )
+        if scenario.generate and (misplaced := entry.model_fields_set - OF_A_GENERATIONS_MODEL):
+            problem = "under `generate` this key applies to all models. Move it to the top level."
+            raise KeyProblem(("models", name, min(misplaced)), problem)
 
 
 def _check_requests(scenario: Scenario) -> None:
@@ -79,19 +72,20 @@ def _check_requests(scenario: Scenario) -> None:
                 problem = f"`models` has no '{call.model}'. {suggest(call.model, scenario.models)}"
                 raise KeyProblem(("requests", number, "calls", index, "model"), problem)
     called = {call.model for request in scenario.requests for call in request.calls}
-    for name, entry in scenario.models.items() if scenario.requests else ():
-        if "calls" in entry.model_fields_set:
+    for name, entry in scenario.models.items():
+        if scenario.requests and "calls" in entry.model_fields_set:
             raise KeyProblem(("models", name, "calls"), "`requests` lists the calls. Keep one of the two.")
-        if name not in called:
+        if scenario.requests and name not in called:
             raise KeyProblem(("models", name), "nothing under `requests` calls it. Add a call, or remove it.")
 
 
 def _check_feedback(scenario: Scenario) -> None:
-    """What neither a generation nor a stream can have."""
-    for kind in (kind for kind in NOT_WITH if getattr(scenario, kind)):
-        for key in (key for key in NOT_WITH[kind] if getattr(scenario, key)):
-            raise KeyProblem((key,), f"this cannot go with `{kind}`. {INSTEAD.get((kind, key), 'Remove it.')}")
-        if scenario.io == "device":
+    """Refuse what neither a generation nor a stream can have."""
+    for kind, excluded in NOT_WITH.items():
+        for key in excluded:
+            if getattr(scenario, kind) and getattr(scenario, key):
+                raise KeyProblem((key,), f"this cannot go with `{kind}`. {INSTEAD.get((kind, key), 'Remove it.')}")
+        if getattr(scenario, kind) and scenario.io == "device":
             raise KeyProblem(("io",), f"under `{kind}` each call needs the previous outputs on the host. Remove `io`.")
 
 

@@ -26,7 +26,7 @@ class DecoderConfig(Record):
     head_size: int | None = None
     in_place: bool = False
     start: StartSettings = StartSettings()
-    """Of the decoder of an encoder-decoder."""
+    """How the decoder of an encoder-decoder starts."""
     end_tokens: tuple[int, ...] = ()
 
 
@@ -35,12 +35,12 @@ def read_config(path: Path | None) -> DecoderConfig:
     if path is None:
         return DecoderConfig()
     try:
-        written = _read(path)
+        written = _given(json.loads(path.read_bytes()))
         if "search" in written:
             fields = _sizes_of_genai(written) | _special_tokens(written["model"], path)
         else:
             fields = _sizes_of_checkpoint(written) | _special_tokens(written, path)
-        return DecoderConfig(**{key: value for key, value in fields.items() if value is not None})
+        return DecoderConfig(**_given(fields))
     except OSError as error:
         message = f"Cannot read {error.filename}: {error.strerror}. Check `generate.config`."
         raise BenchError("bad_model", message) from None
@@ -49,12 +49,8 @@ def read_config(path: Path | None) -> DecoderConfig:
         raise BenchError("bad_model", message) from None
 
 
-def _read(path: Path) -> Settings:
-    return _given(json.loads(path.read_bytes()))
-
-
 def _given(settings: Settings) -> Settings:
-    """transformers writes null for what is not set."""
+    """Drop the nulls, which transformers writes for what is not set."""
     return {key: value for key, value in settings.items() if value is not None}
 
 
@@ -101,7 +97,7 @@ def _special_tokens(written: Settings, path: Path) -> Settings:
     if not beside.is_file():
         return _tokens_in(of_the_model)
     try:
-        settings = _read(beside)
+        settings = _given(json.loads(beside.read_bytes()))
         inherited = ["forced_decoder_ids", "eos_token_id"]
         if not settings.keys() & {"decoder_start_token_id", "bos_token_id"}:
             inherited += ["decoder_start_token_id", "bos_token_id"]

@@ -70,20 +70,10 @@ def _export(python: Path, files: dict[str, Path], scratch: Path, name: str) -> N
     (scratch / "checkpoint").mkdir()
     for file, path in files.items():
         shutil.copyfile(path, scratch / "checkpoint" / file)
-    command = [
-        str(python),
-        "-I",
-        "-m",
-        "optimum.exporters.onnx",
-        "--model",
-        "checkpoint",
-        "--library-name",
-        "transformers",
-    ]
-    command += ["--task", export_task(_read(files[SETTINGS[0]])), "export"]
-    done = subprocess.run(
-        command, cwd=scratch, env=os.environ | QUIET, stdin=subprocess.DEVNULL, capture_output=True, check=False
-    )
+    task = export_task(_read(files[SETTINGS[0]]))
+    options = ["--model", "checkpoint", "--library-name", "transformers", "--task", task]
+    command = [str(python), "-I", "-m", "optimum.exporters.onnx", *options, "export"]
+    done = subprocess.run(command, cwd=scratch, env=os.environ | QUIET, stdin=subprocess.DEVNULL, capture_output=True)
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2][:400].rstrip(".")
         message = f"optimum-onnx could not export {name}: {said or f'it ended with code {done.returncode}'}."

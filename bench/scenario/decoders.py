@@ -33,7 +33,7 @@ class CacheTensor(Record):
     """A state has no axis of tokens, and starts as zeros."""
     dtype: str
     is_constant: bool = False
-    """Those of the attention to an encoder are made once, with the first token."""
+    """Whether it is made once, with the first token, as those of cross-attention are."""
 
     @property
     def grows(self) -> bool:
@@ -41,7 +41,7 @@ class CacheTensor(Record):
 
     @property
     def unit_bytes(self) -> int:
-        """For one sequence, and for one token where it has that axis."""
+        """Its size for one sequence, and for one token where it has that axis."""
         return math.prod(size for size in self.shape if isinstance(size, int)) * np.dtype(self.dtype).itemsize
 
 
@@ -54,7 +54,7 @@ class DecoderLoop(Record):
     step: ModelName = MAIN_SESSION
     """The sessions that make the first token, and each further one."""
     cache: dict[str, CacheTensor]
-    """By the name of its input."""
+    """The tensors of the cache, by the name of their input."""
     in_place: bool = False
     """Whether past and present keys and values are one buffer, as GroupQueryAttention allows."""
     masks_past: bool = True
@@ -68,17 +68,17 @@ class DecoderLoop(Record):
 
     @property
     def bytes_per_token(self) -> int:
-        """By which the cache of one sequence grows."""
+        """The bytes by which each token makes the cache of one sequence grow."""
         return sum(own.unit_bytes for own in self.cache.values() if own.grows)
 
     @property
     def state_bytes(self) -> int:
-        """Of the part of one sequence's cache that does not depend on its length."""
+        """The size of the part of one sequence's cache that does not depend on its length."""
         return sum(own.unit_bytes for own in self.cache.values() if "tokens" not in own.shape)
 
 
 def cache_outputs(model: Model) -> dict[str, str]:
-    """Each input that is part of a cache, to the name that its output has."""
+    """Map each input that is part of a cache to the name of its output."""
     past = [entry.name for entry in model.inputs if re.match(CACHE_NAME, entry.name)]
     names, found = {each.name for each in model.outputs}, {}
     for name in past:
@@ -90,7 +90,6 @@ def cache_outputs(model: Model) -> dict[str, str]:
 @dataclass(frozen=True)
 class Decoder:
     models: Mapping[str, Model]
-    """By the name of their session."""
     config: DecoderConfig
 
     def generation(self, new_tokens: int) -> DecoderLoop:
@@ -100,8 +99,9 @@ class Decoder:
         renewed = [own for own in cache.values() if not own.is_constant]
         for session, needed in ((step, renewed), (first, [*cache.values()])):
             made = {each.name for each in self.models[session].outputs}
-            for name in (name for name in ("logits", *(own.output for own in needed)) if name not in made):
-                raise ValueError(f"{self.models[session].path.name} has no output '{name}'. {EXPORT_IT}")
+            for name in ("logits", *(own.output for own in needed)):
+                if name not in made:
+                    raise ValueError(f"{self.models[session].path.name} has no output '{name}'. {EXPORT_IT}")
         in_place = self.config.in_place and "GroupQueryAttention" in self.models[step].operators
         dims = {entry.name: entry.dims or () for entry in self.models[step].inputs}
         # Without attention, a mask that is as long as the tokens only blanks their padding.
@@ -123,12 +123,12 @@ class Decoder:
         firsts = [name for name in others if any(each.name == "logits" for each in self.models[name].outputs)]
         encoders = [name for name in others if name not in firsts]
         if not steps:
-            raise ValueError(
-                f"no input is a KV cache or a state, such as past_key_values.0.key or past_conv.0. {EXPORT_IT}"
-            )
+            problem = "no input is a KV cache or a state, such as past_key_values.0.key or past_conv.0."
+            raise ValueError(f"{problem} {EXPORT_IT}")
         if steps[1:] or firsts[1:] or encoders[1:]:
             raise ValueError("`models` can hold one encoder, one decoder and one decoder with a past. Remove the rest.")
-        first, file = (firsts or steps)[0], self.models[(firsts or steps)[0]].path.name
+        first = (firsts or steps)[0]
+        file = self.models[first].path.name
         taken = {entry.name: entry for entry in self.models[first].inputs}
         if "input_ids" not in taken:
             raise ValueError(f"{file} has no input `input_ids`, so bench cannot give it tokens. Export it with one.")
@@ -136,9 +136,8 @@ class Decoder:
             problem = "does not take the encoder's output" if encoders else "needs its encoder"
             raise ValueError(f"{file} {problem}. Name the folder that holds all the files of one export.")
         if not firsts and "use_cache_branch" not in taken and (encoders or (taken["input_ids"].dims or ())[1:] == (1,)):
-            raise ValueError(
-                f"{file} cannot produce the first token. Name the folder that also holds decoder_model.onnx."
-            )
+            step = "Name the folder that also holds decoder_model.onnx."
+            raise ValueError(f"{file} cannot produce the first token. {step}")
         return next(iter(encoders), None), first, steps[0]
 
     def _tensor(self, session: str, name: str, output: str) -> CacheTensor:
@@ -174,7 +173,7 @@ def _position_axis(dim: Dim) -> int:
 
 def _fixed(entry: ModelInput, axis: int, configured: int | None) -> int:
     declared = (entry.dims or ())[axis]
-    if size := declared if isinstance(declared, int) else configured:
+    if size := (declared if isinstance(declared, int) else configured):
         return size
     step = "Put its genai_config.json or config.json beside it, or name that as `generate.config`."
     raise ValueError(f"the model gives no size for axis {axis} of '{entry.name}'. {step}")

@@ -47,10 +47,9 @@ class _Reader:
             raise self._error(error.problem_mark, _explained(error, content)) from None
         except (YAMLError, ValueError, OverflowError, AssertionError) as error:
             cause = str(error).partition("\n")[0]
-            raise BenchError(
-                "bad_scenario", f"{self._file} cannot be read as text ({cause}). Save it as UTF-8."
-            ) from None
-        document = root and self._plain(root, (), 0)
+            message = f"{self._file} cannot be read as text ({cause}). Save it as UTF-8."
+            raise BenchError("bad_scenario", message) from None
+        document = self._plain(root, (), 0) if root else None
         if document is None:
             raise BenchError("bad_scenario", f"{self._file} is empty. It needs at least `model: PATH`.")
         return document
@@ -87,10 +86,8 @@ class _Reader:
             if key.tag == f"{TAG}merge":
                 merged = self._merged(value, path, depth) | merged
             elif name.isdecimal() and node.flow_style and own and value.value == "":
-                problem = (
-                    f"in braces a comma starts a new key, here {name}. Write a list as [1, 3], and 1000 with no comma."
-                )
-                raise self._error(key.start_mark, problem)
+                step = "Write a list as [1, 3], and 1000 with no comma."
+                raise self._error(key.start_mark, f"in braces a comma starts a new key, here {name}. {step}")
             elif name in own:
                 problem = f'found duplicate key "{name}", which is on line {lines[name]} too. Keep one of the two.'
                 raise self._error(key.start_mark, problem)
@@ -101,7 +98,7 @@ class _Reader:
         return merged | own
 
     def _merged(self, node: Node, path: KeyPath, depth: int) -> dict[str, Any]:
-        """Of several, the first wins."""
+        """The pairs that `<<` brings in. Of several mappings, the first wins."""
         merged: dict[str, Any] = {}
         for part in node.value if isinstance(node, SequenceNode) else [node]:
             if not isinstance(part, MappingNode):
@@ -114,12 +111,9 @@ class _Reader:
         if kind == "null":
             return None
         path = path[2:] if path[:1] == ("models",) else path
-        is_text = (
-            path in TEXT_KEYS
-            or path[:1] in (("command",), ("session_config",), ("columns",))
-            or (path[-1:] == ("shape",) and "x" in text)
-        )
-        if is_text or kind not in ("bool", "int", "float"):
+        is_text = path in TEXT_KEYS or path[:1] in (("command",), ("session_config",), ("columns",))
+        is_shape = path[-1:] == ("shape",) and "x" in text
+        if is_text or is_shape or kind not in ("bool", "int", "float"):
             return text
         try:
             return self._yaml.constructor.construct_object(node)

@@ -62,15 +62,14 @@ def _from_checkpoint(model: str, revision: str | None, offline: bool, progress: 
     with FileLock(folder.with_suffix(".lock")):
         if not (cache.use(folder) and (folder / "model.onnx").is_file()):
             with staging_folder(folder.parent) as scratch:
-                made = _export(
-                    "export_checkpoint", model, scratch, progress, repo=repo, revision=commit, offline=offline
-                )
+                arguments = {"repo": repo, "revision": commit, "offline": offline}
+                made = _export("export_checkpoint", model, scratch, progress, **arguments)
                 cache.replace(folder, made.parent)
     return folder / "model.onnx"
 
 
 def _from_module(location: str, progress: Progress) -> Path:
-    """Exported each time, since nobody can tell what the code reads. Equal results share one place in the cache."""
+    """Export a module each time, since nobody can tell what its code reads. Equal results share a place in the cache."""
     _require(EXTRA[:2], location)
     with staging_folder(cache_dir("exports")) as scratch:
         made = _export("export_module", location, scratch, progress, location=location)

@@ -7,16 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationInfo,
-    WithJsonSchema,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationInfo, WithJsonSchema, model_validator
 
 from bench.core.config import Value
 from bench.core.errors import suggest
@@ -96,11 +87,14 @@ class KeyProblem(ValueError):
         self.path = path
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True, allow_inf_nan=False
-    )
-
+class Section(
+    BaseModel,
+    extra="forbid",
+    frozen=True,
+    use_attribute_docstrings=True,
+    coerce_numbers_to_str=True,
+    allow_inf_nan=False,
+):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:

@@ -20,7 +20,7 @@ class Flags:
     values: Mapping[str, Value | Sequence[Value]] = field(default_factory=dict)
     revision: str | None = None
     budget: str | float | None = None
-    """With a unit, or a number of seconds."""
+    """A time with a unit, or a number of seconds."""
     objective: str | None = None
     threshold: str | None = None
     providers: Sequence[str] = ()
@@ -45,13 +45,14 @@ class Flags:
         return dict(json.loads(json.dumps(asdict(self), default=str)))
 
     def budget_s(self, usual: float) -> float:
-        """For a job that has no scenario to lay it over."""
+        """The budget of a job that has no scenario to lay it over."""
         try:
             return units.seconds(self.overrides()["budget",]) if self.budget else usual
         except ValueError as error:
             raise BenchError("usage", f"--budget: {error}") from None
 
     def overrides(self) -> dict[KeyPath, object]:
+        providers = [name for typed in _listed(self.providers) for name in str(typed).split(",")]
         simple: dict[KeyPath, object] = {
             ("revision",): self.revision,
             ("budget",): f"{self.budget}s" if isinstance(self.budget, int | float) else self.budget,
@@ -60,8 +61,7 @@ class Flags:
             ("load", "rate"): self.rate,
             ("load", "clients"): self.clients,
             ("sampler",): self.sampler,
-            ("search", "provider"): [name for typed in _listed(self.providers) for name in str(typed).split(",")]
-            or None,
+            ("search", "provider"): providers or None,
         }
         return {
             **{path: value for path, value in simple.items() if value is not None},

@@ -10,7 +10,7 @@ CONFIGS = ("genai_config.json", "config.json")
 
 
 def onnx_files_in(folder: Path) -> list[str]:
-    """Relative to the folder. Exports often lie in `onnx/`."""
+    """The ONNX files, relative to the folder. Exports often lie in `onnx/`."""
     files = (file for home in (folder, folder / "onnx") for file in home.glob("[!.]*"))
     return sorted(file.relative_to(folder).as_posix() for file in files if file.suffix.lower() == ".onnx")
 

@@ -1,6 +1,7 @@
 """What a graph asks of its inputs: values that stay inside a table, and sizes that fit a weight."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import onnx
 
@@ -47,9 +48,10 @@ def index_limits(graph: onnx.GraphProto) -> dict[str, int]:
             shape = shapes.get(node.input[table], ()) if max(indices, table) < len(node.input) else ()
             if -len(shape) <= axis < len(shape) and shape[axis] > 0:
                 limit(node.input[indices], shape[axis])
-        sources = node.input if node.op_type == "Concat" else node.input[:1] if node.op_type in CARRIERS else []
-        for size in [limits[output] for output in node.output if output in limits]:
-            for source in sources:
+        if node.op_type == "Concat" or node.op_type in CARRIERS:
+            sources = node.input if node.op_type == "Concat" else node.input[:1]
+            sizes = [limits[output] for output in node.output if output in limits]
+            for source, size in product(sources, sizes):
                 limit(source, size)
     return limits
 

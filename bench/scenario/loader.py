@@ -2,7 +2,7 @@
 
 import os
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from bench.core import limits
-from bench.core.errors import BenchError
+from bench.core.errors import BenchError, suggest
 from bench.core.request import MAIN_SESSION
 from bench.core.secrets import public_name
 from bench.scenario.addresses import address_of
@@ -31,11 +31,17 @@ class Origin:
     base: Path | None = None
     """Where relative paths start, if not beside the file."""
     section: KeyPath = ()
-    """That of one model under `models`, which holds the keys that an error names."""
+    """The path of one model under `models`, which holds the keys that an error names."""
 
     @property
     def folder(self) -> Path:
         return self.base or (self.file.parent if self.file else Path())
+
+    def require_known(self, path: KeyPath, names: Iterable[str], known: Collection[str], problem: str) -> None:
+        """Raise BenchError, with a suggestion, for the first of the `names` under `path` that is not `known`."""
+        for name in names:
+            if name not in known:
+                raise self.error((*path, name), f"{problem} {suggest(name, known)}")
 
     def error(self, path: Sequence[str | int], problem: str) -> BenchError:
         path = (*self.section, *path)
@@ -52,10 +58,10 @@ class Origin:
 class Source:
     scenario: Scenario
     written: dict[str, Any]
-    """As the user wrote it, with the flags applied."""
+    """The scenario as the user wrote it, with the flags applied."""
     origin: Origin
     commit: str | None = None
-    """Of the scenario's repository, where the file itself lies on another machine."""
+    """The commit of the scenario's repository, where the file itself lies on another machine."""
 
     @property
     def name(self) -> str:
@@ -74,18 +80,16 @@ class Source:
         return {name: self._part(name) for name in self.scenario.models} or {MAIN_SESSION: self}
 
     def as_one_call(self) -> "Source":
-        """For the commands that look into one call of a model."""
+        """The scenario without its generation or stream, for the commands that look into one call of a model."""
         scenario = self.scenario
         if not (scenario.generate or scenario.stream):
             return self
-        plain = {
-            key: Scenario.model_fields[key].get_default(call_default_factory=True)
-            for key in ("generate", "stream", "data", *OF_THE_DATA, "load", "batch")
-        }
+        keys = ("generate", "stream", "data", *OF_THE_DATA, "load", "batch")
+        plain = {key: Scenario.model_fields[key].get_default(call_default_factory=True) for key in keys}
         return replace(self, scenario=scenario.model_copy(update=plain))
 
     def _part(self, name: str) -> "Source":
-        """Without the `dims` and `inputs` of all models, since only the model can tell which of them it has."""
+        """One model's scenario. It lacks the top-level `dims` and `inputs`: only the model can tell which it has."""
         scenario, entry = self.scenario, self.scenario.models[name]
         own = {key: getattr(entry, key) for key in ModelKeys.model_fields} | {
             "custom_ops": [*scenario.custom_ops, *entry.custom_ops],
@@ -127,8 +131,9 @@ def _rewrite_page_addresses(written: Any) -> None:
         written["model"], revision = address_of(model)
         if revision and not written.get("revision"):
             written["revision"] = revision
-    for entry in models.values() if isinstance(models := written.get("models"), dict) else ():
-        _rewrite_page_addresses(entry)
+    if isinstance(models := written.get("models"), dict):
+        for entry in models.values():
+            _rewrite_page_addresses(entry)
 
 
 def _override(written: dict[Any, Any], path: KeyPath, value: object) -> None:

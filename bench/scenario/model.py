@@ -50,13 +50,13 @@ class ModelInput:
     length_of: str | None = None
     """The input of a recurrent operator whose steps it counts."""
     categories: tuple[tuple[int | None, Category], ...] = ()
-    """One that the model knows, for each column that it encodes. None is every column."""
+    """A category that the model knows, for each column that it encodes. None is every column."""
     keys: tuple[Category, ...] = ()
-    """Of a map, or of a sequence of maps. Its last axis has a value for each, as a sequence's first has its items."""
+    """The keys of a map, or of a sequence of maps. The last axis has a value for each."""
     is_probability: bool = False
     """Whether it is an output that a sigmoid gives."""
     class_names: tuple[str, ...] = ()
-    """Of an output: the strings that it could hold, as far as the graph shows them."""
+    """The strings that an output could hold, as far as the graph shows them."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Model:
     external: tuple[str, ...]
     """Weight files, relative to the model's folder."""
     sha256: str
-    """Of the model file followed by its weight files."""
+    """The hash of the model file followed by its weight files."""
     size_mb: float
     inputs: tuple[ModelInput, ...]
     tensor_outputs: bool
@@ -78,7 +78,6 @@ class Model:
     """What the scenario gives every session of it."""
     provider_options: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     only_session: str | None = None
-    """Both as the scenario has them."""
     overridable: tuple[ModelInput, ...] = ()
     """The inputs that have an initializer as their default, and that are not fed."""
     weight_bits: frozenset[int] = frozenset()
@@ -86,7 +85,7 @@ class Model:
     """Its slow patterns, where it was read for a job that can repair them."""
 
     def feeding(self, names: Collection[str]) -> "Model":
-        """With those of its `overridable` inputs that have these names among its `inputs`."""
+        """A copy in which the `overridable` inputs of these names are fed."""
         fed = tuple(entry for entry in self.overridable if entry.name in names)
         others = tuple(entry for entry in self.overridable if entry.name not in names)
         return replace(self, inputs=self.inputs + fed, overridable=others)
@@ -121,7 +120,8 @@ def read_with_graph(fetch: Fetch) -> tuple[Model, onnx.ModelProto]:
     path = in_one_folder(path, external)
     graph, files = parsed.graph, [path, *(path.parent / name for name in external)]
     weights = {tensor.name for tensor in (*graph.initializer, *(each.values for each in graph.sparse_initializer))}
-    inputs = [*_inputs(graph)]
+    inputs, nodes = [*_inputs(graph)], all_nodes(graph)
+    quantized = [node for node in nodes if node.op_type == "MatMulNBits"]
     model = Model(
         path=path,
         external=external,
@@ -132,10 +132,8 @@ def read_with_graph(fetch: Fetch) -> tuple[Model, onnx.ModelProto]:
         tensor_outputs=all(out.type.tensor_type.elem_type not in (0, onnx.TensorProto.STRING) for out in graph.output)
         and not any(entry.type.HasField("sequence_type") or entry.type.HasField("map_type") for entry in graph.input),
         control_flow=len(list(all_graphs(graph))) > 1,
-        operators=frozenset(node.op_type for node in all_nodes(graph)),
-        weight_bits=frozenset(
-            a.i for n in all_nodes(graph) if n.op_type == "MatMulNBits" for a in n.attribute if a.name == "bits"
-        ),
+        operators=frozenset(node.op_type for node in nodes),
+        weight_bits=frozenset(each.i for node in quantized for each in node.attribute if each.name == "bits"),
         outputs=tuple(_outputs(graph)),
         opset=next((entry.version for entry in parsed.opset_import if entry.domain in ("", "ai.onnx")), 0),
     )
@@ -192,7 +190,8 @@ def _with_items(found: ModelInput, kind: onnx.TypeProto, nodes: list[onnx.NodePr
     if inner.HasField("map_type"):
         keys = known_keys(found.name, inner.map_type.key_type == onnx.TensorProto.STRING, nodes)
         elem_type = inner.map_type.value_type.tensor_type.elem_type
-        return replace(found, elem_type=elem_type, dims=(*[None] * is_sequence, len(keys)), keys=keys)
+        shape = (None, len(keys)) if is_sequence else (len(keys),)
+        return replace(found, elem_type=elem_type, dims=shape, keys=keys)
     if not is_sequence:
         return found
     _, elem_type, dims = _type_of(onnx.ValueInfoProto(type=inner))

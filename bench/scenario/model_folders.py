@@ -15,7 +15,7 @@ from bench.scenario.sources import Folder, as_choices, folder_of
 
 
 def with_model_files(source: Source, offline: bool, progress: Progress) -> Source:
-    """The scenario as if its user had named those files. The one `model` of a generation is left to `decoder_files`."""
+    """The scenario as if its user had named those files. The one `model` of a generation is resolved elsewhere."""
     if source.scenario.generate and not source.scenario.models:
         return source
     files = {name: file for name, part in source.parts.items() if (file := _only_file(part, offline, progress))}
@@ -35,7 +35,7 @@ def may_be_folder(model: str, home: Path) -> bool:
 
 
 def _only_file(source: Source, offline: bool, progress: Progress) -> str | None:
-    """None where the model is a file, a checkpoint to export, or the product of a command."""
+    """The folder's one ONNX file, or None where the model is a file, a checkpoint or the product of a command."""
     scenario, home = source.scenario, source.origin.folder
     if scenario.command:
         return None
@@ -72,7 +72,7 @@ def refuse_bare_repository(source: Source) -> None:
 
 
 def _locations(source: Source, names: list[str]) -> list[str]:
-    """Starting as the user wrote the folder."""
+    """The files' locations, each starting with the folder as the user wrote it."""
     return [f"{source.scenario.model.rstrip('/')}/{name}" for name in names]
 
 

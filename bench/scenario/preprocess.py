@@ -14,9 +14,8 @@ LEAST_RATE, MOST_RATE = 1000, 768_000
 def _sides(typed: object) -> tuple[int, ...]:
     sides = units.shape(typed)
     if len(sides) not in (1, 2) or not all(0 < side <= limits.IMAGE_SIDE for side in sides):
-        raise ValueError(
-            f"'{typed}' is not a size. Write 224, or [height, width], of 1 to {limits.IMAGE_SIDE:,} pixels."
-        )
+        step = f"Write 224, or [height, width], of 1 to {limits.IMAGE_SIDE:,} pixels."
+        raise ValueError(f"'{typed}' is not a size. {step}")
     return sides
 
 

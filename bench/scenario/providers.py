@@ -18,7 +18,7 @@ ORT_SUFFIX = "ExecutionProvider"
 
 
 class NamedProvider(PassingProvider):
-    """One that bench knows only by name."""
+    """A provider that bench knows only by name."""
 
     own_options = (COMPILED_FORMAT,)
 
@@ -48,9 +48,8 @@ class Registry:
         self._keys, self._is_gated = list(keys), is_gated
         self.providers: dict[str, Provider] = {}
         # Another package's provider takes the place of a built-in one of its name.
-        for entry in sorted(
-            entry_points(group=GROUP), key=lambda e: (not e.value.startswith(BUILT_IN), e.name != "cpu")
-        ):
+        entries = sorted(entry_points(group=GROUP), key=lambda e: (not e.value.startswith(BUILT_IN), e.name != "cpu"))
+        for entry in entries:
             try:
                 provider = entry.load()()
             except Exception as error:  # Somebody else's code.
@@ -70,7 +69,7 @@ class Registry:
         self._add(NamedProvider(name, spec, next(types, None)))
 
     def find(self, typed: str) -> Provider:
-        """By bench's name or ORT's, in any case. Raises ValueError with a suggestion."""
+        """Find a provider by bench's name or ORT's, in any case. Raises ValueError with a suggestion."""
         word = typed.strip().lower().removesuffix(ORT_SUFFIX.lower())
         # Several can share a name in ORT.
         for provider in sorted(self.providers.values(), key=lambda provider: provider.name.lower() != word):

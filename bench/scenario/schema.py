@@ -4,13 +4,7 @@ import re
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    create_model,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
 
 from bench.core import limits
 from bench.core.errors import suggest
@@ -42,13 +36,16 @@ from bench.scenario.fields import (
 from bench.scenario.preprocess import Preprocess, file_or_keys
 from bench.targets.environments import is_official
 
-# Of the provider options through which ORT loads a library or writes a file.
+# It matches the provider options through which ORT loads a library or writes a file.
 NAMES_A_FILE = r"(?<!pro)file|path|folder|dir|lib|dump|cache|config"
 
 OF_THE_DATA = (
     *("labels", "pair_by", "label_offset", "labels_table"),
     *("columns", "table", "preprocess", "max_samples", "tokenizer"),
 )
+
+
+Names = Annotated[list[str], BeforeValidator(listed, json_schema_input_type=str | list[str])]
 
 
 class Input(Section):
@@ -132,7 +129,9 @@ class StreamSpec(Section):
 
 
 def _switched(value: object) -> object:
-    return {} if value is True else None if value is False else value
+    if isinstance(value, bool):
+        return {} if value else None
+    return value
 
 
 class Batch(Section):
@@ -147,9 +146,8 @@ class Batch(Section):
     @model_validator(mode="after")
     def _one_way(self) -> Self:
         if bool(self.dim) == bool(self.axes):
-            raise KeyProblem(
-                ("dim",), "give this, or else `axes`." if self.dim else "this is required, or else `axes`."
-            )
+            problem = "give this, or else `axes`." if self.dim else "this is required, or else `axes`."
+            raise KeyProblem(("dim",), problem)
         return self
 
 
@@ -199,10 +197,8 @@ class Accuracy(Section):
         if (self.metric is None) != (self.max_drop is None):
             raise ValueError("`metric` and `max_drop` go together. Give both.")
         if all(limit is None for _, limit in self):
-            raise ValueError(
-                "give `min_cosine`, `max_error`, `min_top1`, `min_detections`, `min_neighbors`, `max_perplexity_rise` "
-                "or `metric`."
-            )
+            keys = "`min_cosine`, `max_error`, `min_top1`, `min_detections`, `min_neighbors`, `max_perplexity_rise`"
+            raise ValueError(f"give {keys} or `metric`.")
         return self
 
 
@@ -223,9 +219,7 @@ class OtherProvider(Section):
 class CallKeys(Section):
     """What a call is given beside its inputs."""
 
-    outputs: Annotated[list[str], BeforeValidator(listed, json_schema_input_type=str | list[str])] = Field(
-        default_factory=list
-    )
+    outputs: Names = Field(default_factory=list)
     """The outputs that a timed call asks for. The default is all, and all are checked."""
     run_options: dict[str, Scalar] = Field(default_factory=dict)
     """The config entries of a timed call's RunOptions, and its `only_execute_path_to_fetches`."""
@@ -276,9 +270,7 @@ class ModelKeys(CallKeys):
     labels_table: TableKeys | None = None
     """As `table`, for the file of labels."""
     table: TableKeys | None = None
-    columns: Annotated[list[str], BeforeValidator(listed, json_schema_input_type=str | list[str])] = Field(
-        default_factory=list
-    )
+    columns: Names = Field(default_factory=list)
     """The table's columns that the model takes, in the order in which it takes them."""
     preprocess: Annotated[
         Preprocess | None, BeforeValidator(file_or_keys, json_schema_input_type=Preprocess | str | None)
@@ -321,16 +313,20 @@ class ModelKeys(CallKeys):
         paths += [("session_config", key) for key in self.session_config if re.search("file|path|folder|dir", key)]
         for provider, options in self.provider_options.items():
             paths += [("provider_options", provider, key) for key in options if re.search(NAMES_A_FILE, key, re.I)]
-        return paths + [("accuracy", "metric")] * bool(self.accuracy and self.accuracy.function)
+        if self.accuracy and self.accuracy.function:
+            paths.append(("accuracy", "metric"))
+        return paths
 
     @model_validator(mode="after")
     def _provider_options_are_orts(self) -> Self:
-        for name in (name for name in self.provider_options if not name.endswith("ExecutionProvider")):
-            raise KeyProblem(("provider_options", name), "give its name in ORT, such as CUDAExecutionProvider.")
+        for name in self.provider_options:
+            if not name.endswith("ExecutionProvider"):
+                raise KeyProblem(("provider_options", name), "give its name in ORT, such as CUDAExecutionProvider.")
+        problem = 'providers read a switch as "1" or as "true". Write this one in quotes, as its provider does.'
         for name, options in self.provider_options.items():
-            for key in (key for key, value in options.items() if isinstance(value, bool)):
-                problem = 'providers read a switch as "1" or as "true". Write this one in quotes, as its provider does.'
-                raise KeyProblem(("provider_options", name, key), problem)
+            for key, value in options.items():
+                if isinstance(value, bool):
+                    raise KeyProblem(("provider_options", name, key), problem)
         return self
 
     @model_validator(mode="after")
@@ -339,9 +335,9 @@ class ModelKeys(CallKeys):
             return self
         if not self.model:
             raise KeyProblem(("model",), "this is required. Add it.")
-        needing = [key for key in OF_THE_DATA if getattr(self, key) and not self.data]
-        for key in (key for key in needing if key != "tokenizer" or not getattr(self, "generate", None)):
-            raise KeyProblem((key,), "this goes with `data`. Give both.")
+        for key in OF_THE_DATA:
+            if getattr(self, key) and not self.data and not (key == "tokenizer" and getattr(self, "generate", None)):
+                raise KeyProblem((key,), "this goes with `data`. Give both.")
         if self.revision and not self.model.startswith("hf://"):
             raise ValueError("`revision` applies only to an hf:// model. Remove it.")
         if self.data and self.workloads:
@@ -377,9 +373,7 @@ class Scenario(ModelKeys):
     """In place of `model`: several sessions in one process, called in this order."""
     requests: Annotated[list[RequestEntry], Field(max_length=limits.MIX_ENTRIES)] = Field(default_factory=list)
     """The calls of `models` one by one, in place of that order."""
-    unrecorded: Annotated[list[str], BeforeValidator(listed, json_schema_input_type=str | list[str])] = Field(
-        default_factory=list
-    )
+    unrecorded: Names = Field(default_factory=list)
     """What `bench record` had to leave out. A change to a model is then recommended only with `-- COMMAND`."""
     generate: Annotated[Generate | None, BeforeValidator(_switched, json_schema_input_type=Generate | bool | None)] = (
         None
@@ -418,7 +412,8 @@ class Scenario(ModelKeys):
     @property
     def code(self) -> list[tuple[str, ...]]:
         paths = super().code + [("models", name, *path) for name, own in self.models.items() for path in own.code]
-        paths += [("runtime",)] * bool(self.runtime and not is_official(self.runtime))
+        if self.runtime and not is_official(self.runtime):
+            paths.append(("runtime",))
         return paths + [("providers", name) for name, spec in self.providers.items() if spec.library or spec.runtime]
 
     @property

@@ -18,7 +18,7 @@ class Sizes:
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     dims: dict[str, int] = field(default_factory=dict)
     guesses: dict[str, str] = field(default_factory=dict)
-    """The flag that would set it, to what was guessed."""
+    """Maps the flag that would set each guessed size to the guess."""
 
 
 def format_shape(dims: tuple[Dim, ...]) -> str:
@@ -84,13 +84,15 @@ def _size(entry: ModelInput, sizes: Sizes, names: list[str], sums: Mapping[str, 
             shape.append(dim if isinstance(dim, int) else sizes.dims[dim])
             continue
         is_batch = bool(re.search("batch", dim or "", re.IGNORECASE)) or (axis == 0 and len(entry.dims) > 1)
-        counts_items = entry.kind == "sequence" and axis == 0 and not entry.keys
-        is_batch &= not counts_items
-        shape.append(SEQUENCE_ITEMS if counts_items else 1 if is_batch else _guess(entry.name, entry.dims, axis, names))
+        if entry.kind == "sequence" and axis == 0 and not entry.keys:
+            size, is_batch = SEQUENCE_ITEMS, False
+        else:
+            size = 1 if is_batch else _guess(entry.name, entry.dims, axis, names)
+        shape.append(size)
         if dim is not None:
-            sizes.dims[dim] = shape[-1]
+            sizes.dims[dim] = size
             if not is_batch:
-                sizes.guesses[f"--dim {dim}=N"] = f"{dim}={shape[-1]}"
+                sizes.guesses[f"--dim {dim}=N"] = f"{dim}={size}"
         guessed |= dim is None and not is_batch
     if guessed:
         sizes.guesses[f"--shape {entry.name}=..."] = f"{entry.name}={format_shape(tuple(shape))}"

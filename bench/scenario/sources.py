@@ -32,7 +32,7 @@ CHECK_THE_NAME = "Check the name and `revision`; for a private or gated model, s
 
 @dataclass(frozen=True)
 class Folder:
-    """One on disk or on the Hub, in which files are looked for by name."""
+    """A folder on disk or on the Hub, in which files are looked for by name."""
 
     path: str
     revision: str | None
@@ -50,7 +50,7 @@ class Folder:
         return replace(self, path=self.location(name))
 
     def find(self, name: str) -> Path | None:
-        """It is downloaded if it is there. An address is never guessed at."""
+        """Find a file, and download it if it is on the Hub. A web address is never guessed at."""
         if self.is_remote and not self.path.startswith("hf://"):
             return None
         if not self.is_remote:
@@ -63,16 +63,17 @@ class Folder:
             return None
 
     def onnx_files(self) -> list[str]:
-        """Their names, relative to the folder. On the Hub, those at any depth."""
+        """The names of its ONNX files, relative to the folder. On the Hub, those at any depth count."""
         if not self.is_remote:
             return onnx_files_in(Path(self.path))
         return [name for name in self.hub_files() if name.lower().endswith(".onnx")]
 
     def hub_files(self) -> list[str]:
-        """At any depth, relative to the folder. Nothing is downloaded."""
+        """List its files at any depth, relative to the folder. Nothing is downloaded."""
         owner, _, rest = self.path.removeprefix("hf://").partition("/")
         name, _, inner = rest.partition("/")
-        prefix, files = f"{inner}/" * bool(inner), _hub_listing(f"{owner}/{name}", self.revision, self.offline)
+        prefix = f"{inner}/" if inner else ""
+        files = _hub_listing(f"{owner}/{name}", self.revision, self.offline)
         return [file.removeprefix(prefix) for file in files if file.startswith(prefix)]
 
     def beside(self, name: str) -> Path | None:
@@ -82,7 +83,7 @@ class Folder:
 
 
 def folder_of(model: str, is_file: bool, revision: str | None, home: Path, offline: bool, progress: Progress) -> Folder:
-    """That which `model` names, or in which it lies."""
+    """The folder that `model` names, or in which it lies."""
     if "://" in model:
         return Folder(model.rpartition("/")[0] if is_file else model.rstrip("/"), revision, offline, progress)
     path = resolve_path(model, home)
@@ -151,7 +152,7 @@ def _other_models(repo: str, wanted: str, revision: str | None) -> str:
 
 
 def as_choices(locations: Sequence[str]) -> str:
-    """One on each line, to be copied."""
+    """List the locations one on each line, to be copied."""
     more = [f"and {len(locations) - MOST_CHOICES} more"] if locations[MOST_CHOICES:] else []
     return "".join(f"\n  {line}" for line in (*locations[:MOST_CHOICES], *more))
 
@@ -248,5 +249,5 @@ def _not_fetched(name: str, offline: bool, error: BaseException | None) -> Bench
 
 
 def _gist(error: BaseException | None) -> str:
-    """Its first line. An address in it can be a signed one."""
+    """The error's first line without secrets, since an address in it can be a signed one."""
     return public_text(str(error).strip().partition("\n")[0].rstrip("."))

@@ -9,7 +9,7 @@ NAME_THEM = "Give the start tokens as `inputs: {decoder_input_ids: {shape: [1, N
 
 
 class StartSettings(Record):
-    """The keys of a generation config that decide them, under transformers' names."""
+    """The keys of a generation config that decide the start tokens, under transformers' names."""
 
     decoder_start_token_id: int | None = None
     bos_token_id: int | None = None
@@ -24,7 +24,7 @@ class StartSettings(Record):
     return_timestamps: bool | None = None
 
     def tokens(self) -> list[int]:
-        """The second is UNKNOWN_LANGUAGE where transformers would detect the language."""
+        """The start tokens. The second is UNKNOWN_LANGUAGE where transformers would detect the language."""
         first = self.decoder_start_token_id
         if first is None:
             first = self.bos_token_id or 0

@@ -16,7 +16,7 @@ ENDS |= {"init", "initial", "final", "last", "y", "i", "o"}
 
 
 def pair_state(model: Model, given: Mapping[str, str]) -> dict[str, str]:
-    """An input to the output that feeds it. Raises ValueError where `given` is wrong, or leaves doubt."""
+    """Map each state input to the output that feeds it. Raises ValueError where `given` is wrong, or leaves doubt."""
     inputs, outputs = ({entry.name: entry for entry in own} for own in (model.inputs, model.outputs))
     for name, output in given.items():
         for each, known, kind in ((name, inputs, "input"), (output, outputs, "output")):
@@ -73,9 +73,10 @@ def _is_named_alike(name: str, output: str) -> bool:
 def _fits(entry: ModelInput, output: ModelInput) -> bool:
     if entry.dims is None or output.dims is None:
         return entry.elem_type == output.elem_type
-    sizes = [{a, b} for a, b in zip(entry.dims, output.dims, strict=False) if isinstance(a, int) and isinstance(b, int)]
-    return (entry.elem_type, len(entry.dims)) == (output.elem_type, len(output.dims)) and all(
-        len(s) == 1 for s in sizes
+    if (entry.elem_type, len(entry.dims)) != (output.elem_type, len(output.dims)):
+        return False
+    return all(
+        a == b for a, b in zip(entry.dims, output.dims, strict=True) if isinstance(a, int) and isinstance(b, int)
     )
 
 

@@ -74,7 +74,9 @@ def scenario_text(name: str, location: str, scenario: Scenario, model: Model, bu
         note = f"{array.dtype.name} {list(shape)}, {' '.join(words.split())}"
         warning = "; the shape is a guess" if f"--shape {entry.name}=..." in sizes.guesses else ""
         lines.append(f"  {quoted(entry.name)}: {{{', '.join(fields)}}}  # {note}{warning}")
-    return "\n".join([*lines, *[STREAM] * has_state(model), CHOICES, f"budget: {budget}", ""])
+    if has_state(model):
+        lines.append(STREAM)
+    return "\n".join([*lines, CHOICES, f"budget: {budget}", ""])
 
 
 def quoted(text: str) -> str:

@@ -7,7 +7,7 @@ from bench.core.errors import BenchError, could_not_run
 
 
 def open_tokenizer(path: Path, as_saved: bool = False, lowers_case: bool | None = None) -> Any:
-    """Of a tokenizer.json, or of BERT's vocab.txt. Unless `as_saved`, it neither pads nor cuts."""
+    """Open a tokenizer.json, or BERT's vocab.txt. Unless `as_saved`, it neither pads nor truncates."""
     try:
         from tokenizers import BertWordPieceTokenizer, Tokenizer
     except ImportError:

@@ -38,11 +38,9 @@ def fraction(typed: object) -> float:
 
 def allowance(typed: object) -> float:
     """A fraction that may be zero."""
-    return (
-        0.0
-        if re.fullmatch(r"0*\.?0+ *%?", str(typed).strip())
-        else _quantity(typed, {"%": 0.01, "": 1.0}, "1% or 0.01")
-    )
+    if re.fullmatch(r"0*\.?0+ *%?", str(typed).strip()):
+        return 0.0
+    return _quantity(typed, {"%": 0.01, "": 1.0}, "1% or 0.01")
 
 
 def factor(typed: object) -> float:

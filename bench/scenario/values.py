@@ -43,7 +43,7 @@ def count_elements(name: str, shape: tuple[int, ...]) -> int:
 
 
 def length_for(entry: ModelInput, shapes: Mapping[str, tuple[int, ...]]) -> int:
-    """Of the sequence that the inputs hold. ONNX's recurrent operators put time first, and exporters the batch."""
+    """The length of the inputs' sequence. ONNX's recurrent operators put time first, and exporters the batch."""
     if shapes.get(entry.length_of or ""):
         return shapes[entry.length_of or ""][0]
     return next((shape[1] for shape in shapes.values() if len(shape) > 1), 1)
@@ -99,9 +99,9 @@ def packed(entry: ModelInput, array: Array) -> Array:
 def follows_from_name(entry: ModelInput) -> bool:
     """Whether it is a mask, a length or the like, which samples need not hold."""
     kind = dtype_of(entry).kind
-    return bool(re.search("mask|token_type|segment_ids|position_ids", entry.name.lower())) or (
-        kind in "iu" and _value_from_name(entry, kind, 1) is not None
-    )
+    if re.search("mask|token_type|segment_ids|position_ids", entry.name.lower()):
+        return True
+    return kind in "iu" and _value_from_name(entry, kind, 1) is not None
 
 
 def _value_from_name(entry: ModelInput, kind: str, length: int) -> Value | None:
@@ -129,15 +129,13 @@ def _constant(entry: ModelInput, shape: tuple[int, ...], values: list[Value]) ->
     try:
         row = np.array([TypeAdapter(kind).validate_python(show(v) if kind is str else v) for v in values], dtype=dtype)
     except (ValidationError, OverflowError):
-        raise BenchError(
-            "bad_input", f"Input '{entry.name}' holds {dtype.name}, and {words} is not one. Change it."
-        ) from None
+        message = f"Input '{entry.name}' holds {dtype.name}, and {words} is not one. Change it."
+        raise BenchError("bad_input", message) from None
     if len(values) == 1:
         return np.full(shape, row[0]), f"all {words}"
     if shape[-1:] != row.shape:
         problem = f"Input '{entry.name}' has shape {list(shape)}, but got {len(values)} values."
-        message = f"{problem} Give one, or fill its last axis."
-        raise BenchError("bad_input", message)
+        raise BenchError("bad_input", f"{problem} Give one, or fill its last axis.")
     return np.broadcast_to(row, shape).copy(), words
 
 
@@ -151,8 +149,6 @@ def _uniform(
         else:
             array = rng.integers(math.ceil(low), math.floor(high), shape, dtype=dtype, endpoint=True)
     except (TypeError, ValueError, OverflowError):
-        message = (
-            f"Input '{entry.name}' holds {dtype.name}, which has no values from {low:g} to {high:g}. Change the range."
-        )
-        raise BenchError("bad_input", message) from None
+        problem = f"Input '{entry.name}' holds {dtype.name}, which has no values from {low:g} to {high:g}."
+        raise BenchError("bad_input", f"{problem} Change the range.") from None
     return np.asarray(array, dtype=dtype), f"random {low:g} to {high:g}"

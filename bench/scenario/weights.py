@@ -49,7 +49,7 @@ def nodes_with_tensors(graph: onnx.GraphProto, outer: Tensors) -> Iterator[tuple
 
 
 def bytes_read(graph: onnx.GraphProto) -> float:
-    """Of the weights, in one step of decoding. An embedding table does not count, as few of its rows are read."""
+    """The bytes of weights that a decoding step reads. An embedding table does not count: few of its rows are read."""
 
     def read(part: onnx.GraphProto, outer: Tensors) -> Iterator[TensorProto]:
         visible = visible_tensors(part, outer)
@@ -78,12 +78,12 @@ def count_parameters(graph: onnx.GraphProto) -> int:
 
 
 def values(tensor: TensorProto, folder: Path) -> Array:
-    """Of a tensor that is known to be small."""
+    """Read the whole of a tensor that is known to be small."""
     return np.concatenate(list(pieces(tensor, folder))).reshape(tensor.dims)
 
 
 def pieces(tensor: TensorProto, folder: Path) -> Iterator[Array]:
-    """Its elements in order, so that a weight of any size takes little memory.
+    """Yield its elements in pieces, so that a weight of any size takes little memory.
 
     External data is read here, since onnx refuses the links of the Hugging Face cache.
     """

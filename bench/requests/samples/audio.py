@@ -33,7 +33,8 @@ class Audio(Reader):
         self._processor = processor = Processor(file) if file else None
         self._entry = (processor and target.open_input(processor.main)) or _audio_input(target)
         self._wanted = target.wanted(self._entry) or (None, None)
-        self._origin, self._adjusted, self._others = origin(self._asked, file), Counter[str](), list[str]()
+        self._origin, self._adjusted = origin(self._asked, file), Counter[str]()
+        self._others: list[str] = []
         self._rate_inputs = [entry for entry in target.inputs if re.search(SAMPLE_RATE, entry.name.lower())]
         self._rate = self._sample_rate()
         self._takes_features = False
@@ -134,7 +135,7 @@ class Audio(Reader):
         return super().describe({self._entry.name: arrays[self._entry.name]})
 
     def draw(self, arrays: Arrays) -> Image.Image:
-        """The features, or the outline of the waveform."""
+        """Draw the features, or the outline of the waveform."""
         values = arrays[self._entry.name].astype(np.float32)
         if self._takes_features:
             first = values.reshape(-1, *np.atleast_2d(values).shape[-2:])[0]
@@ -155,6 +156,6 @@ def _audio_input(target: Destination) -> ModelInput:
 
 
 def _of_length(values: Array, length: int) -> Array:
-    """Cut, or padded with zeros, along its last axis."""
+    """Cut the array, or pad it with zeros, along its last axis."""
     padding = [(0, 0)] * (values.ndim - 1) + [(0, max(0, length - values.shape[-1]))]
     return np.pad(values[..., :length], padding)

@@ -7,12 +7,12 @@ from collections.abc import Iterable
 
 
 def plain(name: str) -> str:
-    """Without what no reader can see: the kind and the number of spaces, and how an accent is encoded."""
+    """Normalize what no reader can see: the kind and the number of spaces, and how an accent is encoded."""
     return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
 def loose(name: str) -> str:
-    """Without case, a full stop at the end, and the difference of a space, `_` and `-` between words.
+    """Also drop case, a full stop at the end, and the difference between a space, `_` and `-` between words.
 
     Other punctuation stays, since it is all that tells `<=50K` from `>50K`, or `C` from `C++`.
     """

@@ -11,6 +11,7 @@ from bench.core import limits
 from bench.core.errors import BenchError, first_few
 from bench.core.task import TASK_METRICS, Task
 from bench.core.text import counted
+from bench.core.workload import Preview
 from bench.requests.samples.files import Kind, Listing, list_data, natural_key
 from bench.requests.samples.items import Item, choose, columns_of, items_of, text_of
 from bench.requests.samples.labels import Labels, label_column, labels_file, read_labels, second_file, usual_files
@@ -35,22 +36,11 @@ class Sample:
     name: str
     arrays: Arrays
     label: str | None
-    """As the Task has it."""
-
-
-@dataclass(frozen=True)
-class Shown:
-    """A prepared sample, for the report."""
-
-    name: str
-    label: str | None
-    text: str
-    png: bytes | None
 
 
 class Dataset:
     def __init__(self, target: Destination, outputs: Sequence[ModelInput] | None) -> None:
-        """Labels are held against `outputs`, and are not read without them."""
+        """Labels are checked against `outputs`, and are not read without them."""
         source, scenario = target.files.source, target.scenario
         assert scenario.data
         self._target, self._is_stream = target, bool(scenario.stream)
@@ -62,11 +52,8 @@ class Dataset:
             self._listing = listing = replace(listing, names=sorted(listing.names, key=natural_key))
         inputs = [entry.name for entry in target.inputs]
         most = scenario.max_samples or (limits.CHUNKS if self._may_be_chunks else SCORED_SAMPLES)
-        self._items, self._total = choose(
-            items_of(listing, _expected(scenario, inputs), arrays.rows if arrays else None),
-            most,
-            at_random=not self._may_be_chunks,
-        )
+        items = items_of(listing, _expected(scenario, inputs), arrays.rows if arrays else None)
+        self._items, self._total = choose(items, most, at_random=not self._may_be_chunks)
         if not self._items:
             raise BenchError("bad_data", f"{scenario.data} is empty. Write one sample on each line.")
         media = [*media_columns(self._items, columns_of(self._items)).values()]
@@ -80,10 +67,11 @@ class Dataset:
             target.notices.add("no_effect", "`label_offset` applies only to the numbers of classes, and is ignored.")
         if not (self.task or scenario.is_scored or scenario.max_samples or self._may_be_chunks):
             self._items = choose(self._items, TIMED_SAMPLES)[0]
-        self.shown: list[Shown] = []
+        self.previews: list[tuple[Preview, bytes]] = []
+        """A few prepared samples for the report, each with its picture as a PNG file where it has one."""
 
     def _open(self, kind: Kind, label: str | None = None) -> Reader:
-        """Images and audio need libraries that take long to import."""
+        """Open the reader of this kind. Those of images and audio are imported late, as their libraries load slowly."""
         if kind is Kind.IMAGES:
             from bench.requests.samples.images import image_reader
 
@@ -107,8 +95,9 @@ class Dataset:
             "table": scenario.table and self._listing.kind is not Kind.TABLE,
             "tokenizer": scenario.tokenizer and not scenario.generate and kind not in (Kind.TABLE, Kind.TEXT),
         }
-        for key in (key for key, is_unused in unused.items() if is_unused):
-            self._target.notices.add("no_effect", f"`{key}` does not apply to {kind}, and is ignored.")
+        for key, is_unused in unused.items():
+            if is_unused:
+                self._target.notices.add("no_effect", f"`{key}` does not apply to {kind}, and is ignored.")
         for key in ("pair_by", "labels_table"):
             if getattr(scenario, key) and not self._second_file:
                 self._target.notices.add("no_effect", f"`{key}` applies only to a file of labels, and is ignored.")
@@ -116,7 +105,7 @@ class Dataset:
     def _task(self, column: str | None, outputs: Sequence[ModelInput]) -> tuple[Task | None, str]:
         """Labels that the scenario does not ask for, and that do not fit, are no error."""
         source, scenario = self._target.files.source, self._target.scenario
-        metric = scenario.accuracy and scenario.accuracy.task_metric
+        metric = scenario.accuracy.task_metric if scenario.accuracy else None
         try:
             self._labels = read_labels(self._second_file, self._listing, self._items, self._total, column)
             if self._labels:
@@ -143,18 +132,20 @@ class Dataset:
         for index, item in enumerate(self._items):
             arrays = self._reader.read(item)
             if index in shown:
-                self.shown.append(self._show(item, arrays, labels[index] if labels else None))
-            yield Sample(item.name, self._as_asked(arrays), self.task.labels[index] if self.task else None)
+                self.previews.append(self._preview(item, arrays, labels[index] if labels else None))
+            yield Sample(item.name, self._batched(arrays), self.task.labels[index] if self.task else None)
             self._target.files.progress.advance(index + 1, len(self._items))
 
-    def _as_asked(self, arrays: Arrays) -> Arrays:
-        """With the scenario's shapes, as far as a batch can be filled with copies."""
+    def _batched(self, arrays: Arrays) -> Arrays:
+        """Repeat a sample to fill the batch of the scenario's shapes, and warn of any shape that it still lacks."""
+        if self._is_stream:
+            return arrays
         shapes = {name: self._target.scenario.inputs.get(name, Input()).shape for name in arrays}
         # A batch is that of all inputs.
         batch = next((shape[0] for shape in shapes.values() if shape and shape[1:]), None)
         firsts = {entry.name: (entry.dims or [None])[0] for entry in self._target.inputs}
         stacked = {firsts.get(name) for name, shape in shapes.items() if shape} - {None}
-        for name, shape in shapes.items() if not self._is_stream else ():
+        for name, shape in shapes.items():
             if not isinstance(firsts.get(name), int) and (shape or firsts.get(name) in stacked):
                 arrays[name] = repeated(arrays[name], batch)
             if shape is not None and arrays[name].shape != shape and not self._target.scenario.sets(name):
@@ -162,12 +153,13 @@ class Dataset:
                 self._target.notices.add("no_effect", f"{problem}, which bench cannot resize. Remove it, or `data`.")
         return arrays
 
-    def _show(self, item: Item, arrays: Arrays, label: str | None) -> Shown:
+    def _preview(self, item: Item, arrays: Arrays, label: str | None) -> tuple[Preview, bytes]:
         png, root = io.BytesIO(), f"{self._listing.root / '_'}"[:-1]
         if image := self._reader.draw(arrays):
             image.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
             image.save(png, "PNG")
-        return Shown(item.name.removeprefix(root)[:200], label, self._reader.describe(arrays)[:400], png.getvalue())
+        name, text = item.name.removeprefix(root)[:200], self._reader.describe(arrays)[:400]
+        return Preview(name=name, label=label, text=text, image=None), png.getvalue()
 
     def steps(self) -> list[str]:
         """What was done to the samples, once they have been read."""

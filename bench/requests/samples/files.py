@@ -31,6 +31,7 @@ SUFFIXES = {
     Kind.TEXT: ".txt",
 }
 KINDS = {suffix: kind for kind, suffixes in SUFFIXES.items() for suffix in suffixes.split()}
+TEXTUAL = (Kind.TABLE, Kind.TEXT)
 TAKES = "bench takes images, audio (WAV, FLAC, Ogg, MP3), .csv, .tsv, .parquet, .jsonl, .txt, .npy and .npz."
 # What an OS or an archiver leaves among people's files. So is any name that starts with a dot.
 CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")
@@ -42,7 +43,7 @@ class Listing:
     kind: Kind
     root: Path
     names: list[str]
-    """Relative to the root, sorted, and with forward slashes."""
+    """The files' paths, which are relative to the root, sorted, and written with forward slashes."""
     others: list[str]
     """The files of other kinds that lie among them."""
     is_one_file: bool = False
@@ -78,7 +79,7 @@ def list_data(data: Path, labels: Path | None = None) -> Listing:
         held = f"only {first_few(found[None])}. {TAKES}" if found[None] else "no file. Check the path."
         raise BenchError("bad_data", f"`data` names {data}, which holds {held}")
     # A table or a text beside images describes them.
-    kind = kinds[0] if kinds[0] is Kind.TENSORS else max(kinds, key=lambda own: (_is_media(own), len(found[own])))
+    kind = Kind.TENSORS if Kind.TENSORS in found else max(kinds, key=lambda own: (own not in TEXTUAL, len(found[own])))
     others = [name for own, names in found.items() if own is not kind for name in names]
     if kind is Kind.TENSORS and (on_top := [name for name in found[kind] if "/" not in name]):
         found[kind] = on_top
@@ -91,20 +92,16 @@ def is_archive(path: Path) -> bool:
         return bool(re.match(rb"PK\x03\x04.{26}[^\0]*?\.npy", file.read(256), re.DOTALL))
 
 
-def _is_media(kind: Kind) -> bool:
-    return kind not in (Kind.TABLE, Kind.TEXT)
-
-
 def _matches(root: Path, pattern: str) -> Iterator[str]:
-    """In any case, as cameras write .JPG."""
-    cases = re.sub(r"\[.*?\]|[A-Za-z]", lambda found: _either_case(found[0]), pattern)
+    """Yield the files that match in either case, since cameras write .JPG."""
+    cases = re.sub(r"\[.*?\]|[A-Za-z]", _either_case, pattern)
     names = {Path(name).as_posix() for name in glob.iglob(cases, root_dir=root, recursive=True)}  # noqa: PTH207
     names = {name for name in names if not any(map(_is_clutter, name.split("/")))}
     yield from {each for name in names for each in (_walk(root, name) if _is_folder(root / name) else [name])}
 
 
-def _either_case(text: str) -> str:
-    return text if text[1:] else f"[{text.lower()}{text.upper()}]"
+def _either_case(found: re.Match[str]) -> str:
+    return found[0] if found[0].startswith("[") else f"[{found[0].lower()}{found[0].upper()}]"
 
 
 def _walk(root: Path, inner: str, above: frozenset[Path] = frozenset()) -> Iterator[str]:
@@ -115,13 +112,12 @@ def _walk(root: Path, inner: str, above: frozenset[Path] = frozenset()) -> Itera
         with os.scandir(real) as entries:
             for entry in (entry for entry in entries if not _is_clutter(entry.name)):
                 name = f"{inner}/{entry.name}".lstrip("/")
-                is_folder = entry.is_dir() and not entry.name.startswith(TEST_DATA)
-                yield from _walk(root, name, above | {real}) if is_folder else [name]
+                yield from _walk(root, name, above | {real}) if _is_folder(entry) else [name]
     except OSError as error:
         raise BenchError("bad_data", f"Cannot read {root / inner}: {error.strerror}. Check its permissions.") from None
 
 
-def _is_folder(path: Path) -> bool:
+def _is_folder(path: Path | os.DirEntry[str]) -> bool:
     return path.is_dir() and not path.name.startswith(TEST_DATA)
 
 

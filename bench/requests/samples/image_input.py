@@ -1,7 +1,10 @@
-"""The input that takes images: its layout, its channels, and how the scenario's keys bring an image to its size."""
+"""Open images, and bring them to the layout, the channels and the size of the input that takes them."""
+
+import warnings
+from collections import Counter
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from bench.core.errors import BenchError
 from bench.core.text import counted
@@ -11,6 +14,7 @@ from bench.scenario.model import ModelInput
 from bench.scenario.preprocess import Preprocess
 from bench.scenario.values import Array, dtype_of
 
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 # The grey that YOLO models are trained to see beside an image.
 PADDING = 114
@@ -26,6 +30,7 @@ class ImageInput:
         self.has_channels_last = self.asked.layout == "nhwc" if self.asked.layout else _has_channels_last(entry, sides)
         height, width, channels = sides if self.has_channels_last else (*sides[1:], sides[0])
         self.channels, self._fixed = channels or 3, (height, width)
+        self._interpolation = self.asked.interpolation or "bilinear"
         self.size = self._size(target)
         """The height and the width, where the scenario and the model settle both."""
         self.is_float = dtype_of(entry).kind == "f"
@@ -54,7 +59,7 @@ class ImageInput:
 
     @property
     def scale(self) -> float | None:
-        """That which the scenario gives, or implies by the units of its mean and its deviation."""
+        """The scale that the scenario gives, or implies by the units of its mean and its deviation."""
         largest = max((self.asked.mean or [0]) + (self.asked.std or [0]))
         return self.asked.scale or (1.0 if largest > PIXEL_UNITS else None)
 
@@ -64,7 +69,7 @@ class ImageInput:
         return 128 if dtype_of(self.entry) == np.int8 else 0
 
     def in_order(self, pixels: Array) -> Array:
-        """From RGB to the order that the scenario asks for, or back. The channels are the last axis."""
+        """Reorder the last axis from RGB to the order that the scenario asks for, or back."""
         if self.asked.channels != "bgr" or pixels.shape[-1] == 1:
             return pixels
         return pixels[..., [2, 1, 0, 3][: pixels.shape[-1]]]
@@ -99,10 +104,6 @@ class ImageInput:
         return max(1, height * to // of), max(1, width * to // of)
 
     @property
-    def _interpolation(self) -> str:
-        return self.asked.interpolation or "bilinear"
-
-    @property
     def sizing(self) -> str:
         """What `sized` does, in words."""
         size, resize = ("x".join(map(str, each or ())) for each in (self.size, self.asked.resize))
@@ -116,8 +117,31 @@ class ImageInput:
         return f"{how} to {size} ({self._interpolation})"
 
 
+def open_image(item: Item, mode: str, adjusted: Counter[str]) -> Image.Image:
+    """Open an image upright, with 8 bits, and in this Pillow mode. Each adjustment is counted in `adjusted`."""
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(item.file, formats=FORMATS) as opened:
+            return _converted(opened, mode, adjusted)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise unreadable(item, "an image", error) from None
+
+
+def _converted(image: Image.Image, mode: str, adjusted: Counter[str]) -> Image.Image:
+    adjusted["turned upright"] += image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith("I"):
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+        adjusted["reduced from 16 bits"] += 1
+    if image.has_transparency_data and mode != "RGBA":
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        adjusted["composited on white"] += 1
+    elif image.mode != mode:
+        adjusted[f"converted from {({'L': 'grey', 'P': 'a palette'}).get(image.mode, image.mode)}"] += 1
+    return image.convert(mode)
+
+
 def require_room(item: Item, image: Image.Image, pixels: float) -> None:
-    """Before an image is resized to so many pixels."""
+    """Refuse to resize an image to more pixels than Pillow would open."""
     if pixels > (Image.MAX_IMAGE_PIXELS or 0):
         raise unreadable(item, "an image", ValueError(f"it is {image.height}x{image.width}, too narrow to be resized"))
 

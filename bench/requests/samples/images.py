@@ -5,8 +5,7 @@ from collections import Counter
 import numpy as np
 from PIL import Image
 
-from bench.requests.samples.image_files import open_image
-from bench.requests.samples.image_input import MODES, ImageInput, input_by_rank
+from bench.requests.samples.image_input import MODES, ImageInput, input_by_rank, open_image
 from bench.requests.samples.items import Item
 from bench.requests.samples.preprocess import origin, processor_file
 from bench.requests.samples.processed_images import ProcessedImages
@@ -64,7 +63,7 @@ class Images(Reader):
         return "".join(f"from {array.min():.3g} to {array.max():.3g}" for array in arrays.values())
 
     def draw(self, arrays: Arrays) -> Image.Image:
-        """From the tensor itself, with the normalization undone."""
+        """Draw the tensor itself, with the normalization undone."""
         pixels = arrays[self._entry.name].astype(np.float32) + self._input.offset
         pixels = pixels[0] if self._batch else pixels
         pixels = pixels if self._input.has_channels_last else pixels.transpose(1, 2, 0)

@@ -17,16 +17,16 @@ from bench.requests.samples.rows import Row, open_text, read_rows
 @dataclass(frozen=True)
 class Item:
     number: int
-    """Among all samples, from 0."""
+    """Its position among all samples, from 0."""
     name: str
     """Its path, its text, or its place in a table."""
     path: Path
     row: Row | None = None
     text: str | None = None
     index: int | None = None
-    """Along the first axis of an array that holds all samples."""
+    """Its row in an array that holds all samples."""
     content: bytes | None = None
-    """Of a file that a table holds."""
+    """The bytes of a file that a table holds."""
 
     @property
     def file(self) -> Path | io.BytesIO:
@@ -58,12 +58,11 @@ def read_lines(path: Path) -> Iterator[str]:
 
 
 def text_of(item: Item) -> str:
-    """Its line, or its whole file."""
     return " ".join(read_lines(item.path)) if item.text is None else item.text
 
 
 def choose(items: Iterable[Item], most: int, at_random: bool = True) -> tuple[list[Item], int]:
-    """At most so many, in their order and always the same ones, and how many there are in all."""
+    """Take at most `most` items, in their order and always the same ones, and count how many there are in all."""
     rng, total = random.Random(0), 0
 
     def rank(item: Item) -> float:

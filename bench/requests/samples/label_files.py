@@ -9,14 +9,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from bench.core.column_names import (
-    FILE_COLUMNS,
-    LABEL_COLUMNS,
-    TRANSCRIPTS,
-    find_column,
-    first_column,
-    is_id,
-)
+from bench.core.column_names import FILE_COLUMNS, LABEL_COLUMNS, TRANSCRIPTS, find_column, first_column, is_id
 from bench.core.errors import BenchError
 from bench.requests.samples.class_names import plain
 from bench.requests.samples.files import KINDS, Listing, kind_of

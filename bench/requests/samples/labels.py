@@ -23,10 +23,10 @@ USUAL_FILES = r"(labels|metadata)\.(csv|tsv|jsonl)"
 @dataclass(frozen=True)
 class Labels:
     each: list[Label]
-    """One for each Item."""
+    """The label of each Item."""
     origin: str
     names: tuple[str, ...] = ()
-    """Where they are folders: those of all samples, and not only of those that were taken."""
+    """Where labels are folders, the names of all of them, and not only of those whose samples were taken."""
     pairing: str | None = None
     """How those of a second file were paired with the samples, in words."""
 
@@ -36,26 +36,26 @@ class Labels:
 
 
 def labels_file(source: Source) -> Path | None:
-    """Where `labels` names a file, and not a column."""
+    """The file that `labels` names, or None where it names a column."""
     named = source.scenario.labels
     path = resolve_path(named, source.origin.folder) if named else None
     return path if path and (path.is_file() or kind_of(path.name)) else None
 
 
 def usual_files(listing: Listing) -> list[Path]:
-    """The one at the top, or else the first in each folder."""
+    """The file of labels at the top, or else the first one in each folder."""
     paths = [listing.root / name for name in listing.others if re.fullmatch(USUAL_FILES, Path(name).name.lower())]
     by_folder = {path.parent: path for path in reversed(paths)}
     return [by_folder[listing.root]] if listing.root in by_folder else sorted(by_folder.values())
 
 
 def label_column(source: Source, items: Sequence[Item], inputs: Sequence[str], has_audio: bool) -> str | None:
-    named, columns = None if labels_file(source) else source.scenario.labels, columns_of(items)
-    if named and not find_column(named, columns):
+    named, columns = source.scenario.labels, columns_of(items)
+    if named and not labels_file(source):
+        if column := find_column(named, columns):
+            return column
         known = suggest(named, columns) if columns else "`data` is not a table, so name a file."
         raise source.origin.error(("labels",), f"there is neither a file nor a column of this name. {known}")
-    if named:
-        return find_column(named, columns)
     free = [column for column in columns if not find_column(column, [*inputs, *source.scenario.columns])]
     return first_column((*LABEL_COLUMNS, *TRANSCRIPTS) if has_audio else LABEL_COLUMNS, free)
 
@@ -89,7 +89,7 @@ def _label(item: Item, value: object) -> Label:
 
 
 def _from_folders(listing: Listing, items: Sequence[Item]) -> Labels | None:
-    """The innermost level at which the folders differ."""
+    """Take the labels from the innermost level at which the samples' folders differ."""
     for level in range(2, 2 + min(name.count("/") for name in listing.names)):
         if len(names := {name.split("/")[-level] for name in listing.names}) > 1:
             found = [_label(item, item.path.parts[-level]) for item in items]

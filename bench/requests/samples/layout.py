@@ -42,14 +42,15 @@ class Record(NamedTuple):
 
 
 def separator_of(head: str, path: Path, expected: Expected) -> str:
-    """The one that cuts the most lines into the same number of cells."""
+    """The separator that cuts the most lines into the same number of cells."""
     # Excel may name it in a line of its own.
     if named := re.match(r'"?sep=(.)"?\s*\n', head):
         return named[1]
     usual = "\t" if path.suffix.lower() == ".tsv" else ","
     lines = [line for line in without_quoted(head).split("\n") if line.strip()]
+    second = re.split(f"[{SEPARATORS}]", lines[1]) if len(lines) > 1 else []
     # The texts of a single column can hold anything.
-    if lines[1:] and _has_known_name(lines[:1], expected) and not _has_known_name(_split(lines[1]), expected):
+    if _has_known_name(lines[:1], expected) and second and not _has_known_name(second, expected):
         return next((separator for separator in SEPARATORS if separator in lines[0]), usual)
     fits = {}
     for separator in SEPARATORS:
@@ -62,16 +63,12 @@ def separator_of(head: str, path: Path, expected: Expected) -> str:
     return best
 
 
-def _split(line: str) -> list[str]:
-    return re.split(f"[{SEPARATORS}]", line)
-
-
 def without_quoted(text: str) -> str:
     return re.sub(rf'(?<![^{SEPARATORS}\n ])"(?:[^"]|"")*+"', "quoted", text)
 
 
 def without_title(head: Sequence[Record]) -> Sequence[Record]:
-    """Without what is no part of the table, whether or not that has a header."""
+    """Drop the first rows that are no part of the table, whether or not it has a header."""
     head = [*dropwhile(_is_a_remark, head)]
     gap = _after_a_gap(head)
     if gap is None:
@@ -84,7 +81,7 @@ def without_title(head: Sequence[Record]) -> Sequence[Record]:
 
 
 def _is_a_remark(record: Record) -> bool:
-    """An empty row, a comment, or the line in which Excel names the separator."""
+    """Whether it is an empty row, a comment, or the line in which Excel names the separator."""
     return not any(record.cells[1:]) and bool(re.fullmatch(r"|sep=.?|#\s.*", "".join(record.cells)))
 
 
@@ -120,7 +117,7 @@ def _trimmed(record: Record) -> list[str]:
 
 
 def _width(filled: Sequence[Record]) -> int:
-    """That of most rows, or of the last of those that are as common."""
+    """The width of most rows. Of widths that are as common, the last is taken."""
     return Counter(len(_trimmed(record)) for record in reversed(filled)).most_common(1)[0][0]
 
 
@@ -141,7 +138,7 @@ def _has_known_name(cells: Sequence[str], expected: Expected) -> bool:
 
 
 def _is_header(record: Record, filled: Sequence[Record]) -> bool | None:
-    """By how its cells compare with those below them. None where it could be either."""
+    """Judge by how its cells compare with those below them. Return None where it could be either."""
     below = [own.cells for own in filled if own.line > record.line and own.cells != record.cells]
     numbers = [cell for cell in record.cells if is_finite(cell)]
     are_counting = numbers in ([*map(str, range(len(numbers)))], [*map(str, range(1, len(numbers) + 1))])
@@ -171,5 +168,5 @@ def _are_whole(cells: Sequence[str]) -> bool:
 
 
 def _are_whole_and_rising(cells: Sequence[str]) -> bool:
-    """As years and wavelengths are, where they name columns."""
+    """Whether they are like years or wavelengths, which can name columns."""
     return len(cells) > 2 and _are_whole(cells) and [*map(int, cells)] == sorted({*map(int, cells)})

@@ -12,12 +12,8 @@ from bench.scenario.loader import Source
 from bench.scenario.sources import folder_of, open_source
 
 CONFIG, PREPROCESSOR, PROCESSOR = "config.json", "preprocessor_config.json", "processor_config.json"
-TOKENIZER, TOKENIZER_CONFIG, WORD_PIECES, VOCABULARY = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "vocab.txt",
-    "vocab.json",
-)
+TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"
+WORD_PIECES, VOCABULARY = "vocab.txt", "vocab.json"
 ALL = (CONFIG, PREPROCESSOR, PROCESSOR, TOKENIZER, TOKENIZER_CONFIG, WORD_PIECES, VOCABULARY)
 
 
@@ -34,11 +30,11 @@ class ModelFiles:
         return folder_of(own.model, is_file, own.revision, home, self.offline, self.progress).beside(name)
 
     def find_beside(self, location: str, name: str) -> Path | None:
-        """A file in the folder of one that the scenario names."""
+        """Find a file in the folder of one that the scenario names."""
         return folder_of(location, True, None, self.source.origin.folder, self.offline, self.progress).find(name)
 
     def fetch(self, location: str) -> Path:
-        """A file that the scenario names."""
+        """Fetch a file that the scenario names."""
         return open_source(location, None, self.source.origin.folder, self.offline, self.progress)(None)
 
     def settings(self, name: str) -> dict[str, Any]:

@@ -5,7 +5,7 @@ pandas' `thousands` option is not used, since it drops the separator wherever it
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -35,7 +35,9 @@ class DecimalMarks:
     def of(self, column: str, cell: object) -> str | None:
         if column in self.by_column:
             return self.by_column[column]
-        return self.otherwise or (self.usual if self.usual and self.usual in str(cell) else None)
+        if self.otherwise:
+            return self.otherwise
+        return self.usual if self.usual and self.usual in str(cell) else None
 
 
 def decimal_marks(rows: Sequence[Mapping[str, object]], usual: str | None, key: str) -> DecimalMarks:
@@ -81,6 +83,5 @@ def _value(text: str, mark: str) -> int | float:
     return int(plain) if re.fullmatch(r"[-+]?\d{1,19}", plain) else float(plain)
 
 
-def _only(marks: Iterable[str]) -> str | None:
-    found = [*marks]
-    return found[0] if len(found) == 1 else None
+def _only(marks: set[str]) -> str | None:
+    return next(iter(marks)) if len(marks) == 1 else None

@@ -35,9 +35,8 @@ def _only(file: LabelFile, item: Item, found: Sequence[Label], hint: str = "") -
         step = hint or "Add one, or remove that sample."
         raise BenchError("bad_data", f"{file.path} has no label for {item.name}. {step}")
     if other := next((label for label in found if label.text != found[0].text), None):
-        raise BenchError(
-            "bad_data", f"{item.name} has two labels, in {found[0].row.place} and {other.row.place}. Keep one."
-        )
+        places = f"{found[0].row.place} and {other.row.place}"
+        raise BenchError("bad_data", f"{item.name} has two labels, in {places}. Keep one.")
     return found[0]
 
 
@@ -144,13 +143,12 @@ def _by_position(file: LabelFile, listing: Listing, items: Sequence[Item], total
         raise BenchError("bad_data", f"{problem} {step}")
     paired = [rows[item.number + skipped] for item in items]
     labels = [file.label(row) for row in paired]
-    if file.pair_by != "position":
-        for key in _possible_keys(file, items, labels):
-            problem = f"{file.path} could be paired with the samples by {key}, or by position."
-            step = "Name the key's column alike in both files"
-            if key == SAVED_INDEX:
-                step = "To pair by the index, save both files with `index_label='id'`"
-            raise BenchError("bad_data", f"{problem} {step}, {BY_POSITION}.")
+    if file.pair_by != "position" and (key := next(_possible_keys(file, items, labels), None)):
+        problem = f"{file.path} could be paired with the samples by {key}, or by position."
+        step = "Name the key's column alike in both files"
+        if key == SAVED_INDEX:
+            step = "To pair by the index, save both files with `index_label='id'`"
+        raise BenchError("bad_data", f"{problem} {step}, {BY_POSITION}.")
     return labels
 
 
@@ -166,17 +164,15 @@ def _starts_with_a_header(file: LabelFile, below: Counter[str]) -> bool:
 
 
 def _require_one_order(file: LabelFile, listing: Listing) -> None:
-    """Programs and file managers sort names in different ways."""
+    """Raise where the files' order is ambiguous, since programs and file managers sort names in different ways."""
     for key in (natural_key, str.casefold, lambda name: name.split("/")):
         for one, other in zip(sorted(listing.names), sorted(listing.names, key=key), strict=True):
             if one != other:
-                problem = (
-                    f"{file.path} names no files, and their order is ambiguous: {one} or {other} could come first."
-                )
+                problem = f"{file.path} names no files, and their order is ambiguous"
                 step = "Give it two columns, `file` and `label`."
                 if not file.is_for_files:
                     step = "Give the samples and the labels an `id` column, or put the samples in one file."
-                raise BenchError("bad_data", f"{problem} {step}")
+                raise BenchError("bad_data", f"{problem}: {one} or {other} could come first. {step}")
 
 
 def _possible_keys(file: LabelFile, items: Sequence[Item], labels: Sequence[Label]) -> Iterator[str]:

@@ -24,14 +24,12 @@ class ProcessorFile:
 
     @property
     def way_around(self) -> str:
-        return (
-            f"To do without the file, give {ENOUGH_KEYS[self.kind]} under `preprocess`, with no `config`, "
-            "or save the prepared samples as .npz files."
-        )
+        keys = f"{ENOUGH_KEYS[self.kind]} under `preprocess`, with no `config`"
+        return f"To do without the file, give {keys}, or save the prepared samples as .npz files."
 
 
 def processor_file(files: ModelFiles, kind: Media) -> ProcessorFile | None:
-    """The one that the scenario names, else the model's own, unless the scenario's keys leave nothing to it."""
+    """The file that the scenario names, else the model's own, unless the scenario's keys leave nothing to it."""
     asked = files.source.scenario.preprocess or Preprocess()
     if asked.config:
         path: Path | None = files.fetch(asked.config)
@@ -46,7 +44,7 @@ def processor_file(files: ModelFiles, kind: Media) -> ProcessorFile | None:
 
 
 def _find_file(find: Callable[[str], Path | None], sections: tuple[str, ...]) -> Path | None:
-    """In transformers' order: the settings nested in a processor_config.json come first."""
+    """Search in transformers' order: the settings nested in a processor_config.json come first."""
     nested = find(PROCESSOR)
     if nested and _section(read_json(nested), sections):
         return nested

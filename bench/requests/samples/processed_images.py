@@ -8,8 +8,7 @@ from PIL import Image
 
 from bench.core import limits
 from bench.core.errors import BenchError
-from bench.requests.samples.image_files import open_image
-from bench.requests.samples.image_input import MODES, ImageInput, input_by_rank, require_room
+from bench.requests.samples.image_input import MODES, ImageInput, input_by_rank, open_image, require_room
 from bench.requests.samples.items import Item
 from bench.requests.samples.preprocess import origin
 from bench.requests.samples.processor import Processor, as_input, other_inputs
@@ -101,7 +100,7 @@ class ProcessedImages(Reader):
         return {self._entry.name: as_input(self._target, self._entry, pixels, item)} | others
 
     def _sized_by_processor(self, image: Image.Image, item: Item) -> Arrays:
-        """Unless the input takes another size than the processor can give."""
+        """Let the processor size the image, unless the input takes another size than it can give."""
         if not self._side("size", "longest_edge"):
             require_room(item, image, self._side("size", "shortest_edge") ** 2 * max(image.size) / min(image.size))
         made = self._processor.prepare(image, item.name, self._changed)
@@ -148,7 +147,7 @@ class ProcessedImages(Reader):
         return f"{format_shape(pixels.shape)}, from {pixels.min():.3g} to {pixels.max():.3g}"
 
     def draw(self, arrays: Arrays) -> Image.Image | None:
-        """The first picture in the tensor itself, from its least value in black to its greatest in white."""
+        """Draw the first picture in the tensor itself, from its least value in black to its greatest in white."""
         pixels = arrays[self._entry.name].astype(np.float32)
         if pixels.ndim < 3:
             return None

@@ -61,7 +61,7 @@ _running: weakref.WeakValueDictionary[frozenset[str], Server] = weakref.WeakValu
 
 
 def server_without(hidden: frozenset[str]) -> Server:
-    """The models of one scenario share it, since transformers takes a second or more to import."""
+    """Return a running server. The models of a scenario share it, since transformers is slow to import."""
     server = _running.get(hidden)
     if server is None or not server.stop.alive:
         server = _running[hidden] = Server(hidden)
@@ -78,12 +78,12 @@ class Processor:
         found = self._ask(f"Cannot use {file.path}", "describe", file.kind, file.settings, file.model_config)
         self.name: str = found["name"]
         self.settings: dict[str, Any] = found["settings"]
-        """Those of the file, with the defaults of the class."""
+        """The settings of the file, with the defaults of the class."""
         self.main: str = found["main"]
         """The name of the output that holds the pixels, the waveform or the features."""
 
     def prepare(self, sample: object, name: str, changed: dict[str, Any], **options: object) -> Arrays:
-        """Its outputs for a Pillow image or a waveform, with some of the file's settings changed."""
+        """Run the processor on a Pillow image or a waveform, with some of the file's settings changed."""
         failed = f"{self.name} cannot prepare {name} by {self.file.path}"
         made: Arrays = self._ask(failed, "prepare", self.name, self.file.settings | changed, sample, options)
         if not made:
@@ -123,6 +123,6 @@ def as_input(target: Destination, entry: ModelInput, values: Array, item: Item) 
 
 
 def other_inputs(target: Destination, made: Arrays, item: Item) -> Arrays:
-    """Those of a processor's other outputs, such as its masks, for which the model has inputs."""
+    """A processor's other outputs, such as its masks, for which the model has inputs."""
     entries = [entry for entry in target.open_inputs if entry.name in made]
     return {entry.name: as_input(target, entry, made[entry.name], item) for entry in entries}

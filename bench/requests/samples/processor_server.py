@@ -51,7 +51,7 @@ def prepare(name: str, settings: dict[str, Any], sample: Any, options: dict[str,
 
 
 def _class_name(kind: str, settings: dict[str, Any], model_config: dict[str, Any]) -> str:
-    """As the Auto classes choose it, but only ever one of transformers' own, and the Pillow one where there are two."""
+    """Choose a class as the Auto classes do, but only one of transformers' own, and the Pillow one of two."""
     import transformers
 
     named = [source[key] for source in (settings, model_config) for key in TYPE_KEYS if source.get(key)]

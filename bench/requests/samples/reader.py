@@ -38,22 +38,22 @@ class Destination:
 
     @property
     def open_inputs(self) -> list[ModelInput]:
-        """Those whose values the scenario leaves to the data."""
+        """The inputs whose values the scenario leaves to the data."""
         return [entry for entry in self.inputs if not self.scenario.sets(entry.name) and entry.kind != "optional"]
 
     def open_input(self, name: str) -> ModelInput | None:
         return next((entry for entry in self.open_inputs if entry.name == name), None)
 
     def wanted(self, entry: ModelInput) -> Wanted | None:
-        """By the scenario, else by the model. None where even the rank is unknown."""
+        """The input's shape by the scenario, else by the model. It is None where even the rank is unknown."""
         dims = dict(self.scenario.dims)
         for other in self.inputs:
             shape = self.scenario.inputs.get(other.name, Input()).shape
             if shape is not None and other.name == entry.name:
                 return shape
-            dims |= {
-                dim: size for dim, size in zip(other.dims or (), shape or (), strict=False) if isinstance(dim, str)
-            }
+            for dim, size in zip(other.dims or (), shape or (), strict=False):
+                if isinstance(dim, str):
+                    dims[dim] = size
         if entry.dims is None:
             return None
         implied = dict(entry.implied)
@@ -62,9 +62,8 @@ class Destination:
 
     def refusal(self, samples: str, needed: str) -> BenchError:
         has = ", ".join(f"'{entry.name}' {format_shape(entry.dims or ())}" for entry in self.open_inputs[:6]) or "none"
-        return BenchError(
-            "bad_data", f"`data` holds {samples}, which need {needed}. The model has {has}. Check `data`."
-        )
+        problem = f"`data` holds {samples}, which need {needed}."
+        return BenchError("bad_data", f"{problem} The model has {has}. Check `data`.")
 
 
 class Reader:
@@ -78,7 +77,7 @@ class Reader:
         return []
 
     def describe(self, arrays: Arrays) -> str:
-        """One prepared sample, for the report."""
+        """Describe one prepared sample for the report."""
         values = [(name, array[0] if array.ndim > 1 and len(array) else array) for name, array in arrays.items()]
         return "; ".join(f"{name}: {_gist(array)}" for name, array in values[:8])
 
@@ -107,7 +106,7 @@ def as_request(array: Array, wanted: Wanted | None) -> Array:
         if array.ndim == len(wanted) - 1 and (wanted[1:] or not array.ndim):
             array = array[None]
         elif array.size == math.prod(inner):
-            array = array.reshape([1] * bool(wanted[1:]) + inner)
+            array = array.reshape([1, *inner] if len(wanted) > 1 else inner)
     return repeated(array, wanted[0]) if wanted and array.ndim == len(wanted) else array
 
 

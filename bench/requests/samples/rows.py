@@ -38,7 +38,7 @@ class Row:
     marks: DecimalMarks = field(default_factory=DecimalMarks)
 
     def number(self, column: str) -> int | float:
-        """NaN where the cell is empty. Raises BenchError where it holds no number, or could be two."""
+        """The cell's number, or NaN where it is empty. Raises BenchError where it holds none, or could be two."""
         cell = self.cells.get(column)
         if not (found := readings(cell)):
             step = "Write it as a plain number with no unit, or leave the column out with `columns`."

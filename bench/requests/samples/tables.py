@@ -51,6 +51,10 @@ def _media_kind(cell: object) -> Kind | None:
     return kind if kind in (Kind.IMAGES, Kind.AUDIO) else None
 
 
+def _mostly(truths: Sequence[bool]) -> bool:
+    return 2 * sum(truths) > len(truths)
+
+
 class Table(Reader):
     def __init__(
         self, target: Destination, items: Sequence[Item], label: str | None, key: Sequence[str], media: MediaReader
@@ -60,7 +64,7 @@ class Table(Reader):
         self._rows = [item.row for item in items if item.row]
         self._missing, self._has_decimal_comma = 0, False
         self._inner: Reader | None = None
-        """Of the texts or the files that columns hold."""
+        """The reader of the texts or the files that columns hold."""
         self._file: str | None = None
         self._said: list[str] = []
         columns = self._chosen([column for column in columns_of(items) if column != label])
@@ -69,21 +73,17 @@ class Table(Reader):
         free = [column for column in columns if column not in named.values()]
         if not target.scenario.columns:
             free = [column for column in free if not is_id(column)]
-        files = media_columns(items, free)
-        if any(entry.name == "input_ids" for entry in self._unfed) and not files:
+        files, unfed = media_columns(items, free), self._unfed()
+        if any(entry.name == "input_ids" for entry in unfed) and not files:
             self._take_texts(free)
         elif not self._fed and files and not takes_text(target):
             self._take_files(files, media)
-        elif len(self._unfed) == 1 and (
-            not self._fed or math.prod(s or 1 for s in self._inner_shape(self._unfed[0])) > 1
-        ):
-            self._take_all(self._unfed[0], free, key)
-        elif self._unfed:
-            name = self._unfed[0].name
-            step = f"{suggest(name, free)} Rename the column, or set the input under `inputs`."
-            raise BenchError("bad_data", f"{self._path} has no column for input '{name}'. {step}")
+        elif len(unfed) == 1 and (not self._fed or math.prod(size or 1 for size in self._inner_shape(unfed[0])) > 1):
+            self._take_all(unfed[0], free, key)
+        elif unfed:
+            step = f"{suggest(unfed[0].name, free)} Rename the column, or set the input under `inputs`."
+            raise BenchError("bad_data", f"{self._path} has no column for input '{unfed[0].name}'. {step}")
 
-    @property
     def _unfed(self) -> list[ModelInput]:
         return [entry for entry in self._target.open_inputs if entry not in self._fed and not follows_from_name(entry)]
 
@@ -92,19 +92,20 @@ class Table(Reader):
         return wanted[1:] or wanted
 
     def _chosen(self, columns: list[str]) -> list[str]:
-        found = {name: find_column(name, columns) for name in self._target.scenario.columns}
-        for name in (name for name, column in found.items() if not column):
-            problem = f"{self._path.name} has no column '{name}', other than as its labels. {suggest(name, columns)}"
-            raise self._target.files.source.origin.error(("columns",), problem)
-        return [*filter(None, found.values())] or columns
+        chosen = []
+        for name in dict.fromkeys(self._target.scenario.columns):
+            if not (column := find_column(name, columns)):
+                problem = f"{self._path.name} has no column '{name}', other than as its labels."
+                raise self._target.files.source.origin.error(("columns",), f"{problem} {suggest(name, columns)}")
+            chosen.append(column)
+        return chosen or columns
 
     def _cells(self, column: str) -> list[Any]:
         return [cell for row in self._rows if (cell := row.cells.get(column)) not in (None, "")]
 
     def _is_numeric(self, column: str) -> bool:
-        """Mostly, so that a cell that is mistyped is named, and does not cost its column."""
-        cells = self._cells(column)
-        return 2 * sum(isinstance(cell, list) or is_number(cell) for cell in cells) > len(cells)
+        """Whether most cells are numbers, so that a mistyped cell is named and does not cost its column."""
+        return _mostly([isinstance(cell, list) or is_number(cell) for cell in self._cells(column)])
 
     def _take_files(self, files: dict[str, Kind], media: MediaReader) -> None:
         self._file = next(iter(files)) if len(files) == 1 else first_column(FILE_COLUMNS, [*files])
@@ -118,9 +119,8 @@ class Table(Reader):
         columns = free if self._target.scenario.columns else self._text_columns(free)
         if len(columns) not in (1, 2):
             has = f"Its columns are {', '.join(free) or 'only labels and ids'}."
-            raise BenchError(
-                "bad_data", f"{self._path} needs one text column, or a pair. {has} Name it under `columns`."
-            )
+            problem = f"{self._path} needs one text column, or a pair."
+            raise BenchError("bad_data", f"{problem} {has} Name it under `columns`.")
 
         def texts(item: Item) -> list[str]:
             assert item.row
@@ -138,7 +138,7 @@ class Table(Reader):
                 return [*filter(None, found)]
         words = [column for column in free if self._cells(column) and not self._is_numeric(column)]
         sentences = [
-            c for c in words if 2 * sum(len(str(cell).split()) > 1 for cell in self._cells(c)) > len(self._cells(c))
+            column for column in words if _mostly([len(str(cell).split()) > 1 for cell in self._cells(column)])
         ]
         if len(sentences) == 2:
             self._check_order(sentences, "the pair of texts")
@@ -160,14 +160,12 @@ class Table(Reader):
             has = f"{count:,} ({first_few(columns)})" if columns else "none"
             step = "Name the features in their order under `columns`, and the labels' column as `labels`."
             wants = counted(width, "value") if width else "numbers"
-            raise BenchError(
-                "bad_data", f"Input '{entry.name}' takes {wants} per row, and {self._path} has {has}. {step}"
-            )
+            problem = f"Input '{entry.name}' takes {wants} per row, and {self._path} has {has}."
+            raise BenchError("bad_data", f"{problem} {step}")
         if entry.keys and not any(str(key).partition("=")[0] in columns for key in entry.keys):
             step = f"Name the columns as its keys: {first_few(map(str, entry.keys))}."
-            raise BenchError(
-                "bad_data", f"Input '{entry.name}' is a map, and none of its keys is a column of {self._path}. {step}"
-            )
+            problem = f"Input '{entry.name}' is a map, and none of its keys is a column of {self._path}."
+            raise BenchError("bad_data", f"{problem} {step}")
         if not (entry.keys or self._target.scenario.columns):
             self._check_order(columns, f"input '{entry.name}'")
         self._fed[entry] = columns
@@ -222,7 +220,7 @@ class Table(Reader):
         return value
 
     def _by_keys(self, row: Row, entry: ModelInput) -> Array:
-        """As DictVectorizer has them: a number under its column's name, and a category as `column=value`."""
+        """Read a row as DictVectorizer does: a number under its column's name, and a category as `column=value`."""
         cells = {name: cell for name in self._fed[entry] if (cell := row.cells.get(name)) not in (None, "")}
         cells = next((cell for cell in cells.values() if isinstance(cell, dict)), cells)
         own, keys = replace(row, cells=cells), [*map(str, entry.keys)]
@@ -231,18 +229,22 @@ class Table(Reader):
         return np.array([values.get(key, 0.0) for key in keys])
 
     def steps(self) -> list[str]:
+        said = self._said + (self._inner.steps() if self._inner else [])
+        if not self._rows[0].is_named:
+            said.append("The table has no header, so its columns are named 1, 2 and so on.")
         by_name = [entry.name for entry, own in self._fed.items() if [*map(folded, own)] == [folded(entry.name)]]
-        said = [f"The columns {first_few(by_name)} go to the inputs of those names."] * bool(by_name)
+        if by_name:
+            said.append(f"The columns {first_few(by_name)} go to the inputs of those names.")
         together = {entry.name: own for entry, own in self._fed.items() if entry.name not in by_name}
         said += [f"The columns {first_few(own)} go to '{name}'." for name, own in together.items()]
-        said += [f"Read as NaN: {counted(self._missing, 'empty cell')}."] * bool(self._missing)
-        said += ["A comma is read as the decimal mark."] * self._has_decimal_comma
-        if not self._rows[0].is_named:
-            said.insert(0, "The table has no header, so its columns are named 1, 2 and so on.")
-        return [*self._said, *(self._inner.steps() if self._inner else ()), *said]
+        if self._missing:
+            said.append(f"Read as NaN: {counted(self._missing, 'empty cell')}.")
+        if self._has_decimal_comma:
+            said.append("A comma is read as the decimal mark.")
+        return said
 
     def describe(self, arrays: Arrays) -> str:
         return self._inner.describe(arrays) if self._inner else super().describe(arrays)
 
     def draw(self, arrays: Arrays) -> Any:
-        return self._inner and self._inner.draw(arrays)
+        return self._inner.draw(arrays) if self._inner else None

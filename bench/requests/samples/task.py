@@ -20,7 +20,7 @@ EMBEDDING_WIDTH = 63
 
 
 def task_of(labels: Labels, outputs: Sequence[ModelInput], files: ModelFiles) -> tuple[Task, str]:
-    """And how the labels were read, in words. Raises BenchError where they do not fit the model."""
+    """Make the Task, and say how the labels were read. Raises BenchError where they do not fit the model."""
     scenario = files.source.scenario
     asked = scenario.accuracy.task_metric if scenario.accuracy else None
     if scenario.generate:
@@ -37,9 +37,8 @@ def task_of(labels: Labels, outputs: Sequence[ModelInput], files: ModelFiles) ->
         return Task(metric=asked or "accuracy", output=output.name, labels=names), how
     if asked == "wer" or (is_float and inner[1:]):
         held = "text, or scores for the tokens of a vocab.json" if asked == "wer" else "one class or number per sample"
-        raise _misfit(
-            labels, f"output '{output.name}' is not {held}", "Score it with `accuracy.metric: FILE.py:FUNCTION`"
-        )
+        step = "Score it with `accuracy.metric: FILE.py:FUNCTION`"
+        raise _misfit(labels, f"output '{output.name}' is not {held}", step)
     known = _id2label(files)
     odd = [label for label in labels.values if not is_finite(label)]
     if 0 < len(odd) < len(labels.each) / 2 and not all(map(known.find, {*labels.values})):
@@ -52,8 +51,10 @@ def task_of(labels: Labels, outputs: Sequence[ModelInput], files: ModelFiles) ->
         if not are_numbers or (inner and isinstance(inner[0], int)):
             raise _misfit(labels, "mean absolute error needs one number per sample, on both sides", "Check `labels`")
         return Task(metric="mae", output=output.name, labels=tuple(map(str, numbers))), "are numbers"
-    last = (output.dims or [None])[-1] if _is_bare_row(output) else next(iter(inner), None)
-    count = 2 if is_single else last if is_float and isinstance(last, int) else None
+    width = (output.dims or [None])[-1] if _is_bare_row(output) else next(iter(inner), None)
+    count = width if is_float and isinstance(width, int) else None
+    if is_single:
+        count = 2
     offset: int | None = scenario.label_offset or 0
     if are_classes and not _are_names(labels, count, known, scenario.label_offset):
         classes, how = _numbered(labels, count, is_float, offset or 0)
@@ -62,14 +63,20 @@ def task_of(labels: Labels, outputs: Sequence[ModelInput], files: ModelFiles) ->
         how, offset = "are names from the model's id2label", None
     else:
         classes, how = _in_sorted_order(labels, _unlisted_names(labels, count, known, offset or 0), offset or 0)
-    if not (asked or scenario.labels) and (count or 0) > EMBEDDING_WIDTH and are_classes and max(classes) < count // 10:  # type: ignore[operator]
+    if (
+        not (asked or scenario.labels)
+        and count
+        and count > EMBEDDING_WIDTH
+        and are_classes
+        and max(classes) < count // 10
+    ):
         raise _misfit(labels, f"output '{output.name}' has {count:,} values", "Name them as `labels` if they do fit")
     task = Task(metric=asked or "accuracy", output=output.name, labels=tuple(map(str, classes)), classes=count)
     return task.replace(is_probability=output.is_probability, label_offset=offset), how
 
 
 def _is_bare_row(output: ModelInput) -> bool:
-    """Scores with no batch axis."""
+    """Whether the output is a row of scores with no batch axis."""
     return output.dims is not None and len(output.dims) == 1 and isinstance(output.dims[0], int) and output.dims[0] > 1
 
 
@@ -84,12 +91,10 @@ def _of_texts(labels: Labels, asked: str | None, output: str, vocabulary: tuple[
 
 
 def _vocabulary(files: ModelFiles) -> tuple[str, ...]:
-    """Of a CTC model: what each token writes. Special ones, the blank among them, write nothing."""
+    """What each token of a CTC model writes. Special tokens, the blank among them, write nothing."""
     tokens = {index: token for token, index in files.settings(VOCABULARY).items() if isinstance(index, int)}
-    if (
-        not {"|", " ", "\N{LOWER ONE EIGHTH BLOCK}"} & {*tokens.values()}
-        or "\N{LATIN CAPITAL LETTER G WITH DOT ABOVE}" in tokens.values()
-    ):
+    has_separator = {"|", " ", "\N{LOWER ONE EIGHTH BLOCK}"} & {*tokens.values()}
+    if not has_separator or "\N{LATIN CAPITAL LETTER G WITH DOT ABOVE}" in tokens.values():
         return ()
     written = (tokens.get(index, "") for index in range(len(tokens)))
     spaces = str.maketrans("|\N{LOWER ONE EIGHTH BLOCK}", "  ")
@@ -97,7 +102,7 @@ def _vocabulary(files: ModelFiles) -> tuple[str, ...]:
 
 
 def _as_the_model_spells(labels: Labels, class_names: Sequence[str]) -> tuple[tuple[str, ...], str]:
-    """For a model that gives a class's name. A label that is none of its names stays as it is."""
+    """Spell the labels as the model names its classes. A label that is none of its names stays as it is."""
     known = ClassNames((name, name) for name in class_names)
     found = {label: _one_class(labels, label, known) for label in dict.fromkeys(labels.values)}
     how = "are the model's own names"
@@ -122,9 +127,8 @@ def _are_names(labels: Labels, count: int | None, known: ClassNames, offset: int
     if offset is not None or not all(found.values()) or not moved:
         return False
     if all(0 <= number < (count or math.inf) for number in numbers.values()):
-        problem = (
-            f"{moved[0]} could be that class's number, or the name that id2label has for class {found[moved[0]][0]}"
-        )
+        named = f"the name that id2label has for class {found[moved[0]][0]}"
+        problem = f"{moved[0]} could be that class's number, or {named}"
         raise _misfit(labels, problem, "Use the classes' numbers, and give `label_offset: 0` to say so")
     return True
 
@@ -159,7 +163,7 @@ def _unlisted_names(labels: Labels, count: int | None, known: ClassNames, offset
 
 
 def _in_sorted_order(labels: Labels, names: list[str], offset: int) -> tuple[list[int], str]:
-    """The order of torchvision's ImageFolder and of scikit-learn's LabelEncoder."""
+    """Number the classes in sorted order, as torchvision's ImageFolder and scikit-learn's LabelEncoder do."""
     spelled: dict[str, str] = {}
     for name in names:
         if not labels.names and (other := spelled.setdefault(loose(name), name)) != name:
@@ -171,7 +175,7 @@ def _in_sorted_order(labels: Labels, names: list[str], offset: int) -> tuple[lis
 
 
 def _id2label(files: ModelFiles) -> ClassNames:
-    """By a class's whole name, or else by one of the names that it lists, as in 'tench, Tinca tinca'."""
+    """Find a class by its whole name, or else by one of the names that it lists, as in 'tench, Tinca tinca'."""
     listed = files.settings(CONFIG).get("id2label")
     entries = listed.items() if isinstance(listed, dict) else ()
     whole = [(str(name), number) for number, name in entries if number.isdecimal()]

@@ -43,11 +43,8 @@ class ArrayFiles(Reader):
             names = first_few(entry.name for entry in fed) or "none"
             step = "Set the others under `inputs`, or save each sample with numpy.savez."
             raise BenchError("bad_data", f"A .npy file fills one input, and the model needs {names}. {step}")
-        self._entry, self._wanted, shape = (
-            fed[0],
-            target.wanted(fed[0]),
-            open_array(listing.root / listing.names[0]).shape,
-        )
+        self._entry, self._wanted = fed[0], target.wanted(fed[0])
+        shape = open_array(listing.root / listing.names[0]).shape
         dims, wanted = self._entry.dims or (), self._wanted or ()
         is_whole = len(shape) == len(dims) and (len(dims) < 2 or (dims[0] == shape[0]))
         is_one = is_whole or (shape and wanted[1:] == shape and wanted[1:] != (1,))
@@ -69,7 +66,7 @@ def open_array(path: Path) -> Array:
 
 
 def read_label(path: Path) -> object:
-    """That of an .npz file, if it is a single value."""
+    """The label in an .npz file, if it is a single value."""
     if path.is_dir():
         return None
     found = [array for name, array in read_archive(path, limits.SAMPLE_BYTES, LABELS).items() if array.size == 1]
@@ -81,12 +78,11 @@ def read_sample(path: Path, inputs: tuple[ModelInput, ...], may_be_chunks: bool 
     by_name = {entry.name: entry for entry in inputs}
     arrays = _read_test_data(path, list(by_name)) if path.is_dir() else read_archive(path, limits.SAMPLE_BYTES)
     arrays = {name: array for name, array in arrays.items() if name in by_name or name not in LABELS}
-    for name in arrays.keys() - by_name.keys():
-        raise BenchError(
-            "bad_data", f"{path} holds '{name}', which is not an input of the model. {suggest(name, by_name)}"
-        )
-    for name, array in arrays.items() if may_be_chunks else ():
-        if (dims := by_name[name].dims) is not None and array.ndim == len(dims) + 1:
+    for name, array in arrays.items():
+        if name not in by_name:
+            problem = f"{path} holds '{name}', which is not an input of the model."
+            raise BenchError("bad_data", f"{problem} {suggest(name, by_name)}")
+        if may_be_chunks and (dims := by_name[name].dims) is not None and array.ndim == len(dims) + 1:
             by_name[name] = replace(by_name[name], dims=(None, *dims))
     return {name: fit(array, by_name[name], path) for name, array in arrays.items()}
 

@@ -85,12 +85,13 @@ class Tokens(Reader):
 
     def steps(self) -> list[str]:
         sized = f", and padded or truncated to {self._length:,} tokens" if self._length else ""
-        cut = f" Truncated to {self._length or LONGEST:,} tokens: {counted(self._cut, 'text')}." * bool(self._cut)
+        cut = f" Truncated to {self._length or LONGEST:,} tokens: {counted(self._cut, 'text')}." if self._cut else ""
         return [f"Tokenized by {self._source}{sized}.{cut}"]
 
     def describe(self, arrays: Arrays) -> str:
         tokens = [self.tokenizer.id_to_token(int(token)) or "?" for token in arrays["input_ids"][0]]
-        return " ".join(tokens[:48]) + f" ... ({len(tokens):,} tokens)" * bool(tokens[48:])
+        text = " ".join(tokens[:48])
+        return f"{text} ... ({len(tokens):,} tokens)" if len(tokens) > 48 else text
 
 
 def _set_length(tokenizer: Any, length: int | None) -> None:
