@@ -53,17 +53,13 @@ def starter() -> Iterator[Callable[..., subprocess.Popen[bytes]]]:
             try:
                 return start_watched(command, environment, **options)
             except OSError as error:
-                raise _cannot_start(command, error) from None
+                program = public_program(command)
+                step = f"Start it as `python {program}`." if program.endswith(".py") else "Check the words after --."
+                if len(command) == 1 and " " in command[0]:
+                    step = "Do not put quotes around the whole command."
+                raise BenchError("bad_command", f"Cannot start {program}: {error.strerror}. {step}") from None
 
         yield start
-
-
-def _cannot_start(command: Sequence[str], error: OSError) -> BenchError:
-    program = public_program(command)
-    step = f"Start it as `python {program}`." if program.endswith(".py") else "Check the words after --."
-    if len(command) == 1 and " " in command[0]:
-        step = "Do not put quotes around the whole command."
-    return BenchError("bad_command", f"Cannot start {program}: {error.strerror}. {step}")
 
 
 def run_attached(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.core.progress import Progress
-from bench.requests.samples.preprocess import with_file_named
+from bench.requests.samples.processor import with_file_named
 from bench.scenario.decoder_config import GENERATION_CONFIG, read_config
 from bench.scenario.decoder_export import export_decoder, has_weights
 from bench.scenario.decoders import Decoder

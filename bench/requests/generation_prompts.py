@@ -5,7 +5,6 @@ import shutil
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -74,7 +73,8 @@ class Prompts(Feeds):
         except ValueError as error:
             raise self._error(("generate",), str(error)) from None
         self._models, self._weights_mb = models, sum(model.size_mb for model in models.values())
-        self._vocabulary = self._limit(self.loop.step, "input_ids", self._config.vocabulary)
+        self._vocabulary = self._limit("input_ids", self._config.vocabulary)
+        self._context = self._limit("position_ids", self._config.context)
         own = {name: size for name, size in dims.items() if name not in (*SIZES, *batch_names)}
         source = replace(source, scenario=scenario.model_copy(update={"dims": own}))
         super().__init__(source, self._as_one_model(), folder, reading)
@@ -123,9 +123,9 @@ class Prompts(Feeds):
             limit = self._vocabulary or SAFE_VOCABULARY
         return replace(entry, dims=tuple(dims), index_limit=limit)
 
-    def _limit(self, session: str, name: str, configured: int | None) -> int | None:
+    def _limit(self, name: str, configured: int | None) -> int | None:
         """The size of the table that this input indexes."""
-        tables = [entry.index_limit for entry in self._models[session].inputs if entry.name == name]
+        tables = [entry.index_limit for entry in self._models[self.loop.step].inputs if entry.name == name]
         return min(filter(None, [*tables, configured]), default=None)
 
     def _samples(self) -> list[Feed]:
@@ -206,7 +206,7 @@ class Prompts(Feeds):
         return self._feed(sample, self._batch, length, rng.integers(0, SAFE_VOCABULARY // 2, (self._batch, count)))
 
     def _scored(self, sample: Sample) -> Feed:
-        own, context = self.loop, self._context() or limits.TOKENS
+        own, context = self.loop, self._context or limits.TOKENS
         if own.encoder:
             # The original's own text takes the place of these zeros, once it has been run.
             return self._feed(sample, 1, _length(sample), np.zeros((1, max(2, own.new_tokens)), np.int64))
@@ -219,7 +219,7 @@ class Prompts(Feeds):
     def _arrays(self, sample: Sample, batch: int, length: int) -> tuple[Sample, dict[str, str], dict[str, int]]:
         rows = {name: np.repeat(array, batch, 0) if array.ndim > 1 else array for name, array in sample.items()}
         if self.loop.encoder and "decoder_input_ids" not in {*rows, *self._source.scenario.inputs}:
-            rows["decoder_input_ids"] = np.array([self._start_tokens] * batch)
+            rows["decoder_input_ids"] = np.array([self._config.start.tokens()] * batch)
         return self._fill(MixEntry(dims={BATCH: batch, PROMPT_TOKENS: length}), rows)
 
     def _feed(self, sample: Sample, batch: int, length: int, continuation: Array) -> Feed:
@@ -228,20 +228,13 @@ class Prompts(Feeds):
             words["decoder_input_ids"] = "the start tokens"
         return self._keep(arrays, words, dims, arrays | {CONTINUATION: continuation})
 
-    @cached_property
-    def _start_tokens(self) -> list[int]:
-        return self._config.start.tokens()
-
     def _start_length(self) -> int:
         given = self._source.scenario.inputs.get("decoder_input_ids")
-        return (given.shape or (1,))[-1] if given else len(self._start_tokens)
-
-    def _context(self) -> int | None:
-        return self._limit(self.loop.step, "position_ids", self._config.context)
+        return (given.shape or (1,))[-1] if given else len(self._config.start.tokens())
 
     def _checked(self, length: int) -> int:
         """Raises BenchError where a request with a prompt of this length cannot be served."""
-        own, context = self.loop, self._context()
+        own, context = self.loop, self._context
         key = ("generate", PROMPT_TOKENS) if self._lengths or not self._firsts else ("data",)
         prompt = self._start_length() if own.encoder else length
         if context and prompt + own.new_tokens > context:

@@ -16,8 +16,8 @@ from bench.core.progress import Progress
 from bench.core.request import SessionCall
 from bench.core.workload import Workload
 from bench.requests.stream_states import Course
+from bench.scenario.decoder_config import UNKNOWN_LANGUAGE
 from bench.scenario.model import Model
-from bench.scenario.start_tokens import UNKNOWN_LANGUAGE
 from bench.targets.connection import BUILD_TIMEOUT_S
 from bench.targets.local_worker import LocalWorker
 

@@ -14,8 +14,7 @@ from bench.core.text import counted, markdown_code
 from bench.core.workload import DeployNotes, Load, Workload
 from bench.requests.call import Calls, Models, Prepared
 from bench.requests.feeds import Reading
-from bench.requests.stream_changing_chunks import ChangingChunks
-from bench.requests.stream_chunks import StreamLoop
+from bench.requests.stream_chunks import Chunks, StreamLoop
 from bench.scenario.loader import Source
 from bench.scenario.schema import Scenario
 
@@ -49,7 +48,7 @@ class Stream(Calls):
 
     @classmethod
     def prepare(cls, source: Source, models: Models, folder: Path, reading: Reading) -> Prepared:
-        chunks = ChangingChunks(source, models[MAIN_SESSION], folder, reading)
+        chunks = Chunks(source, models[MAIN_SESSION], folder, reading)
         workload = cls.like(chunks.workload(), stream=chunks.loop())
         return Prepared(workload.under(workload.load), chunks.guesses)
 

@@ -69,7 +69,7 @@ def _from_checkpoint(model: str, revision: str | None, offline: bool, progress: 
 
 
 def _from_module(location: str, progress: Progress) -> Path:
-    """Export a module each time, since nobody can tell what its code reads. Equal results share a place in the cache."""
+    """Export a module each time, since nobody can tell what its code reads. Equal results are cached once."""
     _require(EXTRA[:2], location)
     with staging_folder(cache_dir("exports")) as scratch:
         made = _export("export_module", location, scratch, progress, location=location)

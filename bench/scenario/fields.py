@@ -11,7 +11,6 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, Validati
 
 from bench.core.config import Value
 from bench.core.errors import suggest
-from bench.scenario import units
 
 
 def resolve_path(typed: str | Path, folder: Path) -> Path:
@@ -71,12 +70,6 @@ Scalar = Annotated[Value, BeforeValidator(_scalar)]
 Scalars = Annotated[
     list[Scalar], Field(min_length=1), BeforeValidator(listed, json_schema_input_type=Value | list[Value])
 ]
-Seconds = Annotated[float, *typed_as(units.seconds)]
-Milliseconds = Annotated[float, *typed_as(units.milliseconds)]
-Megabytes = Annotated[float, *typed_as(units.megabytes)]
-PerSecond = Annotated[float, *typed_as(units.per_second, "number", "string")]
-Share = Annotated[float, *typed_as(units.share)]
-TensorShape = Annotated[tuple[int, ...], *typed_as(units.shape, "array", "string", "integer")]
 
 
 class KeyProblem(ValueError):

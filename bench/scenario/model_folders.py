@@ -48,7 +48,7 @@ def _only_file(source: Source, offline: bool, progress: Progress) -> str | None:
         return None
     if len(names) != 1:
         raise _not_one_model(source, folder, names)
-    return _locations(source, names)[0]
+    return f"{scenario.model.rstrip('/')}/{names[0]}"
 
 
 def _on_the_hub(source: Source, folder: Folder) -> list[str] | None:
@@ -71,13 +71,9 @@ def refuse_bare_repository(source: Source) -> None:
         raise BenchError("no_model", message)
 
 
-def _locations(source: Source, names: list[str]) -> list[str]:
-    """The files' locations, each starting with the folder as the user wrote it."""
-    return [f"{source.scenario.model.rstrip('/')}/{name}" for name in names]
-
-
 def list_of_models(source: Source, names: list[str]) -> str:
-    return as_choices(_locations(source, names))
+    """List the files, each after the folder as the user wrote it."""
+    return as_choices([f"{source.scenario.model.rstrip('/')}/{name}" for name in names])
 
 
 def _not_one_model(source: Source, folder: Folder, names: list[str]) -> BenchError:

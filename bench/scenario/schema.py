@@ -16,17 +16,11 @@ from bench.scenario.fields import (
     FilePath,
     KeyProblem,
     Location,
-    Megabytes,
-    Milliseconds,
     Number,
-    PerSecond,
     Scalar,
     Scalars,
-    Seconds,
     Section,
-    Share,
     Size,
-    TensorShape,
     Whole,
     Word,
     command_words,
@@ -45,6 +39,12 @@ OF_THE_DATA = (
 )
 
 
+Seconds = Annotated[float, *typed_as(units.seconds)]
+Milliseconds = Annotated[float, *typed_as(units.milliseconds)]
+Megabytes = Annotated[float, *typed_as(units.megabytes)]
+PerSecond = Annotated[float, *typed_as(units.per_second, "number", "string")]
+Share = Annotated[float, *typed_as(units.share)]
+TensorShape = Annotated[tuple[int, ...], *typed_as(units.shape, "array", "string", "integer")]
 Names = Annotated[list[str], BeforeValidator(listed, json_schema_input_type=str | list[str])]
 
 

@@ -51,10 +51,10 @@ class Folder:
 
     def find(self, name: str) -> Path | None:
         """Find a file, and download it if it is on the Hub. A web address is never guessed at."""
-        if self.is_remote and not self.path.startswith("hf://"):
-            return None
         if not self.is_remote:
             return path if (path := Path(self.location(name))).is_file() else None
+        if not self.path.startswith("hf://"):
+            return None
         try:
             return _hugging_face(self.location(name), self.revision, self.offline, self.progress, asks_first=True)(None)
         except BenchError as error:
@@ -244,10 +244,7 @@ def _not_fetched(name: str, offline: bool, error: BaseException | None) -> Bench
     if offline:
         message = f"{name} is not fully cached, and --offline forbids downloading it. Run once without --offline."
     else:
-        message = f"Could not download {name} ({_gist(error)}). Check the network, or give the path of a local copy."
+        # An address in the error can be a signed one.
+        cause = public_text(str(error).strip().partition("\n")[0].rstrip("."))
+        message = f"Could not download {name} ({cause}). Check the network, or give the path of a local copy."
     return could_not_run("download_failed", message)
-
-
-def _gist(error: BaseException | None) -> str:
-    """The error's first line without secrets, since an address in it can be a signed one."""
-    return public_text(str(error).strip().partition("\n")[0].rstrip("."))

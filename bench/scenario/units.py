@@ -2,38 +2,36 @@
 
 import math
 import re
+from functools import partial
 
 SECONDS = {"us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "second": 1.0, "seconds": 1.0}
 SECONDS |= {"m": 60.0, "min": 60.0, "minute": 60.0, "minutes": 60.0, "h": 3600.0, "hour": 3600.0, "hours": 3600.0}
 SECONDS |= {"secs": 1.0, "mins": 60.0, "hr": 3600.0, "hrs": 3600.0, "d": 86400.0, "day": 86400.0, "days": 86400.0}
+MILLISECONDS = {unit: 1e3 * factor for unit, factor in SECONDS.items()}
 MEGABYTES = {"kb": 1e-3, "mb": 1.0, "gb": 1e3, "kib": 2**10 / 1e6, "mib": 2**20 / 1e6, "gib": 2**30 / 1e6}
 MEGABYTES |= {"mi": 2**20 / 1e6, "gi": 2**30 / 1e6}
 MOST_AXES = 64  # Numpy's limit.
 PER_SECOND = {"": 1.0, "/s": 1.0, "rps": 1.0, "qps": 1.0, "/min": 1 / 60, "/h": 1 / 3600}
 
 
-def seconds(typed: object) -> float:
-    return _quantity(typed, SECONDS, "90s or 2min")
+def _quantity(typed: object, units: dict[str, float], example: str) -> float:
+    match = re.fullmatch(r"((?:\d++\.?\d*+|\.\d++)(?:e[-+]?\d++)?)\s*+(\S*)", str(typed).strip().lower())
+    if match and not match[2] and "" not in units:
+        raise ValueError(f"{typed} has no unit. Write it like {example}.")
+    if not match or match[2] not in units:
+        raise ValueError(f"cannot read '{typed}'. Write it like {example}.")
+    value = float(match[1]) * units[match[2]]
+    if not 0 < value < math.inf:
+        raise ValueError(f"{typed} must be above zero and finite.")
+    return value
 
 
-def milliseconds(typed: object) -> float:
-    return _quantity(typed, {unit: 1e3 * factor for unit, factor in SECONDS.items()}, "25ms")
-
-
-def megabytes(typed: object) -> float:
-    return _quantity(typed, MEGABYTES, "500MB or 2GiB")
-
-
-def per_second(typed: object) -> float:
-    return _quantity(typed, PER_SECOND, "20 or 20/s")
-
-
-def share(typed: object) -> float:
-    return _quantity(typed, {"%": 0.01}, "2%")
-
-
-def fraction(typed: object) -> float:
-    return _quantity(typed, {"%": 0.01, "": 1.0}, "99% or 0.99")
+seconds = partial(_quantity, units=SECONDS, example="90s or 2min")
+milliseconds = partial(_quantity, units=MILLISECONDS, example="25ms")
+megabytes = partial(_quantity, units=MEGABYTES, example="500MB or 2GiB")
+per_second = partial(_quantity, units=PER_SECOND, example="20 or 20/s")
+share = partial(_quantity, units={"%": 0.01}, example="2%")
+fraction = partial(_quantity, units={"%": 0.01, "": 1.0}, example="99% or 0.99")
 
 
 def allowance(typed: object) -> float:
@@ -59,15 +57,3 @@ def shape(typed: object) -> tuple[int, ...]:
     if not all(size.isdecimal() and len(size) < 20 for size in sizes) or len(sizes) > MOST_AXES:
         raise ValueError(f"'{typed}' is not a shape. Write whole numbers, such as 1x3x224x224, or [] for a scalar.")
     return tuple(map(int, sizes))
-
-
-def _quantity(typed: object, units: dict[str, float], example: str) -> float:
-    match = re.fullmatch(r"((?:\d++\.?\d*+|\.\d++)(?:e[-+]?\d++)?)\s*+(\S*)", str(typed).strip().lower())
-    if match and not match[2] and "" not in units:
-        raise ValueError(f"{typed} has no unit. Write it like {example}.")
-    if not match or match[2] not in units:
-        raise ValueError(f"cannot read '{typed}'. Write it like {example}.")
-    value = float(match[1]) * units[match[2]]
-    if not 0 < value < math.inf:
-        raise ValueError(f"{typed} must be above zero and finite.")
-    return value

@@ -5,9 +5,8 @@ import onnxruntime as ort
 import pytest
 
 from bench.core.errors import BenchError
-from bench.scenario.decoder_config import read_config
+from bench.scenario.decoder_config import UNKNOWN_LANGUAGE, read_config
 from bench.scenario.decoder_export import export_task
-from bench.scenario.start_tokens import UNKNOWN_LANGUAGE
 from tests.generation import decoders
 from tests.generation.test_generation import SHORT, arrays, prepared
 

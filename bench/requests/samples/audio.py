@@ -12,8 +12,7 @@ from scipy.signal import resample_poly
 from bench.core import limits
 from bench.core.errors import BenchError
 from bench.requests.samples.items import Item, unreadable
-from bench.requests.samples.preprocess import origin, processor_file
-from bench.requests.samples.processor import Processor, as_input, other_inputs
+from bench.requests.samples.processor import as_input, find_processor, origin, other_inputs
 from bench.requests.samples.reader import Arrays, Destination, Reader, tally
 from bench.scenario.model import ModelInput
 from bench.scenario.preprocess import LEAST_RATE, MOST_RATE, Preprocess
@@ -29,11 +28,10 @@ class Audio(Reader):
     def __init__(self, target: Destination) -> None:
         """Under `stream`, a recording is a stream, and gets a first axis of chunks."""
         self._target, self._asked = target, target.scenario.preprocess or Preprocess()
-        file = processor_file(target.files, "audio")
-        self._processor = processor = Processor(file) if file else None
+        self._processor = processor = find_processor(target.files, "audio")
         self._entry = (processor and target.open_input(processor.main)) or _audio_input(target)
         self._wanted = target.wanted(self._entry) or (None, None)
-        self._origin, self._adjusted = origin(self._asked, file), Counter[str]()
+        self._origin, self._adjusted = origin(self._asked, processor), Counter[str]()
         self._others: list[str] = []
         self._rate_inputs = [entry for entry in target.inputs if re.search(SAMPLE_RATE, entry.name.lower())]
         self._rate = self._sample_rate()
@@ -50,7 +48,7 @@ class Audio(Reader):
         if self._processor:
             rate = self._processor.settings.get("sampling_rate")
             if not isinstance(rate, int) or not LEAST_RATE <= rate <= MOST_RATE:
-                problem = f"{self._processor.file.path} has no `sampling_rate` of {LEAST_RATE:,} to {MOST_RATE:,} Hz."
+                problem = f"{self._processor.path} has no `sampling_rate` of {LEAST_RATE:,} to {MOST_RATE:,} Hz."
                 raise BenchError("bad_data", f"{problem} Give `sample_rate` under `preprocess`.")
             return rate
         specs = [self._target.scenario.inputs.get(entry.name) for entry in self._rate_inputs]

@@ -23,18 +23,14 @@ def loose(name: str) -> str:
 class ClassNames:
     def __init__(self, names: Iterable[tuple[str, str]]) -> None:
         """Each pair is a name, and its class as a Task has it."""
-        self._exact, self._loose = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
+        self.exact, self._loose = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
         for name, own in dict.fromkeys(names):
-            self._exact[plain(name)].append(own)
+            self.exact[plain(name)].append(own)
             self._loose[loose(name)].append(own)
 
     def __bool__(self) -> bool:
-        return bool(self._exact)
-
-    @property
-    def names(self) -> list[str]:
-        return [*self._exact]
+        return bool(self.exact)
 
     def find(self, label: str) -> list[str]:
         """The classes of exactly this name, or else those that are spelled like it."""
-        return [*dict.fromkeys(self._exact.get(plain(label)) or self._loose.get(loose(label), []))]
+        return [*dict.fromkeys(self.exact.get(plain(label)) or self._loose.get(loose(label), []))]

@@ -161,7 +161,7 @@ def _records(path: Path, head: str, separator: str, expected: Expected) -> Itera
         for _ in islice(file, skipped):
             pass
         line = skipped + 1
-        with _naming_the_line(path, file):
+        try:
             # Only this engine refuses an unmatched quote, and tells a row that is short from one with empty cells.
             chunks = pd.read_csv(
                 file,
@@ -181,21 +181,14 @@ def _records(path: Path, head: str, separator: str, expected: Expected) -> Itera
                     cells = [cell for cell in padded if cell is not None]
                     yield Record(line, [(cell if is_quoted else _unquoted(cell)).strip() for cell in cells])
                     line += 1 + sum(cell.count("\n") for cell in cells)
-
-
-@contextmanager
-def _naming_the_line(path: Path, file: TextFile) -> Iterator[None]:
-    from pandas.errors import ParserError
-
-    try:
-        yield
-    except (csv.Error, ParserError) as error:
-        if too_long := re.search(r"in line (\d+), saw", str(error)):
-            problem = "it has more values than the rows above it. Put a text that holds the separator in double quotes."
-            raise BenchError("bad_data", f"{path}, row {too_long[1]}: {problem}") from None
-        place = f"{path}, line {file.open_quote or file.line}"
-        step = 'Put the whole text in double quotes, and write each one inside it as "".'
-        raise BenchError("bad_data", f"{place}: it has an unmatched quote. {step}") from None
+        except (csv.Error, pd.errors.ParserError) as error:
+            if too_long := re.search(r"in line (\d+), saw", str(error)):
+                problem = f"{path}, row {too_long[1]}: it has more values than the rows above it."
+                step = "Put a text that holds the separator in double quotes."
+            else:
+                problem = f"{path}, line {file.open_quote or file.line}: it has an unmatched quote."
+                step = 'Put the whole text in double quotes, and write each one inside it as "".'
+            raise BenchError("bad_data", f"{problem} {step}") from None
 
 
 def _unquoted(cell: str) -> str:

@@ -153,8 +153,8 @@ def _unlisted_names(labels: Labels, count: int | None, known: ClassNames, offset
         return names
     unknown = [label for label in labels.values if not known.find(label)]
     if known:
-        close = get_close_matches(loose(unknown[0]), {loose(name): name for name in known.names}, n=1)
-        step = f"Try '{close[0]}'" if close else f"It has {first_few(known.names)}"
+        close = get_close_matches(loose(unknown[0]), {loose(name): name for name in known.exact}, n=1)
+        step = f"Try '{close[0]}'" if close else f"It has {first_few(known.exact)}"
         raise _misfit(labels, f"its id2label has no '{unknown[0]}'", step)
     step = f"Use the classes' numbers, or put a {CONFIG} with `id2label` beside the model"
     if len(names) + 1 == count:
