@@ -91,7 +91,7 @@ class CommandExecutor:
         return Heat(samples, foreign_cores, cpus, throttled, seconds=time.monotonic() - began)
 
     def run(self, candidate: Candidate) -> Sample:
-        """Raises WorkerFailure where the command fails."""
+        """Run the command once for this candidate. Raises WorkerFailure where it fails."""
         block, peak_bytes = self.run_as(candidate.name)
         return Sample(candidate, blocks=[block], peak_memory_mb=peak_bytes / 1e6)
 

@@ -21,14 +21,14 @@ from bench.core.text import counted
 from bench.core.workload import InputNote, Load, Preview, Shape, Workload, dtype_name
 from bench.requests.samples.dataset import Dataset, Sample
 from bench.requests.samples.model_files import ModelFiles
-from bench.requests.samples.reader import Destination
+from bench.requests.samples.reader import Arrays, Destination
 from bench.requests.samples.tensors import read_tensor
 from bench.scenario.document import KeyPath
 from bench.scenario.loader import Source
 from bench.scenario.model import Model, ModelInput
 from bench.scenario.schema import Batch, CallKeys, Input, MixEntry, Scenario
 from bench.scenario.shapes import Sizes, format_shape, size_inputs
-from bench.scenario.values import Array, count_elements, dtype_of, generate, length_for, packed
+from bench.scenario.values import count_elements, dtype_of, generate, length_for, packed
 from bench.targets.target import Target
 
 # Every block of a race calls each shape, so real data of many lengths is timed on a few that span them.
@@ -51,6 +51,8 @@ class Feed:
 
 Group = tuple[list[Feed], float]
 """Feeds of one shape, and their weight."""
+Filled = tuple[Arrays, dict[str, str], dict[str, int]]
+"""The inputs of one call, what each holds in words, and the sizes of their dimensions."""
 
 
 @dataclass(frozen=True)
@@ -122,15 +124,13 @@ class Feeds:
         return Shape(label=label, weight=weight, inputs=feeds[0].notes, feeds=files, options=options, items=items)
 
     def _open(self, inputs: tuple[ModelInput, ...], has_labels: bool = True) -> Dataset:
-        reading = self._reading
-        reading.files.progress.stage("Reading the data")
-        needs_labels = has_labels and (reading.with_labels or self._source.scenario.is_scored)
+        self._reading.files.progress.stage("Reading the data")
+        needs_labels = has_labels and (self._reading.with_labels or self._source.scenario.is_scored)
         outputs = self._model.outputs if needs_labels else None
-        self._dataset = Dataset(Destination(inputs, reading.files, reading.notices), outputs)
+        self._dataset = Dataset(Destination(inputs, self._reading.files, self._reading.notices), outputs)
         return self._dataset
 
     def _samples(self) -> list[Feed]:
-        """Read the user's own samples, and save each as a feed."""
         return [named(self._request(MixEntry(), each.arrays), each) for each in self._open(self._model.inputs)]
 
     def _saved_previews(self) -> Iterator[Preview]:
@@ -142,7 +142,6 @@ class Feeds:
             yield preview
 
     def _groups(self, samples: list[Feed]) -> list[Group]:
-        """The groups of feeds that are timed."""
         mix = self._source.scenario.workloads or [MixEntry()]
         return _spanning_groups(samples) if samples else [([self._request(entry, {})], entry.weight) for entry in mix]
 
@@ -180,13 +179,11 @@ class Feeds:
             "data_sha256": hash_files(map(Path, tuning)),
         }
 
-    def _request(self, mix: MixEntry, sample: dict[str, Array]) -> Feed:
+    def _request(self, mix: MixEntry, sample: Arrays) -> Feed:
         arrays, words, dims = self._fill(mix, sample)
         return self._keep(arrays, words, dims, arrays)
 
-    def _keep(
-        self, call: dict[str, Array], words: dict[str, str], dims: dict[str, int], saved: dict[str, Array]
-    ) -> Feed:
+    def _keep(self, call: Arrays, words: dict[str, str], dims: dict[str, int], saved: Arrays) -> Feed:
         """`call` is what one call takes, and `saved` what the file holds."""
         self._note(call)
         entries = {entry.name: entry for entry in self._model.inputs}
@@ -199,10 +196,7 @@ class Feeds:
         notes = self._notes.setdefault(notes, notes)
         return Feed(self._save({n: packed(entries[n], a) if n in kinds else a for n, a in saved.items()}), notes, dims)
 
-    def _fill(
-        self, mix: MixEntry, sample: dict[str, Array], rng: np.random.Generator | None = None
-    ) -> tuple[dict[str, Array], dict[str, str], dict[str, int]]:
-        """The inputs of one call, what each holds in words, and the sizes of their dimensions."""
+    def _fill(self, mix: MixEntry, sample: Arrays, rng: np.random.Generator | None = None) -> Filled:
         specs = dict(self._source.scenario.inputs)
         for name, spec in mix.inputs.items():
             keeps_values = name in specs and spec.model_fields_set == {"shape"}
@@ -269,11 +263,11 @@ class Feeds:
                     sizes[dim] |= {shape[axis] for shape in self._seen.get(entry.name, ())}
         return {name: min(seen) for name, seen in sizes.items() if len(seen) == 1}
 
-    def _note(self, call: dict[str, Array]) -> None:
+    def _note(self, call: Arrays) -> None:
         for name, array in call.items():
             self._seen.setdefault(name, set()).add(array.shape)
 
-    def _save(self, arrays: dict[str, Array]) -> str:
+    def _save(self, arrays: Arrays) -> str:
         self._folder.mkdir(parents=True, exist_ok=True)
         path = self._folder / f"{self._prefix}{self._saved:04}.npz"
         self._saved += 1
@@ -290,7 +284,7 @@ def batch_axes(batch: Batch, model: Model) -> dict[str, list[int]]:
     return axes | {name: [axis] for name, axis in batch.axes.items()}
 
 
-def stacked(shape: Shape, axes: Mapping[str, list[int]], size: int) -> dict[str, Array]:
+def stacked(shape: Shape, axes: Mapping[str, list[int]], size: int) -> Arrays:
     """The shape's first request, repeated `size` times along those axes."""
     with np.load(shape.feeds[0]) as archive:
         arrays = {note.name: array for note, array in zip(shape.inputs, archive.values(), strict=True)}

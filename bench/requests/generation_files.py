@@ -65,7 +65,7 @@ def with_decoder_files(source: Source, offline: bool, progress: Progress) -> Sou
 def _models(source: Source, folder: Folder, offline: bool, progress: Progress) -> dict[str, str]:
     """A checkpoint on the Hub is exported, whatever ONNX files its owner has added."""
     is_exported = source.scenario.is_checkpoint and has_weights(folder)
-    if not is_exported and (files := _export_in(folder) or _export_in(folder.inside("onnx"))):
+    if not is_exported and (files := _export_in(folder) or _export_in(replace(folder, path=folder.location("onnx")))):
         return files
     if is_exported or has_weights(folder):
         return _export_in(export_decoder(folder, offline, progress))

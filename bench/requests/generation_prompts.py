@@ -14,7 +14,8 @@ from bench.core import limits
 from bench.core.errors import BenchError, suggest
 from bench.core.metric import Metric, figure
 from bench.core.workload import Workload
-from bench.requests.feeds import GENERATED_SAMPLES, Feed, Feeds, Group, Reading, named
+from bench.requests.feeds import GENERATED_SAMPLES, Feed, Feeds, Filled, Group, Reading, named
+from bench.requests.samples.reader import Arrays
 from bench.scenario.decoder_config import read_config
 from bench.scenario.decoders import CACHE_NAME, FROM_THE_ENCODER, OF_THE_LOOP, Decoder, cache_outputs
 from bench.scenario.loader import Source
@@ -34,8 +35,6 @@ SAFE_VOCABULARY = 16
 
 # In the feed of a generation: the tokens that follow the prompt where outputs are checked, whatever the model picks.
 CONTINUATION = "continuation"
-
-Sample = dict[str, Array]
 
 
 def size_names(models: Mapping[str, Model]) -> list[str]:
@@ -79,7 +78,7 @@ class Prompts(Feeds):
         source = replace(source, scenario=scenario.model_copy(update={"dims": own}))
         super().__init__(source, self._as_one_model(), folder, reading)
         self._own_lengths: list[int] = []
-        self._firsts: dict[int, Sample] = {}
+        self._firsts: dict[int, Arrays] = {}
         """The user's first sample of each length."""
         self._running: list[int] = []
         """The tokens of the first texts in a row, since a short one goes on with those after it."""
@@ -161,7 +160,7 @@ class Prompts(Feeds):
         feed = self._feed(sample, 1, cut, tokens[:, cut : cut + self.loop.new_tokens])
         return [replace(feed, name="the longest prompt")] if cut > 1 else []
 
-    def _prompt(self, sample: Sample, name: str) -> Sample:
+    def _prompt(self, sample: Arrays, name: str) -> Arrays:
         """The first row of a sample, without padding."""
         if self._has_tokens and not np.size(sample.get("input_ids", ())):
             step = "Save the prompt's tokens under that name, or give the model's own `tokenizer`."
@@ -199,13 +198,13 @@ class Prompts(Feeds):
         length = min([USUAL_PROMPT, *self._lengths]) + (0 if self.loop.encoder else 1)
         return [self._scored(self._arrays({}, 1, length)[0]) for _ in range(GENERATED_SAMPLES)]
 
-    def _timed(self, sample: Sample, length: int) -> Feed:
+    def _timed(self, sample: Arrays, length: int) -> Feed:
         """Make a feed to time. Its outputs are checked along random tokens."""
         self._checked(length)
         count, rng = max(1, self.loop.new_tokens - 1), np.random.default_rng(0)
         return self._feed(sample, self._batch, length, rng.integers(0, SAFE_VOCABULARY // 2, (self._batch, count)))
 
-    def _scored(self, sample: Sample) -> Feed:
+    def _scored(self, sample: Arrays) -> Feed:
         own, context = self.loop, self._context or limits.TOKENS
         if own.encoder:
             # The original's own text takes the place of these zeros, once it has been run.
@@ -216,27 +215,26 @@ class Prompts(Feeds):
         cut = max(1, min(cut, context - own.new_tokens))
         return self._feed(sample | {"input_ids": tokens[:, :cut]}, 1, cut, tokens[:, cut:])
 
-    def _arrays(self, sample: Sample, batch: int, length: int) -> tuple[Sample, dict[str, str], dict[str, int]]:
+    def _arrays(self, sample: Arrays, batch: int, length: int) -> Filled:
         rows = {name: np.repeat(array, batch, 0) if array.ndim > 1 else array for name, array in sample.items()}
         if self.loop.encoder and "decoder_input_ids" not in {*rows, *self._source.scenario.inputs}:
             rows["decoder_input_ids"] = np.array([self._config.start.tokens()] * batch)
         return self._fill(MixEntry(dims={BATCH: batch, PROMPT_TOKENS: length}), rows)
 
-    def _feed(self, sample: Sample, batch: int, length: int, continuation: Array) -> Feed:
+    def _feed(self, sample: Arrays, batch: int, length: int, continuation: Array) -> Feed:
         arrays, words, dims = self._arrays(sample, batch, length)
         if "decoder_input_ids" in words.keys() - sample.keys() - self._source.scenario.inputs.keys():
             words["decoder_input_ids"] = "the start tokens"
         return self._keep(arrays, words, dims, arrays | {CONTINUATION: continuation})
 
-    def _start_length(self) -> int:
-        given = self._source.scenario.inputs.get("decoder_input_ids")
-        return (given.shape or (1,))[-1] if given else len(self._config.start.tokens())
-
     def _checked(self, length: int) -> int:
         """Raises BenchError where a request with a prompt of this length cannot be served."""
         own, context = self.loop, self._context
         key = ("generate", PROMPT_TOKENS) if self._lengths or not self._firsts else ("data",)
-        prompt = self._start_length() if own.encoder else length
+        prompt = length
+        if own.encoder:
+            given = self._source.scenario.inputs.get("decoder_input_ids")
+            prompt = (given.shape or (1,))[-1] if given else len(self._config.start.tokens())
         if context and prompt + own.new_tokens > context:
             problem = f"{prompt:,} tokens and {own.new_tokens:,} new ones are beyond the model's context of {context:,}"
             step = f"Give fewer `{PROMPT_TOKENS}` or `{NEW_TOKENS}`."
@@ -256,6 +254,6 @@ class Prompts(Feeds):
         return length
 
 
-def _length(sample: Sample) -> int:
+def _length(sample: Arrays) -> int:
     """The number of the sample's tokens, or else the size of what the encoder takes."""
     return int(sample["input_ids"].size if "input_ids" in sample else sum(array.size for array in sample.values()))

@@ -16,8 +16,6 @@ from bench.worker.generation import decoder_steps, greedy_tokens
 from bench.worker.streams import split_stream
 from bench.worker.wire import answer
 
-ON_THE_CPU = {"device_type": "cpu", "device_id": 0}
-
 
 class Rehearsal:
     """Each public method answers a message."""
@@ -28,7 +26,7 @@ class Rehearsal:
             options.register_custom_ops_library(library)
         providers = ["CPUExecutionProvider"]
         self._sessions = {name: ort.InferenceSession(path, options, providers) for name, path in models.items()}
-        self._devices = dict.fromkeys(models, ON_THE_CPU)
+        self._devices = {name: {"device_type": "cpu", "device_id": 0} for name in models}
         return {}
 
     def likeliest(self, request: dict[str, Any], among: list[int]) -> dict[str, Any]:

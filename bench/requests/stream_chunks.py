@@ -14,22 +14,19 @@ from bench.core.request import SessionCall
 from bench.core.text import counted
 from bench.core.workload import Shape, Workload
 from bench.requests.feeds import LEAST_SAMPLES, Feed, Feeds, Group, Reading, batch_axes, named, stacked
-from bench.requests.rehearsal import follow_stream
+from bench.requests.rehearsal import Course, follow_stream, timed_chunks
 from bench.requests.samples.dataset import Sample
-from bench.requests.stream_states import Course, timed_chunks
+from bench.requests.samples.reader import Arrays
 from bench.scenario.loader import Source
 from bench.scenario.model import Model
 from bench.scenario.schema import Input, MixEntry
 from bench.scenario.shapes import format_shape
 from bench.scenario.state import pair_state
-from bench.scenario.values import Array
 
 # The length of a generated stream, unless it would then hold more elements than this.
 USUAL_CHUNKS, LEAST_CHUNKS, MOST_ELEMENTS = 64, 4, 16_000_000
 # Files that are chunks make one stream, which is in memory as a whole, until it has this many elements.
 MOST_JOINED_ELEMENTS = 100_000_000
-
-Chunk = dict[str, Array]
 
 
 class StreamLoop(Record):
@@ -98,7 +95,7 @@ class Chunks(Feeds):
         """A file is a whole stream, or else the files in their order are its chunks."""
         fed = tuple(replace(e, kind="optional") if e.name in self._state else e for e in self._model.inputs)
         dataset = self._open(fed, has_labels=False)
-        feeds, waiting = [], list[tuple[Sample, Chunk]]()
+        feeds, waiting = [], list[tuple[Sample, Arrays]]()
         for sample in dataset:
             chunks = self._split(sample.arrays, sample.name)
             if chunks[1:]:
@@ -110,7 +107,7 @@ class Chunks(Feeds):
                 waiting.clear()
         return feeds + self._joined(waiting, len(dataset))
 
-    def _joined(self, chunks: list[tuple[Sample, Chunk]], files: int) -> list[Feed]:
+    def _joined(self, chunks: list[tuple[Sample, Arrays]], files: int) -> list[Feed]:
         """Join chunks into a stream. Where a gate needs more samples than that gives, its pieces are streams too."""
         streams = [chunks] if chunks else []
         if self._source.scenario.is_scored and LEAST_SAMPLES <= len(chunks) > files / LEAST_SAMPLES:
@@ -128,7 +125,7 @@ class Chunks(Feeds):
             return stream
         return replace(stream, file=self._save(arrays | {name: array[:count] for name, array in chunked.items()}))
 
-    def _split(self, sample: Chunk, path: str) -> list[Chunk]:
+    def _split(self, sample: Arrays, path: str) -> list[Arrays]:
         ranks = {entry.name: len(entry.dims or ()) for entry in self._model.inputs}
         rows = {name: array for name, array in sample.items() if array.ndim > ranks[name]}
         counts = {len(array) for array in rows.values()} or {1}
@@ -137,13 +134,13 @@ class Chunks(Feeds):
             raise BenchError("bad_data", f"{path} is not one stream. {step}")
         return [sample | {name: array[n, ...] for name, array in rows.items()} for n in range(min(counts))]
 
-    def _request(self, mix: MixEntry, sample: Chunk) -> Feed:
+    def _request(self, mix: MixEntry, sample: Arrays) -> Feed:
         elements = sum(array.size for array in self._fill(mix, {})[0].values())
         usual = min(USUAL_CHUNKS, max(LEAST_CHUNKS, MOST_ELEMENTS // max(1, elements)))
         self._require_room(elements * (self._asked.chunks or usual), is_sample=False)
         return self._stream(mix, [{}] * (self._asked.chunks or usual))
 
-    def _stream(self, mix: MixEntry, samples: list[Chunk]) -> Feed:
+    def _stream(self, mix: MixEntry, samples: list[Arrays]) -> Feed:
         rng = np.random.default_rng(self._saved)
         first, words, dims = self._fill(mix, samples[0], rng)
         chunks = [first, *(self._fill(mix, sample, rng)[0] for sample in samples[1:])]
@@ -215,8 +212,7 @@ class Chunks(Feeds):
 
     def _try(self, stream: Feed, count: int) -> Course | None:
         call = SessionCall(feed=stream.file, inputs=tuple(note.name for note in stream.notes))
-        room_mb = self._reading.target.room_for_workers_mb()
-        return follow_stream(self._model, room_mb, call, self._state, count, [*timed_chunks(count).values()])
+        return follow_stream(self._model, self._reading.target.room_for_workers_mb(), call, self._state, count)
 
     def _followed(self, stream: Feed, count: int) -> Course | None:
         course = self._try(stream, count)
@@ -261,9 +257,9 @@ class Chunks(Feeds):
         return max((len(array) for name, array in _arrays_of(stream).items() if name not in self._state), default=1)
 
 
-def _arrays_of(stream: Feed) -> Chunk:
+def _arrays_of(stream: Feed) -> Arrays:
     return {note.name: array for note, array in zip(stream.notes, read_arrays(stream.file), strict=True)}
 
 
-def _most_chunks(chunk: Chunk) -> int:
+def _most_chunks(chunk: Arrays) -> int:
     return max(LEAST_CHUNKS, MOST_JOINED_ELEMENTS // max(1, sum(array.size for array in chunk.values())))

@@ -28,7 +28,7 @@ def check_together(scenario: Scenario) -> None:
     _check_metrics(scenario)
     _check_models(scenario)
     _check_requests(scenario)
-    _check_feedback(scenario)
+    _check_excluded_keys(scenario)
     _check_streams(scenario)
 
 
@@ -79,8 +79,7 @@ def _check_requests(scenario: Scenario) -> None:
             raise KeyProblem(("models", name), "nothing under `requests` calls it. Add a call, or remove it.")
 
 
-def _check_feedback(scenario: Scenario) -> None:
-    """Refuse what neither a generation nor a stream can have."""
+def _check_excluded_keys(scenario: Scenario) -> None:
     for kind, excluded in NOT_WITH.items():
         for key in excluded:
             if getattr(scenario, kind) and getattr(scenario, key):

@@ -12,7 +12,7 @@ from pydantic import Field
 from bench.core.record import Record
 from bench.core.request import MAIN_SESSION, ModelName
 from bench.scenario.decoder_config import DecoderConfig
-from bench.scenario.model import Dim, Model, ModelInput
+from bench.scenario.model import Model, ModelInput
 from bench.scenario.values import dtype_of
 
 # The inputs that the loop makes for each step, beside the cache.
@@ -106,6 +106,9 @@ class Decoder:
         dims = {entry.name: entry.dims or () for entry in self.models[step].inputs}
         # Without attention, a mask that is as long as the tokens only blanks their padding.
         is_like_tokens = "attention_mask" in dims and dims["attention_mask"] == dims.get("input_ids")
+        position_axes = dims.get("position_ids", ())[:-2]
+        if not all(isinstance(dim, int) for dim in position_axes):
+            raise ValueError("`position_ids` has a dynamic axis before its batch. Export it with that size fixed.")
         return DecoderLoop(
             new_tokens=new_tokens,
             encoder=encoder,
@@ -114,7 +117,7 @@ class Decoder:
             cache=cache,
             in_place=in_place,
             masks_past=any(own.grows for own in renewed) or not is_like_tokens,
-            position_axes=tuple(_position_axis(dim) for dim in dims.get("position_ids", ())[:-2]),
+            position_axes=position_axes,
         )
 
     def _roles(self) -> tuple[str | None, str, str]:
@@ -163,12 +166,6 @@ class Decoder:
             problem = f"the model does not give the sizes of the state '{entry.name}', which must start as zeros."
             raise ValueError(f"{problem} Export it with only its batch axis dynamic.")
         return tuple(dim if isinstance(dim, int) else "batch" for dim in dims)
-
-
-def _position_axis(dim: Dim) -> int:
-    if not isinstance(dim, int):
-        raise ValueError("`position_ids` has a dynamic axis before its batch. Export it with that size fixed.")
-    return dim
 
 
 def _fixed(entry: ModelInput, axis: int, configured: int | None) -> int:

@@ -3,8 +3,8 @@
 import importlib.util
 import os
 import subprocess
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 
@@ -61,35 +61,33 @@ def _from_checkpoint(model: str, revision: str | None, offline: bool, progress: 
     folder = cache_dir("exports") / fingerprint(repo, commit, [metadata.version(name) for name in (*EXTRA, "ortbench")])
     with FileLock(folder.with_suffix(".lock")):
         if not (cache.use(folder) and (folder / "model.onnx").is_file()):
-            with staging_folder(folder.parent) as scratch:
-                arguments = {"repo": repo, "revision": commit, "offline": offline}
-                made = _export("export_checkpoint", model, scratch, progress, **arguments)
-                cache.replace(folder, made.parent)
+            with _exported("export_checkpoint", model, progress, repo=repo, revision=commit, offline=offline) as made:
+                cache.replace(folder, made)
     return folder / "model.onnx"
 
 
 def _from_module(location: str, progress: Progress) -> Path:
     """Export a module each time, since nobody can tell what its code reads. Equal results are cached once."""
     _require(EXTRA[:2], location)
-    with staging_folder(cache_dir("exports")) as scratch:
-        made = _export("export_module", location, scratch, progress, location=location)
-        folder = cache_dir("exports") / hash_files(files_in(made.parent))[:20]
+    with _exported("export_module", location, progress, location=location) as made:
+        folder = cache_dir("exports") / hash_files(files_in(made))[:20]
         with FileLock(folder.with_suffix(".lock")):
             if not (cache.use(folder) and (folder / "model.onnx").is_file()):
-                cache.replace(folder, made.parent)
+                cache.replace(folder, made)
     return folder / "model.onnx"
 
 
-def _export(op: str, name: str, scratch: Path, progress: Progress, **arguments: object) -> Path:
-    target = scratch / "export" / "model.onnx"
-    target.parent.mkdir()
-    try:
-        with filling_cache(progress, f"Exporting {name} to ONNX"):
-            ask_builder(op, target=str(target), **arguments)
-    except WorkerFailure as failure:
-        message = f"{name} could not be exported: {failure.cause.rstrip('.')}. You can also export it yourself."
-        raise with_output(could_not_run("export_failed", message), failure.last_words) from None
-    return target
+@contextmanager
+def _exported(op: str, name: str, progress: Progress, **arguments: object) -> Iterator[Path]:
+    with staging_folder(cache_dir("exports")) as scratch:
+        (scratch / "export").mkdir()
+        try:
+            with filling_cache(progress, f"Exporting {name} to ONNX"):
+                ask_builder(op, target=str(scratch / "export" / "model.onnx"), **arguments)
+        except WorkerFailure as failure:
+            message = f"{name} could not be exported: {failure.cause.rstrip('.')}. You can also export it yourself."
+            raise with_output(could_not_run("export_failed", message), failure.last_words) from None
+        yield scratch / "export"
 
 
 def _require(packages: tuple[str, ...], name: str, alternative: Callable[[], str] = str) -> None:

@@ -55,6 +55,10 @@ def _not_boolean(value: object) -> object:
     return value
 
 
+def accepts(kind: object, convert: Callable[[object], object]) -> BeforeValidator:
+    return BeforeValidator(convert, json_schema_input_type=kind)
+
+
 def typed_as(parse: Callable[[object], object], *json_types: str) -> tuple[BeforeValidator, WithJsonSchema]:
     return BeforeValidator(parse), WithJsonSchema({"type": list(json_types or ["string"])})
 
@@ -67,9 +71,7 @@ Whole = Annotated[int, BeforeValidator(_not_boolean)]
 Count = Annotated[int, BeforeValidator(_not_boolean), Field(gt=0)]
 Size = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
 Scalar = Annotated[Value, BeforeValidator(_scalar)]
-Scalars = Annotated[
-    list[Scalar], Field(min_length=1), BeforeValidator(listed, json_schema_input_type=Value | list[Value])
-]
+Scalars = Annotated[list[Scalar], Field(min_length=1), accepts(Value | list[Value], listed)]
 
 
 class KeyProblem(ValueError):

@@ -23,8 +23,6 @@ from bench.scenario.schema import OF_THE_DATA, ModelKeys, Scenario
 
 @dataclass
 class Origin:
-    """Where a scenario came from."""
-
     file: Path | None = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
     flagged: set[KeyPath] = field(default_factory=set)

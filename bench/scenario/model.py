@@ -13,8 +13,18 @@ from bench.core.disk import hash_files
 from bench.core.errors import BenchError
 from bench.core.external_data import external_files, in_one_folder
 from bench.core.result import Finding
-from bench.scenario.categories import Category, class_names, known_categories, known_keys
-from bench.scenario.index_limits import CARRIERS, RECURRENT, all_graphs, all_nodes, implied_sizes, index_limits
+from bench.scenario.index_limits import (
+    CARRIERS,
+    RECURRENT,
+    Category,
+    all_graphs,
+    all_nodes,
+    class_names,
+    implied_sizes,
+    index_limits,
+    known_categories,
+    known_keys,
+)
 from bench.scenario.sources import Fetch
 
 Dim = int | str | None
@@ -54,7 +64,7 @@ class ModelInput:
     keys: tuple[Category, ...] = ()
     """The keys of a map, or of a sequence of maps. The last axis has a value for each."""
     is_probability: bool = False
-    """Whether it is an output that a sigmoid gives."""
+    """Whether a sigmoid gives this output."""
     class_names: tuple[str, ...] = ()
     """The strings that an output could hold, as far as the graph shows them."""
 

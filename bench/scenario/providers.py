@@ -18,8 +18,6 @@ ORT_SUFFIX = "ExecutionProvider"
 
 
 class NamedProvider(PassingProvider):
-    """A provider that bench knows only by name."""
-
     own_options = (COMPILED_FORMAT,)
 
     def __init__(self, name: str, spec: OtherProvider, device_type: str | None) -> None:

@@ -23,20 +23,19 @@ from bench.scenario.fields import (
     Size,
     Whole,
     Word,
+    accepts,
     command_words,
     listed,
     typed_as,
 )
-from bench.scenario.preprocess import Preprocess, file_or_keys
 from bench.targets.environments import is_official
 
 # It matches the provider options through which ORT loads a library or writes a file.
 NAMES_A_FILE = r"(?<!pro)file|path|folder|dir|lib|dump|cache|config"
 
-OF_THE_DATA = (
-    *("labels", "pair_by", "label_offset", "labels_table"),
-    *("columns", "table", "preprocess", "max_samples", "tokenizer"),
-)
+LEAST_RATE, MOST_RATE = 1000, 768_000
+OF_THE_LABELS = ("labels", "pair_by", "label_offset", "labels_table")
+OF_THE_DATA = (*OF_THE_LABELS, "columns", "table", "preprocess", "max_samples", "tokenizer")
 
 
 Seconds = Annotated[float, *typed_as(units.seconds)]
@@ -45,7 +44,10 @@ Megabytes = Annotated[float, *typed_as(units.megabytes)]
 PerSecond = Annotated[float, *typed_as(units.per_second, "number", "string")]
 Share = Annotated[float, *typed_as(units.share)]
 TensorShape = Annotated[tuple[int, ...], *typed_as(units.shape, "array", "string", "integer")]
-Names = Annotated[list[str], BeforeValidator(listed, json_schema_input_type=str | list[str])]
+Names = Annotated[list[str], accepts(str | list[str], listed)]
+Tokens = Annotated[Count, Field(le=limits.TOKENS)]
+PromptLengths = Annotated[list[Tokens], Field(max_length=limits.PROMPT_LENGTHS), accepts(int | list[int], listed)]
+BatchSize = Annotated[Count, Field(le=4096)]
 
 
 class Input(Section):
@@ -103,14 +105,10 @@ class LoadSpec(Section):
 
 
 class Generate(Section):
-    prompt_tokens: Annotated[
-        list[Annotated[Count, Field(le=limits.TOKENS)]],
-        Field(max_length=limits.PROMPT_LENGTHS),
-        BeforeValidator(listed, json_schema_input_type=int | list[int]),
-    ] = Field(default_factory=list)
+    prompt_tokens: PromptLengths = Field(default_factory=list)
     """One prompt length or several. By default prompts from `data` keep their length, and a generated one has 128."""
-    new_tokens: Annotated[Count, Field(le=limits.TOKENS)] = 32
-    batch: Annotated[Count, Field(le=4096)] = 1
+    new_tokens: Tokens = 32
+    batch: BatchSize = 1
     """The number of sequences in one request."""
     config: FilePath | None = None
     """The model's genai_config.json or config.json, if it is not in the model's folder."""
@@ -139,9 +137,7 @@ class Batch(Section):
     """The symbolic dimension along which requests can be stacked."""
     axes: dict[str, Size] = Field(default_factory=dict)
     """In place of `dim`: the batch axis of each input, counted from 0."""
-    sizes: Annotated[list[Annotated[Count, Field(le=4096)]], Field(min_length=1), BeforeValidator(listed)] = Field(
-        default=[1, 2, 4, 8]
-    )
+    sizes: Annotated[list[BatchSize], Field(min_length=1), BeforeValidator(listed)] = Field(default=[1, 2, 4, 8])
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
@@ -243,12 +239,55 @@ class TableKeys(Section):
     """Whether a cell in double quotes can hold a separator or a line break. The default is true, except with tabs."""
 
 
+def _sides(typed: object) -> tuple[int, ...]:
+    sides = units.shape(typed)
+    if len(sides) not in (1, 2) or not all(0 < side <= limits.IMAGE_SIDE for side in sides):
+        step = f"Write 224, or [height, width], of 1 to {limits.IMAGE_SIDE:,} pixels."
+        raise ValueError(f"'{typed}' is not a size. {step}")
+    return sides
+
+
+Sides = Annotated[tuple[int, ...], *typed_as(_sides, "array", "string", "integer")]
+Rate = Annotated[int, *typed_as(units.hertz, "integer", "string"), Field(ge=LEAST_RATE, le=MOST_RATE)]
+_listed = accepts(float | list[float], listed)
+
+
+class Preprocess(Section):
+    config: Location | None = None
+    """A preprocessor_config.json or processor_config.json, in place of the model's own. The other keys override it."""
+    size: Sides | None = None
+    """The size of the model's input image: one number or [height, width]. Not needed if the model fixes it."""
+    resize: Sides | None = None
+    """Before the centre is cropped to `size`: the length of the shorter side, or [height, width]."""
+    longest: Annotated[Count, Field(le=limits.IMAGE_SIDE)] | None = None
+    """A limit on the longer side, where `resize` gives the shorter."""
+    fit: Annotated[Literal["crop", "stretch", "pad"], Word] | None = None
+    """Without `resize`: how an image of another aspect ratio is fitted to `size`. The default is crop."""
+    interpolation: Annotated[Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"], Word] | None = None
+    channels: Annotated[Literal["rgb", "bgr"], Word] | None = None
+    layout: Annotated[Literal["nchw", "nhwc"], Word] | None = None
+    """The order of the axes. Needed only if the input's shape is ambiguous."""
+    scale: Annotated[float, *typed_as(units.factor, "number", "string")] | None = None
+    """Multiplies the pixels, which are 0 to 255, before `mean` and `std`. The default is 1/255."""
+    mean: Annotated[list[Number], Field(min_length=1), _listed] | None = None
+    std: Annotated[list[Annotated[Number, Field(gt=0)]], Field(min_length=1), _listed] | None = None
+    """One value, or one for each of the channels in their order."""
+    sample_rate: Rate | None = None
+    """The sample rate that the model expects. The default is 16000."""
+    normalize: bool | None = None
+    """Whether each recording is scaled to a mean of 0 and a variance of 1."""
+
+
+def _file_or_keys(typed: object) -> object:
+    return {"config": typed} if isinstance(typed, str) else typed
+
+
 class ModelKeys(CallKeys):
     """What a scenario says of a model."""
 
     model: Location = ""
     """An ONNX file or a folder with one: a path, hf:// or https://. PyTorch: hf://OWNER/REPO or FILE.py:FUNCTION."""
-    command: Annotated[list[str], BeforeValidator(command_words, json_schema_input_type=str | list[str])] | None = None
+    command: Annotated[list[str], accepts(str | list[str], command_words)] | None = None
     """A command that produces the model. It runs in this file's folder, with no shell."""
     revision: str | None = None
     """The commit, tag or branch of an hf:// model."""
@@ -272,9 +311,7 @@ class ModelKeys(CallKeys):
     table: TableKeys | None = None
     columns: Names = Field(default_factory=list)
     """The table's columns that the model takes, in the order in which it takes them."""
-    preprocess: Annotated[
-        Preprocess | None, BeforeValidator(file_or_keys, json_schema_input_type=Preprocess | str | None)
-    ] = None
+    preprocess: Annotated[Preprocess | None, accepts(Preprocess | str | None, _file_or_keys)] = None
     """For images and audio. The default is the model's preprocessor_config.json."""
     max_samples: Count | None = None
     """If `data` has more, a random subset is used. The default is 2,000, or 200 if they are only timed."""
@@ -375,13 +412,9 @@ class Scenario(ModelKeys):
     """The calls of `models` one by one, in place of that order."""
     unrecorded: Names = Field(default_factory=list)
     """What `bench record` had to leave out. A change to a model is then recommended only with `-- COMMAND`."""
-    generate: Annotated[Generate | None, BeforeValidator(_switched, json_schema_input_type=Generate | bool | None)] = (
-        None
-    )
+    generate: Annotated[Generate | None, accepts(Generate | bool | None, _switched)] = None
     """A request is one prompt, and then greedy decoding with the cache fed back."""
-    stream: Annotated[
-        StreamSpec | None, BeforeValidator(_switched, json_schema_input_type=StreamSpec | bool | None)
-    ] = None
+    stream: Annotated[StreamSpec | None, accepts(StreamSpec | bool | None, _switched)] = None
     """A request is one chunk, and gets the state that the previous chunk produced."""
     runtime: str | None = None
     """The only ORT to use: DIST==VERSION, or an interpreter's path. --runtime replaces it."""

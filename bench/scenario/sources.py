@@ -46,9 +46,6 @@ class Folder:
     def location(self, name: str) -> str:
         return f"{self.path}/{name}" if self.is_remote else str(Path(self.path, name))
 
-    def inside(self, name: str) -> "Folder":
-        return replace(self, path=self.location(name))
-
     def find(self, name: str) -> Path | None:
         """Find a file, and download it if it is on the Hub. A web address is never guessed at."""
         if not self.is_remote:
@@ -143,7 +140,7 @@ def _is_not_found(error: Exception) -> bool:
 
 
 def _other_models(repo: str, wanted: str, revision: str | None) -> str:
-    """The next step after a file was not found."""
+    """Suggest the next step after a file was not found."""
     with suppress(BenchError):
         files = _hub_listing(repo, revision, False) if wanted.lower().endswith(".onnx") else []
         if models := [f"hf://{repo}/{name}" for name in files if name.lower().endswith(".onnx")]:

@@ -73,11 +73,8 @@ def _is_named_alike(name: str, output: str) -> bool:
 def _fits(entry: ModelInput, output: ModelInput) -> bool:
     if entry.dims is None or output.dims is None:
         return entry.elem_type == output.elem_type
-    if (entry.elem_type, len(entry.dims)) != (output.elem_type, len(output.dims)):
-        return False
-    return all(
-        a == b for a, b in zip(entry.dims, output.dims, strict=True) if isinstance(a, int) and isinstance(b, int)
-    )
+    fixed = [(a, b) for a, b in zip(entry.dims, output.dims, strict=False) if isinstance(a, int) and isinstance(b, int)]
+    return entry.elem_type == output.elem_type and len(entry.dims) == len(output.dims) and all(a == b for a, b in fixed)
 
 
 def _described(entry: ModelInput) -> str:

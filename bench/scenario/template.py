@@ -70,7 +70,8 @@ def scenario_text(name: str, location: str, scenario: Scenario, model: Model, bu
         spec, shape = scenario.inputs.get(entry.name, Input()), sizes.shapes[entry.name]
         array, words = generate(entry, shape, spec, length_for(entry, sizes.shapes), np.random.default_rng(0))
         fields = [f"shape: {list(shape)}"] if entry.name in given or None in (entry.dims or ()) else []
-        fields += [f"value: {json.dumps(spec.value if spec.value[1:] else spec.value[0])}"] if spec.value else []
+        if spec.value:
+            fields.append(f"value: {json.dumps(spec.value if len(spec.value) > 1 else spec.value[0])}")
         note = f"{array.dtype.name} {list(shape)}, {' '.join(words.split())}"
         warning = "; the shape is a guess" if f"--shape {entry.name}=..." in sizes.guesses else ""
         lines.append(f"  {quoted(entry.name)}: {{{', '.join(fields)}}}  # {note}{warning}")

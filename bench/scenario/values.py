@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from numpy.random import Generator
 from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
 
@@ -17,6 +18,7 @@ from bench.scenario.model import ModelInput
 from bench.scenario.schema import Input
 
 Array = NDArray[Any]
+Shape = tuple[int, ...]
 SAMPLE_RATE = r"(^|_)(sr|sampl(e|ing)_?rate)$"
 # A generated map holds at most this many of its keys, as a text has few of a vocabulary's words.
 MAP_ENTRIES = 64
@@ -34,7 +36,7 @@ def dtype_of(entry: ModelInput) -> np.dtype[Any]:
     raise BenchError("unsupported_input", message)
 
 
-def count_elements(name: str, shape: tuple[int, ...]) -> int:
+def count_elements(name: str, shape: Shape) -> int:
     """Raises where they are too many. An empty axis counts as 1, since numpy refuses vast sizes beside it too."""
     if (elements := math.prod(max(1, size) for size in shape)) > TENSOR_ELEMENTS:
         message = f"Input '{name}' would have {elements:,} elements, and the limit is {TENSOR_ELEMENTS:,}."
@@ -42,16 +44,14 @@ def count_elements(name: str, shape: tuple[int, ...]) -> int:
     return elements
 
 
-def length_for(entry: ModelInput, shapes: Mapping[str, tuple[int, ...]]) -> int:
+def length_for(entry: ModelInput, shapes: Mapping[str, Shape]) -> int:
     """The length of the inputs' sequence. ONNX's recurrent operators put time first, and exporters the batch."""
     if shapes.get(entry.length_of or ""):
         return shapes[entry.length_of or ""][0]
     return next((shape[1] for shape in shapes.values() if len(shape) > 1), 1)
 
 
-def generate(
-    entry: ModelInput, shape: tuple[int, ...], spec: Input, length: int, rng: np.random.Generator
-) -> tuple[Array, str]:
+def generate(entry: ModelInput, shape: Shape, spec: Input, length: int, rng: Generator) -> tuple[Array, str]:
     """An array, and its content in words. `length` is that of the sequence which the model's inputs hold."""
     dtype = dtype_of(entry)
     count_elements(entry.name, shape)
@@ -105,7 +105,6 @@ def follows_from_name(entry: ModelInput) -> bool:
 
 
 def _value_from_name(entry: ModelInput, kind: str, length: int) -> Value | None:
-    """The value that an input's name calls for."""
     name = entry.name.lower()
     if kind == "U":
         return "text"
@@ -123,7 +122,7 @@ def _value_from_name(entry: ModelInput, kind: str, length: int) -> Value | None:
     return length if is_length and len(entry.dims or ()) <= 1 else None
 
 
-def _constant(entry: ModelInput, shape: tuple[int, ...], values: list[Value]) -> tuple[Array, str]:
+def _constant(entry: ModelInput, shape: Shape, values: list[Value]) -> tuple[Array, str]:
     dtype, words = dtype_of(entry), ", ".join(map(show, values))
     kind = {"b": bool, "f": float, "U": str}.get(dtype.kind, int)
     try:
@@ -139,9 +138,7 @@ def _constant(entry: ModelInput, shape: tuple[int, ...], values: list[Value]) ->
     return np.broadcast_to(row, shape).copy(), words
 
 
-def _uniform(
-    entry: ModelInput, shape: tuple[int, ...], bounds: tuple[float, float], rng: np.random.Generator
-) -> tuple[Array, str]:
+def _uniform(entry: ModelInput, shape: Shape, bounds: tuple[float, float], rng: Generator) -> tuple[Array, str]:
     dtype, (low, high) = dtype_of(entry), bounds
     try:
         if dtype.kind == "f":

@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 from bench.core.errors import BenchError
+from bench.requests.rehearsal import Course
 from bench.requests.stream_chunks import StreamLoop
-from bench.requests.stream_states import Course
 from bench.worker.streams import Streams
 from tests.generation.test_generation import ONE, arrays, prepared
 

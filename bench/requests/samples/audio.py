@@ -15,7 +15,7 @@ from bench.requests.samples.items import Item, unreadable
 from bench.requests.samples.processor import as_input, find_processor, origin, other_inputs
 from bench.requests.samples.reader import Arrays, Destination, Reader, tally
 from bench.scenario.model import ModelInput
-from bench.scenario.preprocess import LEAST_RATE, MOST_RATE, Preprocess
+from bench.scenario.schema import LEAST_RATE, MOST_RATE, Preprocess
 from bench.scenario.values import SAMPLE_RATE, Array, dtype_of
 
 USUAL_RATE = 16_000
@@ -63,8 +63,8 @@ class Audio(Reader):
         if not self._takes_features and (length := self._wanted[-1]):
             had = values.shape[-1]
             self._adjusted["cut" if had > length else "padded"] += had != length
-            values = _of_length(values, length)
-            others = {name: _of_length(own, length) for name, own in others.items() if own.shape[-1:] == (had,)}
+            values = _cut_or_padded(values, length)
+            others = {key: _cut_or_padded(own, length) for key, own in others.items() if own.shape[-1:] == (had,)}
         others = other_inputs(self._target, others, item)
         self._others = list(others)
         return rates | {self._entry.name: self._fitted(values, item)} | others
@@ -153,7 +153,6 @@ def _audio_input(target: Destination) -> ModelInput:
     raise target.refusal("audio", "an input for the waveform")
 
 
-def _of_length(values: Array, length: int) -> Array:
-    """Cut the array, or pad it with zeros, along its last axis."""
+def _cut_or_padded(values: Array, length: int) -> Array:
     padding = [(0, 0)] * (values.ndim - 1) + [(0, max(0, length - values.shape[-1]))]
     return np.pad(values[..., :length], padding)

@@ -28,9 +28,6 @@ class ClassNames:
             self.exact[plain(name)].append(own)
             self._loose[loose(name)].append(own)
 
-    def __bool__(self) -> bool:
-        return bool(self.exact)
-
     def find(self, label: str) -> list[str]:
         """The classes of exactly this name, or else those that are spelled like it."""
         return [*dict.fromkeys(self.exact.get(plain(label)) or self._loose.get(loose(label), []))]

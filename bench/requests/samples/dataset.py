@@ -85,7 +85,7 @@ class Dataset:
             return Table(self._target, self._items, label, key, self._open)
         if kind is Kind.TEXT:
             return text_reader(self._target, lambda item: [text_of(item)])
-        return Archives(self._target, may_be_chunks=self._is_stream)
+        return Archives(self._target)
 
     def _warn_of_unused(self, kind: Kind) -> None:
         scenario = self._target.scenario

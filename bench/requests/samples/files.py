@@ -110,9 +110,10 @@ def _walk(root: Path, inner: str, above: frozenset[Path] = frozenset()) -> Itera
         return
     try:
         with os.scandir(real) as entries:
-            for entry in (entry for entry in entries if not _is_clutter(entry.name)):
+            for entry in entries:
                 name = f"{inner}/{entry.name}".lstrip("/")
-                yield from _walk(root, name, above | {real}) if _is_folder(entry) else [name]
+                if not _is_clutter(entry.name):
+                    yield from _walk(root, name, above | {real}) if _is_folder(entry) else [name]
     except OSError as error:
         raise BenchError("bad_data", f"Cannot read {root / inner}: {error.strerror}. Check its permissions.") from None
 

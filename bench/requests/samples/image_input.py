@@ -11,7 +11,7 @@ from bench.core.text import counted
 from bench.requests.samples.items import Item, unreadable
 from bench.requests.samples.reader import Destination
 from bench.scenario.model import ModelInput
-from bench.scenario.preprocess import Preprocess
+from bench.scenario.schema import Preprocess
 from bench.scenario.values import Array, dtype_of
 
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
@@ -34,6 +34,10 @@ class ImageInput:
         self.size = self._size(target)
         """The height and the width, where the scenario and the model settle both."""
         self.is_float = dtype_of(entry).kind == "f"
+        self.offset = 128 if dtype_of(entry) == np.int8 else 0
+        """It is taken off plain pixels, so that they fit the input's type."""
+        largest = max((self.asked.mean or [0]) + (self.asked.std or [0]))
+        self.scale = self.asked.scale or (1.0 if largest > PIXEL_UNITS else None)
         self._check_normalization(target)
 
     def _size(self, target: Destination) -> tuple[int, int] | None:
@@ -56,17 +60,6 @@ class ImageInput:
                 channels = counted(self.channels, "channel")
                 problem = f"it has {len(values)} values, and the model takes {channels}. Make them agree."
                 raise target.files.source.origin.error(("preprocess", key), problem)
-
-    @property
-    def scale(self) -> float | None:
-        """The scale that the scenario gives, or implies by the units of its mean and its deviation."""
-        largest = max((self.asked.mean or [0]) + (self.asked.std or [0]))
-        return self.asked.scale or (1.0 if largest > PIXEL_UNITS else None)
-
-    @property
-    def offset(self) -> int:
-        """What is taken off plain pixels, so that they fit the input's type."""
-        return 128 if dtype_of(self.entry) == np.int8 else 0
 
     def in_order(self, pixels: Array) -> Array:
         """Reorder the last axis from RGB to the order that the scenario asks for, or back."""
@@ -105,7 +98,7 @@ class ImageInput:
 
     @property
     def sizing(self) -> str:
-        """What `sized` does, in words."""
+        """Say in words what `sized` does."""
         size, resize = ("x".join(map(str, each or ())) for each in (self.size, self.asked.resize))
         if resize:
             how = f"stretched to {resize}" if "x" in resize else f"shorter side to {resize}"

@@ -92,7 +92,10 @@ class ProcessedImages(Reader):
         self._entry, self._asked = self._input.entry, self._input.asked
         # On an input of a lower rank, which may take patches, no axis is sure to be that of the channels.
         self._mode = MODES.get(self._input.channels, "RGB") if len(self._input.wanted) > 3 else "RGB"
-        self._check_sides()
+        for key in ("size", "crop_size", "pad_size"):
+            side = max(self._side(key, "height"), self._side(key, "width"))
+            where = f"`{key}` in {processor.path}"
+            limits.require_within(limits.IMAGE_SIDE, side, where, "pixels on a side", "Check that file.")
         if self._asked.longest and not self._asked.resize:
             problem = f"beside {processor.path.name} it needs `resize`, the length of the shorter side. Add that."
             raise target.files.source.origin.error(("preprocess", "longest"), problem)
@@ -110,7 +113,6 @@ class ProcessedImages(Reader):
         return (wide[-2], wide[-1]) if wide == tall else None
 
     def _changed_settings(self) -> dict[str, Any]:
-        """What the scenario and the input's type change in the processor."""
         asked, settings = self._asked, self._processor.settings
         changed: dict[str, Any] = dict(PLAIN)
         if asked.channels:
@@ -133,12 +135,6 @@ class ProcessedImages(Reader):
             problem = f"{self._processor.name} has no `{OPTIONS[key]}` to override. {self._processor.way_around}"
             raise self._target.files.source.origin.error(("preprocess", key), problem)
         return {OPTIONS[key]: value}
-
-    def _check_sides(self) -> None:
-        for key in ("size", "crop_size", "pad_size"):
-            side = max(self._side(key, "height"), self._side(key, "width"))
-            where = f"`{key}` in {self._processor.path}"
-            limits.require_within(limits.IMAGE_SIDE, side, where, "pixels on a side", "Check that file.")
 
     def _side(self, key: str, name: str) -> int:
         """One side of a size among the processor's settings, or 0."""

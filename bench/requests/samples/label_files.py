@@ -44,7 +44,6 @@ def label_in(row: Row, column: str) -> Label:
 
 
 def file_column(first: Row) -> str:
-    """The column that names the samples' files."""
     with_files = [column for column, cell in first.cells.items() if kind_of(str(cell))]
     columns = with_files or [column for column in first.cells if not first_column(LABEL_COLUMNS, [column])]
     return first_column(FILE_COLUMNS, columns) or next(iter(columns or first.cells))

@@ -23,7 +23,6 @@ USUAL_FILES = r"(labels|metadata)\.(csv|tsv|jsonl)"
 @dataclass(frozen=True)
 class Labels:
     each: list[Label]
-    """The label of each Item."""
     origin: str
     names: tuple[str, ...] = ()
     """Where labels are folders, the names of all of them, and not only of those whose samples were taken."""

@@ -34,7 +34,6 @@ class ModelFiles:
         return folder_of(location, True, None, self.source.origin.folder, self.offline, self.progress).find(name)
 
     def fetch(self, location: str) -> Path:
-        """Fetch a file that the scenario names."""
         return open_source(location, None, self.source.origin.folder, self.offline, self.progress)(None)
 
     def settings(self, name: str) -> dict[str, Any]:

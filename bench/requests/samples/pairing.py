@@ -141,8 +141,7 @@ def _by_position(file: LabelFile, listing: Listing, items: Sequence[Item], total
         if count == total + 1 and not file.first.is_named:
             step = "Its first line could be a header, or a label too many. Name a header `label`, or remove that label."
         raise BenchError("bad_data", f"{problem} {step}")
-    paired = [rows[item.number + skipped] for item in items]
-    labels = [file.label(row) for row in paired]
+    labels = [file.label(rows[item.number + skipped]) for item in items]
     if file.pair_by != "position" and (key := next(_possible_keys(file, items, labels), None)):
         problem = f"{file.path} could be paired with the samples by {key}, or by position."
         step = "Name the key's column alike in both files"

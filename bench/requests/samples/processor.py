@@ -18,7 +18,7 @@ from bench.requests.samples.model_files import CONFIG, PREPROCESSOR, PROCESSOR, 
 from bench.requests.samples.reader import Arrays, Destination, repeated
 from bench.requests.samples.tensors import fit
 from bench.scenario.model import ModelInput
-from bench.scenario.preprocess import Preprocess
+from bench.scenario.schema import Preprocess
 from bench.scenario.values import Array
 
 Media = Literal["images", "audio"]

@@ -137,9 +137,7 @@ class Table(Reader):
             if all(found := [find_column(name, free) for name in names.split()]):
                 return [*filter(None, found)]
         words = [column for column in free if self._cells(column) and not self._is_numeric(column)]
-        sentences = [
-            column for column in words if _mostly([len(str(cell).split()) > 1 for cell in self._cells(column)])
-        ]
+        sentences = [name for name in words if _mostly([len(str(cell).split()) > 1 for cell in self._cells(name)])]
         if len(sentences) == 2:
             self._check_order(sentences, "the pair of texts")
         return sentences or (words if len(words) == 1 else [])
@@ -191,7 +189,9 @@ class Table(Reader):
 
     def read(self, item: Item) -> Arrays:
         assert item.row
-        arrays = self._inner.read(file_of(item, self._file) if self._file else item) if self._inner else {}
+        arrays: Arrays = {}
+        if self._inner:
+            arrays = self._inner.read(file_of(item, self._file) if self._file else item)
         for entry, columns in self._fed.items():
             values = self._by_keys(item.row, entry) if entry.keys else self._values(item.row, entry, columns)
             arrays[entry.name] = fit(as_request(values, self._target.wanted(entry)), entry, item.name)

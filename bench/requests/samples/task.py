@@ -106,7 +106,7 @@ def _as_the_model_spells(labels: Labels, class_names: Sequence[str]) -> tuple[tu
     known = ClassNames((name, name) for name in class_names)
     found = {label: _one_class(labels, label, known) for label in dict.fromkeys(labels.values)}
     how = "are the model's own names"
-    if known and (unknown := [repr(label) for label, name in found.items() if name is None]):
+    if class_names and (unknown := [repr(label) for label, name in found.items() if name is None]):
         how += f", but for {first_few(unknown)}, which it does not have and so never gets right"
     return tuple(found[label] or label for label in labels.values), how
 
@@ -152,7 +152,7 @@ def _unlisted_names(labels: Labels, count: int | None, known: ClassNames, offset
     if offset >= 0 and len(names) + offset == count and not any(map(known.find, names)):
         return names
     unknown = [label for label in labels.values if not known.find(label)]
-    if known:
+    if known.exact:
         close = get_close_matches(loose(unknown[0]), {loose(name): name for name in known.exact}, n=1)
         step = f"Try '{close[0]}'" if close else f"It has {first_few(known.exact)}"
         raise _misfit(labels, f"its id2label has no '{unknown[0]}'", step)

@@ -27,11 +27,11 @@ LABELS = ("label", "labels")
 class Archives(Reader):
     """An .npz file or an ONNX test_data_set folder for each sample."""
 
-    def __init__(self, target: Destination, may_be_chunks: bool) -> None:
-        self._target, self._may_be_chunks = target, may_be_chunks
+    def __init__(self, target: Destination) -> None:
+        self._target = target
 
     def read(self, item: Item) -> Arrays:
-        return read_sample(item.path, self._target.inputs, self._may_be_chunks)
+        return read_sample(item.path, self._target.inputs, may_be_chunks=bool(self._target.scenario.stream))
 
 
 class ArrayFiles(Reader):
