@@ -122,9 +122,12 @@ def test_numa_on_one_node_is_left_out_with_a_word(tmp_path):
     assert [notice.code for notice in notices] == ["no_numa"]
 
 
-@given(st.floats(1e-3, 1e6), st.sampled_from(sorted(units.SECONDS)), st.sampled_from(["", " "]))
+TIMES = {"us": 1e-6, "ms": 1e-3, "s": 1, "secs": 1, "m": 60, "min": 60, "h": 3600, "hours": 3600, "days": 86400}
+
+
+@given(st.floats(1e-3, 1e6), st.sampled_from(sorted(TIMES)), st.sampled_from(["", " "]))
 def test_any_time_is_read(number, unit, gap):
-    assert units.seconds(f"{number!r}{gap}{unit}") == pytest.approx(number * units.SECONDS[unit])
+    assert units.seconds(f"{number!r}{gap}{unit}") == pytest.approx(number * TIMES[unit])
 
 
 @given(st.lists(st.integers(0, 9999), max_size=5), st.sampled_from(["x", ",", ", ", " x ", "X"]))
