@@ -27,7 +27,7 @@ class Score(Record):
     samples: int
     worst_cosine: float | None = None
     max_error: float | None = None
-    """Both over every float output of every sample."""
+    """It and `worst_cosine` are taken over every float output of every sample."""
     top1: float | None = None
     """The share of positions at which an output picks the same class, in the output where that is lowest."""
     detections: float | None = None
@@ -36,22 +36,21 @@ class Score(Record):
     """The share of each sample's ten nearest neighbours that are still among them."""
     metric_drop: float | None = None
     task: TaskMetric | None = None
-    """Where the samples have labels."""
     perplexity: float | None = None
     perplexity_rise: float | None = None
-    """Of a generation, over the original's: 0.02 is 2%. Its `top1` is that of the next token."""
+    """A generation's rise over the original's perplexity: 0.02 is 2%. Its `top1` is that of the next token."""
     stages: dict[str, str] = Field(default_factory=dict)
-    """The figures that are not of the whole, but of the matched rows or of a stage or an output that is worse."""
+    """What a figure was taken from where that is not the whole: the matched rows, or a worse stage or output."""
     guard: Guard | None = None
-    """The one that is nearest to its limit, or furthest beyond it."""
+    """The guard that is nearest to its limit, or furthest beyond it."""
     distortion: float = 0.0
     """1 less the mean similarity of the most changed part of any output. It ranks finely where other figures tie."""
     others_differ: bool = False
-    """Whether an output that is not float does."""
+    """Whether an output that is not float differs."""
     problem: str | None = None
-    """What no figure can excuse."""
+    """A fault that fails every gate, such as a missing output."""
     model: str | None = None
-    """Under `models`, the one that uses most of its allowance. The figures are its own."""
+    """Under `models`, the model that uses most of its allowance. The figures are its own."""
 
     def __str__(self) -> str:
         if self.problem:
@@ -101,11 +100,11 @@ class Gate(Record):
     """FILE:FUNCTION."""
     metric_sha256: str | None = None
     task_metric: str | None = None
-    """In its place, a built-in one."""
+    """The name of a built-in metric, which takes the place of `metric`."""
     max_drop: float = 0.0
     max_perplexity_rise: float | None = None
     models: dict[str, "Gate"] = Field(default_factory=dict)
-    """Of a scenario with `models`: the gate of each that has one."""
+    """The gate of each model that has one, in a scenario with `models`."""
 
     def of(self, model: str | None) -> "Gate":
         return self.models.get(model or "", self)
@@ -127,7 +126,7 @@ class Gate(Record):
         return score.named("; ".join(missed)) if missed else None
 
     def _shares(self, score: Score) -> dict[str, float]:
-        """The share of each allowance that is used, by the words for missing it."""
+        """The share of each allowance that is used, keyed by the message for missing it."""
         if score.problem:
             return {score.problem: FAILS}
         shares = {}
@@ -148,18 +147,13 @@ class Gate(Record):
         if self.max_perplexity_rise is not None and (rise := score.perplexity_rise) is not None:
             words = f"{score.perplexities()} is a rise of {rise:.1%}, more than {self.max_perplexity_rise:.1%}"
             shares[words] = _share(rise, self.max_perplexity_rise)
-        if score.others_differ and not self.allows_other_values:
+        allowances = (self.min_top1, self.min_detections, self.metric, self.task_metric)
+        if score.others_differ and not self.is_empty and all(key is None for key in allowances):
             shares["an output that is not float differs, which only `min_top1` or `metric` can allow"] = FAILS
         # A part's similarity follows the cosine, so it is named only where it is the one that fails.
         if (guard := score.guard) and max(shares.values(), default=0.0) <= 1:
             shares[f"{guard.what} is {guard.value:.4f}, which is below {guard.least:g}"] = guard.used
         return shares
-
-    @property
-    def allows_other_values(self) -> bool:
-        """Whether an output that is not float may differ on some samples."""
-        named = (self.min_top1, self.min_detections, self.metric, self.task_metric)
-        return self.is_empty or any(key is not None for key in named)
 
 
 def _share(loss: float, allowance: float) -> float:

@@ -28,16 +28,15 @@ class Block:
     busy_s: float = 0.0
     """Under a rate: the time spent in all calls."""
     token_ms: Floats = field(default_factory=lambda: np.empty(0))
-    """Of a generation: the time of each token after the first, request after request."""
+    """The time of each token of a generation after the first, request after request."""
 
     @property
     def tokens(self) -> Floats:
-        """Those times, with a row for each request."""
+        """`token_ms` as a table with a row for each request."""
         return self.token_ms.reshape(len(self.latency_ms), len(self.token_ms) // max(1, len(self.latency_ms)))
 
 
 def per_second(blocks: Sequence[Block]) -> float:
-    """The requests that were served."""
     return sum(block.per_s * block.wall_s for block in blocks) / sum(block.wall_s for block in blocks)
 
 

@@ -40,7 +40,7 @@ def beside(entry: Path, suffix: str) -> Path:
 
 
 def own_files(entry: Path) -> list[Path]:
-    """Empty for anything in the cache's folders that is no entry."""
+    """The files that bench wrote in an entry. A path that is no entry has none."""
     return ownership.own_files(entry, _layout(entry), even_changed=True) if _is_entry(entry) else []
 
 
@@ -57,7 +57,7 @@ def _layout(entry: Path) -> str | None:
 
 
 def seal(entry: Path, *added: Path) -> None:
-    """With the files that are known to be bench's, and those that it has just `added`."""
+    """Seal the files that are known to be bench's, and those that it has just `added`."""
     _seal(entry, entry, [file for file in (*own_files(entry), *added) if file.is_file()])
 
 
@@ -86,7 +86,7 @@ def use(entry: Path) -> bool:
 
 
 def discard(entry: Path) -> None:
-    """Whatever somebody else has put into it stays."""
+    """Remove an entry, apart from what somebody else has put into it."""
     if _is_entry(entry):
         ownership.remove_own(entry, _layout(entry), even_changed=True)
 
@@ -104,6 +104,6 @@ def replace(entry: Path, made: Path) -> None:
 
 
 def forget_download(file: Path) -> None:
-    """So that a server's mistake is not kept."""
+    """Remove a download from the cache, so that a server's mistake is not kept."""
     if file.parent.parent == cache_root() / Kind.MODELS:
         discard(file.parent)

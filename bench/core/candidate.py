@@ -16,7 +16,7 @@ class Pilot:
     load_s: float = 0.0
     call_s: float = 0.0
     ready_s: float = 0.0
-    """From nothing to a warm session."""
+    """The time from starting the process to a warm session."""
     memory_mb: float = 0.0
     per_s: float | None = None
     outputs: dict[str, Outputs] = field(default_factory=dict)
@@ -36,7 +36,7 @@ class Candidate:
     """The options that differ from the baseline's."""
     pilot: Pilot = field(default_factory=Pilot, compare=False)
     block_s: float | None = None
-    """Of its rounds, where its load is not that of the others in its race."""
+    """The length of its blocks, where its load is not that of the others in its race."""
 
     @property
     def callers(self) -> list[int]:
@@ -47,13 +47,13 @@ class Candidate:
 
     @property
     def streams(self) -> list[list[range]]:
-        """Those of each caller of each replica. They are assigned round-robin."""
+        """The streams of each caller of each replica. They are assigned round-robin."""
         count, replicas, callers = self.workload.load.streams or 0, len(self.callers), sum(self.callers)
         return [[range(own, count, callers) for own in range(n, callers, replicas)] for n in range(replicas)]
 
     @property
     def busiest_share(self) -> float:
-        """Of the requests, that one caller serves."""
+        """The share of the requests that the busiest caller serves."""
         count = self.workload.load.streams
         return len(self.streams[0][0]) / count if count else 1 / sum(self.callers)
 
@@ -69,6 +69,6 @@ class Candidate:
         return [*self.parts.values()] if self.workload.parts_run_alone else [self]
 
     def alone(self) -> Self:
-        """One replica with one caller, for reading outputs or a trace."""
+        """Return a copy that has one replica with one caller, for reading outputs or a trace."""
         plan = self.plan.with_launch(replicas=self.plan.launch.replicas[:1])
         return replace(self, plan=plan, workload=self.workload.replace(load=Load()))

@@ -27,7 +27,7 @@ def start_command() -> None:
 
 
 def start_job() -> float:
-    """When it began. A command's first job began with the command, whose imports take seconds."""
+    """Return when the job began. A command's first job began with the command, whose imports take seconds."""
     began = _command_began.get()
     _command_began.set(None)
     return now() if began is None else began

@@ -34,7 +34,7 @@ class Option:
     mends: bool = False
     """Whether it is changed only to win back accuracy."""
     remedies: tuple[Value, ...] = ()
-    """Of any other option: the values that can win it back."""
+    """The values that can win back accuracy, for an option that has other uses too."""
     model: str | None = None
     """The one model of several that it is for. Its name then starts with that model's."""
 

@@ -44,7 +44,7 @@ def cache_dir(kind: str) -> Path:
 
 
 def hash_files(files: Iterable[Path]) -> str:
-    """The SHA-256 of one after the other."""
+    """The SHA-256 of the files' contents, one after the other."""
     digest = hashlib.sha256()
     for path in files:
         with path.open("rb") as file:
@@ -53,7 +53,7 @@ def hash_files(files: Iterable[Path]) -> str:
 
 
 def hash_of(file: Path) -> str:
-    """It is read again only once it has changed."""
+    """The SHA-256 of a file, which is read again only once it has changed."""
     facts = file.stat()
     return _hash_once(file, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
 
@@ -64,7 +64,7 @@ def _hash_once(file: Path, *stamp: int) -> str:
 
 
 def shortened(path: Path) -> Path:
-    """For showing."""
+    """The path as it is shown: relative to the working folder, where it lies in that."""
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
@@ -73,7 +73,7 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def link_or_copy(source: Path, target: Path) -> None:
-    """For a large file that nothing changes."""
+    """Hard-link a large file that nothing changes, or else copy it."""
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         target.hardlink_to(source)
@@ -82,7 +82,7 @@ def link_or_copy(source: Path, target: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    """A file or a folder that this process made under a temporary name. Anything else is for `remove_own`."""
+    """Remove what this process made under a temporary name. Anything else is for `remove_own`."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
@@ -101,17 +101,13 @@ def require_room(folder: Path) -> None:
 
 @contextmanager
 def naming_full_disk(folder: Path) -> Iterator[None]:
-    """For work that writes there. ORT, numpy and other processes fail on a full disk without saying so."""
+    """Report a failure as a full disk if the folder's is full. ORT, numpy and other processes do not say so."""
     try:
         yield
     except Exception as error:
         if not (isinstance(error, BenchError) and error.exit_code is Exit.BAD_INPUT):
             require_room(folder)
         raise
-
-
-def temporary_name(path: Path) -> Path:
-    return path.with_name(f"{TEMPORARY}{os.getpid()}.{path.name}")
 
 
 @contextmanager
@@ -121,7 +117,7 @@ def atomic(path: Path) -> Iterator[Path]:
     It is for a file of a folder that bench made, or one that the user named. For any other, see `replacing`.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = temporary_name(path)
+    partial = path.with_name(f"{TEMPORARY}{os.getpid()}.{path.name}")
     try:
         with naming_full_disk(path.parent):
             yield partial
@@ -136,7 +132,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def staging_folder(parent: Path, name: str = "") -> Iterator[Path]:
-    """A hidden one, in which to make what is then moved to its place on the same disk."""
+    """Yield a hidden folder in which to make what is then moved to its place on the same disk."""
     parent.mkdir(parents=True, exist_ok=True)
     staging = TemporaryDirectory(prefix=TEMPORARY + name, dir=parent, ignore_cleanup_errors=True)
     with staging as folder, naming_full_disk(parent):
@@ -147,7 +143,9 @@ def spreadsheet_text(table: "pd.DataFrame") -> str:
     """CSV in which no text starts as a spreadsheet's formula would, or holds a control code."""
 
     def text(cell: object) -> object:
-        return "'" * cell.startswith(("=", "+", "-", "@")) + printable(cell) if isinstance(cell, str) else cell
+        if not isinstance(cell, str):
+            return cell
+        return f"'{printable(cell)}" if cell.startswith(("=", "+", "-", "@")) else printable(cell)
 
     return table.map(text).rename(columns=text).to_csv(index=False, lineterminator="\n")
 

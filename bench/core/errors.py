@@ -34,8 +34,6 @@ def could_not_run(code: str, message: str) -> BenchError:
 
 
 class CommandFailed(BenchError):
-    """The user's own program did."""
-
     def __init__(self, message: str, command_code: int) -> None:
         super().__init__("command_failed", message, Exit.COULD_NOT_RUN)
         self.command_code = command_code
@@ -85,4 +83,5 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 def first_few(names: Iterable[str]) -> str:
     names = list(names)
-    return ", ".join(names[:4]) + f" and {len(names) - 4} more" * bool(names[4:])
+    shown = ", ".join(names[:4])
+    return f"{shown} and {len(names) - 4} more" if len(names) > 4 else shown

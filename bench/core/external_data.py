@@ -13,8 +13,8 @@ from bench.core.record import fingerprint
 
 
 def external_files(model: onnx.ModelProto, path: Path, fetch: Callable[[str], Path]) -> tuple[str, ...]:
-    """Their names, relative to the model's folder, once each is there and whole."""
-    ends = _ends(model, path)
+    """Check that each file of weights is there and whole, and return their names relative to the model's folder."""
+    ends = _required_sizes(model, path)
     for name in ends:
         if leaves_folder(name):
             raise BenchError("bad_model", f"{path} names weights outside its folder ({name}). Export it again.")
@@ -22,7 +22,7 @@ def external_files(model: onnx.ModelProto, path: Path, fetch: Callable[[str], Pa
         file = fetch(name)
         if not file.is_file():
             raise BenchError("no_model", f"{path} keeps its weights in {file}, which is missing. Put that file there.")
-        if not any(file.resolve().is_relative_to(home) for home in _homes(path)):
+        if not any(file.resolve().is_relative_to(folder) for folder in _allowed_folders(path)):
             message = f"{file} is a link to {file.resolve()}, outside the model's folder. Put the file itself there."
             raise BenchError("bad_model", message)
         if (size := file.stat().st_size) < end:
@@ -52,15 +52,14 @@ def leaves_folder(name: str) -> bool:
     return bool(PureWindowsPath(name).anchor) or ".." in PureWindowsPath(name).parts or "\0" in name
 
 
-def _homes(path: Path) -> list[Path]:
-    """In the Hugging Face cache every file is a link into `blobs`, which repositories can share."""
+def _allowed_folders(path: Path) -> list[Path]:
+    """The folders that may hold the weights. In the Hugging Face cache every file links into a shared `blobs`."""
     repos = [up.parent for up in path.parents if up.name == "snapshots" and up.parent.name.startswith("models--")]
     blobs = [folder.resolve() / "blobs" for repo in repos for folder in (repo, repo.parent)]
     return [path.parent.resolve(), path.resolve().parent, *blobs]
 
 
-def _ends(model: onnx.ModelProto, path: Path) -> dict[str, int]:
-    """How long each file must be."""
+def _required_sizes(model: onnx.ModelProto, path: Path) -> dict[str, int]:
     ends: dict[str, int] = {}
     in_functions = _in_nodes(node for function in model.functions for node in function.node)
     for tensor in (*_in_graph(model.graph), *in_functions):
@@ -68,9 +67,8 @@ def _ends(model: onnx.ModelProto, path: Path) -> dict[str, int]:
             where = {item.key: item.value for item in tensor.external_data}
             span = [where.get(key, "0") for key in ("offset", "length")]
             if len(where) < len(tensor.external_data) or "location" not in where or not all(map(str.isdecimal, span)):
-                raise BenchError(
-                    "bad_model", f"{path} does not say where the data of '{tensor.name}' is. Export it again."
-                )
+                message = f"{path} does not say where the data of '{tensor.name}' is. Export it again."
+                raise BenchError("bad_model", message)
             ends[where["location"]] = max(ends.get(where["location"], 0), sum(map(int, span)))
     return ends
 
@@ -82,11 +80,10 @@ def _in_graph(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
 
 
 def _in_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
-    for attribute in (attribute for node in nodes for attribute in node.attribute):
-        for field, value in attribute.ListFields():
-            if field.name in ("t", "tensors"):
-                yield from [value] if field.name == "t" else value
-            elif field.name == "sparse_tensor":
-                yield from (value.values, value.indices)
-            elif field.name in ("g", "graphs"):
-                yield from (each for graph in ([value] if field.name == "g" else value) for each in _in_graph(graph))
+    for node in nodes:
+        for attribute in node.attribute:
+            # A field that is not set reads as an empty tensor or graph.
+            sparse = attribute.sparse_tensor
+            yield from (attribute.t, *attribute.tensors, sparse.values, sparse.indices)
+            for graph in (attribute.g, *attribute.graphs):
+                yield from _in_graph(graph)

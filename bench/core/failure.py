@@ -7,9 +7,9 @@ from enum import Enum, auto
 class Failure(Enum):
     RAISED = auto()
     CRASHED = auto()
-    """Or it hung, or did not start."""
+    """It crashed, hung, or did not start."""
     KILLED = auto()
-    """From outside, which says little of its Plan."""
+    """It was killed from outside, which says little of its Plan."""
 
 
 class WorkerFailure(Exception):
@@ -26,7 +26,7 @@ class WorkerFailure(Exception):
 
 
 def gist(message: str) -> str:
-    """One line, without the source locations and C++ signatures that ORT puts before its reason."""
+    """Shorten a message to one line, without the source locations and C++ signatures before ORT's reason."""
     text = " ".join(message.split())
     text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)
     text = re.sub(

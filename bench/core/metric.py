@@ -18,21 +18,20 @@ class Sampling(Enum):
 
 class Row(NamedTuple):
     name: str
-    """As users type it."""
     key: str
-    """In `metrics`."""
+    """The key under `metrics` in JSON."""
     label: str
     unit: str
     sampling: Sampling
     quantile: float | None = None
-    """Of the latencies of the calls."""
+    """Which quantile of the calls' latencies it is."""
     least_calls: int = 1
     """A tail is reported only once ten calls lie beyond it."""
     higher_is_better: bool = False
     load_affects: bool = True
     """Whether other work on the machine can change it."""
     can_be_objective: bool = True
-    """Or a constraint. Only a figure that every Plan has can."""
+    """Whether it can be an objective or a constraint. Only a figure that every Plan has can."""
     needs: str | None = None
     """The key of a scenario without which there is no such figure."""
 
@@ -109,7 +108,6 @@ class Metric(StrEnum):
         return f"{figure(value)}{'' if self.is_throughput else ' '}{self.unit}".rstrip()
 
     def heading(self, suffix: str = "") -> str:
-        """Of a column, a row or an axis."""
         return f"{self.label}{suffix} ({self.unit})" if self.unit else f"{self.label}{suffix}"
 
 
@@ -118,11 +116,11 @@ TOKEN_TIMES = (Metric.TIME_TO_FIRST_TOKEN, Metric.TIME_PER_TOKEN)
 
 
 def figure(value: float) -> str:
-    """Three significant digits, without an exponent."""
+    """Format a value with three significant digits, and without an exponent."""
     magnitude = math.floor(math.log10(float(f"{abs(value):.2e}") or 1))
     return f"{value:,.{max(0, 2 - magnitude)}f}"
 
 
 def times(ratio: float) -> str:
-    """Two decimals, and more where those would leave no digit."""
+    """Format a ratio with two decimals, or more where those would leave no digit."""
     return f"{ratio:.2f}" if ratio >= 0.1 or ratio <= 0 else figure(ratio)

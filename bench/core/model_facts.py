@@ -13,7 +13,7 @@ class ModelFacts(Record):
     sha256: str
     size_mb: float
     models: dict[ModelName, "ModelFacts"] = Field(default_factory=dict)
-    """Of a scenario with `models`. The other fields are then those of all together, and the path is empty."""
+    """Each model of a scenario with `models`. The other fields then cover them all, and the path is empty."""
 
     @property
     def parts(self) -> dict[str, "ModelFacts"]:

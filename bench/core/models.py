@@ -48,7 +48,7 @@ def for_models(provider: Provider, fallback: Provider, models: Sequence[str]) ->
 
 
 def settings_of(model: str, config: Mapping[str, Value]) -> Config:
-    """What holds for this model. Those of other models stay in it, and mean nothing to a provider."""
+    """The settings of this model. Those of other models stay among them, and mean nothing to a provider."""
     prefix = f"{model}."
     own = {name.removeprefix(prefix): value for name, value in config.items() if name.startswith(prefix)}
     return {name: value for name, value in config.items() if not name.startswith(prefix)} | own

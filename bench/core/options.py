@@ -22,6 +22,7 @@ ORT_DEFAULTS: dict[str, Value] = {
     "enable_mem_pattern": True,
 }
 OFF = dict.fromkeys(("off", "no", "false"), "none")
+AFFINITIES = ("none", "cores", "cache", "node", "performance")
 
 
 def _has_intra_pool(config: Config) -> bool:
@@ -46,13 +47,7 @@ FORCE_SPINNING_STOP = Option(
 COMMON_OPTIONS = (
     Option("replicas", 1, "The number of processes that share the machine, each with its own session.", maximum=4096),
     Option("intra_threads", 0, "Intra-op threads, which parallelize one operator. 0 is ORT's default.", maximum=4096),
-    Option(
-        "affinity",
-        "none",
-        "CPU affinity: which CPUs the threads may run on.",
-        allowed=("none", "cores", "cache", "node", "performance"),
-        aliases=OFF,
-    ),
+    Option("affinity", "none", "CPU affinity: which CPUs the threads may run on.", allowed=AFFINITIES, aliases=OFF),
     Option("numa", "none", "The NUMA memory policy.", allowed=("none", "local", "interleave"), aliases=OFF),
     Option(
         "execution_mode",

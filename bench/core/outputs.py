@@ -15,7 +15,7 @@ Outputs = Mapping[str, NDArray[Any]]
 
 
 class SavedArrays(Outputs):
-    """Those of an .npz file, read when they are asked for, so that memory does not grow with the samples."""
+    """The arrays of an .npz file, read on demand so that memory does not grow with the samples."""
 
     def __init__(self, path: Path, names: Sequence[str]) -> None:
         self.path, self._places = path, {name: place for place, name in enumerate(names)}
@@ -40,7 +40,7 @@ class SavedArrays(Outputs):
 
 @lru_cache(maxsize=2)
 def _arrays_in(path: Path) -> list[NDArray[Any]]:
-    """Two, since one sample's outputs are compared with another model's."""
+    """Two files are cached, since one sample's outputs are compared with another model's."""
     return read_arrays(path)
 
 
@@ -56,7 +56,6 @@ def as_input(array: Any) -> Any:
 
 
 def read_arrays(file: str | Path) -> list[NDArray[Any]]:
-    """Those of an .npz file, in order."""
     with np.load(file) as archive:
         return [*archive.values()]
 
@@ -67,5 +66,5 @@ def read_feed(call: SessionCall) -> dict[str, Any]:
 
 
 def count_chunks(samples: Iterable[Outputs]) -> int:
-    """In outputs that have a first axis of calls."""
+    """Count the chunks in outputs whose first axis is that of the calls."""
     return sum(max(map(len, outputs.values())) for outputs in samples)

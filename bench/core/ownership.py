@@ -26,7 +26,7 @@ PAGE_START_CHARACTERS = 10_000
 
 
 def own_files(path: Path, layout: str | None = None, even_changed: bool = False) -> list[Path]:
-    """Those at or under `path` that bench wrote. Links and empty folders count as files, and no link is followed.
+    """The files at or under `path` that bench wrote. Links and empty folders count as files, and no link is followed.
 
     `layout` is a regular expression for the relative names that bench gives in this folder. A sealed file that has
     changed holds somebody's work, and counts only with `even_changed`.
@@ -49,7 +49,7 @@ def own_files(path: Path, layout: str | None = None, even_changed: bool = False)
 
 
 def all_files(path: Path) -> list[Path]:
-    """In the sense of `own_files`."""
+    """All files at or under `path`. Links and empty folders count as files."""
     if path.is_dir() and not path.is_symlink() and (inner := sorted(path.iterdir())):
         return [file for each in inner for file in all_files(each)]
     return [path] if os.path.lexists(path) else []
@@ -76,7 +76,7 @@ def remove_own(path: Path, layout: str | None = None, even_changed: bool = False
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """As `atomic`, for a file whose name the user did not choose, in a folder that may hold the user's own."""
+    """Write as `atomic` does, under a name that the user did not choose, in a folder that may hold their files."""
     with atomic(path) as partial:
         yield partial
         if is_foreign(path) and not _are_equal(partial, path):
@@ -112,13 +112,13 @@ def seal_of(path: Path) -> Path:
 
 
 def write_seal(path: Path, hashes: Mapping[str, str]) -> None:
-    """`hashes` are by the names of the files, relative to `path`."""
+    """`hashes` are keyed by the names of the files, relative to `path`."""
     with atomic(seal_of(path)) as partial:
         partial.write_text(json.dumps(hashes), encoding="utf-8")
 
 
 def read_seal(path: Path) -> dict[str, str] | None:
-    """None where it has no seal that can be read."""
+    """The hashes in a path's seal, or None where it has no seal that can be read."""
     try:
         return dict(json.loads(seal_of(path).read_bytes()))
     except (OSError, ValueError, TypeError):

@@ -18,7 +18,7 @@ def ort_option(name: str, words: str, lossy: tuple[str, ...] = ()) -> Option:
 
 
 def ort_switch(name: str, words: str, is_lossy: bool = False) -> Option:
-    """On or off. Several providers compare the text with "1", and would take "true" for off."""
+    """An option that is on or off. Several providers compare the text with "1", and would take "true" for off."""
     spellings = dict.fromkeys(("true", "on", "yes"), "1") | dict.fromkeys(("false", "off", "no"), "0")
     return Option(name, "", words, allowed=("", "0", "1"), aliases=spellings, lossy=("1",) if is_lossy else ())
 
@@ -34,10 +34,8 @@ class PassingProvider(Provider):
         known = {option.name: option for option in self.own_options}
         self.unknown = tuple(key for key in keys if key not in known)
         known |= {key: replace(known[key], lossy=()) for key in keys if key in known and not is_gated}
-        self.own_options = (
-            *known.values(),
-            *(ort_option(key, f"An option of {self.ort_name}.") for key in self.unknown),
-        )
+        passed_on = [ort_option(key, f"An option of {self.ort_name}.") for key in self.unknown]
+        self.own_options = (*known.values(), *passed_on)
 
     def unchecked_keys(self) -> Sequence[str]:
         return [name.removeprefix(f"{self.name}.") for name in self.unknown]
@@ -59,19 +57,15 @@ class PassingProvider(Provider):
         return {name.removeprefix(prefix): config[name] for name in names if config.get(name, "") != ""}
 
     def entry(self, config: Config, context: Context) -> ProviderEntry:
-        is_held = self.ort_name in context.runtime.providers
-        return ProviderEntry(
-            name=self.ort_name,
-            options=self.passed(config),
-            module=self.plugin[1] if self.plugin and not is_held else None,
-            device=self._index(config),
-        )
+        is_built_in = self.ort_name in context.runtime.providers
+        module = self.plugin[1] if self.plugin and not is_built_in else None
+        return ProviderEntry(name=self.ort_name, options=self.passed(config), module=module, device=self._index(config))
 
     def session(self, config: Config, context: Context) -> Session:
         return Session(providers=(self.entry(config, context), ProviderEntry(name=CPU_PROVIDER)))
 
     def device_choices(self, context: Context) -> Mapping[str, Sequence[Value]]:
-        """One of each model."""
+        """One device of each model is worth trying."""
         return {f"{self.name}.device_index": [context.devices.index(each) for each in dict.fromkeys(context.devices)]}
 
     def conflict(self, config: Config, context: Context) -> str | None:

@@ -26,11 +26,11 @@ class Runtime(Record):
     requirements: tuple[str, ...] = ()
     """What bench installed to make it. Empty where the environment is the user's."""
     providers: tuple[str, ...] = ()
-    """Those compiled in, which is not to say that they work."""
+    """The providers that are compiled in, which is not to say that they work."""
     plugins: tuple[str, ...] = ()
     """The plug-in providers installed beside it, as DIST==VERSION."""
     config_keys: tuple[str, ...] = ()
-    """Those of the optional session config entries that this build knows."""
+    """The optional session config entries that this build knows."""
 
     @property
     def label(self) -> str:
@@ -74,7 +74,7 @@ class ProviderEntry(Record):
     library: str | None = None
     """The plug-in library that holds it."""
     module: str | None = None
-    """In its place, the Python package that holds that library."""
+    """The Python package that holds that library, as an alternative to its path."""
     device: int = 0
     """Which of a plug-in's devices, in ORT's order."""
     unset: tuple[str, ...] = ()
@@ -201,42 +201,39 @@ class Plan(Record):
 
     @property
     def key(self) -> str:
-        """Equal for Plans that would do the same thing, whatever Config they came from."""
+        """A fingerprint that is equal for Plans that would do the same thing, whatever Config they came from."""
         return fingerprint(self.model_dump())
 
     @property
     def arithmetic(self) -> str:
-        """Equal for Plans that compute the same, whatever their threads and memory."""
+        """A fingerprint that is equal for Plans that compute the same, whatever their threads and memory."""
         sessions = [(_arithmetic_of(own.session, ()), own.call.model_dump()) for own in self.sessions.values()]
         return fingerprint(sessions, self.launch.runtime.label, self.launch.environment)
 
     @property
     def computation(self) -> str:
-        """Equal for Plans that differ only in options of threads, memory and calling."""
+        """A fingerprint that is equal for Plans that differ only in options of threads, memory and calling."""
         sessions = [_arithmetic_of(own.session, MEMORY_ENTRIES) for own in self.sessions.values()]
         return fingerprint(sessions, self.launch.runtime.label, self.launch.environment)
 
     def mapped(self, change: Callable[[str, Self], Self]) -> Self:
-        """With each of its parts passed through `change`."""
+        """Return a copy with each of its parts passed through `change`."""
         return self.replace(sessions={name: change(name, part).leading for name, part in self.parts.items()})
 
     def with_each(self, **fields: object) -> Self:
-        """With these fields in every SessionPlan."""
+        """Return a copy with these fields in every SessionPlan."""
         return self.replace(sessions={name: own.replace(**fields) for name, own in self.sessions.items()})
 
     def with_launch(self, **fields: object) -> Self:
         return self.replace(launch=self.launch.replace(**fields))
 
     def with_session(self, **fields: object) -> Self:
-        """With these fields in every Session."""
         return self.mapped(lambda _, part: part.with_each(session=part.session.replace(**fields)))
 
     def with_call(self, **fields: object) -> Self:
-        """With these fields in every Call."""
         return self.mapped(lambda _, part: part.with_each(call=part.call.replace(**fields)))
 
     def with_options(self, options: Mapping[str, Value]) -> Self:
-        """With these attributes of `SessionOptions` in every Session."""
         return self.mapped(lambda _, part: part.with_session(options={**part.session.options, **options}))
 
 

@@ -51,7 +51,7 @@ class Progress:
 
 @contextmanager
 def filling_cache(progress: Progress, activity: str) -> Iterator[None]:
-    """For a download, an install, an export, or scoring many samples."""
+    """Announce work that the budget does not count: a download, an install, an export, or scoring many samples."""
     progress.stage(activity)
     progress.extra_time(activity)
     with clock.stopped():

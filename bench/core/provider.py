@@ -43,7 +43,7 @@ class Context:
     patterns: tuple[str, ...] = ()
     """The names of the repairs that apply to the model."""
     weight_bits: frozenset[int] = frozenset()
-    """Of its MatMulNBits nodes."""
+    """The bit widths of the model's MatMulNBits nodes."""
     wanted: tuple[Metric, ...] = ()
     """The objective and the constrained figures."""
 
@@ -69,16 +69,16 @@ class ProgramOptions:
     """The provider options that a program gives ORT, as a scenario has them."""
 
     settings: Config
-    """By the names of bench's options."""
+    """The options that bench has, by its names for them."""
     others: dict[str, str]
-    """Those that bench has no option for, by ORT's names. They are passed on as they are."""
+    """The options that bench does not have, by ORT's names. They are passed on as they are."""
 
 
 class Provider:
     """Subclass this, and name the subclass in the entry-point group `bench.providers`."""
 
     name: str
-    """As users type it. It is also the prefix of the provider's own options."""
+    """The name that users type. It is also the prefix of the provider's own options."""
     ort_name: str
     own_options: tuple[Option, ...] = ()
     """Its options. One with the name of a common option takes that option's place."""
@@ -130,7 +130,7 @@ class Provider:
         return {}
 
     def first_tries(self, context: Context) -> list[tuple[str, Value]]:
-        """Of those, the ones to try before any other, because ORT's defaults are known to be poor."""
+        """The choices to try before any other, because ORT's defaults are known to be poor."""
         return []
 
     def conflict(self, config: Config, context: Context) -> str | None:

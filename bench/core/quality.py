@@ -9,7 +9,7 @@ class Doubt(Record):
     """Why a comparison that finds no fault still does not show that the answers are the same."""
 
     code: str
-    """That of its warning."""
+    """The code of its warning."""
     reason: str
     next_step: str
 
@@ -20,11 +20,10 @@ class Doubt(Record):
 
 class Quality(Record):
     outputs: tuple[str, ...]
-    """Those that were compared."""
     against: str
     samples: int
     extent: str
-    """On how much, such as "6 streams of 11,250 chunks in all"."""
+    """How much was compared, such as "6 streams of 11,250 chunks in all"."""
     worst: str
     """The worst result, in words."""
     problem: str | None = None

@@ -23,7 +23,7 @@ class CallOptions(Record):
     """What a timed call is given beside its inputs. A call whose outputs are checked asks for all, with no options."""
 
     outputs: tuple[str, ...] = ()
-    """Empty for all."""
+    """The outputs that it asks for. Empty means all."""
     run_options: dict[str, str] = Field(default_factory=dict)
     """The config entries of its RunOptions, and `only_execute_path_to_fetches` as 1 or 0."""
 

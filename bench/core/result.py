@@ -47,7 +47,7 @@ else:
 
 
 def worth_showing(metrics: Iterable[Metric], figures: Sequence[Metrics]) -> list[Metric]:
-    """Where a request is one item, its throughput is not given twice."""
+    """Leave out the throughput in items where a request is one item, so that it is not given twice."""
     items, requests = ([each.of(metric) for each in figures] for metric in (Metric.ITEM_THROUGHPUT, Metric.THROUGHPUT))
     return [metric for metric in metrics if metric is not Metric.ITEM_THROUGHPUT or (any(items) and items != requests)]
 
@@ -83,14 +83,12 @@ class Rejection(StrEnum):
     """It can change the answers, and they could not be compared. It may be offered as an opportunity."""
     IDLE_PROVIDER = "idle_provider"
     PLACEMENT = "placement"
-    """Of its threads or its memory."""
+    """Its threads or its memory were not where its Plan puts them."""
 
 
 class NodePlacement(Record):
-    """Where the graph's nodes ran."""
-
     nodes: dict[str, int]
-    """By ORT provider name."""
+    """The number of nodes, by ORT's name for their provider."""
     fallback_operators: dict[str, int]
     copies: int
     """Memcpy nodes between host and device."""
@@ -122,7 +120,7 @@ class Trial(Record):
     """The rate at which requests arrived, if there was one."""
     metrics: dict[str, float] = Field(default_factory=dict)
     accuracy: Score | None = None
-    """Of a lossy Plan, on the tuning samples."""
+    """A lossy Plan's score on the tuning samples."""
     notes: tuple[str, ...] = ()
     """What was done to its model."""
     placement: NodePlacement | None = None
@@ -131,7 +129,7 @@ class Trial(Record):
     held_per_s: float | None = None
     """In a search for capacity, the highest rate that it held."""
     ready_s: float = 0.0
-    """From starting its processes to a warm session."""
+    """The time from starting its processes to a warm session."""
     duration_s: float = 0.0
 
     @property
@@ -150,7 +148,7 @@ class ThreadPlacement(Record):
 
 
 class LateChunks(Record):
-    """Those of a stream that were not done when the next was due."""
+    """The chunks of a stream that were not done when the next was due."""
 
     late: int
     of: int
@@ -173,7 +171,7 @@ class Measured(Record):
     """For each shape of a generation, the median time of each token after the first."""
     late_chunks: LateChunks | None = None
     improvement: Interval | None = None
-    """Over the baseline: above 1 is better."""
+    """Its ratio to the baseline. Above 1 is better."""
     difference: Difference | None = None
     load_margin: float = 1.0
     """The largest ratio that the other load in its race could explain."""
@@ -185,13 +183,13 @@ class Measured(Record):
     unmet: tuple[str, ...] = ()
     """The constraints that it misses, in words."""
     unsettled: tuple[str, ...] = ()
-    """Those that it was shown neither to meet nor to miss."""
+    """The constraints that it was shown neither to meet nor to miss."""
     violation: float = 0.0
     processes: int = 0
     replicas: tuple[ThreadPlacement, ...] = ()
     gpu_clock_mhz: int | None = None
     accuracy: Score | None = None
-    """Of a lossy Plan, on the held-out samples."""
+    """A lossy Plan's score on the held-out samples."""
     quality: Quality | None = None
     notes: tuple[str, ...] = ()
     placement: NodePlacement | None = None
@@ -242,7 +240,7 @@ class Capacity(Record):
 class Worth(Record):
     option: str
     gain: Interval | None = None
-    """Of the winner over the winner without this option."""
+    """The gain of the winner over the winner without this option."""
     note: str | None = None
     """Why there is no such figure, or why it is unproven."""
     dropped: bool = False
@@ -255,7 +253,7 @@ class Opportunity(Record):
     change: str
     metric: Metric
     gain: Interval
-    """In that metric, over the recommendation."""
+    """The gain in that metric over the recommendation."""
     price: str
     next_step: str
     unproven: str | None = None
@@ -266,7 +264,7 @@ class Application(Record):
     """What the recommendation did for the user's own command."""
 
     improvement: Interval | None = None
-    """Of the whole command with it, over the command without. Null where that was not measured."""
+    """The gain of the whole command over the command without the options. Null where that was not measured."""
     difference: Difference | None = None
     replay: Interval | None = None
     """What the replay of its calls gained from the same options."""
@@ -276,7 +274,7 @@ class Application(Record):
     after: Interval | None = None
     """That metric for one run of the command, without and with the options."""
     runs: int = 0
-    """Of each side."""
+    """The number of runs of each side."""
     problem: str | None = None
     """How the command failed with the options."""
     prints_otherwise: bool = False
@@ -284,10 +282,10 @@ class Application(Record):
 
     @property
     def holds(self) -> bool | None:
-        """None where that is unsettled."""
+        """Whether the command gains from the options, or None where that is unsettled."""
         if self.problem or self.difference in (Difference.SAME, Difference.SLOWER):
             return False
-        return self.difference is Difference.FASTER or None
+        return True if self.difference is Difference.FASTER else None
 
 
 class Decoding(Record):
@@ -296,21 +294,21 @@ class Decoding(Record):
     prompt: str
     text: str
     original_text: str | None = None
-    """Where the recommendation is lossy. All three are token ids where there is no tokenizer."""
+    """What the original writes, if the recommendation is lossy. Without a tokenizer all three are token ids."""
     cache_mb_per_token: float
     state_mb: float = 0.0
     """The convolution and recurrent states of one sequence, which do not grow."""
     read_mb_per_token: float | None = None
-    """Weights and cache."""
+    """The size of the weights and the cache together."""
     bandwidth_gb_per_s: float | None = None
-    """Of a plain read of as many bytes, on all allowed CPUs."""
+    """The bandwidth of a plain read of as many bytes, on all allowed CPUs."""
     bandwidth_share: float | None = None
 
 
 class Result(Record):
     verdict: Verdict
     improvement: Interval | None
-    """Of `best` over the baseline. Null only where one of them was overloaded."""
+    """The gain of `best` over the baseline. Null only where one of them was overloaded."""
     baseline: Measured
     best: Measured | None
     nearest: Measured | None = None
@@ -323,7 +321,7 @@ class Result(Record):
     capacity: Capacity | None = None
     worth: tuple[Worth, ...] = ()
     lead: dict[str, Worth] = Field(default_factory=dict, exclude=True)
-    """Of `best` over each other candidate of its race, by that one's name."""
+    """The gain of `best` over each other candidate of its race, by that one's name."""
     could_gain: dict[str, float] = Field(default_factory=dict, exclude=True)
     """The most by which each of those could beat `best`."""
     headroom: float | None = None
@@ -331,13 +329,13 @@ class Result(Record):
     opportunities: tuple[Opportunity, ...] = ()
     application: Application | None = None
     task_metrics: tuple[TaskMetric, ...] = ()
-    """Of each model whose samples have labels, on all of them."""
+    """One for each model whose samples have labels, taken on all its samples."""
     race: int = 1
     """The race that these figures come from."""
     repeated_heats: tuple[int, ...] = ()
     """Its heats that were disturbed and repeated, and are in no figure."""
     cautions: tuple[Notice, ...] = Field((), exclude=True)
-    """About that race. They are stored among the run's warnings."""
+    """Warnings about that race. They are stored among the run's warnings."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from bench.core.block import Block
+from bench.core.block import Block, count_requests
 from bench.core.candidate import Candidate
 from bench.core.cpulist import format_list
 from bench.core.result import NodePlacement, Rejection, ThreadPlacement
@@ -54,6 +54,5 @@ class Sample:
     @property
     def overloaded(self) -> bool:
         # A queue that grows fills every batch. Where few are full, those follow a stall and are slower than the rest.
-        served = sum(len(block.latency_ms) for block in self.blocks)
-        mostly_full = sum(block.full_requests for block in self.blocks) > served / 2
+        mostly_full = sum(block.full_requests for block in self.blocks) > count_requests(self.blocks) / 2
         return (mostly_full and self.utilization > MAX_UTILIZATION) or any(block.unserved for block in self.blocks)

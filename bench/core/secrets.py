@@ -11,7 +11,7 @@ LINES_SHOWN = 10
 
 
 def public_name(text: str) -> str:
-    """Without the parts of a URL that hold passwords and signatures."""
+    """Remove the parts of a URL that hold passwords and signatures."""
     url = re.match(r"(\w+://)(?:[^/?#]*@)?([^?#]*)", text.strip())
     return url[1] + url[2] if url else text
 
@@ -39,13 +39,13 @@ def with_output(error: BenchError, output: str) -> BenchError:
 
 
 def last_lines(output: str) -> str:
-    """For the terminal only. Empty where nothing was printed."""
+    """The last lines of a program's output, for the terminal only. Empty where nothing was printed."""
     lines = output.strip().splitlines()[-LINES_SHOWN:]
     return "\n".join(["It ended with:", *lines]) if lines else ""
 
 
 def output_of(error: BenchError) -> list[str]:
-    """For the terminal only."""
+    """The output that `with_output` attached to an error, for the terminal only."""
     return list(getattr(error, "__notes__", ()))
 
 
@@ -58,5 +58,4 @@ def _public(value: Any) -> Any:
 
 
 def public_text(text: str) -> str:
-    """With each address in it made public."""
     return re.sub(r"\w+://\S+", lambda url: public_name(url[0]), text)

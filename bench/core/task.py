@@ -33,7 +33,7 @@ class Task(Record):
     are_names_folded: bool = True
     """Earlier releases stored a class's name without its case and punctuation, and had no such key."""
     classes: int | None = None
-    """Where the output has a score for each."""
+    """The number of classes, where the output has a score for each."""
     label_offset: int | None = None
     """What was added to each class's number. None where the model's own names gave the classes."""
     is_probability: bool = False
@@ -54,16 +54,17 @@ class TaskMetric(Record):
     original: float
     recommended: float
     difference: Interval
-    """The second less the first, with its 95% interval."""
+    """`recommended` less `original`, with its 95% interval."""
     samples: int
     model: str | None = None
 
     @property
     def drop(self) -> Interval:
-        """Above 0 is worse, whichever way the metric runs."""
+        """The difference, turned so that above 0 is worse whichever way the metric runs."""
         own = self.difference
-        is_flipped = TASK_METRICS[self.name].higher_is_better
-        return Interval(value=0 - own.value, low=0 - own.high, high=0 - own.low) if is_flipped else own
+        if TASK_METRICS[self.name].higher_is_better:
+            return Interval(value=0 - own.value, low=0 - own.high, high=0 - own.low)
+        return own
 
     def show(self, value: float) -> str:
         return f"{value:.1%}" if TASK_METRICS[self.name].is_share else figure(value)
@@ -77,4 +78,5 @@ class TaskMetric(Record):
 
     def __str__(self) -> str:
         change, low, high = (self.show_change(end) for _, end in self.difference)
-        return f"{self.moved} ({change}{' points' * TASK_METRICS[self.name].is_share}, 95% interval {low} to {high})"
+        unit = " points" if TASK_METRICS[self.name].is_share else ""
+        return f"{self.moved} ({change}{unit}, 95% interval {low} to {high})"

@@ -9,22 +9,22 @@ CONTROL_CODES = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2
 
 
 def counted(count: float, noun: str, plural: str | None = None) -> str:
-    """Such as "1 trial" and "1,200 trials"."""
+    """Write a number with its noun, such as "1 trial" and "1,200 trials"."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def printable(text: str) -> str:
-    """With control codes spelt out, so that a user's text cannot command a terminal. Line feeds stay."""
+    """Spell out control codes, so that a user's text cannot command a terminal. Line feeds stay."""
     return CONTROL_CODES.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def markdown_text(text: str) -> str:
-    """One line, in which nothing starts markup, HTML, a link or a mention."""
+    """Make one line in which nothing starts markup, HTML, a link or a mention."""
     return _escaped(printable(" ".join(text.split())))
 
 
 def markdown_prose(sentence: object) -> str:
-    """The same, but what stands between backticks stays code, unless it holds HTML."""
+    """Escape as `markdown_text` does, but leave what stands between backticks as code, unless it holds HTML."""
     parts = re.split(r"(`[^`<>|]+`)", printable(" ".join(str(sentence).split())))
     return "".join(part if number % 2 else _escaped(part) for number, part in enumerate(parts))
 

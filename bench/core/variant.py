@@ -48,7 +48,6 @@ REPAIRS = {
 
 
 def repairs_in(value: Value) -> list[str]:
-    """Those of a value of the option `repair`."""
     return [name for name in REPAIRS if name in str(value).split("+")]
 
 
@@ -60,8 +59,8 @@ def repair_value(names: Collection[str]) -> str:
 class RepairOption(Option):
     def parse(self, typed: Value) -> Value:
         names = {name.strip().replace("-", "_") for name in show(typed).lower().split("+")} - {"none", "off", "false"}
-        for name in sorted(names - REPAIRS.keys()):
-            raise ValueError(f"'{name}' is not a repair. {suggest(name, REPAIRS)}")
+        if unknown := sorted(names - REPAIRS.keys()):
+            raise ValueError(f"'{unknown[0]}' is not a repair. {suggest(unknown[0], REPAIRS)}")
         return repair_value(names)
 
     def is_lossy(self, value: Value | None) -> bool:
@@ -154,7 +153,7 @@ class Stage(Record):
     kind: Literal["graph", "precision", "format"]
     settings: dict[str, Any]
     key: str
-    """Of all that decides its result, the earlier stages included."""
+    """A fingerprint of all that decides its result, the earlier stages included."""
 
 
 FILES = {

@@ -70,13 +70,13 @@ class Shape(Record):
     feeds: tuple[str, ...]
     """Files of one request each: an .npz whose arrays are in the order of `inputs`."""
     options: tuple[CallOptions, ...] = ()
-    """For each of `feeds`. Empty where no call has any."""
+    """The options for each of `feeds`. Empty where no call has any."""
     items: int = 0
     """The size of a request's batch dimension. 0 where the model has none."""
 
 
 class Samples(NamedTuple):
-    """Those that accuracy is judged on, or one part of them."""
+    """The samples that accuracy is judged on, or one part of them."""
 
     feeds: Sequence[str]
     names: Sequence[str]
@@ -131,7 +131,6 @@ class Workload(Record):
     """The rest, which give the final figure."""
     sample_names: tuple[str, ...] = ()
     task: Task | None = None
-    """Where those samples have labels."""
     preparation: tuple[str, ...] = ()
     """What was done to the user's data, in sentences."""
     previews: tuple[Preview, ...] = ()
@@ -167,7 +166,7 @@ class Workload(Record):
 
     @classmethod
     def like(cls, other: "Workload", **fields: Any) -> Self:
-        """One of this kind, with the feeds and the samples of another."""
+        """Make a workload of this kind, with the feeds and the samples of another."""
         return cls(**{name: getattr(other, name) for name in Workload.model_fields if name != "kind"}, **fields)
 
     # Its files and its samples.
@@ -178,7 +177,7 @@ class Workload(Record):
 
     @property
     def feeds(self) -> list[str]:
-        """Those that are timed."""
+        """The feeds that are timed."""
         return [feed for shape in self.shapes for feed in shape.feeds]
 
     @property
@@ -188,7 +187,7 @@ class Workload(Record):
 
     @property
     def items(self) -> float:
-        """In the average request."""
+        """The number of items in the average request."""
         return sum(shape.items * weight for shape, weight in zip(self.shapes, self.weights, strict=True))
 
     @property
@@ -198,19 +197,19 @@ class Workload(Record):
 
     @property
     def scored_feeds(self) -> list[str]:
-        """In the order of `sample_names`."""
+        """The feeds of all samples, in the order of `sample_names`."""
         pairs = zip_longest(self.accuracy_feeds, self.held_out_feeds)
         return [feed for pair in pairs for feed in pair if feed]
 
     @property
     def checked_feeds(self) -> list[str]:
-        """The few whose outputs are checked in every process."""
+        """The few feeds whose outputs are checked in every process."""
         return [shape.feeds[0] for shape in self.shapes]
 
     @property
     def has_data(self) -> bool:
         """Whether its requests are the user's own samples."""
-        return bool(self.preparation) or any(not name.startswith("generated ") for name in self.sample_names[:1])
+        return bool(self.preparation or (self.sample_names and not self.sample_names[0].startswith("generated ")))
 
     def samples(self) -> Samples:
         return Samples(self.scored_feeds, self.sample_names, self.task)
@@ -219,23 +218,26 @@ class Workload(Record):
         feeds = self.held_out_feeds if held_out else self.accuracy_feeds
         own = {*feeds}
         numbers = [number for number, feed in enumerate(self.scored_feeds[: len(self.sample_names)]) if feed in own]
-        task = self.task and self.task.replace(labels=tuple(self.task.labels[number] for number in numbers))
+        task = self.task.replace(labels=tuple(self.task.labels[number] for number in numbers)) if self.task else None
         return Samples(feeds, [self.sample_names[number] for number in numbers], task)
 
     def without_scored(self) -> Self:
-        """With only the requests that are timed."""
+        """Return a copy with only the requests that are timed."""
         cleared = {"accuracy_feeds": (), "held_out_feeds": (), "sample_names": (), "task": None}
         return self.with_each_model(lambda own: own.replace(**cleared))
 
     def relocated(self, move: Callable[[str], str]) -> Self:
-        """With each file's path passed through `move`."""
+        """Return a copy with each file's path passed through `move`."""
+        task = self.task
+        if task and task.tokenizer:
+            task = task.replace(tokenizer=move(task.tokenizer))
         return self.replace(
             shapes=tuple(shape.replace(feeds=tuple(map(move, shape.feeds))) for shape in self.shapes),
             batches={size: move(file) for size, file in self.batches.items()},
             accuracy_feeds=tuple(map(move, self.accuracy_feeds)),
             held_out_feeds=tuple(map(move, self.held_out_feeds)),
-            task=self.task and self.task.replace(tokenizer=self.task.tokenizer and move(self.task.tokenizer)),
-            previews=tuple(each.replace(image=each.image and move(each.image)) for each in self.previews),
+            task=task,
+            previews=tuple(each.replace(image=move(each.image)) if each.image else each for each in self.previews),
         )
 
     @property
@@ -258,7 +260,7 @@ class Workload(Record):
         return [self]
 
     def with_each_model(self, change: Callable[[Any], Any]) -> Self:
-        """With each of `separate_models` passed through `change`."""
+        """Return a copy with each of `separate_models` passed through `change`."""
         changed: Self = change(self)
         return changed
 
@@ -269,18 +271,18 @@ class Workload(Record):
     # Its requests.
 
     def request(self, feed: str) -> Request:
-        """For one of `feeds`, or for the file of a sample."""
+        """The request for one of `feeds`, or for the file of a sample."""
         inputs, options = tuple(self.input_names), self.options_of(feed)
         call = SessionCall(session=self.model or MAIN_SESSION, feed=feed, inputs=inputs, options=options)
         return Request(calls=(call,))
 
     def options_of(self, feed: str) -> CallOptions:
-        """A batch is made of the first request."""
+        """The options of a feed's call. A batch has those of the first request, which it is made of."""
         known = {file: own for shape in self.shapes for file, own in zip(shape.feeds, shape.options, strict=False)}
         return known.get(self.feeds[0] if feed in self.batches.values() else feed, CallOptions())
 
     def called_plainly(self) -> Self:
-        """With calls that ask for all outputs, and have no RunOptions."""
+        """Return a copy whose calls ask for all outputs, and have no RunOptions."""
         return self.replace(shapes=tuple(shape.replace(options=()) for shape in self.shapes))
 
     def under(self, load: Load) -> Self:
