@@ -41,7 +41,7 @@ class Source(NamedTuple):
 @dataclass(frozen=True)
 class Layout:
     sources: tuple[Source, ...]
-    """The first holds the boxes."""
+    """The outputs that make up the table. The first holds the boxes."""
     box: int
     """The first of their four columns."""
     scores: range
@@ -54,7 +54,7 @@ class Layout:
     background: int | None = None
     """Among the scores, the class that stands for no object."""
     has_corners: bool = True
-    """Otherwise a box is its centre and its size."""
+    """Whether a box is two corners, and not its centre and its size."""
     is_final: bool = False
     """Whether the model has chosen its rows, by NMS or by rank, so that a row has no fixed place."""
     is_certain: bool = False
@@ -65,7 +65,7 @@ class Layout:
 
     @property
     def other_columns(self) -> list[int]:
-        """Those beside the box, the scores and the class, such as keypoints or a mask."""
+        """The columns beside the box, the scores and the class, such as keypoints or a mask."""
         known = {*range(self.box, self.box + 4), *self.scores, self.label, self.objectness}
         return [column for column in range(sum(source.width for source in self.sources)) if column not in known]
 
@@ -75,7 +75,7 @@ class Layout:
 
 
 def find_layout(examples: Sequence[Tensors]) -> Layout | None:
-    """Of the original's outputs for some samples. None where they hold no boxes that bench can read."""
+    """Find the Layout of the original's outputs for some samples, or None where bench can read no boxes in them."""
     for boxes in _box_sources(examples):
         sources = (boxes, *_sources_beside(boxes, examples))
         tables = [Layout(sources, 0, range(0)).table(example) for example in examples]
@@ -143,7 +143,7 @@ def _is_objectness(first: Array, others: Array) -> bool:
 
 
 def _of_several_outputs(sources: tuple[Source, ...], rows: Array) -> Layout | None:
-    """The first has four columns, or five with the score."""
+    """Find the Layout where the first source has four columns, or five with the score."""
     starts = np.cumsum([0, *(source.width for source in sources)]).tolist()
     columns = {source.name: range(start, start + source.width) for source, start in zip(sources, starts, strict=False)}
     columns[sources[0].name] = range(4, sources[0].width)

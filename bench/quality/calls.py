@@ -19,6 +19,7 @@ from bench.quality.tolerance import largest_difference
 
 # In the hook's folder, as `worker.shadow` has them.
 PAIRS, EQUAL, FAILED, UNREAD = "pairs", "equal", "failed", "unread"
+KEYS_WITHOUT_LABELS = {"min_cosine", "max_error", "min_top1", "min_detections"}
 
 
 class ProgramCalls:
@@ -30,12 +31,12 @@ class ProgramCalls:
         (folder / EQUAL).touch()
 
     def compare_waiting(self) -> bool:
-        """Each is deleted, which lets the program go on. Returns whether it has made a call since the last time."""
+        """Compare and delete the waiting pairs, which lets the program go on. Return whether it has made new calls."""
         before = self._pairs + self._equal
         for file in sorted((self._folder / PAIRS).glob("*.npz")):
             name = file.name.partition(".")[0]
             # Each call of a model with random operators gets other noise. Its replay was compared with them seeded.
-            if name not in self._check.seeded_models:
+            if name not in self._check.reference.seeded_models:
                 self._add(name, *_read_pair(file))
             file.unlink()
             self._pairs += 1
@@ -52,38 +53,35 @@ class ProgramCalls:
 
     def added_to(self, replayed: Quality) -> Quality:
         self.compare_waiting()
-        calls, named = counted(self._pairs + self._equal, "call"), self._plan.has_names
-        problems = [
-            own.problem + (f" for {name}" if named else "") for name, own in self._models.items() if own.problem
-        ]
+        for name, model in self._models.items():
+            if problem := model.problem:
+                which = f" for {name}" if self._plan.has_names else ""
+                return replayed.replace(problem=f"in the command, {problem}{which}")
         if (self._folder / FAILED).exists():
-            problems.append("a call fails that the program's own session answers")
-        if problems:
-            return replayed.replace(problem=f"in the command, {problems[0]}")
-        if (self._folder / UNREAD).exists() or not self._pairs + self._equal:
+            return replayed.replace(problem="in the command, a call fails that the program's own session answers")
+        calls = self._pairs + self._equal
+        if (self._folder / UNREAD).exists() or not calls:
             reason = "the inputs of the command's calls could not all be read, so their outputs were not compared"
             step = "Give the model its inputs as arrays or OrtValues"
             return replayed.replace(unproven=Doubt(code="not_recorded", reason=reason, next_step=step))
         worst = "; ".join(own.worst for own in self._models.values()) or "they are equal"
-        if self._check.seeded_models and not self._models:
+        if self._check.reference.seeded_models and not self._models:
             return replayed
-        return replayed.replace(on_the_command=f"In {calls} of the command: {worst}.")
+        return replayed.replace(on_the_command=f"In {counted(calls, 'call')} of the command: {worst}.")
 
 
 class _ModelCalls:
     """A program's calls have no labels, so the gate's keys that need none apply, and its guards."""
 
     def __init__(self, model: ModelCheck, plan: Plan, is_gated: bool, first: Tensors) -> None:
-        workload, gate = model.workload, model.gate or Gate()
+        workload = model.workload
         self._tolerance, self._largest, self._difference = model.tolerance.of(model.part_of(plan)), 0.0, ""
-        if not workload.is_one_call:
-            # The gate is for whole requests, and these are single steps.
-            self._structure = Structure([first], Workload.like(workload), model.varying)
-            gate = Gate()
+        if workload.is_one_call:
+            self._structure, self._gate = model.structure, model.gate or Gate()
         else:
-            self._structure = model.structure
-        without_labels = Gate(**gate.model_dump(include={"min_cosine", "max_error", "min_top1", "min_detections"}))
-        self._gate = gate
+            # The gate is for whole requests, and these are single steps.
+            self._structure, self._gate = Structure([first], Workload.like(workload), model.varying), Gate()
+        without_labels = Gate(**self._gate.model_dump(include=KEYS_WITHOUT_LABELS))
         self._scorer = Scorer(without_labels, self._structure, Samples((), ())) if is_gated else None
 
     def add(self, expected: Tensors, actual: Tensors) -> None:

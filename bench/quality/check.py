@@ -1,7 +1,7 @@
 """The one check of a Plan's answers. Every command that runs a changed model asks it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 from bench.core.accuracy import Gate, Score
@@ -12,8 +12,8 @@ from bench.core.plan import Plan
 from bench.core.progress import Notices, Progress, filling_cache
 from bench.core.quality import Doubt, Quality
 from bench.core.text import counted
-from bench.core.workload import Samples, Workload
-from bench.quality.doubts import Reservation
+from bench.core.workload import Workload
+from bench.quality.doubts import Reservation, of_the_reference
 from bench.quality.model_check import ModelCheck, OutputsOf
 from bench.quality.source import OutputSource
 from bench.quality.tolerance import Tolerance
@@ -49,7 +49,7 @@ class QualityCheck:
         self._launcher, self._standard, self._progress = launcher, standard, progress
         self._workload, self._pilot = reference.workload, reference.pilot
         self.reference = OutputSource(launcher, reference, True, reference.pilot.outputs if is_piloted else None)
-        self._accepted: OutputSource | None = None
+        self._accepted: AbstractContextManager[OutputSource | None] = nullcontext()
         self.trusted = reference.plan
         """A Plan that computes the same changes no answer."""
         self.stops_early = False
@@ -60,7 +60,7 @@ class QualityCheck:
         self._spotted: dict[str, Quality] = {}
         self._screened: dict[str, Score] = {}
         self._checked: dict[tuple[str, bool], Quality] = {}
-        """All three by a Plan's arithmetic, and the last also by whether the gate was set aside."""
+        """These three are keyed by a Plan's arithmetic, and the last also by whether the gate was set aside."""
         self.models = [self._check_of(own) for own in self._workload.separate_models]
         with self.reference:
             is_repeated = is_piloted and not self.reference.is_seeded
@@ -73,28 +73,19 @@ class QualityCheck:
         gate = standard.gate.of(own.model) if standard.gate and standard.gate.covers(own.model) else None
         return ModelCheck(own, spot_feeds, self.reference, standard.against, standard.tolerance, gate)
 
-    @property
-    def is_seeded(self) -> bool:
-        """Whether the model has random operators, so that the outputs of a timed process cannot be compared."""
-        return self.reference.is_seeded
-
-    @property
-    def seeded_models(self) -> set[str]:
-        return self.reference.seeded_models
-
     def accept(self, candidate: Candidate, known: Mapping[str, Outputs] | None = None) -> None:
         """From now on its outputs pass too, since they are what is deployed today."""
         self._accepted = OutputSource(self._launcher, self._on_the_samples(candidate), True, known)
 
     def look_for_doubts(self, notices: Notices) -> None:
-        """In what the reference returns. It runs the samples that a gate or the labels need."""
+        """Look for doubts in what the reference returns. It runs the samples that a gate or the labels need."""
         scored = [feed for own in self.models if own.gate or own.workload.task for feed in own.workload.scored_feeds]
         self.original_outputs(scored)
         with self.reference:
-            self.reservations += [each for model in self.models for each in model.reservations(notices)]
+            self.reservations += [each for model in self.models for each in of_the_reference(model, notices)]
 
     def running(self, feeds: Sequence[str]) -> AbstractContextManager[None]:
-        """For running these."""
+        """Return a context that stops the budget's clock if these feeds take long to run."""
         is_long = len(feeds) * self._pilot.call_s > LONG_S or (self._workload.has_chunks and self._workload.has_data)
         return filling_cache(self._progress, "Running the samples") if feeds and is_long else nullcontext()
 
@@ -123,33 +114,29 @@ class QualityCheck:
         return None
 
     def spot(self, candidate: Candidate, outputs_of: OutputsOf) -> str | None:
-        """How the outputs of a timed process differ, on one request of each shape."""
-        if self.is_seeded:
-            return None
-        exact = [model for model in self.models if model not in self.gated(candidate.plan)]
-        with self._references() as accepted:
-            found = [model.within_tolerance(candidate.plan, outputs_of, accepted, is_spot=True) for model in exact]
-        return self._note_spot(candidate, found, exact)
+        """How the outputs of a timed process differ, on one request of each shape. Its noise is not seeded."""
+        return None if self.reference.is_seeded else self._spot_check(candidate.plan, outputs_of)
 
     def spot_alone(self, candidate: Candidate, known: Mapping[str, Outputs] | None = None) -> str | None:
-        """The same in a process of its own, in which random operators are seeded. Raises WorkerFailure."""
-        exact = [model for model in self.models if model not in self.gated(candidate.plan)]
-        with self._outputs(candidate, known) as source, self._references() as accepted:
-            if self.seeded_models - source.seeded_models:
+        """Make that check in a process of its own, in which random operators are seeded. Raises WorkerFailure."""
+        with self._outputs(candidate, known) as source:
+            if self.reference.seeded_models - source.seeded_models:
                 return None
-            found = [model.within_tolerance(candidate.plan, source.of, accepted, is_spot=True) for model in exact]
-        return self._note_spot(candidate, found, exact)
+            return self._spot_check(candidate.plan, source.of)
 
-    def _note_spot(self, candidate: Candidate, found: Sequence[Quality], exact: Sequence[ModelCheck]) -> str | None:
+    def _spot_check(self, plan: Plan, outputs_of: OutputsOf) -> str | None:
+        exact = [model for model in self.models if model not in self.gated(plan)]
         if not exact:
             return None
+        with self.reference, self._accepted as accepted:
+            found = [model.within_tolerance(plan, outputs_of, accepted, is_spot=True) for model in exact]
         quality = self._joined(found, exact)
         if len(exact) == len(self.models) and not quality.problem:
-            self._spotted[candidate.plan.arithmetic] = quality
+            self._spotted[plan.arithmetic] = quality
         return quality.problem
 
     def screen(self, candidate: Candidate) -> Score | None:
-        """By the gate, on the tuning samples, and only up to the first clear failure. Raises WorkerFailure."""
+        """Score by the gate, on the tuning samples and only up to the first clear failure. Raises WorkerFailure."""
         key, gate = candidate.plan.arithmetic, self._standard.gate
         tuning = {model: model.workload.scored(held_out=False) for model in self.gated(candidate.plan)}
         if gate and tuning and key not in self._screened:
@@ -161,10 +148,8 @@ class QualityCheck:
 
     def glance(self, candidate: Candidate, known: Mapping[str, Outputs] | None = None) -> Score:
         """How far it strays on one request of each shape, whatever the gate. Raises WorkerFailure."""
-        scores = []
         with self._outputs(candidate, known) as source:
-            for model in (model.on_the_spot() for model in self.models):
-                scores.append(model.score(source.of, Samples(model.spot_feeds, ()), Gate()))
+            scores = [model.spot_score(source.of) for model in self.models]
         return max(scores, key=lambda score: (bool(score.problem), score.distortion))
 
     def check(
@@ -196,7 +181,7 @@ class QualityCheck:
         return self._checked.get((plan.arithmetic, False))
 
     def withhold(self, candidate: Candidate, doubt: Doubt) -> None:
-        """For a reason that came up after its full check."""
+        """Mark a candidate as unproven, for a reason that came up after its full check."""
         self._checked[candidate.plan.arithmetic, False] = self.check(candidate).replace(unproven=doubt)
 
     def _compare(
@@ -207,11 +192,12 @@ class QualityCheck:
         own_feeds: Mapping[str, str] | None,
     ) -> Quality:
         changed, compares_two = self.changed(candidate.plan), self._standard.compares_two
-        in_full = [model for model in self.models if model in gated or (model in changed and model.has_more_feeds)]
+        with_more_feeds = [model for model in changed if len(model.all_feeds) > len(model.spot_feeds)]
+        in_full = [model for model in self.models if model in gated or model in with_more_feeds]
         if not in_full and candidate.plan.arithmetic in self._spotted:
             return self._spotted[candidate.plan.arithmetic]
         source = OutputSource(self._launcher, candidate if own_feeds else self._on_the_samples(candidate), False, known)
-        if self.seeded_models - source.seeded_models and not compares_two:
+        if self.reference.seeded_models - source.seeded_models and not compares_two:
             return nothing_compared(self._standard).replace(unproven=CANNOT_BE_SEEDED)
 
         def outputs_of(feed: str) -> Outputs:
@@ -220,13 +206,13 @@ class QualityCheck:
         feeds = [feed for model in in_full for feed in model.all_feeds]
         # First, so that two sessions of a large model need not fit in memory together.
         self.original_outputs(feeds)
-        with self.running(feeds), source, self._references() as accepted:
-            found = [
-                model.by_the_gate(outputs_of, not compares_two, self.stops_early)
-                if model in gated
-                else model.within_tolerance(candidate.plan, outputs_of, accepted, is_spot=model not in in_full)
-                for model in self.models
-            ]
+        found = []
+        with self.running(feeds), source, self.reference, self._accepted as accepted:
+            for model in self.models:
+                if model in gated:
+                    found.append(model.by_the_gate(outputs_of, not compares_two, self.stops_early))
+                else:
+                    found.append(model.within_tolerance(candidate.plan, outputs_of, accepted, model not in in_full))
         return self._joined(found, self.models)
 
     def _after_failure(self, candidate: Candidate, failure: WorkerFailure) -> Quality:
@@ -237,7 +223,7 @@ class QualityCheck:
         return nothing_compared(self._standard).replace(unproven=doubt)
 
     def _joined(self, found: Sequence[Quality], models: Sequence[ModelCheck]) -> Quality:
-        """With the figures of the model that came nearest to failing."""
+        """Join the results of several models, with the figures of the one that came nearest to failing."""
         if models[0].workload.model is None:
             return found[0]
 
@@ -247,13 +233,14 @@ class QualityCheck:
 
         pairs = [*zip(found, models, strict=True)]
         worst, model = max(pairs, key=badness)
-        samples, name = sum(own.samples for own in found), "" if worst.score else f" for {model.workload.model}"
+        samples = sum(own.samples for own in found)
+        name = "" if worst.score else f" for {model.workload.model}"
         return worst.replace(
             outputs=tuple(f"{each.workload.model}/{output}" for own, each in pairs for output in own.outputs),
             samples=samples,
             extent=f"{counted(samples, 'call')} of {counted(len(pairs), 'model')}",
             worst=worst.worst + name,
-            problem=worst.problem and worst.problem + name,
+            problem=worst.problem + name if worst.problem else None,
         )
 
     def _on_the_samples(self, candidate: Candidate) -> Candidate:
@@ -262,18 +249,12 @@ class QualityCheck:
     def _outputs(self, candidate: Candidate, known: Mapping[str, Outputs] | None = None) -> OutputSource:
         return OutputSource(self._launcher, self._on_the_samples(candidate), False, known)
 
-    @contextmanager
-    def _references(self) -> Iterator[OutputsOf | None]:
-        """Open the reference, and yield what gives the other outputs that are accepted."""
-        with self.reference, ExitStack() as stack:
-            yield stack.enter_context(self._accepted).of if self._accepted else None
-
     def original_outputs(self, feeds: Sequence[str]) -> list[Outputs]:
         with self.running(feeds), self.reference:
             return [*map(self.reference.of, feeds)]
 
     def outputs_of(self, candidate: Candidate, feeds: Sequence[str]) -> Iterator[Outputs]:
-        """One at a time. Raises WorkerFailure."""
+        """Yield a candidate's outputs one at a time. Raises WorkerFailure."""
         with self.running(feeds), self._outputs(candidate) as source:
             yield from map(source.of, feeds)
 

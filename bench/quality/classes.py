@@ -50,7 +50,7 @@ class ClassCounts:
         self._regions, self._kept_regions = 0, 0
 
     def add(self, wanted: Array, got: Array, both: Array) -> None:
-        """Of one sample."""
+        """Count the classes of one sample."""
         own_wanted, own_both = _counts(wanted), _counts(both)
         self._wanted += own_wanted
         self._got += _counts(got)
@@ -105,9 +105,8 @@ class Labels:
     def guards(self) -> Iterator[Guard]:
         if self._both + self._clear_misses >= ENOUGH_PICKS:
             f1 = 2 * self._both / (2 * self._both + self._clear_misses)
-            yield Guard(
-                what=f"the F1 of the scores above {THRESHOLD} in '{self._output}'", value=f1, least=LEAST_LABEL_F1
-            )
+            what = f"the F1 of the scores above {THRESHOLD} in '{self._output}'"
+            yield Guard(what=what, value=f1, least=LEAST_LABEL_F1)
 
 
 class ClearPicks:
@@ -134,7 +133,7 @@ class ClearPicks:
 
 
 class Agreement:
-    """Of one output. Sequences of different lengths are compared by their edit distance."""
+    """How often both sides agree in one output. Sequences of different lengths are compared by edit distance."""
 
     def __init__(self, output: str) -> None:
         self.output, self.misses, self._classes = output, StagedMean(), ClassCounts()

@@ -34,14 +34,13 @@ class Closeness:
     def __init__(self, output: str, parts: list[Part], gate: Gate, role: Role, is_of_matches: bool) -> None:
         """`is_of_matches` says that it is given matched rows. One sample has few, so all are judged together."""
         self._output, self._parts, self._gate, self._role = output, parts, gate, role
-        self._is_of_matches = is_of_matches
+        self.is_of_matches = is_of_matches
         self._similarities: dict[Part, Similarity] = {}
         self._products, self._worst_cosine = np.zeros(3), 1.0
         self.max_error = 0.0
+        typical = max((part.typical for part in parts), default=0.0)
         # Twice the size of the noise that the least similarity allows.
-        noise = math.sqrt(2 * (1 - (gate.min_cosine or LEAST_MEAN))) * max(
-            (part.typical for part in parts), default=0.0
-        )
+        noise = math.sqrt(2 * (1 - (gate.min_cosine or LEAST_MEAN))) * typical
         has_one_meaning = len(parts) == 1 or all(part.is_scores for part in parts)
         is_guarded = role is Role.UNREAD and not is_of_matches and has_one_meaning
         self._decisions: list[ClearPicks | Labels] = []
@@ -68,11 +67,7 @@ class Closeness:
 
     @property
     def worst_cosine(self) -> float:
-        return _cosine(self._products) if self._is_of_matches else self._worst_cosine
-
-    @property
-    def is_judged_by_each_sample(self) -> bool:
-        return not self._is_of_matches
+        return _cosine(self._products) if self.is_of_matches else self._worst_cosine
 
     @property
     def distortion(self) -> float:
@@ -81,7 +76,7 @@ class Closeness:
     def guards_of_each_sample(self) -> Iterator[Guard]:
         """No later sample can make up for missing one of these."""
         least = self._gate.min_cosine or (LEAST_WORST if self._role is Role.UNREAD else None)
-        if least is not None and not self._is_of_matches:
+        if least is not None and not self.is_of_matches:
             for own in self._similarities.values():
                 yield Guard(what=f"the worst similarity of {own.name}", value=own.worst, least=least)
 
@@ -109,7 +104,7 @@ def _least_variation(min_cosine: float | None) -> float:
 
 
 def _cosine(products: Array) -> float:
-    """From the sums of a times b, of a squared and of b squared."""
+    """Compute a cosine from the sums of a times b, of a squared and of b squared."""
     product, first, second = products
     lengths = math.sqrt(first * second)
     return float(product / lengths) if lengths else float(first == second)

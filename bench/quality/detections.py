@@ -10,7 +10,6 @@ from scipy.special import expit, softmax
 from bench.core.accuracy import Guard
 from bench.quality.box_layouts import Layout
 from bench.quality.classes import LEAST_FOR_A_CLASS, ClassCounts
-from bench.quality.keypoints import Keypoints
 from bench.quality.tensors import Tensors
 from bench.scenario.values import Array
 
@@ -27,6 +26,10 @@ BORDERLINE = 0.1
 LEAST_CLEAR_F1, LEAST_COUNT, BY_CHANCE = 0.9, 0.8, 2.5
 LEAST_MEAN_OVERLAP = 0.8
 ENOUGH_OBJECTS = 10
+# A column holds a coordinate if it lies in the box, or this share of the box's size outside it, in most detections.
+OUTSIDE, MOST = 0.25, 0.8
+# As in the percentage of correct keypoints: a point stays if it moves by less than this share of its box's longer side.
+NEAR, LEAST_NEAR = 0.1, 0.9
 
 
 class Found(NamedTuple):
@@ -37,7 +40,7 @@ class Found(NamedTuple):
     classes: Array
     scores: Array
     boxes: Array
-    """As corners."""
+    """Each box as its two corners."""
 
     def only(self, chosen: Array) -> "Found":
         return Found(*(column[chosen] for column in self))
@@ -101,11 +104,33 @@ def lowest_score(layout: Layout, examples: Sequence[Tensors]) -> float:
 
 
 def rows_of(layout: Layout, outputs: Tensors, rows: Array) -> Tensors:
-    """These rows of each output that has one for each box."""
+    """Take these rows of each output that has one for each box."""
     found = {source.name: source.table(outputs)[rows] for source in layout.sources}
     # Some detectors round their boxes to whole pixels, which are still measures and not labels.
     boxes = layout.sources[0].name
     return found | {boxes: found[boxes].astype(np.float64)}
+
+
+class Keypoints:
+    """Whether joints or landmarks stay in place. In pixels, a point can cross its box and hardly move a cosine."""
+
+    def __init__(self, columns: int) -> None:
+        """`columns` is the number of values that a detection has beside its box, scores and class."""
+        self._detections, self._inside, self._near = 0, np.zeros((2, columns)), np.zeros(columns)
+
+    def add(self, boxes: Array, want: Array, got: Array) -> None:
+        """Each has a row for each object that both sides find. The boxes are the original's, as corners."""
+        starts, ends = boxes[:, :2, None], boxes[:, 2:, None]
+        sizes, values = ends - starts, want[:, None]
+        self._detections += len(boxes)
+        self._inside += np.sum((values >= starts - OUTSIDE * sizes) & (values <= ends + OUTSIDE * sizes), axis=0)
+        self._near += np.sum(np.abs(want - got) <= NEAR * sizes.max(axis=1), axis=0)
+
+    def guards(self) -> Iterator[Guard]:
+        is_coordinate = self._inside.max(axis=0) >= MOST * self._detections
+        if self._detections >= ENOUGH_OBJECTS and is_coordinate.any():
+            share = float(self._near[is_coordinate].mean()) / self._detections
+            yield Guard(what="the share of the keypoints that stay in place", value=share, least=LEAST_NEAR)
 
 
 class Detections:
@@ -136,9 +161,9 @@ class Detections:
     def _match(self, before: Found, after: Found) -> Array:
         """For each detection of the original, the other side's that overlaps it most and is still free, or -1."""
         partners, is_free = np.full(len(before.rows), -1), np.ones(len(after.rows), bool)
-        for index in range(len(partners)) if len(after.rows) else ():
+        for index in range(len(partners)):
             overlaps = np.where(is_free, _overlaps(after, before, index), 0)
-            if overlaps.max() >= SAME_OBJECT:
+            if overlaps.max(initial=0) >= SAME_OBJECT:
                 partners[index] = overlaps.argmax()
                 is_free[partners[index]] = False
                 self._overlap += float(overlaps.max())
@@ -146,7 +171,7 @@ class Detections:
 
     @property
     def f1(self) -> float | None:
-        """None where neither side finds anything."""
+        """The F1 of the detections, or None where neither side finds anything."""
         return 2 * self._matched / (self._wanted + self._got) if self._wanted + self._got else None
 
     def guards(self, min_detections: float | None) -> Iterator[Guard]:

@@ -16,7 +16,7 @@ TIE = 1e-6
 
 
 def embedding_outputs(example: Tensors) -> list[str]:
-    """Those that are named as embeddings, or else the first that holds floats."""
+    """The outputs that are named as embeddings, or else the first that holds floats."""
     floats = [name for name, array in example.items() if array.dtype.kind == "f" and array.size > 1]
     if not floats:
         raise BenchError("bad_scenario", "`min_neighbors` needs an output that holds an embedding. Use `min_cosine`.")
@@ -33,7 +33,7 @@ def pooled(output: Array, mask: Array | None) -> Array:
 
 
 class Neighbors:
-    """Of one output. It keeps one vector of each sample for each side."""
+    """Compares the nearest neighbours by one output. It keeps one vector of each sample for each side."""
 
     def __init__(self) -> None:
         self._want: list[Array] = []

@@ -30,13 +30,11 @@ class Part:
     is_scores: bool = False
     """Whether all its values lie between 0 and 1."""
     axis: int | None = None
-    """That of its channels, if the output has an axis of a fixed size."""
+    """The axis of its channels, if the output has one of a fixed size."""
     size: int = 0
-    """Of that axis."""
     channels: tuple[int, ...] = ()
     """Empty where the part is the whole output."""
     span: float = 0.0
-    """From its lowest value to its highest."""
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         return self.axis is None or (self.axis < len(shape) and shape[self.axis] == self.size)
@@ -49,7 +47,6 @@ class Part:
 
     @property
     def where(self) -> str:
-        """Its channels, in words."""
         channels = self.channels
         if len(channels) == 1:
             return f"channel {channels[0]}"
@@ -83,7 +80,7 @@ class PartFinder:
     def __init__(self) -> None:
         self._shape: tuple[int, ...] = ()
         self._axes: dict[int, _Axis] = {}
-        """Those that have had one size so far."""
+        """The axes that have had one size so far."""
         self._sizes: list[float] = []
         self._lowest, self._highest = np.inf, -np.inf
 
@@ -94,7 +91,8 @@ class PartFinder:
         squares = values * values
         self._sizes.append(float(np.sqrt(squares.mean())))
         self._lowest, self._highest = min(self._lowest, values.min()), max(self._highest, values.max())
-        self._shape = example.shape if is_first else self._shape
+        if is_first:
+            self._shape = example.shape
         for axis in range(values.ndim) if is_first else [*self._axes]:
             if values.ndim != len(self._shape) or values.shape[axis] != self._shape[axis]:
                 del self._axes[axis]
@@ -107,7 +105,7 @@ class PartFinder:
             seen.values += values.size // values.shape[axis]
 
     def parts(self) -> list[Part]:
-        """Those of every axis along which scales differ, or else the whole output."""
+        """The parts along every axis on which scales differ, or else the whole output."""
         found = [part for axis in self._axes for part in self._parts_along(axis)]
         if found or not self._sizes:
             return found or [Part()]

@@ -18,10 +18,7 @@ STRETCH = 2000
 # A row of single numbers that is this long is a waveform. A shift of one sample changes all its values, and not what it
 # sounds like, so its rows are the magnitudes of overlapping spectra.
 WAVEFORM, FRAME = 4096, 512
-
-
-def _spectrum_name(output: str) -> str:
-    return f"{output} (as spectra)"
+AS_SPECTRA = " (as spectra)"
 
 
 class RowMatcher:
@@ -29,7 +26,7 @@ class RowMatcher:
         """`axes` are those whose sizes are known to depend on the values, by output. Others show by differing."""
         self._axes = axes
         self._counts = defaultdict[str, Array](lambda: np.zeros(2))
-        """By the first output of a group: the rows that have a partner, and all rows."""
+        """The number of rows that have a partner, and of all rows, by the first output of each group."""
 
     def aligned(self, want: Tensors, got: Tensors) -> tuple[Tensors, Tensors]:
         """The outputs of varying length, with only the rows that have a partner, in the same order on both sides."""
@@ -47,10 +44,6 @@ class RowMatcher:
                 after |= matched[1]
         return before, after
 
-    @staticmethod
-    def has_matched(name: str, aligned: Tensors) -> bool:
-        return name in aligned or _spectrum_name(name) in aligned
-
     def _varying_axis(self, name: str, want: tuple[int, ...], got: tuple[int, ...]) -> int | None:
         if len(want) != len(got):
             return None
@@ -62,7 +55,7 @@ class RowMatcher:
     def _matched(self, axes: dict[str, int], want: Tensors, got: Tensors) -> tuple[Tensors, Tensors]:
         first = next(iter(axes))
         if len(axes) == 1 and want[first].size == want[first].shape[axes[first]] >= WAVEFORM:
-            name = _spectrum_name(first)
+            name = first + AS_SPECTRA
             axes, want, got = {name: 0}, {name: _spectra(want[first])}, {name: _spectra(got[first])}
         tables = [{name: _table(side[name], axis) for name, axis in axes.items()} for side in (want, got)]
         scales = {name: np.sqrt(np.sum(own**2) / max(1, len(own))) or 1.0 for name, own in tables[0].items()}

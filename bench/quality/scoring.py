@@ -1,7 +1,7 @@
 """Score a lossy model's outputs against the original's, one sample at a time."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,15 @@ from bench.core.accuracy import Gate, Guard, Score
 from bench.core.errors import BenchError
 from bench.core.outputs import Outputs, SavedArrays
 from bench.core.workload import RequestScores, Samples
-from bench.quality import task_metrics
 from bench.quality.box_layouts import Layout
 from bench.quality.classes import Agreement, picked_classes
 from bench.quality.closeness import Closeness, Role
 from bench.quality.detections import Detections, detect
 from bench.quality.neighbors import Neighbors, embedding_outputs
 from bench.quality.own_metric import own_metric
-from bench.quality.rows import RowMatcher
+from bench.quality.rows import AS_SPECTRA, RowMatcher
 from bench.quality.structure import Structure
+from bench.quality.task_metrics import compare, prediction
 from bench.quality.tensors import Tensors, base_name, has_other_nans
 from bench.scenario.values import Array
 
@@ -47,6 +47,7 @@ class Scorer:
         self._agreements: dict[str, Agreement] = {}
         self._rows, self._own_scores = RowMatcher(structure.varying_axes), (self._workload.scores or RequestScores)()
         self._layout = self._layout_to_use()
+        self._box_outputs = [source.name for source in self._layout.sources] if self._layout else []
         self._detections = Detections(self._layout, structure.threshold) if self._layout else None
         self._neighbors = {name: Neighbors() for name in embedding_outputs(example)} if gate.min_neighbors else {}
         self._others_differ = False
@@ -64,12 +65,11 @@ class Scorer:
             raise BenchError("bad_scenario", f"{problem} Score them with `accuracy.metric: FILE.py:FUNCTION`.")
         return layout
 
-    @property
-    def is_for_a_detector(self) -> bool:
-        return bool(self._layout) or self._gate.min_detections is not None
-
-    def finds_an_object(self, outputs: Outputs) -> bool:
-        return bool(self._layout and len(detect(self._layout, self._structure.pair(outputs, outputs)[0]).rows))
+    def finds_no_object(self, samples: Iterable[Outputs]) -> bool:
+        """Whether the model is judged as a detector, and none of these outputs holds a detection."""
+        if self._layout is None:
+            return self._gate.min_detections is not None
+        return not any(len(detect(self._layout, self._structure.tensors(outputs)).rows) for outputs in samples)
 
     def add(self, expected: Outputs, actual: Outputs) -> None:
         self.seen += 1
@@ -80,13 +80,19 @@ class Scorer:
         self._own_scores.add(expected, actual)
         if self._gate.metric:
             self._for_own_metric.append((expected, actual))
-        self._add_predictions(expected, actual)
+        if task := self._samples.task:
+            try:
+                self._predictions.append((prediction(task, expected), prediction(task, actual)))
+            except BenchError:
+                if task.is_asked_for:
+                    raise
+                self._samples = self._samples._replace(task=None)
 
     def _add_tensors(self, want: Tensors, got: Tensors) -> str | None:
-        """Returns what no figure can excuse."""
+        """Add the tensors of one sample, and return any fault that fails every gate."""
         want = {name: array for name, array in want.items() if name not in self._workload.exact_outputs}
-        for name in (name for name in want if want[name].dtype.kind == "f"):
-            if _has_new_nans(want[name], got[name]):
+        for name in want:
+            if want[name].dtype.kind == "f" and _has_new_nans(want[name], got[name]):
                 return f"output '{name}' has NaN or infinity in other places than the original"
         for name, neighbors in self._neighbors.items():
             neighbors.add(want[name], got[name], self._attention_mask())
@@ -97,7 +103,9 @@ class Scorer:
         matched_want, matched_got = ({}, {}) if self._workload.has_chunks else self._rows.aligned(want, got)
         for name, rows in matched_want.items():
             self._add_tensor(name, rows[None], matched_got[name][None], is_of_matches=True)
-        for name in (name for name in want if not self._rows.has_matched(name, matched_want)):
+        for name in want:
+            if name in matched_want or name + AS_SPECTRA in matched_want:
+                continue
             if want[name].shape != got[name].shape and want[name].dtype.kind == "f":
                 return f"output '{name}' has the shape {list(got[name].shape)}, and not {list(want[name].shape)}"
             chunks = (want[name], got[name]) if self._workload.has_chunks else (want[name][None], got[name][None])
@@ -120,7 +128,7 @@ class Scorer:
         is_float, parts = want.dtype.kind == "f", self._structure.parts.get(name, [])
         if is_float:
             key = f"rows of {name}" if is_of_matches else name
-            if is_of_matches and self._is_of_boxes(name):
+            if is_of_matches and name in self._box_outputs:
                 parts = self._structure.detection_parts.get(name, [])
             if key not in self._closeness:
                 self._closeness[key] = Closeness(name, parts, self._gate, self._role(name), is_of_matches)
@@ -143,14 +151,11 @@ class Scorer:
             wanted, picked = wanted[:, mask != 0], picked[:, mask != 0]
         self._agreements.setdefault(name, Agreement(name)).add(wanted, picked)
 
-    def _is_of_boxes(self, name: str) -> bool:
-        return bool(self._layout and name in (source.name for source in self._layout.sources))
-
     def _picks_classes(self, name: str) -> bool:
-        """The first output does, and so do further heads, such as the end of an answer beside its start."""
+        """Whether an output picks classes. The first does, and so do further heads, such as the end of an answer."""
         if self._gate.min_top1 is None or self._workload.scores or not self._first:
             return False
-        if name != self._first and (self._is_of_boxes(name) or name in self._workload.state.values()):
+        if name != self._first and (name in self._box_outputs or name in self._workload.state.values()):
             return False
         is_like_the_first = self._shapes.get(name) == self._shapes[self._first]
         return is_like_the_first or bool(re.search(CLASS_SCORES_NAME, name, re.IGNORECASE))
@@ -166,7 +171,7 @@ class Scorer:
             or name in workload.state.values()
             or (name == self._first and self._picks_classes(name))
             or name in self._neighbors
-            or (gate.min_detections is not None and self._is_of_boxes(name))
+            or (gate.min_detections is not None and name in self._box_outputs)
         )
         return Role.READ if is_read else Role.UNREAD
 
@@ -175,17 +180,6 @@ class Scorer:
         if "attention_mask" not in names or self.seen > len(self._samples.feeds):
             return None
         return SavedArrays(Path(self._samples.feeds[self.seen - 1]), names)["attention_mask"]
-
-    def _add_predictions(self, expected: Outputs, actual: Outputs) -> None:
-        if task := self._samples.task:
-            try:
-                self._predictions.append(
-                    (task_metrics.prediction(task, expected), task_metrics.prediction(task, actual))
-                )
-            except BenchError:
-                if task.is_asked_for:
-                    raise
-                self._samples = self._samples._replace(task=None)
 
     @property
     def has_failed(self) -> bool:
@@ -199,8 +193,8 @@ class Scorer:
         return bool(self._samples.feeds) and self._gate.used(self._so_far()) * share_seen > CLEAR_FAILURE
 
     def _worst_sample(self) -> Score:
-        """With only the figures that later samples cannot improve."""
-        each = [own for own in self._closeness.values() if own.is_judged_by_each_sample]
+        """A Score with only the figures that later samples cannot improve."""
+        each = [own for own in self._closeness.values() if not own.is_of_matches]
         guards = [guard for own in each for guard in own.guards_of_each_sample()]
         return Score(
             samples=self.seen,
@@ -220,7 +214,7 @@ class Scorer:
             "detections": self._detections.f1 if self._detections else None,
         }
         stages = {}
-        if not all(own.is_judged_by_each_sample for own in self._closeness.values()):
+        if any(own.is_of_matches for own in self._closeness.values()):
             stages["max_error"] = "the matched rows"
         misses = {name: mean for name, own in self._agreements.items() if (mean := own.misses.worst())}
         if self._gate.min_top1 is not None and misses:
@@ -245,20 +239,19 @@ class Scorer:
             yield from self._detections.guards(gate.min_detections)
 
     def score(self) -> Score:
-        """Where it was stopped early, the figures that need all samples are left out."""
+        """Return the Score. Where it was stopped early, the figures that need all samples are left out."""
         found, gate = self._so_far(), self._gate
         if found.problem or self.seen < len(self._samples.feeds):
             return found
         overlaps = [overlap for own in self._neighbors.values() if (overlap := own.overlap()) is not None]
         found = found.replace(neighbors=min(overlaps, default=None))
         if task := self._samples.task:
-            found = found.replace(task=task_metrics.compare(task, *zip(*self._predictions, strict=True)))
+            found = found.replace(task=compare(task, *zip(*self._predictions, strict=True)))
         if found.task and gate.task_metric:
             found = found.replace(metric_drop=found.task.drop.value)
         if gate.metric:
-            before, after = (
-                own_metric(gate.metric, side, self._samples.names) for side in zip(*self._for_own_metric, strict=True)
-            )
+            sides = zip(*self._for_own_metric, strict=True)
+            before, after = (own_metric(gate.metric, side, self._samples.names) for side in sides)
             found = found.replace(metric_drop=before - after)
         return found
 

@@ -6,6 +6,7 @@ optimization changes, and differ between providers. So each random operator read
 
 import mmap
 from collections import Counter
+from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,7 @@ TRAINING_MODE = 2
 
 
 def seeded_copy(path: Path, folder: Path) -> Path | None:
-    """In `folder`, which is made. None where the model draws no noise, or where its file cannot be changed."""
+    """Save a seeded copy in a new `folder`. Return None where the model draws no noise, or cannot be changed."""
     if path.suffix == ".ort" or not _mentions(path, ("Random", "Bernoulli", "Multinomial", "Dropout")):
         return None
     model = seeded(parse_model(path))
@@ -42,38 +43,36 @@ def seeded_copy(path: Path, folder: Path) -> Path | None:
 
 
 def _mentions(path: Path, words: tuple[str, ...]) -> bool:
-    """Far quicker than to parse a large model."""
+    """Search the file's bytes, which is far quicker than to parse a large model."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         return any(content.find(word.encode()) >= 0 for word in words)
 
 
 def seeded(model: onnx.ModelProto) -> onnx.ModelProto | None:
-    """A copy, or None where the model draws no noise, or its opset is too old."""
+    """Return a seeded copy, or None where the model draws no noise or its opset is too old."""
     opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
     nodes = [*all_nodes(model.graph), *(node for function in model.functions for node in function.node)]
     switched_off = _false_constants(model.graph)
     if opset < RANGE_OPSET or not any(_draws_noise(node, switched_off) for node in nodes):
         return None
     model, writer = inliner.inline_local_functions(model), _Writer(opset)
+    replace_nodes(model, lambda node: writer.in_place_of(node) if _draws_noise(node, switched_off) else [node])
+    return model
+
+
+def replace_nodes(model: onnx.ModelProto, replacement: Callable[[NodeProto], list[NodeProto]]) -> None:
     # Inner graphs first, since an outer one is rebuilt from copies of its nodes.
     for graph in reversed([*all_graphs(model.graph)]):
-        rebuilt = [
-            new
-            for node in graph.node
-            for new in (writer.in_place_of(node) if _draws_noise(node, switched_off) else [node])
-        ]
+        rebuilt = [new for node in graph.node for new in replacement(node)]
         del graph.node[:]
         graph.node.extend(rebuilt)
-    return model
 
 
 def _false_constants(graph: onnx.GraphProto) -> set[str]:
     tensors = {tensor.name: tensor for part in all_graphs(graph) for tensor in part.initializer}
     tensors |= {node.output[0]: node.attribute[0].t for node in all_nodes(graph) if node.op_type == "Constant"}
-    flags = {
-        name: tensor for name, tensor in tensors.items() if tensor.data_type == TensorProto.BOOL and not tensor.dims
-    }
-    return {name for name, tensor in flags.items() if not numpy_helper.to_array(tensor)}
+    flags = [name for name, tensor in tensors.items() if tensor.data_type == TensorProto.BOOL and not tensor.dims]
+    return {name for name in flags if not numpy_helper.to_array(tensors[name])}
 
 
 def _draws_noise(node: NodeProto, switched_off: set[str]) -> bool:
@@ -125,7 +124,7 @@ class _Writer:
         return self._op("Cast", picks, to=given.get("dtype", TensorProto.INT32))
 
     def _dropout(self, data: str, ratio: str, is_training: str) -> list[str]:
-        """Its output and its mask."""
+        """Return the names of its output and its mask."""
         share = self._op("Cast", ratio or self._constant(np.float32(0.5)), to=TensorProto.FLOAT)
         share = self._op("Mul", share, self._op("Cast", is_training, to=TensorProto.FLOAT))
         uniform = self._noise(np.random.default_rng(self._seed).random(TABLE_SIZE), self._op("Shape", data))

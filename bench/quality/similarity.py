@@ -33,7 +33,7 @@ class Similarity:
         self.worst, self._loss, self._rows = 1.0, 0.0, 0
         self._whole = np.zeros((6, 1))
         self._slices: dict[int, Array] = {}
-        """By axis."""
+        """The sums of the slices along each axis."""
 
     def add(self, want: Array, got: Array) -> None:
         """Both are finite, and have an axis of chunks in front. A request that is no stream has one chunk."""
@@ -48,9 +48,10 @@ class Similarity:
         self.worst = min(self.worst, 1 - float(loss.max()))
         self._loss, self._rows = self._loss + float(loss.sum()), self._rows + len(loss)
         self._whole += sums.sum(axis=1, keepdims=True)
-        for axis in (axis for axis in own_axes if a.shape[axis] > 1):
-            others = tuple(other for other in range(a.ndim) if other != axis)
-            self._add_slices(axis - 1, np.array([term.sum(others) for term in terms]))
+        for axis in own_axes:
+            if a.shape[axis] > 1:
+                others = tuple(other for other in range(a.ndim) if other != axis)
+                self._add_slices(axis - 1, np.array([term.sum(others) for term in terms]))
 
     def _add_slices(self, axis: int, sums: Array) -> None:
         longer, shorter = sorted([sums, self._slices.get(axis, np.zeros((6, 0)))], key=lambda own: -own.shape[1])
@@ -66,10 +67,8 @@ class Similarity:
         sums = self._slices.get(self._part.axis if self._part.axis is not None else -1, self._whole)
         if sums[COUNT].min() < ENOUGH_VALUES:
             return
-        wanted, got = (
-            float(np.sum(sums[squares] - sums[values] ** 2 / sums[COUNT]))
-            for values, squares in ((WANTED, WANTED_SQUARES), (GOT, GOT_SQUARES))
-        )
+        wanted = float(np.sum(sums[WANTED_SQUARES] - sums[WANTED] ** 2 / sums[COUNT]))
+        got = float(np.sum(sums[GOT_SQUARES] - sums[GOT] ** 2 / sums[COUNT]))
         energy = wanted + got
         if self._part.is_scores:
             energy = max(energy, 2 * float(sums[COUNT].sum()) * (LEAST_SCORE_VARIATION * self._part.typical) ** 2)

@@ -35,7 +35,7 @@ class OutputSource:
     def _with_fixed_noise(self, name: str, part: Plan) -> Plan:
         if copy := seeded_copy(Path(part.session.model), self._folder / name):
             # An engine that was cached for the model must not serve a changed one.
-            engines = part.session.cache_dir and str(self._folder / f"{name}-engines")
+            engines = str(self._folder / f"{name}-engines") if part.session.cache_dir else None
             return part.with_session(model=str(copy), cache_dir=engines)
         return part
 
@@ -58,7 +58,7 @@ class OutputSource:
         return outputs
 
     def run(self, feed: str) -> Outputs:
-        """Anew, even if its outputs are known."""
+        """Run a feed anew, even if its outputs are known."""
         if self._worker is None:
             seeded = replace(self.candidate, plan=self._seeded).alone()
             self._worker = self._stack.enter_context(self._launcher.started(seeded))

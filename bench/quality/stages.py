@@ -34,7 +34,7 @@ class StagedMean:
         self._sums[stage] += [losses.size, losses.sum(), np.sum(losses * losses), np.sum(beside)]
 
     def worst(self) -> Mean | None:
-        """That of the whole, or of a stage that is clearly worse than it and than the stages before it."""
+        """The mean of the whole, or of a stage that is clearly worse than it and than the stages before it."""
         count, total, squares, beside = self._sums[None]
         if not count:
             return None

@@ -24,7 +24,7 @@ MANY_LEVELS = 64
 
 
 def spread(items: Sequence[T], most: int = MOST_EXAMPLES) -> list[T]:
-    """At most this many, from the first to the last."""
+    """Pick at most this many items, evenly from the first to the last."""
     places = np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)
     return [items[place] for place in places]
 
@@ -42,6 +42,9 @@ class Structure:
             side.update({name: side[name].astype(np.float32) for name in self._measures & side.keys()})
         return want, got
 
+    def tensors(self, outputs: Outputs) -> Tensors:
+        return self.pair(outputs, outputs)[0]
+
     @cached_property
     def _measures(self) -> set[str]:
         """The integer outputs that hold pixels or sound, and not classes."""
@@ -53,26 +56,27 @@ class Structure:
         return {name for name, counts in levels.items() if np.median(counts) > MANY_LEVELS}
 
     def examples(self) -> Iterator[Tensors]:
-        """Of a stream, each has some of its chunks."""
+        """Yield the tensors of each example. Those of a stream have only some of its chunks."""
         for outputs in self._examples:
-            tensors = self.pair(outputs, outputs)[0]
+            tensors = self.tensors(outputs)
             if self.workload.has_chunks:
                 tensors = {name: own[spread(range(len(own)), CHUNKS_OF_AN_EXAMPLE)] for name, own in tensors.items()}
             yield tensors
 
     @cached_property
     def parts(self) -> dict[str, list[Part]]:
-        """Of each float output of one call."""
+        """The parts of each float output of one call."""
         finders = defaultdict[str, PartFinder](PartFinder)
         for example in self.examples():
-            for name in (name for name, array in example.items() if array.dtype.kind == "f"):
-                for call in example[name] if self.workload.has_chunks else [example[name]]:
-                    finders[name].add(np.asarray(call))
+            for name, array in example.items():
+                if array.dtype.kind == "f":
+                    for call in array if self.workload.has_chunks else [array]:
+                        finders[name].add(np.asarray(call))
         return {name: finder.parts() for name, finder in finders.items()}
 
     @cached_property
     def request_parts(self) -> dict[str, list[Part]]:
-        """The same, of the outputs of a whole request. Those of a stream have an axis of chunks in front."""
+        """The parts of the outputs of a whole request. Those of a stream have an axis of chunks in front."""
         if not self.workload.has_chunks:
             return self.parts
         return {
@@ -82,7 +86,7 @@ class Structure:
 
     @cached_property
     def varying_axes(self) -> dict[str, int]:
-        """Where all inputs have one shape, an output's size along these depends on their values."""
+        """The axis of each output whose size depends on the inputs' values, where all inputs have one shape."""
         workload, shapes = self.workload, defaultdict[str, set[tuple[int, ...]]](set)
         if not workload.is_one_call or workload.bounds.keys() != workload.fixed_shapes.keys():
             return {}
@@ -97,7 +101,7 @@ class Structure:
 
     @cached_property
     def layout(self) -> Layout | None:
-        """Where the model is a detector."""
+        """Where a detector keeps its boxes, or None for any other model."""
         return None if self.workload.scores else find_layout(self._held_together())
 
     @cached_property
@@ -107,7 +111,7 @@ class Structure:
 
     @cached_property
     def detection_parts(self) -> dict[str, list[Part]]:
-        """Of the rows of the detections, in each output that has one for each box."""
+        """The parts of the detections' rows, in each output that has a row for each box."""
         assert self.layout
         finders = defaultdict[str, PartFinder](PartFinder)
         for example in self.examples():

@@ -12,19 +12,24 @@ from typing import NamedTuple
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+from bench.core.accuracy import Gate, Score
 from bench.core.column_names import folded
 from bench.core.errors import BenchError
 from bench.core.interval import Interval
 from bench.core.outputs import Outputs
+from bench.core.quality import Doubt
 from bench.core.task import TASK_METRICS, Task, TaskMetric
+from bench.core.text import counted
 from bench.scenario.tokenizer import open_tokenizer
 from bench.scenario.values import Array
 
 RESAMPLES = 2000
 # With no model at all, a word error rate is 1.
 HOPELESS_WER = 0.8
+# Where two models agree on every sample, the interval of their difference is about this many samples wide each way.
+WIDTH_IN_SAMPLES = 3
 Statistic = Callable[[Array, Array], float]
-"""Of a number for each label and one for each prediction."""
+"""A metric as a function of a number for each label and one for each prediction."""
 _tokenizer = cache(open_tokenizer)
 
 
@@ -33,7 +38,7 @@ def predictions(task: Task, outputs: Iterable[Outputs]) -> list[str]:
 
 
 def prediction(task: Task, outputs: Outputs) -> str:
-    """In the form of the Task's labels. Where a batch holds copies of a sample, its first row counts."""
+    """Read a prediction in the form of the Task's labels. Of a batch of copies of a sample, the first row counts."""
     if (keys := f"{task.output}[0].keys") in outputs:
         return str(outputs[keys][outputs[f"{task.output}[0].values"].argmax()])
     output = outputs.get(task.output, np.empty(0))
@@ -52,7 +57,8 @@ def prediction(task: Task, outputs: Outputs) -> str:
     if row.dtype.kind != "f" or task.metric == "mae":
         return str(int(row[0]) if row.dtype.kind == "b" else row[0].item())
     is_single = row.size == 1 or bool(task.classes and output.ndim == 1 and row.size != task.classes)
-    return str(int(row[0] > 0.5 * task.is_probability) if is_single else row.argmax())
+    threshold = 0.5 if task.is_probability else 0.0
+    return str(int(row[0] > threshold) if is_single else row.argmax())
 
 
 def compare(task: Task, original: Sequence[str], other: Sequence[str]) -> TaskMetric:
@@ -64,19 +70,37 @@ def compare(task: Task, original: Sequence[str], other: Sequence[str]) -> TaskMe
     statistic, truth, (first, second) = _as_numbers(task, original, other)
     before, after = statistic(truth, first), statistic(truth, second)
     if task.metric != "mae":
-        is_wer, usual = task.metric == "wer", int(np.bincount(truth).argmax())
-        usual = 1 if task.classes == 2 else usual
-        right, wrong = (0, 1) if is_wer else (usual, 0 if task.classes == 2 else max(*truth, *first, *second) + 1)
+        usual = 1 if task.classes == 2 else int(np.bincount(truth).argmax())
+        other_class = 0 if task.classes == 2 else max(*truth, *first, *second) + 1
+        right, wrong = (0, 1) if task.metric == "wer" else (usual, other_class)
         truth, first, second = np.r_[truth, usual, usual], np.r_[first, right, wrong], np.r_[second, wrong, right]
     rng = np.random.default_rng(0)
     draws = (rng.integers(len(truth), size=len(truth)) for _ in range(RESAMPLES))
     changes = [statistic(truth[own], second[own]) - statistic(truth[own], first[own]) for own in draws]
     low, high = np.quantile(changes, [0.025, 0.975])
     change = after - before
-    difference = Interval(value=change, low=min(low, change), high=max(high, change))
-    return TaskMetric(
-        name=task.metric, original=before, recommended=after, difference=difference, samples=len(original)
+    interval = Interval(value=change, low=min(low, change), high=max(high, change))
+    return TaskMetric(name=task.metric, original=before, recommended=after, difference=interval, samples=len(original))
+
+
+def interval_doubt(score: Score, gate: Gate) -> Doubt | None:
+    """A task metric that passes can still have an interval that reaches beyond `max_drop`."""
+    found, asked = score.task, gate.max_drop
+    if not (found and gate.task_metric) or found.drop.high <= asked:
+        return None
+    drop = found.drop
+    reason = (
+        f"{counted(found.samples, 'sample')} are too few to show that {TASK_METRICS[found.name].label} is worse by no "
+        f"more than {found.show(asked)}: it could be worse by {found.show(drop.high)}"
     )
+    step = "Raise `max_drop`, which the drop is so near that no number of samples may settle it"
+    if max(0.0, drop.value) < asked:
+        # An interval narrows with the square root of the samples, and never beyond that of full agreement.
+        needed = found.samples * ((drop.high - drop.value) / (asked - max(0.0, drop.value))) ** 2
+        if not drop.value and found.name != "mae":
+            needed = min(needed, 2 * WIDTH_IN_SAMPLES / asked)
+        step = f"About {float(f'{math.ceil(needed):.2g}'):,.0f} held-out samples are needed; see `max_samples`"
+    return Doubt(code="too_few_samples", reason=reason, next_step=step)
 
 
 class NearChance(NamedTuple):
@@ -87,7 +111,7 @@ class NearChance(NamedTuple):
 
 
 def near_chance(task: Task, predicted: Sequence[str]) -> NearChance | None:
-    """None where the model is clearly better than guessing."""
+    """Describe a score that is near chance, or return None where the model is clearly better than guessing."""
     statistic, truth, (own,) = _as_numbers(task, predicted)
     if task.metric == "wer":
         rate = statistic(truth, own)
@@ -108,7 +132,7 @@ def near_chance(task: Task, predicted: Sequence[str]) -> NearChance | None:
 
 
 def _shift(task: Task, predicted: Sequence[str], least: float) -> str | None:
-    """Where the labels are off by one, as they are if the model's class 0 is a background: that, in words."""
+    """Say what to do where the labels are off by one, as they are if the model's class 0 is a background."""
     if task.label_offset is None or not all(map(_is_whole, (*task.labels, *predicted))):
         return None
     gaps = Counter(int(own) - int(label) for own, label in zip(predicted, task.labels, strict=True))
@@ -171,7 +195,7 @@ def _accuracy(truth: Array, picks: Array) -> float:
 
 
 def _f1(is_binary: bool, truth: Array, picks: Array) -> float:
-    """Of class 1 where there are two, and else the mean over the classes that occur."""
+    """The F1 of class 1 where there are two classes, and else the mean over the classes that occur."""
     size = max(truth.max(), picks.max(), 1) + 1
     hits, seen = np.bincount(truth[truth == picks], minlength=size), np.bincount(np.r_[truth, picks], minlength=size)
     scores = 2 * hits / np.maximum(1, seen)

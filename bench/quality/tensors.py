@@ -21,7 +21,7 @@ def base_name(name: str) -> str:
 
 
 def paired(expected: Outputs, actual: Outputs, ignored: Collection[str] = ()) -> tuple[Tensors, Tensors]:
-    """Both sides under the names of the first, without the outputs that `ignored` names."""
+    """Put both sides under the names of the first, without the outputs that `ignored` names."""
     want, got = _stacked(expected), _stacked(actual)
     want, got = _with_maps_as_tensors(want, got), _with_maps_as_tensors(got, want)
     if len(want) == len(got) and want.keys() != got.keys():
@@ -39,7 +39,7 @@ def paired(expected: Outputs, actual: Outputs, ignored: Collection[str] = ()) ->
 
 
 def _stacked(outputs: Outputs) -> Tensors:
-    """With one tensor for each sequence whose items have one shape."""
+    """Make one tensor of each sequence whose items have one shape."""
     items = defaultdict[str, list[str]](list)
     for name in outputs:
         items[re.sub(r"\[\d+\]", "", name, count=1)].append(name)
@@ -53,7 +53,7 @@ def _stacked(outputs: Outputs) -> Tensors:
 
 
 def _with_maps_as_tensors(outputs: Tensors, like: Tensors) -> Tensors:
-    """Where `like` has a tensor in place of a sequence of maps, it has a row for each map, by its sorted keys."""
+    """Turn each sequence of maps that `like` has as a tensor into one: a row for each map, by its sorted keys."""
     found = dict(outputs)
     for name in like:
         if f"{name}.values" in found:
@@ -63,7 +63,7 @@ def _with_maps_as_tensors(outputs: Tensors, like: Tensors) -> Tensors:
 
 
 def _unmasked(want: Array, got: Array) -> tuple[Array, Array]:
-    """With 0 in place of the logits that both sides mask, since those would dwarf all others."""
+    """Put 0 in place of the logits that both sides mask, since those would dwarf all others."""
     if want.dtype.kind != "f" or got.dtype.kind != "f" or want.shape != got.shape:
         return want, got
     is_masked = want <= MASKED
@@ -74,7 +74,7 @@ def _unmasked(want: Array, got: Array) -> tuple[Array, Array]:
 
 
 def finite(array: Array) -> Array:
-    """In double precision, with 0 in place of NaN and infinity."""
+    """Convert to double precision, with 0 in place of NaN and infinity."""
     return np.where(np.isfinite(array), array, 0).astype(np.float64)
 
 

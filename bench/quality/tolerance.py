@@ -30,7 +30,7 @@ class Tolerance:
     """Whether floats of any type were computed with no more digits than float16 has, as they are in TF32."""
 
     def of(self, *plans: Plan) -> "Tolerance":
-        """For comparing these. A reduced precision that they all have, or that is ORT's default, may round."""
+        """The tolerance between these Plans. A reduced precision that all have, or that is ORT's default, may round."""
         is_shared = all(plan.keeps_reduced_precision for plan in plans)
         return replace(self, is_for_half=is_shared or any(plan.rounds_by_default for plan in plans))
 
@@ -64,7 +64,7 @@ class Tolerance:
         return None
 
     def _limits(self, values: Array, part: Part, usual: tuple[float, float]) -> tuple[float, float]:
-        """The rtol and the atol for one part of one sample."""
+        """Return the rtol and the atol for one part of one sample."""
         rtol, atol_share = usual
         scale = max(float(np.abs(values).max(initial=0.0)), part.typical, LEAST_SCALE)
         is_default = self.rtol is None and self.atol is None and usual == USUAL
@@ -90,6 +90,6 @@ class Tolerance:
 
 
 def largest_difference(want: Tensors, got: Tensors) -> float:
-    """Over the float outputs, which must have the same shapes."""
+    """The largest difference over the float outputs, which must have the same shapes."""
     floats = [name for name in want if want[name].dtype.kind == "f"]
     return max((float(np.abs(finite(want[n]) - finite(got[n])).max(initial=0.0)) for n in floats), default=0.0)
