@@ -18,12 +18,12 @@ class Builder:
     def graph(self, job: dict[str, Any]) -> dict[str, Any]:
         from bench.model.builder_graph import rewrite
 
-        return _carry_out(Job.model_validate(job), rewrite)
+        return _build(Job.model_validate(job), rewrite)
 
     def precision(self, job: dict[str, Any]) -> dict[str, Any]:
         from bench.model.builder_selection import reduce_precision
 
-        return _carry_out(Job.model_validate(job), reduce_precision)
+        return _build(Job.model_validate(job), reduce_precision)
 
     def operators(self, models: list[str], target: str) -> dict[str, Any]:
         from onnxruntime.tools.ort_format_model import create_config_from_models
@@ -45,7 +45,7 @@ class Builder:
         return export(*from_function(location), Path(target))
 
 
-def _carry_out(job: Job, make: Callable[[Any, Job], Made]) -> dict[str, Any]:
+def _build(job: Job, make: Callable[[Any, Job], Made]) -> dict[str, Any]:
     """ORT's tools write beside their input and into the working folder, so they get a copy in a folder of their own."""
     with_custom_ops(job.custom_ops)
     with TemporaryDirectory(dir=job.output.parent) as scratch, contextlib.chdir(scratch):

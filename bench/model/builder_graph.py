@@ -56,9 +56,10 @@ def convert_opset(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
 
 
 def _fix_shapes(model: onnx.ModelProto, shapes: dict[str, list[int]]) -> None:
-    for entry in (entry for entry in model.graph.input if entry.name in shapes):
-        for dim, size in zip(entry.type.tensor_type.shape.dim, shapes[entry.name], strict=True):
-            dim.dim_value = size
+    for entry in model.graph.input:
+        if entry.name in shapes:
+            for dim, size in zip(entry.type.tensor_type.shape.dim, shapes[entry.name], strict=True):
+                dim.dim_value = size
     # ORT infers these again, now with numbers.
     del model.graph.value_info[:]
 
@@ -67,7 +68,7 @@ def _fuse(model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, int]]:
     from onnxruntime.transformers.fusion_options import FusionOptions
     from onnxruntime.transformers.optimizer import optimize_by_fusion
 
-    before, best = operators(model), (model, Counter[str]())
+    before, best, best_fusions = operators(model), model, Counter[str]()
     for family in FAMILIES:
         options = FusionOptions(family)
         # That fusion narrows the model's inputs to int32, which would change its interface.
@@ -76,8 +77,10 @@ def _fuse(model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, int]]:
         fused.topological_sort()
         known = fused.get_fused_operator_statistics()
         applied = Counter({name: count for name, count in (operators(fused.model) - before).items() if name in known})
-        if applied.total() > best[1].total() or any("Attention" in name for name in applied):
-            best = fused.model, applied
-        if any("Attention" in name for name in applied) or not applied:
+        if any("Attention" in name for name in applied):
+            return fused.model, dict(applied)
+        if not applied:
             break
-    return best[0], dict(best[1])
+        if applied.total() > best_fusions.total():
+            best, best_fusions = fused.model, applied
+    return best, dict(best_fusions)

@@ -81,40 +81,36 @@ class _SavedFeed(SavedArrays):
 
 
 def read_feeds(workload: Workload) -> list[Feed]:
-    return [_read_feed(workload, path) for path in workload.accuracy_feeds]
+    return [_SavedFeed(Path(path), workload.request(path).calls[0].inputs) for path in workload.accuracy_feeds]
 
 
-def _read_feed(workload: Workload, path: str) -> Feed:
-    return _SavedFeed(Path(path), workload.request(path).calls[0].inputs)
-
-
-def run(model: onnx.ModelProto, feeds: Iterable[Feed], job: Job, large: bool) -> Generator[Outputs, None, None]:
-    """What is checked of a request with each of these feeds, with any random operators seeded."""
+def run(model: onnx.ModelProto, feeds: Iterable[Feed], job: Job) -> Generator[Outputs, None, None]:
+    """Yield the outputs of a request with each of these feeds, with any random operators seeded."""
     request = job.workload.request("").model_dump()
-    with _caller(seeded(model) or model, job, large) as caller:
+    with _caller(seeded(model) or model, job) as caller:
         loop = Loops(caller).of(request)
         for feed in feeds:
             yield loop.outputs(request, [dict(feed)])
 
 
 def spooled(outputs: Outputs) -> Outputs:
-    """The same on disk, so that memory does not grow with the samples."""
+    """Move outputs to disk, so that memory does not grow with the samples."""
     path = scratch_file().with_suffix(".npz")
     np.savez(path, *outputs.values())
     return SavedArrays(path, [*outputs]).deleted_after_use()
 
 
 def calibration_feeds(model: onnx.ModelProto, job: Job) -> list[Feed]:
-    """Those of single calls. In a stream they hold the states that the model really reaches, early and late."""
+    """The feeds of single calls. In a stream they hold the states that the model really reaches, early and late."""
     if not job.workload.has_chunks:
         return read_feeds(job.workload)
     kept: list[Feed] = []
     rng, numbers = np.random.default_rng(0), count()
-    with _caller(model, job, job.large) as caller:
+    with _caller(model, job) as caller:
         plain = caller.runners[job.session]
 
         def keeping(feed: dict[str, Any]) -> Any:
-            """A reservoir, in which each call has the same chance."""
+            """Keep the feed by reservoir sampling, in which each call has the same chance."""
             place = next(numbers)
             if place < CALIBRATION_CHUNKS:
                 kept.append(feed)
@@ -131,12 +127,10 @@ def calibration_feeds(model: onnx.ModelProto, job: Job) -> list[Feed]:
 
 
 @contextmanager
-def _caller(model: onnx.ModelProto, job: Job, large: bool) -> Iterator[Caller]:
-    paths = job.others | {job.session: save(model, scratch_file(), large)}
+def _caller(model: onnx.ModelProto, job: Job) -> Iterator[Caller]:
+    paths = job.others | {job.session: save(model, scratch_file(), job.large)}
     try:
-        sessions = {
-            name: ort.InferenceSession(path, ort.SessionOptions(), [CPU_PROVIDER]) for name, path in paths.items()
-        }
+        sessions = {name: ort.InferenceSession(paths[name], ort.SessionOptions(), [CPU_PROVIDER]) for name in paths}
         yield Caller(sessions, dict.fromkeys(paths, Call().model_dump()), dict.fromkeys(paths))
     finally:
         discard(paths[job.session])

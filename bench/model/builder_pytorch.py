@@ -11,6 +11,7 @@ from bench.quality.own_metric import user_function
 from bench.quality.tolerance import Tolerance
 
 OPSET = 18
+TASK_HEADS = ("Classification", "QuestionAnswering", "ForCTC")
 Inputs = dict[str, torch.Tensor]
 Axes = dict[str, dict[int, str]]
 """For each input, the names of its dynamic axes."""
@@ -29,25 +30,20 @@ def from_function(location: str) -> tuple[torch.nn.Module, Inputs, Axes]:
 
 
 def from_checkpoint(repo: str, revision: str, offline: bool) -> tuple[torch.nn.Module, Inputs, Axes]:
-    """Safetensors only, and no code from the repository."""
+    """Load a checkpoint from safetensors only, and run no code from its repository."""
     import transformers
 
     where = {"revision": revision, "local_files_only": offline, "trust_remote_code": False}
     config = transformers.AutoConfig.from_pretrained(repo, **where)
     config.use_cache = False
     # A head that was there only for pretraining is left off.
-    heads = [
-        name for name in config.architectures or () if name.endswith(("Classification", "QuestionAnswering", "ForCTC"))
-    ]
+    heads = [name for name in config.architectures or () if name.endswith(TASK_HEADS)]
     kind = getattr(transformers, heads[0]) if heads else transformers.AutoModel
     module = kind.from_pretrained(repo, config=config, use_safetensors=True, dtype=torch.float32, **where)
     if module.main_input_name == "pixel_values":
         side = getattr(config, "image_size", 224)
-        return (
-            module,
-            {"pixel_values": torch.rand(2, config.num_channels, side, side)},
-            {"pixel_values": {0: "batch_size"}},
-        )
+        pixels = torch.rand(2, config.num_channels, side, side)
+        return module, {"pixel_values": pixels}, {"pixel_values": {0: "batch_size"}}
     if module.main_input_name == "input_values" and not config.is_encoder_decoder:
         return module, {"input_values": torch.rand(2, 16_000)}, {"input_values": {0: "batch_size", 1: "samples"}}
     if config.is_encoder_decoder:
@@ -68,16 +64,9 @@ def export(module: torch.nn.Module, inputs: Inputs, axes: Axes, target: Path) ->
     with torch.no_grad():
         names = list(_named(module(**inputs)))
         shapes = tuple(axes.get(name, {}) for name in inputs)
-        program = torch.onnx.export(
-            wrapped,
-            tuple(inputs.values()),
-            input_names=list(inputs),
-            output_names=names,
-            dynamic_shapes=(shapes,),
-            opset_version=OPSET,
-            dynamo=True,
-            verbose=False,
-        )
+        interface = {"input_names": list(inputs), "output_names": names, "dynamic_shapes": (shapes,)}
+        example = tuple(inputs.values())
+        program = torch.onnx.export(wrapped, example, opset_version=OPSET, dynamo=True, verbose=False, **interface)
         assert program
         program.save(target)
         session, check = ort.InferenceSession(target, providers=["CPUExecutionProvider"]), Tolerance()

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from bench.model.builder_models import copy
 from bench.model.builder_precision import Reducer
 from bench.model.variant_recipe import Job
+from bench.quality.seeding import replace_nodes
 from bench.scenario.index_limits import all_graphs, all_nodes
 
 COPY_SUFFIX = "/reduced"
@@ -20,61 +21,38 @@ COPY_SUFFIX = "/reduced"
 LARGE_BYTES = 900_000_000
 
 
-def switch_name(group: int) -> str:
-    return f"reduce group {group}"
-
-
-def with_switches(reducer: Reducer, groups: Sequence[Sequence[str]], job: Job) -> tuple[onnx.ModelProto, bool]:
-    """The model, and whether it is large."""
-    model, large = copy(reducer.model), job.large or reducer.model.ByteSize() > LARGE_BYTES
-    group_of = {name: number for number, group in enumerate(groups) for name in group}
+def with_switches(reducer: Reducer, groups: Sequence[Sequence[str]]) -> tuple[onnx.ModelProto, Job, list[str]]:
+    """Return the model, a Job that says whether it is large, and the name of each group's switch."""
+    model = copy(reducer.model)
+    job = reducer.job.replace(large=reducer.job.large or model.ByteSize() > LARGE_BYTES)
+    switches = [f"reduce group {number}" for number in range(len(groups))]
+    switch_of = {name: switch for switch, group in zip(switches, groups, strict=True) for name in group}
     if job.settings["precision"] == "fp16":
-        group_of = {name: group_of[name] for name in _float_nodes(model, large) if name in group_of}
+        switch_of = {name: switch_of[name] for name in _float_nodes(model, job.large) if name in switch_of}
     weights = {tensor.name: (graph, tensor) for graph in all_graphs(model.graph) for tensor in graph.initializer}
-    copies = {node.name: _reducible_copy(node, weights) for node in all_nodes(model.graph) if node.name in group_of}
-    # Inner graphs first, since an outer one is rebuilt from copies of its nodes.
-    for graph in reversed(list(all_graphs(model.graph))):
-        nodes = [
-            each
-            for node in graph.node
-            for each in ([*copies[node.name], *_switched(node, group_of[node.name])] if node.name in copies else [node])
-        ]
-        graph.CopyFrom(
-            helper.make_graph(
-                nodes,
-                graph.name,
-                graph.input,
-                graph.output,
-                graph.initializer,
-                value_info=graph.value_info,
-                sparse_initializer=graph.sparse_initializer,
-            )
-        )
-    switches = [switch_name(number) for number in range(len(groups))]
+    grouped = [node for node in all_nodes(model.graph) if node.name in switch_of]
+    doubled = {node.name: _reducible_copy(node, weights) + _switched(node, switch_of[node.name]) for node in grouped}
+    replace_nodes(model, lambda node: doubled.get(node.name, [node]))
     # Constants for now, since calibration feeds only the model's own inputs.
     model.graph.initializer.extend(numpy_helper.from_array(np.array(False), name) for name in switches)
-    made = reducer.of(model, large).make(
-        {node.name for node in all_nodes(model.graph) if not node.name.endswith(COPY_SUFFIX)}
-    )
+    in_float = {node.name for node in all_nodes(model.graph) if not node.name.endswith(COPY_SUFFIX)}
+    made = Reducer(model, job, reducer.feeds).make(in_float)
     for tensor in [tensor for tensor in made.graph.initializer if tensor.name in switches]:
         made.graph.initializer.remove(tensor)
-    made.graph.input.extend(helper.make_tensor_value_info(name, onnx.TensorProto.BOOL, []) for name in switches)
-    return made, large
+    made.graph.input.extend(helper.make_tensor_value_info(name, TensorProto.BOOL, []) for name in switches)
+    return made, job, switches
 
 
-def _reducible_copy(
-    node: onnx.NodeProto, weights: dict[str, tuple[onnx.GraphProto, onnx.TensorProto]]
-) -> list[onnx.NodeProto]:
-    """With inputs of its own, since a quantizer changes a tensor for all that read it."""
+def _reducible_copy(node: NodeProto, weights: dict[str, tuple[GraphProto, TensorProto]]) -> list[NodeProto]:
+    """Copy a node with inputs of its own, since a quantizer changes a tensor for all that read it."""
     duplicate, feeders = shallow.copy(node), []
     duplicate.name += COPY_SUFFIX
-    duplicate.output[:] = [name and f"{name}/duplicate" for name in node.output]
+    duplicate.output[:] = [f"{name}/duplicate" if name else "" for name in node.output]
     # The quantizer turns a tensor back into floats for an Identity, and forgets to for a Where.
-    outputs = [
-        helper.make_node("Identity", [f"{n}/duplicate"], [n + COPY_SUFFIX], f"{n}/duplicate") for n in node.output if n
-    ]
+    renamed = [(f"{name}/duplicate", name + COPY_SUFFIX) for name in node.output if name]
+    outputs = [helper.make_node("Identity", [old], [new], old) for old, new in renamed]
     for position, name in enumerate(node.input):
-        duplicate.input[position] = own = name and f"{duplicate.name}/{position}"
+        duplicate.input[position] = own = f"{duplicate.name}/{position}" if name else ""
         if name in weights:
             graph, tensor = weights[name]
             graph.initializer.append(tensor)
@@ -84,17 +62,17 @@ def _reducible_copy(
     return [*feeders, duplicate, *outputs]
 
 
-def _switched(node: onnx.NodeProto, group: int) -> list[onnx.NodeProto]:
+def _switched(node: NodeProto, switch: str) -> list[NodeProto]:
     exact = shallow.copy(node)
-    exact.output[:] = [name and f"{name}/float" for name in node.output]
-    choices = [(name, [switch_name(group), name + COPY_SUFFIX, f"{name}/float"]) for name in node.output if name]
+    exact.output[:] = [f"{name}/float" if name else "" for name in node.output]
+    choices = [(name, [switch, name + COPY_SUFFIX, f"{name}/float"]) for name in node.output if name]
     return [exact, *(helper.make_node("Where", inputs, [name], f"{name}/switch") for name, inputs in choices)]
 
 
 def _float_nodes(model: onnx.ModelProto, large: bool) -> list[str]:
-    """Those that hold no graph, and whose outputs are all known to be floats."""
+    """The nodes that hold no graph, and whose outputs are all known to be floats."""
     typed = model if large else onnx.shape_inference.infer_shapes(model)
     entries = [entry for graph in all_graphs(typed.graph) for entry in (*graph.value_info, *graph.output)]
-    floats = {entry.name for entry in entries if entry.type.tensor_type.elem_type == onnx.TensorProto.FLOAT}
+    floats = {entry.name for entry in entries if entry.type.tensor_type.elem_type == TensorProto.FLOAT}
     plain = [node for node in all_nodes(model.graph) if not any(each.HasField("g") for each in node.attribute)]
     return [node.name for node in plain if {*node.output} - {""} <= floats]

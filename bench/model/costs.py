@@ -30,19 +30,19 @@ class Node:
     output_shapes: tuple[Dims, ...]
     macs: int | None
     activation_bytes: int | None
-    """Of its outputs. Both are None where they are not known."""
+    """The size of its outputs. It and `macs` are None where they are not known."""
 
 
 @dataclass(frozen=True)
 class GraphCosts:
     nodes: list[Node]
     macs: int
-    """With the costlier branch of each If, and one iteration of each loop."""
+    """The total, which counts the costlier branch of each If, and one iteration of each loop."""
     failure: str | None
     """Why shape inference stopped."""
 
     def completed(self, observed: Mapping[str, Mapping[str, Any]]) -> "GraphCosts":
-        """With the shapes from a real call, for the nodes whose shapes could not be inferred."""
+        """Fill in the shapes from a real call, for the nodes whose shapes could not be inferred."""
         nodes = [
             replace(node, **observed.get(node.node, {})) if None in (node.macs, node.activation_bytes) else node
             for node in self.nodes
@@ -78,7 +78,7 @@ def infer_costs(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> 
 
 @contextmanager
 def _plainly_typed(model: onnx.ModelProto) -> Iterator[None]:
-    """Without the types that onnx-ir refuses, such as the maps of a ZipMap. A copy would hold the weights twice."""
+    """Hide the types that onnx-ir refuses, such as the maps of a ZipMap. A copy would hold the weights twice."""
     entries = [entry for g in all_graphs(model.graph) for entry in (*g.input, *g.output, *g.value_info)]
     hidden = [(entry, entry.type.SerializeToString()) for entry in entries if not _is_plain(entry.type)]
     for entry, _ in hidden:
@@ -104,7 +104,9 @@ def _walk(graph: Any, scope: str, nodes: list[Node]) -> int:
         macs = count_macs(node.op_type, inputs, outputs[0] if outputs else None)
         sizes = [_bytes(value) for value in node.outputs if value.name]
         name = node.name or f"{node.op_type}_{len(nodes)}"
-        known = None if None in sizes else sum(filter(None, sizes)) * (node.op_type != "Constant")
+        known = None
+        if None not in sizes:
+            known = 0 if node.op_type == "Constant" else sum(filter(None, sizes))
         names = tuple(value.name or "" for value in node.outputs)
         nodes.append(Node(name, node.op_type, node.domain, scope, names, inputs, outputs, macs, known))
         graphs = [attribute for attribute in node.attributes.values() if attribute.type == ir.AttributeType.GRAPH]

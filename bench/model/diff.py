@@ -3,7 +3,7 @@
 import copy
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from math import prod
@@ -20,6 +20,10 @@ from bench.scenario.index_limits import all_nodes
 from bench.scenario.weights import pieces, stored_tensors, values, visible_tensors
 
 STRUCTURAL = ("interface", "node", "wiring", "attribute")
+# What nodes are matched by, from the strictest to the loosest.
+CRITERIA = ("weights", "attributes", "operator")
+Nodes = Sequence[onnx.NodeProto]
+Pairs = list[tuple[onnx.NodeProto | None, onnx.NodeProto | None]]
 
 
 class Change(Record):
@@ -47,14 +51,17 @@ class Compared:
         inner.digests = {name: own.get(name) or self.digests[name] for name in inner.tensors}
         return inner
 
-    def content(self, node: onnx.NodeProto) -> Hashable:
-        return _configuration(node), tuple(map(self.digests.get, node.input))
-
-    def unique_content(self, nodes: Sequence[onnx.NodeProto]) -> list[Hashable]:
-        """A node that has an equal one among these matches nothing by its content, since either could be meant."""
-        contents = [self.content(node) for node in nodes]
-        counts = Counter(contents)
-        return [content if counts[content] == 1 else object() for content in contents]
+    def keys(self, nodes: Nodes, criterion: str) -> list[Hashable]:
+        """What must be equal for each node to match one of the other model."""
+        if criterion == "operator":
+            return [(node.domain, node.op_type) for node in nodes]
+        keys: list[Hashable] = [(node.domain, node.op_type, *_attributes(node).items()) for node in nodes]
+        if criterion == "attributes":
+            return keys
+        keys = [(key, *map(self.digests.get, node.input)) for key, node in zip(keys, nodes, strict=True)]
+        # A node that has an equal one among these matches nothing by its weights, since either could be meant.
+        counts = Counter(keys)
+        return [key if counts[key] == 1 else object() for key in keys]
 
 
 @dataclass(frozen=True)
@@ -92,24 +99,38 @@ class _Matcher:
             self._matched_new.add(new)
 
     def graphs(self, old: onnx.GraphProto, new: onnx.GraphProto) -> Iterator[Change]:
-        fed = [[e.name for e in g.input if e.name not in s.tensors] for g, s in ((old, self._old), (new, self._new))]
-        self._match(zip(fed[0], fed[0] if {*fed[0]} == {*fed[1]} else fed[1], strict=False))
-        by_content = (self._old.unique_content, self._new.unique_content)
-        pairs = _align(_canonical(old), _canonical(new), [by_content, _each(_configuration), _each(_kind)])
+        old_inputs = [entry.name for entry in old.input if entry.name not in self._old.tensors]
+        new_inputs = [entry.name for entry in new.input if entry.name not in self._new.tensors]
+        self._match(zip(old_inputs, old_inputs if {*old_inputs} == {*new_inputs} else new_inputs, strict=False))
+        pairs = self._align(_canonical(old), _canonical(new), CRITERIA)
         for a, b in pairs:
             if a and b:
                 self._match(zip(a.output, b.output, strict=False))
         for a, b in pairs:
             if a and b:
                 yield from self._nodes(a, b)
-            elif node := a or b:
-                yield Change(kind="node", where=_title(node), old=a and a.op_type, new=b and b.op_type)
+            elif a:
+                yield Change(kind="node", where=_title(a), old=a.op_type, new=None)
+            elif b:
+                yield Change(kind="node", where=_title(b), old=None, new=b.op_type)
         for a, b in zip(old.output, new.output, strict=False):
             yield from self._wire(f"output {b.name}", a.name, b.name)
 
+    def _align(self, old: Nodes, new: Nodes, criteria: Sequence[str]) -> Pairs:
+        """Pair nodes by the first criterion, and then what is left between the matches by the next."""
+        if not (criteria and old and new):
+            return [*((node, None) for node in old), *((None, node) for node in new)]
+        pairs: Pairs = []
+        a = b = 0
+        for i, j in matches(self._old.keys(old, criteria[0]), self._new.keys(new, criteria[0])):
+            pairs += [*self._align(old[a:i], new[b:j], criteria[1:]), (old[i], new[j])]
+            a, b = i + 1, j + 1
+        return pairs + self._align(old[a:], new[b:], criteria[1:])
+
     def _nodes(self, a: onnx.NodeProto, b: onnx.NodeProto) -> Iterator[Change]:
         title = _title(b)
-        self.renamed += a.name != b.name
+        if a.name != b.name:
+            self.renamed += 1
         yield from _differing("attribute", _attributes(a), _attributes(b), f"{title}: ")
         for position, (first, second) in enumerate(zip_longest(a.input, b.input, fillvalue="")):
             if first in self._old.tensors and second in self._new.tensors:
@@ -120,8 +141,9 @@ class _Matcher:
         if shapes[0] is not None and shapes[1] is not None and shapes[0] != shapes[1]:
             yield Change(kind="shape", where=title, old=str(list(shapes[0])), new=str(list(shapes[1])))
         inner = {attribute.name: attribute.g for attribute in b.attribute if attribute.HasField("g")}
-        for attribute in (attribute for attribute in a.attribute if attribute.name in inner):
-            yield from self._subgraphs(attribute.g, inner[attribute.name])
+        for attribute in a.attribute:
+            if attribute.name in inner:
+                yield from self._subgraphs(attribute.g, inner[attribute.name])
 
     def _subgraphs(self, old: onnx.GraphProto, new: onnx.GraphProto) -> list[Change]:
         outer = self._old, self._new
@@ -150,31 +172,8 @@ class _Matcher:
         yield Change(kind="weight", where=where, old=old, new=new)
 
 
-Tokens = Callable[[Sequence[onnx.NodeProto]], list[Hashable]]
-Pairs = list[tuple[onnx.NodeProto | None, onnx.NodeProto | None]]
-
-
-def _each(token: Callable[[onnx.NodeProto], Hashable]) -> tuple[Tokens, Tokens]:
-    def tokens(nodes: Sequence[onnx.NodeProto]) -> list[Hashable]:
-        return [*map(token, nodes)]
-
-    return tokens, tokens
-
-
-def _align(old: Sequence[onnx.NodeProto], new: Sequence[onnx.NodeProto], by: list[tuple[Tokens, Tokens]]) -> Pairs:
-    """By the first kind of token, and then what is left between the matches by the next."""
-    if not (by and old and new):
-        return [*((node, None) for node in old), *((None, node) for node in new)]
-    pairs: Pairs = []
-    a = b = 0
-    for i, j in matches(by[0][0](old), by[0][1](new)):
-        pairs += [*_align(old[a:i], new[b:j], by[1:]), (old[i], new[j])]
-        a, b = i + 1, j + 1
-    return pairs + _align(old[a:], new[b:], by[1:])
-
-
 def _canonical(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """Depth first from the outputs, so that the order in the file does not matter. Constants count as weights."""
+    """Order the nodes depth first from the outputs, whatever their order in the file. Constants count as weights."""
     nodes = [node for node in graph.node if not (node.op_type == "Constant" and node.attribute[0].HasField("t"))]
     maker = {name: index for index, node in enumerate(nodes) for name in node.output if name}
     roots = [*(maker[entry.name] for entry in graph.output if entry.name in maker), *range(len(nodes))]
@@ -187,14 +186,6 @@ def _canonical(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
             seen.add(index)
             stack += [(index, True), *((maker[name], False) for name in reversed(reads(nodes[index])) if name in maker)]
     return order
-
-
-def _kind(node: onnx.NodeProto) -> Hashable:
-    return node.domain, node.op_type
-
-
-def _configuration(node: onnx.NodeProto) -> Hashable:
-    return _kind(node), tuple(_attributes(node).items())
 
 
 def _title(node: onnx.NodeProto) -> str:
@@ -244,5 +235,6 @@ def _counts(model: onnx.ModelProto) -> dict[str, str]:
 
 
 def _differing(kind: str, old: dict[str, str], new: dict[str, str], prefix: str = "") -> Iterator[Change]:
-    for key in (key for key in {**old, **new} if old.get(key) != new.get(key)):
-        yield Change(kind=kind, where=prefix + key, old=old.get(key), new=new.get(key))
+    for key in old | new:
+        if old.get(key) != new.get(key):
+            yield Change(kind=kind, where=prefix + key, old=old.get(key), new=new.get(key))

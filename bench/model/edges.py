@@ -12,7 +12,6 @@ def reads(node: onnx.NodeProto) -> list[str]:
 
 
 def ancestors(graph: onnx.GraphProto, tensor: str) -> set[str]:
-    """The tensors that it is computed from."""
     needed = {tensor}
     for node in reversed(graph.node):
         if not needed.isdisjoint(node.output):

@@ -25,7 +25,7 @@ from bench.scenario.sources import Fetch, open_source
 @dataclass(frozen=True)
 class PreparedModel:
     models: dict[str, Model]
-    """By the name of their session."""
+    """The models, by the name of their session."""
     workload: Calls
     gate: Gate | None
     input_hint: str
@@ -33,18 +33,17 @@ class PreparedModel:
 
     @property
     def model(self) -> Model:
-        """For the commands that take one."""
+        """The only model, for the commands that take one."""
         (only,) = self.models.values()
         return only
 
     def facts(self, source: Source) -> ModelFacts:
-        def of(model: Model, own: Source) -> ModelFacts:
-            named = public_name(str(own.written["model"]))
-            return ModelFacts(
+        parts = {}
+        for name, own in source.parts.items():
+            model, named = self.models[name], public_name(str(own.written["model"]))
+            parts[name] = ModelFacts(
                 source=named, path=str(model.path), external=model.external, sha256=model.sha256, size_mb=model.size_mb
             )
-
-        parts = {name: of(self.models[name], own) for name, own in source.parts.items()}
         if not source.model_names:
             return parts[MAIN_SESSION]
         return ModelFacts(
@@ -66,14 +65,17 @@ def open_model(fetch: Fetch, source: Source) -> Model:
 
 
 def with_session_keys(model: Model, source: Source) -> Model:
-    """With what its scenario gives each session of it."""
-    fixed = {key: values[0] for key, values in source.scenario.session_config.items() if not values[1:]}
+    """Add to a model what its scenario gives each session of it."""
+    for index, library in enumerate(source.scenario.custom_ops):
+        if not library.is_file():
+            raise source.origin.error(("custom_ops", index), f"there is no file {library}. Check the path.")
+    fixed = {key: values[0] for key, values in source.scenario.session_config.items() if len(values) == 1}
     given = source.scenario.provider_options
     return replace(
         model.feeding(source.scenario.inputs),
         provider_options={name: {key: str(v) for key, v in own.items()} for name, own in given.items()},
         only_session=source.scenario.only_session,
-        custom_ops=libraries_of(source),
+        custom_ops=tuple(map(str, source.scenario.custom_ops)),
         config_entries=tuple((key, entry_text(value)) for key, value in fixed.items()),
     )
 
@@ -93,13 +95,6 @@ def prepare_model(
         hint = f"These sizes were guessed: {sizes}. Set them with {flags}. The inputs were {given}."
     warn_of_guesses(guesses, reading.notices)
     return PreparedModel(models, workload, kind.gate_of(source), hint)
-
-
-def libraries_of(source: Source) -> tuple[str, ...]:
-    for index, library in enumerate(source.scenario.custom_ops):
-        if not library.is_file():
-            raise source.origin.error(("custom_ops", index), f"there is no file {library}. Check the path.")
-    return tuple(map(str, source.scenario.custom_ops))
 
 
 def locate_model(source: Source, offline: bool, progress: Progress) -> Fetch:

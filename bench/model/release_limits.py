@@ -13,5 +13,5 @@ LIMITS = (
 
 
 def oldest_release(ir_version: int, opset: int) -> str | None:
-    """From 1.17, the oldest that bench supports. None where no known release can."""
+    """The oldest release from 1.17 on that can read such a model, or None where no known release can."""
     return next((release for release, most_ir, most in LIMITS if ir_version <= most_ir and opset <= most), None)

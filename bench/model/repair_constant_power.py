@@ -1,7 +1,5 @@
 """ORT's Pow has a fast path only for squares and cubes (onnxruntime 3727)."""
 
-from typing import NamedTuple
-
 import numpy as np
 from onnx import TensorProto
 
@@ -20,7 +18,7 @@ STEPS = {
     -2.0: ["reciprocal", "square"],
     4.0: ["square", "square"],
 }
-# That of Where.
+# The first opset that has Where.
 FIRST_OPSET = 9
 # What these make is so small that nothing is gained, as the scale of an attention is.
 SMALL = ("Shape", "Size", "ReduceMean", "ReduceSum", "Constant")
@@ -28,21 +26,13 @@ SAME_SIZE = ("Add", "Cast", "Gather", "Slice", "Squeeze", "Unsqueeze")
 MOST_STEPS_BACK = 6
 
 
-class Place(NamedTuple):
-    node: Node
-    exponent: float
-
-
-def find(graph: Graph) -> list[Place]:
+def find(graph: Graph) -> list[Node]:
     if graph.opset < FIRST_OPSET:
         return []
-    places = []
-    for node in graph.of_type("Pow"):
-        base, exponent = node.input(0), graph.scalar(node.input(1))
-        # Sqrt takes no integers, and in 16 bits each step would round where Pow rounds once.
-        if exponent in STEPS and not _is_small(base) and element_type(graph, base) == TensorProto.FLOAT:
-            places.append(Place(node, exponent))
-    return places
+    powers = [node for node in graph.of_type("Pow") if graph.scalar(node.input(1)) in STEPS]
+    large = [node for node in powers if not _is_small(node.input(0))]
+    # Sqrt takes no integers, and in 16 bits each step would round where Pow rounds once.
+    return [node for node in large if element_type(graph, node.input(0)) == TensorProto.FLOAT]
 
 
 def _is_small(value: Value) -> bool:
@@ -52,10 +42,10 @@ def _is_small(value: Value) -> bool:
     return value.constant is not None or value.made_by(*SMALL) is not None
 
 
-def apply(editor: Editor, place: Place) -> None:
-    node = place.node
+def apply(editor: Editor, node: Node) -> None:
+    exponent = editor.graph.array(node.input(1))
     result: Operand = node.input(0)
-    for step in STEPS[place.exponent]:
+    for step in STEPS[float(exponent.item())]:
         if step == "root":
             result = _root_of_base(editor, node)
         elif step == "reciprocal":
@@ -63,8 +53,8 @@ def apply(editor: Editor, place: Place) -> None:
         else:
             result = editor.add(node, "Mul", result, result)
     # An exponent with more axes than the base gives them to the result.
-    if shape := editor.graph.array(node.input(1)).shape:
-        result = editor.add(node, "Mul", result, np.ones(shape, np.float32))
+    if exponent.shape:
+        result = editor.add(node, "Mul", result, np.ones(exponent.shape, np.float32))
     editor.replace(node, "Identity", result)
 
 

@@ -36,7 +36,7 @@ def _has_denormals(graph: Graph, tensor: TensorProto) -> bool:
 
 
 def _are_denormal(weight: Array) -> Array:
-    """By their bits, which a CPU that flushes them cannot hide."""
+    """Tell denormals by their bits, which a CPU that flushes them cannot hide."""
     size = weight.view(np.uint32) & 0x7FFFFFFF
     return np.asarray((size > 0) & (size < 0x00800000))
 

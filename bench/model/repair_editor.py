@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, MutableSequence, Sequence
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from onnx import NodeProto, helper, numpy_helper
@@ -13,7 +13,6 @@ from bench.scenario.values import Array
 
 # What a new node reads: a value that is visible in its scope, the name of a new one, or the elements of a constant.
 Operand = Value | str | Array | np.generic
-Item = TypeVar("Item")
 
 
 class Editor:
@@ -27,13 +26,14 @@ class Editor:
             self._taken.update(scope.values, (entry.name for entry in scope.proto.value_info))
 
     def new_name(self) -> str:
-        """One that no value or node has, in any scope."""
+        """Return a name that no value or node has, in any scope."""
         names = (f"repair_{number}" for number in self._numbers)
         return next(name for name in names if name not in self._taken)
 
     def add(self, before: Node, op_type: str, *inputs: Operand, output: str = "", **attributes: Any) -> str:
         """Add a node of one of ONNX's own operators, and return the name of its output."""
-        names, name = self._names(before, inputs), self.new_name()
+        names = [self._name(before, operand) for operand in inputs]
+        name = self.new_name()
         self._before[before].append(helper.make_node(op_type, names, [output or name], name, **attributes))
         return output or name
 
@@ -47,7 +47,8 @@ class Editor:
         """Put a copy with other inputs and outputs in the node's place. Nodes that are added later follow it."""
         copy = NodeProto()
         copy.CopyFrom(node.proto)
-        copy.input[:], copy.output[:] = self._names(node, inputs), outputs
+        copy.input[:] = [self._name(node, operand) for operand in inputs]
+        copy.output[:] = outputs
         self._before[node].append(copy)
         self._replaced.add(node)
         return copy
@@ -59,9 +60,6 @@ class Editor:
             self._write(scope)
         unread_before = {name for scope in self.graph.scopes for name, own in scope.values.items() if not own.is_read}
         _remove_unread(Graph(self.graph.model, self.graph.folder), spared=unread_before)
-
-    def _names(self, reader: Node, operands: Sequence[Operand]) -> list[str]:
-        return [self._name(reader, operand) for operand in operands]
 
     def _name(self, reader: Node, operand: Operand) -> str:
         if isinstance(operand, Value):
@@ -106,7 +104,7 @@ def _remove_from(scope: Scope, names: set[str]) -> None:
     _delete(scope.proto.value_info, lambda entry: entry.name in names)
 
 
-def _delete(items: MutableSequence[Item], is_unwanted: Callable[[Item], bool]) -> None:
+def _delete(items: MutableSequence[Any], is_unwanted: Callable[[Any], bool]) -> None:
     """Delete in place, since protobuf would copy every weight into a new list."""
     for index in reversed(range(len(items))):
         if is_unwanted(items[index]):

@@ -14,7 +14,7 @@ from bench.model.repair_graph import Graph, Node
 CAUSE = "Einsum multiplies by a weight, which ORT rearranges in every call and cannot quantize"
 REMEDY = "Write it as MatMul."
 NOTE = "Einsum is written as MatMul"
-# Those for which ORT has a MatMul.
+# The types for which ORT has a MatMul.
 TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.INT32, TensorProto.INT64)
 # An ellipsis is written as one dot.
 EQUATION = re.compile(r"(\.?[A-Za-z]+),([A-Za-z]+)->(\.?[A-Za-z]+)")
@@ -26,14 +26,12 @@ class Place(NamedTuple):
     """The number of the first operand's axes that are not summed over."""
     summed: list[int]
     others: list[int]
-    """Axes of the weight."""
+    """The weight's axes that are summed over, and its others."""
 
 
 def find(graph: Graph) -> list[Place]:
-    places = filter(None, map(_place, graph.of_type("Einsum")))
-    return [
-        place for place in places if _has_plain_weight(place) and not repair_qdq.is_dequantized(place.node.input(0))
-    ]
+    nodes = [node for node in graph.of_type("Einsum") if not repair_qdq.is_dequantized(node.input(0))]
+    return [place for place in map(_place, nodes) if place and _has_plain_weight(place)]
 
 
 def _place(node: Node) -> Place | None:

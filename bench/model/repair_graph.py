@@ -4,11 +4,12 @@ Sibling subgraphs may reuse a name, and a subgraph's input or initializer hides 
 compares values, and never their names.
 """
 
-from collections import ChainMap
+from collections import ChainMap, deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import onnx
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, helper
@@ -18,6 +19,7 @@ from bench.scenario.values import Array
 from bench.scenario.weights import values
 
 ONNX_DOMAINS = ("", "ai.onnx")
+T = TypeVar("T")
 
 
 @dataclass(eq=False, slots=True)
@@ -26,13 +28,13 @@ class Value:
     """Empty for an optional input or output that is omitted."""
     producer: "Node | None" = field(default=None, repr=False)
     readers: list["Node"] = field(default_factory=list, repr=False)
-    """Those in subgraphs too."""
+    """The nodes that read it, those in subgraphs included."""
     constant: TensorProto | None = field(default=None, repr=False)
     """What it holds, where no caller can change that."""
     declared_type: int = TensorProto.UNDEFINED
     is_input: bool = False
     is_output: bool = False
-    """Of the model, or of a subgraph."""
+    """Whether it is an output of the model or of a subgraph."""
 
     @property
     def is_read(self) -> bool:
@@ -44,7 +46,7 @@ class Value:
         return None
 
     def only_reader(self, operator: str) -> "Node | None":
-        """None where anything else reads the value too, a caller included."""
+        """The one node that reads the value, or None where anything else does too, a caller included."""
         if not self.is_output and [node.operator for node in self.readers] == [operator]:
             return self.readers[0]
         return None
@@ -56,7 +58,7 @@ class Scope:
 
     proto: GraphProto
     values: dict[str, Value] = field(default_factory=dict)
-    """Those that it defines."""
+    """The values that it defines."""
     nodes: list["Node"] = field(default_factory=list)
 
 
@@ -70,7 +72,7 @@ class Node:
     inputs: list[Value] = field(default_factory=list)
 
     def input(self, index: int) -> Value:
-        """One with no name, where the node omits it."""
+        """The input at this position, or a value with no name where the node omits it."""
         return self.inputs[index] if index < len(self.inputs) else Value("")
 
     def attributes(self) -> dict[str, Any]:
@@ -97,7 +99,7 @@ class Graph:
         return values(value.constant, self.folder)
 
     def scalar(self, value: Value) -> float | None:
-        """None unless the value is a constant that holds one number."""
+        """The number in a constant that holds just one, or else None."""
         tensor = value.constant
         if tensor is None or prod(tensor.dims) != 1 or tensor.data_type == TensorProto.STRING:
             return None
@@ -114,7 +116,7 @@ class Graph:
             node.inputs = [visible.get(name) or Value(name) for name in node.proto.input]
             for value in node.inputs:
                 value.readers.append(node)
-            for subgraph in _subgraphs(node.proto):
+            for subgraph in subgraphs(node.proto):
                 self._read_scope(subgraph, visible)
         for entry in proto.output:
             if entry.name in visible:
@@ -138,21 +140,28 @@ class Graph:
     def _define_node(self, proto: NodeProto, scope: Scope) -> Node:
         operator = _qualified(proto.domain, proto.op_type)
         node = Node(proto, "" if operator in self._functions else operator, scope, [])
-        for name in proto.output:
-            value = Value(name, node)
-            node.outputs.append(value)
-            if name:
-                scope.values[name] = value
+        node.outputs = [Value(name, node) for name in proto.output]
+        scope.values.update({value.name: value for value in node.outputs if value.name})
         if node.operator == "Constant" and node.outputs and proto.attribute:
             node.outputs[0].constant = _tensor_of(proto.attribute[0])
         return node
+
+
+def breadth_first(starts: Iterable[T], neighbors: Callable[[T], Iterable[T]]) -> Iterator[T]:
+    waiting, seen = deque(starts), set()
+    while waiting:
+        item = waiting.popleft()
+        if item not in seen:
+            seen.add(item)
+            yield item
+            waiting.extend(neighbors(item))
 
 
 def _qualified(domain: str, op_type: str) -> str:
     return op_type if domain in ONNX_DOMAINS else f"{domain}.{op_type}"
 
 
-def _subgraphs(node: NodeProto) -> list[GraphProto]:
+def subgraphs(node: NodeProto) -> list[GraphProto]:
     found: list[GraphProto] = []
     for attribute in node.attribute:
         found += [attribute.g] if attribute.HasField("g") else attribute.graphs

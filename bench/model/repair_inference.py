@@ -1,13 +1,12 @@
 """What holds for a value in every call, as far as the nodes around it show."""
 
-from collections import deque
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 
 import onnx
 from onnx import TensorProto
 
-from bench.model.repair_graph import Graph, Node, Value
+from bench.model.repair_graph import Graph, Node, Value, breadth_first
 
 # Operators whose result has a plus sign whatever they are given.
 ALWAYS_PLUS = ("Abs", "Exp")
@@ -21,16 +20,10 @@ LONGEST_PROOF = 32
 
 
 def element_type(graph: Graph, value: Value) -> int:
-    """Its type, from the nearest value that states one and must have the same. UNDEFINED where none does."""
-    waiting, seen = deque([value]), {value}
-    while waiting:
-        value = waiting.popleft()
-        if stated := _stated_type(value):
+    """Find a value's type from the nearest value that states one and must have the same, or return UNDEFINED."""
+    for other in breadth_first([value], partial(_of_same_type, graph)):
+        if stated := _stated_type(other):
             return stated
-        for other in _of_same_type(graph, value):
-            if other not in seen:
-                seen.add(other)
-                waiting.append(other)
     return TensorProto.UNDEFINED
 
 
@@ -54,14 +47,13 @@ def _of_same_type(graph: Graph, value: Value) -> Iterator[Value]:
 
 @cache
 def _type_parameters(operator: str, opset: int) -> tuple[list[str], list[str]]:
-    """Those of its inputs and of its outputs. The values that pass through an If or a Loop need not share a type."""
+    """The type parameters of its inputs and outputs. Values that pass through an If or a Loop need not share one."""
     try:
         schema = onnx.defs.get_schema(operator, opset)
     except onnx.defs.SchemaError:
         return [], []
-    inputs, outputs = (
-        [each.type_str if each.is_homogeneous else "" for each in side] for side in (schema.inputs, schema.outputs)
-    )
+    inputs = [each.type_str if each.is_homogeneous else "" for each in schema.inputs]
+    outputs = [each.type_str if each.is_homogeneous else "" for each in schema.outputs]
     return inputs, outputs
 
 

@@ -4,9 +4,7 @@ The fused operator computes in integers and rounds in its own way. So a repair t
 move the outputs, although the graph would mean the same.
 """
 
-from collections.abc import Iterator
-
-from bench.model.repair_graph import Node, Value
+from bench.model.repair_graph import Node, Value, breadth_first
 
 QUANTIZE = ("QuantizeLinear", "com.microsoft.QuantizeLinear")
 DEQUANTIZE = ("DequantizeLinear", "com.microsoft.DequantizeLinear")
@@ -26,16 +24,9 @@ def source(value: Value) -> Value:
     return value
 
 
-def destinations(value: Value) -> Iterator[Node]:
-    """The nodes that read the value, beyond the operators that ORT crosses."""
-    waiting, seen = [*value.readers], set()
-    while waiting:
-        node = waiting.pop()
-        if node.operator not in CROSSED:
-            yield node
-        elif node not in seen:
-            seen.add(node)
-            waiting += [reader for output in node.outputs for reader in output.readers]
+def _readers_across(node: Node) -> list[Node]:
+    """The nodes that read a node's outputs, if it is one that ORT crosses."""
+    return [reader for output in node.outputs for reader in output.readers] if node.operator in CROSSED else []
 
 
 def is_dequantized(value: Value) -> bool:
@@ -47,4 +38,4 @@ def may_be_fused(node: Node) -> bool:
     if node.operator in QUANTIZE:
         producer = source(node.input(0)).made_by(*FUSED)
         return producer is not None and any(map(is_dequantized, producer.inputs))
-    return any(reader.operator in FUSED for reader in destinations(node.outputs[0]))
+    return any(reader.operator in FUSED for reader in breadth_first(node.outputs[0].readers, _readers_across))

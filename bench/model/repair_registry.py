@@ -41,7 +41,7 @@ def find_patterns(model: onnx.ModelProto, folder: Path) -> list[Finding]:
 
 
 def apply_repair(model: onnx.ModelProto, name: str) -> str | None:
-    """In place, with its weights loaded. Returns what was done, or None where the model lacks the pattern."""
+    """Repair in place a model whose weights are loaded. Return what was done, or None where it lacks the pattern."""
     graph, repair = Graph(model, Path()), repair_of(name)
     places = repair.find(graph)
     if not places:

@@ -45,7 +45,7 @@ def check_model(model: onnx.ModelProto, folder: Path, costs: GraphCosts) -> list
         *_training(model, folder),
         *_interface(model, tensors),
         *_weights(model, nodes, tensors, folder),
-        *_operators(model, nodes),
+        *_operators(nodes),
     ]
     return [Finding(code=code, cause=cause, remedy=REMEDIES[code]) for code, cause in found]
 
@@ -56,7 +56,7 @@ NamedTensors = list[tuple[str, TensorProto]]
 
 
 def _weightless(model: onnx.ModelProto) -> onnx.ModelProto:
-    """With its weights turned into inputs, so that it is checked quickly and at any size."""
+    """Copy a model with its weights turned into inputs, so that it is checked quickly and at any size."""
     graph, declared = model.graph, {entry.name for entry in model.graph.input}
     heavy = {t.name: t for t in graph.initializer if prod(t.dims) > SMALL or t.data_location == TensorProto.EXTERNAL}
     inputs = [onnx.helper.make_tensor_value_info(n, t.data_type, t.dims) for n, t in heavy.items() if n not in declared]
@@ -81,10 +81,8 @@ def _validity(model: onnx.ModelProto, costs: GraphCosts) -> Found:
     if costs.failure:
         yield "shape_inference", f"Shape inference failed at these sizes: {costs.failure}"
     elif unknown:
-        yield (
-            "unknown_shapes",
-            f"The output shapes of {counted(len(unknown), 'node')} are known only at run time, first at {unknown[0]}.",
-        )
+        nodes = counted(len(unknown), "node")
+        yield "unknown_shapes", f"The output shapes of {nodes} are known only at run time, first at {unknown[0]}."
 
 
 def _training(model: onnx.ModelProto, folder: Path) -> Found:
@@ -123,7 +121,7 @@ def _weights(model: onnx.ModelProto, nodes: list[onnx.NodeProto], tensors: Named
         yield "nan_weights", f"These weights hold NaN: {first_few(broken)}."
 
 
-def _operators(model: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> Found:
+def _operators(nodes: list[onnx.NodeProto]) -> Found:
     shapes, arithmetic = set(), 0
     for node in nodes:
         if node.op_type == "Shape" or (node.op_type in SHAPE_ARITHMETIC and node.input[0] in shapes):
@@ -139,6 +137,5 @@ def _operators(model: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> Found:
         yield "custom_operators", f"These operators are custom: {first_few(custom)}."
     standard = [("" if domain == "ai.onnx" else domain, op) for domain, op in counts]
     known = (onnx.defs.get_schema(op, domain=domain) for domain, op in standard if onnx.defs.has(op, domain))
-    old = sorted(schema.name for schema in known if schema.deprecated)
-    if old:
+    if old := sorted(schema.name for schema in known if schema.deprecated):
         yield "deprecated_operators", f"ONNX has deprecated {first_few(old)}."

@@ -49,11 +49,11 @@ def errors(expected: Array, actual: Array) -> dict[str, float]:
         return {}
     both = np.isfinite(expected) & np.isfinite(actual)
     a, b = expected[both].astype(np.float64), actual[both].astype(np.float64)
-    lengths = [math.sqrt(np.sum(part * part)) for part in (a, b, a - b)]
+    norm_a, norm_b, distance = (math.sqrt(np.sum(part * part)) for part in (a, b, a - b))
     return {
         "max_error": float(np.abs(a - b).max(initial=0.0)),
-        "relative_error": lengths[2] / (lengths[0] or lengths[1] or 1.0),
-        "cosine": float(np.sum(a * b)) / (lengths[0] * lengths[1]) if all(lengths[:2]) else float(not lengths[2]),
+        "relative_error": distance / (norm_a or norm_b or 1.0),
+        "cosine": float(np.sum(a * b)) / (norm_a * norm_b) if norm_a and norm_b else float(distance == 0),
     }
 
 
@@ -64,7 +64,7 @@ class Distribution:
     low: float
     high: float
     counts: list[list[int]]
-    """For each side that has the tensor."""
+    """The counts of the bins, for each side that has the tensor."""
     not_finite: list[int]
     feature_map: Array | None
     """The last two axes, averaged over the others and scaled to 0..99, where it has two axes or more."""
@@ -79,13 +79,10 @@ def distribution(*sides: Array) -> Distribution:
     # Dividing first keeps the widest range of doubles from overflowing.
     width = high / BINS - low / BINS or 1.0
     bins = [np.clip(values / width - low / width, 0, BINS - 1).astype(int) for values in finite]
-    return Distribution(
-        low,
-        high,
-        counts=[np.bincount(own, minlength=BINS).tolist() for own in bins],
-        not_finite=[side.size - values.size for side, values in zip(numeric, finite, strict=True)],
-        feature_map=_feature_map(sides[0], low, high) if sides[0].dtype.kind == "f" and low < high else None,
-    )
+    counts = [np.bincount(own, minlength=BINS).tolist() for own in bins]
+    not_finite = [side.size - values.size for side, values in zip(numeric, finite, strict=True)]
+    feature_map = _feature_map(sides[0], low, high) if sides[0].dtype.kind == "f" and low < high else None
+    return Distribution(low, high, counts, not_finite, feature_map)
 
 
 def _feature_map(array: Array, low: float, high: float) -> Array | None:

@@ -25,7 +25,7 @@ from bench.targets.target import Target
 
 
 def read_recipe(stage: Stage) -> Recipe | None:
-    """None where the stage has not been made, or its files are no longer whole."""
+    """Read a stage's recipe, or return None where it has not been made or its files are no longer whole."""
     try:
         recipe = Recipe.model_validate_json((folder_of(stage) / RECIPE).read_bytes())
     except (OSError, ValueError):
@@ -36,7 +36,7 @@ def read_recipe(stage: Stage) -> Recipe | None:
 def build_variant(
     target: Target, candidate: Candidate, models: Mapping[str, Model], gate: Gate | None, progress: Progress
 ) -> Recipe:
-    """Of a candidate with one session. Raises WorkerFailure where it cannot be made, or would change nothing."""
+    """Build the model of a candidate with one session. Raises WorkerFailure if that fails or changes nothing."""
     plan, workload, (session,) = candidate.plan, candidate.workload, candidate.plan.sessions
     model = models[session]
     recipe = Recipe(source_sha256=model.sha256, tools=tools())
@@ -55,18 +55,19 @@ def build_variant(
             others={other: models[other].path for other in workload.parts if other != session},
         )
         with FileLock(folder_of(stage).with_suffix(".lock")):
-            if (built := read_recipe(stage)) is None:
+            if cached := read_recipe(stage):
+                recipe = cached
+            else:
                 with clock.stopped():
-                    built = _carry_out(target, stage, job, plan, recipe, progress)
-            recipe = built
+                    recipe = _build_stage(target, stage, job, plan, recipe, progress)
         if useless := recipe.steps[-1].useless:
             raise WorkerFailure(f"not built: {useless}")
         source, external = file_of(stage), tuple(path.name for path in folder_of(stage).glob("*.data"))
     return recipe
 
 
-def _carry_out(target: Target, stage: Stage, job: Job, plan: Plan, before: Recipe, progress: Progress) -> Recipe:
-    """Under another name until it is whole."""
+def _build_stage(target: Target, stage: Stage, job: Job, plan: Plan, before: Recipe, progress: Progress) -> Recipe:
+    """Build one stage, in a folder that has another name until it is whole."""
     chosen = {
         name: True if isinstance(value, dict) else value
         for name, value in stage.settings.items()

@@ -48,4 +48,4 @@ class Job(Record):
     gate: Gate | None
     session: str
     others: dict[str, Path] = Field(default_factory=dict)
-    """The name of this model, and the others that a request cannot do without."""
+    """The other models that a request cannot do without, by the name of their session."""

@@ -48,21 +48,15 @@ def stages_for(
             raise ValueError("`selective` needs an `accuracy` target")
         if config["selective"] and gate:
             # Which nodes err most depends on the CPU, where sums saturate.
-            aim = gate.model_dump(exclude={"metric"}), workload.task and workload.task.labels
+            aim = gate.model_dump(exclude={"metric"}), workload.task.labels if workload.task else None
             add("precision", settings, workload.data_sha256, aim, machine.instruction_sets)
         else:
             add("precision", settings, workload.data_sha256 if config["precision"] in STATIC else None)
     if config["format"] != "onnx":
         # At level `all` the graph is laid out for this CPU's vector width.
         settings = {"format": config["format"], "graph_optimization": config["graph_optimization"]}
-        add(
-            "format",
-            settings,
-            context.runtime.label,
-            machine.cpu_model,
-            machine.instruction_sets,
-            *filter(None, [compiler]),
-        )
+        tied_to = [compiler] if compiler else []
+        add("format", settings, context.runtime.label, machine.cpu_model, machine.instruction_sets, *tied_to)
     return tuple(stages)
 
 
@@ -71,7 +65,7 @@ def _settings(config: Config, options: tuple[Option, ...]) -> dict[str, Any]:
 
 
 def companions(plan: Plan, external: Sequence[str]) -> list[str]:
-    """Those beside the model file that must go with it, by their relative names. `external` are the original's."""
+    """The relative names of the files that must go with the model file. `external` are the original's."""
     if not plan.variant:
         return list(external)
     model = Path(plan.session.model)
