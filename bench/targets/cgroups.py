@@ -10,7 +10,7 @@ NO_LIMIT = 2**60
 
 
 def cpu_quota(root: Path) -> tuple[float, float] | None:
-    """The quota in CPUs, and its period in seconds."""
+    """Return the tightest quota in CPUs, and its period in seconds."""
     return min(filter(None, map(_quota, _groups(root, "cpu"))), default=None)
 
 

@@ -28,7 +28,7 @@ LONGEST_WAIT_S = 0.5 if sys.platform == "win32" else BUILD_TIMEOUT_S
 
 
 class Connection:
-    """It knows nothing of the worker's process, which may run on another machine. A Target can subclass it."""
+    """The pipes to a worker, whose process may run on another machine. A Target can subclass it."""
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str], owner: str = "") -> None:
         """`owner` names the candidate that the worker runs for."""
@@ -52,12 +52,9 @@ class Connection:
             )
         except OSError as error:
             raise self._failure(f"cannot start {command[0]}: {error.strerror}") from None
-        self._readers = [
-            threading.Thread(target=self._read_replies, args=(self._child.stdout,), daemon=True),
-            threading.Thread(target=self._read_log, args=(self._child.stderr,), daemon=True),
-        ]
-        for reader in self._readers:
-            reader.start()
+        self._log_reader = threading.Thread(target=self._read_log, args=(self._child.stderr,), daemon=True)
+        self._log_reader.start()
+        threading.Thread(target=self._read_replies, args=(self._child.stdout,), daemon=True).start()
 
     def __enter__(self) -> Self:
         return self
@@ -96,7 +93,7 @@ class Connection:
     def receive(self, timeout_s: float) -> dict[str, Any]:
         reply = self._await_reply(timeout_s)
         if reply is None:
-            self._readers[1].join(1)
+            self._log_reader.join(1)
             raise self._death()
         if "error" in reply:
             # A full disk is no fault of the Plan, and must not be recorded as one.
@@ -121,10 +118,10 @@ class Connection:
         """Stop all its threads, where the Target can."""
 
     def thaw(self) -> None:
-        """Let them go on."""
+        """Resume the threads that `freeze` stopped."""
 
     def peak_bytes(self) -> int:
-        """Its peak memory, for a worker that cannot tell that itself."""
+        """Return the peak memory of a worker that cannot report it itself."""
         return 0
 
     def close(self) -> None:

@@ -23,8 +23,9 @@ from bench.targets.windows import read_windows
 
 # The flags that change which kernels ORT and OpenVINO pick.
 INSTRUCTION_SETS = re.compile(r"sse4_[12]|avx.*|fma|f16c|amx.*|asimd(hp|dp)?|sve2?|sme2?|i8mm|bf16")
-# By their PCI vendor ids.
-MAKERS = {"0x1002": "amd", "0x8086": "intel", "0x10de": "nvidia"}
+# Every CPU of an architecture has its flag.
+ARCHITECTURES = {"sse2": "x86_64", "asimd": "aarch64"}
+PCI_VENDORS = {"0x1002": "amd", "0x8086": "intel", "0x10de": "nvidia"}
 
 
 def detect() -> Machine:
@@ -65,7 +66,7 @@ def _linux(root: Path) -> Machine:
     allowed_nodes = _among(list(with_memory), _field(status, "Mems_allowed_list"))
     return Machine(
         os="linux",
-        arch="x86_64" if "sse2" in flags else "aarch64" if "asimd" in flags else "unknown",
+        arch=next((arch for flag, arch in ARCHITECTURES.items() if flag in flags), "unknown"),
         cpu_model=_field(cpuinfo, "model name") or _arm_parts(cpuinfo),
         instruction_sets=tuple(sorted(filter(INSTRUCTION_SETS.fullmatch, flags))),
         cpus=cpus,
@@ -108,7 +109,7 @@ def _this_windows() -> Machine:
 
 
 def _with_memory(system: str, facts: dict[str, Any], allowed: tuple[int, ...] | None) -> Machine:
-    """Without `allowed`, threads cannot be pinned."""
+    """Build a Machine from the facts and its memory. Without `allowed`, threads cannot be pinned."""
     return Machine(
         os=system,
         arch=platform.machine(),
@@ -121,7 +122,7 @@ def _with_memory(system: str, facts: dict[str, Any], allowed: tuple[int, ...] | 
 
 
 def _by_counts() -> Machine:
-    """What psutil offers where the OS tells nothing else."""
+    """Describe the machine from psutil's CPU counts, where the OS tells nothing else."""
     logical = psutil.cpu_count() or 1
     paired = 2 * (logical - (psutil.cpu_count(logical=False) or logical))
     cpus = tuple(Cpu(id=cpu, core=cpu - cpu % 2 if cpu < paired else cpu) for cpu in range(logical))
@@ -131,10 +132,12 @@ def _by_counts() -> Machine:
 
 
 def _accelerators(root: Path) -> tuple[str, ...]:
-    """The makers of those that have a driver. A server's management chip has a display, and no render node."""
+    """List the vendors of accelerators with a driver. A server's management chip has a display, but no render node."""
     renderers = (root / "sys/class/drm").glob("renderD*")
-    makers = {MAKERS.get(read(path / "device/vendor") or "", "other") for path in renderers}
-    return tuple(sorted(makers | {"qualcomm" for _ in (root / "dev").glob("fastrpc-*")}))
+    vendors = {PCI_VENDORS.get(read(path / "device/vendor") or "", "other") for path in renderers}
+    if any((root / "dev").glob("fastrpc-*")):
+        vendors.add("qualcomm")
+    return tuple(sorted(vendors))
 
 
 def _field(text: str | None, name: str) -> str:

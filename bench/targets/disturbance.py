@@ -45,7 +45,8 @@ class ThrottleMeter:
     """What has held some CPUs back since the meter was made. A quota that the workers use up alone is their cost."""
 
     def __init__(self, cpus: Iterable[int], machine: Machine, root: Path = Path("/")) -> None:
-        self._cpus, self._root, self._quota = list(cpus), root, machine.quota if machine.throttled else None
+        self._cpus, self._root = list(cpus), root
+        self._quota = machine.quota if machine.throttled else None
         self._began, self._hot, self._used_s = time.monotonic(), self._hot_count(), self._group_s()
 
     def cause(self, own_s: float) -> str | None:
@@ -55,7 +56,8 @@ class ThrottleMeter:
         return "Other work used the CPU quota" if self._quota and others > QUOTA_SHARE * self._quota else None
 
     def _group_s(self) -> float:
-        return (self._quota and cgroups.used_s(self._root)) or 0.0
+        used_s = cgroups.used_s(self._root) if self._quota else None
+        return used_s or 0.0
 
     def _hot_count(self) -> int:
         folders = [self._root / f"sys/devices/system/cpu/cpu{cpu}/thermal_throttle" for cpu in self._cpus]
@@ -74,7 +76,7 @@ class OtherLoadMeter:
         self._before_s = time.process_time() + self._workers_s()
 
     def read(self) -> tuple[float, str | None]:
-        """In cores, and what throttled the CPUs."""
+        """Return the other load in cores, and what throttled the CPUs."""
         own_s = time.process_time() + self._workers_s() - self._before_s
         # Less one clock tick for each CPU, which is as far as the kernel's counters can be off.
         other_s = self._load.busy_s() - own_s - 0.01 * len(self._cpus)
@@ -82,7 +84,7 @@ class OtherLoadMeter:
 
 
 def load_level(foreign_cores: float, cpu_count: int) -> float:
-    """One busy core holds up any pool that has a thread there. But a large machine always has some work of its own."""
+    """Scale other load to the machine. One busy core holds up a pool, but a large machine always has some work."""
     return foreign_cores / max(1.0, cpu_count / 10)
 
 
@@ -112,22 +114,17 @@ def setting_warnings(machine: Machine, root: Path) -> list[Notice]:
     governors = {read(path / "cpufreq/scaling_governor") or "performance" for path in folders} - {"performance"}
     found = {}
     if governors:
-        found["governor"] = (
-            f"The CPU frequency governor is {', '.join(sorted(governors))}, so clocks follow the load. "
-            "Use the one that production uses; `cpupower frequency-set -g performance` is the steadiest."
-        )
+        step = "Use the one that production uses; `cpupower frequency-set -g performance` is the steadiest."
+        names = ", ".join(sorted(governors))
+        found["governor"] = f"The CPU frequency governor is {names}, so clocks follow the load. {step}"
     if any(int(read(path / "thermal_throttle/core_throttle_count") or 0) for path in folders):
-        found["thermal_throttling"] = (
-            "The CPU has been thermally throttled since boot, so runs may drift. Check its cooling."
-        )
+        step = "Check its cooling."
+        found["thermal_throttling"] = f"The CPU has been thermally throttled since boot, so runs may drift. {step}"
     if machine.throttled:
-        found["cpu_quota"] = (
-            f"A quota of {machine.quota:g} CPUs applies, and ORT's default thread count ignores it. "
-            "Set `intra_threads` to fit it; `bench run` does."
-        )
+        seen = f"A quota of {machine.quota:g} CPUs applies, and ORT's default thread count ignores it."
+        found["cpu_quota"] = f"{seen} Set `intra_threads` to fit it; `bench run` does."
     if machine.restricted:
-        found["cpu_mask"] = (
-            f"The CPU mask allows {len(machine.allowed)} of {len(machine.cpus)} CPUs, and ORT's default threads ignore "
-            "that. `bench run` recommends only configurations that stay on the allowed CPUs."
-        )
+        seen = f"The CPU mask allows {len(machine.allowed)} of {len(machine.cpus)} CPUs"
+        step = "`bench run` recommends only configurations that stay on the allowed CPUs."
+        found["cpu_mask"] = f"{seen}, and ORT's default threads ignore that. {step}"
     return [Notice(code=code, message=message) for code, message in found.items()]

@@ -74,16 +74,15 @@ def locate(requirements: Sequence[str]) -> Environment:
 
 
 def installed() -> list[Environment]:
-    manifests = sorted(cache_dir("runtimes").glob(f"[!.]*/{MANIFEST}"))
     found = []
-    for path in manifests:
+    for path in sorted(cache_dir("runtimes").glob(f"[!.]*/{MANIFEST}")):
         with suppress(ValueError, TypeError):  # `bench cache prune` removes it.
             found.append(Environment(path.parent, tuple(json.loads(path.read_bytes()))))
     return found
 
 
 def ensure(requirements: Sequence[str], offline: bool, progress: Progress, wheels: Path | None = None) -> Environment:
-    """It is built under another name and renamed when whole, so an install that was killed is never taken for one."""
+    """Install the environment if it is missing. It is renamed into place, so a killed install never counts."""
     environment = locate(requirements)
     if environment.ready and cache.use(environment.folder):
         return environment
@@ -122,7 +121,7 @@ def _lock(environment: Environment) -> FileLock:
 
 
 def _clear(environment: Environment) -> None:
-    """With what a killed install has left."""
+    """Remove the environment, and whatever a killed install has left of it."""
     for folder in (environment.folder, *environment.folder.parent.glob(f"{TEMPORARY}{environment.folder.name}.*")):
         cache.discard(folder)
 
@@ -147,19 +146,19 @@ def _install(environment: Environment, wheels: Path | None, progress: Progress) 
 
 def _uv(arguments: list[str], progress: Progress) -> str | None:
     """Run uv, and return what it said if it failed."""
-    said = []
+    output = []
     command = [find_uv_bin(), "--color", "never", *arguments]
     with tied(command, os.environ, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as uv:
         for line in (each.decode(errors="replace") for each in uv.stdout or ()):
             if line.startswith("Downloading"):
                 progress.stage(line.strip())
             elif not line.startswith("Using "):
-                said.append(line)
-    problem = public_text(" ".join(re.sub(r"[^\x20-\x7e]", " ", "".join(said)).split()))
+                output.append(line)
+    problem = public_text(" ".join(re.sub(r"[^\x20-\x7e]", " ", "".join(output)).split()))
     return problem[-600:] if uv.returncode else None
 
 
 def is_official(runtime: str) -> bool:
-    """Anybody can publish a wheel whose name starts like these."""
+    """Whether this is one of ORT's own wheels. Anybody can publish a wheel whose name starts like theirs."""
     wheels = "gpu|openvino|directml|qnn|training|migraphx|ep-webgpu|ep-nv-tensorrt-rtx-cu1[23]"
     return bool(re.fullmatch(rf"onnxruntime(-({wheels}))?==[\w.]+", runtime))

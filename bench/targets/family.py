@@ -15,25 +15,26 @@ from typing import Any
 import psutil
 
 # Children inherit this variable, which finds them even after they have left their parent and its process group.
-BADGE = "BENCH_FAMILY"
+TAG_VARIABLE = "BENCH_FAMILY"
 WATCH = 'read -r pid; read -r _ || exec "$@" $pid'
 
 
 @contextmanager
 def tied(command: Sequence[str], environment: Mapping[str, str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
-    """As `subprocess.Popen`. If the block raises while the program runs, it is killed with its children."""
+    """Start a program as `subprocess.Popen` does. If the block raises, the program and its children are killed."""
     with watched() as start:
         yield start(command, environment, **options)
 
 
 @contextmanager
 def watched() -> Iterator[Callable[..., subprocess.Popen[bytes]]]:
-    """As `tied`, for a program that is timed: the watcher starts first, and what is yielded starts the program."""
-    badge, started = uuid.uuid4().hex, list[subprocess.Popen[bytes]]()
-    with _watcher(badge) as tell:
+    """Yield a function that starts a program as `tied` does. The watcher starts first, so that it is not timed."""
+    tag = uuid.uuid4().hex
+    started: list[subprocess.Popen[bytes]] = []
+    with _watcher(tag) as tell:
 
         def start(command: Sequence[str], environment: Mapping[str, str], **options: Any) -> subprocess.Popen[bytes]:
-            started.append(subprocess.Popen(command, env={**environment, BADGE: badge}, **options))
+            started.append(subprocess.Popen(command, env={**environment, TAG_VARIABLE: tag}, **options))
             tell(started[0].pid)
             return started[0]
 
@@ -41,7 +42,7 @@ def watched() -> Iterator[Callable[..., subprocess.Popen[bytes]]]:
             yield start
         except BaseException:
             if started and started[0].returncode is None:
-                kill(badge, started[0].pid)
+                kill(tag, started[0].pid)
             raise
         finally:
             for process in started:
@@ -52,7 +53,7 @@ def watched() -> Iterator[Callable[..., subprocess.Popen[bytes]]]:
 if sys.platform == "win32":
 
     @contextmanager
-    def _watcher(badge: str) -> Iterator[Callable[[int], None]]:
+    def _watcher(tag: str) -> Iterator[Callable[[int], None]]:
         """Here a job object does the watching, and children join their parent's."""
         from bench.targets.parent_death import kill_with_parent
 
@@ -71,10 +72,10 @@ if sys.platform == "win32":
 else:
 
     @contextmanager
-    def _watcher(badge: str) -> Iterator[Callable[[int], None]]:
-        """Yields what tells it the program's id."""
+    def _watcher(tag: str) -> Iterator[Callable[[int], None]]:
+        """Start the watching shell, and yield a function that tells it the program's id."""
         # -P keeps this folder, whose modules have common names, off the path.
-        command = ["/bin/sh", "-c", WATCH, "sh", sys.executable, "-P", __file__, badge]
+        command = ["/bin/sh", "-c", WATCH, "sh", sys.executable, "-P", __file__, tag]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         shell = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, bufsize=0, **quiet)  # type: ignore[call-overload]
         try:
@@ -83,10 +84,10 @@ else:
             shell.communicate(b"\n\n")
 
 
-def kill(badge: str, pid: int | None = None) -> None:
-    """All are stopped first, since a parent that dies would take the way to its children with it."""
+def kill(tag: str, pid: int | None = None) -> None:
+    """Kill the program and its children. All are suspended first, since the children of a dead parent are lost."""
     stopped = set[psutil.Process]()
-    while found := _family(badge, pid) - stopped:
+    while found := _family(tag, pid) - stopped:
         for process in found:
             with suppress(psutil.Error):
                 process.suspend()
@@ -96,13 +97,13 @@ def kill(badge: str, pid: int | None = None) -> None:
             process.kill()
 
 
-def _family(badge: str, pid: int | None) -> set[psutil.Process]:
-    """A program can clear its environment, so its own id, its group and their children count too."""
+def _family(tag: str, pid: int | None) -> set[psutil.Process]:
+    """Find the processes by the variable and, since a program can clear that, by its id, group and children."""
     found = set()
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             is_in_group = sys.platform != "win32" and os.getpgid(process.pid) == pid
-            if process.pid == pid or is_in_group or process.environ().get(BADGE) == badge:
+            if process.pid == pid or is_in_group or process.environ().get(TAG_VARIABLE) == tag:
                 found |= {process, *process.children(recursive=True)}
     return found
 

@@ -3,15 +3,43 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from bench.core.candidate import Candidate
 from bench.core.machine import Machine
 from bench.core.outputs import Outputs
+from bench.core.plan import Launch
+from bench.targets.connection import Connection
 from bench.targets.replicas import Replicas
 from bench.targets.schedule import Timing
-from bench.targets.spares import Spares
 from bench.targets.target import Ability, Target
+
+
+class Spares:
+    """Workers that start Python ahead of their heat, while nothing is being timed."""
+
+    def __init__(self) -> None:
+        self._launches: dict[Connection, Launch] = {}
+
+    def start(self, target: Target, launches: Iterable[Launch]) -> None:
+        for launch in launches:
+            for _ in launch.replicas:
+                self._launches[target.start_worker(launch)] = launch
+
+    def take(self, target: Target, launch: Launch, owner: str) -> Connection:
+        """Return a spare with the same interpreter and environment, or else start a new worker."""
+        for worker, own in self._launches.items():
+            if (own.runtime.python, own.environment) == (launch.runtime.python, launch.environment) and worker.is_alive:
+                del self._launches[worker]
+                worker.owner = owner
+                return worker
+        return target.start_worker(launch, owner)
+
+    def close(self) -> None:
+        while self._launches:
+            worker, _ = self._launches.popitem()
+            worker.close()
 
 
 @dataclass
@@ -26,11 +54,12 @@ class Launcher:
         return self.target.machine
 
     def launch(self, candidate: Candidate, timing: Timing | None = None) -> Replicas:
-        return Replicas(candidate, timing or self.timing, self.target, self.scratch, self.spares)
+        start_worker = partial(self.spares.take, self.target, candidate.plan.launch, candidate.name)
+        return Replicas(candidate, timing or self.timing, self.target, self.scratch, start_worker)
 
     @contextmanager
     def started(self, candidate: Candidate, timing: Timing | None = None) -> Iterator[Replicas]:
-        """Loaded and called once, for work that is not raced."""
+        """Yield workers that have been loaded and called once, for work that is not raced."""
         with self.launch(candidate, timing) as replicas:
             replicas.await_ready()
             replicas.load()

@@ -60,7 +60,7 @@ def _on_target(target: Target, session: Session) -> Session:
 
 
 def _weight_files(model: Path) -> Iterator[str]:
-    """The model is parsed only if the target asks for these."""
+    """Yield the model's weight files. As a generator, it parses the model only if the target asks for them."""
     if model.suffix != ".ort":
         proto = onnx.load(model, format="protobuf", load_external_data=False)
         yield from external_files(proto, model, lambda name: model.parent / name)

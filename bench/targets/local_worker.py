@@ -55,7 +55,7 @@ class LocalWorker(Connection):
         return getattr(self._process.memory_info(), "peak_wset", 0) if self._process else 0
 
     def kill(self) -> None:
-        """A suspended process ignores any other request to end."""
+        """Kill the worker, since a suspended process ignores any other request to end."""
         self._signal(psutil.Process.kill)
 
     def close(self) -> None:
@@ -72,6 +72,6 @@ class LocalWorker(Connection):
 
 
 def ask_builder(op: str, **arguments: object) -> dict[str, Any]:
-    """One request to a fresh builder, which runs in bench's own environment since it needs the tools there."""
+    """Send one request to a fresh builder, which runs in bench's own environment since it needs the tools there."""
     with LocalWorker(sys.executable, serve="bench.model.builder") as builder:
         return builder.ask(op, dict[str, Any], BUILD_TIMEOUT_S, **arguments)

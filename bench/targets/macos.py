@@ -17,10 +17,11 @@ def read_macos() -> dict[str, Any]:
 
 
 def parse_sysctl(text: str) -> dict[str, Any]:
-    """The fields of a Machine."""
+    """Turn the output of `sysctl` into the fields of a Machine."""
     values = {key: value.strip() for key, _, value in (line.partition(":") for line in text.splitlines())}
     sets = [name for name, key in FEATURES.items() if values.get(f"hw.optional.{key}") == "1"]
-    sets += ["avx512_vnni"] * ("AVX512VNNI" in values.get("machdep.cpu.leaf7_features", ""))
+    if "AVX512VNNI" in values.get("machdep.cpu.leaf7_features", ""):
+        sets.append("avx512_vnni")
     # Level 0 is the fastest kind of core, and the slowest are numbered first.
     levels = [f"hw.perflevel{level}" for level in range(int(values.get("hw.nperflevels", 0)))] or ["hw"]
     per_socket, cpus = int(values["hw.logicalcpu"]) // int(values.get("hw.packages", 1)), list[Cpu]()

@@ -10,6 +10,7 @@ RECORD_ASSIGNMENT = "session.record_ep_graph_assignment_info"
 
 
 def is_copy(op_type: str) -> bool:
+    """Whether an operator or a GPU kernel of this name copies between devices."""
     return op_type.startswith("Memcpy")
 
 
@@ -24,7 +25,7 @@ def count_nodes(nodes: Iterable[Sequence[str]], provider: str, copies: int = 0) 
 
 
 def idle_provider(placement: NodePlacement, provider: str) -> str | None:
-    """Says so where the provider took no node."""
+    """Return a message if the provider took no node."""
     if placement.nodes.get(provider):
         return None
     return f"{provider} took no node: all of them ran on {', '.join(placement.nodes) or 'nothing'}"

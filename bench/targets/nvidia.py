@@ -20,7 +20,7 @@ class GpuState:
     processes: dict[int, float | None] = field(default_factory=dict)
     """Process id to its device memory in MB. Inside a container these are the host's ids."""
     is_busy: bool = False
-    """Under Windows' display driver, where every desktop program is listed as a process, this stands for them."""
+    """Whether the GPU is in use under Windows' display driver, which lists every desktop program as a process."""
 
     @property
     def is_used(self) -> bool:

@@ -9,7 +9,7 @@ from bench.core.workload import InputNote, Shape, Workload
 
 
 def one_node(folder: Path, op_type: str, shape: tuple[int, ...], weight: tuple[int, ...]) -> tuple[Path, Workload]:
-    """Its input and its output have one shape, and the input and the weight hold ones."""
+    """Write the model and its feed. Its input and output have one shape, and the input and the weight hold ones."""
     model, feed = folder / f"one-{op_type}.onnx", folder / f"one-{op_type}.npz"
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name in "xy")
     weights = [numpy_helper.from_array(np.ones(weight, np.float32), "w")]

@@ -31,7 +31,8 @@ def run_pilot(launcher: Launcher, candidate: Candidate, input_hint: str) -> Pilo
             seconds = workload.seconds_by_session(warm) or replicas.ask("time_sessions", SessionTimes)["seconds"]
         outputs, repeated = ({feed: replicas.outputs(feed) for feed in workload.checked_feeds} for _ in range(2))
     medians = [np.median(warm.latency_ms[warm.shape == shape]) for shape in range(len(workload.shapes))]
-    call_s, sample = float(np.average(medians, weights=workload.weights)) / 1e3, replicas.sample
+    call_s = float(np.average(medians, weights=workload.weights)) / 1e3
+    sample = replicas.sample
     # In a race Python starts beside other work.
     ready_s = sample.ready_s / 2 + sample.startup_ms / 1e3 + warm.wall_s - warm.tokens[:, 1:].sum() / 1e3
     shares = {name: seconds[name] / sum(seconds.values()) for name in sorted(seconds, key=lambda name: -seconds[name])}
@@ -40,7 +41,7 @@ def run_pilot(launcher: Launcher, candidate: Candidate, input_hint: str) -> Pilo
 
 @contextmanager
 def first_use(launcher: Launcher, candidate: Candidate, input_hint: str) -> Iterator[tuple[Replicas, float]]:
-    """Workers that have been called once, and their time to load. Any failure becomes an error for the user."""
+    """Yield workers that have been called once, and their load time. Any failure becomes an error for the user."""
     with launcher.launch(candidate) as replicas:
         try:
             replicas.await_ready()
@@ -61,7 +62,7 @@ def cannot_call(failure: WorkerFailure, input_hint: str) -> BenchError:
 
 
 def _cannot_load(failure: WorkerFailure, candidate: Candidate) -> BenchError:
-    """ORT has one error code for all of these, so only its text tells them apart."""
+    """Explain why the model did not load. ORT has one error code for all causes, so its text tells them apart."""
     cause = f"{candidate.plan.launch.runtime.label} cannot load the model: {failure.cause.rstrip('.')}."
     if failure.kind is not Failure.RAISED:
         return could_not_run("load_failed", f"{cause} Check the free memory, or try another --runtime.")

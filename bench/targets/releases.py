@@ -11,7 +11,7 @@ DISTRIBUTION = "onnxruntime"
 
 
 def parse_release(typed: str, distribution: str = DISTRIBUTION) -> tuple[str, Version]:
-    """`1.20.1`, `v1.20.1` or `onnxruntime-gpu==1.20.1`."""
+    """Parse `1.20.1`, `v1.20.1` or `onnxruntime-gpu==1.20.1`."""
     name, _, version = typed.rpartition("==")
     try:
         return name.strip() or distribution, Version(version)
@@ -20,7 +20,7 @@ def parse_release(typed: str, distribution: str = DISTRIBUTION) -> tuple[str, Ve
 
 
 def published(distribution: str, first: Version, last: Version, offline: bool) -> list[Version]:
-    """From `first` to `last`, oldest first. Offline, those that are installed."""
+    """List the releases from `first` to `last`, oldest first. Offline, only the installed ones are listed."""
     if offline:
         held = [parse_release(e.requirements[0]) for e in environments.installed() if "==" in e.requirements[0]]
         return sorted({version for name, version in held if name == distribution and first <= version <= last})

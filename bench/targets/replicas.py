@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -23,7 +23,6 @@ from bench.targets.loading import collect_files, load_message
 from bench.targets.node_placement import RECORD_ASSIGNMENT, count_nodes
 from bench.targets.nvidia import GpuState
 from bench.targets.schedule import BlockSpec, Timing, arrivals, chunk_arrivals, request_order
-from bench.targets.spares import Spares
 from bench.targets.target import Ability, Target
 from bench.worker import protocol
 from bench.worker.wire import pack_input
@@ -36,9 +35,11 @@ WARM_UP_S = {"cpu": 0.04, "accelerator": 1.0}
 class Replicas:
     """Its workers are frozen except while one of its methods runs, since idle ORT threads spin."""
 
-    def __init__(self, candidate: Candidate, timing: Timing, target: Target, scratch: Path, spares: Spares) -> None:
+    def __init__(
+        self, candidate: Candidate, timing: Timing, target: Target, scratch: Path, start: Callable[[], Connection]
+    ) -> None:
         self.candidate, self._timing, self._target, self._scratch = candidate, timing, target, scratch
-        self._spares = spares
+        self._start_worker = start
         self.sample = Sample(candidate)
         self._call_ms = float("inf")
         self._batch_sizes = sorted(size for size in candidate.workload.batches if size <= candidate.plan.call.max_batch)
@@ -48,10 +49,9 @@ class Replicas:
         self._held_feeds = set[str]()
 
     def __enter__(self) -> Self:
-        launch = self.candidate.plan.launch
         try:
-            for _ in launch.replicas:
-                self._workers.append(self._spares.take(self._target, launch, self.candidate.name))
+            for _ in self.candidate.plan.launch.replicas:
+                self._workers.append(self._start_worker())
         except BaseException:
             self.__exit__()
             raise
@@ -63,7 +63,7 @@ class Replicas:
 
     @property
     def cpu_s(self) -> float:
-        """All that the workers have used so far: loading, warming up and spinning between blocks included."""
+        """The CPU time that the workers have used so far, with loading, warming up and spinning between blocks."""
         return sum(worker.cpu_s for worker in self._workers)
 
     def await_ready(self) -> None:
@@ -92,7 +92,8 @@ class Replicas:
     def first_call(self) -> float:
         workload = self.candidate.workload
         feeds = [*workload.feeds, *(workload.batches[size] for size in self._batch_sizes)]
-        requests, first = [*map(workload.request, feeds)], 0
+        requests = [workload.request(feed) for feed in feeds]
+        first = 0
         if short := workload.short_form():
             first = len(requests)
             requests += map(short.request, feeds)
@@ -107,7 +108,7 @@ class Replicas:
         return seconds
 
     def warm_up(self, is_whole: bool = False) -> Block:
-        """Every feed once, since ORT plans memory for a shape on its second call, and then until clocks settle."""
+        """Call every feed once, since ORT plans memory for a shape on its second call, and then until clocks settle."""
         workload = self.candidate.workload
         count = len(workload.feeds) + len(self._batch_sizes)
         is_short = not is_whole and workload.short_form() is not None
@@ -122,7 +123,7 @@ class Replicas:
         return block
 
     def start(self, is_loading: bool) -> None:
-        """Load and warm up. One that `is_loading` already does so beside others, and so has no start-up time."""
+        """Load and warm up. If `is_loading`, the load already runs beside others, and so gives no start-up time."""
         if not is_loading:
             self.begin_load()
         self.end_load()
@@ -134,7 +135,8 @@ class Replicas:
     def run_block(self, spec: BlockSpec) -> Block:
         time.sleep(self._timing.idle_s)
         spec = replace(spec, seconds=self.candidate.block_s or spec.seconds)
-        rate, order = self.candidate.workload.load.rate, request_order(self.candidate.workload, spec)
+        rate = self.candidate.workload.load.rate
+        order = request_order(self.candidate.workload, spec)
         block = self._paced(rate, spec, *order) if rate else self._back_to_back(spec, *order)
         self.sample.blocks.append(block)
         return block
@@ -161,7 +163,7 @@ class Replicas:
         return self.outputs_of(self.candidate.workload.request(feed))
 
     def outputs_of(self, request: Request) -> Outputs:
-        """They are kept on disk, so that memory does not grow with the samples."""
+        """Make the request and return its outputs. They stay on disk, so that memory does not grow with the samples."""
         new_calls = [call for call in request.calls if call.feed not in self._held_feeds]
         message = {"request": request.model_dump(), **_with_tensors(new_calls)}
         checking_s = self.candidate.workload.requests_in_a_check * self.candidate.pilot.call_s
@@ -197,14 +199,11 @@ class Replicas:
         return replies
 
     def _common_start(self, lead_s: float) -> list[int]:
-        """One moment, on the clock of each replica, by which all will have their messages."""
+        """Choose one moment by which all replicas will have their messages, and give it on each one's clock."""
         if len(self._workers) == 1:
             return [0]
         moment_ns = time.perf_counter_ns() + int(1e9 * (lead_s + 0.002 * len(self._workers)))
         return [worker.on_its_clock(moment_ns) for worker in self._workers]
-
-    def _total_cpu_s(self, times: Iterable[float | None]) -> float | None:
-        return None if Ability.CPU_TIME in self._target.lacks else sum(own or 0.0 for own in times)
 
     def _back_to_back(self, spec: BlockSpec, shapes: list[int], order: list[int], stride: int) -> Block:
         warm = int(self._call_ms < COLD_CALL_BELOW_MS)
@@ -213,16 +212,9 @@ class Replicas:
         timeout_s = spec.seconds + self._timing.call_timeout_s * max(1, stride * sum(self.candidate.callers) / 10)
         replies = self._ask("back_to_back", protocol.Times, messages, timeout_s)
         callers = [caller for reply in replies for caller in reply["callers"]]
-        return Block(
-            round=spec.round,
-            long=spec.long,
-            latency_ms=np.concatenate([caller["latency_ns"] for caller in callers]) / 1e6,
-            shape=np.concatenate([np.resize(shapes, len(caller["latency_ns"])) for caller in callers]),
-            per_s=sum(len(caller["latency_ns"]) / caller["elapsed_s"] for caller in callers),
-            cpu_s=self._total_cpu_s(reply["cpu_s"] for reply in replies),
-            wall_s=max(caller["elapsed_s"] for caller in callers),
-            token_ms=np.concatenate([caller["token_ns"] for caller in callers]) / 1e6,
-        )
+        shape = np.concatenate([np.resize(shapes, len(caller["latency_ns"])) for caller in callers])
+        per_s = sum(len(caller["latency_ns"]) / caller["elapsed_s"] for caller in callers)
+        return self._block(spec, replies, long=spec.long, shape=shape, per_s=per_s)
 
     def _paced(self, rate: float, spec: BlockSpec, shapes: list[int], order: list[int], stride: int) -> Block:
         streams = self.candidate.workload.load.streams
@@ -240,28 +232,33 @@ class Replicas:
         }
         if len(self._workers) > 1 and not streams:
             message["tickets"] = f"{self._target.work_folder(self._scratch / 'queues')}/{uuid.uuid4().hex}"
-        owned = [
-            streams and [(len(own), _chunks(own, len(arrivals_ns))) for own in each] for each in self.candidate.streams
-        ]
+        owned = [_owned_chunks(ranges, len(arrivals_ns)) if streams else None for ranges in self.candidate.streams]
         starts = self._common_start(2e-6 * len(arrivals_ns) * len(self._workers))
         messages = [message | {"owned": own, "start_ns": start} for own, start in zip(owned, starts, strict=True)]
         replies = self._ask("paced", protocol.PacedTimes, messages, 2 * seconds + self._timing.call_timeout_s)
         callers = [caller for reply in replies for caller in reply["callers"]]
         served = np.array([index for caller in callers for index in caller["served"]], dtype=np.intp)
-        wall_s = max(caller["elapsed_s"] for caller in callers)
-        return Block(
-            round=spec.round,
+        return self._block(
+            spec,
+            replies,
             long=True,
-            latency_ms=np.concatenate([caller["latency_ns"] for caller in callers]) / 1e6,
             shape=np.resize(shapes, len(arrivals_ns))[served],
-            per_s=len(served) / wall_s,
-            cpu_s=self._total_cpu_s(reply["cpu_s"] for reply in replies),
-            wall_s=wall_s,
+            per_s=len(served) / max(caller["elapsed_s"] for caller in callers),
             unserved=len(arrivals_ns) - len(served),
             full_s=sum(caller["full_s"] for caller in callers),
             full_requests=sum(caller["full_requests"] for caller in callers),
             busy_s=sum(caller["busy_s"] for caller in callers),
+        )
+
+    def _block(self, spec: BlockSpec, replies: Sequence[protocol.Times | protocol.PacedTimes], **fields: Any) -> Block:
+        callers = [caller for reply in replies for caller in reply["callers"]]
+        return Block(
+            round=spec.round,
+            latency_ms=np.concatenate([caller["latency_ns"] for caller in callers]) / 1e6,
             token_ms=np.concatenate([caller["token_ns"] for caller in callers]) / 1e6,
+            cpu_s=None if Ability.CPU_TIME in self._target.lacks else sum(reply["cpu_s"] or 0.0 for reply in replies),
+            wall_s=max(caller["elapsed_s"] for caller in callers),
+            **fields,
         )
 
     def _gpu(self) -> GpuState:
@@ -275,7 +272,7 @@ class Replicas:
         return state
 
     def _read_gpu(self) -> None:
-        """ORT's arena never shrinks, so what the workers hold at the end is their peak."""
+        """Note the device memory. ORT's arena never shrinks, so what the workers hold at the end is their peak."""
         before, now = self._gpu_before, self._note_clock()
         own = [size for worker in self._workers if (size := now.processes.get(worker.await_greeting()))]
         self.sample.gpu_shared = before.is_used or len(now.processes) > len(self._workers)
@@ -294,9 +291,9 @@ def _with_tensors(calls: Iterable[SessionCall]) -> dict[str, Any]:
     return {"feeds": feeds, "tensors": tensors}
 
 
-def _chunks(own: range, count: int) -> list[int]:
-    """Of a schedule of this many, those of one caller's streams."""
-    return [period + stream for period in range(0, count, own.stop) for stream in own]
+def _owned_chunks(callers: Iterable[range], count: int) -> list[tuple[int, list[int]]]:
+    """Give each caller's number of streams, and which of the `count` chunks of a schedule belong to them."""
+    return [(len(own), [period + stream for period in range(0, count, own.stop) for stream in own]) for own in callers]
 
 
 def misplacement(asked: Replica, masks: list[list[int]], memory_policy: str | None) -> str | None:

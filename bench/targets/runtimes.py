@@ -33,14 +33,12 @@ def describe(python: str, requirements: tuple[str, ...] = ()) -> Runtime:
     if len(wheels) > 1:
         message = f"{python} has {' and '.join(wheels)}, which overwrite each other. Uninstall all, then install one."
         raise could_not_run("runtime_broken", message)
-    distribution = wheels[0] if wheels else "onnxruntime"
-    return Runtime.model_validate(
-        {**facts, "python": python, "distribution": distribution, "requirements": requirements}
-    )
+    name = wheels[0] if wheels else "onnxruntime"
+    return Runtime.model_validate({**facts, "python": python, "distribution": name, "requirements": requirements})
 
 
 def unknown_entries(target: Target, runtime: Runtime, keys: Sequence[str]) -> list[str]:
-    """Those that its binary does not hold. A provider's own, which start with `ep.`, can lie in another library."""
+    """List the keys that ORT's binary lacks. A provider's own, which start with `ep.`, can lie in another library."""
     if not (keys := [key for key in keys if not key.startswith("ep.")]):
         return []
     with target.start_worker(Launch(runtime=runtime)) as worker:
@@ -64,7 +62,7 @@ def open_runtime(spec: str, offline: bool, progress: Progress) -> Runtime:
 
 
 def own_if_installed(spec: str) -> str:
-    """bench's own interpreter where it holds that very wheel, so that nothing is installed twice."""
+    """Return bench's own interpreter if it holds that very wheel, so that nothing is installed twice."""
     distribution, _, version = spec.partition("==")
     is_installed = any(each.version == version for each in metadata.distributions(name=distribution))
     return sys.executable if is_installed else spec
@@ -75,13 +73,13 @@ def open_environment(requirements: tuple[str, ...], offline: bool, progress: Pro
 
 
 def open_recorded(target: Target, recorded: Runtime, offline: bool, progress: Progress) -> Runtime:
-    """The release that a run folder names. Its interpreter is not started: a folder can come from anywhere."""
+    """Open the release that a run folder names. Its interpreter is not started: a folder can come from anywhere."""
     host = target.runtime(None, offline, progress)
     if host.label == recorded.label and not recorded.requirements and {*recorded.plugins} <= {*host.plugins}:
         return host
     if recorded.requirements and locate(recorded.requirements).ready:
         return target.install(recorded.requirements, offline, progress)
-    for wheel in (wheel for wheel in (recorded.label, *recorded.plugins) if not is_official(wheel)):
-        message = f"{wheel} is not one of ORT's own wheels. If you trust it, pass it as --runtime."
+    if unofficial := [wheel for wheel in (recorded.label, *recorded.plugins) if not is_official(wheel)]:
+        message = f"{unofficial[0]} is not one of ORT's own wheels. If you trust it, pass it as --runtime."
         raise could_not_run("runtime_missing", message)
     return target.install((*requirements_for(recorded.label), *recorded.plugins), offline, progress)

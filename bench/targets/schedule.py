@@ -60,7 +60,7 @@ def arrivals(rate: float, spec: BlockSpec, stride: int) -> tuple[list[int], floa
 
 
 def chunk_arrivals(streams: int, rate: float, spec: BlockSpec) -> tuple[list[int], float]:
-    """As `arrivals`. Each stream has a random phase, and every `streams`-th chunk is its own."""
+    """Schedule chunks as `arrivals` does requests. Each stream has a random phase, and every `streams`-th chunk."""
     every_s = streams / rate
     phases = np.sort(np.random.default_rng(spec.seed).uniform(0, 1, streams))
     periods = np.arange(max(1, round(spec.seconds / every_s)))
@@ -81,7 +81,7 @@ class Timing:
     """Whether the objective comes from timing calls. If not, only more processes tell more of it."""
 
     def block_cost_s(self, workload: Workload, call_s: float) -> float:
-        """A block ends only after a whole cycle of the mix."""
+        """Estimate how long a block takes. It ends only after a whole cycle of the mix."""
         if rate := workload.load.rate:
             return self.idle_s + 0.002 + max(self.block_s + call_s / 2, len(shape_cycle(workload.weights)) / rate)
         turn_s = call_s * len(shape_cycle(workload.weights) if self.long else workload.shapes)

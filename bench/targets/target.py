@@ -17,7 +17,7 @@ from bench.targets.disturbance import OtherLoadMeter
 from bench.targets.nvidia import GpuState
 from bench.targets.turns import Turn
 
-# Of the memory that is free.
+# The share of the free memory that workers may take.
 WORKERS_SHARE = 0.6
 
 
@@ -29,7 +29,7 @@ class Ability(Enum):
 
 
 class Target(ABC):
-    """Name a subclass in `bench.targets.registry.TARGETS`."""
+    """A place where Plans run. Name a subclass in `bench.targets.registry.TARGETS`."""
 
     lacks: ClassVar[frozenset[Ability]] = frozenset()
 
@@ -46,10 +46,10 @@ class Target(ABC):
 
     @abstractmethod
     def runtime(self, spec: str | None, offline: bool, progress: Progress) -> Runtime:
-        """The ORT that the user has named, or else the one that is there already. Raises BenchError."""
+        """Open the ORT that the user has named, or else the one that is there already. Raises BenchError."""
 
     def install(self, requirements: tuple[str, ...], offline: bool, progress: Progress) -> Runtime:
-        """An ORT with these packages. Raises BenchError."""
+        """Install an ORT with these packages. Raises BenchError."""
         raise could_not_run("runtime_missing", f"The target {self.name} cannot install {requirements[0]}.")
 
     @abstractmethod
@@ -66,10 +66,10 @@ class Target(ABC):
 
     @abstractmethod
     def start_worker(self, launch: Launch, owner: str = "") -> Connection:
-        """Start one in the runtime and the environment of `launch`, and return without waiting for it."""
+        """Start a worker in the runtime and the environment of `launch`, and return without waiting for it."""
 
     def other_load_meter(self, cpus: Collection[int], workers_s: Callable[[], float]) -> OtherLoadMeter | None:
-        """None where the target cannot read other load. `workers_s` gives the CPU time of bench's workers so far."""
+        """Return None where the target cannot read other load. `workers_s` gives the workers' CPU time so far."""
         return None
 
     def gpu_state(self, uuid: str) -> GpuState:
@@ -87,6 +87,6 @@ class Target(ABC):
 
     @contextmanager
     def reserved(self, job: str, progress: Progress) -> Iterator[tuple[Path, Turn]]:
-        """For one job: a folder here for its temporary files, and its place in the queue of jobs."""
+        """Yield a local folder for the temporary files of one job, and its place in the queue of jobs."""
         with scratch_folder() as scratch, Turn(self.machine, job, progress) as turn, closing(self):
             yield scratch, turn

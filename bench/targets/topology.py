@@ -11,7 +11,7 @@ EFFICIENCY_BELOW = {"cpu_capacity": 0.8, "cpufreq/cpuinfo_max_freq": 0.85}
 
 
 def read(path: Path) -> str | None:
-    """A kernel file, or None where this kernel does not offer it."""
+    """Read a kernel file, or return None where this kernel does not offer it."""
     try:
         return path.read_text(errors="replace").strip("\0 \t\n")
     except OSError:

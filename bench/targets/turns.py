@@ -12,7 +12,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Self
 
 from filelock import FileLock, Timeout
 
@@ -47,27 +46,21 @@ class Ticket(Record):
         return f"CPU {format_list(cpus)}" if cpus else ", ".join(sorted(self.devices & other.devices))
 
 
-class Turn:
+class Turn(ExitStack):
     """A job's lock on its CPUs and devices. Nothing is held until `take`, and then until the job ends."""
 
     def __init__(self, machine: Machine, job: str, progress: Progress) -> None:
+        super().__init__()
         self._machine, self._job, self._progress = machine, job, progress
-        self._cpus: ExitStack | None = None
+        self._has_cpus = False
         self._devices, self._held = ExitStack(), frozenset[str]()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._devices.close()
-        if self._cpus:
-            self._cpus.close()
 
     def take(self, devices: Iterable[Device] = ()) -> None:
         """Wait for the allowed CPUs, and then for these devices too."""
-        if self._cpus is None:
-            self._cpus = ExitStack()
-            self._cpus.enter_context(self._queued(cpus=frozenset(self._machine.allowed)))
+        if not self._has_cpus:
+            self.enter_context(self._queued(cpus=frozenset(self._machine.allowed)))
+            self.enter_context(self._devices)
+            self._has_cpus = True
         wanted = self._held | {device.nvml_uuid or device.name for device in devices if device.kind != "cpu"}
         if wanted != self._held:
             # Two jobs that each held one device while they waited for the other's would wait for ever.
@@ -116,7 +109,7 @@ def _queue() -> Iterator[Path]:
 
 
 def _live(folder: Path) -> dict[Path, Ticket]:
-    """Those of jobs that are still there, oldest first."""
+    """Return the tickets of the jobs that still run, oldest first, and remove the others."""
     found = {}
     for path in folder.glob(f"{TICKET_NAME}.json"):
         try:
