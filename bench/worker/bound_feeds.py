@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-After = Callable[[Any, str, Callable[..., object]], None]
-"""From now on, call a function with the arguments of each call of this method of this class, once it has returned."""
 # By their numbers in ONNX's TensorProto. The program's environment may not have the package `onnx`.
 NUMPY_TYPES = {
     1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool",
@@ -22,7 +20,8 @@ NUMPY_TYPES = {
 class Bindings:
     """The feed of each binding, and the names of its outputs in order."""
 
-    def __init__(self, after: After) -> None:
+    def __init__(self, after: Callable[[Any, str, Callable[..., object]], None]) -> None:
+        """`after` installs a hook, as `intercept.call_after` does."""
         self.feeds: Any = weakref.WeakKeyDictionary()
         self.outputs: Any = weakref.WeakKeyDictionary()
         kind = ort.IOBinding
@@ -49,7 +48,7 @@ class Buffer:
         self.size = int(np.prod(self._shape))
 
     def numpy(self) -> Any:
-        """Zeros where it is on a device."""
+        """Copy the buffer into an array, or return zeros where it is on a device."""
         if isinstance(self._type, int) and self._type not in NUMPY_TYPES:
             raise TypeError(f"an input is bound with ONNX's element type {self._type}, which numpy does not have")
         array = np.zeros(self._shape, NUMPY_TYPES.get(self._type, self._type))

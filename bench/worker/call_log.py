@@ -49,7 +49,7 @@ class CallLog:
             ROW.pack_into(self._rows, offset, *row)
 
     def _grow(self, size: int) -> None:
-        """With real zeros: where the disk is full, a write into a hole of a mapped file would end the program."""
+        """Extend the file with real zeros: on a full disk, a write into a hole of a mapped file ends the program."""
         with self._path.open("a+b") as file:
             file.write(bytes(size - file.seek(0, os.SEEK_END)))
             file.flush()
@@ -72,7 +72,7 @@ class Samples:
         return self._saved < FIRST_SAMPLES or self._spent_s < SAVING_SHARE * (time.perf_counter() - self._began)
 
     def save(self, read: Callable[[], dict[str, Any]], comment: str = "") -> None:
-        """The comment goes into the file, so that it is replaced together with the arrays."""
+        """Save one sample. The comment goes into its file, so that it is replaced together with the arrays."""
         began, number = time.perf_counter(), self._saved
         self._saved += 1
         try:
@@ -82,7 +82,8 @@ class Samples:
             self._slots = max(1, min(self._slots, SAMPLE_BYTES // max(1, size)))
             self._write(arrays, comment, number if number < self._slots else self._random.randrange(self._slots))
         finally:
-            self._spent_s += (time.perf_counter() - began) * (number >= FIRST_SAMPLES)
+            if number >= FIRST_SAMPLES:
+                self._spent_s += time.perf_counter() - began
 
     def _write(self, arrays: dict[str, Any], comment: str, slot: int) -> None:
         self._folder.mkdir(exist_ok=True)

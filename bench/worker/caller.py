@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
@@ -11,24 +10,20 @@ from .binding import create_runner
 
 
 class Caller:
-    def __init__(self, sessions: dict[str, Any], ways: dict[str, Any], locks: dict[str, Any], streams: int = 1) -> None:
-        """`ways` are the `call` of each session's Plan. `streams` is the number that this thread serves."""
-        self.sessions, self.ways, self.streams = sessions, ways, streams
-        self.lock = next((locks[name] for name, way in ways.items() if way["one_at_a_time"]), nullcontext())
+    def __init__(
+        self, sessions: dict[str, Any], calls: dict[str, Any], locks: dict[str, Any], streams: int = 1
+    ) -> None:
+        """`calls` are the `call` of each session's Plan. `streams` is the number that this thread serves."""
+        self.sessions, self.calls, self.streams = sessions, calls, streams
+        self.lock = next((locks[name] for name, call in calls.items() if call["one_at_a_time"]), nullcontext())
         self.output_names = {name: [output.name for output in own.get_outputs()] for name, own in sessions.items()}
-        self.runners = {name: create_runner(own, ways[name], locks[name]) for name, own in sessions.items()}
+        self.runners = {name: create_runner(own, calls[name], locks[name]) for name, own in sessions.items()}
         self.token_ns: list[list[int]] = []
-        """For each request that has tokens, when each was there."""
-
-    def wrapped(self, wrap: Callable[[str, Callable[..., Any]], Callable[..., Any]]) -> Caller:
-        """A copy in which `wrap` has replaced the runner of each session."""
-        other = copy.copy(self)
-        other.runners = {name: wrap(name, run) for name, run in self.runners.items()}
-        return other
+        """For each request that has tokens, the moment at which each token was ready."""
 
 
 class Loop:
-    """In both of its methods, `feeds` has the inputs of each call of the request."""
+    """A loop makes a request out of calls. In its methods, `feeds` has the inputs of each call of the request."""
 
     def __init__(self, caller: Caller) -> None:
         self.caller = caller

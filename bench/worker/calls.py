@@ -40,12 +40,12 @@ class CallLoop(Loop):
     def _position(self, calls: list[dict[str, Any]], earlier: dict[str, Any]) -> int:
         """Where an output lies among those that its call returns."""
         call = calls[earlier["call"]]
-        asked = call["options"] and call["options"]["outputs"]
+        asked = call["options"]["outputs"] if call["options"] else None
         return (asked or self.caller.output_names[call["session"]]).index(earlier["name"])
 
 
 def _with_options(run: Callable[..., Any], given: dict[str, Any] | None) -> Callable[[Any], Any]:
-    """`given` are the CallOptions of a call."""
+    """Wrap `run` so that it passes the output names and RunOptions of a call's CallOptions."""
     if not given or not (given["outputs"] or given["run_options"]):
         return run
     options = ort.RunOptions()
@@ -58,7 +58,7 @@ def _with_options(run: Callable[..., Any], given: dict[str, Any] | None) -> Call
 
 
 def _after_gap(run: Callable[[Any], Any], call: dict[str, Any]) -> Callable[[Any], Any]:
-    """A program's own work between two calls holds a CPU, and gives idle threads the time to stop spinning."""
+    """Wrap `run` to replay the program's own work before it, which holds a CPU and lets idle threads stop spinning."""
     work_s, wait_s = call["work_ms"] / 1e3, call["wait_ms"] / 1e3
 
     def later(feed: Any) -> Any:

@@ -26,7 +26,7 @@ class GenerationLoop(Loop):
 
     def outputs(self, request: dict[str, Any], feeds: list[dict[str, Any]]) -> dict[str, Any]:
         settings, arrays = request["settings"], {}
-        given = self.caller.sessions, self.caller.ways, settings, feeds[0]
+        given = self.caller.sessions, self.caller.calls, settings, feeds[0]
         if settings["with_predictions"]:
             arrays = forced_outputs(*given)
         if settings["with_tokens"]:
@@ -36,7 +36,7 @@ class GenerationLoop(Loop):
     def _generate(self, settings: dict[str, Any], feed: dict[str, Any]) -> Any:
         caller, tokens, moments = self.caller, [], []
         with caller.lock:
-            for token in greedy_tokens(caller.sessions, caller.ways, settings, feed, settings["new_tokens"]):
+            for token in greedy_tokens(caller.sessions, caller.calls, settings, feed, settings["new_tokens"]):
                 moments.append(time.perf_counter_ns())
                 tokens.append(token)
         caller.token_ns.append(moments)

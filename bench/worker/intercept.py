@@ -2,13 +2,32 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import onnxruntime as ort
+
+
+def call_after(owner: Any, name: str, hook: Callable[..., object], on_failure: Callable[[Exception], None]) -> None:
+    """Call `hook` with the arguments of each later call of this method, once that has returned. It never raises."""
+    original: Any = getattr(owner, name, None)
+
+    @functools.wraps(original)
+    def call(*given: Any, **named: Any) -> Any:
+        result = original(*given, **named)
+        try:
+            hook(*given, **named)
+        except Exception as error:
+            on_failure(error)
+        return result
+
+    if original:
+        setattr(owner, name, call)
 
 
 def watch_options(kind: Any) -> Any:

@@ -14,7 +14,7 @@ LOOPS: dict[str, type[Loop]] = {"calls": CallLoop, "generation": GenerationLoop,
 
 
 class Loops:
-    """One of each for one calling thread. In its methods, `feeds` are by their ids."""
+    """One loop of each kind, for one calling thread. In its methods, `feeds` are keyed by their ids."""
 
     def __init__(self, caller: Caller) -> None:
         self.caller = caller

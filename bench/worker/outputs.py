@@ -17,9 +17,8 @@ def flatten(names: list[str], values: list[Any]) -> dict[str, Any]:
             arrays.update(flatten([f"{name}[{index}]" for index in range(len(value))], value))
         elif isinstance(value, dict):
             keys = sorted(value)
-            arrays.update(
-                flatten([f"{name}.keys", f"{name}.values"], [np.array(keys), np.array([*map(value.get, keys)])])
-            )
+            columns = [np.array(keys), np.array([value[key] for key in keys])]
+            arrays.update(flatten([f"{name}.keys", f"{name}.values"], columns))
         elif value is not None:
             array = np.asarray(value)
             arrays[name] = array.astype(str) if array.dtype == object else array

@@ -6,7 +6,9 @@ import contextlib
 import os
 import re
 import sys
+import time
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,10 @@ import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 from .protocol import ProcessFacts, RuntimeFacts
+
+# After a call, the wait that is left for its outputs may be this share of the call, plus these seconds.
+WAIT_SHARE, WAIT_S = 0.25, 2e-4
+WAIT_TRIES = 5
 
 
 def runtime(config_keys: list[str]) -> RuntimeFacts:
@@ -42,7 +48,7 @@ def devices(query: str) -> list[str]:
 
 
 def plugin_devices(name: str) -> list[str]:
-    """Such as `GPU: NVIDIA`. ORT gives a software adapter the type CPU."""
+    """Name a plug-in's devices, such as `GPU: NVIDIA`. ORT gives a software adapter the type CPU."""
     found = [each.device for each in ort.get_ep_devices() if each.ep_name == name]
     return [
         f"{each.type.name}: {each.metadata.get('Description') or each.vendor or hex(each.vendor_id)}" for each in found
@@ -50,24 +56,25 @@ def plugin_devices(name: str) -> list[str]:
 
 
 def unknown_keys(keys: list[str], library: str | None) -> list[str]:
-    """Many providers ignore an option that they do not know, so only their binaries can tell."""
+    """List the keys that the provider's binaries lack. Many providers silently ignore an unknown option."""
     files = [Path(library)] if library else [*Path(native.__file__).parent.glob("*onnxruntime_p*")]
-    for file in files if keys else ():
+    if not keys:
+        return []
+    for file in files:
         binary = file.read_bytes()
         keys = [key for key in keys if not _holds(binary, key.encode())]
     return keys
 
 
 def _holds(binary: bytes, name: bytes) -> bool:
-    """A compiler can build a name from pieces of 8 bytes in the code, the last of which overlaps the one before."""
+    """Whether the binary holds the name. A compiler can split it into pieces of 8 bytes, whose last two overlap."""
     pieces = [name[start : start + 8] for start in range(0, len(name) - 8, 8)]
     return name + b"\0" in binary or (len(name) >= 8 and all(piece in binary for piece in (*pieces, name[-8:])))
 
 
 def output_shapes(session: Any) -> dict[str, list[int]]:
-    """With -1 for a dynamic size. It is empty both for a scalar and where the rank is unknown."""
-    outputs = session.get_outputs()
-    return {each.name: [size if isinstance(size, int) else -1 for size in each.shape] for each in outputs}
+    """Give each output's shape, with -1 for a dynamic size. It is empty for a scalar and for an unknown rank."""
+    return {each.name: [size if isinstance(size, int) else -1 for size in each.shape] for each in session.get_outputs()}
 
 
 def assignment(session: Any) -> list[list[str]]:
@@ -106,3 +113,24 @@ def _memory(numa_maps: str) -> tuple[str | None, dict[str, int]]:
         pages.update({node: int(count) for node, count in re.findall(r" N(\d+)=(\d+)", line)})
     policies = Counter(line.split()[1] for line in private)
     return max(policies, key=policies.__getitem__, default=None), pages
+
+
+def require_waiting(run: Callable[[Any], Any], feed: Any) -> None:
+    """Raise if a call returns before the device is done. Only the first fetch of its outputs then waits for that."""
+    # Noise only adds time, so the least of each counts.
+    call_s, fetch_s, refetch_s = map(min, zip(*(_time_fetches(run, feed) for _ in range(WAIT_TRIES))))
+    left_s = fetch_s - refetch_s
+    if left_s > WAIT_SHARE * call_s + refetch_s + WAIT_S:
+        seen = f"a call returns after {1e3 * call_s:.3g} ms with {1e3 * left_s:.3g} ms of its work still to do"
+        raise RuntimeError(f"{seen}, so its time would be too low. Use `io: host`")
+
+
+def _time_fetches(run: Callable[[Any], Any], feed: Any) -> list[float]:
+    began = time.perf_counter()
+    outputs = run(feed)
+    ends = [time.perf_counter()]
+    for _ in range(2):
+        for output in outputs:
+            output.numpy()
+        ends.append(time.perf_counter())
+    return [end - start for start, end in zip([began, *ends], ends)]

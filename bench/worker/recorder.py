@@ -15,7 +15,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ import onnxruntime as ort
 
 from .bound_feeds import Bindings, Buffer
 from .call_log import CallLog, Samples
-from .intercept import asked_providers, content_hash, option_values, session_fingerprint, watch_options
+from .intercept import asked_providers, call_after, content_hash, option_values, session_fingerprint, watch_options
 
 # Of one session. A program can ask for ever other outputs, or give each call a config entry of its own.
 MOST_WAYS = 256
@@ -43,16 +43,12 @@ class Watched(NamedTuple):
     """For each way in which it was called, the name of the file that describes that."""
 
 
-def start(folder: str) -> None:
-    Recorder(Path(folder)).install()
-
-
 class Recorder:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: str) -> None:
+        self._folder = Path(folder)
         self._added, self._added_to_runs = watch_options(ort.SessionOptions), watch_options(ort.RunOptions)
         self._sessions: dict[int, Watched] = {}
-        """By the id of each."""
+        """The keys are the ids of the sessions."""
         self._made_from: Any = weakref.WeakKeyDictionary()
         """For each session, the model and the SessionOptions that `set_providers` makes it from again."""
         self._samples: dict[str, Samples] = {}
@@ -61,39 +57,23 @@ class Recorder:
         self._global_threads = 0
 
     def install(self) -> None:
-        session, bindings = ort.InferenceSession, Bindings(self._after)
+        after = functools.partial(call_after, on_failure=self._note_failure)
+        session, bindings = ort.InferenceSession, Bindings(after)
 
         def bound(iobinding: Any, run_options: Any = None) -> CallArguments:
             return bindings.outputs.get(iobinding), bindings.feeds.get(iobinding, {}), run_options
 
-        self._after(session, "__init__", self._made)
-        self._after(session, "set_providers", self._made_again)
-        self._after(session, "set_ep_dynamic_options", self._changed_while_running)
+        after(session, "__init__", self._made)
+        after(session, "set_providers", self._made_again)
+        after(session, "set_ep_dynamic_options", self._changed_while_running)
         self._timed("run", _of_run)
         self._timed("run_with_ort_values", _of_run_with_ort_values)
         self._timed("run_with_iobinding", bound)
-        self._after(session, "run_async", lambda *_, **__: self._note("Calls of run_async are not recorded"))
-        self._after(
-            session,
-            "run_with_ortvaluevector",
-            lambda *_, **__: self._note("Calls of run_with_ortvaluevector are not recorded"),
-        )
-        self._after(ort, "set_global_thread_pool_sizes", self._sized_pool)
+        for method in ("run_async", "run_with_ortvaluevector"):
+            after(session, method, functools.partial(self._note_unrecorded, method))
+        after(ort, "set_global_thread_pool_sizes", self._sized_pool)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._logs.clear)
-
-    def _after(self, owner: Any, name: str, then: Callable[..., object]) -> None:
-        original: Any = getattr(owner, name, None)
-
-        @functools.wraps(original)
-        def call(*given: Any, **named: Any) -> Any:
-            result = original(*given, **named)
-            with self._harmless():
-                then(*given, **named)
-            return result
-
-        if original:
-            setattr(owner, name, call)
 
     def _timed(self, name: str, arguments_of: Callable[..., CallArguments]) -> None:
         original, clock, cpu = getattr(ort.InferenceSession, name), time.perf_counter_ns, time.thread_time_ns
@@ -130,7 +110,7 @@ class Recorder:
 
     def _way(self, watched: Watched, outputs: Any, feed: Any, run_options: Any) -> str:
         """The name of the file that says what a call has beside its inputs. It is written on the first such call."""
-        fed = watched.overridable and watched.overridable.intersection(feed)
+        fed = watched.overridable.intersection(feed) if watched.overridable else ()
         entries, unknown = ((), ()) if run_options is None else self._of_run_options(run_options)
         key = tuple(outputs or ()), fed, entries, unknown
         if key in watched.ways:
@@ -141,7 +121,7 @@ class Recorder:
         return watched.ways.setdefault(key, self._write_way(watched, **facts))
 
     def _of_run_options(self, run_options: Any) -> tuple[tuple[Any, ...], tuple[str, ...]]:
-        """Its entries as pairs, and what else was added to it."""
+        """Return the config entries of the RunOptions as pairs, and the names of what else was added to it."""
         added = self._added_to_runs.get(run_options, ())
         entries = dict(given for name, given, _ in added if name == "add_run_config_entry")
         if run_options.only_execute_path_to_fetches:
@@ -157,7 +137,7 @@ class Recorder:
         self._write_way(self._sessions[id(session)], unknown=["set_ep_dynamic_options"])
 
     def _made_again(self, session: Any, providers: Any = None, provider_options: Any = None) -> None:
-        """ORT keeps the model and the SessionOptions, and forgets the further keyword arguments."""
+        """Record the session after `set_providers`. ORT keeps the model and options, but not the further keywords."""
         model, sess_options = self._made_from[session]
         self._made(session, model, sess_options, providers, provider_options)
 
@@ -180,20 +160,17 @@ class Recorder:
             asked[device.ep_name] = device_options
             added.remove(call)
         libraries = [str(Path(given[0]).absolute()) for name, given, _ in added if name.startswith("register_")]
+        unknown = {name for name, *_ in added if not name.startswith("register_")}
+        if more.get("disabled_optimizers"):
+            unknown.add("disabled_optimizers")
         facts = {
             "model": self._keep(path or path_or_bytes),
-            "path": path and str(path),
+            "path": str(path) if path else None,
             "options": option_values(options, self._added),
             "global_threads": self._global_threads,
             "custom_ops": libraries,
-            "unknown": sorted(
-                {name for name, *_ in added if not name.startswith("register_")}
-                | {*filter(more.get, ["disabled_optimizers"])}
-            ),
-            "providers": {
-                name: {str(key): str(value) for key, value in asked.get(name, {}).items()}
-                for name in session.get_providers()
-            },
+            "unknown": sorted(unknown),
+            "providers": {name: _as_text(asked.get(name, {})) for name in session.get_providers()},
             "fingerprint": fingerprint,
             "python": sys.executable,
             "version": ort.__version__,
@@ -213,7 +190,7 @@ class Recorder:
         return path.stat().st_size < 1 << 26 and b"\n\x08location\x12" in path.read_bytes()
 
     def _keep(self, model: Any) -> str:
-        """A copy, since the program may delete its file. Returns its hash."""
+        """Copy the model, since the program may delete its file, and return its hash."""
         if isinstance(model, bytes):
             self._write(f"models/{(sha256 := content_hash(model))}", lambda file: file.write_bytes(model))
             return sha256
@@ -227,9 +204,10 @@ class Recorder:
         self._global_threads = intra_op_num_threads
 
     def _arrays(self, session: Any, feed: dict[str, Any]) -> dict[str, Any]:
-        arrays, inputs = {}, [*session.get_inputs(), *session.get_overridable_initializers()]
-        for entry in (entry for entry in inputs if feed.get(entry.name) is not None):
-            value = feed[entry.name]
+        arrays = {}
+        for entry in (*session.get_inputs(), *session.get_overridable_initializers()):
+            if (value := feed.get(entry.name)) is None:
+                continue
             if "seq" in entry.type or "map" in entry.type:
                 raise TypeError(f"input '{entry.name}' is a {entry.type}, and only tensors are recorded")
             if isinstance(value, Buffer) and value.device_type != "cpu":
@@ -239,7 +217,7 @@ class Recorder:
         return arrays
 
     def _write(self, name: str, write: Callable[[Path], object]) -> None:
-        """Whole or not at all, and once for all processes."""
+        """Write a file atomically, unless some process has written it already."""
         if not (path := self._folder / name).exists():
             partial = path.with_name(f".{os.getpid()}-{threading.get_ident()}")
             write(partial)
@@ -252,12 +230,8 @@ class Recorder:
     def _note_failure(self, error: Exception) -> None:
         self._note(f"Something could not be recorded: {getattr(error, 'strerror', None) or error}")
 
-    @contextlib.contextmanager
-    def _harmless(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self._note_failure(error)
+    def _note_unrecorded(self, method: str, /, *_: Any, **__: Any) -> None:
+        self._note(f"Calls of {method} are not recorded")
 
 
 def _of_run(output_names: Any, input_feed: Any, run_options: Any = None) -> CallArguments:
@@ -275,6 +249,10 @@ def _takes_the_only_device(method: str, given: Any, named: Any) -> bool:
     return len(given[0]) == 1 and [each.ep_name for each in ort.get_ep_devices()].count(given[0][0].ep_name) == 1
 
 
+def _as_text(options: dict[Any, Any]) -> dict[str, str]:
+    return {str(key): str(value) for key, value in options.items()}
+
+
 def _size(value: Any) -> int:
     if isinstance(value, ort.OrtValue):
         return int(np.prod(value.shape()))
@@ -287,6 +265,6 @@ def _short_hash(text: str) -> str:
 
 @functools.cache
 def _distributions() -> list[str]:
-    """From the names of the folders beside it, which is quicker than to read all metadata."""
+    """Name the installed ORT wheels by the folders beside it, which is quicker than reading all metadata."""
     beside = Path(ort.__file__).parent.parent.glob("onnxruntime*.dist-info")
     return [each.name.partition("-")[0].replace("_", "-") for each in beside if f"-{ort.__version__}" in each.name]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from io import BufferedIOBase
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,7 +18,6 @@ from .binding import to_device
 from .caller import Caller
 from .loops import Loops
 from .session import build_session, library_of, place_process, require_provider, share_between_sessions
-from .waiting import require_waiting
 from .wire import answer, unpack_input
 
 Json = dict[str, Any]
@@ -39,7 +40,7 @@ class Worker:
 
     def load(self, launch: Json, sessions: dict[str, Json], replica: int) -> protocol.Loaded:
         self._specs = {name: own["session"] for name, own in sessions.items()}
-        self._ways = {name: own["call"] for name, own in sessions.items()}
+        self._call_specs = {name: own["call"] for name, own in sessions.items()}
         self._feeds: dict[str, Json] = {}
         place = launch["replicas"][replica]
         began = time.perf_counter()
@@ -55,7 +56,7 @@ class Worker:
     ) -> protocol.Duration:
         self._requests, self._feeds = requests, self._unpacked(requests, feeds, tensors)
         locks = {name: threading.Lock() for name in self._sessions}
-        self._loops = [Loops(Caller(self._sessions, self._ways, locks, count)) for count in streams]
+        self._loops = [Loops(Caller(self._sessions, self._call_specs, locks, count)) for count in streams]
         self._calls = [[own.bind(request, self._feeds) for request in requests] for own in self._loops]
         began = time.perf_counter()
         self._calls[0][first]()
@@ -83,16 +84,15 @@ class Worker:
     def time_sessions(self) -> protocol.SessionTimes:
         seconds = dict.fromkeys(self._sessions, 0.0)
 
-        def timed(name: str, run: Callable[..., Any]) -> Callable[..., Any]:
-            def timed_run(feed: Json, **options: Any) -> Any:
-                began = time.perf_counter()
-                outputs = run(feed, **options)
-                seconds[name] += time.perf_counter() - began
-                return outputs
+        def timed(name: str, run: Callable[..., Any], feed: Json, **options: Any) -> Any:
+            began = time.perf_counter()
+            outputs = run(feed, **options)
+            seconds[name] += time.perf_counter() - began
+            return outputs
 
-            return timed_run
-
-        loops = Loops(self._loops[0].caller.wrapped(timed))
+        caller = copy.copy(self._loops[0].caller)
+        caller.runners = {name: partial(timed, name, run) for name, run in caller.runners.items()}
+        loops = Loops(caller)
         for request in self._requests:
             loops.bind(request, self._feeds)()
         return {"seconds": seconds}
@@ -107,8 +107,8 @@ class Worker:
     def read_back(self) -> protocol.ProcessFacts:
         calls = [call for request in self._requests for call in request["calls"] if not call["earlier"]]
         for name, feed in {call["session"]: call["feed"] for call in calls}.items():
-            if self._ways[name]["tensors_on_device"]:
-                require_waiting(self._loops[0].caller.runners[name], self._feeds[feed])
+            if self._call_specs[name]["tensors_on_device"]:
+                readback.require_waiting(self._loops[0].caller.runners[name], self._feeds[feed])
         return readback.process(self._assignment())
 
     def end_profiling(self) -> protocol.Profiles:
@@ -139,8 +139,8 @@ class Worker:
         unpacked = {}
         for key, values in feeds.items():
             feed = {name: unpack_input(value, tensors) for name, value in zip(calls[key]["inputs"], values)}
-            way = self._ways[calls[key]["session"]]
-            unpacked[key] = to_device(feed, way) if way["tensors_on_device"] else feed
+            spec = self._call_specs[calls[key]["session"]]
+            unpacked[key] = to_device(feed, spec) if spec["tensors_on_device"] else feed
         return unpacked
 
 

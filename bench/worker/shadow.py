@@ -10,7 +10,6 @@ import itertools
 import os
 import time
 import weakref
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ import numpy as np
 import onnxruntime as ort
 
 from .bound_feeds import Bindings, Buffer
-from .intercept import copy_options, watch_options
+from .intercept import call_after, copy_options, watch_options
 from .outputs import flatten
 
 # For each way to call a session, the position and the name of the argument that holds its inputs.
@@ -32,16 +31,10 @@ FEEDS = {
 MOST_WAITING, LONGEST_WAIT_S = 32, 120.0
 
 
-def start(folder: str, apply: Callable[[], None], tuned: Any) -> None:
-    """`apply` and `tuned` are those of a deploy/session.py."""
-    shadow = Shadow(Path(folder), tuned)
-    apply()
-    shadow.install()
-
-
 class Shadow:
-    def __init__(self, folder: Path, tuned: Any) -> None:
-        self._folder, self._tuned = folder, tuned
+    def __init__(self, folder: str, tuned: Any) -> None:
+        """`tuned` is the TUNED of a deploy/session.py. Call its `apply()` after this, and then `install`."""
+        self._folder, self._tuned = Path(folder), tuned
         self._added, self._added_to_runs = watch_options(ort.SessionOptions), watch_options(ort.RunOptions)
         self._create, self._run = ort.InferenceSession.__init__, ort.InferenceSession.run
         self._twins: Any = weakref.WeakKeyDictionary()
@@ -49,47 +42,37 @@ class Shadow:
         self._numbers, self._has_reader = itertools.count(), True
 
     def install(self) -> None:
-        self._after(ort.InferenceSession, "__init__", self._make_twin)
-        self._after(ort.InferenceSession, "set_providers", self._make_twin)
-        self._after(ort.InferenceSession, "run_with_ortvaluevector", self._note_unread)
-        self._bindings = Bindings(self._after)
+        after = functools.partial(call_after, on_failure=self._note_unread)
+        after(ort.InferenceSession, "__init__", self._make_twin)
+        after(ort.InferenceSession, "set_providers", self._make_twin)
+        after(ort.InferenceSession, "run_with_ortvaluevector", self._refuse_vector)
+        self._bindings = Bindings(after)
         for name, (position, keyword) in FEEDS.items():
             if hasattr(ort.InferenceSession, name):
                 self._before_calls(name, position, keyword)
 
-    def _after(self, owner: Any, name: str, then: Callable[..., object]) -> None:
-        original = getattr(owner, name)
-
-        @functools.wraps(original)
-        def call(*given: Any, **named: Any) -> Any:
-            result = original(*given, **named)
-            self._guarded(then, *given, **named)
-            return result
-
-        setattr(owner, name, call)
-
     def _before_calls(self, name: str, position: int, keyword: str) -> None:
-        """Before, since a call's outputs can be bound to the memory of its inputs."""
+        """Compare before each call of this method, since its outputs can be bound to the memory of its inputs."""
         original = getattr(ort.InferenceSession, name)
 
         @functools.wraps(original)
         def call(session: Any, *given: Any, **named: Any) -> Any:
             if session in self._twins and self._has_reader:
-                fed = given[position] if given[position:] else named.get(keyword)
+                fed = given[position] if position < len(given) else named.get(keyword)
                 options = next((each for each in (*given, *named.values()) if isinstance(each, ort.RunOptions)), None)
-                self._guarded(self._compare, session, fed, options)
+                try:
+                    self._compare(session, fed, options)
+                except Exception as error:
+                    self._note_unread(error)
             return original(session, *given, **named)
 
         setattr(ort.InferenceSession, name, call)
 
-    def _guarded(self, work: Callable[..., object], *given: Any, **named: Any) -> None:
-        """Whatever fails here, the program goes on, and bench learns that a call was not compared."""
-        try:
-            work(*given, **named)
-        except Exception:
-            (self._folder / "unread").touch()
+    def _note_unread(self, error: Exception) -> None:
+        """Tell bench that a call was not compared. Whatever fails here, the program goes on."""
+        (self._folder / "unread").touch()
 
-    def _note_unread(self, session: Any, *_: Any, **__: Any) -> None:
+    def _refuse_vector(self, session: Any, *_: Any, **__: Any) -> None:
         if session in self._twins:
             raise ValueError("the inputs of this call cannot be read")
 
@@ -106,7 +89,7 @@ class Shadow:
         self._twins[session] = name, twin
 
     def _run_options(self, theirs: Any) -> Any:
-        """The program's, for a call that waits for its outputs and that no graph captures: it has other buffers."""
+        """Copy the program's RunOptions for a call that waits for its outputs and that no graph captures."""
         options = ort.RunOptions()
         entries = {}
         for name, given, named in [] if theirs is None else self._added_to_runs.get(theirs, []):
@@ -119,7 +102,8 @@ class Shadow:
         return options
 
     def _compare(self, session: Any, fed: Any, theirs: Any) -> None:
-        (model, twin), options = self._twins[session], self._run_options(theirs)
+        model, twin = self._twins[session]
+        options = self._run_options(theirs)
         given = self._bindings.feeds.get(fed, {}) if isinstance(fed, ort.IOBinding) else fed
         feed = {name: _on_the_host(value) for name, value in given.items()}
         try:
@@ -138,7 +122,7 @@ class Shadow:
             self._pass_on(model, expected, actual)
 
     def _outputs(self, session: Any, feed: dict[str, Any], options: Any) -> dict[str, Any]:
-        """All of them, as in the check of the replay, whichever the program asks for."""
+        """Return all outputs, as the check of the replay does, whichever ones the program asks for."""
         return flatten([output.name for output in session.get_outputs()], self._run(session, None, feed, options))
 
     def _pass_on(self, model: str, expected: dict[str, Any], actual: dict[str, Any]) -> None:

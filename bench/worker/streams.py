@@ -41,7 +41,7 @@ class StreamLoop(Loop):
 
 
 class Streams:
-    """Those of one caller. Their chunks are served in turn."""
+    """The streams of one caller, whose chunks are served in turn."""
 
     def __init__(self, run: Callable[[Feed], Any], outputs: list[str], stream: dict[str, Any], count: int) -> None:
         self._run, self._outputs, self._stream, self._count = run, outputs, stream, count
@@ -58,7 +58,8 @@ class Streams:
         sources, run, upcoming = self._sources, self._run, cycle(chunks)
         if not self._states:
             self._start, self._states = start, _copies(start, self._count)
-        if any(start[name].shape[axis] != self._start[name].shape[axis] for name, axis in self._state_axes()):
+        state_axes = [(name, axis) for name, axis in self._axes.items() if name in self._start]
+        if any(start[name].shape[axis] != self._start[name].shape[axis] for name, axis in state_axes):
             return lambda count=1: self._together(next(upcoming), start, count)
         # Frames of another size have a state of another size, and so are other streams.
         fits = all(state.shape == self._start[name].shape for name, state in start.items())
@@ -75,9 +76,6 @@ class Streams:
         """Serve one chunk of a state that grows. If that were fed back, a faster Plan would reach costlier chunks."""
         feeds = cycle([{**chunk, **own} for own in _copies(state, math.ceil(self._count / TIMED_CHUNKS))])
         return lambda: self._run(next(feeds))
-
-    def _state_axes(self) -> list[tuple[str, int]]:
-        return [(name, axis) for name, axis in self._axes.items() if name in self._start]
 
     def whole(self, feed: Feed) -> Feed:
         """The outputs of all chunks of one stream from its start, and the last state. Each has an axis of chunks."""
@@ -108,7 +106,7 @@ class Streams:
         return outputs
 
     def require_fit(self) -> None:
-        """Of the state that the last call left, unless it is known to change its shape."""
+        """Raise if the last call left a state of another shape, unless the state is known to change its shape."""
         if self._stream["changes_shape"]:
             return
         for name, index in self._sources:
@@ -118,7 +116,7 @@ class Streams:
 
 
 def split_stream(feed: Feed, state: Collection[str]) -> tuple[Feed, list[Feed]]:
-    """Its first state, and its chunks."""
+    """Split a stream's feed into its first state and its chunks."""
     others = {name: array for name, array in feed.items() if name not in state}
     count = max((len(array) for array in others.values() if array.ndim), default=1)
     chunks = [{name: a[n, ...] if a.ndim else a for name, a in others.items()} for n in range(count)]
@@ -130,7 +128,7 @@ def _copies(state: Feed, count: int) -> deque[Feed]:
 
 
 def _stacked(chunks: list[Any]) -> Any:
-    """One array, or one for each chunk where their shapes differ."""
+    """Stack the chunks into one array, or keep one array for each where their shapes differ."""
     if len({*map(np.shape, chunks)}) == 1:
         return np.stack(chunks)
     return [np.asarray(chunk)[None] for chunk in chunks]

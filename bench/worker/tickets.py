@@ -29,7 +29,7 @@ else:
 
 
 class LocalTickets:
-    """For the threads of one process. A file would add its system calls to the CPU time of every request."""
+    """The counter for the threads of one process. A file would add system calls to every request's CPU time."""
 
     def __init__(self) -> None:
         self._next, self._lock = 0, threading.Lock()
@@ -43,20 +43,17 @@ class LocalTickets:
 
 
 class Tickets:
-    """For several processes, in a locked file. Each caller opens its own."""
+    """The counter for several processes, in a locked file. Each caller opens its own."""
 
     def __init__(self, path: str) -> None:
         Path(path).parent.mkdir(exist_ok=True)
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0))
 
-    def __enter__(self) -> Tickets:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         os.close(self._descriptor)
 
     def take(self, how_many: Callable[[int], int]) -> tuple[int, int]:
-        """The first number not yet taken, and how many were taken from there."""
+        """Return the first number not yet taken, and how many were taken from there."""
         _lock(self._descriptor, True)
         try:
             os.lseek(self._descriptor, 0, os.SEEK_SET)

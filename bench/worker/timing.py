@@ -7,7 +7,7 @@ import time
 from bisect import bisect_right
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from functools import partial
 from itertools import cycle
 from typing import Any, cast
@@ -80,7 +80,7 @@ def paced(
         # the least that it can, and the sums come after it.
         made: list[tuple[int, int, int, int]] = []
         give_up = start + give_up_s * NS
-        with Tickets(tickets) if tickets else nullcontext(LocalTickets() if owned else local) as queue:
+        with closing(Tickets(tickets)) if tickets else nullcontext(LocalTickets() if owned else local) as queue:
             for first, count in iter(partial(queue.take, waiting), None) if tickets or batches else singles:
                 if first >= len(due) or clock() >= give_up:
                     break
@@ -111,7 +111,7 @@ def paced(
 
 
 def read_speed(size: int, threads: int) -> float:
-    """The bytes a second at which these threads read as many, at best."""
+    """Measure the most bytes a second at which these threads together read `size` bytes."""
     parts = [np.ones(size // threads, np.uint8) for _ in range(threads)]
 
     def read(number: int, start: int) -> Record:

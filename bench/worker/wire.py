@@ -83,5 +83,5 @@ def answer(worker: object, messages: BufferedIOBase, channel: BufferedIOBase) ->
 
 
 def _clocks() -> dict[str, float]:
-    """bench must not take this process's CPU time for other load, and starts replicas together by their own clocks."""
+    """Read this process's clocks, by which bench tells its CPU time from other load and starts replicas together."""
     return {"process_cpu_s": time.process_time(), "clock_ns": time.perf_counter_ns()}

@@ -23,7 +23,7 @@ def mark(name: str) -> None:
 
 
 def worker_module(name: str) -> ModuleType:
-    """bench itself may not be installed here."""
+    """Import a module of the worker by its path, since bench itself may not be installed here."""
     spec = importlib.util.spec_from_file_location("bench_worker", os.path.join(HERE, "..", "__init__.py"))
     assert spec is not None
     sys.modules["bench_worker"] = importlib.util.module_from_spec(spec)
@@ -32,7 +32,7 @@ def worker_module(name: str) -> ModuleType:
 
 def step_in() -> None:
     if TASK == "record":
-        worker_module("recorder").start(FOLDER)
+        worker_module("recorder").Recorder(FOLDER).install()
     elif TASK in ("apply", "compare"):
         import logging
         import runpy
@@ -46,7 +46,9 @@ def step_in() -> None:
         # What the program prints is compared, and its own log may go there.
         session["LOG"].propagate = False
         if TASK == "compare":
-            worker_module("shadow").start(FOLDER, session["apply"], session["TUNED"])
+            shadow = worker_module("shadow").Shadow(FOLDER, session["TUNED"])
+            session["apply"]()
+            shadow.install()
         else:
             session["apply"]()
 
@@ -56,12 +58,9 @@ class AfterImport:
         if name != "onnxruntime":
             return None
         # A program may only ask whether ORT is there, so this finder stays.
-        others = (
-            finder.find_spec(name, None)
-            for finder in sys.meta_path
-            if finder is not self and hasattr(finder, "find_spec")
-        )
-        spec = next(filter(None, others), None)
+        others = [finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec")]
+        specs = (finder.find_spec(name, None) for finder in others)
+        spec = next(filter(None, specs), None)
         if spec is None or spec.loader is None:
             return spec
         execute = spec.loader.exec_module
