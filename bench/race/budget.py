@@ -46,7 +46,7 @@ class Budget:
         self.finishing_s = 0.0
         """What profiles and pages will take after the last heat."""
         self.reserved_s = 0.0
-        """For a later stage."""
+        """The time that is kept back for a later stage."""
 
     @property
     def spent_s(self) -> float:
@@ -54,7 +54,7 @@ class Budget:
 
     @property
     def unspent_s(self) -> float:
-        """As the user counts it."""
+        """The budget that is left as the user counts it, with nothing kept back."""
         return max(0.0, self.seconds - self.spent_s)
 
     @property
@@ -62,15 +62,13 @@ class Budget:
         return min(self.seconds, AIM * self.seconds - self.finishing_s) - self.reserved_s - self.spent_s
 
     def spend(self, seconds: float) -> None:
-        """For work that was done before the run was interrupted."""
+        """Charge the budget for work that was done before the run was interrupted."""
         self._began -= seconds
 
     def warn_unless_fits(self, needed_s: float, notices: Notices) -> None:
-        """`needed_s` is the least that a reliable figure will take from here on. It warns once."""
+        """Warn once if `needed_s`, the least that a reliable figure will take from here on, exceeds the budget."""
         total_s = self.spent_s + needed_s + self.finishing_s
         if total_s > (AIM + SLACK) * self.seconds > 0 and all(n.code != "over_budget" for n in notices.all):
-            notices.add(
-                "over_budget",
-                f"This takes about {math.ceil(total_s)} s: the budget of {self.seconds:g} s is less than the "
-                "minimum for reliable figures. Pass a larger --budget, or use fewer or smaller requests.",
-            )
+            cause = f"the budget of {self.seconds:g} s is less than the minimum for reliable figures"
+            step = "Pass a larger --budget, or use fewer or smaller requests."
+            notices.add("over_budget", f"This takes about {math.ceil(total_s)} s: {cause}. {step}")

@@ -27,43 +27,46 @@ class Criteria:
 
     @property
     def calls(self) -> int:
-        """That each candidate must make in long blocks, for the tails."""
+        """The number of calls that each candidate must make in long blocks, for the tails."""
         return max(metric.least_calls if metric.is_tail else 0 for metric in self.wanted)
 
     def for_race(self, number: int) -> Self:
-        """Of a search that races again and again, from 1. The shares 1/2, 1/6, 1/12, ... add up to less than 1."""
+        """Split the error rate over repeated races, counted from 1. The shares 1/2, 1/6, 1/12, ... stay under 1."""
         return replace(self, comparisons=self.comparisons * number * (number + 1))
 
 
 class Shortfall(NamedTuple):
     text: str
     share: float
-    """Of the limit, at the unfavourable end of the interval. Below 0 the constraint is met."""
+    """The share by which the unfavourable end of the interval misses the limit. Below 0 the constraint is met."""
     is_shown: bool
     """Whether it is missed, and not only unsettled."""
 
 
 def miss(metric: Metric, value: float, limit: float) -> float:
-    """By what share of the limit it is missed. Below 0 it is met."""
+    """Return the share by which the value misses the limit. Below 0 the limit is met."""
     return (limit / value if metric.higher_is_better else value / limit) - 1
 
 
 def violation(heat: Heat, name: str, limits: Mapping[Metric, float]) -> float:
-    """The largest miss, by the figures of one process."""
+    """Return the largest miss of any limit, by the figures of one process."""
     if heat.samples[name].overloaded:
         return _overload(heat.samples[name])
     return max((miss(metric, heat.figures[name][metric], limit) for metric, limit in limits.items()), default=0.0)
 
 
 def shortfalls(evidence: Evidence, name: str, limits: Mapping[Metric, float]) -> list[Shortfall]:
-    """One for each limit, or for a rate that is not held, and one for whatever else rules the candidate out."""
+    """Give a Shortfall for each limit, or for a rate that is not held, and one for any other fault."""
     samples = evidence.samples(name)
-    found = [Shortfall(fault[1], REJECTED, True) for sample in samples if (fault := sample.rejection)][:1]
+    rejection = next((sample.rejection for sample in samples if sample.rejection), None)
+    found = [Shortfall(rejection[1], REJECTED, True)] if rejection else []
     if overloads := [heat for heat in evidence.heats if heat.samples[name].overloaded]:
         text = f"it cannot sustain {evidence.candidate(name).workload.load.offered}"
         spared = evidence.slowdown_by_load(name, Metric.THROUGHPUT) * MAX_UTILIZATION
         is_shown = any(not heat.disturbed or heat.samples[name].utilization > spared for heat in overloads)
-        return [Shortfall(text + " under other load" * (not is_shown), max(map(_overload, samples)), is_shown), *found]
+        if not is_shown:
+            text += " under other load"
+        return [Shortfall(text, max(map(_overload, samples)), is_shown), *found]
     return [*(_against_limit(evidence, name, metric, limit) for metric, limit in limits.items()), *found]
 
 

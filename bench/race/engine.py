@@ -69,12 +69,12 @@ def run_race(
 
 
 def _counted(heats: Sequence[Heat]) -> int:
-    """A disturbed heat is made up for."""
+    """Count the heats, without the few disturbed ones that are repeated."""
     return len(heats) - min(MOST_REPEATS, sum(heat.disturbed for heat in heats))
 
 
 def _look(heats: Sequence[Heat], size: RaceSize, question: Question) -> Evidence | None:
-    """The evidence, if the race ends here. The looks are planned beforehand, and share one chance of an error."""
+    """Return the evidence if the race ends here. The looks are planned beforehand, and share one error rate."""
     done, spent_s = _counted(heats), sum(heat.seconds for heat in heats)
     if len(heats) > 1 and question.is_futile(heats):
         return Evidence(list(heats), least_heats=size.least)

@@ -21,10 +21,11 @@ Observed = Mapping[str, tuple[float, float]]
 
 
 def variances(heat: Heat, metric: Metric) -> dict[str, float]:
-    """Of the log of each figure: from its rounds, and between processes."""
+    """Estimate the variance of the log of each figure, from its rounds and between processes."""
     errors = heat.errors(metric)
     if not errors:
-        return dict.fromkeys(heat.samples, PROCESS_SPREAD**2 + HEAT_SPREAD**2 * metric.load_affects)
+        heat_variance = HEAT_SPREAD**2 if metric.load_affects else 0.0
+        return dict.fromkeys(heat.samples, PROCESS_SPREAD**2 + heat_variance)
     # A few rounds often agree by chance, so no error counts as less than the heat's usual one.
     usual = float(np.median([*errors.values()]))
     return {name: PROCESS_SPREAD**2 + max(error, usual) ** 2 for name, error in errors.items()}
@@ -50,12 +51,12 @@ class Estimates:
         return float(self.costs[self.names.index(name)])
 
     def error(self, one: str, other: str) -> float:
-        """Of the difference between their log costs."""
+        """Return the standard error of the difference between their log costs."""
         a, b, both = self.names.index(one), self.names.index(other), self.covariance
         return math.sqrt(max(0.0, both[a, a] + both[b, b] - 2 * both[a, b]))
 
     def margin(self, one: str, other: str) -> float:
-        """Half of the 95% interval of that difference."""
+        """Return half the width of the 95% interval of that difference."""
         return float(stdtrit(self.freedom, 1 - ALPHA / 2)) * self.error(one, other)
 
 

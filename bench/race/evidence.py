@@ -26,7 +26,7 @@ from bench.race.other_load import slowdown_bound, uses_cpus_alike
 
 @dataclass(frozen=True)
 class Gain:
-    """Of one candidate over another: above 1 is better."""
+    """The ratio by which one candidate beats another. Above 1 is better."""
 
     measured: Interval
     made_by_load: float = 1.0
@@ -63,7 +63,7 @@ class Evidence:
 
     @cached_property
     def heats(self) -> Sequence[Heat]:
-        """Those that count: the quiet ones, if there are enough. That choice never looks at who won them."""
+        """The heats that count are the quiet ones, if there are enough. That choice never looks at who won them."""
         quiet = [heat for heat in self.all_heats if not heat.disturbed]
         return quiet if len(quiet) >= max(self.least_heats, QUIET_SHARE * len(self.all_heats)) else self.all_heats
 
@@ -84,7 +84,7 @@ class Evidence:
         return sum(heat.seconds for heat in self.all_heats)
 
     def shared_by(self, comparisons: int) -> Self:
-        """Bonferroni's correction."""
+        """Apply Bonferroni's correction for this many comparisons."""
         return replace(self, alpha=self.alpha / max(1, comparisons))
 
     def samples(self, name: str) -> list[Sample]:
@@ -104,13 +104,16 @@ class Evidence:
         return stats.log_interval(self._logs(name, metric), alpha or self.alpha)
 
     def metrics(self, name: str, deciding: Collection[Metric] = ()) -> Metrics:
-        """Those that decide nothing have plain 95% intervals."""
+        """Give every figure of a candidate. Those that decide nothing have plain 95% intervals."""
         return Metrics(**{m.key: self.figure(name, m, None if m in deciding else ALPHA) for m in Metric})
 
     def per_shape(self, name: str) -> dict[str, Metrics]:
         """The latencies of each shape of a mix."""
-        shapes, samples, found = self.candidate(name).workload.shapes, self.samples(name), {}
-        for index, shape in enumerate(shapes if shapes[1:] and self.has(name, Metric.LATENCY_P50) else ()):
+        shapes, samples = self.candidate(name).workload.shapes, self.samples(name)
+        if len(shapes) < 2 or not self.has(name, Metric.LATENCY_P50):
+            return {}
+        found = {}
+        for index, shape in enumerate(shapes):
             calls = self._calls(name, index)
             tails = [metric for metric in Metric if metric.is_tail and sum(map(len, calls)) >= metric.least_calls]
             figures = {metric.key: stats.quantile_interval(calls, metric.quantile or 0) for metric in tails}
@@ -136,7 +139,7 @@ class Evidence:
         return LateChunks(late=int(np.sum(times > deadline_ms)) + unserved, of=len(times) + unserved)
 
     def gain(self, new: str, old: str, metric: Metric) -> Gain | None:
-        """None where either has no such figure, or cannot hold the rate."""
+        """Return the gain of `new` over `old`, or None where either has no such figure or cannot hold the rate."""
         if not all(self.has(name, metric) and self.has(name, Metric.LATENCY_P50) for name in (new, old)):
             return None
         if metric.is_tail:

@@ -60,9 +60,7 @@ class Executor(Launcher):
             if together:
                 parts = [self._side_by_side(candidates, specs, size.times_startup, keep, should_stop)]
             else:
-                parts = [
-                    self._side_by_side([one], specs, True, None, lambda _: False) for one in self._shuffled(candidates)
-                ]
+                parts = [self._side_by_side([one], specs) for one in self._shuffled(candidates)]
         except BaseException:
             self.close()
             raise
@@ -74,9 +72,9 @@ class Executor(Launcher):
         self,
         candidates: Sequence[Candidate],
         specs: list[BlockSpec],
-        times_startup: bool,
-        keep: Candidate | None,
-        should_stop: ShouldStop,
+        times_startup: bool = True,
+        keep: Candidate | None = None,
+        should_stop: ShouldStop = lambda samples: False,
     ) -> Heat:
         cpus = {cpu for c in candidates for own in c.plan.launch.replicas for cpu in own.cpus or self.machine.allowed}
         with ExitStack() as stack:
@@ -90,7 +88,8 @@ class Executor(Launcher):
                 replicas.start(is_loading=not times_startup)
             if meter and self.timing.timed:
                 meter.restart()  # Or a long start-up would hide the load that falls on the blocks.
-            samples, stopped_early = {replicas.candidate.name: replicas.sample for replicas in running}, False
+            samples = {replicas.candidate.name: replicas.sample for replicas in running}
+            stopped_early = False
             for spec in specs:
                 if spec.round and (stopped_early := stopped_early or should_stop(samples)):
                     continue
@@ -106,7 +105,7 @@ class Executor(Launcher):
     def _launch_all(
         self, candidates: Sequence[Candidate], keep: Candidate | None, stack: ExitStack
     ) -> tuple[list[Replicas], list[Replicas]]:
-        """The fresh ones, and all."""
+        """Start the workers, and return the replicas that are fresh and all that will run."""
         # A process tends to stay on the CPU where it started, and CPUs can differ. So the order rotates.
         self._heats += 1
         first = self._heats % len(candidates)
@@ -125,7 +124,7 @@ class Executor(Launcher):
         return fresh, own
 
     def _read_back(self, replicas: Replicas) -> None:
-        """Outputs are checked after the timing, when a stale buffer or a captured graph would show."""
+        """Read back the facts and check the outputs, after the timing, when a stale buffer would show."""
         replicas.read_back()
         candidate = replicas.candidate
         is_costly = candidate.pilot.call_s * len(candidate.workload.shapes) > COSTLY_CHECK_S

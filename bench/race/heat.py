@@ -22,20 +22,22 @@ MEDIAN_ERROR = 1.86
 
 
 def own_figures(sample: Sample) -> Figures:
-    """All that one process gives, however few calls it rests on."""
+    """Return every figure that one process gives, however few calls it rests on."""
     blocks = {m: sample.long_blocks if m.sampling is Sampling.LONG_BLOCKS else sample.blocks for m in Metric}
     return {metric: value for metric, own in blocks.items() if own and (value := figure_of(metric, sample, own))}
 
 
 def paired_figures(samples: Mapping[str, Sample]) -> dict[str, Figures]:
-    """Of the processes of one heat, such that the ratio of two figures is the best estimate that the heat gives.
+    """Return the figures of one heat, such that the ratio of two is the best estimate that the heat gives.
 
     The machine's speed changes within a heat, so two medians of all calls can come from different speeds. Each
     process therefore takes its distance from the others from the rounds, and only their common level from all calls.
     """
     figures = {name: own_figures(sample) for name, sample in samples.items()}
     shared = [metric for metric in Metric if len(samples) > 1 and all(metric in own for own in figures.values())]
-    for metric in (metric for metric in shared if metric.sampling is Sampling.SHORT_BLOCKS):
+    for metric in shared:
+        if metric.sampling is not Sampling.SHORT_BLOCKS:
+            continue
         rounds = np.array([log_rounds(sample, metric) for sample in samples.values()])
         distances = np.median(rounds - np.median(rounds, axis=0), axis=1)
         level = np.median(np.log([own[metric] for own in figures.values()]) - distances)
@@ -54,7 +56,7 @@ def log_rounds(sample: Sample, metric: Metric) -> Floats:
 
 
 def is_reported(metric: Metric, samples: Sequence[Sample]) -> bool:
-    """A queue that keeps growing has no latency, and a tail needs its calls."""
+    """Whether the figure may be shown. A queue that keeps growing has no latency, and a tail needs its calls."""
     if metric.includes_queue and any(sample.overloaded for sample in samples):
         return False
     calls = sum(count_requests(sample.long_blocks) for sample in samples)
@@ -67,9 +69,9 @@ class HeatSize:
     long_s: float = LONG_BLOCK_S
     """One more block after the rounds, where theirs are too short for tails, throughput and CPU time. 0 is none."""
     block_s: float | None = None
-    """Of the rounds, in place of the Timing's."""
+    """The length of the rounds' blocks, in place of the Timing's."""
     times_startup: bool = True
-    """If not, the sessions are made at the same time, and have no start-up time."""
+    """Whether start-up is timed. If not, the sessions are made at the same time."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ class Heat:
     foreign_cores: float | None = 0.0
     """The CPUs' busy time that was not bench's own, over the time that passed. None where the Target cannot tell."""
     cpus: int = 1
-    """Those on which its workers could run."""
+    """The number of CPUs on which its workers could run."""
     throttled: str | None = None
     """What held the CPUs back."""
     stopped_early: bool = False
@@ -111,10 +113,10 @@ class Heat:
         return {name: float(scale * spread) for name, spread in zip(self.samples, spreads, strict=True)}
 
     def reported(self, name: str) -> dict[str, float]:
-        """Its row of the evidence, by the keys of `metrics`."""
+        """Return a candidate's row of the evidence, by the keys of `metrics`."""
         own = [self.samples[name]]
         return {metric.key: value for metric, value in self.figures[name].items() if is_reported(metric, own)}
 
     def of(self, names: Mapping[str, str]) -> Self:
-        """With only these candidates, each under its new name."""
+        """Return a copy with only these candidates, each under its new name."""
         return replace(self, samples={new: self.samples[old] for old, new in names.items() if old in self.samples})

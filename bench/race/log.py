@@ -24,11 +24,11 @@ class Start(NamedTuple):
     number: int
     size: RaceSize
     heats: Sequence[Heat] = ()
-    """Those from before an interruption."""
+    """The heats that were taken before an interruption."""
 
 
 class HeatLog:
-    """This one keeps nothing, and shows the live line. `bench.store.heat_log` writes the heats into a run folder."""
+    """A log that keeps nothing, and shows the live line. `bench.store.heat_log` writes heats into a run folder."""
 
     def __init__(self, budget: Budget, progress: Progress) -> None:
         self.budget, self.progress = budget, progress
@@ -52,7 +52,8 @@ class HeatLog:
         self.progress.status(self.budget.unspent_s, self._leader)
 
     def show_leader(self, selection: Selection) -> None:
-        for name in selection.order[:1]:
+        if selection.order:
+            name = selection.order[0]
             trial, gain = selection.trials[name], selection.gain(name)
             self._leader = describe(trial.changes) or "the baseline"
             if gain and trial.number:

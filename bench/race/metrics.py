@@ -15,7 +15,7 @@ TINY = 1e-9
 
 
 def figure_of(metric: Metric, sample: Sample, blocks: Sequence[Block]) -> float | None:
-    """None where this process, or its kind of request, has no such figure."""
+    """Compute one figure from the blocks, or None where this process or its kind of request has no such figure."""
     if metric in SAMPLERS:
         return SAMPLERS[metric](sample, blocks)
     if metric.is_tail:
@@ -43,7 +43,7 @@ def median_of_shape(metric: Metric, sample: Sample, blocks: Sequence[Block], sha
 
 
 def _median_ms(metric: Metric, sample: Sample, blocks: Sequence[Block]) -> float | None:
-    """The median of a mix would ignore every shape but one, so each shape's median counts by its weight."""
+    """Average the shapes' medians by their weights, since the median of a mix would ignore every shape but one."""
     total = total_weight = 0.0
     for shape, weight in enumerate(sample.candidate.workload.weights):
         if (median := median_of_shape(metric, sample, blocks, shape)) is not None:

@@ -18,20 +18,14 @@ THREAD_OPTIONS = ("intra_op_num_threads", "inter_op_num_threads", "execution_mod
 
 
 def uses_cpus_alike(one: Plan, other: Plan) -> bool:
-    """Load slows two such Plans alike. Otherwise it can reverse which of them wins."""
+    """Whether load slows both Plans alike. Otherwise it can reverse which of them wins."""
 
     def use(plan: Plan) -> object:
         session = plan.session
         entries = {key: value for key, value in session.config_entries.items() if any(w in key for w in THREAD_ENTRIES)}
         options = [session.options.get(name) for name in THREAD_OPTIONS]
-        return (
-            session.providers,
-            plan.launch.replicas,
-            plan.launch.global_threads,
-            plan.call.max_batch,
-            options,
-            entries,
-        )
+        layout = plan.launch.replicas, plan.launch.global_threads
+        return session.providers, layout, plan.call.max_batch, options, entries
 
     return [*map(use, one.parts.values())] == [*map(use, other.parts.values())]
 
@@ -60,7 +54,7 @@ def _bound(heat: Heat, name: str, metric: Metric) -> float:
 
 
 def _threads(candidate: Candidate) -> int | None:
-    """Those that are busy at once, where the Plan says. Another provider has pools of its own."""
+    """Count the threads that are busy at once, where the Plan says. Another provider has pools of its own."""
     options = candidate.plan.session.options
     pool = int(options.get("intra_op_num_threads", 0))
     if not pool or "execution_mode" in options or candidate.plan.can_fall_back or len(candidate.plan.sessions) > 1:

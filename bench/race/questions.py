@@ -12,7 +12,7 @@ from bench.race.selection import Selection
 
 
 class Question:
-    """This one only wants figures, so its race takes all its time."""
+    """The plainest question only wants figures, so its race takes all its time."""
 
     stops_early = False
     """Whether the race has looks, at which it ends if the question is settled."""
@@ -32,12 +32,12 @@ class Question:
         return False
 
     def standings(self, heats: Sequence[Heat], failed: Collection[str]) -> Selection | None:
-        """For a race that losers leave. It then ends when one candidate is left, and their heats stay evidence."""
+        """Rank the candidates, if losers leave this race. It then ends when one is left, and their heats stay."""
         return None
 
 
 class WhichIsBest(Question):
-    """Of trials that have been screened, and perhaps raced before."""
+    """Find the best of the trials that have been screened, and perhaps raced before."""
 
     is_selection = True
 
@@ -52,7 +52,7 @@ class WhichIsBest(Question):
 
 
 class WhatToDeploy(Question):
-    """Of the baseline, which comes first, and the finalists."""
+    """Choose among the baseline, which comes first, and the finalists."""
 
     def __init__(self, criteria: Criteria, known: verdict.Known | None = None, stops_early: bool = True) -> None:
         super().__init__(criteria.objective)
@@ -66,7 +66,7 @@ class WhatToDeploy(Question):
 
 
 class IsItSlower(Question):
-    """Of an old and a new side, in the objective and in the metrics that `also` decide."""
+    """Compare an old and a new side, in the objective and in the metrics that `also` decide."""
 
     stops_early = True
 
@@ -79,7 +79,7 @@ class IsItSlower(Question):
 
 
 class HasItMostOfTheSlowdown(Question):
-    """Of a good release and one that lies between it and a bad one."""
+    """Compare a good release with one that lies between it and a bad one."""
 
     stops_early = True
 
@@ -95,7 +95,7 @@ class HasItMostOfTheSlowdown(Question):
 
 
 class DoesTheCommandGain(Question):
-    """Of the user's command without and with a recommendation. What its runs print is not kept, so it starts anew."""
+    """Compare the user's command without and with a recommendation. Its output is not kept, so it cannot resume."""
 
     stops_early, can_resume = True, False
 

@@ -17,7 +17,7 @@ def rank(trial: Trial) -> tuple[float, float]:
 
 
 def ranked(trials: Iterable[Trial]) -> list[Trial]:
-    """Those whose figures count, best first."""
+    """Return the trials whose figures count, best first."""
     return sorted((trial for trial in trials if trial.state in (TrialState.COMPLETE, TrialState.PRUNED)), key=rank)
 
 
@@ -26,11 +26,12 @@ def counted_ratio(trial: Trial) -> float | None:
 
 
 def has_clear_gain(trials: Iterable[Trial]) -> bool:
-    return any(trial.violation <= 0 and rank(trial)[1] * CLEAR_GAIN < 1 for trial in ranked(trials)[:1])
+    order = ranked(trials)
+    return bool(order) and order[0].violation <= 0 and rank(order[0])[1] * CLEAR_GAIN < 1
 
 
 def simplest_near_best(trials: Iterable[Trial], threshold: float) -> Trial | None:
-    """Of those that screening cannot tell from the best, the one nearest the baseline."""
+    """Return the trial nearest the baseline among those that screening cannot tell from the best."""
     order = ranked(trials)
     if not order:
         return None
@@ -41,7 +42,7 @@ def simplest_near_best(trials: Iterable[Trial], threshold: float) -> Trial | Non
 
 
 def pareto_front(trials: Sequence[Trial], paced: bool) -> list[int]:
-    """The numbers of those that no other beats on all axes. Under a rate all have the same throughput."""
+    """Return the numbers of the trials that no other beats on all axes. Under a rate all have the same throughput."""
     axes = [Metric.LATENCY_P50, Metric.MEMORY]
     if any(Metric.CPU_TIME.key in trial.metrics for trial in trials):
         axes.append(Metric.CPU_TIME)

@@ -30,7 +30,7 @@ def is_clear_loss(costs: Sequence[float]) -> bool:
 @dataclass(frozen=True)
 class Screened:
     heat: Heat
-    """Its last."""
+    """The last heat in which it was screened."""
     ratio: float = 1.0
     """Its cost over the first reference's."""
     error: float | None = None
@@ -52,7 +52,7 @@ class Screener:
         self._was_disturbed = False
         self._sign = -1 if criteria.objective.higher_is_better else 1
         self._references: dict[str, Reference] = {}
-        """By kind of device, since each kind drifts in its own way."""
+        """There is one for each kind of device, since each kind drifts in its own way."""
 
     def offer_reference(self, candidate: Candidate, ratio: float) -> None:
         kind = candidate.plan.launch.device.kind
@@ -64,18 +64,19 @@ class Screener:
         references, objective = self._references, self._criteria.objective
         reference = references.get(candidate.plan.launch.device.kind) or next(iter(references.values()), None)
         if reference is None:
-            return Screened(self._heat(candidate, None, size, lambda samples: False))
+            return Screened(self._heat(candidate, None, size))
         new, old = candidate.name, reference.candidate.name
 
         def has_lost(samples: dict[str, Sample]) -> bool:
             costs = self._sign * (log_rounds(samples[new], objective) - log_rounds(samples[old], objective))
-            return bool(best) and prune([reference.ratio * math.exp(cost) / (best or 1.0) for cost in costs])
+            return prune([reference.ratio * math.exp(cost) / best for cost in costs]) if best else False
 
         heat = self._heat(candidate, reference, size, has_lost)
         # Load that comes and goes is waited out. Load that stays would only double the time of every trial.
         if heat.disturbed and not self._was_disturbed:
-            heat = self._heat(candidate, reference, size, lambda samples: False)
-        self._was_disturbed, heats = heat.disturbed, [heat]
+            heat = self._heat(candidate, reference, size)
+        self._was_disturbed = heat.disturbed
+        heats = [heat]
         while True:
             ratios = [heat.figures[new][objective] / heat.figures[old][objective] for heat in heats]
             ratio = reference.ratio * statistics.geometric_mean(ratios) ** self._sign
@@ -83,7 +84,7 @@ class Screener:
             is_out = heats[-1].samples[new].rejection or violation(heats[-1], new, self._criteria.limits) > 0
             if len(heats) == constants.MOST_SCREENINGS or is_out or not may_be_luck:
                 return Screened(heats[-1], ratio, self._error(heats, new, old), heats[0].stopped_early)
-            heats.append(self._heat(candidate, reference, size, lambda samples: False))
+            heats.append(self._heat(candidate, reference, size))
 
     def _error(self, heats: Sequence[Heat], new: str, old: str) -> float:
         objective = self._criteria.objective
@@ -92,7 +93,9 @@ class Screener:
         by_load = 1.0 if uses_cpus_alike(*plans) else max(slowdown_bound(heats, name, objective) for name in (new, old))
         return math.hypot(math.sqrt(variance), math.log(by_load) / 2)
 
-    def _heat(self, candidate: Candidate, reference: Reference | None, size: HeatSize, has_lost: ShouldStop) -> Heat:
+    def _heat(
+        self, candidate: Candidate, reference: Reference | None, size: HeatSize, has_lost: ShouldStop = lambda _: False
+    ) -> Heat:
         both = [reference.candidate, candidate] if reference else [candidate]
         # A time that a process gives only once, such as start-up, needs a fresh reference too.
         once = self._criteria.objective.sampling is Sampling.ONCE and self._criteria.objective.load_affects
@@ -111,7 +114,7 @@ class Screener:
 def highest_rate(
     probe: Callable[[float], Heat], limits: Mapping[Metric, float], first: float, to_beat: float | None
 ) -> tuple[float, Heat]:
-    """By bisection, and 0 where it holds no more than `to_beat`. Returns the heat that shows it."""
+    """Bisect for the highest rate that holds, or 0 if that is no more than `to_beat`. Its heat is returned too."""
     rate = RATE_STEP * to_beat if to_beat else first
     held, failed, shown = 0.0, math.inf, None
     for number in range(MOST_PROBES):
@@ -132,5 +135,7 @@ def highest_rate(
 
 
 def lower_rate(rate: float, nearest: Measured, must_end: bool) -> float:
-    """The next to race, after one at which no candidate was shown to hold."""
-    return rate * (0.75 if must_end else 0.9 if nearest.overloaded or nearest.violation < 0.25 else 0.8)
+    """Choose the next rate to race, after one at which no candidate was shown to hold."""
+    if must_end:
+        return rate * 0.75
+    return rate * (0.9 if nearest.overloaded or nearest.violation < 0.25 else 0.8)

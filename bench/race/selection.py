@@ -19,7 +19,7 @@ from bench.race.ranking import rank, ranked
 
 
 def plausible(trials: Sequence[Trial]) -> list[Trial]:
-    """Those that may be the best, given one unlucky heat. The best upper and lower bounds alternate in the order."""
+    """Return the trials that may be best, given one unlucky heat, in turn by their upper and lower bounds."""
     order = ranked(trials)
     if not order:
         return []
@@ -47,30 +47,27 @@ class Selection:
     def _estimates(self) -> Estimates:
         """Screening counts as one more heat, but a loose one: its trials ran at other times, and were chosen by it."""
         usual = statistics.median([trial.error for trial in self.trials.values() if trial.error] or [HEAT_SPREAD])
-        screened = {
-            name: (math.log(t.ratio), (t.error or usual) ** 2 + HEAT_SPREAD**2 / 2)
-            for name, t in self.trials.items()
-            if t.ratio
-        }
+        timed = [(name, trial.ratio, trial.error or usual) for name, trial in self.trials.items() if trial.ratio]
+        screened = {name: (math.log(ratio), error**2 + HEAT_SPREAD**2 / 2) for name, ratio, error in timed}
         return estimate([screened, *(observed(heat, self.criteria.objective) for heat in self._heats)])
 
     @cached_property
     def order(self) -> list[str]:
-        """Those that can be recommended, best first."""
+        """The names of the trials that can be recommended, best first."""
         counting = [name for name, trial in self.trials.items() if ranked([trial])]
         rejected = {name for heat in self.all_heats for name, sample in heat.samples.items() if sample.rejection}
         sound = [name for name in counting if name not in rejected]
         return sorted(sound, key=lambda name: (self._miss(name), self._score(name)))
 
     def gain(self, name: str) -> float | None:
-        """Over the baseline."""
+        """Estimate a trial's gain over the baseline."""
         baseline = next(iter(self.trials))
         if not (self.trials[baseline].ratio and self.trials[name].ratio):
             return None
         return math.exp(self._estimates.cost(baseline) - self._estimates.cost(name))
 
     def survivors(self, left_s: float) -> list[str]:
-        """Of the last heat's candidates: the leader, and those that may beat it, as far as the time will hold them."""
+        """Keep the last heat's leader, and those that may beat it, as far as the time will hold them."""
         last, threshold = self.all_heats[-1], self.criteria.threshold
         running = [name for name in self.order if name in last.samples and not last.samples[name].overloaded]
         if not running:
@@ -81,15 +78,13 @@ class Selection:
             lead = self._score(leader) - self._score(name) + self._estimates.margin(name, leader)
             return lead + math.log(self._by_load(name, leader))
 
+        def is_contender(name: str) -> bool:
+            return self._miss(leader) > 0 or best_case_lead(name) > least or self._needs_second_heat(name, leader)
+
         # Against the baseline only a gain beyond the threshold would be recommended.
-        least = math.log1p(threshold * (1.0 if not self.trials[leader].number else INDIFFERENCE))
+        least = math.log1p(threshold * (INDIFFERENCE if self.trials[leader].number else 1.0))
         may_hold = [name for name in rivals if self._miss(name) <= self._miss(leader) + HEAT_SPREAD]
-        contenders = [
-            name
-            for name in may_hold
-            if self._miss(leader) or best_case_lead(name) > least or self._needs_second_heat(name, leader)
-        ]
-        contenders.sort(key=best_case_lead, reverse=True)
+        contenders = sorted(filter(is_contender, may_hold), key=best_case_lead, reverse=True)
         room = int(left_s / 2 / (last.seconds / len(last.samples)))
         return [leader, *contenders[: max(1, room - 1)]]
 
@@ -105,17 +100,13 @@ class Selection:
         if not rivals or not self.trials[over].ratio:
             return None
         found = self._estimates
-        return max(
-            math.exp(found.cost(over) - found.cost(name) + found.margin(name, over)) * self._by_load(name, over)
-            for name in rivals
-        )
+        leads = {name: found.cost(over) - found.cost(name) + found.margin(name, over) for name in rivals}
+        return max(math.exp(lead) * self._by_load(name, over) for name, lead in leads.items())
 
     def _needs_second_heat(self, name: str, leader: str) -> bool:
-        """One heat is not enough to lose a lead that it had in screening."""
-        return (
-            len(self._of(name)) < 2
-            and rank(self.trials[name])[1] * (1 + self.criteria.threshold) < rank(self.trials[leader])[1]
-        )
+        """Whether it led in screening and has had fewer than two heats, which are too few to lose that lead."""
+        has_led = rank(self.trials[name])[1] * (1 + self.criteria.threshold) < rank(self.trials[leader])[1]
+        return has_led and len(self._of(name)) < 2
 
     def _of(self, name: str) -> list[Heat]:
         return [heat for heat in self._heats if name in heat.samples]
@@ -125,7 +116,7 @@ class Selection:
         return max(0.0, statistics.median([self.trials[name].violation, *misses]))
 
     def _score(self, name: str) -> float:
-        """Its log cost, with a penalty for each option, and without the gain that other load could explain."""
+        """Return a trial's log cost, with a penalty for each option, and without the gain that load could explain."""
         if not self.trials[name].ratio:
             return math.inf
         options = len(self.trials[name].changes) * self._option_penalty

@@ -24,7 +24,7 @@ class RaceSize:
     most: int = MOST_HEATS
     seconds: float = 0.0
     least_rounds: int | None = None
-    """Of a heat. Without it, every heat has the size of the first."""
+    """The fewest rounds of a heat. Without it, every heat has the size of the first."""
 
 
 def calls_per_s(candidate: Candidate) -> float:
@@ -35,8 +35,9 @@ def heat_cost_s(size: HeatSize, candidates: Sequence[Candidate], timing: Timing)
     def one(candidate: Candidate) -> float:
         pilot, workload = candidate.pilot, candidate.workload
         own = replace(timing, block_s=candidate.block_s or size.block_s or timing.block_s)
-        long_s = replace(timing, block_s=size.long_s, long=True).block_cost_s(workload, pilot.call_s)
-        blocks_s = size.rounds * own.block_cost_s(workload, pilot.call_s) + long_s * bool(size.long_s and not own.long)
+        blocks_s = size.rounds * own.block_cost_s(workload, pilot.call_s)
+        if size.long_s and not own.long:
+            blocks_s += replace(timing, block_s=size.long_s, long=True).block_cost_s(workload, pilot.call_s)
         return pilot.ready_s * (1.0 if size.times_startup else constants.PARALLEL_START) + constants.ENDING_S + blocks_s
 
     return sum(map(one, candidates))
@@ -86,7 +87,7 @@ def size_race(
 
     start_s, round_s, per_s = cost_s(0), cost_s(1) - cost_s(0), min(map(calls_per_s, candidates))
     optional_s = min(constants.OPTIONAL_TAIL_SHARE * seconds / len(candidates), constants.OPTIONAL_TAIL_S)
-    optional_calls = optional_s * per_s * (calls is not None)
+    optional_calls = 0.0 if calls is None else optional_s * per_s
     affordable = [metric.least_calls for metric in Metric if metric.is_tail and metric.least_calls <= optional_calls]
     long_total_s = constants.CALL_MARGIN * max([calls or 0, *affordable]) / per_s
     timed_s = _timed_s(start_s, len(candidates))
@@ -99,8 +100,9 @@ def size_race(
     least, fixed_s = max(least, math.ceil(needed_heats - 1e-9)), cost_s(0, long_s)
     usual = math.ceil(max(timed_s / 2, timed_s - (fixed_s - start_s)) / round_s)
     # A race that may have any number of heats starts with short ones, since a clear answer needs no more.
-    filling = min(constants.MOST_ROUNDS, int((seconds / most - fixed_s) / round_s)) * (most < MOST_HEATS)
-    rounds = max(fewest, min(max(usual, filling), int((seconds / least - fixed_s) / round_s)) * timing.timed)
+    filling = min(constants.MOST_ROUNDS, int((seconds / most - fixed_s) / round_s)) if most < MOST_HEATS else 0
+    fitting = int((seconds / least - fixed_s) / round_s)
+    rounds = max(fewest, min(max(usual, filling), fitting)) if timing.timed else fewest
     planned = max(least, min(most, int(seconds / cost_s(rounds, long_s))))
     heat = HeatSize(rounds, long_s, times_startup=times_startup)
     return RaceSize(heat, least, planned, most, seconds, fewest if timing.timed else None)
@@ -117,7 +119,7 @@ def least_cost_s(candidates: Sequence[Candidate], timing: Timing, calls: int | N
 
 
 def next_heat(size: RaceSize, heats: Sequence[Heat], needed: int, objective: Metric | None) -> HeatSize:
-    """By what the heats so far have cost, and by where their noise lies. `needed` more must fit into the time.
+    """Size the next heat by what those so far cost, and where their noise lies. `needed` more must fit the time.
 
     It never looks at who leads.
     """

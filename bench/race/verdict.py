@@ -40,25 +40,25 @@ def recommend(evidence: Evidence, criteria: Criteria, known: Known | None = None
         verdict = Verdict.INCONCLUSIVE
     else:
         verdict = Verdict.KEEP_BASELINE
+    improvement, lead, could_gain = None, {}, {}
+    if best:
+        improvement = NO_CHANGE if best is baseline else best.improvement
+        rivals = [name for name in evidence.names if name != best.name]
+        if winners:
+            lead = {name: worth(strict, best.name, name, criteria) for name in rivals}
+        gains = {name: strict.gain(name, best.name, criteria.objective) for name in rivals}
+        could_gain = {name: gain.on_a_quiet_machine.high for name, gain in gains.items() if gain}
     return Result(
         verdict=verdict,
-        improvement=NO_CHANGE if best is baseline else best and best.improvement,
+        improvement=improvement,
         baseline=baseline,
         best=best,
         nearest=nearest,
         finalists=tuple(finalists),
         disturbed=evidence.disturbed,
         repeated_heats=evidence.repeated,
-        lead={
-            name: worth(strict, best.name, name, criteria)
-            for name in evidence.names
-            if winners and best and name != best.name
-        },
-        could_gain={
-            name: gain.on_a_quiet_machine.high
-            for name in evidence.names
-            if best and name != best.name and (gain := strict.gain(name, best.name, criteria.objective))
-        },
+        lead=lead,
+        could_gain=could_gain,
         cautions=race_warnings(evidence),
     )
 
@@ -128,7 +128,7 @@ def effort_needed(result: Result, threshold: float) -> float:
 
 
 def worth(evidence: Evidence, winner: str, without: str, criteria: Criteria) -> Worth:
-    """`dropped` says that the winner was not found to be better, so that its option should go."""
+    """Judge what an option is worth. `dropped` says that the winner was not better, so that its option should go."""
     gain = evidence.gain(winner, without, criteria.objective)
     if gain is None:
         return Worth(option="", note="without it the rate is not sustained")
@@ -150,7 +150,7 @@ def large_gain(evidence: Evidence, new: str, old: str, metric: Metric, threshold
 
 
 def on_the_command(evidence: Evidence, criteria: Criteria) -> Application:
-    """Of the command without and with a recommendation. Its start-up dilutes a gain, so any that is shown holds."""
+    """Compare the command without and with a recommendation. Start-up dilutes a gain, so any that is shown holds."""
     (old, new), metric = evidence.names, criteria.objective
     gain = evidence.gain(new, old, metric)
     if gain is None:
@@ -167,12 +167,13 @@ def on_the_command(evidence: Evidence, criteria: Criteria) -> Application:
 
 
 def comparison_is_final(evidence: Evidence, criteria: Criteria, also: Sequence[Metric]) -> bool:
-    """Of an old and a new side: the objective, these other metrics and the new side's constraints are all settled."""
-    evidence, (old, new), threshold = evidence.shared_by(criteria.comparisons), evidence.names, criteria.threshold
+    """Whether the objective, these other metrics and the new side's constraints are all settled."""
+    evidence, threshold = evidence.shared_by(criteria.comparisons), criteria.threshold
+    old, new = evidence.names
     gains = [*filter(None, (evidence.gain(new, old, metric) for metric in (criteria.objective, *also)))]
     return (
         all(gain.difference(threshold) is not Difference.INCONCLUSIVE for gain in gains)
-        and all(is_precise(gain.measured, threshold) for gain in gains[:1])
+        and (not gains or is_precise(gains[0].measured, threshold))
         and all(each.is_shown or each.share <= 0 for each in shortfalls(evidence, new, criteria.limits))
     )
 
@@ -188,7 +189,7 @@ def has_most_of(slowdown: float, evidence: Evidence, criteria: Criteria) -> bool
 
 
 def stored_gain(old: Interval, new: Interval, metric: Metric) -> Gain:
-    """Of figures from different days, between which a machine drifts with nothing changed."""
+    """Compare figures from different days, between which a machine drifts with nothing changed."""
     drift = math.log1p(DAILY_DRIFT if metric.load_affects else DAILY_MEMORY_DRIFT)
     margin = math.hypot(drift, *(math.log(side.high / side.low) / 2 for side in (old, new)))
     return Gain(around(new.value / old.value if metric.higher_is_better else old.value / new.value, margin))
@@ -205,10 +206,12 @@ def _may_win(evidence: Evidence, finalist: Measured, criteria: Criteria) -> bool
 
 def _simplest_unbeaten(winners: Sequence[Measured], evidence: Evidence, criteria: Criteria) -> Measured:
     """More options must be shown to beat fewer. This choice claims nothing, so it needs no correction."""
-    threshold, (best, *others) = criteria.threshold, sorted(winners, key=lambda each: len(each.changes))
+    best, *others = sorted(winners, key=lambda each: len(each.changes))
     for other in others:
         gain = evidence.gain(other.name, best.name, criteria.objective)
+        if gain is None:
+            continue
         as_simple = len(other.changes) == len(best.changes)
-        if gain and (gain.measured.value > 1 if as_simple else gain.difference(threshold) is Difference.FASTER):
+        if gain.measured.value > 1 if as_simple else gain.difference(criteria.threshold) is Difference.FASTER:
             best = other
     return best

@@ -27,26 +27,19 @@ def race_warnings(evidence: Evidence) -> tuple[Notice, ...]:
     for name in evidence.names:
         samples = evidence.samples(name)
         if escaped := {cpu for sample in samples for cpu in sample.escaped}:
-            notices.add(
-                "threads_escaped",
-                f"Threads of {name} ran on CPU {format_list(escaped)}, outside the allowed ones: ORT's default pool "
-                "ignores the CPU mask. Its figures rely on CPUs outside the mask. Set `intra_threads`.",
-            )
+            seen = f"Threads of {name} ran on CPU {format_list(escaped)}, outside the allowed ones"
+            cause = "ORT's default pool ignores the CPU mask. Its figures rely on CPUs outside the mask"
+            notices.add("threads_escaped", f"{seen}: {cause}. Set `intra_threads`.")
         if any(sample.overloaded for sample in samples):
-            notices.add(
-                "overload",
-                f"At {samples[0].candidate.workload.load.offered} the queue of {name} keeps growing, so it "
-                "has no steady latency. `bench capacity` finds the rate that this machine can sustain.",
-            )
+            seen = f"At {samples[0].candidate.workload.load.offered} the queue of {name} keeps growing"
+            step = "`bench capacity` finds the rate that this machine can sustain"
+            notices.add("overload", f"{seen}, so it has no steady latency. {step}.")
         if any(sample.gpu_shared for sample in samples):
-            notices.add(
-                "gpu_shared", "Another process was using the GPU. Find it with `nvidia-smi`, stop it, and run again."
-            )
+            step = "Find it with `nvidia-smi`, stop it, and run again"
+            notices.add("gpu_shared", f"Another process was using the GPU. {step}.")
         clocks = [clock for sample in samples for clock in sample.gpu_clocks_mhz]
         if clocks and max(clocks) > CLOCK_SPREAD * min(clocks):
-            notices.add(
-                "gpu_clocks",
-                f"The GPU's clock moved between {min(clocks)} and {max(clocks)} MHz under {name}, from thermal or "
-                "power limits. Fix it with `nvidia-smi --lock-gpu-clocks`.",
-            )
+            seen = f"The GPU's clock moved between {min(clocks)} and {max(clocks)} MHz under {name}"
+            step = "Fix it with `nvidia-smi --lock-gpu-clocks`"
+            notices.add("gpu_clocks", f"{seen}, from thermal or power limits. {step}.")
     return tuple(notices.all)
