@@ -37,8 +37,8 @@ class CoreML(PassingProvider):
             "coreml.ModelFormat": ("MLProgram", "NeuralNetwork"),
             "precision": ("fp16",),
             "coreml.MLComputeUnits": ("CPUAndGPU", "CPUAndNeuralEngine", "CPUOnly"),
-            "coreml.RequireStaticInputShapes": ("1",) * bool(context.workload.bounds),
-            "coreml.EnableOnSubgraphs": ("1",) * context.control_flow,
+            "coreml.RequireStaticInputShapes": ("1",) if context.workload.bounds else (),
+            "coreml.EnableOnSubgraphs": ("1",) if context.control_flow else (),
             "coreml.SpecializationStrategy": ("FastPrediction",),
             "coreml.AllowLowPrecisionAccumulationOnGPU": ("1",),
         }

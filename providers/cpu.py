@@ -13,18 +13,9 @@ from bench.core.variant import FORMATS
 HALF_ARITHMETIC = {"asimdhp", "avx512_fp16"}
 # Layer normalization is one operator from this opset, and ORT fuses more around it.
 MODERN_OPSET = 17
+QUANTIZED_PRODUCTS = {"MatMulInteger", "QLinearMatMul", "QLinearConv", "MatMulNBits"}
 # ORT prepacks the weights of these.
-PRODUCTS = {
-    "MatMul",
-    "Gemm",
-    "Attention",
-    "LSTM",
-    "GRU",
-    "MatMulInteger",
-    "QLinearMatMul",
-    "QLinearConv",
-    "MatMulNBits",
-}
+PRODUCTS = {"MatMul", "Gemm", "Attention", "LSTM", "GRU", *QUANTIZED_PRODUCTS}
 
 
 class Cpu(Provider):
@@ -66,7 +57,7 @@ class Cpu(Provider):
             "reduce_range": (machine.saturates_int8,),
             "calibration": ("percentile", "entropy") if context.has_convolutions else (),
             "execution_mode": ("parallel",) if cpus > 1 else (),
-            "inter_threads": (2, 4) if cpus > 4 else (2,) if cpus > 2 else (),
+            "inter_threads": tuple(count for count in (2, 4) if count < cpus),
         }
 
     def _precisions(self, context: Context) -> list[str]:
@@ -76,13 +67,12 @@ class Cpu(Provider):
         if context.workload.is_bound_by_weights:
             # Decoding is bound by the bytes of its weights, and 8-bit activations cost a language model much.
             return ["int8_weights", "int4_weights", "int8_dynamic"]
-        if (
-            context.is_transformer
-            or "LSTM" in operators
-            or ("Conv" not in operators and {"MatMul", "Gemm"} & operators)
-        ):
+        is_dense = "Conv" not in operators and {"MatMul", "Gemm"} & operators
+        if context.is_transformer or "LSTM" in operators or is_dense:
             found = ["int8_dynamic", "int8_weights", "int4_weights", *(found or static[:1])]
-        return found + ["fp16"] * bool(HALF_ARITHMETIC & set(context.machine.instruction_sets))
+        if HALF_ARITHMETIC & set(context.machine.instruction_sets):
+            found.append("fp16")
+        return found
 
     def exports_to(self, stack: Stack, options: Collection[str]) -> bool:
         return True

@@ -17,7 +17,6 @@ WHEELS = {13: "onnxruntime-gpu[cuda,cudnn]==1.32.0", 12: "onnxruntime-gpu[cuda,c
 TURING, LAST_CUDNN_FOR_VOLTA = (7, 5), "nvidia-cudnn-cu12<9.11"
 FIRST_WITH_TF32 = (8, 0)
 
-
 # On or off, with ORT's defaults. Each goes by ORT's own name.
 SWITCHES = {
     "prefer_nhwc": (False, "Run convolutions in NHWC."),
@@ -28,7 +27,6 @@ SWITCHES = {
     "do_copy_in_default_stream": (True, "Copy on the compute stream."),
     "use_ep_level_unified_stream": (False, "One stream for all callers."),
 }
-
 
 # The others that one option stands for, by ORT's name.
 RENAMED = {
@@ -51,10 +49,8 @@ class NvidiaProvider(Provider):
         if machine.os not in ("linux", "windows"):
             return f"It needs Linux or Windows, and this is {machine.os}."
         if not nvidia.gpus:
-            return (
-                f"No NVIDIA GPU was found ({nvidia.problem}). "
-                "If there is one, install its driver; a container also needs `--gpus all`."
-            )
+            step = "If there is one, install its driver; a container also needs `--gpus all`."
+            return f"No NVIDIA GPU was found ({nvidia.problem}). {step}"
         if nvidia.cuda_major < min(WHEELS):
             return f"The NVIDIA driver {nvidia.driver} is too old for CUDA 12. Install driver 525 or later."
         return None
@@ -63,7 +59,8 @@ class NvidiaProvider(Provider):
         return 13 if machine.nvidia.cuda_major >= 13 and not _is_before_turing(machine) else 12
 
     def requirements(self, machine: Machine) -> tuple[str, ...]:
-        return WHEELS[self.cuda_major(machine)], *[LAST_CUDNN_FOR_VOLTA] * _is_before_turing(machine)
+        wheel = WHEELS[self.cuda_major(machine)]
+        return (wheel, LAST_CUDNN_FOR_VOLTA) if _is_before_turing(machine) else (wheel,)
 
     def remedy(self, error: str, machine: Machine) -> str:
         install = "pip install " + " ".join(f"'{requirement}'" for requirement in self.requirements(machine))
@@ -77,7 +74,7 @@ class NvidiaProvider(Provider):
         return "Check that `nvidia-smi` shows the GPU."
 
     def device_choices(self, context: Context) -> list[Value]:
-        """One GPU of each model."""
+        """Offer one GPU of each model."""
         first = {gpu.name: gpu.index for gpu in reversed(context.machine.nvidia.gpus)}
         return [*sorted(first.values())]
 
@@ -166,19 +163,19 @@ class Cuda(NvidiaProvider):
 
     def choices(self, context: Context) -> Choices:
         has_tf32 = any(gpu.compute_capability >= FIRST_WITH_TF32 for gpu in context.machine.nvidia.gpus)
+        tunes_convolutions = context.has_convolutions and Version(context.runtime.version) >= Version("1.20")
+        limits_workspace = context.has_convolutions and Metric.MEMORY in context.wanted
         return {
             "cuda.device_id": self.device_choices(context),
             "cuda.cuda_graph": (context.can_capture,),
             "precision": ("fp16",),
             "rewrite": ("fused",) if context.is_transformer else (),
             "cuda.use_tf32": (has_tf32,),
-            "cuda.prefer_nhwc": (context.has_convolutions and Version(context.runtime.version) >= Version("1.20"),),
+            "cuda.prefer_nhwc": (tunes_convolutions,),
             "cuda.cudnn_conv_algo_search": ("HEURISTIC",) if context.has_convolutions else (),
-            "cuda.cudnn_conv_use_max_workspace": (False,)
-            if context.has_convolutions and Metric.MEMORY in context.wanted
-            else (),
+            "cuda.cudnn_conv_use_max_workspace": (False,) if limits_workspace else (),
             "cuda.tunable_op_enable": (bool({"MatMul", "Gemm"} & context.operators),),
-            "cuda.fuse_conv_bias": (context.has_convolutions and Version(context.runtime.version) >= Version("1.20"),),
+            "cuda.fuse_conv_bias": (tunes_convolutions,),
             "cuda.io_binding": (context.tensor_outputs,),
             "cuda.arena_extend_strategy": ("kSameAsRequested",),
             "graph_optimization": ("extended",),
@@ -200,9 +197,8 @@ class Cuda(NvidiaProvider):
             options["gpu_mem_limit"] = int(config["cuda.memory_limit_mb"]) * 10**6
         if config["cuda.cuda_graph"]:
             options["enable_cuda_graph"] = 1
-        return Session(
-            providers=(self.cuda_entry(options, context), ProviderEntry(name=CPU_PROVIDER)), preload_cuda=True
-        )
+        entries = self.cuda_entry(options, context), ProviderEntry(name=CPU_PROVIDER)
+        return Session(providers=entries, preload_cuda=True)
 
     def environment(self, config: Config, context: Context) -> dict[str, str]:
         # This also holds where ORT is too old for `use_tf32`.

@@ -71,11 +71,10 @@ class DirectML(Provider):
 
     def session(self, config: Config, context: Context) -> Session:
         adapter = config["directml.adapter"]
-        options: dict[str, Value] = (
-            {"performance_preference": adapter, "device_filter": "gpu"}
-            if adapter in PREFERENCES
-            else {"device_id": int(adapter)}
-        )
+        if adapter in PREFERENCES:
+            options: dict[str, Value] = {"performance_preference": adapter, "device_filter": "gpu"}
+        else:
+            options = {"device_id": int(adapter)}
         return Session(
             providers=(ProviderEntry(name=self.ort_name, options=options), ProviderEntry(name=CPU_PROVIDER)),
             fixed_dims=context.workload.constant_dims if config["directml.fixed_dims"] else {},

@@ -24,12 +24,12 @@ PROPERTIES = {
 
 
 def _family(config: Mapping[str, Value]) -> str:
-    """GPU.1 is configured under the key GPU."""
+    """Return the device's family, such as GPU for GPU.1, under which its properties are given."""
     return str(config.get("openvino.device", "CPU")).upper().partition(".")[0]
 
 
 def _read_properties(load_config: str, found: ProgramOptions) -> None:
-    """Those for the device that `found` names."""
+    """Read the properties of the device that `found` names into its settings."""
     try:
         properties = dict(json.loads(load_config).get(_family(found.settings), {}))
     except (ValueError, TypeError, AttributeError):
@@ -113,9 +113,12 @@ class OpenVINO(Provider):
         clients = context.workload.load.clients or 1
         has_bf16 = bool({"avx512_bf16", "amx_bf16"} & set(context.machine.instruction_sets))
         others = [device for device in context.devices if device != "CPU"]
+        precisions = ["f32", "bf16"] if has_bf16 else ["f32"]
+        if others:
+            precisions.append("f16")
         return {
             "openvino.device": others,
-            "openvino.precision": ["f32"] + ["bf16"] * has_bf16 + ["f16"] * bool(others),
+            "openvino.precision": precisions,
             "precision": ("int8_qdq",) if context.has_convolutions else (),
             "fixed_dims": (bool(context.workload.fixed_shapes),),
             # OpenVINO has its own fusions, and ORT's can hide the patterns that they look for.
@@ -156,13 +159,8 @@ class OpenVINO(Provider):
             properties["INFERENCE_NUM_THREADS"] = str(config["intra_threads"])
         if config["openvino.cache"]:
             properties["CACHE_DIR"] = CACHE_DIR
-        entry = ProviderEntry(
-            name=self.ort_name,
-            options={
-                "device_type": str(config["openvino.device"]).upper(),
-                "load_config": json.dumps({_family(config): properties}),
-            },
-        )
+        device, load_config = str(config["openvino.device"]).upper(), json.dumps({_family(config): properties})
+        entry = ProviderEntry(name=self.ort_name, options={"device_type": device, "load_config": load_config})
         session = Session(preload_modules=("openvino",) if context.machine.os == "windows" else ())
         if _family(config) == "NPU":
             # Or a model that the NPU cannot compile runs on OpenVINO's CPU, under the same provider name.

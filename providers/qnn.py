@@ -25,10 +25,9 @@ class Qnn(PassingProvider):
     )
 
     def ruled_out(self, machine: Machine) -> str | None:
-        is_snapdragon = machine.os == "windows" and any(
-            word in machine.cpu_model for word in ("Snapdragon", "Qualcomm")
-        )
-        return None if is_snapdragon or "qualcomm" in machine.accelerators else "No Qualcomm NPU was found."
+        is_snapdragon = "Snapdragon" in machine.cpu_model or "Qualcomm" in machine.cpu_model
+        has_npu = (machine.os == "windows" and is_snapdragon) or "qualcomm" in machine.accelerators
+        return None if has_npu else "No Qualcomm NPU was found."
 
     def requirements(self, machine: Machine) -> tuple[str, ...]:
         return "onnxruntime==1.32.0", "onnxruntime-qnn==2.7.0"

@@ -54,8 +54,10 @@ class TensorRT(NvidiaProvider):
 
     def ruled_out(self, machine: Machine) -> str | None:
         old = [gpu.name for gpu in machine.nvidia.gpus if gpu.compute_capability < TURING]
-        too_old = f"TensorRT 10.5 and later do not run on a {old[0]}. Use cuda." if old else None
-        return super().ruled_out(machine) or (too_old if len(old) == len(machine.nvidia.gpus) else None)
+        reason = super().ruled_out(machine)
+        if not reason and len(old) == len(machine.nvidia.gpus):
+            return f"TensorRT 10.5 and later do not run on a {old[0]}. Use cuda."
+        return reason
 
     def conflict(self, config: Config, context: Context) -> str | None:
         gpus = context.machine.nvidia.gpus[int(config["tensorrt.device_id"]) :]
@@ -123,11 +125,8 @@ class TensorRT(NvidiaProvider):
         entries = [ProviderEntry(name=self.ort_name, options=options)]
         if config["tensorrt.cuda_fallback"]:
             entries.append(self.cuda_entry({"device_id": device, "use_tf32": int(precision != "fp32")}, context))
-        return Session(
-            providers=(*entries, ProviderEntry(name=CPU_PROVIDER)),
-            preload_cuda=True,
-            preload_modules=("tensorrt_libs",),
-        )
+        entries.append(ProviderEntry(name=CPU_PROVIDER))
+        return Session(providers=tuple(entries), preload_cuda=True, preload_modules=("tensorrt_libs",))
 
     def environment(self, config: Config, context: Context) -> dict[str, str]:
         # ORT has no option for TensorRT's TF32, which is on by default.

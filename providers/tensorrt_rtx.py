@@ -14,7 +14,7 @@ from .tensorrt import shape_profiles
 
 
 def _is_supported(gpu: Gpu) -> bool:
-    """As the plug-in decides it. TensorRT-RTX itself also runs on Turing, but the plug-in refuses that."""
+    """Whether the plug-in takes this GPU. TensorRT-RTX itself also runs on Turing, but the plug-in refuses that."""
     return gpu.compute_capability in ((8, 6), (8, 9)) or gpu.compute_capability >= (12, 0)
 
 
@@ -54,7 +54,7 @@ class TensorRTRtx(PassingProvider):
         return {
             **self.device_choices(context),
             "precision": ("fp16",),
-            "tensorrt_rtx.enable_cuda_graph": ("1",) * context.can_capture,
+            "tensorrt_rtx.enable_cuda_graph": ("1",) if context.can_capture else (),
             "format": (COMPILED,),
         }
 
@@ -62,7 +62,8 @@ class TensorRTRtx(PassingProvider):
         entry = super().entry(config, context)
         # It captures a graph unless told not to, which is safe only on fixed buffers.
         usual = {"enable_cuda_graph": "0", **shape_profiles(context.workload, "nv")}
-        usual |= {} if config["format"] == COMPILED else {"nv_runtime_cache_path": CACHE_DIR}
+        if config["format"] != COMPILED:
+            usual["nv_runtime_cache_path"] = CACHE_DIR
         return entry.replace(options=usual | entry.options)
 
     def environment(self, config: Config, context: Context) -> dict[str, str]:

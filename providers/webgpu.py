@@ -42,10 +42,10 @@ class WebGpu(PassingProvider):
     def choices(self, context: Context) -> Choices:
         return {
             **self.device_choices(context),
-            "webgpu.enableGraphCapture": ("1",) * context.can_capture,
+            "webgpu.enableGraphCapture": ("1",) if context.can_capture else (),
             "precision": ("fp16",),
-            "rewrite": ("fused",) * context.is_transformer,
-            "webgpu.preferredLayout": ("NCHW",) * context.has_convolutions,
+            "rewrite": ("fused",) if context.is_transformer else (),
+            "webgpu.preferredLayout": ("NCHW",) if context.has_convolutions else (),
             "webgpu.maxNumPendingDispatches": ("64",),
             "webgpu.validationMode": ("disabled",),
             "graph_optimization": ("basic",),

@@ -1,7 +1,7 @@
 """XNNPACK's CPU kernels, which have a thread pool of their own."""
 
 from bench.core.config import Config, Value
-from bench.core.machine import Machine
+from bench.core.machine import Machine, count_cores
 from bench.core.passing import PassingProvider, ort_option
 from bench.core.plan import Device
 from bench.core.provider import Choices, Context
@@ -21,7 +21,7 @@ class Xnnpack(PassingProvider):
         return [("spinning", False)]
 
     def choices(self, context: Context) -> Choices:
-        cores = len({cpu.core for cpu in context.machine.cpus if cpu.id in context.machine.allowed})
+        cores = count_cores(context.machine.usable)
         return {
             "spinning": (False,),
             "xnnpack.intra_op_num_threads": [str(count) for count in (cores, max(1, cores // 2), 1)],

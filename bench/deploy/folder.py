@@ -20,20 +20,9 @@ from bench.store.run import RunFolder
 
 MODEL_DIR, LIBRARY_DIR, CACHE_DIR = "model", "lib", "cache"
 VERIFY_DIR, ORIGINAL_DIR, BASELINE_DIR = "verify", "original", "baseline"
-SHIPPED_FIELDS = (
-    "command",
-    "name",
-    "label",
-    "commit",
-    "started_at",
-    "objective",
-    "limits",
-    "threshold",
-    "budget_s",
-    "machine",
-    "libraries",
-    "model",
-)
+# The fields of a run's record that are shipped as they are.
+IDENTITY_FIELDS = ("command", "name", "label", "commit", "started_at")
+SETUP_FIELDS = ("objective", "limits", "threshold", "budget_s", "machine", "libraries", "model")
 
 
 def write_deploy(folder: Path, record: RunRecord, best: Measured) -> None:
@@ -50,7 +39,7 @@ def write_deploy(folder: Path, record: RunRecord, best: Measured) -> None:
 
 
 def write_for_verifying(folder: Path, run: RunFolder) -> None:
-    """What `bench verify` needs: the record, the inputs' shapes, and the original and baseline where they differ."""
+    """Write what `bench verify` needs: the record, the inputs' shapes, and any other original or baseline."""
     record = run.record
     assert record.model and record.result and record.result.best
     home, best, baseline = folder / VERIFY_DIR, record.result.best.plan, record.result.baseline.plan
@@ -65,12 +54,12 @@ def write_for_verifying(folder: Path, run: RunFolder) -> None:
 
 
 def _shipped(record: RunRecord) -> RunRecord:
-    """Only the fields that `verify` reads, since a scenario, a warning or a generated text can quote a sample."""
+    """Keep only the fields that `verify` reads, since a scenario, a warning or a generated text can quote a sample."""
     assert record.workload and record.result and record.result.best
     result = record.result
     baseline, best = (each.replace(quality=None, accuracy=None) for each in (result.baseline, record.result.best))
     return RunRecord(
-        **{name: getattr(record, name) for name in SHIPPED_FIELDS},
+        **{name: getattr(record, name) for name in IDENTITY_FIELDS + SETUP_FIELDS},
         scenario={key: value for key, value in record.scenario.items() if key == "tolerance"},
         workload=stand_ins.without_samples(record.workload),
         warnings=tuple(each.replace(message="") for each in record.warnings if each.code == "no_reference"),
@@ -79,13 +68,13 @@ def _shipped(record: RunRecord) -> RunRecord:
 
 
 def lossy_hashes(plan: Plan) -> dict[str, str]:
-    """Of each lossy model with its weights, by its session."""
+    """Hash each lossy model with its weights, by the name of its session."""
     lossy = {name: Path(part.session.model) for name, part in plan.parts.items() if part.lossy}
     return {name: hash_files([model, *sorted(model.parent.glob("*.data"))]) for name, model in lossy.items()}
 
 
 def relative_plan(measured: Plan) -> Plan:
-    """With its files as they lie in a deploy folder.
+    """Return the Plan with the paths that its files have inside a deploy folder.
 
     A plug-in provider stays where it is installed, since it needs the libraries beside it.
     """
@@ -133,7 +122,7 @@ def _copy_models(folder: Path, plan: Plan, original: ModelFacts) -> None:
 
 
 def with_originals(plan: Plan, original: ModelFacts) -> Plan:
-    """With the user's own files in place of any variant."""
+    """Return the Plan with the user's own files in place of any variant."""
     return plan.mapped(lambda name, part: part.with_each(variant=()).with_session(model=original.parts[name].path))
 
 

@@ -7,19 +7,10 @@ from functools import cache
 from bench.core.disk import WORKER_DIR
 
 MODULES = ("placement.py", "session.py", "binding.py", "intercept.py", "generation.py")
+STDLIB = "contextlib ctypes functools hashlib importlib.util logging os platform sys threading warnings weakref"
+# The text in the code that calls for each import.
 IMPORTS = {
-    "contextlib.": "import contextlib",
-    "ctypes.": "import ctypes",
-    "functools.": "import functools",
-    "hashlib.": "import hashlib",
-    "importlib.": "import importlib.util",
-    "logging.": "import logging",
-    "os.": "import os",
-    "platform.": "import platform",
-    "sys.": "import sys",
-    "threading.": "import threading",
-    "warnings.": "import warnings",
-    "weakref.": "import weakref",
+    **{f"{module.partition('.')[0]}.": f"import {module}" for module in STDLIB.split()},
     "partial(": "from functools import partial",
     "Path(": "from pathlib import Path",
     "Any": "from typing import Any",

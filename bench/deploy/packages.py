@@ -36,7 +36,6 @@ def needed_runtime(plan: Plan) -> Runtime:
 
 
 def requirements(plan: Plan) -> tuple[str, ...]:
-    """What pip must install."""
     runtime = needed_runtime(plan)
     if runtime.requirements:
         return runtime.requirements

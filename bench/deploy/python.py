@@ -31,17 +31,15 @@ TEMPLATES.filters["literal"] = lambda value: pformat(value, width=100, sort_dict
 def session_source(
     plan: Plan, config: Config, machine: Machine, original: ModelFacts, folder: Path, loop_code: str = ""
 ) -> str:
-    """For a file in `folder`, from where the paths of `plan` start. `loop_code` is what the kind of request adds."""
+    """Generate the file for `folder`, where the paths of `plan` start. `loop_code` is what the kind of request adds."""
     replicas, sessions = plan.launch.replicas, plan.sessions
-    pools = [
-        own.session.options.get("intra_op_num_threads", plan.launch.global_threads or 1) for own in sessions.values()
-    ]
+    default_pool = plan.launch.global_threads or 1
+    pools = [own.session.options.get("intra_op_num_threads", default_pool) for own in sessions.values()]
+    specs = {name: own.session.model_dump(mode="json", exclude={"only_session"}) for name, own in sessions.items()}
     calls = {name: own.call.model_dump() for name, own in sessions.items()}
     body = TEMPLATES.get_template("session.py.jinja").render(
         plan=plan,
-        sessions={
-            name: own.session.model_dump(mode="json", exclude={"only_session"}) for name, own in sessions.items()
-        },
+        sessions=specs,
         variants=_variants(plan, config, folder),
         originals={name: (own.sha256, [*own.external]) for name, own in original.parts.items()},
         replaced=_replaced_options(plan),

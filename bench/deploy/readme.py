@@ -21,7 +21,7 @@ def launch_lines(plan: Plan) -> list[str]:
 
 
 def affinity_strings(plan: Plan) -> list[str]:
-    """For each replica that pins its threads. ORT counts CPUs from 1."""
+    """Give the affinity entry of each replica that pins its threads. ORT counts CPUs from 1."""
     return [";".join(str(cpu + 1) for cpu in replica.pins) for replica in plan.launch.replicas if replica.pins]
 
 

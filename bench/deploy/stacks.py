@@ -34,7 +34,7 @@ FILES = {
     Stack.TRITON: ["config.pbtxt"],
     Stack.AZUREML: ["score.py", "conda.yaml", "deployment.yaml"],
 }
-# Those that install ORT. The models share them, since a process loads it once.
+# The files that install ORT. The models share them, since a process loads it once.
 PROJECT_FILES = {
     Stack.CSHARP: ["TunedSession.csproj"],
     Stack.JAVA: ["pom.xml"],
@@ -50,7 +50,7 @@ LEVELS = {
 
 
 def c_string(text: str) -> str:
-    """For C++ and protobuf: UTF-8, with octal escapes."""
+    """Quote text for C++ and protobuf, as UTF-8 with octal escapes."""
     plain = re.compile(rb"[ !#->@-\[\]-~]")
     return '"' + "".join(chr(b) if plain.match(bytes([b])) else f"\\{b:03o}" for b in text.encode()) + '"'
 
@@ -59,19 +59,18 @@ TEMPLATES.filters |= {"c": c_string, "quoted": json.dumps, "show": show}
 
 
 def export(run: RunFolder, stack: Stack, out: Path) -> list[str]:
-    """Returns the names of what it wrote."""
+    """Write the recommendation for a stack into `out`, and return the names of the files."""
     best, source = run.require_result().best, run.run_dir / DEPLOY
     if best is None:
         raise BenchError("nothing_to_export", f"{run.run_dir} found nothing that meets its constraints. Loosen them.")
     plan = relative_plan(best.plan)
     options = {name for part in plan.parts.values() for name in part.session.options}
-    if lacking := inexpressible(stack, plan) + [
-        f"the option {name}" for name in options - {*ORT_DEFAULTS, "use_per_session_threads"} if stack in FILES
-    ]:
-        message = (
-            f"{stack} cannot express {', or '.join(lacking)}. `bench run --for {stack}` searches only what it can."
-        )
-        raise could_not_run("not_expressible", message)
+    lacking = inexpressible(stack, plan)
+    if stack in FILES:
+        lacking = lacking + [f"the option {name}" for name in options - {*ORT_DEFAULTS, "use_per_session_threads"}]
+    if lacking:
+        step = f"`bench run --for {stack}` searches only what it can."
+        raise could_not_run("not_expressible", f"{stack} cannot express {', or '.join(lacking)}. {step}")
     require_files(run.run_dir, [f"{DEPLOY}/{name}" for name in files_to_export(run.record)])
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise BenchError("exists", f"{out} exists. Name a new or empty folder with --out.")
@@ -91,12 +90,13 @@ def export(run: RunFolder, stack: Stack, out: Path) -> list[str]:
 def _write(run: RunFolder, best: Measured, plan: Plan, stack: Stack, out: Path) -> None:
     source = run.run_dir / DEPLOY
     name = re.sub(r"[^a-z0-9]+", "-", run.record.name.lower()).strip("-")[:24].strip("-")
-    name = name if name[:1].isalpha() and name[2:] else "model"
+    name = name if name[:1].isalpha() and len(name) > 2 else "model"
     is_triton = stack is Stack.TRITON
     if not is_triton:
         shutil.copytree(source / MODEL_DIR, out / MODEL_DIR)
-    for folder in (folder for folder in (LIBRARY_DIR, CACHE_FOLDER) if (source / folder).is_dir()):
-        shutil.copytree(source / folder, out / folder)
+    for folder in (LIBRARY_DIR, CACHE_FOLDER):
+        if (source / folder).is_dir():
+            shutil.copytree(source / folder, out / folder)
     copied = {Stack.PYTHON: ["session.py", "requirements.txt", "README.md"], Stack.AZUREML: ["session.py"]}
     for file in ("plan.json", *copied.get(stack, ())):
         shutil.copyfile(source / file, out / file)
@@ -130,10 +130,9 @@ def _content(plan: Plan, stack: Stack, name: str) -> dict[str, object]:
     session, options = plan.session, ORT_DEFAULTS | plan.session.options
 
     def filled(value: Value) -> str:
-        """As Python's binding would hand it to ORT, but for booleans: the C API takes these as 1 and 0."""
-        return str(int(value) if isinstance(value, bool) else value).replace(
-            CACHE_DIR, session.cache_dir or CACHE_FOLDER
-        )
+        """Write a value as Python's binding hands it to ORT, except that the C API takes booleans as 1 and 0."""
+        text = str(int(value) if isinstance(value, bool) else value)
+        return text.replace(CACHE_DIR, session.cache_dir or CACHE_FOLDER)
 
     return {
         "stack": stack,

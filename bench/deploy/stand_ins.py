@@ -15,8 +15,8 @@ from pydantic import Field
 from bench.core.config import Value
 from bench.core.errors import BenchError
 from bench.core.record import Record
-from bench.core.workload import InputNote, Shape, Workload, dtype_name
-from bench.deploy.size_inputs import size_inputs
+from bench.core.workload import Shape, Workload, dtype_name
+from bench.scenario.index_limits import CARRIERS, all_nodes
 from bench.scenario.model import Model, ModelInput, parse_model
 from bench.scenario.schema import Input
 from bench.scenario.values import SAMPLE_RATE, Array, generate, length_for, packed
@@ -26,6 +26,9 @@ from bench.store.run import RunFolder
 SAFE_TOKENS = 8
 # More numbers than this are no list of a tensor's sizes.
 MOST_SIZES = 16
+# For each operator, the positions of the inputs that give its output's shape.
+SIZES = {"ConstantOfShape": (0,), "Resize": (2, 3)}
+SIZES |= dict.fromkeys(("Expand", "Pad", "Reshape", "Split", "Tile", "TopK", "Upsample"), (1,))
 
 
 class StandIn(Record):
@@ -36,12 +39,12 @@ class StandIn(Record):
     shape: tuple[int, ...]
     value: tuple[Value, ...] | None = None
     range: tuple[float, float] | None = None
-    """Both as the scenario sets them. The only values that are taken from a sample are sizes and a sample rate."""
+    """The scenario sets `value` and `range`. The only values taken from a sample are sizes and a sample rate."""
 
 
 class StandIns(Record):
     feeds: dict[str, tuple[StandIn, ...]]
-    """By the name of the file that each request had."""
+    """The keys are the names of the files that the requests had."""
     were_generated: bool = False
     """Whether the run itself had no samples."""
     variants: dict[str, str] = Field(default_factory=dict)
@@ -49,7 +52,7 @@ class StandIns(Record):
 
 
 def without_samples(workload: Workload) -> Workload:
-    """With the shapes and the order of the calls that are timed, and nothing of what they held."""
+    """Keep the shapes and the order of the calls that are timed, and nothing of what they held."""
 
     def blank(shape: Shape) -> Shape:
         return shape.replace(inputs=tuple(note.replace(values="generated") for note in shape.inputs))
@@ -61,7 +64,7 @@ def without_samples(workload: Workload) -> Workload:
 
 
 def describe(run: RunFolder) -> StandIns:
-    """The run's own requests, as `write` takes them."""
+    """Describe the run's own requests in the form that `write` takes."""
     assert run.record.model
     workload, paths = without_samples(run.workload), {name: own.path for name, own in run.record.model.parts.items()}
     sizes: dict[str, set[str]] = {}
@@ -70,12 +73,13 @@ def describe(run: RunFolder) -> StandIns:
         if array.ndim > 1 or not 0 < array.size <= MOST_SIZES or array.dtype.kind not in "iuf":
             return False
         if session not in sizes:
-            sizes[session] = size_inputs(parse_model(Path(paths[session])).graph)
+            sizes[session] = _size_inputs(parse_model(Path(paths[session])).graph)
         return name in sizes[session] or bool(re.search(SAMPLE_RATE, name.lower()))
 
     def of(file: str) -> Iterator[StandIn]:
         (call,) = workload.request(file).calls
-        specs, notes = _specs(run.record.scenario, workload, file), _notes(workload, file)
+        specs = _specs(run.record.scenario, workload, file)
+        notes = {note.name: note for note in workload.part_of(file).shapes[_position(workload, file)].inputs}
         with np.load(file) as archive:
             for name, array in zip(call.inputs, archive.values(), strict=True):
                 # A sequence or a map is stored as records, whose shape is not the input's.
@@ -93,13 +97,20 @@ def describe(run: RunFolder) -> StandIns:
     return StandIns(feeds=feeds, were_generated=not any(own.has_data for own in run.workload.parts.values()))
 
 
+def _size_inputs(graph: onnx.GraphProto) -> set[str]:
+    """Find the inputs of a graph whose values are sizes. No generated value would fit them."""
+    found = set[str]()
+    # Nodes are sorted, so going backwards meets every use of a tensor before the node that makes it.
+    for node in reversed(all_nodes(graph)):
+        found.update(name for position, name in enumerate(node.input) if position in SIZES.get(node.op_type, ()))
+        if found.intersection(node.output) and node.op_type in (*CARRIERS, "Concat"):
+            found.update(node.input if node.op_type == "Concat" else node.input[:1])
+    return found.intersection(entry.name for entry in graph.input)
+
+
 def _position(workload: Workload, file: str) -> int:
-    """Of its shape. A batch is made of the first."""
+    """Return the index of a feed's shape. A batch is made of the first shape."""
     return next((number for number, shape in enumerate(workload.part_of(file).shapes) if file in shape.feeds), 0)
-
-
-def _notes(workload: Workload, file: str) -> dict[str, InputNote]:
-    return {note.name: note for note in workload.part_of(file).shapes[_position(workload, file)].inputs}
 
 
 def _specs(scenario: dict[str, Any], workload: Workload, file: str) -> dict[str, Input]:
@@ -144,6 +155,6 @@ def _generated(
 
 
 def _undeclared(stand_in: StandIn) -> ModelInput:
-    """For an array that is no input of the graph, such as the tokens that follow a prompt."""
+    """Describe an array that is no input of the graph, such as the tokens that follow a prompt."""
     dtype = np.dtype(object if stand_in.dtype == "string" else stand_in.dtype)
     return ModelInput(stand_in.name, "tensor", onnx.helper.np_dtype_to_tensor_dtype(dtype), stand_in.shape, None)

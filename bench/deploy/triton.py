@@ -34,15 +34,14 @@ def tensors_of(plan: Plan, folder: Path) -> list[tuple[str, str, str, list[int]]
 
 
 def _output_shapes(plan: Plan, model: Path) -> dict[str, list[int]]:
-    """As a session reports them, which Triton wants exactly. ORT's optimizer can fix a size that the file leaves open.
+    """Ask a session for its output shapes, as Triton does. ORT's optimizer can fix a size that the file leaves open.
 
     Empty for a model that the CPU provider cannot load.
     """
     level = {key: value for key, value in plan.session.options.items() if key == "graph_optimization_level"}
-    target, session = LocalTarget(), Session(model=str(model), options=level)
+    launch = Launch(runtime=plan.launch.runtime.replace(python=sys.executable))
     try:
-        launch = Launch(runtime=plan.launch.runtime.replace(python=sys.executable))
-        return load_once(target, launch, session)["output_shapes"][MAIN_SESSION]
+        return load_once(LocalTarget(), launch, Session(model=str(model), options=level))["output_shapes"][MAIN_SESSION]
     except WorkerFailure:
         return {}
 

@@ -10,11 +10,7 @@ from bench.core.provider import Context, complete
 from bench.scenario.providers import Registry
 from bench.store.run import RunFolder
 
-USUAL_ENTRIES = {
-    *CONFIG_ENTRIES.values(),
-    *SPINNING_ENTRIES,
-    "session.enable_saved_runtime_optimizations",
-}
+USUAL_ENTRIES = {*CONFIG_ENTRIES.values(), *SPINNING_ENTRIES, "session.enable_saved_runtime_optimizations"}
 
 
 def beyond_tuning(plan: Plan, config: Config, run: RunFolder) -> str | None:
@@ -24,7 +20,8 @@ def beyond_tuning(plan: Plan, config: Config, run: RunFolder) -> str | None:
 
 
 def _of_model(plan: Plan, config: Config, run: RunFolder, model: str) -> str | None:
-    session, (usual, environment) = plan.session, _own_part(plan, config, run, model)
+    session = plan.session
+    usual, environment = _own_part(plan, config, run, model)
     if session.custom_ops or any(entry.library for entry in session.providers):
         return "loads a library"
     own_values = {value for entry in usual.providers for value in entry.options.values()}

@@ -9,7 +9,7 @@ from bench.core.metric import figure
 from bench.core.result import Finding
 from bench.explain.events import Profile
 from bench.explain.parts import LABELS, Part
-from bench.explain.reader import is_copy
+from bench.targets.node_placement import is_copy
 
 # A share of a call, from which time that is no node's computation gets a finding.
 LARGE = 0.3
@@ -61,21 +61,16 @@ class Breakdown:
     is_accelerated: bool
 
     def table(self) -> pd.DataFrame:
-        rows = [
-            (part.value, "device" if part in ON_DEVICE else "host", ms, ms / self.call_ms)
-            for part, ms in self.ms.items()
-            if ms > 0
-        ]
+        where = dict.fromkeys(ON_DEVICE, "device")
+        rows = [(part.value, where.get(part, "host"), ms, ms / self.call_ms) for part, ms in self.ms.items() if ms > 0]
         return pd.DataFrame(rows, columns=["part", "where", "ms", "share"])
 
     def findings(self) -> Iterator[Finding]:
         outside_ms = sum(self.ms[part] for part in OUTSIDE_NODES)
         if outside_ms > LARGE * self.call_ms:
             part = max(OUTSIDE_NODES, key=self.ms.__getitem__)
-            seen = (
-                f"{outside_ms / self.call_ms:.0%} of a call of {figure(self.call_ms)} ms lies outside any node, "
-                f"with {figure(self.ms[part])} ms {LABELS[part]}"
-            )
+            share = f"{outside_ms / self.call_ms:.0%} of a call of {figure(self.call_ms)} ms"
+            seen = f"{share} lies outside any node, with {figure(self.ms[part])} ms {LABELS[part]}"
             yield _finding("outside_nodes", seen, *self._explanation(part))
         launch_ms, kernel_ms = self.ms[Part.LAUNCH], self.ms[Part.DEVICE_KERNELS]
         if kernel_ms and launch_ms > max(LARGE * self.call_ms, 2 * kernel_ms):
@@ -98,7 +93,7 @@ def _finding(code: str, seen: str, cause: str, remedy: str) -> Finding:
 
 
 def break_down(profile: Profile, warm_up_runs: int) -> Breakdown:
-    """Of the inferences after the warm-up. Where none has finished, every part is 0."""
+    """Break down the inferences after the warm-up. Where none has finished, every part is 0."""
     calls = profile.inferences.set_index("run").iloc[warm_up_runs:]
     events, kernels = (table[table["run"].isin(calls.index)] for table in (profile.events, profile.kernels))
     ms = dict.fromkeys(Part, 0.0)
@@ -122,7 +117,7 @@ def host_parts(events: pd.DataFrame) -> pd.Series:
 
 
 def _on_host(events: pd.DataFrame, calls: pd.DataFrame) -> dict[Part, float]:
-    """Sums over the calls. `events` are in the order in which they start."""
+    """Sum each part of the host's time over the calls. `events` are in the order in which they start."""
     run, call_end = events["run"], calls["start_ms"] + calls["total_ms"]
     start = events["start_ms"]
     end = (start + events["total_ms"]).clip(upper=run.map(call_end))

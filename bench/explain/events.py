@@ -15,7 +15,8 @@ from bench.core.plan import CPU_PROVIDER
 from bench.core.result import Notice
 from bench.core.text import counted
 from bench.explain.macs import COUNTED, count_macs
-from bench.explain.reader import Event, Events, is_copy
+from bench.explain.reader import Event, Events
+from bench.targets.node_placement import is_copy
 
 SUFFIX = "_kernel_time"
 COLUMNS = ["run", "node", "op_type", "provider", "timing", "thread", "start_ms", "total_ms", "self_ms", "macs"]
@@ -58,24 +59,27 @@ def read_profile(path: Path) -> Profile:
     outside = int((nodes["run"] < 0).sum())
     orphans = int(((kernels["node"] == "") & ~(kernels["is_copy"] & (kernels["run"] >= 0))).sum())
     nodes = nodes[nodes["run"] >= 0]
-    flags = {
-        "trace_cut": not source.whole and "The file is cut off. It was read up to its last complete event.",
-        "trace_capped": rows.capped
-        and "ORT stopped recording at its limit of a million events. Trace fewer inferences.",
-        "outside_inferences": outside and f"Left out: {counted(outside, 'node event')} in no finished inference.",
-        "no_inferences": not runs and "The file has no finished inference, so all its nodes are counted as one.",
-        "orphan_kernels": orphans
-        and f"Not counted for any node: {counted(orphans, 'GPU kernel')} of session start-up or of no known node.",
-        "launch_times": (nodes["timing"] == "launch").any()
-        and "Times marked `launch` are the host's time to queue a node, and not the time that it takes on the device.",
-    }
+    found = {}
+    if not source.whole:
+        found["trace_cut"] = "The file is cut off. It was read up to its last complete event."
+    if rows.capped:
+        found["trace_capped"] = "ORT stopped recording at its limit of a million events. Trace fewer inferences."
+    if outside:
+        found["outside_inferences"] = f"Left out: {counted(outside, 'node event')} in no finished inference."
+    if not runs:
+        found["no_inferences"] = "The file has no finished inference, so all its nodes are counted as one."
+    if orphans:
+        left_out = counted(orphans, "GPU kernel")
+        found["orphan_kernels"] = f"Not counted for any node: {left_out} of session start-up or of no known node."
+    if (nodes["timing"] == "launch").any():
+        meaning = "the host's time to queue a node, and not the time that it takes on the device"
+        found["launch_times"] = f"Times marked `launch` are {meaning}."
+    spans = [(number, ts / 1e3, dur / 1e3) for number, (ts, dur, _) in enumerate(runs)]
     return Profile(
         events=nodes.sort_values("start_ms", kind="stable")[[*COLUMNS, "host_ms"]].reset_index(drop=True),
-        inferences=pd.DataFrame(
-            [(n, ts / 1e3, dur / 1e3) for n, (ts, dur, _) in enumerate(runs)], columns=["run", "start_ms", "total_ms"]
-        ),
+        inferences=pd.DataFrame(spans, columns=["run", "start_ms", "total_ms"]),
         kernels=kernels[kernels["run"] >= 0].reset_index(drop=True),
-        warnings=[Notice(code=code, message=str(message)) for code, message in flags.items() if message],
+        warnings=[Notice(code=code, message=message) for code, message in found.items()],
     )
 
 
@@ -99,7 +103,7 @@ def _gather(source: Events) -> _Rows:
 
 
 def _node_table(rows: _Rows) -> pd.DataFrame:
-    """Its index is each node's position in `rows.nodes`."""
+    """Build the table of nodes, indexed by each one's position in `rows.nodes`."""
     device_us: dict[int, float] = defaultdict(float)
     for row, _, _, duration in rows.kernels:
         device_us[row] += duration
@@ -184,7 +188,7 @@ def observed_nodes(path: Path) -> dict[str, dict[str, Any]]:
 
 
 def _self_times(nodes: pd.DataFrame) -> list[float]:
-    """The trace names no parents, so they are found by nesting the intervals of each thread."""
+    """Subtract from each node the time of those inside it, which are found by nesting each thread's intervals."""
     own: list[float] = nodes["dur"].tolist()
     if not nodes["op_type"].isin(CONTROL_FLOW).any():
         return own

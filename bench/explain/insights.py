@@ -9,8 +9,8 @@ from bench.core.errors import first_few
 from bench.core.metric import figure, times
 from bench.core.result import Finding
 from bench.core.text import counted
-from bench.explain.reader import is_copy
 from bench.explain.tables import BETWEEN_CALLS, is_comparable, time_by_model
+from bench.targets.node_placement import is_copy
 
 # A share of the whole time, below which an operator is not worth a finding.
 NOTABLE = 0.05
@@ -42,19 +42,15 @@ def insights(
 
 
 def insights_by_model(nodes: pd.DataFrame, gap_ms: float, peak_gflops: float | None) -> list[Finding]:
-    """For a request with several models, and then for the slowest. `gap_ms` is the time between its calls."""
+    """Give findings for several models, and then for the slowest. `gap_ms` is the time between their calls."""
     model_ms = time_by_model(nodes, gap_ms)
     if not model_ms.sum():
         return []
-    shares, first = (
-        ", ".join(f"{name} ({ms / model_ms.sum():.0%})" for name, ms in model_ms.items()),
-        model_ms.drop(BETWEEN_CALLS, errors="ignore").index[0],
-    )
+    shares = ", ".join(f"{name} ({ms / model_ms.sum():.0%})" for name, ms in model_ms.items())
+    first = model_ms.drop(BETWEEN_CALLS, errors="ignore").index[0]
     own = insights(nodes[nodes["model"] == first], None, 1, peak_gflops)
     whole = Finding(
-        code="dominant_models",
-        cause=f"A request's time goes to {shares}.",
-        remedy=f"Optimize {first} first.",
+        code="dominant_models", cause=f"A request's time goes to {shares}.", remedy=f"Optimize {first} first."
     )
     return [whole, *(each.replace(cause=f"{first}: {each.cause}") for each in own)]
 

@@ -14,21 +14,13 @@ GEMMS = {"Gemm", "FusedGemm", "QGemm", "GemmFastGelu"}
 CONVOLUTIONS = {"Conv": 1, "FusedConv": 1, "NhwcConv": 1, "NhwcFusedConv": 1, "ConvInteger": 1, "QLinearConv": 3}
 ATTENTIONS = {"Attention", "QAttention"}
 COUNTED = {*MATMULS, *GEMMS, *CONVOLUTIONS, *ATTENTIONS, "ConvTranspose"}
+RECURRENT = {"LSTM", "GRU", "RNN", "DynamicQuantizeLSTM"}
 # These multiply as much, and are not counted.
-UNCOUNTED = {
-    "Einsum",
-    "LSTM",
-    "GRU",
-    "RNN",
-    "DynamicQuantizeLSTM",
-    "MultiHeadAttention",
-    "GroupQueryAttention",
-    "DeformConv",
-}
+UNCOUNTED = {*RECURRENT, "Einsum", "MultiHeadAttention", "GroupQueryAttention", "DeformConv"}
 
 
 def count_macs(op_type: str, inputs: Sequence[Shape], output: Shape) -> int | None:
-    """0 for an operator that has none to count, and None where they cannot be counted."""
+    """Count the MACs of one node: 0 for an operator that has none, and None where they cannot be counted."""
     if op_type not in COUNTED:
         return None if op_type in UNCOUNTED else 0
     first = inputs[0] if inputs else None
@@ -50,7 +42,7 @@ def count_macs(op_type: str, inputs: Sequence[Shape], output: Shape) -> int | No
 
 
 def _attention(first: Sequence[int], inputs: Sequence[Shape], output: Sequence[int]) -> int | None:
-    """ORT's own operator, which projects to Q, K and V itself. ONNX's takes them ready made."""
+    """Count the MACs of ORT's own Attention, which projects to Q, K and V itself. ONNX's takes them ready made."""
     if len(first) != 3 or len(output) != 3 or any(shape and len(shape) > 2 for shape in inputs[1:3]):
         return None
     (batch, length, width), hidden = first, output[-1]

@@ -47,17 +47,17 @@ SHORT_FORM_STARTS = 2
 @dataclass(frozen=True)
 class Trace:
     paths: dict[str, Path]
-    """By session."""
+    """The trace file of each session."""
     events: pd.DataFrame
     placement: NodePlacement
     startup_s: float
     warm_up_runs: int
     breakdown: Breakdown | None
-    """Of a request that is one call."""
+    """Only a request that is one call has a breakdown."""
 
     @property
     def path(self) -> Path:
-        """Of a Plan with one model."""
+        """The trace file of a Plan with one model."""
         return self.paths[MAIN_SESSION]
 
     @cached_property
@@ -74,7 +74,7 @@ def take_traces(launcher: Launcher, candidates: Sequence[Candidate], runs: int) 
 
     This also fills a Plan's engine cache.
     """
-    if candidates[1:] and not launcher.fit_together(candidates):
+    if len(candidates) > 1 and not launcher.fit_together(candidates):
         return {candidate.name: take_trace(launcher, candidate, runs) for candidate in candidates}
     builds = any(part.session.cache_dir for candidate in candidates for part in candidate.plan.parts.values())
     timing = replace(launcher.timing, load_timeout_s=BUILD_TIMEOUT_S) if builds else launcher.timing
@@ -88,10 +88,8 @@ def take_traces(launcher: Launcher, candidates: Sequence[Candidate], runs: int) 
             for replicas, times_ms in zip(running, warm, strict=True):
                 seconds = (runs / turns - 0.5) * float(times_ms.min()) / 1e3
                 replicas.run_block(BlockSpec(None, seconds, long=True, seed=turn))
-        return {
-            candidate.name: _end(replicas, 1 + len(times), candidate.workload)
-            for candidate, replicas, times in zip(candidates, running, warm, strict=True)
-        }
+        ended = zip(candidates, running, warm, strict=True)
+        return {each.name: _end(replicas, 1 + len(times_ms), each.workload) for each, replicas, times_ms in ended}
 
 
 def require_own_time(launcher: Launcher, candidate: Candidate) -> None:
@@ -126,7 +124,7 @@ def _end(replicas: Replicas, warm_up_runs: int, workload: Workload) -> Trace:
 
 
 def _by_request(events: Mapping[str, pd.DataFrame], sample: Sample, workload: Workload) -> pd.DataFrame:
-    """Those of all calls as one table, whose `run` counts requests and whose nodes carry the name of their stage."""
+    """Join the events of all calls into one table, whose `run` counts requests and whose nodes name their stage."""
     requests = [workload.traced_calls(shape.feeds[0]) for shape in workload.shapes]
     made = [requests[shape] for shape in (0, *(shape for block in sample.blocks for shape in block.shape))]
     calls = pd.DataFrame([(number, *call) for number, request in enumerate(made) for call in request])
@@ -140,14 +138,12 @@ def _by_request(events: Mapping[str, pd.DataFrame], sample: Sample, workload: Wo
 
 
 def no_profile(failure: WorkerFailure) -> Notice:
-    return Notice(
-        code="no_profile",
-        message=f"{failure.owner} could not be profiled: {failure.cause}. The measured times are still valid.",
-    )
+    message = f"{failure.owner} could not be profiled: {failure.cause}. The measured times are still valid."
+    return Notice(code="no_profile", message=message)
 
 
 def profiling_cost_s(candidates: Sequence[Candidate]) -> float:
-    """An estimate, with the reading of the traces."""
+    """Estimate the time to take the traces and to read them."""
 
     def one(candidate: Candidate) -> float:
         call_s, workload = candidate.pilot.call_s, candidate.workload

@@ -17,6 +17,15 @@ WRAPPER = re.compile(rb'"traceEvents"\s*:\s*\[')
 WRAPPED_BOUNDARY = re.compile(BOUNDARY.pattern + rb"|\}(?=\s*\]\s*[,}])")
 # A trace of a million events is a gigabyte, so it is decoded a piece at a time.
 PIECE_BYTES, TAIL_BYTES, TRIES = 1 << 22, 1 << 18, 40
+# What a file that is no trace appears to be, by its first byte.
+APPEARANCES = {
+    b"[": "JSON of another kind, or damaged",
+    b"{": "JSON of another kind",
+    b"<": "an HTML or XML page",
+    b"\x08": "an ONNX model, which `bench inspect` reads",
+    b"\x1f": "compressed: unpack it first",
+    b"": "empty",
+}
 
 
 class Args(msgspec.Struct, gc=False):
@@ -62,9 +71,8 @@ class Events:
             raise BenchError("no_trace", f"Cannot read {self._path}: {error.strerror}. Check the path.") from None
         if not found:
             step = "Make one with `SessionOptions.enable_profiling`."
-            raise BenchError(
-                "bad_trace", f"{self._path} is not an ORT profile. It appears to be {_appearance(head)}. {step}"
-            )
+            kind = APPEARANCES.get(head[:1], "a file of another kind")
+            raise BenchError("bad_trace", f"{self._path} is not an ORT profile. It appears to be {kind}. {step}")
 
     def _events(self, head: bytes, file: BinaryIO) -> Iterator[Event]:
         if head.startswith(b"["):
@@ -75,7 +83,7 @@ class Events:
             self.whole = rest.startswith(b"]")
 
     def _array(self, rest: bytes, file: BinaryIO, boundary: re.Pattern[bytes]) -> Generator[Event, None, bytes]:
-        """Returns what follows the last complete event."""
+        """Yield the events of a JSON array, and return what follows the last complete one."""
         while True:
             ends = [found.end() for found in boundary.finditer(rest, max(0, len(rest) - TAIL_BYTES))]
             # The shapes inside an event have such ends too, and a piece that is cut there does not decode.
@@ -88,24 +96,8 @@ class Events:
                 return rest.strip()
 
 
-def is_copy(name: str) -> bool:
-    """Whether an operator or a GPU kernel of this name copies between devices."""
-    return name.startswith("Memcpy")
-
-
 def _decode(content: bytes) -> list[Event] | None:
     try:
         return msgspec.json.decode(content, type=list[Event])
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
-
-
-def _appearance(content: bytes) -> str:
-    head = content[:64].lstrip()
-    kinds = {b"[": "JSON of another kind, or damaged", b"{": "JSON of another kind", b"<": "an HTML or XML page"}
-    kinds |= {
-        b"\x08": "an ONNX model, which `bench inspect` reads",
-        b"\x1f": "compressed: unpack it first",
-        b"": "empty",
-    }
-    return kinds.get(head[:1], "a file of another kind")

@@ -8,9 +8,10 @@ NODE_COLUMNS = [*NODE_KEYS, "calls", "self_ms", "macs", "gflops"]
 
 
 def per_node(events: pd.DataFrame, warm_up_runs: int) -> pd.DataFrame:
-    """Means over the inferences after the warm-up. A replayed GPU graph has events only in the warm-up."""
+    """Average each node over the inferences after the warm-up. A replayed GPU graph has events only before then."""
     steady = events[events["run"] >= warm_up_runs].assign(calls=events.get("calls", 1.0))
-    return _totals(steady, [*NODE_KEYS, *{"model"} & {*steady}], max(1, steady["run"].nunique()))
+    keys = [*NODE_KEYS, "model"] if "model" in steady else NODE_KEYS
+    return _totals(steady, keys, max(1, steady["run"].nunique()))
 
 
 def per_operator(nodes: pd.DataFrame) -> pd.DataFrame:
@@ -19,7 +20,7 @@ def per_operator(nodes: pd.DataFrame) -> pd.DataFrame:
 
 
 def time_by_model(nodes: pd.DataFrame, gap_ms: float) -> pd.Series:
-    """In ms for one request, slowest first."""
+    """Give each model's time in ms for one request, slowest first."""
     times = {**nodes.groupby("model")["self_ms"].sum(), **({BETWEEN_CALLS: gap_ms} if gap_ms else {})}
     return pd.Series(times, dtype=float).sort_values(ascending=False)
 
@@ -34,7 +35,7 @@ def is_comparable(table: pd.DataFrame) -> pd.Series:
 
 
 def _totals(table: pd.DataFrame, keys: list[str], runs: int = 1) -> pd.DataFrame:
-    """Slowest first. GFLOP/s are given only where the time is that of the computation, and all MACs are known."""
+    """Sum by `keys`, slowest first. GFLOP/s are given only for the computation's own time, with all MACs known."""
     groups = table.astype({"macs": float, "self_ms": float}).groupby(keys, sort=False)
     totals = (groups[["calls", "self_ms", "macs"]].sum(skipna=False) / runs).reset_index()
     rated = totals["timing"].isin(["cpu", "device"]) & (totals["macs"] > 0) & (totals["self_ms"] > 0)
