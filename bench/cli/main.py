@@ -33,15 +33,6 @@ def _prepared(stream: TextIO | Any) -> TextIO:
     return stream
 
 
-def __getattr__(name: str) -> Any:
-    """`app` has every command, for a program that embeds them."""
-    if name != "app":
-        raise AttributeError(name)
-    from bench.cli.commands import COMMANDS, application
-
-    return application(COMMANDS)
-
-
 def main() -> NoReturn:
     interrupts = signals.Interrupts()
     sys.stdout, sys.stderr = _prepared(sys.stdout), _prepared(sys.stderr)

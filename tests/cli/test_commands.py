@@ -7,14 +7,13 @@ from pathlib import Path
 import pytest
 import typer
 
-from bench.cli.commands import COMMANDS
-from bench.cli.main import app
+from bench.cli.commands import COMMANDS, application
 
 OF_ONE_MODEL = ("run", "measure", "capacity", "convert", "bisect", "history", "inspect", "layers", "init")
 
 
 def flags_of(name):
-    command = typer.main.get_command(app).commands[name]
+    command = typer.main.get_command(application(COMMANDS)).commands[name]
     return {flag for parameter in command.params for flag in parameter.opts}
 
 

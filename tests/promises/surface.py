@@ -13,7 +13,7 @@ import typer
 from pydantic import BaseModel
 
 import bench
-from bench.cli.main import app
+from bench.cli.commands import COMMANDS, application
 from tests import models
 from tests.store.test_run import STORED
 
@@ -62,7 +62,7 @@ def choices(annotation):
 
 
 def flags(command=None):
-    command = command or typer.main.get_command(app)
+    command = command or typer.main.get_command(application(COMMANDS))
     found = {
         name: {"repeats": p.multiple or p.nargs == -1, "required": p.required, "default": str(p.default)}
         | {"choices": choices(p.type_descriptor.annotation)}

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 import bench
-from bench.jobs.tuning.program_outputs import ProgramCheck
+from bench.jobs.tuning.program_outputs import ProgramCheck, UserCommand
 from tests import models
 from tests.conftest import SMALL
 from tests.generation import decoders
@@ -154,7 +154,7 @@ for n in range(100):
     job, check = setup.job, setup.check
     facts, scratch = setup.prepared.facts(job.source), setup.tuner.executor.scratch
     command = cases.program(tmp_path, body)
-    in_program = ProgramCheck(command, None, check, facts, job.machine, scratch, job.progress, budget_s=60)
+    in_program = ProgramCheck(UserCommand(command, facts, job.machine, scratch, 60), check, job.progress, False)
     replayed = check.check(setup.baseline)
     quality = in_program(setup.baseline, replayed)
     assert replayed.is_shown and found in str(quality)

@@ -6,6 +6,7 @@ import pytest
 import bench
 from bench.model.variant_formats import convert
 from bench.model.variant_recipe import Job
+from bench.targets.local import LocalTarget
 from tests import models
 from tests.conftest import SMALL
 
@@ -35,11 +36,12 @@ def test_a_provider_saves_its_compiled_model_in_one_file(scenario, set_up, tmp_p
     """OpenVINO on the CPU saves one, though it cannot load it."""
     model = models.matmuls(tmp_path / "m.onnx")
     baseline = set_up(scenario(model=model, baseline={"provider": "openvino"})).baseline
-    files = {"source": model, "external": (), "target": tmp_path / "m.ctx.onnx", "large": False, "custom_ops": ()}
+    files = {"source": model, "external": (), "output": tmp_path / "m.ctx.onnx", "large": False, "custom_ops": ()}
     settings = {"format": "compiled", "graph_optimization": "all"}
-    made = convert(Job(settings=settings, workload=baseline.workload, gate=None, **files), baseline.plan)
+    job = Job(settings=settings, workload=baseline.workload, gate=None, session="model", **files)
+    made = convert(LocalTarget(), job, baseline.plan)
     assert "compiled by OpenVINOExecutionProvider" in made["notes"][0]
-    (node,) = onnx.load(files["target"]).graph.node
+    (node,) = onnx.load(files["output"]).graph.node
     assert (node.op_type, node.ByteSize() > model.stat().st_size / 2) == ("EPContext", True)
     with pytest.raises(bench.BenchError, match=r"`openvino\.cache` shortens"):
         set_up(scenario(model=model, baseline={"provider": "openvino", "format": "compiled"}))
