@@ -61,7 +61,7 @@ def write_history(path: Path, history: History, is_named: bool = False) -> Path:
 
 def _link(point: Point, page: Path) -> str:
     """Link to the run's page, or to its folder if the page was deleted."""
-    report = Path(point.run_dir, REPORT)
+    report = navigation.place_of(Path(point.run_dir, REPORT))
     return navigation.href(report if report.is_file() else report.parent, page)
 
 

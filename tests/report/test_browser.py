@@ -140,7 +140,7 @@ def test_the_controls_work(visit, hostile):
 
 def test_the_index_leads_to_each_run_and_names_what_it_cannot_read(visit, hostile):
     (hostile.parent.parent / "newer").mkdir(exist_ok=True)
-    (hostile.parent.parent / "newer/run.json").write_text('{"format": 2}')
+    (hostile.parent.parent / "newer/run.json").write_text('{"format": 99}')
     index, warnings = write_any(hostile.parent.parent)
     assert "Upgrade bench" in warnings[0].message
     page = visit(index)
@@ -160,8 +160,10 @@ def releases(tmp_path_factory):
             scaled(1.5 if number >= 10 else 1)(record)
             record |= {"label": f"v1.{number}", "started_at": f"2026-01-01T00:00:{number:02}Z"}
 
-        (edited(folder / f"run {(5 * number) % 12}", change) / "report.html").write_text(f"<main>page of v1.{number}")
-    write_report(bench.load(folder / "run 7"))
+        run = edited(folder / f"run {(5 * number) % 12}", change)
+        if number == 11:
+            (run / "report.html").write_text("Somebody else's page, beside which bench keeps its own.")
+        write_report(bench.load(run))
     write_history(folder / "history.html", bench.history(folder))
     write_any(folder)
     return folder
@@ -173,7 +175,7 @@ def test_history_has_a_table_and_each_point_leads_to_its_run(visit, releases, wi
     assert page.locator("tbody a").all_inner_texts() == [f"v1.{number}" for number in reversed(range(12))]
     assert page.locator("tbody tr", has_text="worse").locator("a").inner_text() == "v1.10"
     page.locator(".scatterlayer .point").last.click(force=True, delay=100)
-    page.wait_for_url("**/run%207/report.html")
+    page.wait_for_url("**/run%207/bench-report.html")
     assert page.inner_text("h1").endswith("v1.11")
 
 
@@ -185,7 +187,7 @@ def test_the_index_sorts_by_the_second_and_keeps_its_filter_after_back(visit, re
     assert [name.split()[-1] for name in page.locator("tbody a").all_inner_texts()] == newest_first[::-1]
     page.get_by_placeholder("Filter").fill("v1.4")
     page.locator("tbody a:visible").click()
-    assert page.inner_text("main").endswith("page of v1.4")
+    assert page.inner_text("h1").endswith("v1.4")
     page.go_back()
     expect(page.get_by_placeholder("Filter")).to_have_value("v1.4")
     expect(page.locator("tbody tr:visible")).to_have_count(1)

@@ -96,7 +96,8 @@ class Watcher(Progress):
         self.events.append("trial")
 
     def status(self, left_s, leader):
-        self.events.append(leader)
+        if leader:
+            self.events.append(leader)
 
 
 class Counting(optuna.samplers.RandomSampler):

@@ -144,7 +144,7 @@ def test_a_variant_that_fails_on_the_held_out_samples_is_not_the_answer(scenario
     for n in range(32):
         x = np.random.default_rng(n).normal(size=(64, 512))
         x[0, 0] = 1000 * (n % 2)
-        np.savez(tmp_path / f"data/{n}.npz", x=x)
+        np.savez(tmp_path / f"data/{n:02}.npz", x=x)
     model = models.matmuls(tmp_path / "m.onnx", layers=4, width=512, rows=64)
     search = {
         "intra_threads": 1,
