@@ -30,7 +30,7 @@ def write_deploy(folder: Path, record: RunRecord, best: Measured) -> None:
     plan, loop_code = _gather(folder, best.plan, record.model), record.workload.loop_code()
     files = {
         "session.py": session_source(plan, best.config, record.machine, record.model, folder, loop_code),
-        "plan.json": plan.model_dump_json(indent=1, exclude={"launch": {"runtime": {"python"}}}) + "\n",
+        "plan.json": plan_text(plan),
         "requirements.txt": "".join(f"{requirement}\n" for requirement in requirements(plan)),
         "README.md": readme_text(plan, record, best),
     }
@@ -79,6 +79,10 @@ def relative_plan(measured: Plan) -> Plan:
     A plug-in provider stays where it is installed, since it needs the libraries beside it.
     """
     return _relocated(measured, lambda relative: relative)
+
+
+def plan_text(plan: Plan) -> str:
+    return plan.model_dump_json(indent=1, exclude={"launch": {"runtime": {"python"}}}) + "\n"
 
 
 def read_plan(folder: Path, measured: Plan) -> Plan:

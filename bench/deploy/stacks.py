@@ -15,7 +15,7 @@ from bench.core.provider import Stack
 from bench.core.request import folded
 from bench.core.result import Measured
 from bench.deploy.folder import CACHE_DIR as CACHE_FOLDER
-from bench.deploy.folder import LIBRARY_DIR, MODEL_DIR, relative_plan
+from bench.deploy.folder import LIBRARY_DIR, MODEL_DIR, plan_text, relative_plan
 from bench.deploy.packages import needs_cuda, package_for, requirements
 from bench.deploy.python import TEMPLATES, needs_runner
 from bench.deploy.readme import affinity_strings, launch_lines, notes_for
@@ -98,8 +98,9 @@ def _write(run: RunFolder, best: Measured, plan: Plan, stack: Stack, out: Path) 
         if (source / folder).is_dir():
             shutil.copytree(source / folder, out / folder)
     copied = {Stack.PYTHON: ["session.py", "requirements.txt", "README.md"], Stack.AZUREML: ["session.py"]}
-    for file in ("plan.json", *copied.get(stack, ())):
+    for file in copied.get(stack, ()):
         shutil.copyfile(source / file, out / file)
+    (out / "plan.json").write_text(plan_text(plan), encoding="utf-8")
     packages = {model: f"tuned_{folded(model)}" for model in plan.sessions if plan.has_names}
     about = {"best": best, "record": run.record, "models": [*packages]}
     for model, part in plan.parts.items():

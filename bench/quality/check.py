@@ -234,7 +234,8 @@ class QualityCheck:
         pairs = [*zip(found, models, strict=True)]
         worst, model = max(pairs, key=badness)
         samples = sum(own.samples for own in found)
-        name = "" if worst.score else f" for {model.workload.model}"
+        are_alike = len({own.worst for own in found}) == 1 and not worst.problem
+        name = "" if worst.score or are_alike else f" for {model.workload.model}"
         return worst.replace(
             outputs=tuple(f"{each.workload.model}/{output}" for own, each in pairs for output in own.outputs),
             samples=samples,

@@ -1,8 +1,15 @@
+from types import SimpleNamespace
+
 from bench.core.metric import Metric
+from bench.core.provider import complete
+from bench.core.quality import Quality
 from bench.core.result import Trial
+from bench.jobs.tuning.confirmation import race_finalists, size_for
+from bench.jobs.tuning.trials import Trials
 from bench.race.criteria import Criteria
 from bench.race.ranking import choose_finalists, pareto_front, ranked
 from bench.race.selection import plausible
+from benchmarks.simulated.runs import CPU, Simulation
 
 CRITERIA = Criteria(Metric.LATENCY_P50, 0.02)
 
@@ -58,3 +65,16 @@ def test_the_front_keeps_every_trade_off():
     ]
     assert pareto_front(trials, paced=False) == [0, 1, 3]
     assert pareto_front(trials, paced=True) == [0, 1]
+
+
+def test_a_finalist_that_fails_the_full_check_cannot_win_however_fast_it_is():
+    simulation = Simulation(lambda config: 10.0 if config["memory_arena"] else 3.0)
+    space, tuner = simulation.space(), simulation.tuner(60, 0)
+    trials = Trials(tuner)
+    _, fast = (trials.screen(space.candidate(complete(CPU, own))) for own in ({}, {"memory_arena": False}))
+    passed = Quality(outputs=("y",), against="the original's", samples=1, extent="1 sample", worst="they are equal")
+    tuner.executor.check = SimpleNamespace(
+        check=lambda candidate: passed.replace(problem="'y' differs") if candidate.changes else passed
+    )
+    result = race_finalists(tuner, trials, [fast], size_for(tuner, trials, [fast], 20))
+    assert (result.verdict, result.best.changes, result.finalists[0].unmet) == ("keep_baseline", {}, ("'y' differs",))

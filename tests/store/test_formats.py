@@ -42,6 +42,7 @@ def test_a_run_opens_whole_and_is_not_rewritten(name, tmp_path):
     assert run.workload.describe()[0] in write_report(run).read_text(encoding="utf-8")
     export(run, Stack.CPP, tmp_path / "exported")
     assert [*(tmp_path / "exported").rglob("session.hpp")]
+    assert [*json.loads((tmp_path / "exported/plan.json").read_bytes())["sessions"]] == sessions
     assert work.items() <= bench.history(tmp_path).series[0].workload.items()
     assert (run.damage, (run.run_dir / "run.json").read_bytes()) == ([], (HERE / name / "run.json").read_bytes())
 

@@ -2,14 +2,20 @@
 
 import inspect
 import io
+import json
+import os
+import sys
 import typing
 from pathlib import Path
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from bench.core.failure import WorkerFailure
+from bench.targets.connection import Connection
 from bench.worker import protocol
 from bench.worker.serve import Worker
 from bench.worker.wire import pack_input, read_message, unpack_input, write_message
@@ -58,3 +64,12 @@ def test_the_page_names_every_message_with_its_fields_and_those_of_its_reply():
             reply = typing.get_type_hints(method)["return"]
             names = [*inspect.signature(method).parameters, *typing.get_type_hints(reply)][1:]
             assert (op, [name for name in names if f"`{name}`" not in row]) == (op, [])
+
+
+def test_a_worker_of_another_version_is_refused():
+    greeting = json.dumps({"bench_worker": protocol.VERSION + 1, "pid": 1})
+    with (
+        Connection([sys.executable, "-c", f"print({greeting!r})"], os.environ) as worker,
+        pytest.raises(WorkerFailure, match=f"speaks version {protocol.VERSION + 1}"),
+    ):
+        worker.await_greeting()
