@@ -131,6 +131,22 @@ def other_load(cores: float, period_s: float = 0.05) -> Iterator[None]:
             process.kill()
 
 
+def requests_of(run_dir: str) -> dict[str, Any]:
+    """A run's model and requests, as `by_hand` takes them."""
+    record = json.loads(Path(run_dir, "run.json").read_bytes())
+    shapes = record["workload"]["shapes"]
+    feeds = [str(Path(run_dir, shape["feeds"][0])) for shape in shapes]
+    return {"model": record["model"]["path"], "inputs": [note["name"] for note in shapes[0]["inputs"]], "feeds": feeds}
+
+
+def by_hand(spec: dict[str, Any]) -> dict[str, Any]:
+    """The figures of one plain process, by the names of the objectives."""
+    began, script = time.time(), Path(__file__).with_name("by_hand.py")
+    done = subprocess.run([sys.executable, str(script), json.dumps(spec)], check=True, capture_output=True)
+    figures = json.loads(done.stdout)
+    return {**figures, "cold_start": 1e3 * (figures["first_result"] - began)}
+
+
 def gain_words(gain: dict[str, float]) -> str:
     return f"{gain['value']:.2f}x ({gain['low']:.2f} to {gain['high']:.2f})"
 

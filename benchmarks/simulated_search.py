@@ -15,6 +15,7 @@ from bench.core.metric import Metric
 from bench.core.result import Verdict
 from benchmarks.harness import run_targets
 from benchmarks.peers.scores import regret_words
+from benchmarks.simulated.loading import NO_REWRITES, LoadingSurface
 from benchmarks.simulated.surface import Surface
 
 OBJECTIVES = (Metric.LATENCY_P50, Metric.THROUGHPUT)
@@ -90,6 +91,26 @@ def near_the_best() -> tuple[bool, str]:
     return near >= 0.95 * len(found), f"SIMULATED, {sizes} configurations: {words(found)}"
 
 
+def _regret_of_loading(objective: Metric, seed: int) -> float:
+    surface = LoadingSurface(seed)
+    simulation = surface.simulation(objective)
+    space = simulation.space(NO_REWRITES)
+    best = simulation.tune(space, 60, seed)[0].best
+    assert best
+    # The options that are left out here do nothing on these surfaces.
+    idle = {"spinning": (True,), "dynamic_block_base": (0,), "denormal_as_zero": (False,), "spin_duration_us": (0,)}
+    least = min(surface.cost(config, objective) for config in simulation.space({**NO_REWRITES, **idle}))
+    return surface.cost(best.config, objective) / least - 1
+
+
+def loading() -> tuple[bool, str]:
+    """For memory, start-up and cold start, 54 picks of 60 within 2% of the best, in a minute on two cores."""
+    cases = [*product((Metric.MEMORY, Metric.STARTUP, Metric.COLD_START), SEEDS[:20])]
+    with ProcessPoolExecutor() as pool:
+        regrets = list(pool.map(_regret_of_loading, *zip(*cases, strict=True)))
+    return sum(regret <= 0.02 for regret in regrets) >= 54, f"SIMULATED: {regret_words(regrets)}"
+
+
 def samplers() -> tuple[bool, str]:
     """In a minute, no other sampler has a lower mean regret. The time that a sampler takes is not on the clock."""
     found = {name: scores(name, 60) for name in SAMPLERS}
@@ -98,4 +119,4 @@ def samplers() -> tuple[bool, str]:
 
 
 if __name__ == "__main__":
-    run_targets(near_the_best, samplers)
+    run_targets(near_the_best, loading, samplers)

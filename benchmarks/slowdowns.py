@@ -1,5 +1,6 @@
 """Models with a known slowdown."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 from benchmarks.harness import OUT
 
 
-def _save(name: str, nodes: list[onnx.NodeProto], shape: list[int], weights: dict[str, np.ndarray]) -> Path:
+def _save(name: str, nodes: list[onnx.NodeProto], shape: Sequence[int | str], weights: dict[str, np.ndarray]) -> Path:
     source = helper.make_tensor_value_info("x", TensorProto.FLOAT, shape)
     result = helper.make_tensor_value_info(nodes[-1].output[0], TensorProto.FLOAT, None)
     graph = helper.make_graph(
@@ -30,6 +31,32 @@ def chain(layers: int) -> Path:
     nodes = [helper.make_node("MatMul", [names[n], "w"], [names[n + 1]]) for n in range(layers)]
     rotation = np.linalg.qr(_weight(256, 256))[0]
     return _save(f"chain-{layers}", nodes, [160, 256], {"w": rotation})
+
+
+def attention() -> Path:
+    """Its tensors grow with the square of the length, and so does ORT's arena."""
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["q"]),
+        helper.make_node("Transpose", ["q"], ["k"], perm=[0, 2, 1]),
+        helper.make_node("MatMul", ["q", "k"], ["scores"]),
+        helper.make_node("Softmax", ["scores"], ["shares"]),
+        helper.make_node("MatMul", ["shares", "q"], ["y"]),
+    ]
+    return _save("attention", nodes, [24, "length", 16], {"w": _weight(16, 16)})
+
+
+def many_nodes() -> Path:
+    """Thousands of small nodes, many of them constant, which take long to optimize."""
+    nodes, weights = [], dict[str, np.ndarray]()
+    for n in range(600):
+        weights |= {f"w{n}": _weight(32, 32) * (1 + n / 1e4), f"b{n}": _weight(1, 32) / (n + 1)}
+        nodes += [
+            helper.make_node("Transpose", [f"w{n}"], [f"t{n}"]),
+            helper.make_node("MatMul", [f"h{n}" if n else "x", f"t{n}"], [f"m{n}"]),
+            helper.make_node("Add", [f"m{n}", f"b{n}"], [f"a{n}"]),
+            helper.make_node("Tanh", [f"a{n}"], [f"h{n + 1}"]),
+        ]
+    return _save("many-nodes", nodes, [4, 32], weights)
 
 
 def half_constant() -> Path:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from bench.core.config import Config
 from bench.core.machine import count_cores
-from bench.core.metric import Metric
+from bench.core.metric import START_TIMES, Metric
 from bench.core.plan import CPU_PROVIDER, Session
 from bench.core.provider import Choices, Context, Provider, Stack
 from bench.core.variant import FORMATS
@@ -23,7 +23,7 @@ class Cpu(Provider):
     ort_name = CPU_PROVIDER
     computes_on_cpu = True
     uses_ort_threads = True
-    own_options = (replace(Provider().options["format"], allowed=FORMATS, helps=(Metric.STARTUP, Metric.MEMORY)),)
+    own_options = (replace(Provider().options["format"], allowed=FORMATS, helps=(*START_TIMES, Metric.MEMORY)),)
 
     def choices(self, context: Context) -> Choices:
         machine, operators, wanted = context.machine, context.operators, context.wanted
@@ -31,21 +31,24 @@ class Cpu(Provider):
         # Between calls, spinning threads take CPU time. Beside a busy sibling of their core they slow it down too.
         idles = bool(context.workload.load.rate) or Metric.CPU_TIME in wanted
         shares_cores = count_cores(machine.usable) < cpus and any(metric.is_throughput for metric in wanted)
+        formats = ("ort", "optimized", "ort_runtime")
+        loading_counts = bool({Metric.MEMORY, *START_TIMES} & {*wanted})
         return {
             "graph_optimization": ("extended", "basic", "disabled"),
             "spinning": (False,),
             "spin_duration_us": (1000, 100),
             "force_spinning_stop": (idles,),
             "spin_backoff_max": (8,) if idles or shares_cores else (),
-            "disable_prepacking": (multiplies and bool({Metric.MEMORY, Metric.STARTUP} & {*wanted}),),
+            "disable_prepacking": (multiplies and loading_counts,),
             "gelu_approximation": (bool({"Erf", "Gelu", "BiasGelu"} & operators),),
             "lut_gemm": (2 in context.weight_bits and "avx2" in machine.instruction_sets,),
             "bf16_fast_math": (bool({"MatMul", "Gemm"} & operators) and "bf16" in machine.instruction_sets,),
             "dynamic_block_base": (4,),
             "denormal_as_zero": (True,),
             "memory_arena": (False,),
+            "arena_shrinkage": (Metric.MEMORY in wanted,),
             "memory_pattern": (False,),
-            "format": ("ort", "optimized", "ort_runtime"),
+            "format": ("external", *formats) if loading_counts else formats,
             "load_from": ("bytes",),
             "rewrite": ("fused", "slim") if context.is_transformer else ("slim",),
             "fixed_dims": (bool(context.workload.fixed_shapes),),

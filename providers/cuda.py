@@ -6,7 +6,7 @@ from packaging.version import Version
 
 from bench.core.config import Config, Option, Value
 from bench.core.machine import Machine
-from bench.core.metric import Metric
+from bench.core.metric import START_TIMES, Metric
 from bench.core.passing import TRUE
 from bench.core.plan import CPU_PROVIDER, Call, Device, ProviderEntry, Session
 from bench.core.provider import Choices, Context, ProgramOptions, Provider, Stack
@@ -137,7 +137,7 @@ class Cuda(NvidiaProvider):
             "EXHAUSTIVE",
             "How cuDNN picks a convolution algorithm.",
             allowed=("EXHAUSTIVE", "HEURISTIC", "DEFAULT"),
-            helps=(Metric.STARTUP,),
+            helps=START_TIMES,
         ),
         Option("cuda.io_binding", False, "Call with I/O binding.", when=lambda config: not config["cuda.cuda_graph"]),
         Option(

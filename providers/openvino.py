@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from bench.core.config import Config, Option, Value
 from bench.core.machine import Machine
-from bench.core.metric import Metric
+from bench.core.metric import START_TIMES, Metric
 from bench.core.plan import CACHE_DIR, CPU_PROVIDER, Device, ProviderEntry, Session
 from bench.core.provider import Choices, Context, ProgramOptions, Provider, Stack
 from bench.core.variant import COMPILED, COMPILED_FORMAT
@@ -76,7 +76,7 @@ class OpenVINO(Provider):
             when=lambda config: _family(config) != "NPU",
             helps=(Metric.THROUGHPUT,),
         ),
-        Option("openvino.cache", False, "Keep the compiled model on disk.", helps=(Metric.STARTUP,)),
+        Option("openvino.cache", False, "Keep the compiled model on disk.", helps=START_TIMES),
         Option("openvino.size_pool", True, "`intra_threads` also sizes OpenVINO's own pool, which ORT does not do."),
     )
 
@@ -126,7 +126,7 @@ class OpenVINO(Provider):
             "openvino.streams": sorted({2, clients}) if clients > 1 else (),
             "openvino.hint": ("throughput",),
             "openvino.cache": (True,),
-            "format": (COMPILED,) if others and Metric.STARTUP in context.wanted else (),
+            "format": (COMPILED,) if others and {*START_TIMES} & {*context.wanted} else (),
         }
 
     def conflict(self, config: Config, context: Context) -> str | None:

@@ -44,8 +44,8 @@ def pairs(flag: str, typed: Sequence[str] | None, split_last: bool = True) -> di
     return found
 
 
-def lists(flag: str, typed: Sequence[str] | None) -> dict[str, list[str]]:
-    return {name: text.strip("[]").split(",") for name, text in pairs(flag, typed).items()}
+def lists(flag: str, typed: Sequence[str] | None, split_last: bool = True) -> dict[str, list[str]]:
+    return {name: text.strip("[]").split(",") for name, text in pairs(flag, typed, split_last).items()}
 
 
 def seconds(budget: str | None) -> str | None:

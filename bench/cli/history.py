@@ -10,6 +10,7 @@ from bench.cli.summary import print_warnings
 from bench.core.disk import shortened
 from bench.core.errors import BenchError
 from bench.core.metric import Metric
+from bench.core.text import counted
 from bench.report.history import PAGE, series_findings, series_table, series_title, write_history
 
 LATEST = 10
@@ -47,9 +48,11 @@ def history(
         return
     for series in found.series:
         head, rows = series_table(series)
-        changed = {change.index for change in series.changes}
+        shown = {*range(len(rows))[-LATEST:], *series.outliers, *(change.index for change in series.changes)}
         say(f"\n{series_title(series)}", "bold")
-        print_table(head, [row for index, row in enumerate(rows) if index in changed or index >= len(rows) - LATEST])
+        print_table(head, [row for index, row in enumerate(rows) if index in shown])
+        if hidden := len(rows) - len(shown):
+            say(f"The page has {counted(hidden, 'more run')}.", "dim")
         say("\n".join(series_findings(series)))
     print_warnings(found.warnings)
     say(f"\nPage  {shortened(page)}")

@@ -29,7 +29,10 @@ def record(
         print_json(found)
     else:
         # The standard output is the program's.
-        say("\n".join(["", *job.recording_words(found)]), stderr=True)
-        say_each((f"warning: {warning.message}" for warning in found.warnings), "yellow", stderr=True)
+        lines = job.recording_words(found)
+        say("\n".join(["", *lines]), stderr=True)
+        say_each(
+            (f"warning: {each.message}" for each in found.warnings if each.message not in lines), "yellow", stderr=True
+        )
         say(f"Next: bench run {shlex.quote(str(shortened(Path(found.scenario))))}", "bold", stderr=True)
     raise Exit(found.exit_code)

@@ -34,6 +34,8 @@ def print_summary(run: "RunFolder") -> None:
     record, result = run.record, run.result
     assert result
     say()
+    if first := advice.first_of_all(record):
+        say(f"{first}\n", "bold yellow")
     say(conclusion.headline(record), f"bold {STYLES.get(result.verdict, '')}")
     say_each([*conclusion.details(result), conclusion.baseline(record)])
     if result.best and result.best.changes:
@@ -65,7 +67,7 @@ def print_summary(run: "RunFolder") -> None:
         say()
         print_table(head, variants)
     print_block("Not measured", words.not_measured(record.providers))
-    print_warnings(run.warnings)
+    print_warnings(warning for warning in run.warnings if warning.message != first)
     say(f"\nReport  {shortened(place_of(run.run_dir / REPORT))}")
     if result.best:
         say(f"Deploy  {shortened(run.run_dir / DEPLOY / 'session.py')}")

@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from bench.cli import flags
 from bench.cli.output import print_json, print_table, say, say_each
@@ -9,14 +9,18 @@ from bench.cli.progress import showing_progress
 from bench.cli.summary import print_warnings
 from bench.core.disk import shortened
 
-VARY = Option(metavar="NAME=V,V...", help="The values of a dimension, an option, rate or clients. Repeatable.")
+VARY = Option(metavar="NAME=V,V...", help="The values of model, a dimension, an option, rate or clients. Repeatable.")
+SCENARIO = Argument(metavar="[SCENARIO]", help="A scenario file, a model, or a folder or hf:// repository of models.")
+PRICE = Option(metavar="N", help="This machine's cost for an hour. Adds the cost of a million requests.")
 
 
-@flags.taking(*flags.MODEL, "settings", "budget", "rate", "clients", "runtime")
+@flags.taking(*flags.MODEL, "settings", "budget", "objective", "provider", "rate", "clients", "runtime")
 def sweep(
     asked: flags.Asked,
-    scenario: flags.Target,
+    scenario: Annotated[str | None, SCENARIO] = None,
     vary: Annotated[list[str] | None, VARY] = None,
+    tune: Annotated[bool, Option("--tune", help="First tune each cell, as `bench run` does.")] = False,
+    price: Annotated[float | None, PRICE] = None,
     out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="Where its folder is made.")] = Path("results"),
     as_json: flags.Json = False,
 ) -> None:
@@ -28,12 +32,20 @@ def sweep(
         from bench.scenario.flags import Flags
         from bench.store.layout import REPORT
 
-        found, folder = run_sweep(scenario, Flags(**asked, vary=flags.lists("--vary", vary)), out, progress)
+        # The address of a model can hold `=`.
+        models = [item for item in vary or () if item.startswith("model=")]
+        values = flags.lists("--vary", [item for item in vary or () if item not in models])
+        values = flags.lists("--vary", models, split_last=False) | values
+        found, folder = run_sweep(scenario, Flags(**asked, vary=values), out, progress, tune, price)
     assert folder
     if as_json:
-        print_json({"run_dir": str(folder), **found.model_dump(mode="json", include={"vary", "rows", "warnings"})})
+        shown = found.model_dump(mode="json", include={"vary", "rows", "warnings", "quality_measure"})
+        print_json({"run_dir": str(folder), **shown, "best": [row.point for row in found.rows if row.best]})
         return
     say()
+    if answers := report.answers(found):
+        say_each(answers, "bold")
+        say()
     head, rows = report.table(found, report.brief(found))
     print_table(head, rows)
     say()

@@ -54,6 +54,7 @@ class Metric(StrEnum):
         can_be_objective=False,
     )
     STARTUP = Row("startup", "startup_ms", "start-up time", "ms", Sampling.ONCE)
+    COLD_START = Row("cold_start", "cold_start_ms", "cold start", "ms", Sampling.ONCE)
     TIME_TO_FIRST_TOKEN = Row(
         *("time_to_first_token", "time_to_first_token_ms", "time to first token", "ms", Sampling.SHORT_BLOCKS),
         needs="generate",
@@ -112,6 +113,7 @@ class Metric(StrEnum):
 
 
 OBJECTIVES = tuple(metric for metric in Metric if metric.can_be_objective)
+START_TIMES = (Metric.STARTUP, Metric.COLD_START)
 TOKEN_TIMES = (Metric.TIME_TO_FIRST_TOKEN, Metric.TIME_PER_TOKEN)
 
 

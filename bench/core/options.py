@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from bench.core.config import Config, Option, Value, show
-from bench.core.metric import OBJECTIVES, Metric
+from bench.core.metric import OBJECTIVES, START_TIMES, Metric
 from bench.core.variant import FORMAT_OPTIONS, GRAPH_OPTIONS, PRECISION_OPTIONS
 
 GRAPH_LEVELS = {
@@ -88,9 +88,16 @@ COMMON_OPTIONS = (
         allowed=tuple(GRAPH_LEVELS),
         aliases={name.lower(): level for level, name in GRAPH_LEVELS.items()}
         | dict.fromkeys(["none", *OFF], "disabled"),
-        helps=(Metric.STARTUP,),
+        helps=START_TIMES,
     ),
     Option("memory_arena", True, "Use ORT's CPU memory arena.", helps=(Metric.MEMORY,)),
+    Option(
+        "arena_shrinkage",
+        False,
+        "Give the unused parts of that arena back after each call.",
+        when=lambda config: bool(config["memory_arena"]),
+        helps=(Metric.MEMORY,),
+    ),
     Option(
         "memory_pattern",
         True,
@@ -102,7 +109,7 @@ COMMON_OPTIONS = (
         "disable_prepacking",
         False,
         "Do not prepack weights for the CPU kernels.",
-        helps=(Metric.MEMORY, Metric.STARTUP),
+        helps=(Metric.MEMORY, *START_TIMES),
     ),
     Option("gelu_approximation", False, "Compute Gelu with tanh.", lossy=(True,)),
     Option("lut_gemm", False, "MatMulNBits' lookup-table kernel, for 2-bit weights.", lossy=(True,), helps=OBJECTIVES),

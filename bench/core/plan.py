@@ -116,6 +116,8 @@ class Call(Record):
     """What makes a bound call last until its work is done. `read_back` copies a tiny tensor from the device."""
     one_at_a_time: bool = False
     max_batch: int = 1
+    shrinks_arena: bool = False
+    """Whether each call ends by giving the unused parts of the CPU's arena back."""
 
 
 class SessionPlan(Record):

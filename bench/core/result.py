@@ -57,6 +57,8 @@ class Difference(StrEnum):
     SLOWER = "slower"
     SAME = "same"
     INCONCLUSIVE = "inconclusive"
+    NEW = "new"
+    """There is no old side to compare with."""
 
 
 class Verdict(StrEnum):
@@ -229,6 +231,9 @@ class Capacity(Record):
     """The highest rate confirmed, or null where none was."""
     streams: int | None = None
     """That rate as a number of streams."""
+    failed_per_s: float | None = None
+    """The lowest higher rate at which the latency missed its limit, or null where none was seen to."""
+    failed_streams: int | None = None
     limit: Metric
     limit_ms: float
     demand_per_s: float | None = None
@@ -316,6 +321,7 @@ class Result(Record):
     finalists: tuple[Measured, ...] = ()
     over_provider_defaults: Interval | None = None
     settling_budget_s: float | None = None
+    """The budget that should settle an inconclusive run, and try what is `untried`."""
     disturbed: bool = False
     """Whether other load or throttling disturbed the race."""
     capacity: Capacity | None = None
@@ -326,6 +332,10 @@ class Result(Record):
     """The most by which each of those could beat `best`."""
     headroom: float | None = None
     """The most by which any candidate that was raced could still beat `best`, as a ratio."""
+    untried: tuple[str, ...] = ()
+    """The options that are likely to gain for the objective, and that the budget left out."""
+    no_gain: frozenset[str] = Field(frozenset(), exclude=True)
+    """The codes of the changes with a trade-off that were timed, and gained little or nothing."""
     opportunities: tuple[Opportunity, ...] = ()
     application: Application | None = None
     task_metrics: tuple[TaskMetric, ...] = ()

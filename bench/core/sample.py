@@ -15,6 +15,8 @@ MAX_UTILIZATION = 0.95
 class Sample:
     candidate: Candidate
     startup_ms: float = 0.0
+    imports_ms: float | None = None
+    """From starting the process until ORT was imported. None where that ran beside other work."""
     ready_s: float = 0.0
     """What it cost to get from nothing to a warm session."""
     blocks: list[Block] = field(default_factory=list)
@@ -38,6 +40,15 @@ class Sample:
         if self.escaped:
             return Rejection.PLACEMENT, f"its threads run on CPU {format_list(self.escaped)}, outside the allowed CPUs"
         return (Rejection.PLACEMENT, self.misplacement) if self.misplacement else None
+
+    @property
+    def cold_start_ms(self) -> float | None:
+        return self.imports_ms + self.startup_ms if self.imports_ms and self.startup_ms else None
+
+    @property
+    def rounds(self) -> list[Block]:
+        """The blocks that took turns with those of the other candidates."""
+        return [block for block in self.blocks if block.round is not None]
 
     @property
     def long_blocks(self) -> list[Block]:

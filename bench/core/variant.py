@@ -9,7 +9,7 @@ from typing import Any, Literal
 from bench.core.config import Config, Option, Value, show
 from bench.core.disk import cache_dir
 from bench.core.errors import suggest
-from bench.core.metric import OBJECTIVES, Metric
+from bench.core.metric import OBJECTIVES, START_TIMES
 from bench.core.record import Record
 
 STATIC = ("int8_qdq", "int8_qoperator")
@@ -18,7 +18,11 @@ INT8 = ("int8_dynamic", *STATIC)
 WEIGHTS_ONLY = {"int8_weights": (8, 128), "int4_weights": (4, 32)}
 LOSSY = (*INT8, *WEIGHTS_ONLY, "fp16")
 ORT_FORMATS = ("ort", "ort_runtime")
-FORMATS = ("onnx", "optimized", *ORT_FORMATS)
+# `external` is `optimized` with the weights in a file of their own, which ORT maps and so need not read or copy.
+OPTIMIZED_ONNX = ("optimized", "external")
+# These hold the graph's optimizations, which are not run again when they load.
+BAKED_FORMATS = (*OPTIMIZED_ONNX, "ort")
+FORMATS = ("onnx", *OPTIMIZED_ONNX, *ORT_FORMATS)
 # For a provider that compiles the graph: a model whose EPContext nodes hold the result.
 COMPILED = "compiled"
 
@@ -137,11 +141,11 @@ FORMAT_OPTIONS = (
         "Whether the session is given a path or the file's bytes.",
         allowed=("path", "bytes"),
         when=_among("format", ORT_FORMATS),
-        helps=(Metric.STARTUP,),
+        helps=START_TIMES,
     ),
 )
 
-COMPILED_FORMAT = replace(FORMAT_OPTIONS[0], allowed=("onnx", COMPILED), helps=(Metric.STARTUP,))
+COMPILED_FORMAT = replace(FORMAT_OPTIONS[0], allowed=("onnx", COMPILED), helps=START_TIMES)
 
 # The options whose values are other model files.
 BUILT = {option.name for option in (*GRAPH_OPTIONS, *PRECISION_OPTIONS)} | {"format"}
@@ -159,6 +163,7 @@ class Stage(Record):
 FILES = {
     "compiled": "model.ctx.onnx",
     "optimized": "model.optimized.onnx",
+    "external": "model.optimized.onnx",
     "ort": "model.ort",
     "ort_runtime": "model.with_runtime_opt.ort",
 }

@@ -281,6 +281,11 @@ class Workload(Record):
         known = {file: own for shape in self.shapes for file, own in zip(shape.feeds, shape.options, strict=False)}
         return known.get(self.feeds[0] if feed in self.batches.values() else feed, CallOptions())
 
+    @property
+    def takes_run_options(self) -> bool:
+        """Whether a Plan can give its calls RunOptions, as they have none of their own."""
+        return not any(call.options.run_options for feed in self.feeds for call in self.request(feed).calls)
+
     def called_plainly(self) -> Self:
         """Return a copy whose calls ask for all outputs, and have no RunOptions."""
         return self.replace(shapes=tuple(shape.replace(options=()) for shape in self.shapes))

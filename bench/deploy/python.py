@@ -13,6 +13,7 @@ from bench.core.options import GRAPH_LEVELS, ORT_DEFAULTS
 from bench.core.passing import CAPTURE_KEYS, TRUE
 from bench.core.plan import Plan
 from bench.core.text import counted, markdown_prose, printable
+from bench.core.variant import BAKED_FORMATS
 from bench.deploy.helpers import helpers_for, imports_for
 from bench.deploy.trust import USUAL_ENTRIES
 
@@ -65,7 +66,7 @@ def _variants(plan: Plan, config: Config, folder: Path) -> dict[str, tuple[int, 
     found = {}
     for name, own in plan.sessions.items():
         settings, level = settings_of(name, config), None
-        if settings["format"] in ("optimized", "ort"):
+        if settings["format"] in BAKED_FORMATS:
             level = GRAPH_LEVELS[str(settings["graph_optimization"])]
         if own.variant:
             found[name] = (folder / own.session.model).stat().st_size, level
@@ -85,4 +86,4 @@ def _replaced_options(plan: Plan) -> list[str]:
 def needs_runner(plan: Plan) -> bool:
     """Whether a plain `session.run` is not how it was measured."""
     calls = [part.call for part in plan.parts.values()]
-    return any(call.io_binding or call.graph_capture or call.one_at_a_time for call in calls)
+    return any(call.io_binding or call.graph_capture or call.one_at_a_time or call.shrinks_arena for call in calls)

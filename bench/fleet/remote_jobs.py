@@ -36,6 +36,7 @@ class RemoteJobs:
         self.topic = f"bench-{suite.record.id}"
         self.orders: dict[int, dict[str, Any]] = {}
         shared = {"flags": flags.as_json(), "faults": suite.record.faults, "pairs": len(suite.jobs)}
+        shared["command"] = suite.record.command
         for number, jobs in groupby(suite.unfinished, lambda job: job.task):
             task = suite.record.tasks[number]
             try:

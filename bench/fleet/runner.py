@@ -58,8 +58,8 @@ def serve(requests: BufferedIOBase, channel: BufferedIOBase) -> None:
 def _carry_out(folder: Path, order: dict[str, Any], progress: Progress) -> dict[str, Any]:
     sides, flags = [JobFiles.model_validate(side) for side in order["sides"]], Flags(**order["flags"])
     targets = [_unpacked(side, folder / f"side-{number}") for number, side in enumerate(sides)]
-    if len(targets) > 1:
-        pair = (targets[0], list(sides[0].runtimes)), (targets[1], list(sides[1].runtimes))
+    if order["command"] == "compare":
+        pair = tuple((target, list(side.runtimes)) for target, side in zip(targets, sides, strict=True))
         (found,) = compare_pairs([pair], flags, [*map(Fault, order["faults"])], order["pairs"], False, progress)
         return {"comparison": found.model_dump(mode="json")}
     run = _resume_or_restart(targets[0], flags, folder / "out", progress)

@@ -19,7 +19,7 @@ from bench.fleet.access import Access, Where
 from bench.fleet.kinds import host_of, prices_by_kind
 from bench.fleet.local import run_here
 from bench.fleet.overview import sum_up
-from bench.jobs.compare import pair_up
+from bench.jobs.compare_pairs import pair_up
 from bench.jobs.run import require_unchanged
 from bench.scenario.fields import resolve_path
 from bench.scenario.flags import Flags
@@ -59,9 +59,11 @@ def run_suite(
 def compare_suite(
     targets: Sequence[str], flags: Flags, faults: Sequence[Fault], where: Where, out: Path, progress: Progress
 ) -> Overview:
-    pairs = pair_up(list(targets), list(flags.runtimes))
+    pairs, warnings = pair_up(list(targets), list(flags.runtimes))
     subjects = [[Subject(path=str(path), runtimes=tuple(on)) for path, on in pair] for pair in pairs]
-    return _SuiteRun(flags, where, progress).begin("compare", "compare", subjects, faults, out)
+    suite_run = _SuiteRun(flags, where, progress)
+    suite_run.notices.extend(warnings)
+    return suite_run.begin("compare", "compare", subjects, faults, out)
 
 
 def resume_suite(folder: Path, command: Command, flags: Flags, where: Where, progress: Progress) -> Overview:
@@ -95,7 +97,7 @@ def resume_suite(folder: Path, command: Command, flags: Flags, where: Where, pro
 class _SuiteRun:
     def __init__(self, flags: Flags, where: Where, progress: Progress) -> None:
         self._flags, self._where, self._progress = flags, where, progress
-        self._notices = Notices(progress)
+        self.notices = Notices(progress)
 
     def begin(self, command: Command, name: str, targets: Targets, faults: Sequence[Fault], out: Path) -> Overview:
         tasks = _tasks(targets)
@@ -130,14 +132,14 @@ class _SuiteRun:
             runner(suite, self._flags)
         except (KeyboardInterrupt, BenchError) as error:
             with suppress(OSError):
-                sum_up(suite, self._notices.all)
+                sum_up(suite, self.notices.all)
             if isinstance(error, BenchError):
                 raise BenchError(error.code, f"{error.message} {kept}", error.exit_code) from None
             raise Interrupted(suite.folder, resume_with) from None
         if suite.unfinished:
             count = f"No result for {len(suite.unfinished)} of {counted(len(suite.jobs), 'job')}."
-            self._notices.add("jobs_unfinished", f"{count} {kept}")
-        return sum_up(suite, self._notices.all)
+            self.notices.add("jobs_unfinished", f"{count} {kept}")
+        return sum_up(suite, self.notices.all)
 
     @contextmanager
     def hosts(self, known: Sequence[Host]) -> Iterator[tuple[list[Host], Runner]]:
@@ -151,11 +153,11 @@ class _SuiteRun:
         from bench.fleet.dispatch import Dispatcher
 
         self._progress.stage(f"Connecting to {self._where.cluster.address}")
-        with connect(self._where.cluster, known, self._notices) as cluster:
+        with connect(self._where.cluster, known, self.notices) as cluster:
             hosts = sorted(cluster.hosts.values(), key=lambda host: (host.kind, host.name))
             for host in hosts:
                 self._progress.host(host.name, f"machine kind {host.kind}: {host.description}")
-            yield hosts, lambda suite, flags: Dispatcher(cluster, suite, flags, self._notices, self._progress).run()
+            yield hosts, lambda suite, flags: Dispatcher(cluster, suite, flags, self.notices, self._progress).run()
 
 
 def _scenarios(target: str) -> list[str]:

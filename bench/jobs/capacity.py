@@ -12,7 +12,7 @@ from bench.core.candidate import Candidate
 from bench.core.config import Config, describe
 from bench.core.metric import Metric, figure
 from bench.core.progress import Progress
-from bench.core.result import Capacity, CapacityStep, Result, TrialState
+from bench.core.result import Capacity, CapacityStep, Result, Trial, TrialState
 from bench.jobs.tuning.confirmation import race_finalists, size_for
 from bench.jobs.tuning.eligibility import doubt_of, is_shown
 from bench.jobs.tuning.run_folder import finish, new_run, set_up_run
@@ -20,7 +20,7 @@ from bench.jobs.tuning.search import ProviderSearch
 from bench.jobs.tuning.trials import Outcome, Trials
 from bench.jobs.tuning.tuner import Tuner
 from bench.race import screening
-from bench.race.budget import PROBING_SHARE
+from bench.race.budget import PROBING_SHARE, RATE_RACE_SHARE
 from bench.race.constants import RATE_STEP, USUAL_HEATS
 from bench.race.criteria import violation
 from bench.race.heat import Heat, HeatSize
@@ -31,7 +31,7 @@ from bench.search.job_spec import JobSpec, read_job, require_a_provider
 from bench.search.space import Space
 
 # A race at a rate that is not held ends early.
-MOST_RACES, USUAL_RACES = 8, 1.5
+MOST_RACES, USUAL_RACES = 8, 2.5
 # After these the rate falls faster, so that a lucky probe cannot end in no answer.
 SMALL_STEPS = 2
 
@@ -62,7 +62,7 @@ def capacity(
         offered = asked.source.scenario.load
         result = search.confirm(demand or offered.streams or offered.rate)
         assert writer.record.workload and result.capacity
-        last_load = tuner.workload.load.replace(rate=result.capacity.steps[-1].rate_per_s)
+        last_load = tuner.workload.load.replace(rate=result.capacity.rate_per_s or result.capacity.steps[-1].rate_per_s)
         writer.update(workload=writer.record.workload.under(last_load), pareto=())
         finish(setup, writer, result)
     return load(writer.folder)
@@ -112,14 +112,17 @@ class _RateSearch:
 
     def confirm(self, demand: float | None) -> Result:
         """Find the rate that holds in a full race. For streams, `demand` is their number."""
-        result, rate = self._step_down()
+        result, rate = self._race_at_rates()
         self._warn_of_withheld(rate)
         if demand:
             demand = self._tuner.workload.load.rate_of(demand)
         objective = self._tuner.criteria.objective
+        failed = self._lowest_failure(rate or 0.0, self._trials.named((result.best or result.baseline).name))
         capacity = Capacity(
             streams=self._tuner.at_rate(rate).workload.load.streams if rate else None,
             rate_per_s=rate,
+            failed_per_s=failed,
+            failed_streams=self._tuner.at_rate(failed).workload.load.streams if failed else None,
             limit=objective,
             limit_ms=self._tuner.criteria.limits[objective],
             demand_per_s=demand,
@@ -158,35 +161,61 @@ class _RateSearch:
         self._steps.append(CapacityStep(trial=trial, rate_per_s=rate, latency_ms=ms, held=held, confirmed=False))
         return heat
 
-    def _step_down(self) -> tuple[Result, float | None]:
-        """A short probe underestimates a tail, so the rate steps down until the whole interval is within the limit."""
+    def _lowest_failure(self, held: float, chosen: Trial) -> float | None:
+        """Return the lowest rate above `held` at which the latency missed its limit: in a race, or else in a probe."""
+        limit = self._tuner.criteria.limits[self._tuner.criteria.objective]
+        above = [step for step in self._steps if step.rate_per_s > held and not step.held]
+        failed = [step for step in above if step.latency_ms is None or step.latency_ms > limit]
+        counting = [step for step in failed if step.confirmed or step.trial == chosen.number]
+        return min(counting, key=lambda step: (not step.confirmed, step.rate_per_s)).rate_per_s if counting else None
+
+    def _leader(self) -> Trial:
+        """Return the trial that held the highest rate with the right answers, or else the one that came nearest."""
         trials = self._trials
-        held = [trial for trial in trials.all if trial.state is TrialState.COMPLETE]
-        while held and held[-1].number and not is_shown(self._tuner, trials, held[-1]):
-            held.pop()
-        # Where no probe held, the trial that came nearest gets one race at a low rate.
+        for trial in reversed(trials.all):
+            if trial.state is TrialState.COMPLETE and (not trial.number or is_shown(self._tuner, trials, trial)):
+                return trial
         ran = [trial for trial in trials.all if trial.state is TrialState.PRUNED] or trials.all[:1]
-        leader = held[-1] if held else min(ran, key=lambda trial: trial.violation)
+        return min(ran, key=lambda trial: trial.violation)
+
+    def _race_at_rates(self) -> tuple[Result, float | None]:
+        """Step down until the whole interval is within the limit, and up while it is and there is time."""
+        leader, budget = self._leader(), self._tuner.budget
         rate = (leader.held_per_s or 0.25 / self._tuner.pilot.call_s) / RATE_STEP
-        finalists = [leader] if leader.number else []
-        for number in range(1, (MOST_RACES if held else 1) + 1):
+        best: Result | None = None
+        held, not_held = 0.0, math.inf
+        # Where no probe held, there is one race at a low rate.
+        for number in range(1, (MOST_RACES if leader.held_per_s else 1) + 1):
             tuner = replace(self._tuner.at_rate(float(f"{rate:.3g}")), criteria=self._tuner.criteria.for_race(number))
             rate = tuner.workload.load.rate or rate
-            tuner.progress.note(f"Confirming at {tuner.workload.load.offered}")
-            size = size_for(tuner, trials, finalists, tuner.budget.left_s / 2, USUAL_HEATS)
-            race_s = tuner.least_cost_s([tuner.enter(each.name, each) for each in trials.with_baseline(finalists)])
-            tuner.budget.warn_unless_fits(race_s, tuner.notices)
-            result = race_finalists(tuner, trials, finalists, size, stops_early=False, must_hold=True)
-            shown = result.best or result.nearest or result.baseline
-            latency = shown.metrics.of(tuner.criteria.objective)
-            trial = 0 if shown is result.baseline else leader.number
-            ms, is_held = latency.value if latency else None, result.best is not None
-            self._steps.append(CapacityStep(trial=trial, rate_per_s=rate, latency_ms=ms, held=is_held, confirmed=True))
+            entered = self._trials.with_baseline([leader] if leader.number else [])
+            race_s = tuner.least_cost_s([tuner.enter(each.name, each) for each in entered])
+            if best and (race_s > budget.left_s or not held < rate < not_held):
+                break
+            budget.warn_unless_fits(race_s, tuner.notices)
+            result = self._race(tuner, leader, rate)
             if result.best:
-                return result, rate
-            must_end = number > SMALL_STEPS or tuner.budget.left_s < 2 * race_s
-            rate = screening.lower_rate(rate, shown, must_end)
-        return result, None
+                best, held = result, rate
+            else:
+                not_held = rate
+            if best is None:
+                must_end = number > SMALL_STEPS or budget.left_s < 2 * race_s
+                rate = screening.lower_rate(rate, result.nearest or result.baseline, must_end)
+            elif not_held > RATE_STEP * held:
+                rate = screening.higher_rate(held, not_held, number)
+        return best or result, held or None
+
+    def _race(self, tuner: Tuner, leader: Trial, rate: float) -> Result:
+        tuner.progress.note(f"Confirming at {tuner.workload.load.offered}")
+        finalists = [leader] if leader.number else []
+        size = size_for(tuner, self._trials, finalists, RATE_RACE_SHARE * tuner.budget.left_s, USUAL_HEATS)
+        result = race_finalists(tuner, self._trials, finalists, size, stops_early=False, must_hold=True)
+        shown = result.best or result.nearest or result.baseline
+        latency = shown.metrics.of(tuner.criteria.objective)
+        trial = 0 if shown is result.baseline else leader.number
+        ms, is_held = latency.value if latency else None, result.best is not None
+        self._steps.append(CapacityStep(trial=trial, rate_per_s=rate, latency_ms=ms, held=is_held, confirmed=True))
+        return result
 
 
 def _likely_configs(space: Space) -> list[Config]:

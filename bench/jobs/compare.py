@@ -14,30 +14,26 @@ from bench.core.secrets import public_name
 from bench.core.workload import Workload
 from bench.jobs import compare_gate
 from bench.jobs.compare_outputs import answers_for
-from bench.jobs.compare_race import ComparisonSpec, concluded, race_sides, side_of, timed
+from bench.jobs.compare_pairs import Pair, pair_up
+from bench.jobs.compare_race import NO_SIDE, ComparisonSpec, concluded, criteria_for, measure_alone, race_sides, side_of
 from bench.jobs.compare_sides import CANNOT_RUN, Sides, open_sides, recommended, stored_standard
 from bench.jobs.compare_traces import compare_traces
 from bench.quality.check import Standard
 from bench.race.constants import DAILY_DRIFT
-from bench.race.criteria import Criteria
 from bench.race.verdict import stored_gain
 from bench.requests.call import Calls
 from bench.scenario import units
 from bench.scenario.flags import Flags
-from bench.scenario.folders import is_model_folder, scenarios_in
+from bench.scenario.folders import is_model_folder
 from bench.scenario.loader import Source
 from bench.search.job_spec import read_job
 from bench.store import identity
 from bench.store.comparison import Comparison, Fault, Side
-from bench.store.layout import is_run_folder
 from bench.store.run import RunFolder, read_run
 from bench.targets.registry import open_target
 
 # Enough for a dozen pairs of processes, and short enough for every pull request.
 USUAL_BUDGET_S = 30.0
-
-Pair = tuple[tuple[str | Source, list[str]], tuple[str | Source, list[str]]]
-"""A pair holds each side's target and runtimes."""
 
 
 class _RunSide:
@@ -52,7 +48,7 @@ class _RunSide:
             threshold = units.share(flags.threshold) if flags.threshold else run.record.threshold
         except ValueError as error:
             raise BenchError("usage", str(error)) from None
-        criteria = Criteria(timed(run.record.objective), threshold)
+        criteria = criteria_for(run.record.objective, threshold)
         self.spec = ComparisonSpec(run.record.name, criteria, flags.budget_s(USUAL_BUDGET_S))
         self.run, self._flags = run, flags
         self.label, self.workload, self.warnings = _run_label(run), run.workload, ()
@@ -72,7 +68,7 @@ class _ScenarioSide:
         self._prepared = self._job.prepare_model(Path(mkdtemp(dir=sides.scratch)))
         source, scenario = self._job.source, self._job.source.scenario
         budget_s = scenario.budget if "budget" in source.written else USUAL_BUDGET_S
-        self.spec = ComparisonSpec(source.name, Criteria(timed(scenario.objective), scenario.threshold), budget_s)
+        self.spec = ComparisonSpec(source.name, criteria_for(scenario.objective, scenario.threshold), budget_s)
         self.label = Path(_public_name(target)).name
         self.run, self.workload, self.warnings = None, self._prepared.workload, self._job.notices.all
 
@@ -103,8 +99,9 @@ def compare(
 def compare_all(
     targets: Sequence[str | Path], flags: Flags, faults: Collection[Fault], stored_only: bool, progress: Progress
 ) -> list[Comparison]:
-    pairs = pair_up([str(target) for target in targets], list(flags.runtimes))
-    return compare_pairs(pairs, flags, faults, len(pairs), stored_only, progress)
+    pairs, warnings = pair_up([str(target) for target in targets], list(flags.runtimes))
+    first, *others = compare_pairs(pairs, flags, faults, len(pairs), stored_only, progress)
+    return [first.replace(warnings=(*first.warnings, *warnings)), *others]
 
 
 def compare_pairs(
@@ -119,40 +116,20 @@ def compare_pairs(
     with open_sides(open_target(flags.target), "a comparison", progress) as sides:
         read = [[_read(target, replace(flags, runtimes=on), sides) for target, on in pair] for pair in pairs]
         found = []
-        for pair, (old, new) in zip(pairs, read, strict=True):
-            old.label, new.label = _labels([old, new], pair)
-            gated = compare_gate.gated_metrics(faults)
+        for pair, both in zip(pairs, read, strict=True):
+            gated, spec = compare_gate.gated_metrics(faults), both[-1].spec
             # The objective and each gated metric is a verdict that can fail the gate by chance.
-            criteria = replace(new.spec.criteria, comparisons=pairs_in_all * (1 + len(gated)))
-            spec = replace(new.spec, criteria=criteria, also_decides=gated)
-            found.append(compare_gate.apply_gate(_compare(old, new, spec, sides, stored_only), faults))
+            comparisons, also = pairs_in_all * (1 + len(gated)), (*spec.criteria.also_reported, *gated)
+            criteria = replace(spec.criteria, comparisons=comparisons, also_reported=also)
+            spec = replace(spec, criteria=criteria, also_decides=gated)
+            if len(both) == 1:
+                comparison = _measure_new(both[0], spec, sides)
+            else:
+                old, new = both
+                old.label, new.label = _labels(both, pair)
+                comparison = _compare(old, new, spec, sides, stored_only)
+            found.append(compare_gate.apply_gate(comparison, faults))
         return found
-
-
-def pair_up(targets: list[str], runtimes: list[str]) -> list[Pair]:
-    if len(runtimes) == 2 and targets:
-        files = [file for target in targets for file in _scenarios(target).values()]
-        return [((file, runtimes[:1]), (file, runtimes[1:])) for file in files]
-    if len(runtimes) > 2 or len(targets) % 2 or not targets:
-        raise BenchError("usage", "Give OLD and NEW, or a scenario with two --runtime options.")
-    pairs: list[Pair] = []
-    for old, new in zip(map(_scenarios, targets[::2]), map(_scenarios, targets[1::2]), strict=True):
-        if old.keys() != new.keys():
-            odd = next(iter({**old, **new}[name] for name in old.keys() ^ new.keys()))
-            raise BenchError("usage", f"{odd} has no counterpart on the other side. Name the pairs one by one.")
-        pairs += [((old[name], runtimes), (new[name], runtimes)) for name in old]
-    return pairs
-
-
-def _scenarios(target: str) -> dict[str, str]:
-    """Map the file names in a folder of scenarios to their paths. Any other target stands for itself."""
-    path = Path(target)
-    if not path.is_dir() or is_run_folder(path) or is_model_folder(path):
-        return {"": target}
-    files = scenarios_in(path)
-    if not files:
-        raise BenchError("usage", f"{target} holds no run, no scenario and no .onnx file. Check the path.")
-    return {file.name: str(file) for file in files}
 
 
 def _labels(sides: Sequence[Contender], pair: Pair) -> list[str]:
@@ -207,6 +184,17 @@ def _compare(old: Contender, new: Contender, spec: ComparisonSpec, sides: Sides,
         before, after = (side_of(each) if isinstance(each, Candidate) else each for each in tried)
         found = concluded(spec, before, after)
     return found.replace(warnings=tuple(dict.fromkeys([*warnings, *found.warnings])))
+
+
+def _measure_new(new: Contender, spec: ComparisonSpec, sides: Sides) -> Comparison:
+    """A scenario that the old side lacks passes if it runs."""
+    try:
+        found = measure_alone(sides, new.try_once(sides, new.workload), spec)
+    except BenchError as error:
+        if error.code not in CANNOT_RUN:
+            raise
+        found = concluded(spec, NO_SIDE, Side(label=new.label, error=error.message))
+    return found.replace(warnings=tuple(dict.fromkeys([*new.warnings, *found.warnings])))
 
 
 def _run_label(run: RunFolder) -> str:

@@ -6,8 +6,8 @@ from bench.core.metric import Metric
 from bench.core.result import Difference
 from bench.store.comparison import Comparison, Fault
 
-GATED = {Fault.MEMORY: Metric.MEMORY, Fault.STARTUP: Metric.STARTUP}
-WORST_FIRST = (Difference.SLOWER, Difference.INCONCLUSIVE, Difference.FASTER, Difference.SAME)
+GATED = {Fault.MEMORY: Metric.MEMORY, Fault.STARTUP: Metric.STARTUP, Fault.COLD_START: Metric.COLD_START}
+WORST_FIRST = (Difference.SLOWER, Difference.INCONCLUSIVE, Difference.FASTER, Difference.SAME, Difference.NEW)
 
 
 def gated_metrics(faults: Collection[Fault]) -> tuple[Metric, ...]:

@@ -7,20 +7,21 @@ from typing import Any
 
 from bench.core.candidate import Candidate
 from bench.core.failure import WorkerFailure
-from bench.core.metric import TOKEN_TIMES, Metric, Sampling
+from bench.core.metric import Metric, Sampling
 from bench.core.result import Difference, Notice
 from bench.explain.profile import no_profile, profiling_cost_s
 from bench.jobs.compare_outputs import Answers, compare_outputs
 from bench.jobs.compare_sides import Sides
 from bench.jobs.compare_traces import compare_traces
+from bench.race.budget import ENOUGH_S
 from bench.race.criteria import Criteria, shortfalls
 from bench.race.evidence import Evidence, Gain
-from bench.race.questions import IsItSlower
+from bench.race.questions import IsItSlower, Question
 from bench.race.stats import effort_to_settle
 from bench.race.warnings import race_warnings
-from bench.store.comparison import Change, Comparison, Side
+from bench.store.comparison import ALWAYS_REPORTED, Change, Comparison, Side
 
-ALWAYS_REPORTED = (Metric.LATENCY_P50, *TOKEN_TIMES, Metric.MEMORY, Metric.STARTUP)
+NO_SIDE = Side(label="nothing")
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,27 @@ class ComparisonSpec:
 
     @property
     def reported(self) -> list[Metric]:
-        return list(dict.fromkeys([self.criteria.objective, *ALWAYS_REPORTED]))
+        return list(dict.fromkeys([self.criteria.objective, *ALWAYS_REPORTED, *self.criteria.also_reported]))
 
 
-def timed(objective: Metric) -> Metric:
-    """Return the metric that the verdict of `compare` is about. Memory and start-up are reported beside it."""
-    return Metric.LATENCY_P50 if objective.sampling is Sampling.ONCE else objective
+def criteria_for(objective: Metric, threshold: float) -> Criteria:
+    """The verdict of `compare` is about a time of requests. Memory and the times to start are reported beside it."""
+    if objective.sampling is Sampling.ONCE:
+        return Criteria(Metric.LATENCY_P50, threshold, also_reported=(objective,))
+    return Criteria(objective, threshold)
+
+
+def measure_alone(sides: Sides, new: Candidate, spec: ComparisonSpec) -> Comparison:
+    """Take the figures of a side that has nothing to be compared with."""
+    side, seconds = side_of(new), min(spec.budget_s, ENOUGH_S / 2)
+    try:
+        evidence = sides.race([new], spec.criteria, seconds, Question(spec.criteria.objective))
+    except WorkerFailure as failure:
+        return concluded(spec, NO_SIDE, side.replace(error=f"It failed while it was timed: {failure.cause}."))
+    found = concluded(spec, NO_SIDE, side.replace(**_measured(evidence, new.name, spec.criteria)))
+    if found.new.error:
+        return found
+    return found.replace(verdict=Difference.NEW, pairs=len(evidence.heats), warnings=race_warnings(evidence))
 
 
 def race_sides(sides: Sides, old: Candidate, new: Candidate, spec: ComparisonSpec, profile: bool = True) -> Comparison:

@@ -143,8 +143,7 @@ class Sides:
         return self._executor(candidates, Criteria(Metric.LATENCY_P50, 0.0))
 
     def _executor(self, candidates: Sequence[Candidate], criteria: Criteria) -> Executor:
-        pilots = [candidate.pilot for candidate in candidates]
-        timing = choose_timing(criteria.objective, candidates[0].workload, self.target.machine, pilots)
+        timing = choose_timing(criteria.objective, candidates, self.target.machine, criteria.times_imports)
         return Executor(self.target, self.scratch, timing)
 
     def _device(self, recorded: Device) -> Device:

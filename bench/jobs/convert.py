@@ -43,7 +43,8 @@ def convert(scenario: str | Path, out: str | Path, *, progress: Progress | None 
     job = read_job(scenario, Flags(**flags), progress)
     require_one_model(job.source)
     # With no `accuracy`, a variant that the user quantizes is refused only if a part of its outputs is lost.
-    with set_up(job, None, searches=False, gate=Gate() if job.source.scenario.is_scored else None) as setup:
+    gate = Gate() if job.source.scenario.is_scored else None
+    with set_up(job, None, searches=False, gate=gate, measures_time=False) as setup:
         baseline, prepared = setup.baseline, setup.prepared
         try:
             notes = setup.tuner.preparer.variants(baseline)

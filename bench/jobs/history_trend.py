@@ -1,26 +1,32 @@
 """Steps and creep in a series of figures.
 
 A change-point search alone cuts a slow slope into false steps. So its points are only candidates: they are fitted
-together with a slope, and those that the data does not need are dropped.
+together with a slope, and those that do not stand out from the spread between the runs are dropped.
 """
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import stdtrit
 
 from bench.core.interval import Interval
 
 Floats = NDArray[np.float64]
 
-# In standard errors. It is high because every position in the series is a chance of a false step.
-CERTAIN = 4.0
-# One run alone can be a bad day. It is a change only where it is far beyond that, or is the newest.
-SPIKE = math.log(1.5)
-# Below this many runs, their differences say too little of the noise, and each run's own interval is used.
+# The chance of a false step anywhere in a series whose noise is normal. Bad days take the rest of 5%.
+FALSE_STEP = 0.01
+# Below this many runs there is no slope, and every position may be a step.
 FEW = 8
 MOST_CANDIDATES = 60
+# While the runs leave under this many degrees of freedom, days are also taken to differ by this much.
+FEW_DEGREES, DAILY_ERROR = 3, 0.05
+# The newest run alone is a change, with nothing to explain it, only where it is this far off.
+FAR_OFF = math.log(2)
 
 
 @dataclass(frozen=True)
@@ -39,79 +45,153 @@ class Trend:
     """This is the gradual change from the first run to the last, without the shifts."""
     level: Floats
     """The fitted figure of each run."""
+    outliers: tuple[int, ...] = ()
+    """The single runs that are far from their neighbours. They are in no level."""
 
 
-def find_trend(values: Floats, errors: Floats, threshold: float) -> Trend:
-    """Fit steps and a slope to `values`. `errors` are the standard errors of their logs."""
-    logs, least = np.log(values), math.log1p(threshold)
-    if len(logs) < 2:
+class Fit(NamedTuple):
+    sizes: Floats
+    """The log of each step, and then of the slope if there is one."""
+    errors: Floats
+    freedom: float
+    level: Floats
+
+
+def find_trend(
+    values: Floats, errors: Floats, threshold: float, explained: Collection[int] = (), is_steady: bool = False
+) -> Trend:
+    """Fit steps and a slope to `values`. `errors` are the standard errors of their logs.
+
+    At the `explained` runs the model, ORT or the scenario changed. A series `is_steady` where days add nothing to the
+    errors, as for memory, or for releases that were raced together.
+    """
+    if len(values) < 2:
         return Trend((), None, values)
-    noise = max(_noise(logs, errors), least / CERTAIN / 2)
-    starts = _change_points(logs, noise)
-    logs, starts = _without_outliers(logs, starts, noise)
-    sloped = len(logs) >= FEW
-    while True:
-        sizes, spreads, level = _fit(logs, starts, sloped, noise)
-        strength = np.where(np.abs(sizes) > least, np.abs(sizes) / spreads, 0.0)
-        if (strength >= CERTAIN).all():
-            break
-        # The slope goes last, or steps would stand in for it.
-        if starts and strength[: len(starts)].min() < CERTAIN:
-            starts.pop(int((np.abs(sizes) / spreads)[: len(starts)].argmin()))
-        else:
-            sloped = False
-    bounds = np.column_stack([sizes, sizes - 2 * spreads, sizes + 2 * spreads])
-    ratios = [Interval(value=math.exp(log), low=math.exp(low), high=math.exp(high)) for log, low, high in bounds]
-    ends = [*starts[1:], len(logs)]
-    shifts = tuple(Shift(at, ratio, end - at == 1) for at, end, ratio in zip(starts, ends, ratios, strict=False))
-    return Trend(shifts, ratios[-1] if sloped else None, np.exp(level))
+    # In a short series a slope and a step can stand in for each other. So it is fitted both ways.
+    ways = (False, True) if len(values) >= FEW else (False,)
+    fitted = [
+        _Series(np.log(values), float(np.median(errors)), threshold, {*explained}, is_steady, way) for way in ways
+    ]
+    series = min(fitted, key=_Series.information)
+    fit = series.fit()
+    margins = stdtrit(fit.freedom, 0.975) * fit.errors
+    ends = np.exp([fit.sizes, fit.sizes - margins, fit.sizes + margins]).T.tolist()
+    ratios = [Interval(value=value, low=low, high=high) for value, low, high in ends]
+    steps = zip(series.starts, ratios, series.lengths()[1:], strict=False)
+    shifts = tuple(Shift(start, ratio, provisional=length == 1) for start, ratio, length in steps)
+    return Trend(shifts, ratios[-1] if series.is_sloped else None, np.exp(fit.level), tuple(sorted(series.outliers)))
 
 
-def _noise(logs: Floats, errors: Floats) -> float:
+class _Series:
+    """A series with the steps, and perhaps the slope, that it needs."""
+
+    def __init__(
+        self, logs: Floats, error: float, threshold: float, explained: set[int], is_steady: bool, is_sloped: bool
+    ) -> None:
+        self._logs, self._least, self._explained, self._is_steady = logs, math.log1p(threshold), explained, is_steady
+        # A run's own interval holds the drift within it, so a longer series can show that runs agree more closely.
+        self._least_noise = max(error if is_steady or len(logs) < FEW else error / 4, self._least / 8)
+        self.starts, self.is_sloped = _change_points(logs, self._least_noise), is_sloped
+        self.outliers = set[int]()
+        self._drop_weak_terms()
+        while not is_steady and (self._set_a_lone_run_aside() or self._drop_a_spell_of_bad_days()):
+            self._drop_weak_terms()
+
+    def information(self) -> float:
+        """Schwarz's criterion, where lower is better. A step and an outlier each cost a size and a position."""
+        residuals, count = np.delete(self._logs - self.fit().level, [*self.outliers]), len(self._logs)
+        terms = 2 * (len(self.starts) + len(self.outliers)) + self.is_sloped
+        return count * math.log(float(np.mean(residuals**2)) + (self._least_noise / 4) ** 2) + terms * math.log(count)
+
+    def lengths(self) -> list[int]:
+        """Count the runs at each level."""
+        edges = [0, *self.starts, len(self._logs)]
+        return [len({*range(start, end)} - self.outliers) for start, end in pairwise(edges)]
+
+    def _drop_weak_terms(self) -> None:
+        while True:
+            fit = self.fit()
+            # Every position is a chance of a false step, unless something is known to have changed there.
+            chances = [
+                FALSE_STEP if at in self._explained else FALSE_STEP / (len(self._logs) - 1) for at in self.starts
+            ]
+            needed = stdtrit(fit.freedom, 1 - np.array([*chances, FALSE_STEP][: len(fit.sizes)]) / 2)
+            strength = np.abs(fit.sizes) / fit.errors / needed
+            is_weak = (strength < 1) | (np.abs(fit.sizes) <= self._least)
+            if not is_weak.any():
+                return
+            # The slope goes last, or steps would stand in for it.
+            if weak_steps := np.flatnonzero(is_weak[: len(self.starts)]).tolist():
+                self.starts.pop(min(weak_steps, key=lambda step: strength[step]))
+            else:
+                self.is_sloped = False
+
+    def _set_a_lone_run_aside(self) -> bool:
+        """Take one level of a single run for a bad day, unless something explains it. Return whether there was one."""
+        edges, sizes = [0, *self.starts, len(self._logs)], self.fit().sizes
+        for number, length in reversed([*enumerate(self.lengths())] if self.starts else []):
+            start, end = edges[number : number + 2]
+            is_newest_and_far = end == len(self._logs) and abs(sizes[number - 1]) >= FAR_OFF
+            is_explained = (start or end) in self._explained
+            if length == 1 and is_newest_and_far and len(self.starts) == 1:
+                return False
+            if length == 1 and not (is_explained or is_newest_and_far):
+                self.outliers.update(range(start, end))
+                self.starts.remove(start or end)
+                return True
+        return False
+
+    def _drop_a_spell_of_bad_days(self) -> bool:
+        """Where there are bad days, a few in a row are no change. Return whether a step was dropped for that."""
+        fit, lengths, count = self.fit(), self.lengths(), len(self._logs)
+        worst = max((abs(self._logs[index] - fit.level[index]) for index in self.outliers), default=0.0)
+        if self.outliers:
+            longest_spell = math.log(FALSE_STEP / count) / math.log((len(self.outliers) + 1) / (count + 2))
+        else:  # A short series may have bad days that have only come in pairs so far.
+            longest_spell = 3 if count <= FEW else 0
+        for number, start in enumerate(self.starts):
+            is_short = min(lengths[number : number + 2]) < longest_spell
+            if is_short and abs(fit.sizes[number]) < max(FAR_OFF, 2 * worst) and start not in self._explained:
+                self.starts.remove(start)
+                return True
+        return False
+
+    def fit(self) -> Fit:
+        position = np.arange(len(self._logs))
+        columns = [np.ones(len(position)), *(position >= start for start in self.starts)]
+        if self.is_sloped:
+            columns.append(position / position[-1])
+        whole = np.column_stack(columns)
+        design, logs = (np.delete(each, [*self.outliers], axis=0) for each in (whole, self._logs))
+        inverse = np.linalg.pinv(design.T @ design)
+        sizes = inverse @ design.T @ logs
+        noise, freedom = self._noise(logs - design @ sizes, max(0, len(logs) - len(columns)))
+        return Fit(sizes[1:], noise * np.sqrt(np.diag(inverse))[1:], freedom, whole @ sizes)
+
+    def _noise(self, residuals: Floats, freedom: int) -> tuple[float, float]:
+        """Return the spread between the runs, and its degrees of freedom."""
+        squares = float(residuals @ residuals)
+        if self._is_steady:
+            return self._least_noise, max(freedom, 2 * FEW)
+        if freedom < FEW_DEGREES:
+            squares, freedom = squares + 2 * DAILY_ERROR**2, freedom + 2
+        noise = math.sqrt(squares / freedom)
+        if len(residuals) >= 3 * FEW:
+            # A machine's slow days come in spells, and then a long stretch is less evidence than its length says.
+            lag = min(0.8, max(0.0, float(residuals[1:] @ residuals[:-1]) / (squares or 1.0)))
+            noise *= math.sqrt((1 + lag) / (1 - lag))
+        return max(noise, self._least_noise), freedom
+
+
+def _change_points(logs: Floats, least_noise: float) -> list[int]:
     if len(logs) < FEW:
-        return float(np.median(errors))
-    # From the middle of the differences between neighbours, which steps and a slope hardly touch.
-    differences = np.abs(np.diff(logs))
-    rough = 1.4826 * float(np.median(differences))
-    scatter = math.sqrt(float(np.mean(differences[differences <= 3.5 * rough] ** 2)) / 2)
-    return scatter * (1 + 4 / len(logs))  # An estimate from few runs is often too low.
-
-
-def _change_points(logs: Floats, noise: float) -> list[int]:
+        return list(range(1, len(logs)))
     import ruptures  # Slow to import.
 
-    if len(logs) < 4:
-        return list(range(1, len(logs)))
+    # From the middle of the differences between neighbours, which steps and a slope hardly touch.
+    noise = max(least_noise, 1.05 * float(np.median(np.abs(np.diff(logs)))))
     search = ruptures.KernelCPD(kernel="linear", min_size=1).fit(((logs - logs.mean()) / noise).reshape(-1, 1))
     penalty = 2 * math.log(len(logs)) + 2
     while len(ends := search.predict(pen=penalty)) > MOST_CANDIDATES:
         penalty *= 2
     return [int(end) for end in ends[:-1]]
-
-
-def _without_outliers(logs: Floats, starts: list[int], noise: float) -> tuple[Floats, list[int]]:
-    """A lone run that leaves the level, which then returns, takes its neighbours' figure."""
-    logs, kept = logs.copy(), set(starts)
-    for index in (start for start in starts if start + 1 in starts):
-        before, after = logs[index] - logs[index - 1], logs[index] - logs[index + 1]
-        if before * after > 0 and min(abs(before), abs(after)) < max(SPIKE, CERTAIN * noise):
-            logs[index] = logs[index + 1]
-            kept.discard(index + 1)
-    return logs, sorted(kept)
-
-
-def _fit(logs: Floats, starts: list[int], sloped: bool, noise: float) -> tuple[Floats, Floats, Floats]:
-    """Return the size of each step and then of the slope, their standard errors, and the fitted logs."""
-    position = np.arange(len(logs))
-    columns = [np.ones(len(logs)), *(position >= start for start in starts)]
-    if sloped:
-        columns.append(position / position[-1])
-    design = np.column_stack(columns)
-    inverse = np.linalg.pinv(design.T @ design)
-    sizes = inverse @ design.T @ logs
-    residuals = logs - design @ sizes
-    if len(logs) >= 3 * FEW:
-        # A machine's slow days come in runs, and then a long stretch is less evidence than its length says.
-        lag = max(0.0, float(residuals[1:] @ residuals[:-1] / (residuals @ residuals or 1.0)))
-        noise = max(noise, float(residuals.std()) * math.sqrt((1 + lag) / (1 - lag)))
-    return sizes[1:], noise * np.sqrt(np.diag(inverse))[1:], design @ sizes

@@ -20,6 +20,7 @@ from bench.core.text import counted
 from bench.jobs.record_log import FOLDERS, Recording, in_flight, read_recording
 from bench.jobs.record_models import keep_models
 from bench.jobs.record_scenario import SCENARIO, scenario_text
+from bench.jobs.record_sessions import repeated_sessions
 from bench.requests.command_process import Ended, hooked, run_attached
 from bench.scenario import units
 from bench.store.folders import free_folder, slug
@@ -86,6 +87,8 @@ def record(
         if not (models := keep_models(recording, made, notices)):
             reasons = [notice.message for notice in notices.all]
             raise could_not_run("nothing_recorded", "\n".join(["No model can be replayed.", *reasons]))
+        names = {model.session.samples: name for name, model in models.items()}
+        repeated = [*filter(None, [repeated_sessions(recording, names, ended.wall_s)])]
         text = scenario_text(name_of(command), recording, models, len(detect().allowed), notices)
         (made / SCENARIO).write_text(text, encoding="utf-8")
         out = _destination(made, out, notices)
@@ -106,7 +109,7 @@ def record(
         ends=not (ended.was_stopped or ended.was_interrupted),
         was_interrupted=ended.was_interrupted,
         python=next(iter(models.values())).session.python,
-        warnings=tuple(notices.all),
+        warnings=(*repeated, *notices.all),
     )
 
 
@@ -139,6 +142,7 @@ def recording_words(found: Recorded) -> list[str]:
     width = max(len(model.name) for model in found.models)
     bound = f"at most {1 / (1 - found.ort_share):.1f}x faster" if found.ort_share < 0.95 else "much faster"
     return [
+        *(warning.message for warning in found.warnings if warning.code == "session_per_call"),
         f"{found.ort_share:.0%} of the command's {figure(found.wall_s)} s were inside ONNX Runtime's calls, "
         f"so tuning them can make it {bound}.",
         *(f"  {m.name:<{width}}  {m.share:4.0%} of the time, in {counted(m.calls, 'call')}" for m in found.models),

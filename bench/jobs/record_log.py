@@ -12,7 +12,7 @@ from pydantic import Field
 from bench.core.config import Value
 from bench.core.record import Record
 
-FOLDERS = ("sessions", "models", "samples", "calls", "ways", "notes")
+FOLDERS = ("sessions", "models", "samples", "calls", "ways", "notes", "creations")
 # These match `bench.worker.call_log.ROW`. The times are in ns: `arrived` is before the recorder's own work.
 COLUMNS = ["count", "total", "thread", "arrived", "began", "ended", "cpu_before", "cpu_after", "size"]
 

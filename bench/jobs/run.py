@@ -26,6 +26,7 @@ from bench.jobs.tuning.run_folder import closed_at_the_end, finish, new_run, set
 from bench.jobs.tuning.search import LEAST_TRIALS, ProviderSearch, near_starts, screen_all
 from bench.jobs.tuning.selection import select_best, with_shown_answers
 from bench.jobs.tuning.tuner import Setup
+from bench.jobs.tuning.untried import with_untried
 from bench.jobs.tuning.worth import weigh_options
 from bench.model.prepared import PreparedModel, open_model
 from bench.report.dashboard import write_report
@@ -145,14 +146,14 @@ def tune(setup: Setup, writer: RunWriter, make_sampler: MakeSampler, earlier: Se
     least_s = tuner.require_time(setup.baseline, 0 if earlier else max(LEAST_TRIALS, len(spaces)), candidates=2)
     program.reserve_time(budget, least_s)
     budget.warn_unless_fits(least_s, job.notices)
-    untried = [tuner.enter(BASELINE, each) for each in (setup.baseline, *near_starts([*spaces.values()]))]
-    search.announce_builds(reserve_time(setup, spaces, untried, least_s))
+    first = [tuner.enter(BASELINE, each) for each in (setup.baseline, *near_starts([*spaces.values()]))]
+    search.announce_builds(reserve_time(setup, spaces, first, search.likely_s()))
 
     if not screened:
-        screen_all(tuner, trials, setup.baseline, list(spaces.values()), make_sampler)
+        screen_all(tuner, trials, setup.baseline, list(spaces.values()), make_sampler, search.needs_every_provider)
         tuner.log.end_screening(len(trials.all))
     search.require_a_trial()
-    reserve_time(setup, spaces, trials.leaders() or untried, tuner.require_time(setup.baseline, trials=0, candidates=2))
+    reserve_time(setup, spaces, trials.leaders() or first, tuner.require_time(setup.baseline, trials=0, candidates=2))
 
     program.join(setup.check)
     selected = with_shown_answers(tuner, trials, spaces, select_best(tuner, trials, spaces))
@@ -160,7 +161,7 @@ def tune(setup: Setup, writer: RunWriter, make_sampler: MakeSampler, earlier: Se
     search.restore(earlier[before:])
     result = with_headroom(weigh_options(tuner, trials, result, spaces), trials, selected.selection)
     search.warn_of_untried()
-    result = program.confirm(setup, trials, result)
+    result = with_untried(program.confirm(setup, trials, result), tuner, trials, spaces)
     return with_opportunities(setup, spaces, trials, result)
 
 

@@ -9,6 +9,7 @@ from itertools import product
 
 from bench.core.config import Config, Value, show
 from bench.core.progress import Notices, Progress
+from bench.jobs.sweep_models import MODEL
 from bench.scenario import units
 from bench.scenario.document import KeyPath
 from bench.scenario.loader import Origin, source_of
@@ -16,11 +17,13 @@ from bench.search.job_spec import JobSpec
 from bench.search.requested import read_requested
 
 LOAD = ("rate", "clients", "streams")
+# A cell gives every figure, and judges none.
+JUDGING = ("objective", "constraints", "search")
 Axes = dict[str, list[Value]]
 
 
 def read_axes(job: JobSpec, dim_names: Sequence[str]) -> Axes:
-    """Parse `vary`, where each name must be a dimension, an option, `rate` or `clients`."""
+    """Parse `vary`, where each name must be a dimension, an option, `model`, `rate` or `clients`."""
     scenario, registry, error = job.source.scenario, job.requested.registry, job.source.origin.error
     readers: dict[str, list[Callable[[Value], Value]]] = {"provider": [lambda typed: registry.find(show(typed)).name]}
     for provider in registry.providers.values():
@@ -31,11 +34,16 @@ def read_axes(job: JobSpec, dim_names: Sequence[str]) -> Axes:
         readers[name] = [partial(_count, least=1 if name in LOAD else 0)]
     axes = {}
     for name, values in scenario.vary.items():
+        if name == MODEL:
+            axes[name] = values
+            continue
         if name not in readers:
             dims = ", ".join(dim_names) or "no named ones"
             close = get_close_matches(name, readers, n=1)
             step = f"Did you mean '{close[0]}'?" if close else "`bench schema` lists the options."
-            problem = f"this is neither a dimension (the model has {dims}), nor an option, `rate` or `clients`."
+            problem = (
+                f"this is neither a dimension (the model has {dims}), nor an option, `model`, `rate` or `clients`."
+            )
             raise error(("vary", name), f"{problem} {step}")
         if any(name in entry.dims for entry in scenario.workloads):
             raise error(("vary", name), "`workloads` sets this dimension too. Keep one.")
@@ -50,13 +58,19 @@ def points(axes: Axes) -> list[Config]:
     return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
 
 
-def job_at(point: Mapping[str, Value], job: JobSpec, dim_names: Sequence[str]) -> JobSpec:
-    """Return the job at one point of the grid. Raises BenchError where the values do not go together."""
+def options_of(point: Config, dim_names: Sequence[str]) -> Config:
+    """Return the part of a point that leaves the requests and the model's file as they are."""
+    return {name: value for name, value in point.items() if name not in (*LOAD, *dim_names, MODEL)}
+
+
+def job_at(
+    point: Mapping[str, Value], job: JobSpec, dim_names: Sequence[str], without: Sequence[str] = JUDGING
+) -> JobSpec:
+    """Return the job at one point of the grid, without some keys. Raises BenchError where values do not go together."""
     sections = dict.fromkeys(LOAD, "load") | dict.fromkeys(dim_names, "dims")
-    overrides: dict[KeyPath, object] = {(sections.get(name, "baseline"), name): value for name, value in point.items()}
-    # A sweep reports every figure, and judges none.
-    judging = ("objective", "constraints", "search")
-    written = {key: copy.deepcopy(value) for key, value in job.source.written.items() if key not in judging}
+    own = {name: value for name, value in point.items() if name != MODEL}
+    overrides: dict[KeyPath, object] = {(sections.get(name, "baseline"), name): value for name, value in own.items()}
+    written = {key: copy.deepcopy(value) for key, value in job.source.written.items() if key not in without}
     source = source_of(written, Origin(base=job.source.origin.folder), overrides)
     return replace(job, source=source, requested=read_requested(source, job.machine, Notices(Progress())))
 

@@ -19,7 +19,7 @@ from bench.core.workload import Workload
 from bench.deploy import stand_ins
 from bench.deploy.folder import BASELINE_DIR, ORIGINAL_DIR, lossy_hashes, read_plan, with_originals
 from bench.deploy.packages import needed_runtime
-from bench.jobs.compare_race import ComparisonSpec, race_sides, timed
+from bench.jobs.compare_race import ComparisonSpec, criteria_for, race_sides
 from bench.jobs.compare_sides import CANNOT_RUN, Sides, open_sides, stored_standard
 from bench.jobs.tuning.program import NoProgram, open_program
 from bench.jobs.tuning.program_outputs import UserCommand
@@ -123,7 +123,7 @@ def _verify(deployment: Deployment, flags: Flags, progress: Progress) -> Verific
             quality = nothing_compared(standard).replace(problem=mismatch)
         else:
             quality = verifier.check_outputs(old, new, standard, program)
-        criteria = Criteria(timed(run.record.objective), run.record.threshold, run.record.limits)
+        criteria = replace(criteria_for(run.record.objective, run.record.threshold), limits=run.record.limits)
         log = HeatLog(Budget(budget_s, sides.since), progress)
         spec = ComparisonSpec(run.record.name, criteria, budget_s * program.replay_share, (run.record.objective,))
         comparison = race_sides(sides, old, new, spec, profile=False)

@@ -6,7 +6,7 @@ from typing import Any
 from bench.core.config import Value
 from bench.core.options import GRAPH_LEVELS
 from bench.core.plan import Launch, Plan, Runtime, Session
-from bench.core.variant import COMPILED
+from bench.core.variant import COMPILED, OPTIMIZED_ONNX
 from bench.model.variant_recipe import Job
 from bench.targets.loading import load_once
 from bench.targets.local_worker import ask_builder
@@ -20,10 +20,11 @@ def convert(target: Target, job: Job, plan: Plan) -> dict[str, Any]:
     kind, level, runtime = job.settings["format"], job.settings["graph_optimization"], plan.launch.runtime
     if kind == COMPILED:
         return _compile(target, job, plan)
-    entries = {"session.save_model_format": "ONNX" if kind == "optimized" else "ORT"}
-    if job.large and kind != "optimized":
+    is_onnx = kind in OPTIMIZED_ONNX
+    entries = {"session.save_model_format": "ONNX" if is_onnx else "ORT"}
+    if job.large and not is_onnx:
         return {"useless": "ORT format is one buffer, which cannot hold a model this large"}
-    if job.large or (job.external and kind == "optimized"):
+    if kind == "external" or job.large or (job.external and is_onnx):
         entries["session.optimized_model_external_initializers_file_name"] = f"{job.output.name}.data"
     if kind == "ort_runtime":
         entries["optimization.disable_specified_optimizers"] = "NchwcTransformer"
@@ -32,7 +33,7 @@ def convert(target: Target, job: Job, plan: Plan) -> dict[str, Any]:
         entries[MINIMAL_BUILD] = "save"
     _save(target, job, job.output, entries, runtime)
 
-    ties = [f"ONNX Runtime {runtime.version}"] if level in ("extended", "all") or kind != "optimized" else []
+    ties = [f"ONNX Runtime {runtime.version}"] if level in ("extended", "all") or not is_onnx else []
     if level == "all" and kind != "ort_runtime":
         ties.append("this kind of CPU")
     return {"notes": [f"The model file is tied to {' and '.join(ties)}."] if ties else []}

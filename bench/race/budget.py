@@ -22,8 +22,11 @@ SELECTION_SHARE, CLEAR_GAIN_S = 0.55, 45.0
 SECOND_SHARE = 0.45
 # Confirmation gets the rest, which is about the first share of a budget. It leaves the second for each option's gain.
 CONFIRMATION_SHARE, ABLATION_SHARE = 0.25, 0.3
-# A race for each option's gain takes at most this share of the budget, and these seconds.
-WORTH_SHARE, WORTH_S = 0.15, 30.0
+# The race for each option's gain takes at most this share of what is left. It and the race without the options that
+# showed none take at most these seconds each.
+WORTH_SHARE, WORTH_S = 0.5, 90.0
+# Those races may run over the budget by this share, rather than leave an option in the answer that gains nothing.
+OVERTIME_SHARE = 0.06
 # The user's command gets the time for this many heats, up to this share of the budget.
 COMMAND_HEATS, COMMAND_SHARE = 10, 0.42
 # The first share is kept back for opportunities. They may take up to the second of time that is left over.
@@ -31,12 +34,17 @@ OPPORTUNITY_SHARE, MOST_OPPORTUNITY_SHARE = 0.15, 0.3
 # Building variants comes on top of the budget, up to these shares of it. One that is exact seldom gains much.
 BUILD_SHARE, EXACT_BUILD_SHARE = 0.9, 0.2
 
-# `capacity` probes for this share. Each race then gets half of what is left, since the rate may have to step down.
-PROBING_SHARE = 0.45
+# `capacity` probes for the first share. Each race then gets the second of what is left, since another rate may follow.
+PROBING_SHARE, RATE_RACE_SHARE = 0.35, 0.35
 # `measure` has nothing to compare, so beyond this it takes a third of the budget, unless a constraint is unsettled.
 ENOUGH_S = 20.0
 # `verify` with a command gives the replay this share, and the command what is left.
 REPLAY_SHARE = 0.3
+
+
+def larger_budget_s(needed_s: float, budget_s: float) -> float:
+    """Return a round budget to suggest, which is clearly more than the one that fell short."""
+    return 30 * math.ceil(max(needed_s, 1.5 * budget_s) / 30)
 
 
 class Budget:

@@ -19,6 +19,11 @@ QUIET_SHARE = 1 / 3
 PRECISE_SHARE, VAGUE = 1 / 3, 1.25
 # How far one machine's times and memory move between days with nothing changed. Shared machines do move this much.
 DAILY_DRIFT, DAILY_MEMORY_DRIFT = 0.2, 0.01
+# The share of a log ratio by which it may differ later: this much on a steady machine, this many times the standard
+# deviation of the speed that its race saw on top, and never more than the last. `benchmarks.intervals` checks them.
+LEAST_DRIFT_SHARE, DRIFT_SHARE, MOST_DRIFT_SHARE = 0.03, 2.0, 0.4
+# A larger gain comes from less work, which no state of the machine changes. So it gets the allowance of this one.
+LARGEST_DRIFTING_GAIN = 3.0
 # Two hosts are not raced, so beyond their intervals they must differ by this much.
 HOST_MARGIN = 1.05
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
-from bench.core.metric import Metric
+from bench.core.metric import START_TIMES, Metric, Sampling
 from bench.core.sample import MAX_UTILIZATION, Sample
 from bench.race.evidence import Evidence
 from bench.race.heat import Heat
@@ -20,10 +20,25 @@ class Criteria:
     limits: Mapping[Metric, float] = field(default_factory=dict)
     comparisons: int = 1
     """How many races or verdicts share one chance of an error."""
+    also_reported: tuple[Metric, ...] = ()
+    """Figures that decide nothing, but must be measured."""
 
     @property
     def wanted(self) -> list[Metric]:
         return list(dict.fromkeys([self.objective, *self.limits]))
+
+    @property
+    def times_calls(self) -> bool:
+        """Whether anything that is wanted comes from timing calls."""
+        return any(metric.sampling is not Sampling.ONCE for metric in self.wanted)
+
+    @property
+    def times_startup(self) -> bool:
+        return any(metric in START_TIMES for metric in self.wanted)
+
+    @property
+    def times_imports(self) -> bool:
+        return Metric.COLD_START in (*self.wanted, *self.also_reported)
 
     @property
     def calls(self) -> int:

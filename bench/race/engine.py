@@ -87,7 +87,7 @@ def _look(heats: Sequence[Heat], size: RaceSize, question: Question) -> Evidence
         return Evidence(list(heats), ALPHA * (1 - spent), size.least)
     if done in looks:
         evidence = Evidence(list(heats), ALPHA * looks[done], size.least)
-        if question.is_settled(evidence):
+        if question.is_settled(replace(evidence, allows_for_drift=False)):
             return evidence
     return None
 

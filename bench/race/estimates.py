@@ -32,9 +32,9 @@ def variances(heat: Heat, metric: Metric) -> dict[str, float]:
 
 
 def observed(heat: Heat, metric: Metric) -> Observed:
-    sign = -1 if metric.higher_is_better else 1
+    sign, logs = -1 if metric.higher_is_better else 1, heat.standing(metric)
     return {
-        name: (sign * math.log(heat.figures[name][metric]), variance)
+        name: (sign * logs[name], variance)
         for name, variance in variances(heat, metric).items()
         if not heat.samples[name].overloaded
     }

@@ -1,7 +1,7 @@
 """What a race measured. Every figure and every ratio that bench reports comes from here.
 
-A figure is the geometric mean of the processes' values or, for a tail, a quantile of all their calls. A ratio is always
-that of two such figures, however many heats there are.
+A median or a tail is a quantile of the calls of all processes, and any other figure is the geometric mean of the
+processes' values. A ratio is always that of two such figures, however many heats there are.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -14,12 +14,13 @@ import numpy as np
 from bench.core.block import Block, Floats
 from bench.core.candidate import Candidate
 from bench.core.interval import Interval
-from bench.core.metric import TOKEN_TIMES, Metric
+from bench.core.metric import TOKEN_TIMES, Metric, Sampling
 from bench.core.result import Difference, LateChunks, Metrics
 from bench.core.sample import Sample
 from bench.race import stats
 from bench.race.constants import ALPHA, LEAST_HEATS, QUIET_SHARE
 from bench.race.heat import Heat, is_reported
+from bench.race.medians import Median, pooled_medians
 from bench.race.metrics import latencies, median_of_shape
 from bench.race.other_load import slowdown_bound, uses_cpus_alike
 
@@ -60,6 +61,8 @@ class Evidence:
     """Its number in the log of heats."""
     failures: Mapping[str, str] = field(default_factory=dict)
     """The candidates that failed and left the race, each with the cause."""
+    allows_for_drift: bool = True
+    """Whether a ratio's interval is meant to hold after the race too. More heats would not narrow that allowance."""
 
     @cached_property
     def heats(self) -> Sequence[Heat]:
@@ -101,7 +104,10 @@ class Evidence:
             return None
         if metric.is_tail:
             return stats.quantile_interval(self._calls(name), metric.quantile or 0, alpha or self.alpha)
-        return stats.log_interval(self._logs(name, metric), alpha or self.alpha)
+        of_processes = stats.log_interval(self._logs(name, metric), alpha or self.alpha)
+        if metric.sampling is Sampling.SHORT_BLOCKS:
+            return stats.moved_to(self._medians(metric)[name].value, of_processes)
+        return of_processes
 
     def metrics(self, name: str, deciding: Collection[Metric] = ()) -> Metrics:
         """Give every figure of a candidate. Those that decide nothing have plain 95% intervals."""
@@ -119,7 +125,8 @@ class Evidence:
             figures = {metric.key: stats.quantile_interval(calls, metric.quantile or 0) for metric in tails}
             for metric in (metric for metric in (Metric.LATENCY_P50, *TOKEN_TIMES) if self.has(name, metric)):
                 medians = [median_of_shape(metric, sample, sample.blocks, index) for sample in samples]
-                figures[metric.key] = stats.log_interval(np.log([*filter(None, medians)]))
+                if pooled := self._medians(metric)[name].by_shape[index]:
+                    figures[metric.key] = stats.moved_to(pooled, stats.log_interval(np.log([*filter(None, medians)])))
             found[shape.label] = Metrics(**figures)
         return found
 
@@ -142,10 +149,9 @@ class Evidence:
         """Return the gain of `new` over `old`, or None where either has no such figure or cannot hold the rate."""
         if not all(self.has(name, metric) and self.has(name, Metric.LATENCY_P50) for name in (new, old)):
             return None
-        if metric.is_tail:
-            ratio = stats.quantile_ratio(self._calls(new), self._calls(old), metric.quantile or 0, self.alpha)
-        else:
-            ratio = stats.log_interval(self._logs(new, metric) - self._logs(old, metric), self.alpha)
+        ratio = self._ratio(new, old, metric)
+        if self.allows_for_drift and metric.load_affects:
+            ratio = stats.allowing_for_drift(ratio, max(self._drift(name, metric) for name in (new, old)))
         measured = ratio if metric.higher_is_better else ratio.inverse()
         if uses_cpus_alike(self.candidate(new).plan, self.candidate(old).plan):
             return Gain(measured)
@@ -154,6 +160,29 @@ class Evidence:
     def slowdown_by_load(self, name: str, metric: Metric) -> float:
         """The most by which other load could have made its figure worse."""
         return slowdown_bound(self.heats, name, metric)
+
+    def _ratio(self, new: str, old: str, metric: Metric) -> Interval:
+        if metric.is_tail:
+            return stats.quantile_ratio(self._calls(new), self._calls(old), metric.quantile or 0, self.alpha)
+        if metric.sampling is not Sampling.SHORT_BLOCKS:
+            return stats.log_interval(self._logs(new, metric) - self._logs(old, metric), self.alpha)
+        after, before = (self._medians(metric)[name] for name in (new, old))
+        of_pairs = stats.log_interval(after.of_processes - before.of_processes, self.alpha)
+        return stats.moved_to(after.value / before.value, of_pairs)
+
+    def _drift(self, name: str, metric: Metric) -> float:
+        """The standard deviation of the log of its figure from heat to heat. A tail would mostly show its own noise."""
+        return float(np.std(self._logs(name, Metric.LATENCY_P50 if metric.is_tail else metric), ddof=1))
+
+    @cached_property
+    def _known_medians(self) -> dict[Metric, dict[str, Median]]:
+        return {}
+
+    def _medians(self, metric: Metric) -> dict[str, Median]:
+        if metric not in self._known_medians:
+            names = [name for name in self.names if self.has(name, metric)]
+            self._known_medians[metric] = pooled_medians(self.heats, names, metric)
+        return self._known_medians[metric]
 
     def _blocks(self, name: str) -> list[Block]:
         return [block for sample in self.samples(name) for block in sample.blocks]

@@ -80,7 +80,6 @@ class Executor(Launcher):
         with ExitStack() as stack:
             fresh, running = self._launch_all(candidates, keep, stack)
             meter = self.target.other_load_meter(cpus, lambda: sum(replicas.cpu_s for replicas in running))
-            # Python has started in all of them at once, which is not timed.
             if not times_startup:
                 for replicas in fresh:
                     replicas.begin_load()
@@ -97,7 +96,8 @@ class Executor(Launcher):
                     if spec.round is not None or replicas is not self._kept:
                         replicas.run_block(spec)
             foreign_cores, throttled = meter.read() if meter else (None, None)
-            self.spares.start(self.target, [candidate.plan.launch for candidate in candidates if candidate != keep])
+            if not self.timing.times_imports:
+                self.spares.start(self.target, [each.plan.launch for each in candidates if each != keep])
             for replicas in fresh:
                 self._read_back(replicas)
         return Heat(samples, foreign_cores, len(cpus), throttled, stopped_early)
@@ -110,7 +110,7 @@ class Executor(Launcher):
         self._heats += 1
         first = self._heats % len(candidates)
         order = [*candidates[first:], *candidates[:first]]
-        own = [stack.enter_context(self.launch(candidate)) for candidate in order if candidate != keep]
+        own = [self._launch_one(candidate, stack) for candidate in order if candidate != keep]
         fresh = list(own)
         if keep and not self._kept:
             self._kept = self.launch(keep).__enter__()
@@ -122,6 +122,13 @@ class Executor(Launcher):
             self._kept.sample = replace(self._kept.sample, blocks=[])
             own.append(self._kept)
         return fresh, own
+
+    def _launch_one(self, candidate: Candidate, stack: ExitStack) -> Replicas:
+        replicas = stack.enter_context(self.launch(candidate))
+        if self.timing.times_imports:
+            replicas.await_ready()
+            replicas.sample.imports_ms = 1e3 * replicas.sample.ready_s
+        return replicas
 
     def _read_back(self, replicas: Replicas) -> None:
         """Read back the facts and check the outputs, after the timing, when a stale buffer would show."""

@@ -27,32 +27,12 @@ def own_figures(sample: Sample) -> Figures:
     return {metric: value for metric, own in blocks.items() if own and (value := figure_of(metric, sample, own))}
 
 
-def paired_figures(samples: Mapping[str, Sample]) -> dict[str, Figures]:
-    """Return the figures of one heat, such that the ratio of two is the best estimate that the heat gives.
-
-    The machine's speed changes within a heat, so two medians of all calls can come from different speeds. Each
-    process therefore takes its distance from the others from the rounds, and only their common level from all calls.
-    """
-    figures = {name: own_figures(sample) for name, sample in samples.items()}
-    shared = [metric for metric in Metric if len(samples) > 1 and all(metric in own for own in figures.values())]
-    for metric in shared:
-        if metric.sampling is not Sampling.SHORT_BLOCKS:
-            continue
-        rounds = np.array([log_rounds(sample, metric) for sample in samples.values()])
-        distances = np.median(rounds - np.median(rounds, axis=0), axis=1)
-        level = np.median(np.log([own[metric] for own in figures.values()]) - distances)
-        for own, distance in zip(figures.values(), distances, strict=True):
-            own[metric] = math.exp(level + distance)
-    return figures
-
-
 def log_rounds(sample: Sample, metric: Metric) -> Floats:
     """The log of its figure in each round. Empty for a metric that one block cannot give."""
-    blocks = [block for block in sample.blocks if block.round is not None]
-    too_short = metric.sampling is Sampling.LONG_BLOCKS and not blocks[0].long
+    too_short = metric.sampling is Sampling.LONG_BLOCKS and not sample.rounds[0].long
     if too_short or metric.is_tail or metric.sampling is Sampling.ONCE:
         return np.empty(0)
-    return np.log([figure_of(metric, sample, [block]) or TINY for block in blocks])
+    return np.log([figure_of(metric, sample, [block]) or TINY for block in sample.rounds])
 
 
 def is_reported(metric: Metric, samples: Sequence[Sample]) -> bool:
@@ -92,15 +72,35 @@ class Heat:
 
     @cached_property
     def figures(self) -> dict[str, Figures]:
-        return paired_figures(self.samples)
+        return {name: own_figures(sample) for name, sample in self.samples.items()}
 
     @property
     def rounds(self) -> int:
-        return sum(block.round is not None for block in next(iter(self.samples.values())).blocks)
+        return len(next(iter(self.samples.values())).rounds)
+
+    @cached_property
+    def _log_rounds(self) -> dict[tuple[str, Metric], Floats]:
+        return {}
+
+    def log_rounds(self, name: str, metric: Metric) -> Floats:
+        if (name, metric) not in self._log_rounds:
+            self._log_rounds[name, metric] = log_rounds(self.samples[name], metric)
+        return self._log_rounds[name, metric]
+
+    def standing(self, metric: Metric) -> dict[str, float]:
+        """Return a log for each candidate, whose differences rank them as well as one heat can. They are no figures.
+
+        The machine's speed changes within a heat, so two medians of all calls can come from different speeds. Their
+        distances are therefore taken round by round.
+        """
+        if metric.sampling is not Sampling.SHORT_BLOCKS:
+            return {name: math.log(own[metric]) for name, own in self.figures.items() if metric in own}
+        rounds = np.array([self.log_rounds(name, metric) for name in self.samples])
+        return dict(zip(self.samples, np.median(rounds - np.median(rounds, axis=0), axis=1).tolist(), strict=True))
 
     def errors(self, metric: Metric) -> dict[str, float]:
         """The standard error of the log of each figure, from its rounds. Empty where they cannot tell."""
-        rounds = np.array([log_rounds(sample, metric) for sample in self.samples.values()])
+        rounds = np.array([self.log_rounds(name, metric) for name in self.samples])
         if min(rounds.shape) < 2:
             return {}
         residuals = rounds - rounds.mean(axis=0)

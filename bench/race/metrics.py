@@ -64,4 +64,5 @@ SAMPLERS: dict[Metric, Sampler] = {
     Metric.MEMORY: lambda sample, blocks: sample.peak_memory_mb + (sample.peak_device_memory_mb or 0.0),
     Metric.DEVICE_MEMORY: lambda sample, blocks: sample.peak_device_memory_mb,
     Metric.STARTUP: lambda sample, blocks: sample.startup_ms,
+    Metric.COLD_START: lambda sample, blocks: sample.cold_start_ms,
 }

@@ -65,6 +65,21 @@ class WhatToDeploy(Question):
         return verdict.none_holds_the_rate(heats)
 
 
+class WhatIsEachOptionWorth(Question):
+    """Compare a winner, which comes first, with itself without each of its options."""
+
+    stops_early = True
+
+    def __init__(self, criteria: Criteria) -> None:
+        super().__init__(criteria.objective)
+        self._criteria = criteria
+
+    def is_settled(self, evidence: Evidence) -> bool:
+        winner, *others = evidence.names
+        gains = [verdict.worth(evidence, winner, name, self._criteria).gain for name in others]
+        return all(gain.low > 1 or gain.high < 1 + self._criteria.threshold for gain in gains if gain)
+
+
 class IsItSlower(Question):
     """Compare an old and a new side, in the objective and in the metrics that `also` decide."""
 

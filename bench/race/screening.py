@@ -73,14 +73,16 @@ class Screener:
 
         heat = self._heat(candidate, reference, size, has_lost)
         # Load that comes and goes is waited out. Load that stays would only double the time of every trial.
-        if heat.disturbed and not self._was_disturbed:
+        if heat.disturbed and not self._was_disturbed and any(each.load_affects for each in self._criteria.wanted):
             heat = self._heat(candidate, reference, size)
         self._was_disturbed = heat.disturbed
         heats = [heat]
         while True:
-            ratios = [heat.figures[new][objective] / heat.figures[old][objective] for heat in heats]
-            ratio = reference.ratio * statistics.geometric_mean(ratios) ** self._sign
-            may_be_luck = best and 1 + self._criteria.threshold < best / ratio < constants.LUCK
+            distances = [logs[new] - logs[old] for logs in (heat.standing(objective) for heat in heats)]
+            ratio = reference.ratio * math.exp(self._sign * statistics.mean(distances))
+            may_be_luck = (
+                best and objective.load_affects and 1 + self._criteria.threshold < best / ratio < constants.LUCK
+            )
             is_out = heats[-1].samples[new].rejection or violation(heats[-1], new, self._criteria.limits) > 0
             if len(heats) == constants.MOST_SCREENINGS or is_out or not may_be_luck:
                 return Screened(heats[-1], ratio, self._error(heats, new, old), heats[0].stopped_early)
@@ -139,3 +141,8 @@ def lower_rate(rate: float, nearest: Measured, must_end: bool) -> float:
     if must_end:
         return rate * 0.75
     return rate * (0.9 if nearest.overloaded or nearest.violation < 0.25 else 0.8)
+
+
+def higher_rate(held: float, not_held: float, races: int) -> float:
+    """Choose the next rate to race above one that held: halfway to one that did not, or else by growing steps."""
+    return math.sqrt(held * not_held) if not_held < math.inf else held * (1 + 0.12 * races)

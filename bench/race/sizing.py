@@ -8,6 +8,7 @@ import numpy as np
 
 from bench.core.candidate import Candidate
 from bench.core.metric import Metric, Sampling
+from bench.core.workload import Workload
 from bench.race import constants
 from bench.race.constants import LEAST_HEATS, MOST_HEATS, USUAL_HEATS
 from bench.race.criteria import Criteria
@@ -29,6 +30,21 @@ class RaceSize:
 
 def calls_per_s(candidate: Candidate) -> float:
     return candidate.workload.load.rate or candidate.pilot.per_s or 1 / candidate.pilot.call_s
+
+
+def long_calls(criteria: Criteria, workload: Workload) -> int | None:
+    """The calls that each candidate must make in long blocks, or None where a few calls give all that is wanted.
+
+    Where shapes vary, the peak of memory depends on their order, and grows with the number of calls.
+    """
+    needs_calls = criteria.times_calls or (Metric.MEMORY in criteria.wanted and len(workload.shapes) > 1)
+    return criteria.calls if needs_calls else None
+
+
+def least_heats(criteria: Criteria, workload: Workload) -> int:
+    """With one shape, processes hardly differ in their memory. So that takes fewer than any time does."""
+    is_steady = len(workload.shapes) == 1 and not any(metric.load_affects for metric in criteria.wanted)
+    return constants.FEWEST_HEATS if is_steady else LEAST_HEATS
 
 
 def heat_cost_s(size: HeatSize, candidates: Sequence[Candidate], timing: Timing) -> float:
@@ -63,6 +79,8 @@ def size_trial(like: Candidate, timing: Timing, criteria: Criteria, budget_s: fl
         return HeatSize(max(2, min(8, round(share_s / max(ranking_s, like.pilot.call_s)))), block_s=ranking_s)
     if timing.long:
         return HeatSize(max(2, min(4, round(share_s / block_s)), round(tail_s / block_s)))
+    if long_calls(criteria, like.workload) is None:
+        return HeatSize(1, 0.0)
     rounds = round(share_s / 2 / block_s) if timing.timed else 2
     totals = any(metric.sampling is Sampling.LONG_BLOCKS and not metric.is_tail for metric in criteria.limits)
     return HeatSize(max(2 if block_s > 0.1 else 4, min(10, rounds)), max(0.3 if totals else 0.06, tail_s))
@@ -93,7 +111,7 @@ def size_race(
     timed_s = _timed_s(start_s, len(candidates))
     heats = max(least, min(USUAL_HEATS, most, int(seconds / (start_s + timed_s + round_s))))
     long_s = 0.0 if calls is None or timing.long else max(LONG_BLOCK_S, long_total_s / heats)
-    fewest = 1 if timing.long or round_s > 0.1 * len(candidates) else 3
+    fewest = 1 if timing.long or (calls is None and not timing.timed) or round_s > 0.1 * len(candidates) else 3
     if timing.long:
         fewest = max(fewest, math.ceil(long_total_s / heats / timing.block_s))
     needed_heats = constants.CALL_MARGIN * (calls or 0) / per_s / (long_s or fewest * timing.block_s)
@@ -147,7 +165,7 @@ def variance_ratio(heats: Sequence[Heat], metric: Metric) -> float | None:
     names = [name for name in heats[-1].samples if all(metric in heat.figures[name] for heat in heats)]
     if len(heats) < 3 or len(names) < 2 or not heats[-1].errors(metric):
         return None
-    logs = np.log([[heat.figures[name][metric] for name in names] for heat in heats])
+    logs = np.array([[own[name] for name in names] for own in (heat.standing(metric) for heat in heats)])
     total = np.var(logs - logs.mean(axis=1, keepdims=True), axis=0, ddof=1).sum() / (len(names) - 1)
     within = [(error**2, heat.rounds) for heat in heats for error in heat.errors(metric).values()]
     between = max(total - np.mean([variance for variance, _ in within]), total / 10, 1e-12)

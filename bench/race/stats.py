@@ -9,7 +9,15 @@ from scipy.special import stdtrit
 from bench.core.block import Floats
 from bench.core.interval import Interval
 from bench.core.result import Difference
-from bench.race.constants import ALPHA, PRECISE_SHARE, VAGUE
+from bench.race.constants import (
+    ALPHA,
+    DRIFT_SHARE,
+    LARGEST_DRIFTING_GAIN,
+    LEAST_DRIFT_SHARE,
+    MOST_DRIFT_SHARE,
+    PRECISE_SHARE,
+    VAGUE,
+)
 
 MOST_JACKKNIFE_GROUPS = 20
 
@@ -22,6 +30,25 @@ def log_interval(logs: Sequence[float] | Floats, alpha: float = ALPHA) -> Interv
 def around(value: float, log_margin: float) -> Interval:
     log_margin = min(log_margin, 100.0)
     return Interval(value=value, low=value / math.exp(log_margin), high=value * math.exp(log_margin))
+
+
+def moved_to(value: float, interval: Interval) -> Interval:
+    """Give another estimate of the same thing the interval's margins, and keep all that the interval held."""
+    shift = value / interval.value
+    return Interval(value=value, low=interval.low * min(1.0, shift), high=interval.high * max(1.0, shift))
+
+
+def allowing_for_drift(ratio: Interval, drift: float) -> Interval:
+    """Widen a ratio for a machine whose speed was seen to move by this standard deviation.
+
+    Such a machine changes how large a difference is, and seldom which side is ahead. So the ends move by a share of the
+    difference, and an interval that leaves out 1 still does.
+    """
+    if ratio.value < 1:
+        return allowing_for_drift(ratio.inverse(), drift).inverse()
+    share = min(MOST_DRIFT_SHARE, LEAST_DRIFT_SHARE + DRIFT_SHARE * drift)
+    below, above = (min(max(1.0, end), LARGEST_DRIFTING_GAIN) ** share for end in (ratio.low, ratio.value))
+    return ratio.replace(low=ratio.low / below, high=ratio.high * above)
 
 
 def quantile_interval(processes: Sequence[Floats], quantile: float, alpha: float = ALPHA) -> Interval:

@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from bench.core.interval import Interval
@@ -128,18 +129,17 @@ def effort_needed(result: Result, threshold: float) -> float:
 
 
 def worth(evidence: Evidence, winner: str, without: str, criteria: Criteria) -> Worth:
-    """Judge what an option is worth. `dropped` says that the winner was not better, so that its option should go."""
+    """Judge what an option is worth. `dropped` says that no gain was shown, so that the option should go."""
     gain = evidence.gain(winner, without, criteria.objective)
     if gain is None:
         return Worth(option="", note="without it the rate is not sustained")
     if gain.is_confounded_by_load(criteria.threshold) and gain.made_by_load > 1:
         return Worth(option="", gain=gain.measured, note="other load could explain that", dropped=True)
-    return Worth(option="", gain=gain.measured, dropped=gain.measured.value <= 1 + INDIFFERENCE * criteria.threshold)
-
-
-def is_as_good(lead: Worth, criteria: Criteria) -> bool:
-    """Whether a simpler configuration with this lead, which may be below 1, loses nothing that matters."""
-    return bool(lead.note or (lead.gain and lead.gain.value * (1 + INDIFFERENCE * criteria.threshold) >= 1))
+    value, low = gain.measured.value, gain.measured.low
+    is_shown = low > 1 and value > 1 + INDIFFERENCE * criteria.threshold
+    # To drop a gain that is only short of proof would withhold it. Halfway to the low end is about one standard error.
+    is_likely = math.sqrt(value * low) > 1 + INDIFFERENCE * criteria.threshold
+    return Worth(option="", gain=gain.measured, dropped=not (is_shown or is_likely))
 
 
 def large_gain(evidence: Evidence, new: str, old: str, metric: Metric, threshold: float) -> Interval | None:
@@ -181,7 +181,7 @@ def comparison_is_final(evidence: Evidence, criteria: Criteria, also: Sequence[M
 def has_most_of(slowdown: float, evidence: Evidence, criteria: Criteria) -> bool | None:
     """Whether the second side is worse than the first by over half of it, on a log scale. None where unsettled."""
     old, new = evidence.names
-    gain = evidence.shared_by(criteria.comparisons).gain(new, old, criteria.objective)
+    gain = replace(evidence, allows_for_drift=False).shared_by(criteria.comparisons).gain(new, old, criteria.objective)
     if gain is None:
         return None
     cost, halfway = gain.on_a_quiet_machine.inverse(), math.sqrt(slowdown)
@@ -212,6 +212,7 @@ def _simplest_unbeaten(winners: Sequence[Measured], evidence: Evidence, criteria
         if gain is None:
             continue
         as_simple = len(other.changes) == len(best.changes)
-        if gain.measured.value > 1 if as_simple else gain.difference(criteria.threshold) is Difference.FASTER:
+        is_shown = gain.difference(INDIFFERENCE * criteria.threshold) is Difference.FASTER
+        if is_shown or (as_simple and gain.measured.value > 1):
             best = other
     return best

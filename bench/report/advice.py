@@ -5,8 +5,8 @@ from pathlib import Path
 
 from bench.core.config import describe
 from bench.core.result import Result, Verdict
-from bench.race.constants import LARGE_GAIN
 from bench.report import words
+from bench.report.conclusion import little_is_left
 from bench.store.layout import DEPLOY
 from bench.store.record import RunRecord
 
@@ -17,6 +17,8 @@ def next_step(record: RunRecord, run_dir: Path) -> str | None:
     result = record.result
     if result is None or record.command == "measure":
         return None
+    if first_of_all(record):
+        return "Make the program keep its session, and then tune it again."
     if result.best and result.best.changes:
         deploy = run_dir / DEPLOY
         if result.application or (result.best.plan.has_names and record.workload and record.workload.parts_run_alone):
@@ -24,14 +26,25 @@ def next_step(record: RunRecord, run_dir: Path) -> str | None:
         return f"Ship {deploy}, and check it on the production machine: bench verify {shlex.quote(str(deploy))}"
     if result.application and result.application.replay and result.application.holds is None:
         return "Run again with a larger --budget, or with a command that spends more of its time in the models."
+    if result.untried or (result.verdict is Verdict.INCONCLUSIVE and not little_is_left(result)):
+        if result.disturbed and not result.untried:
+            return words.WHEN_QUIET
+        return f"Run again with --budget {result.settling_budget_s or 0:g}s."
     if result.opportunities:
         return "For a larger gain, take one of the changes below."
     if result.best is None:
         change = "Loosen `constraints`" if record.limits else "Lower the load, widen `search`"
         return f"{change}, or try a smaller model or a faster machine."
-    if result.verdict is Verdict.INCONCLUSIVE and (result.disturbed or (result.headroom or LARGE_GAIN) >= LARGE_GAIN):
-        return words.WHEN_QUIET if result.disturbed else f"Run again with --budget {result.settling_budget_s or 0:g}s."
-    return "Only a change to the model or the machine will gain much. The report shows where the time goes."
+    if (record.scenario.get("search") or {}).keys() - {"provider"}:
+        return "`search` limits the options. Widen it, or see in the report where the time goes."
+    if little_is_left(result):
+        return "Only a change to the model or the machine will gain much. The report shows where the time goes."
+    return "The report shows where the time goes."
+
+
+def first_of_all(record: RunRecord) -> str | None:
+    """What a program should change before any option."""
+    return next((notice.message for notice in record.warnings if notice.code == "session_per_call"), None)
 
 
 def scope(result: Result) -> str | None:

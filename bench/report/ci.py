@@ -59,9 +59,8 @@ def bencher(comparisons: Sequence[Comparison]) -> str:
 def _figures(comparisons: Sequence[Comparison]) -> Iterator[tuple[str, Metric, Interval]]:
     """Yield the figures of the new side, which is what these services follow."""
     for name, comparison in zip(_names(comparisons), comparisons, strict=True):
-        for objective in comparison.changes:
-            if value := comparison.new.metrics.of(objective):
-                yield name, objective, value
+        for objective, value in comparison.new_figures.items():
+            yield name, objective, value
 
 
 def _names(comparisons: Sequence[Comparison]) -> list[str]:

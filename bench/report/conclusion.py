@@ -8,6 +8,7 @@ from bench.core.metric import Metric, figure, times
 from bench.core.result import Application, Capacity, Measured, Result, Verdict
 from bench.core.text import counted
 from bench.core.workload import Load
+from bench.race.constants import LARGE_GAIN
 from bench.report import words
 from bench.store.record import RunRecord
 
@@ -44,10 +45,17 @@ def options_given(config: Config, given: Collection[str]) -> str:
     return f"{describe(shown)}, and ORT's defaults for the other options"
 
 
+def little_is_left(result: Result) -> bool:
+    """Whether the baseline stays, the likely options were tried, and none that was raced can gain much."""
+    stays = result.best and not result.best.changes and result.best.meets_constraints
+    is_bounded = result.headroom and result.headroom < LARGE_GAIN
+    return bool(stays and is_bounded and not result.untried and not _unproven(result))
+
+
 def details(result: Result) -> list[str]:
     """What else there is to say of the best."""
     best, lines = result.best, [*filter(None, [words.on_the_command(result.application)])]
-    if result.headroom and best and not best.changes and best.meets_constraints and not _unproven(result):
+    if little_is_left(result):
         if result.finalists:
             rival = result.finalists[0]
             gave = f"it gave {words.ratio(rival.improvement)}" if rival.improvement else ""
@@ -56,6 +64,10 @@ def details(result: Result) -> list[str]:
         if result.verdict is Verdict.INCONCLUSIVE:
             load = " Other load disturbed the measurement." if result.disturbed else ""
             lines.append(f"A smaller gain is neither shown nor ruled out.{load} {_to_settle(result)}")
+    if result.untried:
+        them = f" A budget of {result.settling_budget_s or 0:g}s would try them."
+        them = "" if result.verdict is Verdict.INCONCLUSIVE else them
+        lines.append(f"These options often gain, and the budget left them untried: {', '.join(result.untried)}.{them}")
     if best and result.verdict is Verdict.MEETS_CONSTRAINTS and result.improvement:
         lines.append(f"Against the baseline, where above 1 is better: {words.ratio(result.improvement)}.")
     if best and (gain := result.over_provider_defaults):
@@ -107,7 +119,7 @@ def _verdict(result: Result, record: RunRecord) -> str:
         figures = _both_figures(result, record.objective)
         change = ", from {} to {}".format(*map(record.objective.show, figures)) if figures else ""
         return f"Improved: {label} is better than the baseline's by {words.ratio(result.improvement)}{change}."
-    if result.headroom and result.baseline.meets_constraints and not _unproven(result):
+    if result.headroom and little_is_left(result):
         kept = "baseline" if _given(record) else "defaults"
         # Less a little, or 1.03 would be rounded up to 4%.
         percent = math.ceil(100 * (result.headroom - 1) - 1e-9)
@@ -137,7 +149,7 @@ def _without_constraints(result: Result) -> str | None:
     if result.verdict is Verdict.MEETS_CONSTRAINTS:
         return f"Change the configuration, since the baseline cannot be used: {shortfalls}."
     if result.verdict is Verdict.INCONCLUSIVE and not result.baseline.meets_constraints:
-        return f"Inconclusive: the baseline may not be usable: {shortfalls}. {_to_settle(result)}"
+        return f"Could not tell: the baseline may not be usable: {shortfalls}. {_to_settle(result)}"
     return None
 
 
@@ -154,7 +166,9 @@ def _application(found: Application, label: str) -> str | None:
 
 
 def _to_settle(result: Result) -> str:
-    return words.WHEN_QUIET if result.disturbed else f"A budget of {result.settling_budget_s or 0:g}s should settle it."
+    if result.disturbed and not result.untried:
+        return words.WHEN_QUIET
+    return f"A budget of {result.settling_budget_s or 0:g}s should settle it."
 
 
 def _unproven(result: Result) -> Measured | None:
@@ -176,10 +190,14 @@ def _inconclusive(result: Result, label: str, threshold: str) -> str:
     if not baseline.meets_constraints:
         rival = min((each for each in result.finalists if not each.unmet), key=lambda f: f.violation, default=None)
         about = f" With {words.changes(rival)}, {words.shortfalls(rival) or 'they are met'}." if rival else ""
-        return f"Inconclusive: the constraints are unsettled. In the baseline, {words.shortfalls(baseline)}.{about}"
+        return f"Could not tell: the constraints are unsettled. In the baseline, {words.shortfalls(baseline)}.{about}"
     gain, leader = max(gains, key=lambda pair: pair[0].high, default=(None, baseline))
+    if result.untried:
+        return f"Could not tell: no gain in {label} was confirmed, but likely options were not tried. {keep}"
+    if result.headroom and not (gain and gain.high >= LARGE_GAIN) and result.headroom >= LARGE_GAIN:
+        return f"Could not tell: no gain in {label} was confirmed, but some options were timed only briefly. {keep}"
     found = f": {words.changes(leader)} gave {words.ratio(gain)}" if gain else ""
-    return f"Inconclusive: no gain in {label} was confirmed, nor one over {threshold} ruled out{found}. {keep}"
+    return f"Could not tell: no gain in {label} was confirmed, nor one over {threshold} ruled out{found}. {keep}"
 
 
 def _nearest(result: Result) -> str:
@@ -196,6 +214,11 @@ def _capacity(capacity: Capacity, result: Result) -> str:
         held = Load(streams=capacity.streams).offered
         demand = Load(streams=round((capacity.demand_per_s or 0) * capacity.streams / capacity.rate_per_s) or 1).offered
     sentence = f"This machine sustains {held} with {limit}."
+    if capacity.failed_per_s:
+        failed = Load(rate=capacity.failed_per_s, streams=capacity.failed_streams).offered
+        sentence += f" The lowest load that failed was {failed}."
+    else:
+        sentence += " No higher load was seen to fail, so it may sustain more."
     if capacity.machines:
         sentence += f" For {demand} you need {counted(capacity.machines, 'such machine')}, with no reserve."
     return sentence

@@ -1,10 +1,12 @@
 """History, in the terminal and as a page."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 
 import plotly.graph_objects as go
 
+from bench.core.errors import first_few
 from bench.core.metric import times
 from bench.core.text import counted
 from bench.report import navigation, words
@@ -36,17 +38,37 @@ def series_findings(series: Series) -> list[str]:
     if series.creep:
         lines.append(f"Gradual change: {metric} has moved by {words.ratio(series.creep)} over these runs.")
     if len(series.points) == 1:
-        return ["There is one run so far, and nothing to compare it with."]
-    return lines or [f"No change in {metric} stands out from the noise of {len(series.points)} runs."]
+        lines.append("There is one run so far, and nothing to compare it with.")
+    elif not lines:
+        lines.append(f"No change in {metric} stands out from the spread between these {len(series.points)} runs.")
+    if series.outliers:
+        runs = [
+            f"{series.points[n].title} at {times(series.points[n].figure.value / series.level[n])}x"
+            for n in series.outliers
+        ]
+        step = "One run can be a bad day: `bench compare` can tell."
+        lines.append(f"Set aside, as far from the runs around: {first_few(runs)}. {step}")
+    if series.follows:
+        lines.append(f"Earlier runs of {series.name} are a series of their own, since {series.follows}.")
+    return lines
 
 
 def series_table(series: Series) -> tuple[list[str], list[list[str]]]:
-    marks = {change.index: "worse" if change.worse else "better" for change in series.changes}
-    rows = [
-        [point.title, words.interval(point.figure), marks.get(index, ""), f"{point.started_at:%Y-%m-%d}", point.runtime]
-        for index, point in enumerate(series.points)
-    ]
-    return ["release", series.objective.heading(), "change", "date", "runtime"], rows
+    points = series.points
+    marks = dict.fromkeys(series.outliers, "set aside")
+    marks |= {change.index: "worse" if change.worse else "better" for change in series.changes}
+    columns = {
+        "release": [point.title for point in points],
+        series.objective.heading(): [words.interval(point.figure) for point in points],
+        "change": [marks.get(index, "") for index in range(len(points))],
+        "date": [f"{point.started_at:%Y-%m-%d}" for point in points],
+        "runtime": [point.runtime for point in points],
+    }
+    if any(point.changed for point in points):
+        columns["new in this run"] = [", ".join(point.changed) for point in points]
+    if any(point.warnings for point in points):
+        columns["warnings"] = [", ".join(dict.fromkeys(each.code for each in point.warnings)) for point in points]
+    return [*columns], [*map(list, zip(*columns.values(), strict=True))]
 
 
 def write_history(path: Path, history: History, is_named: bool = False) -> Path:
@@ -65,21 +87,44 @@ def _link(point: Point, page: Path) -> str:
     return navigation.href(report if report.is_file() else report.parent, page)
 
 
+def _hover_lines(series: Series, index: int) -> list[str]:
+    point = series.points[index]
+    lines = [f"{point.title}, {point.started_at:%Y-%m-%d}", point.runtime]
+    lines.append(f"{series.objective.heading()}: {words.interval(point.figure)}")
+    if point.changed:
+        lines.append(f"New in this run: {', '.join(point.changed)}")
+    if index in series.outliers:
+        lines.append("Set aside, as far from the runs around it")
+    return [*lines, *(f"Warning: {warning.message}" for warning in point.warnings), "Click to open the run"]
+
+
+def _is_marked(point: Point) -> bool:
+    """The options that a search picks change often, and are only in the table."""
+    return bool({*point.changed} - {"options"})
+
+
+def _mark(drawing: go.Figure, series: Series, name: str, symbol: str, is_chosen: Callable[[Point], bool]) -> None:
+    if chosen := {index: point.figure.value for index, point in enumerate(series.points) if is_chosen(point)}:
+        marker = {"size": 17 if len(series.points) < 100 else 8, "symbol": symbol, "color": COLOURS[4]}
+        drawing.add_scatter(
+            x=[*chosen], y=[*chosen.values()], mode="markers", name=name, marker=marker, hoverinfo="skip"
+        )
+
+
 def _trend(series: Series, links: list[str]) -> go.Figure:
     points, objective = series.points, series.objective
     positions = list(range(len(points)))
     drawing = empty_figure("", objective.heading(), height=380)
     figures = [point.figure for point in points]
-    style = hover(
-        [f"{title}, {date}", runtime, f"{objective.heading()}: {value}", "Click to open the run"]
-        for title, value, _, date, runtime in series_table(series)[1]
-    )
+    style = hover(_hover_lines(series, index) for index in positions)
     style["error_y"] = error_bars(figures, width=0, thickness=1, color="rgba(0,114,178,0.45)")
     style["marker"] = {"size": 8 if len(points) < 100 else 3, "color": COLOURS[0]}
     name, y = "runs, with 95% intervals", [figure.value for figure in figures]
     drawing.add_scatter(x=positions, y=y, mode="markers", name=name, meta={"links": links}, **style)
     line = {"color": GREY, "shape": "hvh"}
     drawing.add_scatter(x=positions, y=series.level, mode="lines", line=line, name="fitted level", hoverinfo="skip")
+    _mark(drawing, series, "model, ORT, machine or scenario changed", "diamond-open", _is_marked)
+    _mark(drawing, series, "has warnings", "triangle-up-open", lambda point: bool(point.warnings))
     for number, change in enumerate(series.changes):
         drawing.add_vline(x=change.index - 0.5, line={"color": COLOURS[1 if change.worse else 2], "dash": "dot"})
         text = f" {times(change.ratio.value)}x{'?' if change.provisional else ''} "

@@ -10,16 +10,18 @@ from bench.core.disk import atomic, spreadsheet_text
 from bench.core.interval import Interval
 from bench.core.metric import TOKEN_TIMES, Metric, figure
 from bench.core.result import worth_showing
+from bench.core.task import TASK_METRICS
 from bench.core.text import markdown_prose, markdown_text
 from bench.report import markdown, sweep_charts, words
 from bench.report.page import write_page
 from bench.store.folders import write_record
 from bench.store.layout import REPORT
-from bench.store.sweep import Sweep
+from bench.store.sweep import Sweep, SweepRow
 
 JSON, CSV, MARKDOWN = "sweep.json", "sweep.csv", "sweep.md"
 # In the table. The notes below it have each reason whole.
 PROBLEM_WIDTH = 28
+TASK_LABELS = [own.label for own in TASK_METRICS.values()]
 TITLES = {
     Metric.LATENCY_P50: "median (ms)",
     Metric.LATENCY_P95: "p95 (ms)",
@@ -34,6 +36,8 @@ TITLES = {
 
 def brief(sweep: Sweep) -> list[Metric]:
     """Choose the few metrics that a terminal has room for."""
+    if sweep.compares_models:
+        return [*dict.fromkeys([Metric.LATENCY_P50, sweep.objective, Metric.THROUGHPUT, Metric.MEMORY])]
     if sweep.has(Metric.TOKEN_THROUGHPUT):
         return [*TOKEN_TIMES, Metric.TOKEN_THROUGHPUT, Metric.MEMORY]
     if sweep.has(Metric.REAL_TIME_FACTOR):
@@ -54,9 +58,45 @@ def table(sweep: Sweep, metrics: Iterable[Metric] = Metric) -> tuple[list[str], 
             cells["relative"] = [_compact(row.relative_latency) for row in sweep.rows]
     if any(row.late_chunks for row in sweep.rows):
         cells["late"] = [str(row.late_chunks or "-") for row in sweep.rows]
+    if sweep.price:
+        cells["per million"] = [figure(row.cost_per_million) if row.cost_per_million else "-" for row in sweep.rows]
+    if sweep.compares_models:
+        cells["file (MB)"] = [figure(row.file_mb) if row.file_mb else "-" for row in sweep.rows]
+        cells[sweep.quality_measure or "quality"] = [*map(_quality, sweep.rows)]
+        cells["standing"] = [*map(_standing, sweep.rows)]
     if any(row.error for row in sweep.rows):
         cells["problem"] = [textwrap.shorten(row.error or "", PROBLEM_WIDTH, placeholder=" ...") for row in sweep.rows]
     return list(cells), [*map(list, zip(*cells.values(), strict=True))]
+
+
+def _quality(row: SweepRow) -> str:
+    return "-" if row.quality is None else f"{row.quality:.4f}"
+
+
+def _standing(row: SweepRow) -> str:
+    if row.best:
+        return "best"
+    return "unbeaten" if row.pareto else ""
+
+
+def answers(sweep: Sweep) -> list[str]:
+    """Name the best model, for each size and load."""
+    if not sweep.compares_models:
+        return []
+    lines = []
+    for row in (row for row in sweep.rows if row.best):
+        own = row.metrics.of(sweep.objective)
+        assert own
+        figures = f"{sweep.objective.label} is {sweep.objective.show(own.value)}"
+        if row.quality is not None:
+            figures += f", and {sweep.quality_measure} {_quality(row)}"
+        lines.append(f"Best: {describe(row.point)}. Its {figures}.")
+    if not lines:
+        return ["No model was shown to meet the constraints."]
+    if sweep.is_gated:
+        return lines
+    step = "Add `accuracy` to the scenario to say how much of it a faster model may lose."
+    return [*lines, f"That is the best quality within any constraints. {step}"]
 
 
 def _compact(interval: Interval | None) -> str:
@@ -68,6 +108,15 @@ def _compact(interval: Interval | None) -> str:
 
 def notes(sweep: Sweep, has_relative: bool = True) -> list[str]:
     lines = [f"{describe(row.point)}: {row.error}" for row in sweep.rows if row.error]
+    lines += [f"{describe(row.point)} is out: {'; '.join(row.unmet)}." for row in sweep.rows if row.unmet]
+    lines += [f"{describe(row.point)} was tuned to {describe(row.changes)}." for row in sweep.rows if row.changes]
+    if sweep.compares_models:
+        against = "on the labels" if sweep.quality_measure in TASK_LABELS else f"against {sweep.vary['model'][0]}"
+        lines.append(f"Quality is the {sweep.quality_measure} {against}.")
+        axes = f"{sweep.objective.label}, memory, file size and quality"
+        lines.append(f"A model is unbeaten where no other is as good in {axes}, and better in one.")
+    if sweep.price:
+        lines.append(f"Per million is the cost of that many requests at this throughput, for {sweep.price:g} an hour.")
     lines += [f"Each figure is from {max(row.processes for row in sweep.rows)} fresh processes, with its 95% interval."]
     if has_relative and len(sweep.rows) > 1:
         lines.append("Relative is a row's median latency divided by the first row's, measured side by side.")
@@ -82,12 +131,21 @@ def notes(sweep: Sweep, has_relative: bool = True) -> list[str]:
 
 def write_sweep(sweep: Sweep, folder: Path) -> None:
     head, rows = table(sweep)
-    parts = [f"## {markdown_text(sweep.name)}", markdown.table(head, rows), *map(markdown_prose, notes(sweep))]
+    parts = [f"## {markdown_text(sweep.name)}", *map(markdown_prose, answers(sweep))]
+    parts += [markdown.table(head, rows), *map(markdown_prose, notes(sweep))]
     parts += [f"> {markdown_prose(warning.message)}" for warning in sweep.warnings]
     write_record(folder / JSON, sweep)
     for name, text in {CSV: spreadsheet_text(sweep.table()), MARKDOWN: "\n\n".join(parts) + "\n"}.items():
         with atomic(folder / name) as partial:
             partial.write_text(text, encoding="utf-8")
     figures, titles = sweep_charts.draw(sweep), {metric.key: metric.heading() for metric in Metric}
-    content = {"sweep": sweep, "head": head, "rows": rows, "notes": notes(sweep), "titles": titles}
+    titles[sweep_charts.QUALITY] = f"quality against {sweep.objective.label}"
+    content = {
+        "sweep": sweep,
+        "answers": answers(sweep),
+        "head": head,
+        "rows": rows,
+        "notes": notes(sweep),
+        "titles": titles,
+    }
     write_page(folder / REPORT, "sweep.html.jinja", figures, is_named=False, **content)

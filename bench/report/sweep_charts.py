@@ -10,6 +10,8 @@ from bench.store.sweep import Sweep, SweepRow
 
 # Or cells that differ only by noise would span all the colours.
 LEAST_COLOUR_RANGE = 1.5
+# The key of the figure of quality against speed.
+QUALITY = "quality"
 Series = dict[str, list[SweepRow]]
 
 
@@ -52,7 +54,7 @@ def draw(sweep: Sweep) -> dict[str, go.Figure]:
     elif sweep.has(Metric.REAL_TIME_FACTOR):
         metrics = [Metric.LATENCY_P50, Metric.LATENCY_P95, Metric.REAL_TIME_FACTOR]
     axis = axis or next(iter(sizes), None)
-    figures = {}
+    figures = {QUALITY: _quality_against_speed(sweep)} if sweep.compares_models else {}
     for metric in filter(sweep.has, metrics):
         if axis or (len(varied) == 1 and _is_numeric(sweep, varied[0])):
             figures[metric.key] = _lines(sweep, axis or varied[0], metric)
@@ -62,6 +64,22 @@ def draw(sweep: Sweep) -> dict[str, go.Figure]:
             own = {describe(row.point): found for row in sweep.rows if (found := row.metrics.of(metric))}
             figures[metric.key] = charts.bars({metric.label: own}, metric.heading())
     return figures
+
+
+def _quality_against_speed(sweep: Sweep) -> go.Figure:
+    objective = sweep.objective
+    drawing = charts.empty_figure(objective.heading(), sweep.quality_measure or "")
+    groups: Series = {"best": [], "unbeaten": [], "beaten": []}
+    for row in sweep.rows:
+        if row.quality is not None and row.metrics.of(objective):
+            groups["best" if row.best else "unbeaten" if row.pareto else "beaten"].append(row)
+    for (name, rows), colour in zip(groups.items(), (charts.COLOURS[2], charts.COLOURS[0], charts.GREY), strict=True):
+        speeds = [found for row in rows if (found := row.metrics.of(objective))]
+        style = charts.hover([*_hover_lines(row, objective), row.quality_detail or "The first model"] for row in rows)
+        style |= {"mode": "markers", "marker": {"size": 12, "color": colour}, "error_x": charts.error_bars(speeds)}
+        if rows:
+            drawing.add_scatter(x=[each.value for each in speeds], y=[row.quality for row in rows], name=name, **style)
+    return drawing.update_xaxes(rangemode="tozero")
 
 
 def _is_numeric(sweep: Sweep, axis: str) -> bool:

@@ -21,6 +21,10 @@ def headline(comparison: Comparison) -> str:
     """Sum up a comparison, starting with what decides the exit code."""
     old, new, ratio, objective = comparison.old, comparison.new, comparison.ratio, comparison.objective
     failure = f"Failed: {', '.join(comparison.failures)}." if comparison.failures else ""
+    if comparison.verdict is Difference.NEW:
+        own = new.metrics.of(objective)
+        measured = f" Its {objective.label} is {objective.show(own.value)}." if own else ""
+        return f"New: {new.label} is not on the old side, so it was only measured.{measured}"
     if ratio is None:
         failed = " and ".join(side.label for side in (old, new) if side.error)
         cause = f"{failed} could not be measured" if failed else f"there is no figure for {objective.label}"
@@ -93,8 +97,14 @@ def time_change_tables(comparison: Comparison) -> list[tuple[list[str], list[lis
 
 def tables(comparison: Comparison) -> list[tuple[list[str], list[list[str]]]]:
     """Return the head and the rows of every table of a comparison."""
-    figures = [(CHANGE_HEAD, change_rows(comparison))] if comparison.changes else []
-    return figures + time_change_tables(comparison)
+    return figure_tables(comparison) + time_change_tables(comparison)
+
+
+def figure_tables(comparison: Comparison) -> list[tuple[list[str], list[list[str]]]]:
+    if comparison.verdict is Difference.NEW:
+        rows = [[metric.heading(), words.interval(own)] for metric, own in comparison.new_figures.items()]
+        return [(["", "new"], rows)]
+    return [(CHANGE_HEAD, change_rows(comparison))] if comparison.changes else []
 
 
 def findings(comparison: Comparison) -> list[str]:

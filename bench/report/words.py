@@ -121,7 +121,9 @@ def worth_of(result: Result, option: str) -> str:
 
 
 def _gain_of(gain: Interval) -> str:
-    return f"gains {ratio(gain)}" if gain.low > 1 else f"no gain was shown: {ratio(gain)}"
+    if gain.low > 1:
+        return f"gains {ratio(gain)}"
+    return f"probably gains {ratio(gain)}" if gain.value * gain.low > 1 else f"no gain was shown: {ratio(gain)}"
 
 
 def not_measured(providers: Mapping[str, ProviderStatus]) -> list[str]:

@@ -237,6 +237,10 @@ class Generation(Calls):
     def describe(self) -> list[str]:
         return [f"a prompt, and {self.generation.new_tokens} new tokens by greedy decoding"]
 
+    @property
+    def takes_run_options(self) -> bool:
+        return False
+
     def deploy_notes(self, replica: str, has_runner: bool) -> DeployNotes:
         feed = ", ".join(f"{markdown_code(name)}: ..." for name in self.input_names)
         example = EXAMPLE.format(replica=replica, feed=feed, new_tokens=self.generation.new_tokens)

@@ -436,7 +436,7 @@ class Scenario(ModelKeys):
     sampler: str = "bench"
     """What chooses the trials: bench's own sampler, or one of Optuna's, such as tpe, gp, random or grid."""
     vary: dict[str, Scalars] = Field(default_factory=dict)
-    """For `bench sweep`: the values of each dimension, option, `rate` or `clients`."""
+    """For `bench sweep`: the values of each dimension, option, `model`, `rate` or `clients`."""
     threshold: Annotated[Share, Field(lt=1)] = 0.02
     """The smallest relative difference that counts as a gain or a regression."""
     budget: Seconds = 60.0
@@ -462,7 +462,7 @@ class Scenario(ModelKeys):
     def is_scored(self) -> bool:
         """Whether it needs samples for accuracy."""
         names = ["precision", *(f"{model}.precision" for model in self.models)]
-        return bool(self.accuracy) or any(name in self.baseline for name in names)
+        return bool(self.accuracy) or "model" in self.vary or any(name in self.baseline for name in names)
 
     @model_validator(mode="before")
     @classmethod

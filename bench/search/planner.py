@@ -9,7 +9,7 @@ from bench.core.options import CONFIG_ENTRIES, GRAPH_LEVELS, MARKS, ORT_DEFAULTS
 from bench.core.plan import Call, Launch, Plan, ProviderEntry, Session
 from bench.core.provider import Choices, Context, Provider, Stack, complete, is_kept_from_baseline
 from bench.core.record import fingerprint
-from bench.core.variant import COMPILED, REPAIRS, Stage, TradeOff, file_of, repair_value
+from bench.core.variant import BAKED_FORMATS, COMPILED, REPAIRS, Stage, TradeOff, file_of, repair_value
 from bench.model.variant_stages import stages_for
 from bench.scenario.model import Model
 from bench.search.layouts import layout_of, place
@@ -72,6 +72,9 @@ class Planner:
             shared_arena=bool(config.get("shared_arena")),
         )
         max_batch = config["max_batch"] if context.workload.load.rate else 1
+        shrinks_arena = bool(config.get("arena_shrinkage"))
+        if shrinks_arena and not context.workload.takes_run_options:
+            raise ValueError("`arena_shrinkage` cannot be combined with `run_options` or `generate`")
         variant = stages_for(config, self.model.sha256, context, self.gate, self._compiler(config, launch))
         reduced = [option for name, option in provider.options.items() if option.is_lossy(config.get(name))]
         kept = [option for option in reduced if is_kept_from_baseline(option, config[option.name], self.baseline)]
@@ -80,7 +83,7 @@ class Planner:
             launch,
             self._session(config, launch, variant),
             variant=variant,
-            call=provider.call(config, context).replace(max_batch=max_batch),
+            call=provider.call(config, context).replace(max_batch=max_batch, shrinks_arena=shrinks_arena),
             lossy=reduced != kept,
             keeps_reduced_precision=bool(kept),
             rounds_by_default=bool(kept) and all(config[own.name] == defaults.get(own.name) for own in kept),
@@ -98,7 +101,7 @@ class Planner:
     def _calls_as_the_program(self, call: Call) -> bool:
         """A program that captures a graph binds its tensors itself."""
         captures = self._is_the_baselines_provider and self.provider.call(self.baseline, self.context).graph_capture
-        return call.max_batch == 1 and call.io_binding == call.graph_capture == captures
+        return call.max_batch == 1 and not call.shrinks_arena and call.io_binding == call.graph_capture == captures
 
     def _entries(self, own: Session) -> tuple[ProviderEntry, ...]:
         """Add the scenario's `provider_options`. A Config overrides them only for the first provider."""
@@ -126,8 +129,7 @@ class Planner:
 
     def _session(self, config: Config, launch: Launch, variant: tuple[Stage, ...]) -> Session:
         own, machine = self.provider.session(config, self.context), self.context.machine
-        # In these formats the optimizations are baked into the file, and are not run again when it loads.
-        level = "disabled" if config["format"] in ("optimized", "ort") else str(config["graph_optimization"])
+        level = "disabled" if config["format"] in BAKED_FORMATS else str(config["graph_optimization"])
         entries = [option.name for option in self.provider.options.values() if isinstance(option, EntryOption)]
         listed = {name: str(config[name]) for name in entries if config.get(name)}
         session = own.replace(

@@ -15,12 +15,13 @@ from optuna.trial import FrozenTrial
 from bench.core.accuracy import SAFE_SHARE, Gate
 from bench.core.config import Config
 from bench.core.machine import count_cores
-from bench.core.metric import Metric
+from bench.core.metric import Metric, Sampling
 from bench.core.models import settings_of
 from bench.core.result import Trial
 from bench.core.variant import BUILT
 from bench.race.ranking import ranked, simplest_near_best
 from bench.search.layouts import layout_of
+from bench.search.likely import LIKELY_LAYOUTS, LIKELY_REMEDIES, likely_changes, untried
 from bench.search.parameters import Parameters
 from bench.search.space import Space
 from bench.search.surrogate import Surrogate
@@ -31,7 +32,6 @@ from bench.search.surrogate import Surrogate
 WORTH_TRYING, WORTH_COMBINING, WORTH_A_LOOK = 0.02, 0.1, 0.25
 COMBINATIONS, MOST_COMBINED = 4, 4
 MIN_GAIN_TO_RECOVER = 1.1
-MOST_REMEDIES = 4
 # The user attribute of an Optuna trial that holds bench's Trial.
 RECORD = "record"
 
@@ -75,30 +75,18 @@ class HardwareSampler(BaseSampler):
     def _configs(self, trials: Sequence[Trial]) -> Iterator[Config]:
         space, starts = self._space, self._space.starts()
         leader = simplest_near_best(trials, self._goal.threshold)
+        if self._goal.wanted[0].sampling is Sampling.ONCE:
+            yield from self._likely_configs(trials, leader.config if leader else starts[-1])
         # A slow pattern hides what any option does, so the rest starts from the remedies that have gained.
         starts = [space.with_remedies_of(leader.config, start) for start in starts] if leader else starts
-        yield from (space.moved(starts[-1], *remedy) for remedy in space.remedies[:MOST_REMEDIES])
-        # Precision can gain more than any option, so it comes early. Recovering accuracy is slow, so it is later.
-        base = leader.config if leader and space.shares else starts[-1]
-        precisions = [(name, value) for name in space.named("precision") for value in space.axes[name]]
-        lossy = [space.with_precision(base, name, value) for name, value in precisions]
-        if space.planner.context.workload.is_bound_by_weights:
-            yield from lossy
-        # A slow request leaves few trials. So where ORT's defaults did about as well, they join the likeliest gain.
-        ratios = [trial.ratio or math.inf for trial in ranked(trials) if trial.config == starts[0]]
-        if leader and ratios and math.log(ratios[0] / (leader.ratio or 1.0)) < WORTH_COMBINING:
-            yield from space.sharing_moves(starts[0])[:1]
-        yield from space.sharing_moves(base)
-        # QOperator computes what QDQ does, and so would miss the same gate.
-        yield from (config for config in lossy if "int8_qoperator" not in config.values())
-        yield from self._accuracy_recoveries(trials)
-        yield from lossy
-        yield from (space.point(layout, base if space.shares else starts[0]) for layout in space.suggested[:3])
+        yield from (space.moved(starts[-1], *remedy) for remedy in space.remedies[:LIKELY_REMEDIES])
+        yield from self._first_configs(trials, leader, starts)
         if leader is None:
             # Nothing has worked yet. Where no single change fixes that, combinations will not either.
             yield from space.moves(starts[0])
             return
         centre = space.moved(leader.config, "replicas", leader.config["replicas"])
+        yield from self._likely_configs(trials, centre)
         helpful = {name for name, option in space.provider.options.items() if {*self._goal.wanted} & {*option.helps}}
         options = [option for option in space.provider.options.values() if option.model]
         own = {option.name: (option.plain_name, space.share_of(option.name)) for option in options}
@@ -120,6 +108,43 @@ class HardwareSampler(BaseSampler):
         yield from (self._combined(centre, self._rng.sample(near, min(len(near), 2))) for _ in range(COMBINATIONS))
         yield from moves
         yield from space.remainder(self._rng)
+
+    def _likely_configs(self, trials: Sequence[Trial], centre: Config) -> Iterator[Config]:
+        """Add each likely change to the leader, so that their gains add up."""
+        space, wanted = self._space, self._goal.wanted
+        yield from (change.applied_to(centre, space) for change in untried(space, wanted, trials))
+        if wanted[0].sampling is Sampling.ONCE:
+            # A peak or a start is set by its costliest part, so a change may show its gain only after another.
+            again = [change for change in likely_changes(space, wanted) if not BUILT & change.settings.keys()]
+            yield from (change.applied_to(centre, space) for change in again)
+
+    def _first_configs(self, trials: Sequence[Trial], leader: Trial | None, starts: list[Config]) -> Iterator[Config]:
+        """Propose the threads that the hardware suggests, and then each precision with the best of those."""
+        space, defaults = self._space, starts[0]
+        # Variants are slow to build and to check, and can use up the time. So they start from the best plain options.
+        plain = simplest_near_best((trial for trial in trials if not trial.accuracy), self._goal.threshold)
+        base = space.with_remedies_of(starts[-1], plain.config) if plain else starts[-1]
+        if leader and space.shares:
+            base = leader.config
+        precisions = [(name, value) for name in space.named("precision") for value in space.axes[name][1:]]
+        if not space.shares:
+            precisions = [item for item in precisions if all(item not in trial.config.items() for trial in trials)]
+        lossy = [space.with_precision(base, name, value) for name, value in precisions]
+        if space.planner.context.workload.is_bound_by_weights:
+            yield from lossy
+        # A slow request leaves few trials. So where ORT's defaults did about as well, they join the likeliest gain.
+        ratios = [trial.ratio or math.inf for trial in ranked(trials) if trial.config == defaults]
+        if leader and ratios and math.log(ratios[0] / (leader.ratio or 1.0)) < WORTH_COMBINING:
+            yield from space.sharing_moves(defaults)[:1]
+        yield from space.sharing_moves(base)
+        layouts = [space.point(each, base if space.shares else defaults) for each in space.suggested[:LIKELY_LAYOUTS]]
+        if not space.shares:
+            yield from layouts
+        # QOperator computes what QDQ does, and so would miss the same gate.
+        yield from (config for config in lossy if "int8_qoperator" not in config.values())
+        yield from self._accuracy_recoveries(trials)
+        yield from lossy
+        yield from layouts
 
     def _accuracy_recoveries(self, trials: Sequence[Trial]) -> Iterator[Config]:
         """Propose more accurate forms of the trials that beat every safe one but miss the gate, or barely pass it."""

@@ -35,6 +35,7 @@ def _of_one_session(stack: Stack, plan: Plan) -> list[str]:
         needs["`io: device`"] = plan.call.tensors_on_device
     else:
         needs["I/O binding or a CUDA graph"] = plan.call.io_binding or plan.call.graph_capture
+        needs["`arena_shrinkage`"] = plan.call.shrinks_arena
         needs["`load_from: bytes`"] = session.from_bytes
         needs["a plug-in provider"] = entry.is_plugin
         exported = any(provider.exports_to(stack, entry.options) for provider in _installed(entry.name))

@@ -20,6 +20,7 @@ from bench.core.result import Trial, TrialState
 from bench.core.variant import BUILT
 from bench.race.ranking import counted_ratio, rank, ranked, simplest_near_best
 from bench.race.screening import Prune, is_clear_loss
+from bench.search import likely
 from bench.search.layouts import layout_of
 from bench.search.parameters import Parameters
 from bench.search.sampler import RECORD, Exhausted, Goal, HardwareSampler
@@ -44,7 +45,10 @@ class ProviderStudy:
         self.space, self._parameters, self._affordable = space, Parameters(space), affordable
         sampler = make_sampler(self._parameters) or HardwareSampler(space, goal, self._is_new)
         self._study = optuna.create_study(sampler=sampler, pruner=ClearLossPruner())
-        self._threshold = goal.threshold
+        self._threshold, self._wanted = goal.threshold, goal.wanted
+        formats = {*space.named("format")}
+        self._likely_formats = [each for each in likely.likely_changes(space, goal.wanted) if formats & {*each.names}]
+        """These may be built as if the user had asked for them."""
         self._trials: dict[str, Trial] = {}
         self._spent: set[tuple[tuple[str, Value], ...]] = set()
         """Configs that were tried or cannot run, which need not be planned again for each proposal."""
@@ -75,6 +79,10 @@ class ProviderStudy:
         listed = [config for item, config in moved if item in config.items()] + [c.config for c in untried.values()]
         starts = [start for start in self.space.starts() if self._is_new(start, must_build=True)]
         return next(iter(starts), None) or next(filter(self._is_new, listed), None)
+
+    def has_likely_changes(self) -> bool:
+        """Whether a likely change is still to be tried."""
+        return bool(likely.untried(self.space, self._wanted, [*self._trials.values()]))
 
     def screen_next(self, screen: Screen) -> bool:
         """Screen one new Config, and return False where nothing is left to try."""
@@ -122,7 +130,8 @@ class ProviderStudy:
         return value
 
     def _may_build(self, candidate: Candidate) -> bool:
-        return self._affordable(candidate.plan, self.space.is_requested(candidate.config))
+        is_likely = any(change.is_in(candidate.config) for change in self._likely_formats)
+        return self._affordable(candidate.plan, is_likely or self.space.is_requested(candidate.config))
 
     def _is_new(self, config: Config, must_build: bool = False) -> bool:
         if (items := tuple(config.items())) in self._spent:
@@ -135,16 +144,16 @@ class ProviderStudy:
 
 
 def next_study(studies: Sequence[ProviderStudy], trials: Sequence[Trial]) -> ProviderStudy:
-    """Pick a study with no trial yet, else one with a listed value to try, else the one most behind its share."""
+    """Pick a study with no trial yet, a listed value or a likely change, in that order, or else by its share."""
 
-    def priority(study: ProviderStudy) -> tuple[bool, bool, float]:
+    def priority(study: ProviderStudy) -> tuple[bool, bool, bool, float]:
         own = study.space.own_trials(trials)
         contends = False
         if best := ranked(own):
             (miss, cost), (least_miss, least_cost) = rank(best[0]), rank(ranked(trials)[0])
             contends = 1 + miss <= CONTENTION * (1 + least_miss) and (miss > 0 or cost <= CONTENTION * least_cost)
         used_s = sum(trial.duration_s for trial in own) / (1.0 if contends else TRAILING_SHARE)
-        return bool(own), not study.required(), used_s
+        return bool(own), not study.required(), not (contends and study.has_likely_changes()), used_s
 
     return min(studies, key=priority)
 

@@ -9,13 +9,14 @@ from pydantic import Field
 from bench.core.config import Config
 from bench.core.errors import first_few
 from bench.core.interval import Interval
-from bench.core.metric import Metric
+from bench.core.metric import TOKEN_TIMES, Metric
 from bench.core.quality import Quality
 from bench.core.record import Record
 from bench.core.result import Difference, Metrics, Notice
 
 # What `bisect` can follow, beside the metrics.
 OUTPUTS = "outputs"
+ALWAYS_REPORTED = (Metric.LATENCY_P50, *TOKEN_TIMES, Metric.MEMORY, Metric.STARTUP)
 Outcome = Literal["good", "bad", "skipped"]
 
 
@@ -121,6 +122,12 @@ class Comparison(Record):
     """Why it fails the gate."""
     warnings: tuple[Notice, ...] = ()
 
+    @property
+    def new_figures(self) -> dict[Metric, Interval]:
+        """The new side's figures that are reported."""
+        metrics = [self.objective, *ALWAYS_REPORTED] if self.verdict is Difference.NEW else [*self.changes]
+        return {metric: own for metric in metrics if (own := self.new.metrics.of(metric))}
+
 
 class Fault(StrEnum):
     """What can fail a gate, beyond a slowdown."""
@@ -128,6 +135,7 @@ class Fault(StrEnum):
     INCONCLUSIVE = "inconclusive"
     MEMORY = "memory"
     STARTUP = "startup"
+    COLD_START = "cold_start"
     OUTPUTS = "outputs"
 
 

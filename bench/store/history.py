@@ -19,6 +19,12 @@ class Point(Record):
     model_sha256: str
     config: Config
     figure: Interval
+    host: str = ""
+    scenario_key: str = ""
+    """A fingerprint of what its scenario says beside the model and the budget."""
+    changed: tuple[str, ...] = ()
+    """What is not as in the run before: model, runtime, machine, scenario or options."""
+    warnings: tuple[Notice, ...] = ()
 
     @property
     def title(self) -> str:
@@ -35,7 +41,7 @@ class Shifted(Record):
     provisional: bool
     """Whether only one run shows it."""
     differences: tuple[str, ...]
-    """What is not as in the run before: runtime, model, options or commit."""
+    """What is not as in the run before: what its point has under `changed`, and the commit."""
 
 
 class Series(Record):
@@ -50,6 +56,10 @@ class Series(Record):
     creep: Interval | None
     """The last run's level over the first's, beyond the changes."""
     level: tuple[float, ...]
+    outliers: tuple[int, ...] = ()
+    """The indices of the single runs that are far from their neighbours, and are in no level."""
+    follows: str | None = None
+    """How it differs from an earlier series of the same name."""
 
 
 class History(Record):

@@ -30,6 +30,8 @@ from bench.worker.wire import pack_input
 # The first call after a resume takes twice as long on a 0.1 ms model, and no longer than the others from about here.
 COLD_CALL_BELOW_MS = 5.0
 WARM_UP_S = {"cpu": 0.04, "accelerator": 1.0}
+# The time that the CPU takes to load a model says nothing of a provider that compiles it.
+COMPILING_TIMEOUT_S = 900.0
 
 
 class Replicas:
@@ -40,6 +42,8 @@ class Replicas:
     ) -> None:
         self.candidate, self._timing, self._target, self._scratch = candidate, timing, target, scratch
         self._start_worker = start
+        if candidate.plan.can_fall_back:
+            self._timing = replace(timing, load_timeout_s=max(timing.load_timeout_s, COMPILING_TIMEOUT_S))
         self.sample = Sample(candidate)
         self._call_ms = float("inf")
         self._batch_sizes = sorted(size for size in candidate.workload.batches if size <= candidate.plan.call.max_batch)
@@ -70,7 +74,7 @@ class Replicas:
         for worker in self._workers:
             worker.await_greeting()
             worker.freeze()
-        self.sample.ready_s = time.monotonic() - self._began
+        self.sample.ready_s = self.sample.ready_s or time.monotonic() - self._began
 
     def load(self) -> float:
         self.begin_load()

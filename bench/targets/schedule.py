@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bench.core.candidate import Pilot
+from bench.core.candidate import Candidate
 from bench.core.machine import Machine
 from bench.core.metric import Metric, Sampling
 from bench.core.workload import Workload
@@ -79,6 +79,8 @@ class Timing:
     worker_mb: float = 0.0
     timed: bool = True
     """Whether the objective comes from timing calls. If not, only more processes tell more of it."""
+    times_imports: bool = False
+    """Whether each process starts while nothing else runs, as its cold start needs."""
 
     def block_cost_s(self, workload: Workload, call_s: float) -> float:
         """Estimate how long a block takes. It ends only after a whole cycle of the mix."""
@@ -93,10 +95,17 @@ def pilot_timing(budget_s: float) -> Timing:
     return Timing(call_timeout_s=max(30.0, budget_s))
 
 
-def choose_timing(objective: Metric, workload: Workload, machine: Machine, pilots: Sequence[Pilot]) -> Timing:
+def choose_timing(
+    objective: Metric, candidates: Sequence[Candidate], machine: Machine, times_imports: bool = False
+) -> Timing:
+    """Time these candidates, and others like them. They have their Pilots, and the first has the load."""
+    workload, pilots = candidates[0].workload, [candidate.pilot for candidate in candidates]
     call_s, block_s = max(pilot.call_s for pilot in pilots), SHORT_BLOCK_S
     if objective.sampling is Sampling.LONG_BLOCKS or workload.load.concurrent:
         block_s = max(LONG_BLOCK_S, min(8 * call_s * (workload.load.clients or 1), 2.0))
+    if objective.sampling is not Sampling.ONCE and any(_is_oversubscribed(each, machine) for each in candidates):
+        # Threads that outnumber the CPUs are scheduled more kindly just after a pause than when they keep running.
+        block_s = max(block_s, LONG_BLOCK_S)
     if call_s * len(workload.shapes) >= LONG_BLOCK_S and len(shape_cycle(workload.weights)) <= 2 * len(workload.shapes):
         block_s = max(block_s, LONG_BLOCK_S)  # The shortest block is a long one already.
     if machine.throttled:
@@ -114,4 +123,11 @@ def choose_timing(objective: Metric, workload: Workload, machine: Machine, pilot
         load_timeout_s=max(60.0, 50 * max(pilot.load_s for pilot in pilots)),
         worker_mb=max(pilot.memory_mb for pilot in pilots),
         timed=objective.sampling is not Sampling.ONCE,
+        times_imports=times_imports or objective is Metric.COLD_START,
     )
+
+
+def _is_oversubscribed(candidate: Candidate, machine: Machine) -> bool:
+    plan = candidate.plan
+    threads = max(int(own.session.options.get("intra_op_num_threads", 0)) for own in plan.sessions.values())
+    return max(threads, plan.launch.global_threads or 0) * len(plan.launch.replicas) > len(machine.allowed)

@@ -19,6 +19,8 @@ def create_runner(session: Any, call: dict[str, Any], lock: Any) -> Any:
         run = bound_runner(session, call)
     else:
         run = plain_runner(session)
+    if call["shrinks_arena"]:
+        run = shrinking_runner(run)
 
     def run_alone(feed: dict[str, Any], outputs: Any = None, options: Any = None) -> Any:
         with lock:
@@ -32,6 +34,17 @@ def plain_runner(session: Any) -> Any:
         return session.run(outputs, feed, options)
 
     return run
+
+
+def shrinking_runner(run: Any) -> Any:
+    """Wrap a runner so that its calls shrink the CPU's arena, unless they are given RunOptions of their own."""
+    shrinking = ort.RunOptions()
+    shrinking.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+
+    def run_and_shrink(feed: dict[str, Any], outputs: Any = None, options: Any = None) -> Any:
+        return run(feed, outputs, options or shrinking)
+
+    return run_and_shrink
 
 
 def to_device(feed: dict[str, Any], call: dict[str, Any]) -> dict[str, Any]:

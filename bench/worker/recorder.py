@@ -12,8 +12,10 @@ import json
 import os
 import shutil
 import sys
+import sysconfig
 import threading
 import time
+import traceback
 import weakref
 from collections.abc import Callable
 from pathlib import Path
@@ -54,6 +56,7 @@ class Recorder:
         self._samples: dict[str, Samples] = {}
         self._logs: dict[str, CallLog] = {}
         self._hashes: dict[object, str] = {}
+        self._creation_s: dict[int, float] = {}
         self._global_threads = 0
 
     def install(self) -> None:
@@ -63,6 +66,7 @@ class Recorder:
         def bound(iobinding: Any, run_options: Any = None) -> CallArguments:
             return bindings.outputs.get(iobinding), bindings.feeds.get(iobinding, {}), run_options
 
+        self._time_creation()
         after(session, "__init__", self._made)
         after(session, "set_providers", self._made_again)
         after(session, "set_ep_dynamic_options", self._changed_while_running)
@@ -74,6 +78,17 @@ class Recorder:
         after(ort, "set_global_thread_pool_sizes", self._sized_pool)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._logs.clear)
+
+    def _time_creation(self) -> None:
+        original = ort.InferenceSession.__init__
+
+        @functools.wraps(original)
+        def create(session: Any, *given: Any, **named: Any) -> None:
+            began = time.perf_counter()
+            original(session, *given, **named)
+            self._creation_s[id(session)] = time.perf_counter() - began
+
+        ort.InferenceSession.__init__ = create
 
     def _timed(self, name: str, arguments_of: Callable[..., CallArguments]) -> None:
         original, clock, cpu = getattr(ort.InferenceSession, name), time.perf_counter_ns, time.thread_time_ns
@@ -180,6 +195,9 @@ class Recorder:
         model = _short_hash(facts["model"] + (str(path.parent) if path and self._has_neighbours(path) else ""))
         text = json.dumps({**facts, "samples": model}, default=str)
         self._write(f"sessions/{_short_hash(text)}.json", lambda file: file.write_text(text, encoding="utf-8"))
+        if (seconds := self._creation_s.pop(id(session), None)) is not None:
+            with (self._folder / "creations" / str(os.getpid())).open("a", encoding="utf-8") as log:
+                log.write(json.dumps([model, seconds, _program_lines()]) + "\n")
         samples = self._samples.setdefault(model, Samples(self._folder / "samples" / model))
         overridable = frozenset(entry.name for entry in session.get_overridable_initializers())
         self._sessions[id(session)] = Watched(_short_hash(text), samples, overridable, {})
@@ -232,6 +250,16 @@ class Recorder:
 
     def _note_unrecorded(self, method: str, /, *_: Any, **__: Any) -> None:
         self._note(f"Calls of {method} are not recorded")
+
+
+def _program_lines() -> list[str]:
+    """Say where the program is now, as FILE:LINE from the innermost call. Its own code counts before a library's."""
+    skipped = (str(Path(__file__).parent), str(Path(ort.__file__).parent), "<frozen")
+    frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None)]
+    frames = [frame for frame in frames if not frame[0].startswith(skipped)]
+    libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+    own = [frame for frame in frames if not frame[0].startswith(libraries)]
+    return [f"{Path(file).name}:{line}" for file, line in (own or frames)[:2]]
 
 
 def _of_run(output_names: Any, input_feed: Any, run_options: Any = None) -> CallArguments:

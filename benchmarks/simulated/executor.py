@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from bench.race.constants import PARALLEL_START
 from bench.race.executor import Executor, ShouldStop
 from bench.race.heat import Heat, HeatSize
 
-PYTHON_START_S, DRIFT_S = 0.13, 2.0
+PYTHON_START_S, DRIFT_S, MEMORY_NOISE = 0.13, 2.0, 0.002
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,11 @@ class Noise:
     """The share of heats on which it falls."""
 
 
+class Loading(NamedTuple):
+    seconds: float
+    memory_mb: float
+
+
 def slowdown(config: Config, load: float) -> float:
     """As on two real cores, by `benchmarks.other_load`: a spinning pool suffers most, and one thread hardly at all."""
     if config.get("intra_threads") == 1:
@@ -48,6 +54,8 @@ class SimulatedExecutor(Executor):
     load_s: float = 0.1
     noise: Noise = field(default_factory=Noise)
     seed: int = 0
+    loading: Callable[[Config], Loading] | None = None
+    """What a Config takes to load. Without it, each takes `load_s` and 100 MB."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,13 +75,16 @@ class SimulatedExecutor(Executor):
         if keep:
             luck[keep.name] = self._kept_luck.setdefault(keep.name, luck[keep.name])
         call_ms = {c.name: self.latency_ms(c.config) * slowdown(c.config, load) * luck[c.name] for c in candidates}
-        samples = {
-            c.name: Sample(c, startup_ms=1e3 * self.load_s * self._luck(), peak_memory_mb=100) for c in candidates
-        }
+        loads = {c.name: self.loading(c.config) if self.loading else Loading(self.load_s, 100) for c in candidates}
+        samples = {c.name: Sample(c, peak_memory_mb=loads[c.name].memory_mb) for c in candidates}
+        for name, sample in samples.items():
+            sample.startup_ms = 1e3 * loads[name].seconds * self._luck()
         fresh = [name for name, sample in samples.items() if sample.candidate is not keep]
-        self._wait(PYTHON_START_S)
+        self._wait(PYTHON_START_S * (len(fresh) if self.timing.times_imports else 1))
         for name in fresh:
-            samples[name].ready_s = PYTHON_START_S + self.load_s + 0.04 + 3e-3 * call_ms[name]
+            if not self.timing.timed:
+                self._add_noise_of_starting(samples[name])
+            samples[name].ready_s = PYTHON_START_S + loads[name].seconds + 0.04 + 3e-3 * call_ms[name]
             self._wait((samples[name].ready_s - PYTHON_START_S) * (1.0 if size.times_startup else PARALLEL_START))
         for number in range(size.rounds):
             if stopped_early := bool(number and should_stop(samples)):
@@ -84,6 +95,13 @@ class SimulatedExecutor(Executor):
             self._block(samples[name], call_ms[name], None, size.long_s)
         measured_load = max(0.0, load + random.normal(0.01, 0.015))
         return Heat(samples, measured_load, len(self.machine.allowed), None, stopped_early, self.now_s - began)
+
+    def _add_noise_of_starting(self, sample: Sample) -> None:
+        speed = math.exp(self._drift + self.noise.block * min(20.0, self._random.standard_t(3)))
+        sample.startup_ms *= speed
+        sample.peak_memory_mb *= math.exp(self._random.normal(0, MEMORY_NOISE))
+        if self.timing.times_imports:
+            sample.imports_ms = 1e3 * PYTHON_START_S * speed * self._luck()
 
     def _luck(self) -> float:
         outlier = self._random.uniform(1.1, 1.5) if self._random.random() < self.noise.outliers else 1.0

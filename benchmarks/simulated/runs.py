@@ -23,6 +23,7 @@ from bench.jobs.tuning.search import screen_all
 from bench.jobs.tuning.selection import select_best
 from bench.jobs.tuning.trials import Trials
 from bench.jobs.tuning.tuner import Tuner
+from bench.jobs.tuning.untried import with_untried
 from bench.jobs.tuning.worth import weigh_options
 from bench.race.budget import Budget
 from bench.race.criteria import Criteria
@@ -40,7 +41,7 @@ from bench.search.samplers import MakeSampler
 from bench.search.space import Space
 from bench.targets.local import LocalTarget
 from bench.targets.schedule import choose_timing
-from benchmarks.simulated.executor import PYTHON_START_S, Noise, SimulatedExecutor
+from benchmarks.simulated.executor import PYTHON_START_S, Loading, Noise, SimulatedExecutor
 
 CPU = Registry().default
 TWO_CORES = Machine(os="linux", arch="x86_64", cpus=(Cpu(id=0, core=0), Cpu(id=1, core=1)), allowed=(0, 1))
@@ -53,6 +54,13 @@ RUNTIME = Runtime(
 NO_VARIANTS: Limits = {name: (CPU.options[name].default,) for name in ("format", "rewrite", "fixed_dims", "load_from")}
 
 
+class NothingToBuild(Preparer):
+    """A simulated model has no file. Building is not on the budget's clock in any case."""
+
+    def variants(self, candidate: Candidate) -> list[str]:
+        return []
+
+
 @dataclass(frozen=True)
 class Simulation:
     latency_ms: Callable[[Config], float]
@@ -61,10 +69,14 @@ class Simulation:
     noise: Noise = Noise()  # noqa: RUF009
     machine: Machine = TWO_CORES
     load_s: float = 0.1
+    loading: Callable[[Config], Loading] | None = None
+    model: Model = MODEL
 
     def space(self, limits: Limits = NO_VARIANTS) -> Space:
         replicas = len(self.machine.allowed) if self.criteria.objective is Metric.THROUGHPUT else 1
-        planner = Planner(CPU, Context(self.machine, RUNTIME, WORKLOAD), MODEL)
+        wanted = () if self.loading is None else tuple(self.criteria.wanted)
+        context = Context(self.machine, RUNTIME, WORKLOAD, operators=self.model.operators, wanted=wanted)
+        planner = Planner(CPU, context, self.model)
         return Space(planner, limits, complete(CPU, {}), replicas, lossy=())
 
     def race(self, changes: Sequence[Config], seconds: float, seed: int, question: Question | None = None) -> Evidence:
@@ -75,18 +87,22 @@ class Simulation:
             Candidate(str(n), planner.plan(config), WORKLOAD, config, changes[n], self._pilot(config))
             for n, config in enumerate(configs)
         ]
-        executor = self._executor(candidates[0].pilot, seed)
+        executor = self._executor(candidates[0], seed)
         question = question or Question(self.criteria.objective)
         size = size_race(candidates, executor.timing, self.criteria.calls, seconds)
         return run_race(executor, HeatLog(Budget(seconds), Progress()), candidates, size, question, candidates[1:])
 
     def tuner(self, budget_s: float, seed: int) -> Tuner:
         pilot, quiet = self._pilot(complete(CPU, {})), Progress()
-        executor = self._executor(pilot, seed)
+        baseline = self.space().candidate(complete(CPU, {}))
+        assert baseline
+        executor = self._executor(replace(baseline, pilot=pilot), seed)
         budget = Budget(budget_s, now=lambda: executor.now_s)
         budget.spend(2 * pilot.ready_s)
-        preparer = Preparer(executor, {MAIN_SESSION: MODEL}, None, budget_s, quiet)
-        return Tuner(self.criteria, WORKLOAD, executor, pilot, preparer, HeatLog(budget, quiet), Notices(quiet))
+        preparer = NothingToBuild(executor, {MAIN_SESSION: MODEL}, None, budget_s, quiet)
+        return Tuner(
+            self.criteria, WORKLOAD, executor, pilot, baseline, preparer, HeatLog(budget, quiet), Notices(quiet)
+        )
 
     def tune(
         self, space: Space, budget_s: float, seed: int, make_sampler: MakeSampler = lambda parameters: None
@@ -98,7 +114,8 @@ class Simulation:
             screen_all(tuner, trials, baseline, [space], make_sampler)
         selected = select_best(tuner, trials, {CPU.name: space})
         result = weigh_options(tuner, trials, confirm(tuner, trials, selected), {CPU.name: space})
-        return with_headroom(result, trials, selected.selection), trials.all
+        result = with_headroom(result, trials, selected.selection)
+        return with_untried(result, tuner, trials, {CPU.name: space}), trials.all
 
     def under(self, **noise: float) -> "Simulation":
         return replace(self, noise=replace(self.noise, **noise))
@@ -107,8 +124,10 @@ class Simulation:
         call_s = self.latency_ms(config) / 1e3
         return Pilot(self.load_s, call_s, PYTHON_START_S + self.load_s + 0.04 + 3 * call_s, 100.0)
 
-    def _executor(self, pilot: Pilot, seed: int) -> SimulatedExecutor:
-        timing = choose_timing(self.criteria.objective, WORKLOAD, self.machine, [pilot])
+    def _executor(self, first: Candidate, seed: int) -> SimulatedExecutor:
+        timing = choose_timing(self.criteria.objective, [first], self.machine)
         target = LocalTarget()
         target.machine = self.machine
-        return SimulatedExecutor(target, Path(), timing, None, self.latency_ms, self.load_s, self.noise, seed)
+        return SimulatedExecutor(
+            target, Path(), timing, None, self.latency_ms, self.load_s, self.noise, seed, self.loading
+        )

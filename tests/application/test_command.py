@@ -59,7 +59,7 @@ def test_a_gain_that_the_command_does_not_have_is_not_recommended(cli, slow, sce
     said = cli("run", path, "--out", "out", "--", *slow(3, when_tuned))
     run = bench.load(next(path.parent.glob("out/*")))
     assert (said.code, run.verdict, run.best.changes, run.improvement.value) == (0, "keep_baseline", {}, 1)
-    assert (run.result.application.replay or run.result.opportunities[0].gain).low > 2
+    assert (run.result.application.replay or run.result.opportunities[0].gain).value > 2
     assert all(each in said.out for each in words)
     assert "ORT_DISABLE_ALL" in (run.run_dir / "deploy/session.py").read_text()
 

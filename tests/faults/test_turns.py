@@ -8,6 +8,7 @@ from bench.core.errors import BenchError
 from bench.core.plan import Device
 from bench.core.progress import Progress
 from bench.jobs.cache import prune
+from bench.targets.detect import detect
 from bench.targets.turns import Turn, holders
 from tests.commands import await_line, eventually, started
 from tests.machines import machine
@@ -66,3 +67,11 @@ def test_a_second_run_waits_until_the_first_is_killed(scenario, tmp_path):
             assert not psutil.Process(second.pid).children()
             first.kill()
             await_line(second, "Trying the model")
+
+
+@pytest.mark.slow
+def test_converting_does_not_wait_for_a_run(scenario, cli):
+    with Turn(detect(), "overnight", Progress()) as turn:
+        turn.take()
+        said = cli("convert", scenario(), "--set", "format=optimized", "-o", "out")
+    assert (said.code, "Waiting" in said.err) == (0, False)

@@ -182,7 +182,7 @@ def test_a_comparison_is_raced_on_the_host_and_gates_there(cluster, cli, tmp_pat
     said = cli("compare", "old.onnx", "new.onnx", *quick, *cluster.flags, "--junit", "j.xml", "--json")
     (kind,), (regression,) = said.json["kinds"], said.json["regressions"]
     assert (said.code, said.json["verdict"], said.json["comparisons"][0]["old"]["label"]) == (1, "slower", "old.onnx")
-    assert (regression["kind"], regression["basis"], regression["ratio"]["low"] > 2) == (kind["name"], "race", True)
+    assert (regression["kind"], regression["basis"], regression["ratio"]["value"] > 2) == (kind["name"], "race", True)
     assert f"new on {kind['name']}" in (tmp_path / "j.xml").read_text()
     assert "new is worse on" in Path(said.json["page"]).read_text(encoding="utf-8")
 

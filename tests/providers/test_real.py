@@ -2,12 +2,14 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import onnxruntime as ort
 import pytest
 from uv import find_uv_bin
 
 import bench
+from bench.core.plan import ProviderEntry
 from bench.scenario.providers import Registry
 from bench.targets.detect import detect
 from tests import models
@@ -134,3 +136,13 @@ def test_an_accelerator_really_computes(name, io, scenario, tmp_path):
     assert finalist.placement.share(PROVIDERS[name].ort_name) > 0.5
     assert not finalist.unmet
     assert name == "directml" or finalist.metrics.peak_device_memory_mb.value > 0
+
+
+def test_a_provider_may_take_far_longer_to_start_than_the_cpu(set_up, scenario):
+    setup = set_up(scenario())
+    elsewhere = setup.baseline.plan.with_session(providers=(ProviderEntry(name="TensorrtExecutionProvider"),))
+    limits = [
+        setup.tuner.executor.launch(replace(setup.baseline, plan=plan))._timing
+        for plan in (setup.baseline.plan, elsewhere)
+    ]
+    assert limits[0].load_timeout_s <= 60 < 600 < limits[1].load_timeout_s

@@ -66,7 +66,7 @@ def headline(result):
         ({"a": side(9, 0.2)}, {}, "inconclusive", "baseline"),
         ({"a": side(9)}, {}, "improved", "a"),
         ({"a": side(5, mb=200)}, {"memory": 150}, "keep_baseline", "baseline"),
-        ({"many": side(6.6, options=3), "few": side(6.7)}, {}, "improved", "few"),
+        ({"many": side(6.65, options=3), "few": side(6.7)}, {}, "improved", "few"),
         ({"many": side(6, options=3), "few": side(6.7)}, {}, "improved", "many"),
         ({"a": side(14, mb=50)}, {"memory": 60}, "meets_constraints", "a"),
         ({"a": side(5)}, {"latency_p50": 4}, "infeasible", None),
@@ -107,7 +107,7 @@ def test_a_floor_and_a_tail_without_its_calls():
         (side(10 / 4.9, entries=NO_SPINNING), "improved", "Improved:"),
         (side(10 / 1.2, entries=NO_SPINNING), "inconclusive", "Unproven:"),
         (side(10 / 1.2, enable_mem_pattern=False), "improved", "Improved:"),
-        (side(10.5, entries=NO_SPINNING), "inconclusive", "Inconclusive:"),
+        (side(10.5, entries=NO_SPINNING), "inconclusive", "Could"),
         (side(20, entries=NO_SPINNING), "keep_baseline", "Keep"),
     ],
 )

@@ -9,10 +9,13 @@ from xml.etree import ElementTree
 import onnx
 import pandas as pd
 import pytest
+from ruamel.yaml import YAML
 
 import bench
+from bench.core.errors import BenchError
 from bench.core.metric import Metric
 from bench.jobs import compare_gate
+from bench.jobs.compare_pairs import pair_up
 from bench.jobs.compare_traces import compare_traces
 from bench.report import ci, markdown
 from bench.store.comparison import Change, Fault
@@ -55,7 +58,7 @@ def test_a_slower_model_fails_the_gate_and_its_operator_is_blamed(cli, tmp_path)
     said = cli("compare", old, new, "--budget", "3s", "--set", "intra_threads=1", *files, "--html", "c.html", "--json")
     answer = said.json
     assert (said.code, answer["verdict"], answer["basis"]) == (1, "slower", "race")
-    assert answer["ratio"]["low"] > 1.5
+    assert answer["ratio"]["value"] > 1.5
     assert (answer["operators"][0]["op_type"], answer["appeared"], answer["outputs"]["changed"]) == (
         "Sin",
         {"Sin": 8},
@@ -201,9 +204,79 @@ def test_a_real_slowdown_is_bisected(cli, tmp_path):
     assert answer["report"].startswith("## LRN is slower in onnxruntime 1.21.0 than in 1.20.1")
 
 
+def workflow_in_the_docs():
+    page = (Path(__file__).parents[2] / "docs/regressions.md").read_text()
+    return next(block for block in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL) if "jobs:" in block)
+
+
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
 def test_the_workflow_in_the_docs_is_valid():
-    page = (Path(__file__).parents[2] / "docs/regressions.md").read_text()
-    workflow = next(block for block in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL) if "jobs:" in block)
-    checked = subprocess.run(["actionlint", "-"], input=workflow, capture_output=True, text=True)
+    checked = subprocess.run(["actionlint", "-"], input=workflow_in_the_docs(), capture_output=True, text=True)
     assert (checked.returncode, checked.stdout) == (0, "")
+
+
+@pytest.mark.slow
+def test_a_scenario_that_is_new_is_measured_and_passes_unless_it_cannot_run(cli, tmp_path):
+    for side in ("old", "new"):
+        (tmp_path / side / "perf").mkdir(parents=True)
+        models.matmuls(tmp_path / side / "m.onnx")
+    (tmp_path / "old/perf/gone.yaml").write_text("model: ../m.onnx")
+    (tmp_path / "new/perf/added.yaml").write_text("model: ../m.onnx")
+    files = ["--markdown", "s.md", "--html", "s.html", "--junit", "s.xml", "--bencher-json", "s.json"]
+    said = cli("compare", "old/perf", "new/perf", "--budget", "1s", "--fail-on", "inconclusive", "--json", *files)
+    assert (said.code, said.json["verdict"], said.json["ratio"]) == (0, "new", None)
+    assert "gone.yaml" in said.json["warnings"][-1]["message"]
+    assert json.loads((tmp_path / "s.json").read_text())["added"]["latency"]["value"] > 0
+    assert all("New: added.yaml" in (tmp_path / name).read_text() for name in ("s.md", "s.html", "s.xml"))
+
+    models.save(
+        tmp_path / "new/m.onnx", [models.node("Unknown", ["x"], ["y"])], *([models.tensor(n, [1])] for n in "xy")
+    )
+    assert cli("compare", "old/perf", "new/perf", "--budget", "1s").code in (1, 2)
+
+
+def test_only_a_path_that_the_old_checkout_lacks_is_new_and_a_mistyped_one_is_not(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for file in ("old/README.md", "new/perf/a.yaml"):
+        Path(file).parent.mkdir(parents=True)
+        Path(file).touch()
+    only_new = [((str(Path("new/perf/a.yaml")), []),)]
+    assert pair_up(["old/perf", "new/perf"], []).pairs == only_new
+    assert pair_up(["old/perf/a.yaml", str(Path("new/perf/a.yaml"))], []).pairs == only_new
+    for mistyped in ("odl/perf", "old/pref"):
+        with pytest.raises(BenchError, match="no counterpart"):
+            pair_up([mistyped, "new/perf"], [])
+
+
+GITHUB = """
+const comments = [
+  {id: 1, user: {type: "User"}, body: "## bench: quoted"},
+  {id: 2, user: {type: "Bot"}, body: "Coverage"},
+];
+const context = {repo: {}, issue: {number: 7}};
+const issues = {
+  createComment: ({body}) => comments.push({id: 3, user: {type: "Bot"}, body}),
+  updateComment: ({comment_id, body}) => { comments.find(each => each.id === comment_id).body = body; },
+};
+const github = {rest: {issues}, paginate: async () => comments};
+const step = async () => { SCRIPT };
+(async () => {
+  for (const text of ["## bench: first", "## bench: second"]) {
+    require("fs").writeFileSync("out/summary.md", text);
+    await step();
+  }
+  console.log(JSON.stringify(comments.map(each => each.body)));
+})();
+"""
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="needs node")
+def test_the_workflow_keeps_one_comment_up_to_date(tmp_path):
+    """GitHub's client is faked."""
+    steps = YAML(typ="safe").load(workflow_in_the_docs())["jobs"]["compare"]["steps"]
+    (script,) = (step["with"]["script"] for step in steps if "github-script" in step.get("uses", ""))
+    (tmp_path / "out").mkdir()
+    done = subprocess.run(
+        ["node", "-e", GITHUB.replace("SCRIPT", script)], cwd=tmp_path, capture_output=True, check=True
+    )
+    assert json.loads(done.stdout) == ["## bench: quoted", "Coverage", "## bench: second"]

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import bench
+from bench.report.history import series_table, write_history
 from tests.regression.test_compare import edited, scaled
 
 
@@ -30,6 +31,34 @@ def test_copied_folders_make_a_series_for_each_machine(cli, tmp_path):
     assert [(change["at"], change["worse"]) for change in series["changes"]] == [("v1.10", True)]
     assert (len(other["points"]), answer["warnings"][0]["code"]) == (1, "unreadable_runs")
     assert "&lt;b&gt;Other" in (tmp_path / "artifacts/history.html").read_text()
+
+
+def test_each_point_says_what_changed_and_what_it_was_warned_of(tmp_path):
+    changes = [
+        lambda record: None,
+        lambda record: record["model"].update(sha256="1" * 64),
+        lambda record: record["result"]["best"]["plan"]["launch"]["runtime"].update(version="9.9"),
+        lambda record: record["machine"].update(hostname="other"),
+        lambda record: record["scenario"].update(budget="9s", tolerance={"atol": 1}),
+        lambda record: record.update(warnings=[{"code": "busy_machine", "message": "Other work ran."}]),
+        lambda record: record["machine"].update(cpu_model="Another CPU"),
+        lambda record: record.update(result=None),
+    ]
+    for number in range(len(changes)):
+
+        def change(record, number=number):
+            record |= {"label": f"v{number}", "started_at": f"2026-01-{number + 1:02}T00:00:00Z", "warnings": []}
+            for each in changes[: number + 1]:
+                each(record)
+
+        edited(tmp_path / str(number), change)
+    found = bench.history(tmp_path)
+    first, second = sorted(found.series, key=lambda series: -len(series.points))
+    assert [point.changed for point in first.points] == [(), ("model",), ("runtime",), ("machine",), ("scenario",), ()]
+    assert (second.points[0].changed, "Another CPU" in second.follows) == (("machine",), True)
+    assert series_table(first)[1][5][-1] == "busy_machine"
+    assert "Warning: Other work ran." in write_history(tmp_path / "history.html", found).read_text()
+    assert [(each.code, str(tmp_path / "7") in each.message) for each in found.warnings] == [("runs_left_out", True)]
 
 
 def test_reading_runs_imports_nothing_that_only_measuring_needs(tmp_path):

@@ -47,4 +47,4 @@ def test_compare_takes_the_folders_of_two_models(tmp_path):
     for folder in folders:
         folder.mkdir()
         models.matmuls(folder / f"{folder.name}.onnx")
-    assert pair_up([*map(str, folders)], []) == [tuple((str(folder), []) for folder in folders)]
+    assert pair_up([*map(str, folders)], []).pairs == [tuple((str(folder), []) for folder in folders)]

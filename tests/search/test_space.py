@@ -149,7 +149,8 @@ def test_int8_starts_with_7_bit_weights_only_where_sums_can_saturate():
         space = space_of(
             machine().replace(instruction_sets=instruction_sets), lossy=True, operators=frozenset({"MatMul"})
         )
-        config = search(space, lambda config: 1.0, most=2)[1].config
+        configs = (trial.config for trial in search(space, lambda config: 1.0, most=5))
+        config = next(config for config in configs if config["precision"] != "original")
         return config["precision"], config["reduce_range"]
 
     assert [first("avx2"), first("avx2", "avx_vnni")] == [("int8_dynamic", True), ("int8_dynamic", False)]

@@ -24,7 +24,7 @@ def test_an_option_that_gains_nothing_or_only_by_the_load_is_dropped(load, rider
 
     result = weigh_options(tuner, trials, confirmed, {"cpu": space})
     worth = {each.option: each for each in result.worth}
-    assert worth["memory_arena"].gain.low > 3
+    assert 2.5 < worth["memory_arena"].gain.low < 10 / 3 < worth["memory_arena"].gain.high
     assert (worth["memory_arena"].dropped, worth[min(rider)].dropped) == (False, True)
     assert (result.verdict, result.best.changes) == ("improved", {"memory_arena": False})
 

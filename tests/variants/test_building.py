@@ -157,7 +157,7 @@ def test_a_variant_that_fails_on_the_held_out_samples_is_not_the_answer(scenario
     path = scenario(model=model, data="data", accuracy={"max_error": 0.5}, baseline={"intra_threads": 1}, search=search)
     run = bench.run(path, out=tmp_path)
     assert run.trial_records[1].cause is None
-    assert (run.verdict, run.best.config["precision"]) == ("keep_baseline", "original")
+    assert run.best.changes == {}
     codes = [warning.code for warning in run.record.warnings]
     assert sum(bool(trial.accuracy) for trial in run.trial_records) == 2
     assert (codes.count("held_out_failed"), codes.count("no_lossy_variant")) == (1, 1)

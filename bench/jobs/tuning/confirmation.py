@@ -1,6 +1,5 @@
 """Confirmation: the finalists race the baseline in fresh processes. Only these figures are the result."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,13 +11,13 @@ from bench.core.result import Result, Trial, Verdict
 from bench.jobs.tuning.selection import Selected, confirming_s
 from bench.jobs.tuning.trials import Trials
 from bench.jobs.tuning.tuner import Tuner
-from bench.race.budget import ABLATION_SHARE, CONFIRMATION_SHARE
+from bench.race.budget import ABLATION_SHARE, CONFIRMATION_SHARE, larger_budget_s
 from bench.race.constants import MOST_HEATS
 from bench.race.engine import run_race
 from bench.race.questions import WhatToDeploy
 from bench.race.ranking import choose_finalists, provider_defaults, ranked
 from bench.race.selection import Selection
-from bench.race.sizing import RaceSize, size_race
+from bench.race.sizing import RaceSize, least_cost_s, size_race
 from bench.race.verdict import NO_CHANGE, effort_needed, headroom, recommend
 from bench.store.layout import trial_name
 
@@ -31,13 +30,14 @@ def confirm(tuner: Tuner, trials: Trials, selected: Selected) -> Result:
     finalists = wanted[: next(counts, 1)]
     if names := tuner.log.entered(is_selection=False):
         finalists = [*map(trials.named, names[1:])]
+    budget.warn_unless_fits(tuner.least_cost_s(trials.with_baseline(finalists)), tuner.notices)
     will_ablate = finalists and len(finalists[0].changes.keys() - {"provider"}) > 1
     seconds = budget.left_s * (1 - ABLATION_SHARE) if will_ablate else budget.left_s
     result = race_finalists(tuner, trials, finalists, size_for(tuner, trials, finalists, seconds))
     if result.verdict is not Verdict.INCONCLUSIVE:
         return result
     needed_s = effort_needed(result, tuner.criteria.threshold) * (budget.spent_s - began) / CONFIRMATION_SHARE
-    return result.replace(settling_budget_s=30 * math.ceil(max(needed_s, 1.5 * budget.seconds) / 30))
+    return result.replace(settling_budget_s=larger_budget_s(needed_s, budget.seconds))
 
 
 def with_headroom(result: Result, trials: Trials, selection: Selection) -> Result:
@@ -52,7 +52,11 @@ def size_for(
     tuner: Tuner, trials: Trials, finalists: Sequence[Trial], seconds: float, most: int = MOST_HEATS
 ) -> RaceSize:
     candidates = [replace(each, workload=tuner.workload) for each in trials.with_baseline(finalists)]
-    return size_race(candidates, tuner.executor.timing, tuner.criteria.calls, seconds, most)
+    timing, calls = tuner.executor.timing, tuner.long_calls
+    # Throughput and CPU time need long blocks. Where nobody asked for them, they are left out only if time is short.
+    if calls is None and least_cost_s(candidates, timing, 0, tuner.least_heats) <= seconds:
+        calls = 0
+    return size_race(candidates, timing, calls, seconds, most, tuner.least_heats)
 
 
 def race_finalists(

@@ -16,7 +16,7 @@ from bench.jobs.tuning.alternatives import BATCH, Alternative, alternatives, wit
 from bench.jobs.tuning.trials import Trials
 from bench.jobs.tuning.tuner import Setup, Tuner
 from bench.race.budget import MOST_OPPORTUNITY_SHARE, OPPORTUNITY_SHARE
-from bench.race.constants import FEWEST_HEATS
+from bench.race.constants import FEWEST_HEATS, LARGE_GAIN
 from bench.race.engine import run_race
 from bench.race.evidence import Evidence
 from bench.race.heat import HeatSize
@@ -58,15 +58,16 @@ def with_opportunities(setup: Setup, spaces: Mapping[str, Space], trials: Trials
     found = withheld(setup, spaces, trials, shown)
     found += alternatives(setup, spaces, trials.candidate(shown), trials.leaders())
     chosen = [each for each in _within_time(tuner, found, LATE * seconds) if _is_built(tuner, each.candidate)]
-    offers = []
+    offers, no_gain = [], set[str]()
     try:
         for group in _by_load(chosen):
             evidence = _race(tuner, group, min(MOST_LEAST_COSTS, seconds / _cost_s(tuner, chosen)))
             offers += [_offer(setup, each, evidence) for each in group]
+            no_gain |= {each.code for each in group if _gains_little(each, evidence)}
     except WorkerFailure as failure:
         message = f"Changes with a trade-off could not be measured: {failure.cause}. The result is still valid."
         tuner.notices.add("no_opportunities", message)
-    return result.replace(opportunities=tuple(filter(None, offers)))
+    return result.replace(opportunities=tuple(filter(None, offers)), no_gain=frozenset(no_gain))
 
 
 def _by_load(chosen: Sequence[Alternative]) -> list[list[Alternative]]:
@@ -103,7 +104,7 @@ def _cost_s(tuner: Tuner, chosen: Sequence[Alternative]) -> float:
 
 
 def _timing_and_size(tuner: Tuner, group: Sequence[Alternative]) -> tuple[Timing, HeatSize]:
-    against, times_startup = group[0].against, tuner.criteria.objective is Metric.STARTUP
+    against, times_startup = group[0].against, tuner.criteria.times_startup
     timing = replace(tuner.executor.timing, call_timeout_s=BATCH * tuner.executor.timing.call_timeout_s)
     if against.workload.load.rate:
         return replace(timing, long=True), HeatSize(1, times_startup=times_startup)
@@ -122,6 +123,13 @@ def _is_built(tuner: Tuner, candidate: Candidate) -> bool:
     except WorkerFailure:
         return False
     return True
+
+
+def _gains_little(alternative: Alternative, evidence: Evidence) -> bool:
+    if alternative.change not in evidence.names:
+        return True
+    gain = evidence.gain(alternative.change, alternative.against.name, alternative.metric)
+    return bool(gain and gain.measured.value < LARGE_GAIN)
 
 
 def _offer(setup: Setup, alternative: Alternative, evidence: Evidence) -> Opportunity | None:

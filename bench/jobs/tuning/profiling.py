@@ -1,11 +1,13 @@
 """Profile the baseline and the finalists of a run, and record findings about the best."""
 
+from collections.abc import Sequence
+
 from bench.core.candidate import Candidate
 from bench.core.failure import WorkerFailure
 from bench.core.machine import count_cores
 from bench.core.metric import Metric
 from bench.core.plan import Plan, Replica, Session
-from bench.core.result import Result
+from bench.core.result import Result, Trial
 from bench.explain.insights import insights, insights_by_model
 from bench.explain.profile import no_profile, take_traces, traced_runs
 from bench.jobs.tuning.tuner import Tuner
@@ -20,13 +22,13 @@ PEAK_SIDE = 1024
 MOST_SLOWDOWN = 1.5
 
 
-def profile_result(tuner: Tuner, result: Result, writer: RunWriter) -> None:
+def profile_result(tuner: Tuner, result: Result, trials: Sequence[Trial], writer: RunWriter) -> None:
     launcher, workload, machine = tuner.executor, tuner.workload, tuner.executor.machine
     shown = result.best or result.baseline
     plan, on_cpu = shown.plan, not shown.plan.can_fall_back
     threads = int(plan.session.options.get(THREADS, count_cores(machine.cpus)))
     candidates = [Candidate(each.name, each.plan, workload) for each in (result.baseline, *result.finalists)]
-    if on_cpu and threads > 1 and not workload.stage_noun:
+    if on_cpu and threads > 1 and not workload.stage_noun and tuner.criteria.times_calls:
         one_thread = plan.with_options({THREADS: 1}).with_launch(replicas=(Replica(),))
         candidates.append(Candidate(ONE_THREAD, one_thread, workload))
     try:
@@ -39,15 +41,25 @@ def profile_result(tuner: Tuner, result: Result, writer: RunWriter) -> None:
     nodes, timed = traces[shown.name].nodes, shown.metrics.of(Metric.LATENCY_P50)
     if timed and nodes["self_ms"].sum() > MOST_SLOWDOWN * timed.value:
         alone = None
+    measured = _measured_remedies(result, trials)
     if workload.stage_noun:
-        findings = insights_by_model(nodes, workload.gap_ms, peak_gflops)
+        findings = insights_by_model(nodes, workload.gap_ms, peak_gflops, measured)
     else:
-        findings = insights(nodes, alone, min(threads, len(machine.allowed)), peak_gflops)
+        findings = insights(nodes, alone, min(threads, len(machine.allowed)), peak_gflops, measured)
     # On the CPU, the time outside nodes is the profiler's own, which the measured calls did not have.
     if plan.launch.device.kind != "cpu" and (breakdown := traces[shown.name].breakdown):
         findings[:0] = breakdown.findings()
     writer.update(findings=tuple(findings), peak_gflops=peak_gflops)
     writer.add_traces(traces)
+
+
+def _measured_remedies(result: Result, trials: Sequence[Trial]) -> set[str]:
+    """Name the remedies that the search has tried, and those that were timed beside it and gained little."""
+    tried = {(name.rpartition(".")[2], value) for trial in trials for name, value in trial.changes.items()}
+    names, values = {name for name, _ in tried}, {value for _, value in tried}
+    found = {*result.no_gain, *(names & {"provider", "replicas", "opset"})}
+    remedies = {"batching": "max_batch" in names, "int8": "precision" in names, "fused": "fused" in values}
+    return found | {name for name, was_tried in remedies.items() if was_tried}
 
 
 def _peak_gflops(launcher: Launcher, plan: Plan) -> float:

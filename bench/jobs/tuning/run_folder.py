@@ -15,7 +15,7 @@ from bench.core.failure import WorkerFailure
 from bench.core.models import settings_of
 from bench.core.ownership import move_in, remove_own
 from bench.core.provider import Stack
-from bench.core.result import Decoding, Finding, Notice, Result
+from bench.core.result import Decoding, Finding, Notice, Result, Trial
 from bench.core.secrets import public_scenario
 from bench.core.variant import repairs_in
 from bench.deploy.folder import write_deploy, write_for_verifying
@@ -124,7 +124,7 @@ def set_up_run(job: JobSpec, writer: RunWriter, prepared: PreparedModel | None =
     with set_up(job, prepared, searches, writer=writer) as setup:
         # The baseline is profiled, in a search a finalist too, and for one model its single thread or its sample text.
         profiles = 2 if searches else 1
-        if len(prepared.workload.separate_models) == 1:
+        if len(prepared.workload.separate_models) == 1 and job.criteria.times_calls:
             profiles += 1
         traced = [setup.tuner.enter(BASELINE, setup.baseline)] * profiles
         setup.tuner.budget.finishing_s = WRITING_S + profiling_cost_s(traced)
@@ -141,19 +141,20 @@ def finish(setup: Setup, writer: RunWriter, result: Result) -> None:
     job.progress.stage("Profiling")
     tuner.executor.close()
     writer.update(decoding=decoding_of(setup, result))
-    profile_result(tuner, result, writer)
-    writer.update(findings=_with_patterns(setup, result, writer))
+    trials = read_run(writer.folder).trial_records
+    profile_result(tuner, result, trials, writer)
+    writer.update(findings=_with_patterns(setup, result, trials, writer))
 
 
-def _with_patterns(setup: Setup, result: Result, writer: RunWriter) -> tuple[Finding, ...]:
+def _with_patterns(setup: Setup, result: Result, trials: Sequence[Trial], writer: RunWriter) -> tuple[Finding, ...]:
     """A slow pattern that no trial has repaired is the first cause, and what the profile suggests would mislead."""
-    configs, found = [trial.config for trial in read_run(writer.folder).trial_records], []
+    configs, found = [trial.config for trial in trials], []
     for name, model in setup.prepared.models.items():
         own = [settings_of(name, config) for config in configs]
         tried = {repair for config in own for repair in repairs_in(config.get("repair", ""))}
         tried |= {"denormal_weights" for config in own if config.get("denormal_as_zero")}
         for finding in model.findings:
-            if finding.code not in tried:
+            if finding.code not in tried | result.no_gain:
                 found.append(finding.replace(cause=result.baseline.plan.prefixed(name, finding.cause)))
     return (*found, *(each.replace(remedy="") if found else each for each in writer.record.findings))
 

@@ -15,6 +15,7 @@ from bench.jobs.tuning.tuner import Setup, Tuner
 from bench.race.budget import SCREENING_SHARE, UNLIKELY_SHARE
 from bench.race.constants import MOST_CANDIDATES
 from bench.race.ranking import has_clear_gain, pareto_front, ranked
+from bench.search import likely
 from bench.search.job_spec import unavailable
 from bench.search.sampler import Goal
 from bench.search.samplers import MakeSampler
@@ -25,6 +26,8 @@ from bench.store.writer import RunWriter
 
 # However small the budget, a search that tried nothing has no answer.
 LEAST_TRIALS = 3
+# The first trial of another provider is expected to take as long as this many of the baseline's.
+NEW_PROVIDER_TRIALS = 3
 
 
 def open_spaces(setup: Setup) -> list[Space]:
@@ -110,6 +113,17 @@ class ProviderSearch:
         plans = [candidate.plan for candidate in (*near_starts([*spaces]), *others)]
         self._setup.tuner.preparer.announce(plans, is_asked_for=lists_some or bool(self._setup.prepared.gate))
 
+    @property
+    def needs_every_provider(self) -> bool:
+        """Another provider seldom loads sooner or in less memory, and is slow to try. The user can still ask for it."""
+        return self._setup.tuner.criteria.times_calls or "provider" in self._job.source.scenario.search
+
+    def likely_s(self) -> float:
+        """Estimate the time for a trial of each provider and each likely change, and then for a race."""
+        tuner, spaces = self._setup.tuner, self.spaces.values()
+        changes = max(len(likely.untried(space, tuner.criteria.wanted, self.trials.all)) for space in spaces)
+        return tuner.require_time(self._setup.baseline, len(spaces) + changes, candidates=2)
+
     def warn_of_untried(self) -> None:
         untried: list[tuple[str, Value]] = []
         tried: set[tuple[str, Value]] = set()
@@ -156,13 +170,19 @@ class ProviderSearch:
             found = self._setup.planners.availability(provider)
             is_absent = found.is_absent and "provider" not in self._job.source.scenario.search
             return ProviderStatus(status=ProviderState.UNAVAILABLE, reason=found.reason, is_absent=is_absent)
-        reason = f"It has no trial: {space.conflict or 'none has run yet'}."
+        reason = f"It has no trial: {space.conflict or 'the budget has not reached it'}."
         return ProviderStatus(status=ProviderState.SKIPPED, reason=reason)
 
 
 def screen_all(
-    tuner: Tuner, trials: Trials, baseline: Candidate, spaces: Sequence[Space], make_sampler: MakeSampler
+    tuner: Tuner,
+    trials: Trials,
+    baseline: Candidate,
+    spaces: Sequence[Space],
+    make_sampler: MakeSampler,
+    needs_every_provider: bool = True,
 ) -> None:
+    """Unless it `needs_every_provider`, the others get what time the baseline's likely changes leave."""
     budget, affordable = tuner.budget, tuner.preparer.affordable
 
     def only_likely() -> bool:
@@ -178,13 +198,21 @@ def screen_all(
         for trial in study.space.own_trials(trials.all):
             study.add(trial)
     while studies:
-        study, leaders = next_study(studies, trials.all), ranked(trials.all[1:])[:1]
+        started = [each for each in studies if each.space.own_trials(trials.all) and each.has_likely_changes()]
+        first = studies if needs_every_provider else started or studies
+        study, leaders = next_study(first, trials.all), ranked(trials.all[1:])[:1]
         least_s = tuner.least_cost_s(trials.with_baseline(leaders or trials.all[:1]))
-        # A value that the user lists is worth more than the time of a selection.
-        reserve_s = max(racing_s / 2 if study.required() else racing_s, least_s)
-
+        # A value that the user lists, or a likely change, is worth more than the time of a selection.
+        is_urgent = study.required() or study.has_likely_changes()
+        reserve_s = max(racing_s / 2 if is_urgent else racing_s, least_s)
+        if study in started and not tuner.criteria.times_calls:
+            reserve_s = least_s
+        is_new = not study.space.own_trials(trials.all)
+        if is_new and not needs_every_provider:
+            reserve_s = max(racing_s, least_s) + NEW_PROVIDER_TRIALS * trials.all[0].duration_s
+        must_start = is_new and needs_every_provider
         is_late = budget.left_s <= reserve_s + trials.all[-1].duration_s / 2
-        if is_late and study.space.own_trials(trials.all) and len(trials.all) >= LEAST_TRIALS:
+        if is_late and not must_start and len(trials.all) >= LEAST_TRIALS:
             break
         tuner.progress.stage("Searching")
         tuner.log.show_leader(trials.selection(ranked(trials.all)[:MOST_CANDIDATES]))

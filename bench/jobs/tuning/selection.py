@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from bench.core.candidate import Candidate
 from bench.core.config import Config
-from bench.core.metric import Metric, Sampling
+from bench.core.metric import Sampling
 from bench.core.provider import complete
 from bench.core.result import Rejection, Trial
 from bench.jobs.tuning.eligibility import accurate_trials, is_shown
 from bench.jobs.tuning.trials import Trials
 from bench.jobs.tuning.tuner import Tuner
 from bench.race.budget import CLEAR_GAIN_S, SECOND_SHARE, SELECTION_SHARE
-from bench.race.constants import FIRST_HEAT_SHARE, HEATS_FOR_SMALL_GAIN, LEAST_HEATS, MOST_CANDIDATES
+from bench.race.constants import FIRST_HEAT_SHARE, HEATS_FOR_SMALL_GAIN, MOST_CANDIDATES
 from bench.race.engine import run_race
 from bench.race.evidence import Evidence
 from bench.race.questions import WhichIsBest
@@ -84,7 +84,8 @@ def select(tuner: Tuner, trials: Trials, earlier: Selection | None = None, among
 
 def confirming_s(tuner: Tuner, trials: Trials, finalists: Sequence[Trial]) -> float:
     """Return the least time in which a race of these and the baseline is likely to settle."""
-    heats = LEAST_HEATS if has_clear_gain(trials.all) else HEATS_FOR_SMALL_GAIN
+    is_quick = has_clear_gain(trials.all) or not tuner.criteria.objective.load_affects
+    heats = tuner.least_heats if is_quick else HEATS_FOR_SMALL_GAIN
     return tuner.least_cost_s(trials.with_baseline(finalists), heats)
 
 
@@ -93,7 +94,7 @@ def _size(tuner: Tuner, candidates: Sequence[Candidate], seconds: float) -> Race
     # Half of the calls that a tail needs are enough to rank by it.
     calls = criteria.calls // 2 if any(metric.sampling is Sampling.LONG_BLOCKS for metric in criteria.wanted) else None
     timing = replace(timing, block_s=ranking_block_s(candidates[0], timing, criteria))
-    size = size_race(candidates, timing, calls, seconds, least=1, times_startup=Metric.STARTUP in criteria.wanted)
+    size = size_race(candidates, timing, calls, seconds, least=1, times_startup=criteria.times_startup)
     return replace(size, heat=replace(size.heat, block_s=timing.block_s), least=1)
 
 

@@ -15,7 +15,6 @@ from bench.model.prepared import PreparedModel
 from bench.quality.check import QualityCheck
 from bench.race import sizing
 from bench.race.budget import Budget
-from bench.race.constants import LEAST_HEATS
 from bench.race.criteria import Criteria
 from bench.race.executor import Executor
 from bench.race.log import HeatLog
@@ -38,6 +37,7 @@ class Tuner:
     workload: Workload
     executor: Executor
     pilot: Pilot
+    baseline: Candidate
     preparer: Preparer
     log: HeatLog
     notices: Notices
@@ -56,16 +56,26 @@ class Tuner:
         """It is None on a simulated machine, which has no outputs."""
         return self.executor.check
 
+    @property
+    def long_calls(self) -> int | None:
+        return sizing.long_calls(self.criteria, self.workload)
+
+    @property
+    def least_heats(self) -> int:
+        return sizing.least_heats(self.criteria, self.workload)
+
     def enter(self, name: str, candidate: Candidate) -> Candidate:
         return replace(candidate, name=name, workload=self.workload, pilot=self.pilot)
 
     def at_rate(self, rate: float) -> Self:
         workload = self.workload.under(self.workload.load.replace(rate=rate))
-        timing = choose_timing(self.criteria.objective, workload, self.executor.machine, [self.pilot])
+        criteria, machine = self.criteria, self.executor.machine
+        loaded = replace(self.baseline, workload=workload, pilot=self.pilot)
+        timing = choose_timing(criteria.objective, [loaded], machine, criteria.times_imports)
         return replace(self, workload=workload, executor=replace(self.executor, timing=timing))
 
-    def least_cost_s(self, candidates: Sequence[Candidate], heats: int = LEAST_HEATS) -> float:
-        return sizing.least_cost_s(candidates, self.executor.timing, self.criteria.calls, heats)
+    def least_cost_s(self, candidates: Sequence[Candidate], heats: int | None = None) -> float:
+        return sizing.least_cost_s(candidates, self.executor.timing, self.long_calls, heats or self.least_heats)
 
     def require_time(self, baseline: Candidate, trials: int, candidates: int) -> float:
         """Return the least time for this many trials and then a race. Refuse a tail that would take far too long."""
@@ -101,16 +111,19 @@ def set_up(
     searches: bool,
     gate: Gate | None = None,
     writer: RunWriter | None = None,
+    measures_time: bool = True,
 ) -> Iterator[Setup]:
     """Take the machine and try the model. A search accepts the baseline's outputs. `gate` is for an ungated job."""
     with job.target.reserved(job.source.name, job.progress) as (scratch, turn):
         prepared = prepared or job.prepare_model(scratch / "inputs", with_labels=True)
         prepared = replace(prepared, gate=prepared.gate or gate)
         scenario, workload, gate = job.source.scenario, prepared.workload, prepared.gate
-        turn.take()
+        if measures_time:
+            turn.take()
         planners = Planners(job, prepared, scratch)
         original, baseline = planners.original("all"), planners.baseline()
-        turn.take([baseline.plan.launch.device])
+        if measures_time:
+            turn.take([baseline.plan.launch.device])
         warn_of_unknown_entries(job, baseline.plan.launch.runtime)
 
         budget = Budget(scenario.budget, job.began)
@@ -123,8 +136,10 @@ def set_up(
             message = "`batch` applies only under `load.rate` or in `bench capacity`, and is ignored."
             job.notices.add("no_effect", message)
         preparer = Preparer(executor, prepared.models, gate, budget.seconds, job.progress)
-        tuner = Tuner(job.criteria, workload, executor, pilot, preparer, log, job.notices, gate)
-        executor.timing = choose_timing(scenario.objective, workload, job.machine, [pilot])
+        tuner = Tuner(job.criteria, workload, executor, pilot, baseline, preparer, log, job.notices, gate)
+        # One configuration that is measured alone gets every figure.
+        times_imports = job.criteria.times_imports or not searches
+        executor.timing = choose_timing(scenario.objective, [tuner.enter("", baseline)], job.machine, times_imports)
         accept_baseline(executor.check, planners, preparer, pilot, searches, job.notices)
         with closing(executor):
             yield Setup(job, prepared, planners, turn, tuner, baseline, executor.check)

@@ -3,22 +3,22 @@
 from collections.abc import Mapping
 
 from bench.core.failure import WorkerFailure
-from bench.core.metric import Metric
 from bench.core.result import Measured, Result, Trial, Verdict, Worth
 from bench.jobs.tuning.confirmation import race_finalists, size_for
 from bench.jobs.tuning.trials import Trials
 from bench.jobs.tuning.tuner import Tuner
 from bench.race import verdict
-from bench.race.budget import WORTH_S, WORTH_SHARE
-from bench.race.constants import FEWEST_HEATS, USUAL_HEATS
+from bench.race.budget import OVERTIME_SHARE, WORTH_S, WORTH_SHARE
+from bench.race.constants import FEWEST_HEATS, MOST_HEATS
 from bench.race.engine import run_race
-from bench.race.questions import Question
+from bench.race.questions import WhatIsEachOptionWorth
 from bench.race.ranking import ranked
 from bench.race.sizing import size_race
 from bench.search.space import Space
 from bench.store.layout import trial_name
 
 NO_TIME = "the budget left no time to measure its own gain"
+NOT_CONFIRMED = "the other options were not confirmed without it"
 
 
 def weigh_options(tuner: Tuner, trials: Trials, result: Result, spaces: Mapping[str, Space]) -> Result:
@@ -29,17 +29,13 @@ def weigh_options(tuner: Tuner, trials: Trials, result: Result, spaces: Mapping[
     winner = trials.named(best.name)
     try:
         worth = [*_provider_worth(result, best), *_option_worths(tuner, trials, result, winner, space)]
-        simpler = _race_without([each.option for each in worth if each.dropped], tuner, trials, winner, space)
+        result, worth = _without_idle_options(tuner, trials, result, worth, space)
     except WorkerFailure as failure:
         message = f"Each option's gain could not be measured: {failure.cause}. The result is valid."
         tuner.notices.add("not_weighed", message)
         return result
-    if simpler and simpler.best and simpler.verdict is Verdict.IMPROVED:
-        lead = simpler.lead.get(best.name)
-        if lead and verdict.is_as_good(lead, tuner.criteria):
-            result, best = simpler, simpler.best
-    worth = [each.replace(dropped=each.option not in best.changes) for each in worth]
-    return result.replace(worth=tuple(worth))
+    assert result.best
+    return result.replace(worth=tuple(each.replace(dropped=each.option not in result.best.changes) for each in worth))
 
 
 def _provider_worth(result: Result, best: Measured) -> list[Worth]:
@@ -53,7 +49,10 @@ def _provider_worth(result: Result, best: Measured) -> list[Worth]:
 def _option_worths(tuner: Tuner, trials: Trials, result: Result, winner: Trial, space: Space) -> list[Worth]:
     names = [name for name in winner.changes if name != "provider"]
     leads, best = dict(result.lead), trials.candidate(winner)
-    has_time = tuner.least_cost_s([best] * (1 + len(names)), FEWEST_HEATS) <= tuner.budget.left_s
+    # An option that shows no gain must go, so there has to be time to confirm the rest without it too.
+    confirming_s = tuner.least_cost_s(trials.with_baseline([winner, winner]))
+    spare_s = tuner.budget.left_s + OVERTIME_SHARE * tuner.budget.seconds - confirming_s
+    has_time = tuner.least_cost_s([best] * (1 + len(names)), FEWEST_HEATS) <= spare_s
     candidates = {name: space.candidate(space.reverted(winner.config, name)) for name in names}
     without: dict[str, Trial | None] = dict.fromkeys(names)
     for name, candidate in candidates.items():
@@ -62,11 +61,10 @@ def _option_worths(tuner: Tuner, trials: Trials, result: Result, winner: Trial, 
     rivals = [trials.candidate(trial) for trial in without.values() if trial and trial is not winner and _counts(trial)]
     if has_time and (unraced := {rival.name: rival for rival in rivals if rival.name not in leads}):
         entered = [best, *unraced.values()]
-        seconds = min(WORTH_SHARE * tuner.budget.seconds, WORTH_S, tuner.budget.left_s)
-        timing, times_startup = tuner.executor.timing, Metric.STARTUP in tuner.criteria.wanted
-        size = size_race(entered, timing, tuner.criteria.calls, seconds, USUAL_HEATS, FEWEST_HEATS, times_startup)
-        evidence = run_race(tuner.executor, tuner.log, entered, size, Question(tuner.criteria.objective))
-        evidence = evidence.shared_by(len(unraced))
+        seconds = min(WORTH_SHARE * tuner.budget.left_s, WORTH_S, tuner.budget.left_s - confirming_s)
+        timing, times_startup = tuner.executor.timing, tuner.criteria.times_startup
+        size = size_race(entered, timing, tuner.long_calls, seconds, MOST_HEATS, FEWEST_HEATS, times_startup)
+        evidence = run_race(tuner.executor, tuner.log, entered, size, WhatIsEachOptionWorth(tuner.criteria))
         leads |= {name: verdict.worth(evidence, best.name, name, tuner.criteria) for name in unraced}
 
     def worth(option: str, trial: Trial | None) -> Worth:
@@ -89,17 +87,49 @@ def _counts(trial: Trial) -> bool:
     return bool(ranked([trial])) and trial.violation <= 0
 
 
-def _race_without(idle: list[str], tuner: Tuner, trials: Trials, winner: Trial, space: Space) -> Result | None:
-    """The winner stays in this race, since two options can each be worth nothing only while the other is set."""
-    config = winner.config
-    for name in idle:
-        config = space.reverted(config, name)
-    candidate = space.candidate(config) if 0 < len(idle) < len(winner.changes) else None
-    if candidate is None or tuner.least_cost_s(trials.with_baseline([winner, winner])) > tuner.budget.left_s:
-        return None
-    simpler = trials.of_plan(candidate) or trials.screen(candidate)
-    if simpler is winner or not simpler.number or not _counts(simpler):
-        return None
-    seconds = min(2 * WORTH_SHARE * tuner.budget.seconds, WORTH_S, tuner.budget.left_s)
-    size = size_for(tuner, trials, [winner, simpler], seconds, USUAL_HEATS)
-    return race_finalists(tuner, trials, [winner, simpler], size)
+def _without_idle_options(
+    tuner: Tuner, trials: Trials, result: Result, worth: list[Worth], space: Space
+) -> tuple[Result, list[Worth]]:
+    """Confirm the winner without the options that showed no gain. They stay only where this race shows one.
+
+    The winner is in the race too, since two options can each be worth nothing only while the other is set.
+    """
+    assert result.best
+    winner = trials.named(result.best.name)
+    simpler = _simpler_trials(tuner, trials, winner, [each for each in worth if each.dropped], space)
+    if not simpler:
+        return result, worth
+    seconds = min(WORTH_S, tuner.budget.left_s)
+    entered = [winner, *simpler]
+    size = size_for(tuner, trials, entered, seconds)
+    # A clear gain over the baseline would end it before the small ones between these can show.
+    is_close = any(each.gain and each.gain.high > 1 + tuner.criteria.threshold for each in worth if each.dropped)
+    again = race_finalists(tuner, trials, entered, size, stops_early=not is_close)
+    if again.verdict is not Verdict.IMPROVED or again.best is None:
+        return result, [each.replace(note=NOT_CONFIRMED) if each.dropped else each for each in worth]
+    kept = again.best.changes
+
+    def weighed_again(own: Worth) -> Worth:
+        lacking = [trial for trial in (*simpler, trials.all[0]) if own.option not in trial.changes]
+        if not (own.dropped and own.option in kept and (lead := again.lead.get(trial_name(lacking[0].number)))):
+            return own
+        others = ", ".join(name for name in kept if name != own.option and name not in lacking[0].changes)
+        return lead.replace(option=own.option, note=f"together with {others}" if others else None)
+
+    return again, [*map(weighed_again, worth)]
+
+
+def _simpler_trials(tuner: Tuner, trials: Trials, winner: Trial, idle: list[Worth], space: Space) -> list[Trial]:
+    """Return the winner without the options whose estimates are no gain, and then without all that showed none."""
+    idle = sorted(idle, key=lambda each: each.gain.value if each.gain else 1.0)
+    useless = sum(not each.gain or each.gain.value <= 1 + tuner.criteria.threshold for each in idle)
+    found = []
+    # The winner has beaten the baseline, so one of its changes stays.
+    for count in sorted({min(count, len(winner.changes) - 1) for count in (useless, len(idle))} - {0}):
+        config = winner.config
+        for each in idle[:count]:
+            config = space.reverted(config, each.option)
+        if candidate := space.candidate(config):
+            found.append(trials.of_plan(candidate) or trials.screen(candidate))
+    distinct = {trial.number: trial for trial in found if trial is not winner and trial.number and _counts(trial)}
+    return [*distinct.values()]
