@@ -198,14 +198,16 @@ def screen_all(
         for trial in study.space.own_trials(trials.all):
             study.add(trial)
     while studies:
-        started = [each for each in studies if each.space.own_trials(trials.all) and each.has_likely_changes()]
+        started = []
+        if not tuner.criteria.times_calls:
+            started = [each for each in studies if each.space.own_trials(trials.all) and each.has_likely_changes()]
         first = studies if needs_every_provider else started or studies
         study, leaders = next_study(first, trials.all), ranked(trials.all[1:])[:1]
         least_s = tuner.least_cost_s(trials.with_baseline(leaders or trials.all[:1]))
         # A value that the user lists, or a likely change, is worth more than the time of a selection.
         is_urgent = study.required() or study.has_likely_changes()
         reserve_s = max(racing_s / 2 if is_urgent else racing_s, least_s)
-        if study in started and not tuner.criteria.times_calls:
+        if study in started:
             reserve_s = least_s
         is_new = not study.space.own_trials(trials.all)
         if is_new and not needs_every_provider:

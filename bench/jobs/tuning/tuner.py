@@ -100,8 +100,11 @@ class Setup:
     planners: Planners
     turn: Turn
     tuner: Tuner
-    baseline: Candidate
     check: QualityCheck
+
+    @property
+    def baseline(self) -> Candidate:
+        return self.tuner.baseline
 
 
 @contextmanager
@@ -142,4 +145,4 @@ def set_up(
         executor.timing = choose_timing(scenario.objective, [tuner.enter("", baseline)], job.machine, times_imports)
         accept_baseline(executor.check, planners, preparer, pilot, searches, job.notices)
         with closing(executor):
-            yield Setup(job, prepared, planners, turn, tuner, baseline, executor.check)
+            yield Setup(job, prepared, planners, turn, tuner, executor.check)
