@@ -21,7 +21,7 @@ def main() -> None:
     spec = json.loads(sys.argv[1])
     before_reading = time.time()
     feeds = [dict(zip(spec["inputs"], np.load(file).values(), strict=True)) for file in spec["feeds"]]
-    # Reading that file takes about 4 MB, so the processes that it is compared with read it too.
+    # Compiling that file takes some memory and time, so the processes that it is compared with read it too.
     read = runpy.run_path(spec["script"]) if "script" in spec else {}
     deployed = read if spec.get("deployed") else {}
     began = time.time()

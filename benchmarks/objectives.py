@@ -16,7 +16,7 @@ SAVING = {
 }
 NO_OPTIMIZATION = {"graph_optimization_level": 0}
 PIPER = "hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-REPEATS = 7
+REPEATS = 15
 
 
 def _scenarios() -> list[dict[str, Any]]:

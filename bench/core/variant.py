@@ -149,6 +149,8 @@ COMPILED_FORMAT = replace(FORMAT_OPTIONS[0], allowed=("onnx", COMPILED), helps=S
 
 # The options whose values are other model files.
 BUILT = {option.name for option in (*GRAPH_OPTIONS, *PRECISION_OPTIONS)} | {"format"}
+# Those of them that should change no answer.
+REWRITING = {option.name for option in GRAPH_OPTIONS} | {"format"}
 
 
 class Stage(Record):

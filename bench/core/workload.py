@@ -214,6 +214,14 @@ class Workload(Record):
     def samples(self) -> Samples:
         return Samples(self.scored_feeds, self.sample_names, self.task)
 
+    def paired_feeds(self, other: "Workload") -> dict[str, str]:
+        """Map each feed to the one that another workload has made of the same sample.
+
+        A tokenizer decides which samples are timed. So only timed feeds that are no samples pair by position.
+        """
+        timed = other.feeds if len(other.feeds) == len(self.feeds) else self.feeds
+        return dict(zip([*self.feeds, *self.scored_feeds], [*timed, *other.scored_feeds], strict=True))
+
     def scored(self, held_out: bool) -> Samples:
         feeds = self.held_out_feeds if held_out else self.accuracy_feeds
         own = {*feeds}

@@ -7,7 +7,7 @@ from functools import cache
 from bench.core.disk import WORKER_DIR
 
 MODULES = ("placement.py", "session.py", "binding.py", "intercept.py", "generation.py")
-STDLIB = "contextlib ctypes functools hashlib importlib.util logging os platform sys threading warnings weakref"
+STDLIB = "contextlib ctypes functools importlib.util logging os platform sys threading warnings weakref"
 # The text in the code that calls for each import.
 IMPORTS = {
     **{f"{module.partition('.')[0]}.": f"import {module}" for module in STDLIB.split()},

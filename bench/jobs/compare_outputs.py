@@ -37,7 +37,7 @@ def answers_for(old: Standard, new: Standard, old_samples: Workload, new_samples
 
 def _prepare_alike_samples_differently(old: Workload, new: Workload) -> bool:
     names = [[PurePath(name).name for name in own.sample_names] for own in (old, new)]
-    if not (old.has_data and names[0] == names[1]) or old.scores or len(old.feeds) != len(new.feeds):
+    if not (old.has_data and names[0] == names[1]) or old.scores:
         return False
     return old.data_sha256 != new.data_sha256 and old.preparation[1:] != new.preparation[1:]
 
@@ -49,8 +49,7 @@ def compare_outputs(
     standard = replace(answers.standard, compares_two=True, against="the old side's")
     samples, own_feeds = answers.samples or old.workload, None
     if own := answers.own_samples:
-        pairs = zip([*samples.feeds, *samples.scored_feeds], [*own.feeds, *own.scored_feeds], strict=True)
-        new, own_feeds = replace(new, workload=own), dict(pairs)
+        new, own_feeds = replace(new, workload=own), samples.paired_feeds(own)
     elif not _takes(old, samples, standard) or not _takes(new, samples, standard):
         return _not_compared(standard, OTHER_INPUTS)
     is_piloted = samples.checked_feeds == old.workload.checked_feeds

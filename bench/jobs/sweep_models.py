@@ -9,13 +9,13 @@ from bench.core.config import show
 from bench.core.errors import BenchError
 from bench.core.progress import Progress
 from bench.core.secrets import public_name
-from bench.requests.generation_files import with_decoder_files
 from bench.scenario.addresses import address_of
 from bench.scenario.fields import resolve_path
 from bench.scenario.flags import Flags, read_source
 from bench.scenario.loader import Origin, Source, source_of
-from bench.scenario.model_folders import may_be_folder, with_model_files
+from bench.scenario.model_folders import may_be_folder
 from bench.scenario.sources import folder_of
+from bench.search.job_spec import with_files
 
 MODEL = "model"
 # In a folder's list, a file with such a name is not the original, and so does not come first.
@@ -60,8 +60,7 @@ class ModelList:
         if (MODEL,) in source.scenario.code and not (is_typed or self._flags.allow_code):
             problem = "this names code, which would run with your permissions. If you trust it, pass --allow-code."
             raise self.source.origin.error(("vary", MODEL), problem)
-        source = with_model_files(source, self._flags.offline, self._progress)
-        return replace(with_decoder_files(source, self._flags.offline, self._progress), commit=self.source.commit)
+        return replace(with_files(source, self._flags.offline, self._progress), commit=self.source.commit)
 
     def _located(self, model: str) -> str:
         return model if "://" in model else str(resolve_path(model, self._home).absolute())

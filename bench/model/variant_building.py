@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from filelock import FileLock
 
-from bench.core import cache, clock
+from bench.core import cache
 from bench.core.accuracy import Gate
 from bench.core.candidate import Candidate
 from bench.core.config import describe
@@ -58,8 +58,7 @@ def build_variant(
             if cached := read_recipe(stage):
                 recipe = cached
             else:
-                with clock.stopped():
-                    recipe = _build_stage(target, stage, job, plan, recipe, progress)
+                recipe = _build_stage(target, stage, job, plan, recipe, progress)
         if useless := recipe.steps[-1].useless:
             raise WorkerFailure(f"not built: {useless}")
         source, external = file_of(stage), tuple(path.name for path in folder_of(stage).glob("*.data"))

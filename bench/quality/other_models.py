@@ -57,7 +57,7 @@ def compare_with_first(check: QualityCheck, launcher: Launcher, other: Candidate
     if not is_variant and not _needs_elements(gate, summary):
         return Answers(summary, gate.miss(summary) if gate else None, doubt)
     known: Mapping[str, Outputs] = dict(zip(own.scored_feeds, actual, strict=True))
-    own_feeds = dict(zip([*first.feeds, *first.scored_feeds], [*own.feeds, *own.scored_feeds], strict=False))
+    own_feeds = first.paired_feeds(own)
     quality = check.check(other, known, own_feeds)
     score = quality.score if quality.score and not quality.score.problem else summary
     lacking = [name for name in ("top1", "neighbors", "task") if getattr(score, name) is None]

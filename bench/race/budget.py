@@ -33,6 +33,8 @@ COMMAND_HEATS, COMMAND_SHARE = 10, 0.42
 OPPORTUNITY_SHARE, MOST_OPPORTUNITY_SHARE = 0.15, 0.3
 # Building variants comes on top of the budget, up to these shares of it. One that is exact seldom gains much.
 BUILD_SHARE, EXACT_BUILD_SHARE = 0.9, 0.2
+# In a run that found most of its variants in the cache, a build counts against the budget. It may take this share.
+WARM_BUILD_SHARE = 0.1
 
 # `capacity` probes for the first share. Each race then gets the second of what is left, since another rate may follow.
 PROBING_SHARE, RATE_RACE_SHARE = 0.35, 0.35

@@ -1,7 +1,9 @@
 """Run a heat: fresh processes that take turns in blocks, with whoever is not being timed frozen."""
 
 import random
+import statistics
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -118,6 +120,7 @@ class Executor(Launcher):
         self.spares.close()
         for replicas in fresh:
             replicas.await_ready()
+        pool_imports([replicas.sample for replicas in fresh])
         if self._kept:
             self._kept.sample = replace(self._kept.sample, blocks=[])
             own.append(self._kept)
@@ -144,3 +147,18 @@ class Executor(Launcher):
 
     def _shuffled(self, items: Sequence[T]) -> list[T]:
         return self._rng.sample(items, len(items))
+
+
+def pool_imports(samples: Sequence[Sample]) -> None:
+    """Give processes that import the same the mean of their times. No session option changes that part of a cold start,
+    and its noise would hide what they do change.
+    """
+    alike = defaultdict[object, list[Sample]](list)
+    for sample in samples:
+        launch = sample.candidate.plan.launch
+        if sample.imports_ms:
+            alike[launch.runtime.python, str(launch.environment), len(launch.replicas)].append(sample)
+    for group in alike.values():
+        mean_ms = statistics.mean(sample.imports_ms or 0.0 for sample in group)
+        for sample in group:
+            sample.imports_ms = mean_ms

@@ -14,6 +14,7 @@ from bench.core.block import Floats
 from bench.core.metric import Metric
 from bench.core.sample import Sample
 from bench.race.heat import Heat
+from bench.race.metrics import TINY, of_the_mix
 
 # Rounds beyond these quantiles are stalls, which say nothing of what the candidates share.
 USUAL_ROUNDS = (0.05, 0.95)
@@ -58,17 +59,15 @@ def shared_drift(logs: Floats) -> Floats:
 
 
 def _median(samples: Sequence[Sample], speeds: Sequence[Floats], metric: Metric) -> Median:
-    """Shapes' medians are averaged by their weights, since the median of a mix would ignore every shape but one."""
-    weights = np.array(samples[0].candidate.workload.weights)
+    weights = samples[0].candidate.workload.weights
     processes = [_times_by_shape(sample, own, metric) for sample, own in zip(samples, speeds, strict=True)]
+    pooled = _medians([np.concatenate(times) for times in zip(*processes, strict=True)])
+    whole, *of_processes = (of_the_mix(own, weights) or TINY for own in (pooled, *map(_medians, processes)))
+    return Median(whole, np.log(of_processes), [median or 0.0 for median in pooled])
 
-    def of_the_mix(by_shape: Sequence[Floats]) -> float:
-        seen = [shape for shape, times in enumerate(by_shape) if times.size]
-        return float(np.average([np.median(by_shape[shape]) for shape in seen], weights=weights[seen]))
 
-    pooled = [np.concatenate(times) for times in zip(*processes, strict=True)]
-    by_shape = [float(np.median(times)) if times.size else 0.0 for times in pooled]
-    return Median(of_the_mix(pooled), np.log([of_the_mix(process) for process in processes]), by_shape)
+def _medians(by_shape: Sequence[Floats]) -> list[float | None]:
+    return [float(np.median(times)) if times.size else None for times in by_shape]
 
 
 def _times_by_shape(sample: Sample, speeds: Floats, metric: Metric) -> list[Floats]:

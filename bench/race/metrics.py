@@ -43,10 +43,15 @@ def median_of_shape(metric: Metric, sample: Sample, blocks: Sequence[Block], sha
 
 
 def _median_ms(metric: Metric, sample: Sample, blocks: Sequence[Block]) -> float | None:
+    weights = sample.candidate.workload.weights
+    return of_the_mix([median_of_shape(metric, sample, blocks, shape) for shape in range(len(weights))], weights)
+
+
+def of_the_mix(medians: Sequence[float | None], weights: Sequence[float]) -> float | None:
     """Average the shapes' medians by their weights, since the median of a mix would ignore every shape but one."""
     total = total_weight = 0.0
-    for shape, weight in enumerate(sample.candidate.workload.weights):
-        if (median := median_of_shape(metric, sample, blocks, shape)) is not None:
+    for median, weight in zip(medians, weights, strict=True):
+        if median is not None:
             total += median * weight
             total_weight += weight
     return total / total_weight if total_weight else None

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from bench.core.config import Config
 from bench.core.metric import Metric
 from bench.core.result import Trial, TrialState
+from bench.core.variant import REWRITING
 from bench.race.constants import CLEAR_GAIN, HEAT_SPREAD, LUCK, MOST_FINALISTS, SAFE_MARGIN
 from bench.race.criteria import Criteria
 
@@ -68,7 +69,9 @@ def choose_finalists(order: Sequence[Trial], baseline: Trial, criteria: Criteria
     finalists = [leader]
     if leader.config["provider"] != baseline.config["provider"]:
         finalists.append(provider_defaults(order, leader.config))
-    if not was_raced:
+    # A file that bench has rewritten is a burden to ship, so it must be shown to beat the one that it was made from.
+    is_rewritten = any(name.rpartition(".")[2] in REWRITING for name in leader.changes)
+    if not was_raced or (is_rewritten and criteria.times_calls):
         finalists.append(_simplest_part(order, leader))
     if criteria.limits and leader.violation > -SAFE_MARGIN:
         # Selection judges by an estimate, and confirmation by the unfavourable end of an interval.

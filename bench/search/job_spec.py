@@ -87,8 +87,12 @@ def open_scenario(scenario: str | Path | Source, flags: Flags, progress: Progres
     """Read a scenario with its model's files. A Source has been read and permitted already."""
     if isinstance(scenario, Source):
         return scenario
-    source = with_model_files(read_source(scenario, flags), flags.offline, progress)
-    return with_decoder_files(source, flags.offline, progress)
+    return with_files(read_source(scenario, flags), flags.offline, progress)
+
+
+def with_files(source: Source, offline: bool, progress: Progress) -> Source:
+    """Write a model's folder out as the files that it stands for."""
+    return with_decoder_files(with_model_files(source, offline, progress), offline, progress)
 
 
 def unavailable(reasons: Mapping[str, str | None]) -> BenchError:

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from filelock import FileLock
 
-from bench.core import cache
+from bench.core import cache, clock
 from bench.core.accuracy import Gate
 from bench.core.candidate import Candidate
 from bench.core.disk import atomic
@@ -20,7 +20,7 @@ from bench.core.variant import file_of
 from bench.explain.profile import take_trace
 from bench.model.variant_building import build_variant, read_recipe
 from bench.model.variant_recipe import Step
-from bench.race.budget import BUILD_SHARE, EXACT_BUILD_SHARE
+from bench.race.budget import BUILD_SHARE, EXACT_BUILD_SHARE, WARM_BUILD_SHARE
 from bench.scenario.model import Model
 from bench.targets.launcher import Launcher
 
@@ -37,6 +37,8 @@ class Preparer:
         self._launcher, self._models, self._budget_s, self._progress = launcher, models, budget_s, progress
         self._gate = gate
         self._steps: dict[str, Step] = {}
+        self._reused = set[str]()
+        """The stages that an earlier job had built."""
         self._traced: dict[str, NodePlacement] = {}
 
     def build(self, candidate: Candidate) -> float | None:
@@ -52,24 +54,34 @@ class Preparer:
             if not part.plan.variant:
                 continue
             gate = self._gate.of(name) if self._gate else None
+            self._reused |= {stage.key for stage in part.plan.variant if read_recipe(stage)} - self._steps.keys()
             try:
-                recipe = build_variant(self._launcher.target, part, self._models, gate, self._progress)
+                with nullcontext() if self._is_warm else clock.stopped():
+                    recipe = build_variant(self._launcher.target, part, self._models, gate, self._progress)
             finally:
                 recipes = filter(None, map(read_recipe, part.plan.variant))
                 self._steps |= {recipe.steps[-1].stage.key: recipe.steps[-1] for recipe in recipes}
             notes += [candidate.plan.prefixed(name, note) for note in recipe.notes]
         return notes
 
+    @property
+    def _is_warm(self) -> bool:
+        """Whether most variants came from the cache. Its user then expects the budget to hold, so builds count."""
+        return len(self._reused) > max(LEAST_BUILDS, len(self._steps.keys() - self._reused))
+
     def affordable(self, plan: Plan, is_asked_for: bool = False) -> bool:
         """Whether a search may still ask for this Plan's variant.
 
         Building comes on top of the budget, but not without end. What the cache holds counts as if it had been built
-        now, so that a second run makes the same choices and builds nothing more.
+        now, so that a second run makes the same choices.
         """
         if all(stage.key in self._steps for stage in plan.variant):
             return not any(self._steps[stage.key].useless for stage in plan.variant)
         if is_asked_for and (len(self._steps) < LEAST_BUILDS or all(file_of(stage).exists() for stage in plan.variant)):
             return True
+        is_new = not all(map(read_recipe, plan.variant))
+        if self._is_warm and is_new and not is_asked_for and self._needed_s(plan) > WARM_BUILD_SHARE * self._budget_s:
+            return False
         allowed_s = self._budget_s * (BUILD_SHARE if plan.lossy or is_asked_for else EXACT_BUILD_SHARE)
         return sum(step.seconds for step in self._steps.values()) + self._needed_s(plan) <= allowed_s
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import os
 import weakref
 from collections.abc import Callable
@@ -85,11 +84,13 @@ def session_fingerprint(options: Any, added: Any, asked: dict[str, dict[str, Any
     methods = {name for name, _, _ in added.get(options, ())} - {"add_session_config_entry"}
     providers = [(name, sorted((str(key), str(value)) for key, value in own.items())) for name, own in asked.items()]
     facts = sorted(values.items()), sorted(methods), providers, sorted(more.get("disabled_optimizers") or ())
-    return "s" + hashlib.sha256(repr(facts).encode()).hexdigest()[:15]
+    return "s" + content_hash(repr(facts).encode())[:15]
 
 
 def content_hash(model: Any, external: Any = ()) -> str:
     """Of a model's bytes, or of its file and then these weight files beside it."""
+    import hashlib  # It takes 4 MB and 10 ms, which a program that never calls apply() is spared.
+
     if isinstance(model, bytes):
         return hashlib.sha256(model).hexdigest()
     digest, path = hashlib.sha256(), Path(os.fsdecode(model))

@@ -167,3 +167,13 @@ def test_the_watcher_for_macos_kills_a_frozen_process_when_its_owner_dies():
         code = f"import os; from {parent_death.__name__} import watch; keep = watch({victim.pid}); os._exit(0)"
         subprocess.run([sys.executable, "-c", code], check=True)
         assert victim.wait(10) == -9
+
+
+def test_processes_that_import_the_same_share_that_part_of_their_cold_start(set_up, scenario):
+    setup = set_up(scenario(objective="cold_start"))
+    other = baseline_of(setup, "c")
+    other = replace(other, plan=other.plan.with_launch(environment={"OMP_NUM_THREADS": "1"}))
+    heat = setup.tuner.executor.heat([baseline_of(setup, "a"), baseline_of(setup, "b"), other], HeatSize(1, 0.0))
+    a, b, c = heat.samples.values()
+    assert a.imports_ms == b.imports_ms != c.imports_ms
+    assert a.cold_start_ms - b.cold_start_ms == pytest.approx(a.startup_ms - b.startup_ms)

@@ -40,6 +40,11 @@ def test_a_leader_that_was_not_raced_must_beat_its_simpler_self():
     assert (finalists(trials, False), finalists(trials, True)) == ([2, 1], [2])
 
 
+def test_a_rewritten_file_must_beat_the_one_that_it_was_made_from():
+    trials = trials_of((0.46, {"precision": "int8_dynamic"}), (0.44, {"precision": "int8_dynamic", "format": "ort"}))
+    assert finalists(trials, True) == [2, 1]
+
+
 def test_another_provider_races_its_own_defaults():
     trials = trials_of((0.8, {"provider": "x"}), (0.3, {"provider": "x", "x.graph": True}))
     assert finalists(trials, True) == [2, 1]

@@ -1,15 +1,18 @@
 """Variants made by the real tools, and run by real ORT."""
 
 import json
+import time
 
 import numpy as np
 import onnx
 import pytest
 
 import bench
+from bench.core import clock
 from bench.core.disk import cache_dir
 from bench.core.failure import WorkerFailure
 from bench.core.variant import STATIC
+from bench.jobs.tuning.search import open_spaces
 from bench.model.variant_building import read_recipe
 from bench.race.heat import HeatSize
 from tests import models
@@ -223,3 +226,20 @@ def test_other_precisions_are_ranked_too(build, tmp_path, precision, gate):
     tuner, candidate, recipe = build({"precision": precision, "selective": True}, model=model, accuracy=gate)
     assert 0 < len(recipe.steps[0].details["kept_in_float"]) < 7
     assert tuner.gate.miss(tuner.check.screen(candidate)) is None
+
+
+@pytest.mark.slow
+def test_building_counts_against_the_budget_only_where_most_variants_were_cached(set_up, scenario, tmp_path):
+    def uncounted_s(*files):
+        setup = set_up(scenario(model=models.matmuls(tmp_path / "own.onnx", seed=77)))
+        (space,), found = open_spaces(setup), []
+        for name, level in files:
+            before = time.monotonic() - clock.now()
+            candidate = space.candidate(space.starts()[0] | {"format": name, "graph_optimization": level})
+            setup.tuner.preparer.variants(setup.tuner.enter(level, candidate))
+            found.append(time.monotonic() - clock.now() - before)
+        return found
+
+    first = [("optimized", level) for level in ("basic", "extended", "all")]
+    assert min(uncounted_s(*first)) > 0.05
+    assert uncounted_s(*first, ("ort", "all"))[-1] < 0.01

@@ -202,17 +202,9 @@ def screen_all(
         if not tuner.criteria.times_calls:
             started = [each for each in studies if each.space.own_trials(trials.all) and each.has_likely_changes()]
         first = studies if needs_every_provider else started or studies
-        study, leaders = next_study(first, trials.all), ranked(trials.all[1:])[:1]
-        least_s = tuner.least_cost_s(trials.with_baseline(leaders or trials.all[:1]))
-        # A value that the user lists, or a likely change, is worth more than the time of a selection.
-        is_urgent = study.required() or study.has_likely_changes()
-        reserve_s = max(racing_s / 2 if is_urgent else racing_s, least_s)
-        if study in started:
-            reserve_s = least_s
-        is_new = not study.space.own_trials(trials.all)
-        if is_new and not needs_every_provider:
-            reserve_s = max(racing_s, least_s) + NEW_PROVIDER_TRIALS * trials.all[0].duration_s
-        must_start = is_new and needs_every_provider
+        study = next_study(first, trials.all)
+        must_start = needs_every_provider and not study.space.own_trials(trials.all)
+        reserve_s = _reserve_s(tuner, trials, study, racing_s, is_preferred=study in started)
         is_late = budget.left_s <= reserve_s + trials.all[-1].duration_s / 2
         if is_late and not must_start and len(trials.all) >= LEAST_TRIALS:
             break
@@ -220,3 +212,16 @@ def screen_all(
         tuner.log.show_leader(trials.selection(ranked(trials.all)[:MOST_CANDIDATES]))
         if not study.screen_next(trials.screen):
             studies.remove(study)
+
+
+def _reserve_s(tuner: Tuner, trials: Trials, study: ProviderStudy, racing_s: float, is_preferred: bool) -> float:
+    """The time that must be left for this study to get another trial. The races are meant to have `racing_s`."""
+    leaders = ranked(trials.all[1:])[:1]
+    least_s = tuner.least_cost_s(trials.with_baseline(leaders or trials.all[:1]))
+    if is_preferred:
+        return least_s
+    if not study.space.own_trials(trials.all):
+        return max(racing_s, least_s) + NEW_PROVIDER_TRIALS * trials.all[0].duration_s
+    # A value that the user lists, or a likely change, is worth more than the time of a selection.
+    is_urgent = study.required() or study.has_likely_changes()
+    return max(racing_s / 2 if is_urgent else racing_s, least_s)
