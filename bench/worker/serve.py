@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import random
 import threading
 import time
 from collections.abc import Callable
@@ -42,6 +43,7 @@ class Worker:
         self._specs = {name: own["session"] for name, own in sessions.items()}
         self._call_specs = {name: own["call"] for name, own in sessions.items()}
         self._feeds: dict[str, Json] = {}
+        self._litter = _litter_the_heap()
         place = launch["replicas"][replica]
         began = time.perf_counter()
         place_process(place)
@@ -142,6 +144,16 @@ class Worker:
             spec = self._call_specs[calls[key]["session"]]
             unpacked[key] = to_device(feed, spec) if spec["tensors_on_device"] else feed
         return unpacked
+
+
+def _litter_the_heap() -> list[Any]:
+    """Leave a few small blocks and holes of random sizes in the C heap. The caller must keep what is returned.
+
+    Without ORT's arena, a peak of memory can differ by half with what lies in the heap already. That is the same in
+    every worker and different in the user's program, so the workers would all agree on a figure that means nothing.
+    """
+    blocks = [np.empty(random.randint(1024, 4096), np.uint8) for _ in range(random.randint(1, 64))]
+    return random.sample(blocks, random.randint(1, len(blocks)))
 
 
 def serve(messages: BufferedIOBase, channel: BufferedIOBase) -> None:

@@ -34,5 +34,7 @@ def with_untried(result: Result, tuner: Tuner, trials: Trials, spaces: Mapping[s
     if result.verdict is Verdict.INCONCLUSIVE and not result.settling_budget_s and result.headroom:
         # A bound narrows with the square root of the time.
         needed_s = max(needed_s, tuner.budget.seconds * (math.log(result.headroom) / math.log(LARGE_GAIN)) ** 2)
-    names = dict.fromkeys(name for change in changes for name in change.names)
+    # Of a combination, name the part that the answer does not have.
+    has = result.best.changes if result.best else {}
+    names = dict.fromkeys(name for change in changes for name in change.names if has.get(name) != change.settings[name])
     return result.replace(untried=tuple(names), settling_budget_s=larger_budget_s(needed_s, tuner.budget.seconds))
