@@ -89,8 +89,8 @@ def set_up(tmp_path):
     """Sets a scenario file up for measuring, as a real job does."""
     with ExitStack() as stack:
 
-        def open_(path, **options):
-            job = read_job(path, Flags(), Progress())
+        def open_(path, command=(), **options):
+            job = read_job(path, Flags(command=command), Progress())
             prepared = job.prepare_model(tmp_path / "inputs", **options)
             # It holds its turn until the test ends, and the test may start more.
             with patch.dict(os.environ, BENCH_LOCK_DIR=mkdtemp(dir=tmp_path)):

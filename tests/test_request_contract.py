@@ -22,12 +22,14 @@ from bench.requests.command import UNCHANGED, Command
 from bench.requests.generation import Generation
 from bench.requests.kinds import KINDS
 from bench.requests.pipeline import Pipeline
+from bench.requests.server import Served, ServedPipeline
 from bench.requests.stored import AnyWorkload
 from bench.requests.stream import Stream
 from tests import models
 from tests.deploy.test_session import inside
 from tests.generation import decoders
 from tests.generation.test_streams import recurrent
+from tests.servers.serving import PLAIN, URL, write_service
 
 EXAMPLES = {
     Calls: lambda folder: {"model": str(models.matmuls(folder / "a.onnx"))},
@@ -43,17 +45,24 @@ EXAMPLES = {
     },
     Stream: lambda folder: {"model": str(recurrent(folder / "a.onnx")), "stream": {"every": "20ms", "chunks": 4}},
 }
+SERVER = {"server": {"url": URL, "body": "requests.jsonl"}, "load": {"clients": 2}}
+EXAMPLES[Served] = lambda folder: {"model": "model.onnx", **SERVER}
+EXAMPLES[ServedPipeline] = lambda folder: {"models": {"a": {"model": "model.onnx"}}, **SERVER}
 OWN_METRICS = {
     Generation: {Metric.TIME_TO_FIRST_TOKEN, Metric.TIME_PER_TOKEN, Metric.TOKEN_THROUGHPUT},
     Stream: {Metric.REAL_TIME_FACTOR},
 }
 
 
-@pytest.mark.parametrize("kind", [*KINDS, Command])
-def test_a_kind_is_raced_stored_checked_traced_and_deployed(kind, set_up, improved_run, tmp_path):
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=[pytest.mark.slow] * kind.needs_command) for kind in (*KINDS, Command)]
+)
+def test_a_kind_is_raced_stored_checked_traced_and_deployed(kind, set_up, improved_run, tmp_path, monkeypatch):
+    write_service(tmp_path)
+    monkeypatch.chdir(tmp_path)
     keys = EXAMPLES[Calls if kind is Command else kind](tmp_path)
     (tmp_path / "s.json").write_text(json.dumps(keys | {"baseline": {"intra_threads": 1}}))
-    setup = set_up(tmp_path / "s.json")
+    setup = set_up(tmp_path / "s.json", command=PLAIN if kind.needs_command else ())
     executor, candidate = setup.tuner.executor, setup.tuner.enter("a", setup.baseline)
     facts = setup.prepared.facts(setup.job.source)
     if kind is Command:

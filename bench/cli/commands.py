@@ -22,6 +22,7 @@ GROUPS = {
         "capacity": "Find the highest request rate that this machine sustains within a latency limit.",
     },
     "Deploy and share": {
+        "exec": "Run an unchanged Python program or server with a run's recommendation.",
         "verify": "Check a deployment's outputs, constraints and gain on this machine. Exits 1 if they do not hold.",
         "export": "Write a run's recommendation, with its model, for another language or server.",
         "report": "Rebuild the page of a run or a suite, or write an index.html of many runs.",

@@ -15,6 +15,9 @@ from bench.core.metric import OBJECTIVES
 from bench.core.provider import Provider, Stack
 
 Target = Annotated[str, Argument(metavar="SCENARIO", help="A scenario file, or a model: a path, hf:// or https://.")]
+TargetOrServer = Annotated[
+    str | None, Argument(metavar="[SCENARIO]", help="A scenario file, or a model. A server needs none.")
+]
 RUNTIME_HELP = "The ORT to use: DIST==VERSION or an interpreter's path. Repeatable."
 Runtimes = Annotated[list[str] | None, Option("--runtime", metavar="SPEC", help=RUNTIME_HELP)]
 Offline = Annotated[bool, Option("--offline", help="Download nothing.")]
@@ -46,6 +49,13 @@ def pairs(flag: str, typed: Sequence[str] | None, split_last: bool = True) -> di
 
 def lists(flag: str, typed: Sequence[str] | None, split_last: bool = True) -> dict[str, list[str]]:
     return {name: text.strip("[]").split(",") for name, text in pairs(flag, typed, split_last).items()}
+
+
+def _headers(typed: Sequence[str] | None) -> dict[str, str]:
+    """The message does not repeat a header, since it can hold a token."""
+    if not all(":" in header for header in typed or ()):
+        raise BenchError("usage", "--header takes 'NAME: VALUE', in quotes.")
+    return {name: value for name, _, value in (header.partition(":") for header in typed or ())}
 
 
 def seconds(budget: str | None) -> str | None:
@@ -104,11 +114,28 @@ FLAGS = {
     "stack": Flag(Annotated[Stack | None, FOR], "stack"),
     "runtime": Flag(Runtimes, "runtimes", _listed),
     "label": _flag("label", "--label", "TEXT", "The name of this release, for `bench history`."),
+    "constraint": _flag(
+        "constraints",
+        "--constraint",
+        "NAME=LIMIT",
+        "A limit, such as latency_p99=50ms. Repeatable.",
+        partial(pairs, "--constraint"),
+    ),
+    "url": _flag("url", "--url", "URL", "The command is a server: send requests to 'http://127.0.0.1:{port}/PATH'."),
+    "body": _flag("body", "--body", "PATH", "The requests' bodies: a file of JSON lines, or a folder of files."),
+    "method": _flag("method", "--method", "NAME", "The HTTP method. Default: POST, or GET without --body."),
+    "header": _flag(
+        "headers", "--header", "'NAME: VALUE'", "An HTTP header, which is never stored. Repeatable.", _headers
+    ),
+    "form_field": _flag("form_field", "--form-field", "NAME", "Upload each file of --body as this field of a form."),
+    "workers": _flag("workers", "--workers", "N", "What {workers} is in your server's command today. Default: 1."),
     "command": Flag(Words, "command", _listed),
     "offline": Flag(Offline, "offline", default=False),
     "allow_code": Flag(AllowCode, "allow_code", default=False),
 }
 MODEL = ("dim", "shape", "value", "revision", "offline", "allow_code")
+REQUESTS = ("url", "body", "method", "header", "form_field", "command")
+SERVER = (*REQUESTS, "workers")
 # A flag that lacks its value takes the next word, which is likely to be one of these.
 NEVER_OUTPUTS = (".onnx", ".ort", ".yaml", ".yml")
 Asked = dict[str, Any]

@@ -5,6 +5,7 @@ from typer import Option
 
 from bench.cli import flags
 from bench.cli.output import print_json, print_table, say, say_each
+from bench.cli.programs import TakingProgram
 from bench.cli.progress import showing_progress
 from bench.cli.summary import print_warnings
 from bench.core.disk import shortened
@@ -13,12 +14,13 @@ from bench.report import conclusion, rows, words
 
 PROVIDER = Option(metavar="NAME", autocompletion=flags.COMPLETIONS["--provider"], help="Short for --set provider=NAME.")
 OUT = Option("--out", "-o", metavar="DIR", help="Keep a run folder here. With --label: results.")
+PARSER = TakingProgram
 
 
-@flags.taking(*flags.MODEL, "settings", "budget", "rate", "clients", "runtime", "label")
+@flags.taking(*flags.MODEL, "settings", "budget", "rate", "clients", "runtime", "constraint", "label", *flags.SERVER)
 def measure(
     asked: flags.Asked,
-    scenario: flags.Target,
+    scenario: flags.TargetOrServer = None,
     provider: Annotated[str | None, PROVIDER] = None,
     out: Annotated[Path | None, OUT] = None,
     as_json: flags.Json = False,
@@ -36,7 +38,8 @@ def measure(
     say(f"\n{conclusion.measured_alone(measured, measured.objective)}", "bold")
     say(f"The configuration is {conclusion.options_given(measured.config, measured.given)}.\n")
     print_table([f"over {measured.processes} processes", "with 95% intervals"], rows.metric_rows([measured]))
-    say_each([words.placement(measured), *measured.notes, measured.quality])
+    say_each([words.on_the_command(measured.application), words.placement(measured), *measured.notes, measured.quality])
+    say_each([words.MEDIAN_OF_A_MIX] if measured.shapes else [])
     say_each(f"Not met: {text}." for text in measured.unmet)
     say_each(f"Unsettled: {text}." for text in measured.unsettled)
     say_each(words.task_metric(each, measured.plan.lossy) for each in measured.task_metrics)

@@ -16,7 +16,7 @@ SCENARIOS_HELP = "Scenario files, folders of them, or a model: a path, hf:// or 
 SEARCH_FLAGS = ("budget", "objective", "threshold", "provider", "rate", "clients", "sampler", "stack", "runtime")
 
 
-@flags.taking(*flags.MODEL, *SEARCH_FLAGS, "label", "command")
+@flags.taking(*flags.MODEL, *SEARCH_FLAGS, "constraint", "label", *flags.SERVER)
 def run(
     asked: flags.Asked,
     scenarios: Annotated[list[str] | None, Argument(metavar="SCENARIO...", help=SCENARIOS_HELP)] = None,
@@ -31,7 +31,7 @@ def run(
     tls_key: flags.TlsKey = None,
     as_json: flags.Json = False,
 ) -> None:
-    if (scenarios and resume) or not (scenarios or resume or asked["command"]):
+    if (scenarios and resume) or not (scenarios or resume or asked["command"] or asked["url"]):
         message = "Name a scenario, a command after --, or a run with --resume. See `bench run --help`."
         raise BenchError("usage", message)
     with showing_progress() as progress:

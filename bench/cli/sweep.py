@@ -5,6 +5,7 @@ from typer import Argument, Option
 
 from bench.cli import flags
 from bench.cli.output import print_json, print_table, say, say_each
+from bench.cli.programs import TakingProgram
 from bench.cli.progress import showing_progress
 from bench.cli.summary import print_warnings
 from bench.core.disk import shortened
@@ -12,9 +13,21 @@ from bench.core.disk import shortened
 VARY = Option(metavar="NAME=V,V...", help="The values of model, a dimension, an option, rate or clients. Repeatable.")
 SCENARIO = Argument(metavar="[SCENARIO]", help="A scenario file, a model, or a folder or hf:// repository of models.")
 PRICE = Option(metavar="N", help="This machine's cost for an hour. Adds the cost of a million requests.")
+PARSER = TakingProgram
 
 
-@flags.taking(*flags.MODEL, "settings", "budget", "objective", "provider", "rate", "clients", "runtime")
+@flags.taking(
+    *flags.MODEL,
+    "settings",
+    "budget",
+    "objective",
+    "provider",
+    "rate",
+    "clients",
+    "runtime",
+    "constraint",
+    *flags.SERVER,
+)
 def sweep(
     asked: flags.Asked,
     scenario: Annotated[str | None, SCENARIO] = None,

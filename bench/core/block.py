@@ -29,6 +29,9 @@ class Block:
     """Under a rate: the time spent in all calls."""
     token_ms: Floats = field(default_factory=lambda: np.empty(0))
     """The time of each token of a generation after the first, request after request."""
+    ort_s: float | None = None
+    generator_s: float = 0.0
+    """For a server: the time in ORT's calls, and the CPU time that it took to send the requests."""
 
     @property
     def tokens(self) -> Floats:

@@ -42,7 +42,9 @@ class Candidate:
     def callers(self) -> list[int]:
         """The calling threads of each replica."""
         replicas = len(self.plan.launch.replicas)
-        clients = max(replicas, self.workload.load.clients or 0)
+        # Under a rate a batcher needs callers for one batch to wait while another runs.
+        usual = 2 * self.plan.call.max_batch * replicas if self.plan.call.batcher and self.workload.load.rate else 0
+        clients = max(replicas, self.workload.load.clients or usual)
         return [len(range(replica, clients, replicas)) for replica in range(replicas)]
 
     @property

@@ -117,7 +117,16 @@ COMMON_OPTIONS = (
     *GRAPH_OPTIONS,
     *PRECISION_OPTIONS,
     *FORMAT_OPTIONS,
-    Option("max_batch", 1, "The most queued requests in one call. Needs `batch` and a rate.", maximum=4096),
+    Option(
+        "max_batch", 1, "The most waiting requests in one call. Needs `batch` and a load, or a server.", maximum=4096
+    ),
+    Option(
+        "max_wait_us",
+        0,
+        "How long the batcher waits for a batch to fill.",
+        maximum=10_000_000,
+        when=lambda config: config["max_batch"] != 1,
+    ),
 )
 
 # For a scenario with `models`.
@@ -133,7 +142,7 @@ SHARING_OPTIONS = (
     Option("shared_arena", False, "One memory arena for all sessions of a process.", helps=(Metric.MEMORY,)),
 )
 # These belong to a process, so no model has a value of its own.
-PROCESS_OPTIONS = ("replicas", "affinity", "numa", "max_batch", "global_thread_pool", "shared_arena")
+PROCESS_OPTIONS = ("replicas", "affinity", "numa", "max_batch", "max_wait_us", "global_thread_pool", "shared_arena")
 
 # Options that are session config entries, which ORT silently accepts even if it does not know them.
 CONFIG_ENTRIES = {

@@ -116,6 +116,13 @@ class Call(Record):
     """What makes a bound call last until its work is done. `read_back` copies a tiny tensor from the device."""
     one_at_a_time: bool = False
     max_batch: int = 1
+    stacks_rows: bool = False
+    """Whether the requests of a batch lie along the first axis of every input."""
+    batcher: bool = False
+    """Whether calls go through the batcher that is deployed. Without it, batches are stacked beforehand."""
+    max_wait_us: int = 0
+    padded: tuple[str, ...] = ()
+    """How long the batcher waits for more calls, and the inputs that it pads to one length."""
     shrinks_arena: bool = False
     """Whether each call ends by giving the unused parts of the CPU's arena back."""
 
@@ -214,8 +221,8 @@ class Plan(Record):
 
     @property
     def computation(self) -> str:
-        """A fingerprint that is equal for Plans that differ only in options of threads, memory and calling."""
-        sessions = [_arithmetic_of(own.session, MEMORY_ENTRIES) for own in self.sessions.values()]
+        """A fingerprint that is equal for Plans that differ only in options of threads, memory and binding."""
+        sessions = [(_arithmetic_of(own.session, MEMORY_ENTRIES), own.call.batcher) for own in self.sessions.values()]
         return fingerprint(sessions, self.launch.runtime.label, self.launch.environment)
 
     def mapped(self, change: Callable[[str, Self], Self]) -> Self:

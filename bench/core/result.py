@@ -83,6 +83,7 @@ class Rejection(StrEnum):
     ACCURACY = "accuracy"
     UNPROVEN = "unproven"
     """It can change the answers, and they could not be compared. It may be offered as an opportunity."""
+    FAILED_REQUESTS = "failed_requests"
     IDLE_PROVIDER = "idle_provider"
     PLACEMENT = "placement"
     """Its threads or its memory were not where its Plan puts them."""
@@ -159,6 +160,18 @@ class LateChunks(Record):
         return f"{self.late:,} of {self.of:,}"
 
 
+class RequestTime(Record):
+    """Where the time of a server's average request goes."""
+
+    in_ort_ms: float
+    own_code_ms: float
+    """What a request takes outside ORT while it is alone, with the HTTP stack and the loopback."""
+    waiting_ms: float
+    """The rest, for a worker, a CPU or a batch."""
+    generator_cores: float
+    """The CPUs that bench used to send the requests."""
+
+
 class Measured(Record):
     """A Config with figures from fresh processes."""
 
@@ -172,6 +185,7 @@ class Measured(Record):
     token_ms: dict[str, tuple[float, ...]] = Field(default_factory=dict)
     """For each shape of a generation, the median time of each token after the first."""
     late_chunks: LateChunks | None = None
+    request_time: RequestTime | None = None
     improvement: Interval | None = None
     """Its ratio to the baseline. Above 1 is better."""
     difference: Difference | None = None
@@ -284,6 +298,10 @@ class Application(Record):
     """How the command failed with the options."""
     prints_otherwise: bool = False
     """Whether it prints the same in every run without the options, and something else with them."""
+    workers: int | None = None
+    metrics: Metrics | None = None
+    request_time: RequestTime | None = None
+    """Where the command is a server: its workers with the recommendation, and the figures of its HTTP requests."""
 
     @property
     def holds(self) -> bool | None:

@@ -31,12 +31,19 @@ class Sample:
     misplacement: str | None = None
     """How its threads or memory differ from its Plan."""
     wrong_outputs: str | None = None
+    failed_requests: str | None = None
+    own_code_ms: float = 0.0
+    """For a server: which requests failed, and what one takes outside ORT while it is alone."""
+    most_per_s: float | None = None
+    """What a server answers at most. It is measured under a rate, since nothing else shows how busy that keeps it."""
 
     @property
     def rejection(self) -> tuple[Rejection, str] | None:
         """Why its times cannot be recommended, however good they are."""
         if self.wrong_outputs:
             return Rejection.OUTPUTS, self.wrong_outputs
+        if self.failed_requests:
+            return Rejection.FAILED_REQUESTS, self.failed_requests
         if self.escaped:
             return Rejection.PLACEMENT, f"its threads run on CPU {format_list(self.escaped)}, outside the allowed CPUs"
         return (Rejection.PLACEMENT, self.misplacement) if self.misplacement else None
@@ -58,6 +65,8 @@ class Sample:
     def utilization(self) -> float:
         """The rate over what the callers could serve at most."""
         rate, requests = self.candidate.workload.load.rate, sum(block.full_requests for block in self.blocks)
+        if rate and self.most_per_s:
+            return rate / self.most_per_s
         if not rate or not requests:
             return 0.0
         return rate * sum(block.full_s for block in self.blocks) / requests * self.candidate.busiest_share
@@ -66,4 +75,5 @@ class Sample:
     def overloaded(self) -> bool:
         # A queue that grows fills every batch. Where few are full, those follow a stall and are slower than the rest.
         mostly_full = sum(block.full_requests for block in self.blocks) > count_requests(self.blocks) / 2
-        return (mostly_full and self.utilization > MAX_UTILIZATION) or any(block.unserved for block in self.blocks)
+        is_known = mostly_full or self.most_per_s is not None
+        return (is_known and self.utilization > MAX_UTILIZATION) or any(block.unserved for block in self.blocks)

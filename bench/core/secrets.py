@@ -2,12 +2,13 @@
 
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bench.core.errors import BenchError
 
 LINES_SHOWN = 10
+WITHHELD = "..."
 
 
 def public_name(text: str) -> str:
@@ -22,6 +23,18 @@ def public_scenario(written: dict[str, Any]) -> dict[str, Any]:
     for section in (public, *(public.get("models") or {}).values()):
         if command := section.get("command"):
             section["command"] = [public_program(command.split() if isinstance(command, str) else command), "..."]
+    if server := written.get("server"):
+        public["server"] = public_server(server)
+    return public
+
+
+def public_server(server: Mapping[str, Any]) -> dict[str, Any]:
+    """Put WITHHELD in place of each header's value and of the address's query."""
+    public = dict(server)
+    if "?" in (url := str(server.get("url"))):
+        public["url"] = f"{url.partition('?')[0]}?{WITHHELD}"
+    if headers := server.get("headers"):
+        public["headers"] = dict.fromkeys(headers, WITHHELD)
     return public
 
 

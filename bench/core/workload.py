@@ -44,6 +44,14 @@ class Load(Record):
         return demand * self.rate / self.streams if self.streams and self.rate else demand
 
 
+class Batching(Record):
+    """How the batcher can serve a model."""
+
+    sizes: tuple[int, ...]
+    padded: tuple[str, ...] = ()
+    """The inputs whose second axis is a length, where a mask lets it be padded."""
+
+
 class InputNote(Record):
     """How one input was filled, for the user to see."""
 
@@ -125,6 +133,10 @@ class Workload(Record):
     io: Literal["host", "device"] = "host"
     batches: dict[int, str] = Field(default_factory=dict)
     """Batch size to a feed of that many requests."""
+    stacks_rows: bool = False
+    """Whether those lie along the first axis of every input."""
+    batching: Batching | None = None
+    """It is set in place of `batches`, where requests differ and are batched as they come."""
     accuracy_feeds: tuple[str, ...] = ()
     """Every other sample from the first, up to a number: those that calibration, selection and screening see."""
     held_out_feeds: tuple[str, ...] = ()
@@ -148,6 +160,10 @@ class Workload(Record):
     """Whether each session can be called without the others."""
     is_bound_by_weights: ClassVar[bool] = False
     """Whether reading the weights takes most of the time, so that smaller ones are the first thing to try."""
+    needs_command: ClassVar[bool] = False
+    """Whether only the user's own program can serve the requests that are timed. Workers then replay its calls."""
+    replicas_per_cpu: ClassVar[int] = 1
+    """More than one can gain where a request also waits for something else."""
     requests_in_a_check: ClassVar[int] = 1
     """The outputs of one sample can take as long as this many timed requests."""
     stage_noun: ClassVar[str | None] = None
@@ -301,6 +317,18 @@ class Workload(Record):
     def under(self, load: Load) -> Self:
         return self.replace(load=load)
 
+    @property
+    def least_block_s(self) -> float:
+        """A shorter block would not show what this load does."""
+        return 0.0
+
+    @property
+    def batch_sizes(self) -> list[int]:
+        """The sizes of a batch that this load can fill, largest first."""
+        if self.batching and (self.load.rate or self.load.concurrent):
+            return sorted((size for size in self.batching.sizes if size <= (self.load.clients or size)), reverse=True)
+        return sorted(self.batches, reverse=True) if self.load.rate else []
+
     def short_form(self) -> Self | None:
         """Cheaper requests that do as well for warming up and for tracing, if there are any."""
         return None
@@ -372,8 +400,7 @@ class Workload(Record):
         """What a request is, where that is more than a call."""
         return []
 
-    def deploy_notes(self, replica: str, has_runner: bool) -> DeployNotes:
-        """`replica` is the argument that makes a session, if it needs one."""
+    def deploy_notes(self, has_runner: bool) -> DeployNotes:
         return DeployNotes()
 
     def loop_code(self) -> str:

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
 
-from bench.core.disk import hash_files
+from bench.core.disk import WORKER_DIR, hash_files
 from bench.core.errors import could_not_run
 from bench.core.model_facts import ModelFacts
 from bench.core.plan import Plan
@@ -18,7 +18,7 @@ from bench.store.layout import RUN, STAND_INS
 from bench.store.record import RunRecord
 from bench.store.run import RunFolder
 
-MODEL_DIR, LIBRARY_DIR, CACHE_DIR = "model", "lib", "cache"
+MODEL_DIR, LIBRARY_DIR, CACHE_DIR, HOOK_DIR = "model", "lib", "cache", "hook"
 VERIFY_DIR, ORIGINAL_DIR, BASELINE_DIR = "verify", "original", "baseline"
 # The fields of a run's record that are shipped as they are.
 IDENTITY_FIELDS = ("command", "name", "label", "commit", "started_at")
@@ -36,6 +36,7 @@ def write_deploy(folder: Path, record: RunRecord, best: Measured) -> None:
     }
     for name, text in files.items():
         (folder / name).write_text(text, encoding="utf-8")
+    _copy(WORKER_DIR / "site" / "sitecustomize.py", folder / HOOK_DIR / "sitecustomize.py")
 
 
 def write_for_verifying(folder: Path, run: RunFolder) -> None:

@@ -1,4 +1,4 @@
-"""Copy functions out of the worker, so that a deployment runs the very code that was measured."""
+"""Copy functions and classes out of the worker, so that a deployment runs the very code that was measured."""
 
 import ast
 import re
@@ -6,11 +6,12 @@ from functools import cache
 
 from bench.core.disk import WORKER_DIR
 
-MODULES = ("placement.py", "session.py", "binding.py", "intercept.py", "generation.py")
-STDLIB = "contextlib ctypes functools importlib.util logging os platform sys threading warnings weakref"
+MODULES = ("placement.py", "session.py", "binding.py", "intercept.py", "generation.py", "slots.py", "batcher.py")
+STDLIB = "contextlib ctypes functools importlib.util logging os platform sys threading time warnings weakref zlib"
 # The text in the code that calls for each import.
 IMPORTS = {
     **{f"{module.partition('.')[0]}.": f"import {module}" for module in STDLIB.split()},
+    "Future": "from concurrent.futures import Future",
     "partial(": "from functools import partial",
     "Path(": "from pathlib import Path",
     "Any": "from typing import Any",
@@ -25,7 +26,7 @@ def _functions() -> dict[str, str]:
         node.name: ast.get_source_segment(source, node) or ""
         for source in sources
         for node in ast.parse(source).body
-        if isinstance(node, ast.FunctionDef)
+        if isinstance(node, ast.FunctionDef | ast.ClassDef)
     }
 
 

@@ -33,13 +33,14 @@ def readme_text(plan: Plan, record: RunRecord, best: Measured) -> str:
         notes=notes_for(plan, record),
         lines=launch_lines(plan),
         runner=needs_runner(plan),
+        variables=shlex.join(f"{name}={value}" for name, value in plan.launch.environment.items()),
         pins=affinity_strings(plan),
     )
 
 
 def notes_for(plan: Plan, record: RunRecord) -> DeployNotes:
     assert record.workload
-    return record.workload.deploy_notes("replica=0" if len(plan.launch.replicas) > 1 else "", needs_runner(plan))
+    return record.workload.deploy_notes(needs_runner(plan))
 
 
 def _placing(replica: Replica) -> list[str]:

@@ -15,7 +15,7 @@ from bench.core.provider import Stack
 from bench.core.request import folded
 from bench.core.result import Measured
 from bench.deploy.folder import CACHE_DIR as CACHE_FOLDER
-from bench.deploy.folder import LIBRARY_DIR, MODEL_DIR, plan_text, relative_plan
+from bench.deploy.folder import HOOK_DIR, LIBRARY_DIR, MODEL_DIR, plan_text, relative_plan
 from bench.deploy.packages import needs_cuda, package_for, requirements
 from bench.deploy.python import TEMPLATES, needs_runner
 from bench.deploy.readme import affinity_strings, launch_lines, notes_for
@@ -94,7 +94,7 @@ def _write(run: RunFolder, best: Measured, plan: Plan, stack: Stack, out: Path) 
     is_triton = stack is Stack.TRITON
     if not is_triton:
         shutil.copytree(source / MODEL_DIR, out / MODEL_DIR)
-    for folder in (LIBRARY_DIR, CACHE_FOLDER):
+    for folder in (LIBRARY_DIR, CACHE_FOLDER, *([HOOK_DIR] if stack is Stack.PYTHON else [])):
         if (source / folder).is_dir():
             shutil.copytree(source / folder, out / folder)
     copied = {Stack.PYTHON: ["session.py", "requirements.txt", "README.md"], Stack.AZUREML: ["session.py"]}

@@ -20,17 +20,23 @@ TYPES |= {"FLOAT16": "TYPE_FP16", "BFLOAT16": "TYPE_BF16", "FLOAT": "TYPE_FP32",
 def tensors_of(plan: Plan, folder: Path) -> list[tuple[str, str, str, list[int]]]:
     """`input` or `output`, the name, the type, and the sizes with -1 for a dynamic one.
 
-    The paths of `plan` start from `folder`.
+    Under batching the sizes lack the first. The paths of `plan` start from `folder`.
     """
     model = folder / plan.session.model
     graph = onnx.shape_inference.infer_shapes(parse_model(model)).graph
     weights = {tensor.name for tensor in graph.initializer}
     inputs = [entry for entry in graph.input if entry.name not in weights]
     loaded = _output_shapes(plan, model)
-    return [
+    tensors = [
         *(("input", entry.name, _type(entry), _dims(entry, [])) for entry in inputs),
         *(("output", entry.name, _type(entry), _dims(entry, loaded.get(entry.name, []))) for entry in graph.output),
     ]
+    if plan.call.max_batch == 1:
+        return tensors
+    if fixed := [name for _, name, _, dims in tensors if dims[0] != -1]:
+        message = f"Triton batches along a dynamic first axis, and '{fixed[0]}' has none. Export the model with one."
+        raise could_not_run("not_expressible", message)
+    return [(kind, name, element, dims[1:]) for kind, name, element, dims in tensors]
 
 
 def _output_shapes(plan: Plan, model: Path) -> dict[str, list[int]]:

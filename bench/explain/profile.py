@@ -104,7 +104,7 @@ def _traced(candidate: Candidate, scratch: Path) -> Candidate:
         return part.with_options({"enable_profiling": True, PROFILE_PREFIX: str(folder / uuid.uuid4().hex)})
 
     alone, folder = candidate.alone(), Path(mkdtemp(dir=scratch))
-    plan = alone.plan.mapped(profiled).with_call(max_batch=1)
+    plan = alone.plan.mapped(profiled).with_call(max_batch=1, batcher=False)
     return replace(alone, plan=plan, workload=alone.workload.short_form() or alone.workload)
 
 

@@ -13,6 +13,7 @@ from bench.core.config import Config, describe
 from bench.core.metric import Metric, figure
 from bench.core.progress import Progress
 from bench.core.result import Capacity, CapacityStep, Result, Trial, TrialState
+from bench.jobs.record_server import with_server
 from bench.jobs.tuning.confirmation import race_finalists, size_for
 from bench.jobs.tuning.eligibility import doubt_of, is_shown
 from bench.jobs.tuning.run_folder import finish, new_run, set_up_run
@@ -27,7 +28,7 @@ from bench.race.heat import Heat, HeatSize
 from bench.race.log import SCREENING
 from bench.report.notebook import Run, load
 from bench.scenario.flags import Flags
-from bench.search.job_spec import JobSpec, read_job, require_a_provider
+from bench.search.job_spec import JobSpec, require_a_provider
 from bench.search.space import Space
 
 # A race at a rate that is not held ends early.
@@ -37,7 +38,7 @@ SMALL_STEPS = 2
 
 
 def capacity(
-    scenario: str | Path,
+    scenario: str | Path | None = None,
     *,
     demand: float | None = None,
     out: str | Path = "results",
@@ -49,7 +50,12 @@ def capacity(
     `demand` is the requests per second to serve in all, by default the scenario's `load.rate`. For streams
     it is their number, by default `load.streams`. `flags` are `run`'s.
     """
-    asked = read_job(scenario, Flags(**flags), progress)
+    progress = progress or Progress()
+    with with_server(scenario, Flags(**flags), out, progress) as found:
+        return _find_capacity(found.job(progress, times_programs=False), demand, out)
+
+
+def _find_capacity(asked: JobSpec, demand: float | None, out: str | Path) -> Run:
     job = _under_load(asked)
     require_a_provider(job)
     with new_run("capacity", job, out) as writer, set_up_run(job, writer) as setup:
@@ -76,7 +82,9 @@ def _under_load(job: JobSpec) -> JobSpec:
         constraints = constraints.model_copy(update={Metric.LATENCY_P99.value: scenario.deadline_ms})
     limited = [objective for objective in constraints.limits if objective.includes_queue]
     if not limited:
-        problem = "capacity needs a latency limit. Add one to a scenario, as in `constraints: {latency_p99: 25ms}`."
+        problem = (
+            "capacity needs a latency limit. Pass --constraint latency_p99=25ms, or add `constraints` to a scenario."
+        )
         raise source.origin.error(("constraints",), problem)
     if throughput := next((metric for metric in constraints.limits if metric.is_throughput), None):
         problem = "capacity finds the rate itself. Pass it as --demand."

@@ -125,8 +125,11 @@ def concluded(
 
 
 def _measured(evidence: Evidence, name: str, criteria: Criteria) -> dict[str, Any]:
-    faulty = [sample for sample in evidence.samples(name) if sample.misplacement or sample.overloaded]
-    faults = [sample.misplacement or "it cannot keep up with the rate" for sample in faulty]
+    samples = evidence.samples(name)
+    faults = [
+        own for sample in samples for own in (sample.misplacement, sample.failed_requests, sample.wrong_outputs) if own
+    ]
+    faults += ["it cannot keep up with the rate" for sample in samples if sample.overloaded]
     missed = [each for each in shortfalls(evidence, name, criteria.limits) if criteria.limits and each.share > 0]
     return {
         "metrics": evidence.metrics(name, criteria.limits),

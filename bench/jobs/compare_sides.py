@@ -62,9 +62,12 @@ class Sides:
     """When the work for the next race began, which counts towards its budget."""
     notices: Notices
     """These warn of the time that the last race took."""
+    timed: Executor | None = None
+    """What times the sides, where workers do not."""
 
     def from_scenario(self, name: str, job: JobSpec, prepared: PreparedModel) -> Candidate:
         """Return the scenario's baseline, which is what is deployed today."""
+        _require_no_server(name, prepared.workload)
         scenario, baseline = job.source.scenario, replace(Planners(job, prepared, self.scratch).baseline(), name=name)
         launcher = self._launcher(baseline.plan, scenario.budget)
         try:
@@ -84,6 +87,7 @@ class Sides:
 
     def from_run(self, name: str, run: RunFolder, workload: Workload, flags: Flags) -> Candidate:
         """Return the run's recommended Plan, from `deploy/`. Raises BenchError where that cannot be run here."""
+        _require_no_server(name, workload)
         shown = recommended(run)
         plan = read_plan(run.run_dir / DEPLOY, shown.plan)
         self._require_fit(run, name, plan)
@@ -144,7 +148,7 @@ class Sides:
 
     def _executor(self, candidates: Sequence[Candidate], criteria: Criteria) -> Executor:
         timing = choose_timing(criteria.objective, candidates, self.target.machine, criteria.times_imports)
-        return Executor(self.target, self.scratch, timing)
+        return replace(self.timed, timing=timing) if self.timed else Executor(self.target, self.scratch, timing)
 
     def _device(self, recorded: Device) -> Device:
         """Find the GPU of the same model and number on this machine."""
@@ -154,7 +158,8 @@ class Sides:
     def _require_fit(self, run: RunFolder, name: str, plan: Plan) -> None:
         allowed, replicas, device = self.target.machine.allowed, plan.launch.replicas, plan.launch.device
         is_optimized = any(part.session.model.endswith((".ort", ".optimized.onnx")) for part in plan.parts.values())
-        if len(replicas) > len(allowed) or any(set(replica.cpus) - set(allowed) for replica in replicas):
+        most = max(len(allowed), len(replicas) if run.workload.needs_command else 0)
+        if len(replicas) > most or any(set(replica.cpus) - set(allowed) for replica in replicas):
             problem = "its threads and replicas need CPUs that this process may not use"
         elif device.nvml_uuid and not self._device(device).nvml_uuid:
             problem = f"its GPU, {device.name}, is not here"
@@ -179,6 +184,14 @@ class Sides:
 def open_sides(target: Target, job: str, progress: Progress, began: float | None = None) -> Iterator[Sides]:
     with target.reserved(job, progress) as (scratch, turn):
         yield Sides(target, scratch, progress, turn, began or clock.start_job(), Notices(progress))
+
+
+def _require_no_server(name: str, workload: Workload) -> None:
+    if workload.needs_command:
+        step = "Measure each release with `bench measure --label`, and use `bench history` or `bench compare --stored`."
+        raise BenchError(
+            "needs_command", f"The requests of {name} go to a server, which this command cannot start. {step}"
+        )
 
 
 def recommended(run: RunFolder) -> Measured:

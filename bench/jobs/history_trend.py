@@ -27,6 +27,8 @@ MOST_CANDIDATES = 60
 FEW_DEGREES, DAILY_ERROR = 3, 0.05
 # The newest run alone is a change, with nothing to explain it, only where it is this far off.
 FAR_OFF = math.log(2)
+# A level of up to this many runs that is too short to be a step is named, and left out of the figures.
+LONGEST_NAMED_SPELL = 2
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Trend:
     level: Floats
     """The fitted figure of each run."""
     outliers: tuple[int, ...] = ()
-    """The single runs that are far from their neighbours. They are in no level."""
+    """The runs, alone or in pairs, that are far from their neighbours. They are in no level."""
 
 
 class Fit(NamedTuple):
@@ -73,6 +75,8 @@ def find_trend(
         _Series(np.log(values), float(np.median(errors)), threshold, {*explained}, is_steady, way) for way in ways
     ]
     series = min(fitted, key=_Series.information)
+    if len(series.spells) < min(series.lengths()):
+        series.outliers |= series.spells
     fit = series.fit()
     margins = stdtrit(fit.freedom, 0.975) * fit.errors
     ends = np.exp([fit.sizes, fit.sizes - margins, fit.sizes + margins]).T.tolist()
@@ -93,6 +97,8 @@ class _Series:
         self._least_noise = max(error if is_steady or len(logs) < FEW else error / 4, self._least / 8)
         self.starts, self.is_sloped = _change_points(logs, self._least_noise), is_sloped
         self.outliers = set[int]()
+        self.spells = set[int]()
+        """The runs of levels that were too short to be a step. They count as spread while steps are looked for."""
         self._drop_weak_terms()
         while not is_steady and (self._set_a_lone_run_aside() or self._drop_a_spell_of_bad_days()):
             self._drop_weak_terms()
@@ -152,6 +158,10 @@ class _Series:
         for number, start in enumerate(self.starts):
             is_short = min(lengths[number : number + 2]) < longest_spell
             if is_short and abs(fit.sizes[number]) < max(FAR_OFF, 2 * worst) and start not in self._explained:
+                edges = [0, *self.starts, count]
+                shorter = number + (lengths[number + 1] <= lengths[number])
+                if lengths[shorter] <= LONGEST_NAMED_SPELL:
+                    self.spells.update(range(*edges[shorter : shorter + 2]))
                 self.starts.remove(start)
                 return True
         return False

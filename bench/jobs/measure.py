@@ -10,8 +10,9 @@ from bench.core.candidate import Candidate
 from bench.core.errors import BenchError, Exit, could_not_run
 from bench.core.metric import Metric
 from bench.core.progress import Progress
-from bench.core.result import Decoding, Measured, Notice, Rejection, Result, Trial
+from bench.core.result import Application, Decoding, Measured, Notice, Rejection, Result, Trial
 from bench.core.task import TaskMetric
+from bench.jobs.record_server import with_server
 from bench.jobs.tuning.confirmation import race_finalists, size_for
 from bench.jobs.tuning.run_folder import decoding_of, finish, new_run, set_up_run
 from bench.jobs.tuning.task_scores import with_task_metrics
@@ -21,7 +22,7 @@ from bench.race.budget import ENOUGH_S
 from bench.race.constants import MOST_HEATS, USUAL_HEATS
 from bench.race.heat import HeatSize
 from bench.scenario.flags import Flags
-from bench.search.job_spec import read_job, require_a_provider
+from bench.search.job_spec import JobSpec, require_a_provider
 from bench.store.run import read_run
 from bench.targets.schedule import SHORT_BLOCK_S
 
@@ -31,6 +32,7 @@ class Measurement(Measured):
     given: tuple[str, ...] = Field(exclude=True)
     """The options that the scenario or `settings` set."""
     decoding: Decoding | None
+    application: Application | None
     task_metrics: tuple[TaskMetric, ...]
     run_dir: Path | None
     warnings: tuple[Notice, ...]
@@ -42,16 +44,22 @@ class Measurement(Measured):
 
 
 def measure(
-    scenario: str | Path, *, out: str | Path | None = None, progress: Progress | None = None, **flags: Any
+    scenario: str | Path | None = None, *, out: str | Path | None = None, progress: Progress | None = None, **flags: Any
 ) -> Measurement:
     """Measure one configuration: the scenario's baseline, with the options in `settings` changed.
 
     `flags` are those of `run`, and `settings`. A run folder is kept under `out`, or with a `label` under `results`.
     """
-    job = read_job(scenario, Flags(**flags), progress)
+    asked, progress = Flags(**flags), progress or Progress()
+    out = out or ("results" if asked.label else None)
+    with with_server(scenario, asked, out, progress) as found:
+        return _measure(found.job(progress, times_programs=False), out)
+
+
+def _measure(job: JobSpec, out: str | Path | None) -> Measurement:
     require_a_provider(job, searched=False)
-    if out or job.flags.label:
-        with new_run("measure", job, out or "results") as writer, set_up_run(job, writer) as setup:
+    if out:
+        with new_run("measure", job, out) as writer, set_up_run(job, writer) as setup:
             finish(setup, writer, _measure_baseline(setup, Trials(setup.tuner, writer.add_trial)))
         run = read_run(writer.folder)
         result, run_dir = run.require_result(), run.run_dir
@@ -66,6 +74,7 @@ def measure(
         objective=job.criteria.objective,
         given=tuple(job.source.scenario.baseline),
         decoding=decoding,
+        application=result.application,
         task_metrics=result.task_metrics,
         run_dir=run_dir,
         warnings=warnings,
@@ -78,6 +87,10 @@ def _measure_baseline(setup: Setup, trials: Trials) -> Result:
     trial = trials.screen(setup.baseline, size=HeatSize(1, SHORT_BLOCK_S))
     if trial.rejection is Rejection.IDLE_PROVIDER:
         raise could_not_run("provider_failed", f"{trial.cause}, so the time would not be that provider's.")
+    if trial.rejection is Rejection.FAILED_REQUESTS:
+        raise could_not_run(
+            "server_failed", f"The server does not stand this load: {trial.cause}. Try fewer --clients."
+        )
     if problem := _wrong_outputs(setup, trials.candidate(trial), trial):
         known = [notice.message for notice in tuner.notices.all if notice.code == "optimizer_changes_outputs"]
         cause = known[0] if known else f"This configuration gives wrong outputs: {problem}."

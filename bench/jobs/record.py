@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from itertools import dropwhile, takewhile
 from pathlib import Path
@@ -19,12 +19,11 @@ from bench.core.secrets import public_program
 from bench.core.text import counted
 from bench.jobs.record_log import FOLDERS, Recording, in_flight, read_recording
 from bench.jobs.record_models import keep_models
-from bench.jobs.record_scenario import SCENARIO, scenario_text
+from bench.jobs.record_scenario import SCENARIO, LoadOf, observed_load, scenario_text
 from bench.jobs.record_sessions import repeated_sessions
 from bench.requests.command_process import Ended, hooked, run_attached
 from bench.scenario import units
 from bench.store.folders import free_folder, slug
-from bench.targets.detect import detect
 
 # Those options of the interpreter that take no value.
 PYTHON_SWITCHES = r"-[bBdEiIOPqRsSuvx]+"
@@ -69,15 +68,26 @@ def record(
     out, progress, duration_s = Path(out).expanduser().absolute(), progress or Progress(), _seconds(duration)
     if isinstance(command, str) or not command:
         raise BenchError("usage", "Give the command after --, as in: bench record --out DIR -- python app.py")
-    command, notices = [*map(str, command)], Notices(progress)
+    command = [*map(str, command)]
+
+    def run(folder: Path) -> Ended:
+        with progress.paused():
+            return run_attached(command, hooked(folder, "record"), sys.stderr if output_to_stderr else None, duration_s)
+
+    return record_into(out, command, run, observed_load, Notices(progress))
+
+
+def record_into(
+    out: Path, command: Sequence[str], run: Callable[[Path], Ended], load_of: LoadOf, notices: Notices
+) -> Recorded:
+    """`run` runs the command with the recorder's hook in a folder. `load_of` then says what load the scenario has."""
     # The program may use `out` too, so bench works in a hidden folder, and moves in at the end.
     with staging_folder(_require_free(out)) as staging:
         raw, made = staging / "raw", staging / "made"
         for folder in (made, *(raw / name for name in FOLDERS)):
             folder.mkdir(parents=True)
         require_room(staging)
-        with progress.paused():
-            ended = run_attached(command, hooked("record", raw), sys.stderr if output_to_stderr else None, duration_s)
+        ended = run(raw)
         # On a full disk the recorder cannot even note what it has missed.
         require_room(staging)
         recording = read_recording(raw)
@@ -89,7 +99,7 @@ def record(
             raise could_not_run("nothing_recorded", "\n".join(["No model can be replayed.", *reasons]))
         names = {model.session.samples: name for name, model in models.items()}
         repeated = [*filter(None, [repeated_sessions(recording, names, ended.wall_s)])]
-        text = scenario_text(name_of(command), recording, models, len(detect().allowed), notices)
+        text = scenario_text(name_of(command), recording, models, load_of, notices)
         (made / SCENARIO).write_text(text, encoding="utf-8")
         out = _destination(made, out, notices)
         move_in(made, out)

@@ -25,6 +25,8 @@ from bench.scenario.values import Array
 from bench.scenario.weights import values
 
 LONGEST_NAME, WORD = 20, r"[A-Za-z][A-Za-z0-9]+"
+# The last two are folders of the Hugging Face cache.
+SAYS_NOTHING = r"models?|onnx|snapshots|[0-9a-f]{40}"
 LEFT_ALONE = "apply() leaves it as it is."
 
 
@@ -112,7 +114,7 @@ def _stem(session: RecordedSession) -> str:
     """Return the stem of the model's file, or the name of its folder where that says more."""
     path = Path(session.path or "model")
     words = [path.stem, *reversed(path.parts[1:-1])]
-    return next((word for word in words if word.lower() not in ("model", "models", "onnx")), "model")
+    return next((word for word in words if not re.fullmatch(SAYS_NOTHING, word.lower())), "model")
 
 
 def _name_for(stem: str, others: Sequence[str], taken: set[str]) -> str:

@@ -1,7 +1,8 @@
 """The scenario of a recording, as text."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -13,6 +14,7 @@ from bench.jobs.record_log import RecordedSession, Recording, busy_ns, in_flight
 from bench.jobs.record_models import KeptModel
 from bench.jobs.record_requests import typical_requests
 from bench.scenario.template import quoted
+from bench.targets.detect import detect
 from bench.targets.environments import is_official
 
 SCENARIO = "scenario.yaml"
@@ -21,7 +23,21 @@ HEAD = """\
 # `bench run` on this file tunes a replay of those calls. With `-- COMMAND` it confirms the result on the program."""
 
 
-def scenario_text(name: str, recording: Recording, models: Mapping[str, KeptModel], cpus: int, notices: Notices) -> str:
+class RecordedLoad(NamedTuple):
+    lines: list[str]
+    baseline: Config
+    search: Config
+    """What the baseline and the search must say of processes."""
+    budget: str = "120s"
+
+
+LoadOf = Callable[[pd.DataFrame, bool], RecordedLoad]
+"""From the calls, and whether they are of several models."""
+
+
+def scenario_text(
+    name: str, recording: Recording, models: Mapping[str, KeptModel], load_of: LoadOf, notices: Notices
+) -> str:
     is_joint, first = len(models) > 1, next(iter(models.values()))
     sessions = {name: own.session for name, own in models.items()}
     settings = {name: settings_of_session(own, recording.ways_of(own), is_joint) for name, own in sessions.items()}
@@ -36,7 +52,7 @@ def scenario_text(name: str, recording: Recording, models: Mapping[str, KeptMode
     if left_out := [notice.message for notice in notices.all if notice.code in ("not_recorded", "not_replayed")]:
         lines += ["", "unrecorded:  # so a change to a model is recommended only with `-- COMMAND`"]
         lines += [f"  - {quoted(message)}" for message in left_out]
-    load, baseline, search = _concurrency(calls, cpus, is_joint)
+    load, baseline, search, budget = load_of(calls, is_joint)
     baseline = baseline_of(settings) | baseline
     for each in settings.values():
         search |= each.required
@@ -47,9 +63,9 @@ def scenario_text(name: str, recording: Recording, models: Mapping[str, KeptMode
             search["global_thread_pool"] = False
     if baseline:
         lines += ["", "baseline:  # what the program uses today", *_entries(baseline)]
-    lines += ["", "search:  # a program keeps its processes, and its next input can have another shape"]
+    lines += ["", "search:  # what the program cannot change. Its next input can have another shape"]
     lines += [*_entries(search), "", *load]
-    lines += ["# accuracy: {min_cosine: 0.99}  # allows int8, which is calibrated on the samples", "budget: 120s"]
+    lines += ["# accuracy: {min_cosine: 0.99}  # allows int8, which is calibrated on the samples", f"budget: {budget}"]
     if is_joint:
         lines += ["", "requests:  # typical ones. Before a call, the program computes for `work` and sleeps for `wait`"]
         lines += _request_lines(typical_requests(calls), models)
@@ -99,9 +115,8 @@ def _mapping(values: Mapping[str, str]) -> str:
     return "{" + ", ".join(f"{quoted(key)}: {quoted(value)}" for key, value in values.items()) + "}"
 
 
-def _concurrency(calls: pd.DataFrame, cpus: int, is_joint: bool) -> tuple[list[str], Config, Config]:
-    """Return the lines of the load, and what the baseline and the search must say of processes."""
-    callers = round(in_flight(calls))
+def observed_load(calls: pd.DataFrame, is_joint: bool) -> RecordedLoad:
+    callers, cpus = round(in_flight(calls)), len(detect().allowed)
     processes = round(sum(busy_ns(own) for _, own in calls.groupby("process")) / max(1, busy_ns(calls)))
     replicas = max(1, min(processes, callers, cpus))
     search: Config = {"replicas": replicas, "fixed_dims": False}
@@ -113,7 +128,7 @@ def _concurrency(calls: pd.DataFrame, cpus: int, is_joint: bool) -> tuple[list[s
     load = []
     if callers > 1:
         load = ["objective: throughput", f"load: {{clients: {callers}}}  # the calls that ran at one time"]
-    return load, {"replicas": replicas} if replicas > 1 else {}, search
+    return RecordedLoad(load, {"replicas": replicas} if replicas > 1 else {}, search)
 
 
 def _entries(values: Mapping[str, Value]) -> list[str]:

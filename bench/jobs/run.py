@@ -18,6 +18,7 @@ from bench.core.progress import Progress
 from bench.core.result import Result, Trial
 from bench.core.text import counted
 from bench.jobs.record import name_of, record, recording_words
+from bench.jobs.record_server import with_server
 from bench.jobs.tuning.confirmation import confirm, with_headroom
 from bench.jobs.tuning.opportunities import reserve_time, with_opportunities
 from bench.jobs.tuning.program import RUN_OFTEN, open_program
@@ -51,7 +52,18 @@ from bench.store.writer import RunWriter
 from bench.targets.environments import is_official
 from bench.targets.runtimes import holds_ort
 
-CAN_CHANGE = ("budget", "runtimes", "offline", "allow_code", "command")
+CAN_CHANGE = (
+    "budget",
+    "runtimes",
+    "offline",
+    "allow_code",
+    "command",
+    "url",
+    "body",
+    "method",
+    "headers",
+    "form_field",
+)
 
 
 def run(
@@ -70,21 +82,25 @@ def run(
     recorded first, as by `record`, which takes `duration` and `output_to_stderr`.
     `sampler` is the name of an Optuna sampler, or an instance of one.
     `flags` are those of the command line: `dims`, `shapes`, `values`, `revision`, `budget`, `objective`, `threshold`,
-    `rate`, `clients`, `providers`, `runtimes`, `offline`, `label`, `allow_code` and `stack`.
+    `rate`, `clients`, `providers`, `runtimes`, `offline`, `label`, `allow_code`, `stack` and `constraints`.
+    With `url` the command is a server, and `body`, `method`, `headers`, `form_field` and `workers` apply.
     Raises BenchError where the input is bad or the work cannot be done.
     """
     name = None if sampler is None or isinstance(sampler, BaseSampler) else str(sampler)
     asked, progress = Flags(**flags, sampler=name), progress or Progress()
-    if scenario is None:
-        job = _record_job(asked, Path(out).expanduser(), duration, output_to_stderr, progress)
-    elif duration:
-        raise BenchError("usage", "--duration ends a recording, and with a scenario nothing is recorded. Remove it.")
-    else:
-        job = read_job(scenario, asked, progress)
-    make_sampler = samplers.of_instance(sampler) if isinstance(sampler, BaseSampler) else _sampler_of(job)
-    require_a_provider(job)
-    with new_run("run", job, out) as writer, set_up_run(job, writer) as setup:
-        finish(setup, writer, tune(setup, writer, make_sampler))
+    if duration and (scenario or asked.url):
+        raise BenchError(
+            "usage", "--duration ends the recording of a program that has no scenario and no --url. Remove it."
+        )
+    with with_server(scenario, asked, out, progress) as found:
+        if found.scenario is None:
+            job = _record_job(asked, Path(out).expanduser(), duration, output_to_stderr, progress)
+        else:
+            job = found.job(progress)
+        make_sampler = samplers.of_instance(sampler) if isinstance(sampler, BaseSampler) else _sampler_of(job)
+        require_a_provider(job)
+        with new_run("run", job, out) as writer, set_up_run(job, writer) as setup:
+            finish(setup, writer, tune(setup, writer, make_sampler))
     return load(writer.folder)
 
 
@@ -130,7 +146,7 @@ def tune(setup: Setup, writer: RunWriter, make_sampler: MakeSampler, earlier: Se
     """Run the stages of a search. `earlier` are the trials that the run had finished before it was interrupted."""
     tuner, job, budget = setup.tuner, setup.job, setup.tuner.budget
     facts, scratch = setup.prepared.facts(job.source), tuner.executor.scratch
-    command = UserCommand(job.flags.command, facts, job.machine, scratch, budget.seconds, job.command_s)
+    command = UserCommand(job.program_words, facts, job.machine, scratch, budget.seconds, job.command_s)
     program = open_program(command, job.target, job.notices, job.progress)
     search = ProviderSearch(setup, writer, logs_study=True)
     spaces, trials = search.spaces, search.trials
@@ -168,7 +184,7 @@ def tune(setup: Setup, writer: RunWriter, make_sampler: MakeSampler, earlier: Se
 def resume(run_dir: str | Path, *, progress: Progress | None = None, source: Source | None = None, **flags: Any) -> Run:
     """Finish a run that was interrupted, killed or failed. A finished one is returned as it is.
 
-    `flags` are `budget`, which is the new total, `runtimes`, `offline`, `allow_code` and `command`.
+    `flags` are `budget`, which is the new total, `runtimes`, `offline`, `allow_code`, `command`, and a server's.
     Raises BenchError where the model or the machine has changed.
     """
     require_unchanged(Flags(**flags), CAN_CHANGE)
@@ -192,8 +208,8 @@ def require_unchanged(flags: Flags, free: Collection[str]) -> None:
 def _continue_run(run: RunFolder, flags: Flags, source: Source | None, progress: Progress) -> None:
     record, request = run.record, run.record.request or ResumeSettings(folder=".")
     runtimes = flags.runtimes or request.runtimes
-    if request.has_command and not flags.command and not record.result:
-        raise BenchError("usage", "The run ends by timing your command, which is not stored. Add `-- COMMAND` again.")
+    if request.has_command and not flags.command and (not record.result or record.scenario.get("server")):
+        raise BenchError("usage", "The run times your command, which is not stored. Add `-- COMMAND` again.")
     if source is None:
         source = _stored_source(run, request, flags)
         named = [f"the runtime {spec}" for spec in runtimes if not (flags.runtimes or is_official(spec))]

@@ -18,6 +18,7 @@ from bench.core.errors import BenchError
 from bench.core.metric import Metric
 from bench.core.ownership import remove_own
 from bench.core.progress import Progress
+from bench.jobs.record_server import Asked, with_server
 from bench.jobs.run import run
 from bench.jobs.sweep_cells import Cell, Cells, require_time, row_of
 from bench.jobs.sweep_grid import job_at, options_of, points, read_axes
@@ -29,7 +30,7 @@ from bench.race.criteria import Criteria
 from bench.report.sweep import JSON, write_sweep
 from bench.requests.kinds import kind_of
 from bench.scenario.flags import Flags
-from bench.search.job_spec import JobSpec, read_job
+from bench.search.job_spec import JobSpec
 from bench.store.folders import new_folder
 from bench.store.sweep import Sweep
 
@@ -69,15 +70,23 @@ def run_sweep(
 ) -> tuple[Sweep, Path | None]:
     if price is not None and not 0 < price < math.inf:
         raise BenchError("usage", f"--price is what this machine costs for an hour, such as 0.17, and not {price:g}.")
-    progress, started_at = progress or Progress(), datetime.now(UTC)
-    listed = ModelList(scenario, flags, progress)
-    names = [*listed.locations]
-    job = read_job(listed.source_of(names[0]) if names else str(scenario), flags, progress)
+    progress = progress or Progress()
+    with with_server(scenario, flags, out if tune else None, progress) as asked:
+        return _sweep(asked, out, progress, tune, price)
+
+
+def _sweep(
+    asked: Asked, out: str | Path | None, progress: Progress, tune: bool, price: float | None
+) -> tuple[Sweep, Path | None]:
+    listed, started_at = ModelList(asked.scenario, asked.flags, progress), datetime.now(UTC)
+    if names := [*listed.locations]:
+        asked = asked._replace(scenario=listed.source_of(names[0]))
+    job = asked.job(progress, times_programs=False)
     source = job.source
     if not source.scenario.vary:
         raise BenchError("usage", "Say what to vary, as in --vary batch_size=1,4,16, or under `vary` in the scenario.")
     count = math.prod(len({*values}) for values in source.scenario.vary.values())
-    models = read_models(source, flags.offline, progress)
+    models = read_models(source, job.flags.offline, progress)
     dim_names = kind_of(source.scenario).dim_names(source, models)
     axes = read_axes(job, dim_names)
     require_time(count, count * FEWEST_HEATS * LEAST_PROCESS_S, source.scenario.budget)
@@ -127,7 +136,9 @@ def _tune(cells: Sequence[Cell], dim_names: Sequence[str], out: Path | None) -> 
             job = job_at(cell.point, cell.job, dim_names, without=("vary", "accuracy"))
             job.progress.extra_time("Tuning each cell for one budget")
             job.progress.scenario(cell.name, number, len(cells))
-            kept: dict[str, Any] = {name: getattr(job.flags, name) for name in ("runtimes", "offline", "target")}
+            kept: dict[str, Any] = {
+                name: getattr(job.flags, name) for name in ("runtimes", "offline", "target", "command")
+            }
             try:
                 done = run(job.source, out=home, progress=job.progress, **kept)
             except BenchError as error:

@@ -19,6 +19,7 @@ from bench.jobs.sweep_grid import job_at, options_of
 from bench.jobs.sweep_models import MODEL
 from bench.jobs.tuning.reference import open_check
 from bench.jobs.tuning.run_folder import WRITING_S
+from bench.jobs.tuning.server import open_executor, unchanged_plans
 from bench.model.prepared import PreparedModel
 from bench.quality.check import QualityCheck
 from bench.race.budget import Budget
@@ -83,6 +84,8 @@ class Cells:
         self._budget = Budget(job.source.scenario.budget, job.began)
         self._budget.finishing_s = WRITING_S / 2
         self.executor = Executor(job.target, scratch, pilot_timing(self._budget.seconds))
+        self._timed: Executor | None = None
+        """What times the cells, which is another executor for a server."""
         self.tried: dict[str, Tried] = {}
         self._planners: Planners | None = None
         self._prepared: dict[str, PreparedModel] = {}
@@ -119,7 +122,7 @@ class Cells:
         budget.warn_unless_fits(self._least_s(candidates, FEWEST_HEATS), self._job.notices)
         least = LEAST_HEATS if self._least_s(candidates, LEAST_HEATS) <= budget.left_s else FEWEST_HEATS
         size = size_race(candidates, timing, self._criteria.calls or None, max(0.0, budget.left_s), USUAL_HEATS, least)
-        executor, log = replace(self.executor, timing=timing), HeatLog(budget, self._job.progress)
+        executor, log = replace(self._timed or self.executor, timing=timing), HeatLog(budget, self._job.progress)
         try:
             evidence = run_race(executor, log, candidates, size, Question(), may_fail=candidates)
         except WorkerFailure as failure:
@@ -148,7 +151,10 @@ class Cells:
             Preparer(self.executor, cell.models, prepared.gate, 0.0, job.progress).build(candidate)
             self._pilots[key] = run_pilot(self.executor, candidate, "")
             require_own_time(self.executor, candidate)
-        candidate = replace(candidate, pilot=self._pilots[key])
+        if self._timed is None:
+            facts, is_unchanged = prepared.facts(job.source), unchanged_plans(self._job, None)
+            self._timed = open_executor(self.executor, job, facts, candidate, is_unchanged)
+        candidate = replace(candidate, pilot=self._timed.timed_pilot(self._pilots[key]))
         metric = Metric.THROUGHPUT if candidate.callers[1:] else Metric.LATENCY_P50
         block_s = choose_timing(metric, [candidate], job.machine).block_s
         return Tried(replace(candidate, block_s=block_s), job, prepared, planners)
@@ -197,7 +203,9 @@ def row_of(cell: Cell, evidence: Evidence, price: float | None) -> SweepRow:
         metrics=metrics,
         error=cell.error or next(iter(faults), None),
         processes=len(evidence.heats),
+        shapes=len(evidence.candidate(name).workload.shapes),
         late_chunks=evidence.late_chunks(name),
+        request_time=evidence.request_time(name),
         cost_per_million=1e6 * price / 3600 / served.value if price and served else None,
         changes=cell.tuned,
         run_dir=str(cell.run_dir) if cell.run_dir else None,

@@ -25,13 +25,13 @@ REDUCED = r"(?<![a-z])(u?int[248]|q[248]|bnb4|fp16|f16|bf16|quant|qint8|quint8|q
 class ModelList:
     """The models that a sweep varies, by their names in its table. A sweep of other things has none."""
 
-    def __init__(self, target: str | Path | None, flags: Flags, progress: Progress) -> None:
+    def __init__(self, target: str | Path | Source | None, flags: Flags, progress: Progress) -> None:
         self._flags, self._progress = flags, progress
         typed = flags.vary.get(MODEL) or ()
         typed = [typed] if isinstance(typed, str | int | float) else typed
         if not (target or typed):
             raise BenchError("usage", "Name a scenario or a model, or give --vary model=A,B,C.")
-        self.source = read_source(target or show(typed[0]).strip(), flags)
+        self.source = target if isinstance(target, Source) else read_source(target or show(typed[0]).strip(), flags)
         self._home = Path() if typed else self.source.origin.folder
         scenario = self.source.scenario
         if scenario.models and MODEL in scenario.vary:

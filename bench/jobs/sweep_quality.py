@@ -16,6 +16,8 @@ from bench.quality.check import Standard as QualityStandard
 from bench.quality.other_models import Answers, common_measure, compare_with_first, of_the_first
 from bench.race.criteria import Criteria
 from bench.race.evidence import Evidence
+from bench.requests.samples.model_files import ModelFiles
+from bench.requests.samples.task import class_order
 from bench.store.sweep import Sweep, SweepRow
 from bench.targets.launcher import Launcher
 
@@ -49,9 +51,13 @@ class ModelComparison:
         models, workload = first.prepared.models, first.prepared.workload
         check.reservations += doubts.of_the_scenario(job.source, models, workload, job.notices, False)
         self._answers[name] = of_the_first(check)
-        for other in (self._tried[cell.name].candidate for cell in others if cell.name in self._tried):
+        for tried in (self._tried[cell.name] for cell in others if cell.name in self._tried):
+            other = tried.candidate
             try:
-                self._answers[other.name] = compare_with_first(check, launcher, other, self._gate)
+                order = class_order(
+                    *(ModelFiles(own.job.source, job.flags.offline, job.progress) for own in (first, tried))
+                )
+                self._answers[other.name] = compare_with_first(check, launcher, other, self._gate, order)
             except (WorkerFailure, BenchError) as error:
                 self._answers[other.name] = Answers(Score(samples=0, problem=str(error).rstrip(".")), "not compared")
 

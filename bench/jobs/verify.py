@@ -24,6 +24,7 @@ from bench.jobs.compare_sides import CANNOT_RUN, Sides, open_sides, stored_stand
 from bench.jobs.tuning.program import NoProgram, open_program
 from bench.jobs.tuning.program_outputs import UserCommand
 from bench.jobs.verify_deployment import Deployment, open_deployment
+from bench.jobs.verify_server import application_of, as_served, server_of, start_timing
 from bench.quality.check import QualityCheck, Standard, nothing_compared
 from bench.race.budget import Budget
 from bench.race.criteria import Criteria
@@ -73,7 +74,7 @@ class Verification(Record):
 def verify(deploy: str | Path, *, progress: Progress | None = None, **flags: Any) -> Verification:
     """Check a run's `deploy/` folder on this machine: its outputs, its constraints and its gain.
 
-    `flags` are `budget`, `runtimes`, `offline`, `allow_code` and `command`.
+    `flags` are `budget`, `runtimes`, `offline`, `allow_code`, `command`, and for a server `url` and its other flags.
     """
     deployment = open_deployment(Path(deploy).expanduser())
     found = _verify(deployment, Flags(**flags), progress or Progress())
@@ -93,7 +94,9 @@ def _verify(deployment: Deployment, flags: Flags, progress: Progress) -> Verific
     usual = result.baseline.metrics.of(Metric.LATENCY_P50)
     limit_s = max(budget_s, HUNG * usual.value / 1e3 if usual else 0.0)
     run = RunFolder(deployment.run.run_dir, deployment.run.record.replace(budget_s=limit_s))
-    best = result.best or result.baseline
+    best, server = result.best or result.baseline, server_of(flags)
+    if run.workload.needs_command and not server:
+        raise BenchError("usage", "This was tuned in a server. Give --url and --body, and its command after --.")
     standard = stored_standard(deployment.samples or run, flags, uses_gate=best.plan.lossy)
     runtime = _runtime(target, best.plan, flags, progress)
     then, now = (machine_identity(each.model_dump(mode="json")) for each in (run.record.machine, target.machine))
@@ -102,7 +105,7 @@ def _verify(deployment: Deployment, flags: Flags, progress: Progress) -> Verific
 
     with open_sides(target, run.record.name, progress) as sides:
         command = UserCommand(flags.command, deployment.model, target.machine, sides.scratch, budget_s)
-        program = open_program(command, target, notices, progress)
+        program = NoProgram() if server else open_program(command, target, notices, progress)
         verifier = _Verifier(deployment, run, sides, runtime, flags)
         workload = deployment.workload(sides.scratch)
         try:
@@ -126,10 +129,12 @@ def _verify(deployment: Deployment, flags: Flags, progress: Progress) -> Verific
         criteria = replace(criteria_for(run.record.objective, run.record.threshold), limits=run.record.limits)
         log = HeatLog(Budget(budget_s, sides.since), progress)
         spec = ComparisonSpec(run.record.name, criteria, budget_s * program.replay_share, (run.record.objective,))
+        if server:
+            timed = as_served(workload, server, len(target.machine.allowed))
+            both = [replace(each, workload=timed) for each in (old, new)]
+            old, new = start_timing(sides, server, command, standard.tolerance, notices, both)
         comparison = race_sides(sides, old, new, spec, profile=False)
         application = program.race(old, new, Criteria(run.record.objective, run.record.threshold), log)
-        if application:
-            application = application.replace(changes=best.changes)
 
     problems = [str(quality)] if quality.problem else []
     problems += [comparison.new.error] if comparison.new.error else comparison.new.unmet
@@ -143,6 +148,8 @@ def _verify(deployment: Deployment, flags: Flags, progress: Progress) -> Verific
         unsettled |= application.holds is None
         if application.holds is False:
             problems.append("The command itself does not show the gain.")
+    if server:
+        application = application_of(comparison, new)
     return Verification(
         holds=None if unsettled and not problems else not problems,
         problems=tuple(problems),
@@ -150,7 +157,7 @@ def _verify(deployment: Deployment, flags: Flags, progress: Progress) -> Verific
         outputs=str(quality),
         quality=quality,
         comparison=comparison,
-        application=application,
+        application=application.replace(changes=best.changes) if application else None,
         warnings=(*comparison.warnings, *notices.all),
     )
 

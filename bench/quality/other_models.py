@@ -1,7 +1,7 @@
 """Compare several models with the first of them. They may have other tokenizers, or outputs of other sizes."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,19 +44,28 @@ class Answers(NamedTuple):
     """Whether they are within the tolerance."""
 
 
-def compare_with_first(check: QualityCheck, launcher: Launcher, other: Candidate, gate: Gate | None) -> Answers:
-    """The reference of `check` is the first model. Raises WorkerFailure and BenchError."""
+def compare_with_first(
+    check: QualityCheck, launcher: Launcher, other: Candidate, gate: Gate | None, class_order: Sequence[int] | None
+) -> Answers:
+    """The reference of `check` is the first model. Raises WorkerFailure and BenchError.
+
+    `class_order` puts the other's classes into the order of the first's, where they differ in that.
+    """
     first, own = check.reference.candidate.workload, other.workload
     if first.sample_names != own.sample_names:
         return Answers(Score(samples=0, problem="it does not get the same samples as the first model"), "not compared")
     expected = check.original_outputs(first.scored_feeds)
     with check.running(own.scored_feeds), OutputSource(launcher, other, keeps=False) as source:
-        actual = [*map(source.of, own.scored_feeds)]
+        known = {
+            feed: _reordered(source.of(feed), class_order) for feed in dict.fromkeys([*own.scored_feeds, *own.feeds])
+        }
+    actual = [known[feed] for feed in own.scored_feeds]
+    if class_order and first.task and own.task:
+        own = own.replace(task=own.task.replace(labels=first.task.labels))
     summary, is_variant = _summary(first, own, expected, actual)
     doubt = check.doubt(other.plan) or (interval_doubt(summary, gate) if gate else None)
     if not is_variant and not _needs_elements(gate, summary):
         return Answers(summary, gate.miss(summary) if gate else None, doubt)
-    known: Mapping[str, Outputs] = dict(zip(own.scored_feeds, actual, strict=True))
     own_feeds = first.paired_feeds(own)
     quality = check.check(other, known, own_feeds)
     score = quality.score if quality.score and not quality.score.problem else summary
@@ -87,6 +96,15 @@ def common_measure(scores: Sequence[Score], gate: Gate | None) -> tuple[str, lis
     return MEASURES[field], [getattr(score, field) for score in scores]
 
 
+def _reordered(outputs: Outputs, class_order: Sequence[int] | None) -> Outputs:
+    if class_order is None:
+        return outputs
+    has_classes = {
+        name: own.dtype.kind == "f" and own.shape[-1:] == (len(class_order),) for name, own in outputs.items()
+    }
+    return {name: own[..., class_order] if has_classes[name] else own for name, own in outputs.items()}
+
+
 def _needs_elements(gate: Gate | None, summary: Score) -> bool:
     """Whether the gate has a limit that only a comparison element by element can judge."""
     if gate is None:
@@ -100,9 +118,16 @@ def _summary(
 ) -> tuple[Score, bool]:
     """Score by what needs no equal shapes, and say whether the other model seems to be a variant of the first."""
     score = Score(samples=len(actual))
-    if first.task and own.task and first.task.labels == own.task.labels:
-        task = compare(first.task, predictions(first.task, expected), predictions(own.task, actual))
+    if first.task and own.task:
+        predicted = predictions(own.task, actual)
+        if has_other_classes := first.task.labels != own.task.labels:
+            # Each model's own names have numbered the labels. A class that no label has is wrong for every sample.
+            same_class = dict(zip(own.task.labels, first.task.labels, strict=True))
+            predicted = [same_class.get(each, str(first.task.classes)) for each in predicted]
+        task = compare(first.task, predictions(first.task, expected), predicted)
         score = score.replace(task=task, metric_drop=task.drop.value)
+        if has_other_classes:
+            return score, False
     if first.scores or first.has_chunks or not all(map(_holds_floats, (expected[0], actual[0]))):
         return score, not (first.scores and first.data_sha256 != own.data_sha256)
     names = [embedding_outputs(dict(outputs[0]))[0] for outputs in (expected, actual)]

@@ -11,14 +11,15 @@ from typing import Self
 
 import numpy as np
 
-from bench.core.block import Block, Floats
+from bench.core.block import Block, Floats, count_requests
 from bench.core.candidate import Candidate
 from bench.core.interval import Interval
 from bench.core.metric import TOKEN_TIMES, Metric, Sampling
-from bench.core.result import Difference, LateChunks, Metrics
+from bench.core.result import Difference, LateChunks, Metrics, RequestTime
 from bench.core.sample import Sample
 from bench.race import stats
 from bench.race.constants import ALPHA, LEAST_HEATS, QUIET_SHARE
+from bench.race.generator import Slowdown, generator_cores, slowdown_by_generator
 from bench.race.heat import Heat, is_reported
 from bench.race.medians import Median, pooled_medians
 from bench.race.metrics import latencies, median_of_shape
@@ -33,18 +34,23 @@ class Gain:
     made_by_load: float = 1.0
     hidden_by_load: float = 1.0
     """The largest ratios by which other load could have raised it, and lowered it."""
+    sampled: Interval | None = None
+    """`measured` without its allowance for drift, which is about the size of a difference and not about who leads."""
 
     @property
     def on_a_quiet_machine(self) -> Interval:
-        ends = {"low": self.measured.low / self.made_by_load, "high": self.measured.high * self.hidden_by_load}
-        return self.measured.replace(**ends)
+        return self._without_load(self.measured)
+
+    def _without_load(self, ratio: Interval) -> Interval:
+        return ratio.replace(low=ratio.low / self.made_by_load, high=ratio.high * self.hidden_by_load)
 
     @property
     def load_margin(self) -> float:
         return self.made_by_load if self.measured.value > 1 else self.hidden_by_load
 
     def difference(self, threshold: float) -> Difference:
-        return stats.classify(self.on_a_quiet_machine, threshold)
+        lead = stats.classify(self._without_load(self.sampled or self.measured), threshold)
+        return stats.classify(self.on_a_quiet_machine, threshold) if lead is Difference.SAME else lead
 
     def is_confounded_by_load(self, threshold: float) -> bool:
         """Whether other load may have made or hidden the difference."""
@@ -145,21 +151,40 @@ class Evidence:
         times, unserved = latencies(blocks), sum(block.unserved for block in blocks)
         return LateChunks(late=int(np.sum(times > deadline_ms)) + unserved, of=len(times) + unserved)
 
+    def request_time(self, name: str) -> RequestTime | None:
+        blocks = self._blocks(name)
+        if blocks[0].ort_s is None:
+            return None
+        whole_ms = float(latencies(blocks).mean())
+        in_ort_ms = min(whole_ms, 1e3 * sum(block.ort_s or 0.0 for block in blocks) / count_requests(blocks))
+        own_ms = min(whole_ms - in_ort_ms, float(np.median([sample.own_code_ms for sample in self.samples(name)])))
+        rest = {"waiting_ms": whole_ms - in_ort_ms - own_ms, "generator_cores": generator_cores(blocks)}
+        return RequestTime(in_ort_ms=in_ort_ms, own_code_ms=own_ms, **rest)
+
     def gain(self, new: str, old: str, metric: Metric) -> Gain | None:
         """Return the gain of `new` over `old`, or None where either has no such figure or cannot hold the rate."""
         if not all(self.has(name, metric) and self.has(name, Metric.LATENCY_P50) for name in (new, old)):
             return None
-        ratio = self._ratio(new, old, metric)
+        sampled = self._ratio(new, old, metric)
+        sampled = measured = sampled if metric.higher_is_better else sampled.inverse()
         if self.allows_for_drift and metric.load_affects:
-            ratio = stats.allowing_for_drift(ratio, max(self._drift(name, metric) for name in (new, old)))
-        measured = ratio if metric.higher_is_better else ratio.inverse()
-        if uses_cpus_alike(self.candidate(new).plan, self.candidate(old).plan):
-            return Gain(measured)
-        return Gain(measured, self.slowdown_by_load(old, metric), self.slowdown_by_load(new, metric))
+            measured = stats.allowing_for_drift(sampled, max(self._drift(name, metric) for name in (new, old)))
+        # The load generator takes CPU time from both sides, so only what it may have taken from one alone counts.
+        of_new, of_old = (self._slowdown_by_generator(name, metric) for name in (new, old))
+        made, hidden = max(1.0, of_old.most / of_new.least), max(1.0, of_new.most / of_old.least)
+        if not uses_cpus_alike(self.candidate(new).plan, self.candidate(old).plan):
+            made *= slowdown_bound(self.heats, old, metric)
+            hidden *= slowdown_bound(self.heats, new, metric)
+        return Gain(measured, made, hidden, sampled)
 
     def slowdown_by_load(self, name: str, metric: Metric) -> float:
-        """The most by which other load could have made its figure worse."""
-        return slowdown_bound(self.heats, name, metric)
+        """The most by which other load, or a load generator, could have made its figure worse."""
+        return slowdown_bound(self.heats, name, metric) * self._slowdown_by_generator(name, metric).most
+
+    def _slowdown_by_generator(self, name: str, metric: Metric) -> Slowdown:
+        if metric.sampling is Sampling.ONCE or metric is Metric.CPU_TIME:
+            return Slowdown()
+        return slowdown_by_generator(self._blocks(name), self.heats[0].cpus)
 
     def _ratio(self, new: str, old: str, metric: Metric) -> Interval:
         if metric.is_tail:

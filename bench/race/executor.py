@@ -7,9 +7,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
-from bench.core.candidate import Candidate
+from bench.core.block import Block
+from bench.core.candidate import Candidate, Pilot
 from bench.core.sample import Sample
 from bench.quality.check import QualityCheck
 from bench.race.heat import Heat, HeatSize
@@ -23,6 +24,28 @@ COSTLY_CHECK_S = 0.01
 ShouldStop = Callable[[dict[str, Sample]], bool]
 
 
+class Entrant(Protocol):
+    """The processes of one candidate in a heat: bench's own workers, or the user's server."""
+
+    candidate: Candidate
+    sample: Sample
+
+    @property
+    def cpu_s(self) -> float: ...
+
+    def __enter__(self) -> Self: ...
+
+    def __exit__(self, *details: Any) -> None: ...
+
+    def await_ready(self) -> None: ...
+
+    def begin_load(self) -> None: ...
+
+    def start(self, is_loading: bool) -> None: ...
+
+    def run_block(self, spec: BlockSpec) -> Block: ...
+
+
 @dataclass
 class Executor(Launcher):
     check: QualityCheck | None = None
@@ -30,8 +53,12 @@ class Executor(Launcher):
     def __post_init__(self) -> None:
         self._rng = random.Random()
         self._heats = self._rng.randrange(120)
-        self._kept: Replicas | None = None
+        self._kept: Entrant | None = None
         self._passed = set[str]()
+
+    def timed_pilot(self, pilot: Pilot) -> Pilot:
+        """Return what the requests that it times cost, given what they cost a worker."""
+        return pilot
 
     def close(self) -> None:
         """End the workers that were kept between heats, and those that were started for the next."""
@@ -40,7 +67,7 @@ class Executor(Launcher):
 
     def end_kept(self) -> None:
         if self._kept:
-            self._kept.__exit__()
+            self._kept.__exit__(None, None, None)
         self._kept = None
 
     def heat(
@@ -98,15 +125,14 @@ class Executor(Launcher):
                     if spec.round is not None or replicas is not self._kept:
                         replicas.run_block(spec)
             foreign_cores, throttled = meter.read() if meter else (None, None)
-            if not self.timing.times_imports:
-                self.spares.start(self.target, [each.plan.launch for each in candidates if each != keep])
+            self._prepare_next([each for each in candidates if each != keep])
             for replicas in fresh:
                 self._read_back(replicas)
         return Heat(samples, foreign_cores, len(cpus), throttled, stopped_early)
 
     def _launch_all(
         self, candidates: Sequence[Candidate], keep: Candidate | None, stack: ExitStack
-    ) -> tuple[list[Replicas], list[Replicas]]:
+    ) -> tuple[list[Entrant], list[Entrant]]:
         """Start the workers, and return the replicas that are fresh and all that will run."""
         # A process tends to stay on the CPU where it started, and CPUs can differ. So the order rotates.
         self._heats += 1
@@ -115,7 +141,7 @@ class Executor(Launcher):
         own = [self._launch_one(candidate, stack) for candidate in order if candidate != keep]
         fresh = list(own)
         if keep and not self._kept:
-            self._kept = self.launch(keep).__enter__()
+            self._kept = self._entrant(keep).__enter__()
             fresh.append(self._kept)
         self.spares.close()
         for replicas in fresh:
@@ -126,15 +152,24 @@ class Executor(Launcher):
             own.append(self._kept)
         return fresh, own
 
-    def _launch_one(self, candidate: Candidate, stack: ExitStack) -> Replicas:
-        replicas = stack.enter_context(self.launch(candidate))
+    def _launch_one(self, candidate: Candidate, stack: ExitStack) -> Entrant:
+        replicas = stack.enter_context(self._entrant(candidate))
         if self.timing.times_imports:
             replicas.await_ready()
             replicas.sample.imports_ms = 1e3 * replicas.sample.ready_s
         return replicas
 
-    def _read_back(self, replicas: Replicas) -> None:
+    def _entrant(self, candidate: Candidate) -> Entrant:
+        return self.launch(candidate)
+
+    def _prepare_next(self, candidates: Sequence[Candidate]) -> None:
+        """Start the workers of the next heat, while nothing is being timed."""
+        if not self.timing.times_imports:
+            self.spares.start(self.target, [each.plan.launch for each in candidates])
+
+    def _read_back(self, replicas: Entrant) -> None:
         """Read back the facts and check the outputs, after the timing, when a stale buffer would show."""
+        assert isinstance(replicas, Replicas)
         replicas.read_back()
         candidate = replicas.candidate
         is_costly = candidate.pilot.call_s * len(candidate.workload.shapes) > COSTLY_CHECK_S

@@ -65,7 +65,7 @@ def ranking_block_s(like: Candidate, timing: Timing, criteria: Criteria) -> floa
     Not where a queue, a quota or a tail needs their length.
     """
     is_needed = like.workload.load.rate or timing.idle_s or criteria.calls or not timing.long
-    return timing.block_s if is_needed else max(LONG_BLOCK_S / 2, timing.block_s / 3)
+    return timing.block_s if is_needed else max(LONG_BLOCK_S / 2, like.workload.least_block_s, timing.block_s / 3)
 
 
 def size_trial(like: Candidate, timing: Timing, criteria: Criteria, budget_s: float) -> HeatSize:
@@ -113,7 +113,9 @@ def size_race(
     long_s = 0.0 if calls is None or timing.long else max(LONG_BLOCK_S, long_total_s / heats)
     fewest = 1 if timing.long or (calls is None and not timing.timed) or round_s > 0.1 * len(candidates) else 3
     if timing.long:
-        fewest = max(fewest, math.ceil(long_total_s / heats / timing.block_s))
+        # A server is so slow to start that a second round costs little, and one alone cancels no drift.
+        affordable_rounds = 2 if candidates[0].workload.needs_command and round_s < start_s / 2 else 1
+        fewest = max(fewest, affordable_rounds, math.ceil(long_total_s / heats / timing.block_s))
     needed_heats = constants.CALL_MARGIN * (calls or 0) / per_s / (long_s or fewest * timing.block_s)
     least, fixed_s = max(least, math.ceil(needed_heats - 1e-9)), cost_s(0, long_s)
     usual = math.ceil(max(timed_s / 2, timed_s - (fixed_s - start_s)) / round_s)

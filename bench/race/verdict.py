@@ -60,7 +60,25 @@ def recommend(evidence: Evidence, criteria: Criteria, known: Known | None = None
         repeated_heats=evidence.repeated,
         lead=lead,
         could_gain=could_gain,
+        application=_of_a_server(baseline, best or nearest or baseline, criteria.objective),
         cautions=race_warnings(evidence),
+    )
+
+
+def _of_a_server(baseline: Measured, shown: Measured, objective: Metric) -> Application | None:
+    if shown.request_time is None:
+        return None
+    return Application(
+        improvement=NO_CHANGE if shown is baseline else shown.improvement,
+        difference=shown.difference,
+        changes=shown.changes,
+        metric=objective,
+        before=baseline.metrics.of(objective),
+        after=shown.metrics.of(objective),
+        runs=shown.processes,
+        workers=len(shown.plan.launch.replicas),
+        metrics=shown.metrics,
+        request_time=shown.request_time,
     )
 
 
@@ -79,6 +97,7 @@ def measured(evidence: Evidence, name: str, criteria: Criteria, known: Mapping[s
         shapes=evidence.per_shape(name),
         token_ms=evidence.per_position(name),
         late_chunks=evidence.late_chunks(name),
+        request_time=evidence.request_time(name),
         improvement=gain.measured if gain else None,
         difference=gain.difference(criteria.threshold) if gain else None,
         load_margin=gain.load_margin if gain else 1.0,

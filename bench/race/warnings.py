@@ -8,6 +8,10 @@ from bench.core.result import Notice
 from bench.core.text import counted
 from bench.race.constants import CLOCK_SPREAD
 from bench.race.evidence import Evidence
+from bench.race.generator import generator_cores, is_the_limit, slowdown_by_generator
+
+# The load generator is named where it may have slowed a server by this much.
+NOTABLE_SLOWDOWN = 1.03
 
 
 def race_warnings(evidence: Evidence) -> tuple[Notice, ...]:
@@ -42,4 +46,19 @@ def race_warnings(evidence: Evidence) -> tuple[Notice, ...]:
             seen = f"The GPU's clock moved between {min(clocks)} and {max(clocks)} MHz under {name}"
             step = "Fix it with `nvidia-smi --lock-gpu-clocks`"
             notices.add("gpu_clocks", f"{seen}, from thermal or power limits. {step}.")
-    return tuple(notices.all)
+    return (*notices.all, *_of_the_generator(evidence))
+
+
+def _of_the_generator(evidence: Evidence) -> list[Notice]:
+    blocks = [[block for sample in evidence.samples(name) for block in sample.blocks] for name in evidence.names]
+    slowdowns = [slowdown_by_generator(own, evidence.heats[0].cpus).most for own in blocks]
+    slowdown, worst = max(slowdowns), blocks[slowdowns.index(max(slowdowns))]
+    if slowdown < NOTABLE_SLOWDOWN:
+        return []
+    seen = f"The load generator used {generator_cores(worst):.2f} CPUs that the server could have used"
+    if is_the_limit(worst):
+        seen = "The load generator was the limit, since it could not send requests faster"
+    effect = (
+        f"Without it the server may be up to {slowdown:.2f}x faster, and bench claims no gain that this could explain"
+    )
+    return [Notice(code="load_generator", message=f"{seen}. {effect}.")]

@@ -21,6 +21,8 @@ def next_step(record: RunRecord, run_dir: Path) -> str | None:
         return "Make the program keep its session, and then tune it again."
     if result.best and result.best.changes:
         deploy = run_dir / DEPLOY
+        if result.best.request_time:
+            return f"Start the server with: bench exec {shlex.quote(str(deploy))} -- COMMAND, with your own port in it"
         if result.application or (result.best.plan.has_names and record.workload and record.workload.parts_run_alone):
             return f"Copy {deploy} beside your program, and put at its top: `from deploy.session import apply; apply()`"
         return f"Ship {deploy}, and check it on the production machine: bench verify {shlex.quote(str(deploy))}"

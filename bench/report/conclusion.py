@@ -36,6 +36,9 @@ def measured_alone(found: Measured, objective: Metric) -> str:
 def baseline(record: RunRecord) -> str:
     assert record.result
     what = "The configuration" if record.command == "measure" else "The baseline"
+    if record.command != "measure" and record.result.baseline.request_time:
+        workers = counted(len(record.result.baseline.plan.launch.replicas), "worker")
+        what = f"The baseline is your command as it is, with {workers}. That"
     return f"{what} is {options_given(record.result.baseline.config, _given(record))}."
 
 
@@ -81,6 +84,8 @@ def details(result: Result) -> list[str]:
     elif best and best.accuracy:
         lines.append(f"Accuracy on {counted(best.accuracy.samples, 'held-out sample')}: {best.accuracy}.")
     lines += best.notes if best else ()
+    if result.baseline.shapes:
+        lines.append(words.MEDIAN_OF_A_MIX)
     if dropped := [each.option for each in result.worth if each.dropped]:
         lines.append(f"Left out, since they showed no gain: {', '.join(dropped)}.")
     return [*lines, *filter(None, [words.placement(best) if best else None])]
@@ -98,7 +103,7 @@ def how_the_gain_is_computed(record: RunRecord) -> str | None:
             f"The two figures give {times(quotient)}x. The gain differs because it compares only calls that ran side "
             "by side, which cancels the machine's drift."
         )
-    gain = "The gain of the replay" if result.application else "The gain"
+    gain = "The gain of the replay" if result.application and result.application.replay else "The gain"
     return (
         f"{gain} is the ratio of the two figures for {objective.label}. "
         "Its interval comes from pairs of processes that ran side by side, which cancels the machine's drift."
@@ -184,7 +189,12 @@ def _inconclusive(result: Result, label: str, threshold: str) -> str:
     gains = [(each.improvement, each) for each in result.finalists if each.improvement and not each.unmet]
     if (leader := _unproven(result)) and leader.improvement:
         margin = f"up to {times(leader.load_margin)}x" if leader.load_margin > 1 else "it"
-        doubt = words.shortfalls(leader) or f"other load disturbed the measurement, and could explain {margin}"
+        cause = (
+            "the load generator took CPU time"
+            if leader.request_time and not result.disturbed
+            else "other load disturbed the measurement"
+        )
+        doubt = words.shortfalls(leader) or f"{cause}, and could explain {margin}"
         gained = f"{words.changes(leader)} improved {label} by {words.ratio(leader.improvement)}"
         return f"Unproven: {gained}, but {doubt}. {keep}"
     if not baseline.meets_constraints:

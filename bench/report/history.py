@@ -40,14 +40,19 @@ def series_findings(series: Series) -> list[str]:
     if len(series.points) == 1:
         lines.append("There is one run so far, and nothing to compare it with.")
     elif not lines:
-        lines.append(f"No change in {metric} stands out from the spread between these {len(series.points)} runs.")
+        runs = (
+            f"{len(series.points) - len(series.outliers)} of these"
+            if series.outliers
+            else f"these {len(series.points)}"
+        )
+        lines.append(f"No change in {metric} stands out from the spread between {runs} runs.")
     if series.outliers:
-        runs = [
+        far = [
             f"{series.points[n].title} at {times(series.points[n].figure.value / series.level[n])}x"
             for n in series.outliers
         ]
-        step = "One run can be a bad day: `bench compare` can tell."
-        lines.append(f"Set aside, as far from the runs around: {first_few(runs)}. {step}")
+        step = "A run or two can be bad days: `bench compare` can tell."
+        lines.append(f"Set aside, as far from the runs around: {first_few(far)}. {step}")
     if series.follows:
         lines.append(f"Earlier runs of {series.name} are a series of their own, since {series.follows}.")
     return lines

@@ -22,6 +22,11 @@ def metric_rows(columns: list[Measured]) -> list[list[str]]:
                 rows.append([metric.heading(suffix), *cells])
     if any(measured.late_chunks for measured in columns):
         rows.append(["late chunks", *(str(measured.late_chunks or "-") for measured in columns)])
+    if all(parts := [measured.request_time for measured in columns]):
+        labels = {"in_ort_ms": "inside ORT", "own_code_ms": "in the server's own code", "waiting_ms": "waiting"}
+        rows += [
+            [f"mean time {label} (ms)", *(figure(getattr(own, key)) for own in parts)] for key, label in labels.items()
+        ]
     if any(measured.build_s for measured in columns):
         rows.append(["engine build, once (s)", *(figure(m.build_s) if m.build_s else "-" for m in columns)])
     rows.append(["runtime", *(measured.plan.launch.runtime.label for measured in columns)])

@@ -118,6 +118,8 @@ def notes(sweep: Sweep, has_relative: bool = True) -> list[str]:
     if sweep.price:
         lines.append(f"Per million is the cost of that many requests at this throughput, for {sweep.price:g} an hour.")
     lines += [f"Each figure is from {max(row.processes for row in sweep.rows)} fresh processes, with its 95% interval."]
+    if any(row.shapes > 1 for row in sweep.rows):
+        lines.append(words.MEDIAN_OF_A_MIX)
     if has_relative and len(sweep.rows) > 1:
         lines.append("Relative is a row's median latency divided by the first row's, measured side by side.")
     for label, row in sweep_charts.knees(sweep).items():

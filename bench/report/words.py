@@ -7,12 +7,24 @@ from bench.core.config import describe
 from bench.core.interval import Interval
 from bench.core.machine import Machine
 from bench.core.metric import Metric, figure, times
-from bench.core.result import Application, Difference, Measured, ProviderState, ProviderStatus, Result, Trial
+from bench.core.result import (
+    Application,
+    Difference,
+    Measured,
+    ProviderState,
+    ProviderStatus,
+    RequestTime,
+    Result,
+    Trial,
+)
 from bench.core.task import TASK_METRICS, TaskMetric
 from bench.core.text import counted
 from bench.core.workload import Workload
 
 DIRECTIONS = {Difference.FASTER: "better", Difference.SLOWER: "worse"}
+MEDIAN_OF_A_MIX = (
+    "The requests have several shapes, so their median latency is the weighted mean of each shape's median."
+)
 WHEN_QUIET = "Run again when the machine is quiet."
 
 
@@ -96,12 +108,23 @@ def outcome(trial: Trial) -> str:
 def on_the_command(found: Application | None) -> str | None:
     if found and found.problem:
         return f"The command fails with the options: {found.problem}."
+    if found and found.workers:
+        return _of_a_server(found.workers, found.request_time)
     if not (found and found.improvement and found.metric and found.before and found.after):
         return None
     what = {Metric.CPU_TIME: "CPU time", Metric.MEMORY: "peak memory"}.get(found.metric, "time from start to end")
     before, after = (found.metric.show(each.value) for each in (found.before, found.after))
     gain = f"{ratio(found.improvement)}, over {found.runs} runs each"
     return f"The command's {what} goes from {before} to {after}: {gain}."
+
+
+def _of_a_server(workers: int, parts: RequestTime | None) -> str:
+    said = f"The figures are those of HTTP requests to your server, with {counted(workers, 'worker')}."
+    if parts is None:
+        return said
+    in_ort, own, waiting = map(figure, (parts.in_ort_ms, parts.own_code_ms, parts.waiting_ms))
+    times_ms = f"{in_ort} ms inside ORT, {own} ms in the server's own code and {waiting} ms waiting"
+    return f"{said} The average one spends {times_ms}."
 
 
 def layout(measured: Measured) -> str:

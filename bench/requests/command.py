@@ -125,7 +125,7 @@ class CommandExecutor:
             if process.returncode:
                 require_room(self.folder)
                 cause = f"it ended with code {commands.shell_code(process.returncode)}"
-                raise WorkerFailure(cause, name, _end_of(err), Failure.CRASHED)
+                raise WorkerFailure(cause, name, end_of(err), Failure.CRASHED)
             out.seek(0)
             self.printed[name].add(hashlib.file_digest(out, "sha256").hexdigest())
         self.longest_s = max(self.longest_s, wall_s)
@@ -152,7 +152,7 @@ class CommandExecutor:
         return peak_bytes
 
 
-def _end_of(file: IO[bytes]) -> str:
+def end_of(file: IO[bytes]) -> str:
     file.seek(max(0, file.seek(0, os.SEEK_END) - SHOWN_BYTES))
     return file.read().decode(errors="replace")
 

@@ -19,7 +19,7 @@ from bench.core.errors import BenchError
 from bench.core.secrets import public_program
 from bench.targets import family
 
-Task = Literal["record", "apply", "compare", "none"]
+Task = Literal["record", "apply", "compare", "meter"]
 PASSED_ON = ("SIGINT", "SIGQUIT", "SIGHUP", "SIGTERM", "SIGUSR1", "SIGUSR2")
 # A terminal sends these to all of its foreground processes, so the command has them already.
 FROM_TERMINAL = PASSED_ON[:3]
@@ -37,27 +37,36 @@ class Ended:
     """Whether bench stopped it when its time was over."""
 
 
-def hooked(task: Task, folder: Path) -> dict[str, str]:
+def hooked(folder: Path, *tasks: Task) -> dict[str, str]:
     """The environment of a command. The hook reads and writes in `folder`."""
+    own = {"BENCH_HOOK_TASKS": ",".join(tasks), "BENCH_HOOK_DIR": str(folder.absolute())}
+    return applying(WORKER_DIR / "hook.py") | own
+
+
+def applying(script: Path) -> dict[str, str]:
+    """The environment in which each Python calls this script's `apply()` as soon as it has imported ORT."""
     path = os.pathsep.join(filter(None, [str(WORKER_DIR / "site"), os.environ.get("PYTHONPATH")]))
-    own = {"PYTHONPATH": path, "BENCH_HOOK": task, "BENCH_HOOK_DIR": str(folder.absolute())}
-    return {**os.environ, "ORT_DISABLE_TELEMETRY": "1", **own}
+    return {**os.environ, "ORT_DISABLE_TELEMETRY": "1", "PYTHONPATH": path, "BENCH_HOOK": str(script.absolute())}
+
+
+def cannot_start(command: Sequence[str], error: OSError) -> BenchError:
+    program = public_program(command)
+    step = f"Start it as `python {program}`." if program.endswith(".py") else "Check the words after --."
+    if len(command) == 1 and " " in command[0]:
+        step = "Do not put quotes around the whole command."
+    return BenchError("bad_command", f"Cannot start {program}: {error.strerror}. {step}")
 
 
 @contextmanager
-def starter() -> Iterator[Callable[..., subprocess.Popen[bytes]]]:
-    """Yield a function that starts one command, which then cannot outlive bench."""
-    with family.watched() as start_watched:
+def starter(tag: str | None = None) -> Iterator[Callable[..., subprocess.Popen[bytes]]]:
+    """Yield a function that starts one command, which then cannot outlive bench. `tag` names its family."""
+    with family.watched(tag) as start_watched:
 
         def start(command: Sequence[str], environment: Mapping[str, str], **options: Any) -> subprocess.Popen[bytes]:
             try:
                 return start_watched(command, environment, **options)
             except OSError as error:
-                program = public_program(command)
-                step = f"Start it as `python {program}`." if program.endswith(".py") else "Check the words after --."
-                if len(command) == 1 and " " in command[0]:
-                    step = "Do not put quotes around the whole command."
-                raise BenchError("bad_command", f"Cannot start {program}: {error.strerror}. {step}") from None
+                raise cannot_start(command, error) from None
 
         yield start
 

@@ -19,6 +19,7 @@ from bench.core.request import CallOptions
 from bench.core.task import Task
 from bench.core.text import counted
 from bench.core.workload import InputNote, Load, Preview, Shape, Workload, dtype_name
+from bench.requests.batching import batching_of, needs_batcher
 from bench.requests.samples.dataset import Dataset, Sample
 from bench.requests.samples.model_files import ModelFiles
 from bench.requests.samples.reader import Arrays, Destination
@@ -103,7 +104,7 @@ class Feeds:
         batches = self._batches(shapes[0])
         task = self._dataset.task if self._dataset else None
         scored = self._for_accuracy(samples, task) if scenario.is_scored or samples else {}
-        return Workload(
+        workload = Workload(
             shapes=shapes,
             load=Load(**dict(scenario.load)),
             io=scenario.io,
@@ -114,6 +115,19 @@ class Feeds:
             previews=tuple(self._saved_previews()),
             **scored,
         )
+        return self._with_batching(workload, scenario.batch) if scenario.batch else workload
+
+    def _with_batching(self, workload: Workload, batch: Batch) -> Workload:
+        axes = batch_axes(batch, self._model)
+        stacks_rows = all(axes.get(entry.name) == [0] for entry in self._model.inputs)
+        scenario = self._source.scenario
+        if not needs_batcher(scenario):
+            return workload.replace(stacks_rows=stacks_rows)
+        batching = batching_of(workload, self._model, batch.sizes) if stacks_rows else None
+        if batching is None and (scenario.data or scenario.workloads):
+            problem = "requests that differ are batched along the first axis of every input, and without `run_options`."
+            raise self._source.origin.error(("batch",), f"{problem} Name that dimension, or remove `batch`.")
+        return workload.replace(batching=batching)
 
     def _shape(self, label: str, feeds: list[Feed], weight: float) -> Shape:
         scenario, files = self._source.scenario, tuple(feed.file for feed in feeds)
@@ -239,7 +253,7 @@ class Feeds:
 
     def _batches(self, shape: Shape) -> dict[int, str]:
         batch = self._source.scenario.batch
-        if batch is None:
+        if batch is None or needs_batcher(self._source.scenario):
             return {}
         axes = batch_axes(batch, self._model)
         return {size: self._stacked(shape, axes, size) for size in sorted(set(batch.sizes) - {1})}

@@ -49,7 +49,7 @@ EXAMPLE = """\
 ```python
 from session import create_sessions, generate
 
-sessions = create_sessions({replica})
+sessions = create_sessions()
 feed = {{{feed}}}
 for tokens in generate(sessions, feed, new_tokens={new_tokens}):
     print(tokens[0])
@@ -241,9 +241,9 @@ class Generation(Calls):
     def takes_run_options(self) -> bool:
         return False
 
-    def deploy_notes(self, replica: str, has_runner: bool) -> DeployNotes:
+    def deploy_notes(self, has_runner: bool) -> DeployNotes:
         feed = ", ".join(f"{markdown_code(name)}: ..." for name in self.input_names)
-        example = EXAMPLE.format(replica=replica, feed=feed, new_tokens=self.generation.new_tokens)
+        example = EXAMPLE.format(feed=feed, new_tokens=self.generation.new_tokens)
         return DeployNotes(example=example, fed_back="cache")
 
     def loop_code(self) -> str:

@@ -3,11 +3,12 @@
 from bench.requests.call import Calls
 from bench.requests.generation import Generation
 from bench.requests.pipeline import Pipeline
+from bench.requests.server import Served, ServedPipeline
 from bench.requests.stream import Stream
 from bench.scenario.schema import Scenario
 
 # A scenario gets the first kind that it asks for.
-KINDS: list[type[Calls]] = [Generation, Stream, Pipeline, Calls]
+KINDS: list[type[Calls]] = [ServedPipeline, Served, Generation, Stream, Pipeline, Calls]
 
 
 def kind_of(scenario: Scenario) -> type[Calls]:

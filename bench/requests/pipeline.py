@@ -23,7 +23,7 @@ EXAMPLE = """\
 ```python
 from session import create_sessions{imports}
 
-sessions = create_sessions({replica})
+sessions = create_sessions()
 outputs = {call}
 ```"""
 
@@ -124,13 +124,13 @@ class Pipeline(Calls):
             lines.append(", ".join(f"{name} {count} times" if count > 1 else name for name, count in runs))
         return lines
 
-    def deploy_notes(self, replica: str, has_runner: bool) -> DeployNotes:
+    def deploy_notes(self, has_runner: bool) -> DeployNotes:
         first = next(iter(self.models))
         imports, call = "", f'sessions["{first}"].run(None, feed)'
         if has_runner:
             imports = ", runner"
             call = f'runner(sessions["{first}"], "{first}")(feed)  # the figures hold for this way of calling'
-        return DeployNotes(example=EXAMPLE.format(imports=imports, replica=replica, call=call))
+        return DeployNotes(example=EXAMPLE.format(imports=imports, call=call))
 
     def _work(self) -> dict[str, Any]:
         return {"calls": [[call.session for call in request.calls] for request in self.requests.values()]}

@@ -89,7 +89,7 @@ class Stream(Calls):
         every = f", every {self.stream.every_ms:g} ms" if self.stream.every_ms else ""
         return [f"one chunk of a stream{every}"]
 
-    def deploy_notes(self, replica: str, has_runner: bool) -> DeployNotes:
+    def deploy_notes(self, has_runner: bool) -> DeployNotes:
         pairs = [f"    {markdown_code(output)} -> {markdown_code(name)}" for name, output in self.state.items()]
         return DeployNotes(
             loop=KEEPING_STATE + "\n".join(pairs),

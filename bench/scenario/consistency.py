@@ -3,6 +3,7 @@
 import re
 
 from bench.core.errors import suggest
+from bench.core.metric import Metric
 from bench.core.request import MODEL_NAME, folded
 from bench.scenario.fields import KeyProblem
 from bench.scenario.schema import OF_THE_DATA, Scenario
@@ -14,6 +15,7 @@ OF_ONE_MODEL = (*OF_THE_SOURCE, "workloads", "data", *OF_THE_DATA, *OF_A_CALL, "
 # Under `generate` the models serve one request, and so have only these of their own.
 OF_A_GENERATIONS_MODEL = {*OF_THE_SOURCE, "custom_ops", "session_config", "provider_options"}
 NOT_WITH = {
+    "server": ("generate", "stream"),
     "generate": ("stream", "batch", "workloads", "requests", *OF_A_CALL),
     "stream": ("models", "workloads", "tokenizer", "labels", *OF_A_CALL),
 }
@@ -22,9 +24,10 @@ INSTEAD = {("generate", "batch"): "Use `generate.batch`.", ("generate", "workloa
 
 def check_together(scenario: Scenario) -> None:
     """Raise KeyProblem for the first key that lacks another, or conflicts with one."""
-    if scenario.batch and ((scenario.data and not scenario.stream) or scenario.workloads or scenario.models):
-        problem = "`batch` stacks requests of one shape, so it cannot go with `data`, `workloads` or `models`."
-        raise KeyProblem((), problem)
+    if scenario.batch and scenario.models:
+        raise KeyProblem((), "`batch` stacks the requests of one model, so it cannot go with `models`.")
+    if scenario.server and Metric.COLD_START in scenario.wanted:
+        raise KeyProblem(("server",), "a server's `startup` runs to its first response. Use that for `cold_start`.")
     _check_metrics(scenario)
     _check_models(scenario)
     _check_requests(scenario)

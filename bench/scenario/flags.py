@@ -40,6 +40,15 @@ class Flags:
     command: Sequence[str] = ()
     """The user's program, on which a recommendation is confirmed."""
     vary: Mapping[str, Value | Sequence[Value]] = field(default_factory=dict)
+    constraints: Mapping[str, str] = field(default_factory=dict)
+    url: str | None = None
+    """With it the command is a server. This and the next four are the keys of a scenario's `server`."""
+    body: str | Path | None = None
+    method: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    form_field: str | None = None
+    workers: str | int | None = None
+    """The number of workers that the server has today."""
 
     def as_json(self) -> dict[str, Any]:
         return dict(json.loads(json.dumps(asdict(self), default=str)))
@@ -62,19 +71,29 @@ class Flags:
             ("load", "clients"): self.clients,
             ("sampler",): self.sampler,
             ("search", "provider"): providers or None,
+            ("server", "url"): self.url,
+            ("server", "body"): str(Path(self.body).expanduser().absolute()) if self.body else None,
+            ("server", "method"): self.method,
+            ("server", "form_field"): self.form_field,
+            ("baseline", "replicas"): self.workers,
         }
         return {
             **{path: value for path, value in simple.items() if value is not None},
             **{("dims", name): size for name, size in self.dims.items()},
             **{("inputs", name, "shape"): shape for name, shape in self.shapes.items()},
             **{("inputs", name, "value"): _listed(value) for name, value in self.values.items()},
+            **{("constraints", name): limit for name, limit in self.constraints.items()},
+            **{("server", "headers", name): value for name, value in self.headers.items()},
             **{("vary", name): _listed(values) for name, values in self.vary.items()},
             **{("baseline", name): value for name, value in self.settings.items()},
         }
 
 
 def read_source(target: str | Path, flags: Flags) -> Source:
-    source = load_scenario(target, flags.overrides())
+    return permitted(load_scenario(target, flags.overrides()), flags)
+
+
+def permitted(source: Source, flags: Flags) -> Source:
     # A module that is typed on the command line needs no further permission.
     if source.scenario.code and source.origin.file and not flags.allow_code:
         problem = "this names code, which would run with your permissions. If you trust it, pass --allow-code."

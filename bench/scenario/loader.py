@@ -78,11 +78,15 @@ class Source:
         return {name: self._part(name) for name in self.scenario.models} or {MAIN_SESSION: self}
 
     def as_one_call(self) -> "Source":
-        """The scenario without its generation or stream, for the commands that look into one call of a model."""
+        """The scenario without its generation, stream or server, for the commands that look into one call."""
         scenario = self.scenario
-        if not (scenario.generate or scenario.stream):
+        if not (scenario.generate or scenario.stream or scenario.server):
             return self
-        keys = ("generate", "stream", "data", *OF_THE_DATA, "load", "batch")
+        keys = (
+            ("server", "load", "batch")
+            if scenario.server
+            else ("generate", "stream", "data", *OF_THE_DATA, "load", "batch")
+        )
         plain = {key: Scenario.model_fields[key].get_default(call_default_factory=True) for key in keys}
         return replace(self, scenario=scenario.model_copy(update=plain))
 
@@ -103,12 +107,16 @@ class Source:
 
 def load_scenario(target: str | Path, overrides: Mapping[KeyPath, object] | None = None) -> Source:
     """`target` is a scenario file or a model. `overrides` maps a key's path to the value that a flag gave it."""
-    origin = Origin()
-    written: dict[str, Any] = {"model": str(target)}
-    if str(target).lower().endswith(SCENARIO_SUFFIXES) and "://" not in str(target):
-        origin.file = Path(os.path.expanduser(target))  # noqa: PTH111
-        written, origin.lines = read_document(origin.file)
-    return source_of(written, origin, overrides)
+    return source_of(*read_written(target), overrides)
+
+
+def read_written(target: str | Path) -> tuple[Any, Origin]:
+    """Read a scenario as it was written, before anything in it is checked."""
+    if not str(target).lower().endswith(SCENARIO_SUFFIXES) or "://" in str(target):
+        return {"model": str(target)}, Origin()
+    file = Path(os.path.expanduser(target))  # noqa: PTH111
+    written, lines = read_document(file)
+    return written, Origin(file, lines)
 
 
 def source_of(written: dict[str, Any], origin: Origin, overrides: Mapping[KeyPath, object] | None = None) -> Source:

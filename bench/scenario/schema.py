@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
 
 from bench.core import limits
+from bench.core.config import show
 from bench.core.errors import suggest
 from bench.core.metric import OBJECTIVES, Metric
 from bench.core.task import TASK_METRICS
@@ -32,6 +33,8 @@ from bench.targets.environments import is_official
 
 # It matches the provider options through which ORT loads a library or writes a file.
 NAMES_A_FILE = r"(?<!pro)file|path|folder|dir|lib|dump|cache|config"
+
+OWN_URL = r"http://(127\.0\.0\.1|localhost|\[::1\]):\{port\}([/?]\S*)?"
 
 LEAST_RATE, MOST_RATE = 1000, 768_000
 OF_THE_LABELS = ("labels", "pair_by", "label_offset", "labels_table")
@@ -403,6 +406,45 @@ class RequestEntry(Section):
     """Its share of the requests, relative to the other entries."""
 
 
+def _own_url(typed: str) -> str:
+    """The message does not repeat it, since an address can hold a token."""
+    url = re.sub(r"^(?=127|localhost|\[)", "http://", typed.strip())
+    if not re.fullmatch(OWN_URL, url):
+        problem = "bench sends requests only to the server that it starts, on loopback and on a port that it chooses."
+        raise ValueError(f"{problem} Write it like 'http://127.0.0.1:{{port}}/embed', with {{port}} as it stands.")
+    return url
+
+
+def _headers(typed: object) -> dict[str, str]:
+    if not isinstance(typed, dict) or not all(isinstance(value, str | int) for value in typed.values()):
+        raise ValueError("expected `Name: value` pairs. Put a value in quotes if it is not plain text.")
+    headers = {str(name).strip(): show(value).strip() for name, value in typed.items()}
+    if not all(
+        re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) and own.isprintable() for name, own in headers.items()
+    ):
+        raise ValueError("a header's name has no spaces, and its value no line breaks. Check them.")
+    return headers
+
+
+class ServerSpec(Section):
+    url: Annotated[str, AfterValidator(_own_url)] | None = None
+    """Where to send requests, such as "http://127.0.0.1:{port}/embed". bench fills in {port} and {workers}."""
+    body: FilePath | None = None
+    """A file with one JSON body on each line, a folder with one body in each file, or a single file."""
+    method: (
+        Annotated[Literal["GET", "POST", "PUT", "PATCH"], BeforeValidator(lambda typed: str(typed).upper())] | None
+    ) = None
+    """The default is POST, or GET without a body."""
+    headers: Annotated[dict[str, str], BeforeValidator(_headers)] = Field(default_factory=dict)
+    """Their values are never stored."""
+    form_field: str | None = None
+    """Upload each file as this field of a multipart form, and not as the whole body."""
+
+    @property
+    def verb(self) -> str:
+        return self.method or ("POST" if self.body else "GET")
+
+
 class Scenario(ModelKeys):
     version: Annotated[int, Field(ge=1, le=1)] = 1
     name: str | None = None
@@ -416,6 +458,8 @@ class Scenario(ModelKeys):
     """A request is one prompt, and then greedy decoding with the cache fed back."""
     stream: Annotated[StreamSpec | None, accepts(StreamSpec | bool | None, _switched)] = None
     """A request is one chunk, and gets the state that the previous chunk produced."""
+    server: ServerSpec | None = None
+    """A request is one over HTTP, to the server that the command after `--` starts. It needs no `model`."""
     runtime: str | None = None
     """The only ORT to use: DIST==VERSION, or an interpreter's path. --runtime replaces it."""
     objective: Annotated[ObjectiveName, Word] = Metric.LATENCY_P50
@@ -423,7 +467,7 @@ class Scenario(ModelKeys):
     """A constraint is met only if the whole confidence interval is within its limit."""
     load: LoadSpec = LoadSpec()
     batch: Batch | None = None
-    """Allows queued requests to be batched. It needs `load.rate`."""
+    """Allows waiting requests to be batched. It needs `load.rate`, or several `load.clients`."""
     io: Annotated[Literal["host", "device"], Word] = "host"
     """With `device`, inputs and outputs stay on the accelerator."""
     tolerance: Tolerance = Tolerance()

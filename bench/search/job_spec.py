@@ -63,6 +63,16 @@ class JobSpec:
         return [str(resolve_path(named, self.source.origin.folder)) if is_path else own_if_installed(named)]
 
     @property
+    def program_words(self) -> Sequence[str]:
+        """The command on whose whole runs a result is confirmed. A server is not one: it is what the job times."""
+        return () if self.source.scenario.server else self.flags.command
+
+    @property
+    def changes_options(self) -> bool:
+        """Whether it sets or varies an option, beside the number of replicas."""
+        return bool({*self.flags.settings, *self.source.scenario.vary} - {"replicas", "rate", "clients"})
+
+    @property
     def tolerance(self) -> Tolerance:
         return Tolerance(**dict(self.source.scenario.tolerance))
 

@@ -26,12 +26,17 @@ DOMAINS = ("cache", "node", "performance")
 
 
 def suggested(machine: Machine, max_replicas: int) -> list[Layout]:
-    """Return the few layouts that the hardware points to, likeliest gain first."""
+    """Return the few layouts that the hardware points to, likeliest gain first.
+
+    A server may have more replicas than CPUs. Its workers do more than call ORT, so they start unpinned.
+    """
     cores = _core_budget(machine)
     pinned = "cores" if machine.can_pin and not machine.throttled else "none"
     local = "none" if machine.memory_policy_problem else "local"
     # ORT's default ignores both the CPU mask and the quota.
     layouts = [Layout(1, cores)] if machine.restricted or machine.throttled else [Layout()]
+    if max_replicas > len(machine.allowed):
+        layouts += [Layout(cores, 1), Layout(1, 1), Layout(min(max_replicas, 2 * cores), 1)]
     for threads in (1, *_domain_sizes(machine).values(), cores // max_replicas):
         replicas = min(max_replicas, cores // max(1, threads))
         if replicas > 1 and threads:
@@ -72,8 +77,6 @@ def sensible(machine: Machine, max_replicas: int) -> list[Layout]:
 
 def place(layout: Layout, machine: Machine) -> tuple[int, tuple[Replica, ...]]:
     """Return the thread count and each replica's CPUs and memory. Raises ValueError where the layout does not fit."""
-    if layout.replicas > len(machine.allowed):
-        raise ValueError(f"{layout.replicas} replicas need a CPU each, and the CPU mask has {len(machine.allowed)}")
     if layout.numa != "none" and machine.memory_policy_problem:
         raise ValueError(f"numa: {layout.numa} cannot be used, since {machine.memory_policy_problem}")
     # Local memory means nothing to a process that may wander between nodes.

@@ -51,7 +51,8 @@ def likely_changes(space: Space, wanted: Sequence[Metric]) -> list[Change]:
     found = [change for metric in wanted for change in _for_metric(space, metric)]
     if any(metric.sampling is not Sampling.ONCE for metric in wanted):
         found += [Change((name,), {name: value}) for name, value in space.remedies[:LIKELY_REMEDIES]]
-    for name in space.named("precision"):
+    batches = space.named("max_batch") if space.planner.context.workload.batching else []
+    for name in (*batches, *space.named("precision")):
         found += [Change((name,), {name: value}) for value in space.axes[name][1:2]]
     return [*{str(change): change for change in found}.values()]
 

@@ -71,7 +71,6 @@ class Planner:
             global_threads=threads if config.get("global_thread_pool") else None,
             shared_arena=bool(config.get("shared_arena")),
         )
-        max_batch = config["max_batch"] if context.workload.load.rate else 1
         shrinks_arena = bool(config.get("arena_shrinkage"))
         if shrinks_arena and not context.workload.takes_run_options:
             raise ValueError("`arena_shrinkage` cannot be combined with `run_options` or `generate`")
@@ -83,7 +82,7 @@ class Planner:
             launch,
             self._session(config, launch, variant),
             variant=variant,
-            call=provider.call(config, context).replace(max_batch=max_batch, shrinks_arena=shrinks_arena),
+            call=self._batched(provider.call(config, context).replace(shrinks_arena=shrinks_arena), config),
             lossy=reduced != kept,
             keeps_reduced_precision=bool(kept),
             rounds_by_default=bool(kept) and all(config[own.name] == defaults.get(own.name) for own in kept),
@@ -94,6 +93,19 @@ class Planner:
             raise ValueError("apply() cannot change how a program calls its sessions")
         return self._expressible(plan)
 
+    def _batched(self, call: Call, config: Config) -> Call:
+        workload, size = self.context.workload, int(config["max_batch"])
+        if size == 1 or not (workload.load.rate or workload.batching):
+            return call
+        if workload.batching is None:
+            if config["max_wait_us"] or workload.needs_command:
+                raise ValueError("the batcher needs one model, whose inputs all start with a batch dimension")
+            return call.replace(max_batch=size, stacks_rows=workload.stacks_rows)
+        if call.io_binding or call.shrinks_arena or config["fixed_dims"]:
+            raise ValueError("the batcher cannot be combined with I/O binding, `arena_shrinkage` or `fixed_dims`")
+        own = {"max_wait_us": config["max_wait_us"], "padded": workload.batching.padded}
+        return call.replace(max_batch=size, stacks_rows=True, batcher=True, **own)
+
     @property
     def _is_the_baselines_provider(self) -> bool:
         return self.baseline.get("provider") == self.provider.name
@@ -101,7 +113,8 @@ class Planner:
     def _calls_as_the_program(self, call: Call) -> bool:
         """A program that captures a graph binds its tensors itself."""
         captures = self._is_the_baselines_provider and self.provider.call(self.baseline, self.context).graph_capture
-        return call.max_batch == 1 and not call.shrinks_arena and call.io_binding == call.graph_capture == captures
+        has_own_batches = call.max_batch > 1 and not call.batcher
+        return not (has_own_batches or call.shrinks_arena) and call.io_binding == call.graph_capture == captures
 
     def _entries(self, own: Session) -> tuple[ProviderEntry, ...]:
         """Add the scenario's `provider_options`. A Config overrides them only for the first provider."""

@@ -168,6 +168,8 @@ class _Reader:
 
     def _impossible(self, name: str, value: Value) -> str | None:
         scenario, cpus = self.source.scenario, len(self.machine.allowed)
+        if scenario.server:
+            return None
         if name == "replicas" and int(value) > cpus:
             return f"{value} replicas need a CPU each, and this process may use only {cpus}. Use {cpus} or fewer."
         if name == "replicas" and int(value) > (clients := scenario.load.clients or cpus):

@@ -19,6 +19,8 @@ from bench.search.planner import Planner
 from bench.search.requested import Limits
 
 MOST_LISTED = 5000
+# How long a batcher may wait for more calls.
+WAITS_US = (1000, 4000)
 
 
 class Space:
@@ -33,7 +35,7 @@ class Space:
     ) -> None:
         """`lossy` are the models that may lose precision, where None stands for all. `shares` are of their time."""
         self.planner, self.provider, self.shares = planner, planner.provider, shares or {}
-        self._limits, self._baseline = limits, baseline
+        self._limits, self._baseline, self._max_replicas = limits, baseline, max_replicas
         self._own_baseline = baseline if baseline["provider"] == self.provider.name else {}
         machine = planner.context.machine
         suggested = layouts.suggested(machine, max_replicas)
@@ -186,8 +188,8 @@ class Space:
     def _axes(self, lossy: Collection[str | None]) -> dict[str, tuple[Value, ...]]:
         """Return the axes that all models share, and then each model's own, the costliest model first."""
         context = self.planner.context
-        batches = sorted(context.workload.batches, reverse=True) if context.workload.load.rate else []
-        choices = {"max_batch": batches, **self.planner.choices()}
+        waits = WAITS_US if context.workload.batching else ()
+        choices = {"max_batch": context.workload.batch_sizes, "max_wait_us": waits, **self.planner.choices()}
         axes = {}
         for option in sorted(self.provider.options.values(), key=lambda option: -self.share_of(option.name)):
             name, plain = option.name, option.plain_name
@@ -231,7 +233,8 @@ class Space:
             return False
         if machine.restricted and not threads:
             return False  # ORT's default pool would leave the mask.
-        crowded = layout.replicas * (threads or count_cores(machine.cpus)) > len(machine.allowed)
+        busy_threads = layout.replicas * (threads or count_cores(machine.cpus))
+        crowded = busy_threads > max(len(machine.allowed), self._max_replicas)
         return layout.replicas == 1 or not crowded or {"replicas", "intra_threads"} <= self._limits.keys()
 
     @staticmethod

@@ -29,7 +29,9 @@ def inexpressible(stack: Stack, plan: Plan) -> list[str]:
 def _of_one_session(stack: Stack, plan: Plan) -> list[str]:
     session, replicas, entry = plan.session, plan.launch.replicas, plan.session.providers[0]
     placed = any(replica.cpus or replica.memory for replica in replicas)
-    needs = {"batching (`max_batch`)": plan.call.max_batch > 1}
+    needs = {
+        "batching (`max_batch`)": plan.call.max_batch > 1 and not (stack is Stack.TRITON and plan.call.stacks_rows)
+    }
     if stack is Stack.AZUREML:
         needs |= {"`replicas`": len(replicas) > 1, "`affinity` or `numa`": placed}
         needs["`io: device`"] = plan.call.tensors_on_device

@@ -11,7 +11,7 @@ from bench.core.interval import Interval
 from bench.core.machine import Machine
 from bench.core.metric import Metric
 from bench.core.record import Record
-from bench.core.result import LateChunks, Metrics, Notice
+from bench.core.result import LateChunks, Metrics, Notice, RequestTime
 
 
 class SweepRow(Record):
@@ -22,7 +22,10 @@ class SweepRow(Record):
     error: str | None = None
     """Why it has no figures, or why they cannot be used."""
     processes: int = 0
+    shapes: int = 1
+    """The number of shapes that its requests have."""
     late_chunks: LateChunks | None = None
+    request_time: RequestTime | None = None
     cost_per_million: float | None = None
     """Of requests, at the sweep's `price` and this row's throughput."""
 

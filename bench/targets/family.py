@@ -27,9 +27,9 @@ def tied(command: Sequence[str], environment: Mapping[str, str], **options: Any)
 
 
 @contextmanager
-def watched() -> Iterator[Callable[..., subprocess.Popen[bytes]]]:
+def watched(tag: str | None = None) -> Iterator[Callable[..., subprocess.Popen[bytes]]]:
     """Yield a function that starts a program as `tied` does. The watcher starts first, so that it is not timed."""
-    tag = uuid.uuid4().hex
+    tag = tag or uuid.uuid4().hex
     started: list[subprocess.Popen[bytes]] = []
     with _watcher(tag) as tell:
 
@@ -87,7 +87,7 @@ else:
 def kill(tag: str, pid: int | None = None) -> None:
     """Kill the program and its children. All are suspended first, since the children of a dead parent are lost."""
     stopped = set[psutil.Process]()
-    while found := _family(tag, pid) - stopped:
+    while found := members(tag, pid) - stopped:
         for process in found:
             with suppress(psutil.Error):
                 process.suspend()
@@ -97,7 +97,7 @@ def kill(tag: str, pid: int | None = None) -> None:
             process.kill()
 
 
-def _family(tag: str, pid: int | None) -> set[psutil.Process]:
+def members(tag: str, pid: int | None) -> set[psutil.Process]:
     """Find the processes by the variable and, since a program can clear that, by its id, group and children."""
     found = set()
     for process in psutil.process_iter():

@@ -115,6 +115,7 @@ def choose_timing(
         # A block starts with an empty queue, which understates latency unless it lasts for many service times.
         block_s = max(block_s, 0.5, 20 / workload.load.rate, min(100 * call_s, 5.0))
         block_s = max(block_s, 4 * (workload.load.streams or 0) / workload.load.rate)
+    block_s = max(block_s, workload.least_block_s)
     return Timing(
         block_s=block_s,
         long=block_s > SHORT_BLOCK_S,

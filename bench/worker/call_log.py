@@ -59,8 +59,9 @@ class CallLog:
 class Samples:
     """A reservoir: each call has about the same chance of being kept. All processes share its files."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, spares_time: bool = True) -> None:
         self._folder, self._began = folder, time.perf_counter()
+        self._share = SAVING_SHARE if spares_time else 1.0
         self._seen, self._saved, self._spent_s, self._slots = 0, 0, 0.0, MOST_SAMPLES
         # Not the module's own generator, whose seed is the program's.
         self._random = random.Random(0)
@@ -69,7 +70,7 @@ class Samples:
         self._seen += 1
         if self._random.random() * self._seen >= self._slots:
             return False
-        return self._saved < FIRST_SAMPLES or self._spent_s < SAVING_SHARE * (time.perf_counter() - self._began)
+        return self._saved < FIRST_SAMPLES or self._spent_s < self._share * (time.perf_counter() - self._began)
 
     def save(self, read: Callable[[], dict[str, Any]], comment: str = "") -> None:
         """Save one sample. The comment goes into its file, so that it is replaced together with the arrays."""

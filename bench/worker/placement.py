@@ -10,6 +10,10 @@ import sys
 from pathlib import Path
 
 
+def allowed_cpus() -> list[int]:
+    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+
+
 def set_cpus(cpus: list[int]) -> None:
     """Keep every thread of this process, and those that it starts later, on these CPUs."""
     if sys.platform == "win32":
@@ -25,12 +29,13 @@ def set_cpus(cpus: list[int]) -> None:
 def set_memory_policy(mode: str, nodes: list[int]) -> None:
     """Place the memory that this thread, and those that it starts later, touch from now on."""
     set_mempolicy = {"x86_64": 238, "aarch64": 237, "riscv64": 237, "ppc64le": 261}[platform.machine()]
-    mask = (ctypes.c_ulong * (max(nodes) // 64 + 1))()
+    mask = (ctypes.c_ulong * (max(nodes, default=0) // 64 + 1))()
     for node in nodes:
         mask[node // 64] |= 1 << node % 64
     libc = ctypes.CDLL(None, use_errno=True)
+    policy = {"default": 0, "bind": 2, "interleave": 3}[mode]
     # The kernel reads one bit fewer than it is told.
-    if libc.syscall(set_mempolicy, {"bind": 2, "interleave": 3}[mode], mask, ctypes.c_ulong(64 * len(mask) + 1)):
+    if libc.syscall(set_mempolicy, policy, mask, ctypes.c_ulong(64 * len(mask) + 1)):
         raise OSError(ctypes.get_errno(), f"set_mempolicy: {os.strerror(ctypes.get_errno())}")
 
 

@@ -46,8 +46,8 @@ class Watched(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, folder: str) -> None:
-        self._folder = Path(folder)
+    def __init__(self, folder: str, spares_time: bool = True) -> None:
+        self._folder, self._spares_time = Path(folder), spares_time
         self._added, self._added_to_runs = watch_options(ort.SessionOptions), watch_options(ort.RunOptions)
         self._sessions: dict[int, Watched] = {}
         """The keys are the ids of the sessions."""
@@ -198,7 +198,7 @@ class Recorder:
         if (seconds := self._creation_s.pop(id(session), None)) is not None:
             with (self._folder / "creations" / str(os.getpid())).open("a", encoding="utf-8") as log:
                 log.write(json.dumps([model, seconds, _program_lines()]) + "\n")
-        samples = self._samples.setdefault(model, Samples(self._folder / "samples" / model))
+        samples = self._samples.setdefault(model, Samples(self._folder / "samples" / model, self._spares_time))
         overridable = frozenset(entry.name for entry in session.get_overridable_initializers())
         self._sessions[id(session)] = Watched(_short_hash(text), samples, overridable, {})
         weakref.finalize(session, self._sessions.pop, id(session), None).atexit = False

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import protocol, readback, timing
+from .batched import Batched
 from .binding import to_device
 from .caller import Caller
 from .loops import Loops
@@ -59,6 +60,11 @@ class Worker:
         self._requests, self._feeds = requests, self._unpacked(requests, feeds, tensors)
         locks = {name: threading.Lock() for name in self._sessions}
         self._loops = [Loops(Caller(self._sessions, self._call_specs, locks, count)) for count in streams]
+        batching = [name for name, call in self._call_specs.items() if call["batcher"]]
+        held = [*self._feeds.values()]
+        self._batched = {name: Batched(self._sessions[name], self._call_specs[name], held) for name in batching}
+        for own in self._loops:
+            own.caller.runners |= {name: batched.run for name, batched in self._batched.items()}
         self._calls = [[own.bind(request, self._feeds) for request in requests] for own in self._loops]
         began = time.perf_counter()
         self._calls[0][first]()
@@ -92,9 +98,8 @@ class Worker:
             seconds[name] += time.perf_counter() - began
             return outputs
 
-        caller = copy.copy(self._loops[0].caller)
-        caller.runners = {name: partial(timed, name, run) for name, run in caller.runners.items()}
-        loops = Loops(caller)
+        runners = self._loops[0].caller.runners
+        loops = self._loops_with({name: partial(timed, name, run) for name, run in runners.items()})
         for request in self._requests:
             loops.bind(request, self._feeds)()
         return {"seconds": seconds}
@@ -103,7 +108,10 @@ class Worker:
         return {"bytes_per_s": timing.read_speed(size, threads)}
 
     def outputs(self, request: Json, feeds: Json, tensors: list[Any]) -> protocol.NamedTensors:
-        arrays = self._loops[0].outputs(request, self._feeds | self._unpacked([request], feeds, tensors))
+        loops = self._loops[0]
+        if self._batched:
+            loops = self._loops_with({name: batched.run_checked for name, batched in self._batched.items()})
+        arrays = loops.outputs(request, self._feeds | self._unpacked([request], feeds, tensors))
         return {"names": [*arrays], "tensors": [*arrays.values()]}
 
     def read_back(self) -> protocol.ProcessFacts:
@@ -116,6 +124,11 @@ class Worker:
     def end_profiling(self) -> protocol.Profiles:
         files = {name: Path(session.end_profiling()).name for name, session in self._sessions.items()}
         return {"files": files, "assignment": self._assignment()}
+
+    def _loops_with(self, runners: Json) -> Loops:
+        caller = copy.copy(self._loops[0].caller)
+        caller.runners = runners
+        return Loops(caller)
 
     def _assignment(self) -> list[list[str]]:
         """The provider and the operator of each node. It raises where a session has fallen back since it was made."""

@@ -63,7 +63,7 @@ class Replay:
         (hook / "pairs").mkdir(parents=True)
         plan = self.plan(**changes).with_session(preload_cuda=False)
         (hook / "session.py").write_text(session_source(plan, self.baseline | changes, machine(1), facts, hook))
-        done = subprocess.run(self.command, env=os.environ | hooked(task, hook), capture_output=True, text=True)
+        done = subprocess.run(self.command, env=os.environ | hooked(hook, task), capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip(), hook
 

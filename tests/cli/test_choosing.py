@@ -1,5 +1,6 @@
 """`bench sweep --vary model=...`, on real models whose quality is worked out here."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -105,3 +106,18 @@ def test_files_of_one_name_are_told_apart_by_their_folders_and_a_scenario_cannot
     assert [*listed.locations] == ["small/m.onnx", "base/m.onnx"]
     with pytest.raises(BenchError, match="--allow-code"):
         bench.sweep(scenario(vary={"model": ["net.py:build", "model.onnx"]}), out=None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_labels", [True, False])
+def test_each_models_classes_are_those_that_its_own_config_names(has_labels, scenario, tmp_path):
+    names, weight = np.array(["negative", "neutral", "positive"]), WEIGHT[:, :3]
+    for folder, order in (("a", [0, 1, 2]), ("b", [2, 0, 1])):
+        (tmp_path / folder).mkdir()
+        projection(tmp_path / folder / "m.onnx", weight[:, order], "logits")
+        (tmp_path / folder / "config.json").write_text(json.dumps({"id2label": dict(enumerate(names[order]))}))
+    labels = names[(SAMPLES[:, 0] @ weight).argmax(1)] if has_labels else None
+    path = scenario(
+        model=tmp_path / "a/m.onnx", vary={"model": ["a/m.onnx", "b/m.onnx"]}, **with_samples(tmp_path, labels)
+    )
+    assert bench.sweep(path, budget="3s", out=None)["quality"].tolist() == [1, 1]

@@ -68,3 +68,9 @@ def test_a_step_is_told_from_the_creep_around_it():
 def test_one_run_is_a_bad_day_unless_a_change_explains_it_or_the_newest_is_far_off(level, explained, shifts, outliers):
     found = trends(level, repeats=20, explained=explained)
     assert [([(s.index, s.provisional) for s in t.shifts], t.outliers) for t in found].count((shifts, outliers)) >= 17
+
+
+def test_two_runs_that_are_too_few_for_a_step_are_named():
+    found = find_trend(np.array([1, 1.01, 0.99, 1, 1.9, 1.91]), np.full(6, 0.015), 0.02)
+    assert (found.shifts, found.outliers) == ((), (4, 5))
+    assert found.level[-1] == pytest.approx(1, abs=0.01)

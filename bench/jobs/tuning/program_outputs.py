@@ -40,17 +40,22 @@ class UserCommand:
 
     def executor(self, candidate: Candidate, watches_memory: bool = False) -> CommandExecutor:
         """Return an executor with a new folder, from which the start-up hook applies the candidate."""
-        folder, own = Path(mkdtemp(dir=self.scratch)), candidate.plan.launch.environment
-        source = session_source(candidate.plan, candidate.config, self.machine, self.model, folder)
-        (folder / "session.py").write_text(source, encoding="utf-8")
+        folder, own = self.folder_for(candidate), candidate.plan.launch.environment
         environments = {
-            UNCHANGED: hooked("none", folder),
-            TUNED: hooked("apply", folder) | own,
-            COMPARED: hooked("compare", folder) | own,
+            UNCHANGED: hooked(folder),
+            TUNED: hooked(folder, "apply") | own,
+            COMPARED: hooked(folder, "compare") | own,
         }
         executor = CommandExecutor(self.words, environments, self.machine, folder, watches_memory, self.budget_s)
         executor.longest_s = self.seconds or 0.0
         return executor
+
+    def folder_for(self, candidate: Candidate) -> Path:
+        """Make a new folder with the candidate's session.py."""
+        folder = Path(mkdtemp(dir=self.scratch))
+        source = session_source(candidate.plan, candidate.config, self.machine, self.model, folder)
+        (folder / "session.py").write_text(source, encoding="utf-8")
+        return folder
 
 
 @dataclass(frozen=True)

@@ -59,9 +59,10 @@ def _most_replicas(setup: Setup) -> int:
     tuner, cpus, load = setup.tuner, len(setup.job.machine.allowed), setup.prepared.workload.load
     shared = load.rate or any(metric.is_throughput for metric in tuner.criteria.wanted)
     fitting = int(setup.job.target.room_for_workers_mb() / max(1.0, tuner.pilot.memory_mb))
+    most = max(cpus * setup.prepared.workload.replicas_per_cpu, len(setup.baseline.plan.launch.replicas))
     # `bench capacity` sets a rate, and finds the number of streams itself.
-    streams = cpus if setup.job.source.scenario.load.rate else load.streams or cpus
-    return max(1, min(load.clients or (cpus if shared else 1), cpus, fitting, streams))
+    streams = most if setup.job.source.scenario.load.rate else load.streams or most
+    return max(1, min(load.clients or (most if shared else 1), most, fitting, streams))
 
 
 class ProviderSearch:

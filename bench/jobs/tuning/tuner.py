@@ -11,6 +11,7 @@ from bench.core.errors import BenchError
 from bench.core.progress import Notices, Progress
 from bench.core.workload import Workload
 from bench.jobs.tuning.reference import accept_baseline, open_check
+from bench.jobs.tuning.server import open_executor, unchanged_plans
 from bench.model.prepared import PreparedModel
 from bench.quality.check import QualityCheck
 from bench.race import sizing
@@ -134,15 +135,22 @@ def set_up(
         executor = Executor(job.target, scratch, pilot_timing(scenario.budget))
         job.progress.stage("Trying the model")
         pilot = run_pilot(executor, original, prepared.input_hint)
-        executor.check = open_check(executor, planners, job, prepared, pilot)
-        if scenario.batch and not workload.load.rate:
-            message = "`batch` applies only under `load.rate` or in `bench capacity`, and is ignored."
+        check = executor.check = open_check(executor, planners, job, prepared, pilot)
+        if scenario.batch and not workload.batch_sizes and not workload.load.rate:
+            message = (
+                "`batch` applies only under `load.rate`, with several clients or in `bench capacity`. It is ignored."
+            )
             job.notices.add("no_effect", message)
         preparer = Preparer(executor, prepared.models, gate, budget.seconds, job.progress)
-        tuner = Tuner(job.criteria, workload, executor, pilot, baseline, preparer, log, job.notices, gate)
+        if measures_time:
+            is_unchanged = unchanged_plans(job, baseline if searches else None)
+            executor = open_executor(executor, job, prepared.facts(job.source), baseline, is_unchanged)
+        tuner = Tuner(
+            job.criteria, workload, executor, executor.timed_pilot(pilot), baseline, preparer, log, job.notices, gate
+        )
         # One configuration that is measured alone gets every figure.
         times_imports = job.criteria.times_imports or not searches
         executor.timing = choose_timing(scenario.objective, [tuner.enter("", baseline)], job.machine, times_imports)
-        accept_baseline(executor.check, planners, preparer, pilot, searches, job.notices)
+        accept_baseline(check, planners, preparer, pilot, searches, job.notices)
         with closing(executor):
-            yield Setup(job, prepared, planners, turn, tuner, executor.check)
+            yield Setup(job, prepared, planners, turn, tuner, check)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from bench.core import limits
@@ -84,6 +85,13 @@ def list_data(data: Path, labels: Path | None = None) -> Listing:
     if kind is Kind.TENSORS and (on_top := [name for name in found[kind] if "/" not in name]):
         found[kind] = on_top
     return Listing(kind, root, sorted(found[kind]), sorted(others))
+
+
+def files_under(folder: Path) -> list[str]:
+    """List the files at any depth, without what an OS leaves among them."""
+    names = [*islice(_walk(folder, ""), limits.DATA_FILES + 1)]
+    limits.require_within(limits.DATA_FILES, len(names), str(folder), "files or more", "Name a subset.")
+    return names
 
 
 def is_archive(path: Path) -> bool:

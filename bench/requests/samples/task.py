@@ -174,11 +174,24 @@ def _in_sorted_order(labels: Labels, names: list[str], offset: int) -> tuple[lis
     return [numbers[label] for label in labels.values], f"are numbered in sorted order: {order}"
 
 
-def _id2label(files: ModelFiles) -> ClassNames:
-    """Find a class by its whole name, or else by one of the names that it lists, as in 'tench, Tinca tinca'."""
+def class_order(first: ModelFiles, other: ModelFiles) -> list[int] | None:
+    """For each class of the first model, its number in another that has the same ones in another order."""
+    numbers = [{loose(name): int(number) for name, number in _listed_classes(files)} for files in (first, other)]
+    are_whole = all(sorted(own.values()) == [*range(len(own))] for own in numbers)
+    if not are_whole or numbers[0].keys() != numbers[1].keys() or numbers[0] == numbers[1]:
+        return None
+    return [numbers[1][name] for name in sorted(numbers[0], key=numbers[0].__getitem__)]
+
+
+def _listed_classes(files: ModelFiles) -> list[tuple[str, str]]:
     listed = files.settings(CONFIG).get("id2label")
     entries = listed.items() if isinstance(listed, dict) else ()
-    whole = [(str(name), number) for number, name in entries if number.isdecimal()]
+    return [(str(name), number) for number, name in entries if number.isdecimal()]
+
+
+def _id2label(files: ModelFiles) -> ClassNames:
+    """Find a class by its whole name, or else by one of the names that it lists, as in 'tench, Tinca tinca'."""
+    whole = _listed_classes(files)
     taken = {loose(name) for name, _ in whole}
     parts = [(part, number) for name, number in whole for part in name.split(",") if loose(part) not in taken]
     return ClassNames([*whole, *parts])
