@@ -119,7 +119,9 @@ class Selection:
         """Return a trial's log cost, with a penalty for each option, and without the gain that load could explain."""
         if not self.trials[name].ratio:
             return math.inf
-        options = len(self.trials[name].changes) * self._option_penalty
+        # A server's workers beyond its CPUs cost memory, and so count as one more option.
+        is_crowded = any(len(self.plans[name].launch.replicas) > heat.cpus for heat in self._of(name))
+        options = (len(self.trials[name].changes) + is_crowded) * self._option_penalty
         return self._estimates.cost(name) + options + math.log(self._by_load(next(iter(self.trials)), name))
 
     @cached_property

@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import takewhile, zip_longest
 from typing import Any
 
 import optuna
@@ -87,6 +87,11 @@ class HardwareSampler(BaseSampler):
             return
         centre = space.moved(leader.config, "replicas", leader.config["replicas"])
         yield from self._likely_configs(trials, centre)
+        if space.planner.context.workload.needs_command:
+            yield from self._serving_configs(trials, centre)
+            # A server is slow to start, and the time is better spent on racing these than on the lesser options.
+            if self._goal.only_likely():
+                return
         helpful = {name for name, option in space.provider.options.items() if {*self._goal.wanted} & {*option.helps}}
         options = [option for option in space.provider.options.values() if option.model]
         own = {option.name: (option.plain_name, space.share_of(option.name)) for option in options}
@@ -117,6 +122,15 @@ class HardwareSampler(BaseSampler):
             # A peak or a start is set by its costliest part, so a change may show its gain only after another.
             again = [change for change in likely_changes(space, wanted) if not BUILT & change.settings.keys()]
             yield from (change.applied_to(centre, space) for change in again)
+
+    def _serving_configs(self, trials: Sequence[Trial], centre: Config) -> Iterator[Config]:
+        """Workers and batches decide a server's speed, and depend on each other."""
+        space, start = self._space, self._space.starts()[0]
+        layouts = [space.point(layout, centre) for layout in space.suggested[1:] or space.layouts]
+        batches = [space.moved(centre, "max_batch", size) for size in space.axes["max_batch"]]
+        waits = [space.moved(centre, "max_wait_us", wait) for wait in space.axes["max_wait_us"]]
+        yield from (config for turn in zip_longest(layouts, batches, waits) for config in turn if config)
+        yield from (change.applied_to(start, space) for change in untried(space, self._goal.wanted, trials))
 
     def _first_configs(self, trials: Sequence[Trial], leader: Trial | None, starts: list[Config]) -> Iterator[Config]:
         """Propose the threads that the hardware suggests, and then each precision with the best of those."""
