@@ -24,6 +24,8 @@ class Pilot:
     """What two calls returned, for one request of each shape."""
     shares: dict[str, float] = field(default_factory=dict)
     """Under `models`, each one's share of the time in ORT, largest first."""
+    calls_overlap: bool = True
+    """Whether one process makes calls at the same time, without which no batch can form. Only a server's may not."""
 
 
 @dataclass(frozen=True)

@@ -233,6 +233,9 @@ def _likely_configs(space: Space) -> list[Config]:
         return []
     suggested = sorted(space.suggested[:2] or space.layouts[:1], key=lambda layout: -layout.replicas)
     sizes = sorted(space.axes["max_batch"], reverse=True)
+    if space.planner.context.workload.batching:
+        # The batcher has a cost of its own, so it must beat the same layout without it.
+        sizes = [sizes[-1], *sizes[:-1]]
     layouts = dict.fromkeys([*suggested, *space.suggested, *space.layouts])
     bases = [*space.sharing_moves(starts[0])[:2], starts[-1]]
     return [space.point(layout, base | {"max_batch": n}) for layout in layouts for base in bases for n in sizes]

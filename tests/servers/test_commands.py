@@ -8,6 +8,7 @@ import pytest
 import bench
 from bench.core.errors import BenchError
 from bench.jobs import record_server
+from bench.jobs.tuning.search import open_spaces
 from tests.conftest import DEFAULTS, needs_two_cpus
 from tests.servers.serving import GUNICORN, PLAIN, SECRET, URL, UVICORN, processes_in, write_service
 
@@ -128,3 +129,11 @@ def test_any_other_address_is_refused_before_anything_starts(url):
 def test_a_command_without_the_port_is_refused():
     with pytest.raises(BenchError, match=r"the command needs \{port\}"):
         bench.run(command=PLAIN[:2], **REQUESTS)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("command", "sizes"), [(GUNICORN, (1,)), (PLAIN, (1, 4))], ids=["one at a time", "threads"])
+def test_batches_are_searched_only_where_a_workers_calls_overlap(command, sizes, set_up, scenario):
+    path = scenario(model="model.onnx", server={"url": URL, "body": "requests.jsonl"}, load={"clients": 8})
+    (space,) = open_spaces(set_up(path, command=command))
+    assert space.axes["max_batch"] == sizes

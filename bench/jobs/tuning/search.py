@@ -17,6 +17,7 @@ from bench.race.constants import MOST_CANDIDATES
 from bench.race.ranking import has_clear_gain, pareto_front, ranked
 from bench.search import likely
 from bench.search.job_spec import unavailable
+from bench.search.requested import Limits
 from bench.search.sampler import Goal
 from bench.search.samplers import MakeSampler
 from bench.search.space import MOST_LISTED, Space
@@ -40,7 +41,10 @@ def open_spaces(setup: Setup) -> list[Space]:
     gated = [name for name, own in parts.items() if own.scenario.accuracy]
     lossy: Sequence[str | None] = [None] if len(gated) == len(parts) else gated
     bounds = requested.baseline, _most_replicas(setup), lossy, setup.tuner.pilot.shares
-    spaces = [Space(replace(planners.of(p), stack=stack), requested.limits[p.name], *bounds) for p in usable]
+    unbatched: Limits = {} if setup.tuner.pilot.calls_overlap else {"max_batch": (1,)}
+    spaces = [
+        Space(replace(planners.of(p), stack=stack), unbatched | requested.limits[p.name], *bounds) for p in usable
+    ]
     if not any(space.candidate(config) for space in spaces for config in islice(space, MOST_LISTED)):
         raise job.source.origin.error(("search",), f"no configuration in it can run: {spaces[0].conflict}. Widen it.")
     setup.turn.take(candidate.plan.launch.device for candidate in near_starts(spaces))

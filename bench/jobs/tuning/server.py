@@ -19,7 +19,7 @@ from bench.quality.tolerance import Tolerance
 from bench.race.executor import Entrant, Executor
 from bench.requests.server_bodies import read_requests
 from bench.requests.server_errors import fails_as_it_is, require_no_failure, require_server_command
-from bench.requests.server_process import WORKERS
+from bench.requests.server_process import WORKERS, CallCount
 from bench.scenario.schema import ServerSpec
 from bench.search.job_spec import JobSpec
 from bench.targets.schedule import BlockSpec
@@ -37,7 +37,7 @@ class ServerExecutor(Executor):
     costs: Pilot = field(kw_only=True)
 
     def timed_pilot(self, pilot: Pilot) -> Pilot:
-        own = {name: getattr(self.costs, name) for name in ("call_s", "ready_s", "memory_mb", "per_s")}
+        own = {name: getattr(self.costs, name) for name in ("call_s", "ready_s", "memory_mb", "per_s", "calls_overlap")}
         return replace(pilot, **own)
 
     def _entrant(self, candidate: Candidate) -> RunningServer:
@@ -124,11 +124,7 @@ def _first_look(service: Service, baseline: Candidate) -> Pilot:
         _require_workers(service, server, workers)
 
         server.warm_up()
-        before = server.calls_so_far()
-        block = server.run_block(BlockSpec(None, 0.0, long=True))
-        if (server.calls_so_far() - before) / len(block.latency_ms) < calls / sent / 2:
-            message = "The server calls its models less often once bodies repeat, so it seems to cache its answers."
-            service.notices.add("cached_responses", f"{message} The figures are those of its cache. Turn that off.")
+        per_s, calls_overlap = _under_clients(service, server, calls / sent)
         server.read_back()
     if service.responses.is_all_varying:
         message = "The server's responses to one request differ, so they cannot be compared."
@@ -137,9 +133,22 @@ def _first_look(service: Service, baseline: Candidate) -> Pilot:
         service.notices.add(
             "fewer_bodies", f"The budget has time for {sent} of the bodies, which were drawn at random."
         )
-    sample = server.sample
-    ready_s = server.process.ready_s + server.warming_s + server.ending_s
-    return Pilot(call_s=call_s, ready_s=ready_s, memory_mb=sample.peak_memory_mb / workers, per_s=block.per_s)
+    ready_s, memory_mb = (
+        server.process.ready_s + server.warming_s + server.ending_s,
+        server.sample.peak_memory_mb / workers,
+    )
+    return Pilot(call_s=call_s, ready_s=ready_s, memory_mb=memory_mb, per_s=per_s, calls_overlap=calls_overlap)
+
+
+def _under_clients(service: Service, server: RunningServer, calls_per_request: float) -> tuple[float, bool]:
+    """Return the requests a second of one block, and whether a worker made calls at the same time in it."""
+    before = server.process.calls()
+    block = server.run_block(BlockSpec(None, 0.0, long=True))
+    after = [(own, before.get(name, CallCount())) for name, own in server.process.calls().items()]
+    if sum(own.calls - earlier.calls for own, earlier in after) / len(block.latency_ms) < calls_per_request / 2:
+        message = "The server calls its models less often once bodies repeat, so it seems to cache its answers."
+        service.notices.add("cached_responses", f"{message} The figures are those of its cache. Turn that off.")
+    return block.per_s, any(own.ns - earlier.ns > 1e9 * block.wall_s for own, earlier in after)
 
 
 def _require_workers(service: Service, server: RunningServer, expected: int) -> None:
