@@ -42,15 +42,16 @@ class CommandFailed(BenchError):
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C, after something had been measured."""
 
-    def __init__(self, run_dir: Path, resume_with: str | None = None) -> None:
-        super().__init__(kept_in(run_dir, resume_with))
+    def __init__(self, run_dir: Path, resume_with: str | None = None, needs_command: bool = False) -> None:
+        super().__init__(kept_in(run_dir, resume_with, needs_command))
         self.run_dir = run_dir
 
 
-def kept_in(folder: Path, resume_with: str | None) -> str:
-    """`resume_with` is the command that can go on with it."""
+def kept_in(folder: Path, resume_with: str | None, needs_command: bool = False) -> str:
+    """`resume_with` is the command that can go on with it. The user's own command is never stored."""
     if resume_with:
-        return f"What was measured is kept. Continue with: {resume_with} --resume {shlex.quote(str(folder))}"
+        command = f"{resume_with} --resume {shlex.quote(str(folder))}{' -- COMMAND' if needs_command else ''}"
+        return f"What was measured is kept. Continue with: {command}"
     return f"What was measured is kept in {folder}."
 
 

@@ -122,7 +122,8 @@ class Call(Record):
     """Whether calls go through the batcher that is deployed. Without it, batches are stacked beforehand."""
     max_wait_us: int = 0
     padded: tuple[str, ...] = ()
-    """How long the batcher waits for more calls, and the inputs that it pads to one length."""
+    padded_lengths: tuple[int, int] = (0, 0)
+    """How long the batcher waits for more calls, the inputs that it pads, and between which lengths."""
     shrinks_arena: bool = False
     """Whether each call ends by giving the unused parts of the CPU's arena back."""
 

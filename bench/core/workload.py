@@ -50,6 +50,8 @@ class Batching(Record):
     sizes: tuple[int, ...]
     padded: tuple[str, ...] = ()
     """The inputs whose second axis is a length, where a mask lets it be padded."""
+    padded_lengths: tuple[int, int] = (0, 0)
+    """Those of the shortest and the longest sample. No other length can be checked."""
 
 
 class InputNote(Record):

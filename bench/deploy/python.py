@@ -49,7 +49,7 @@ def session_source(
         bound=any(replica.memory for replica in replicas),
         cpus_needed=min(len(replicas) * max(map(int, pools)), len(machine.allowed)),
         measured_cpus=sorted(machine.allowed),
-        batches=plan.call.model_dump(include={"max_batch", "max_wait_us", "padded"}),
+        batches=plan.call.model_dump(include={"max_batch", "max_wait_us", "padded", "padded_lengths"}),
         calls=calls if loop_code or needs_runner(plan) else None,
         has_runner=needs_runner(plan),
         loop_code=loop_code,

@@ -86,10 +86,16 @@ def with_server(
             home = Path(out).expanduser().absolute() if out else stack.enter_context(scratch_folder())
             file, python = _record(source, flags.command, home, notices, progress)
             written, origin = _merged(file, written, origin)
-            if not flags.runtimes and python != sys.executable and holds_ort(python):
+            if not flags.runtimes and not _is_own(python) and holds_ort(python):
                 flags = replace(flags, runtimes=[python])
         source = _with_defaults(source_of(written, origin, flags.overrides()), flags.command)
         yield Asked(with_files(source, flags.offline, progress), flags, notices.all)
+
+
+def _is_own(python: str) -> bool:
+    """Whether it is bench's interpreter, perhaps by another of the names that a virtual environment gives it."""
+    other, own = Path(python), Path(sys.executable)
+    return other.parent == own.parent and other.resolve() == own.resolve()
 
 
 def _refuse_server_flags(flags: Flags) -> None:

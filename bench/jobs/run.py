@@ -215,7 +215,9 @@ def _continue_run(run: RunFolder, flags: Flags, source: Source | None, progress:
         named = [f"the runtime {spec}" for spec in runtimes if not (flags.runtimes or is_official(spec))]
         named += [f"`{'.'.join(key)}`" for key in source.scenario.code if key[-1] != "model" or not record.model]
         if named and not flags.allow_code:
-            raise BenchError("needs_code", f"The run uses {named[0]}, which would run as you. Pass --allow-code again.")
+            raise BenchError(
+                "needs_code", f"The run uses {named[0]}, which would run as you. To allow it, pass --allow-code."
+            )
     offline = flags.offline or request.offline
     flags = replace(flags, runtimes=runtimes, stack=request.stack, target=request.target, offline=offline)
     job = read_job(source, flags, progress)

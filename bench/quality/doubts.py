@@ -3,12 +3,14 @@
 A change that one of them concerns is never recommended. It is offered as an opportunity, with the reason.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from bench.core.accuracy import Gate
+from bench.core.disk import hash_of
 from bench.core.errors import BenchError, first_few
 from bench.core.outputs import count_chunks
 from bench.core.plan import Plan
@@ -28,6 +30,8 @@ from bench.scenario.state import has_state
 
 # Of the held-out samples. A few long streams are enough too, if they have this many chunks in all.
 ENOUGH_HELD_OUT, ENOUGH_CHUNKS = 16, 500
+# A sample that is batched with copies of itself cannot show that its answer depends on its neighbours.
+ENOUGH_TO_BATCH, ENOUGH_GENERATED_TO_BATCH = 8, 2
 GIVE_DATA = "Give real samples under `data`"
 CHECK_DATA = "Check the samples and their preprocessing. If the values are small by design, lower `tolerance.atol`"
 Filter = Callable[[Plan], bool]
@@ -39,6 +43,10 @@ def any_change(plan: Plan) -> bool:
 
 def is_lossy(plan: Plan) -> bool:
     return plan.lossy
+
+
+def has_batcher(plan: Plan) -> bool:
+    return plan.call.batcher
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,12 @@ def of_the_reference(check: ModelCheck, notices: Notices) -> Iterator[Reservatio
         reason = f"these outputs are empty, NaN or all near zero, so checking them proves little: {first_few(blank)}"
         step = CHECK_DATA if workload.has_data else f"The inputs may be unrealistic. {GIVE_DATA}"
         yield _reservation("unrealistic_inputs", reason, step, model, any_change)
+    if workload.batching:
+        enough = ENOUGH_TO_BATCH if workload.has_data else ENOUGH_GENERATED_TO_BATCH
+        if (count := _count_distinct(check.all_feeds)) < enough:
+            reason = f"batches are checked on only {counted(count, 'distinct sample')}"
+            step = f"Give at least {ENOUGH_TO_BATCH} that differ"
+            yield _reservation("few_samples", reason, step, model, has_batcher)
     if check.gate and workload.scored_feeds:
         chunks = count_chunks(map(check.reference.of, workload.held_out_feeds)) if workload.has_chunks else 0
         yield from _of_the_gate(check.gate, workload, chunks)
@@ -79,6 +93,10 @@ def of_the_reference(check: ModelCheck, notices: Notices) -> Iterator[Reservatio
         reason = f"{model or 'the original model'} scores near chance, with {found.score}"
         step = "The preprocessing or the labels' order is probably wrong: look at the samples in the report"
         yield _reservation("near_chance", reason, found.shift or step, model)
+
+
+def _count_distinct(feeds: Iterable[str]) -> int:
+    return len({hash_of(Path(feed)) for feed in feeds})
 
 
 def _blank_outputs(check: ModelCheck) -> list[str]:
@@ -115,12 +133,14 @@ def _near_chance(check: ModelCheck, notices: Notices) -> NearChance | None:
 
 def _of_the_gate(gate: Gate, workload: Workload, held_out_chunks: int) -> Iterator[Reservation]:
     """Yield the reasons why the gate and its samples cannot show what a lossy model loses."""
-    model, held_out = workload.model, len(workload.held_out_feeds)
+    model, held_out = workload.model, _count_distinct(workload.held_out_feeds)
     if not workload.has_data:
         reason = "accuracy is measured on generated inputs, which do not predict real ones"
         yield _reservation("accuracy_unproven", reason, GIVE_DATA, model)
     elif held_out < ENOUGH_HELD_OUT and held_out_chunks < ENOUGH_CHUNKS:
         reason = f"accuracy is checked on only {counted(held_out, 'held-out sample')}"
+        if held_out < len(workload.held_out_feeds):
+            reason += ", not counting copies"
         step = f"Give at least {2 * ENOUGH_HELD_OUT} samples in all, and preferably 64"
         yield _reservation("few_samples", reason, step, model)
     elif gate.min_neighbors is not None and len(workload.scored_feeds) < ENOUGH_SAMPLES:

@@ -24,5 +24,9 @@ def batching_of(workload: Workload, model: Model, sizes: Sequence[int]) -> Batch
         return None
     padded = [name for name, (smallest, largest) in workload.bounds.items() if smallest[1:2] != largest[1:2]]
     # Without a mask a model would take the padding for part of the input.
-    has_mask = any("mask" in name.lower() and len(workload.bounds[name][0]) == 2 for name in padded)
-    return Batching(sizes=tuple(sorted({*sizes} - {1})), padded=tuple(padded) if has_mask else ())
+    masks = [name for name in padded if "mask" in name.lower() and len(workload.bounds[name][0]) == 2]
+    batching = Batching(sizes=tuple(sorted({*sizes} - {1})))
+    if not masks:
+        return batching
+    smallest, largest = workload.bounds[masks[0]]
+    return batching.replace(padded=tuple(padded), padded_lengths=(smallest[1], largest[1]))

@@ -21,6 +21,8 @@ NO_ANSWER, NO_CONNECTION = "no answer in time", "no connection"
 MOST_IN_FLIGHT = 256
 # Of the distinct responses of one block, which are kept to be compared after it.
 MOST_RESPONSE_BYTES = 200_000_000
+# An older connection is not used again, since a server may close it at that moment. gunicorn does so after 2 s.
+MOST_IDLE_S = 0.5
 POLL_S = 0.02
 
 
@@ -51,6 +53,16 @@ class Traffic:
     generator_s: float = 0.0
     """The CPU time that sending them took."""
     response_bytes: int = 0
+
+
+async def _without_retry(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """aiohttp would send a GET again after these errors, and a request that was dropped would count as answered."""
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError) as error:
+        raise aiohttp.ClientError from error
 
 
 class LoadGenerator:
@@ -112,11 +124,12 @@ class LoadGenerator:
 
     def _session(self, connections: int) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=connections, happy_eyeballs_delay=None),
+            connector=aiohttp.TCPConnector(limit=connections, keepalive_timeout=MOST_IDLE_S, happy_eyeballs_delay=None),
             timeout=aiohttp.ClientTimeout(total=self._timeout_s),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept-Encoding",),
             trust_env=False,
+            middlewares=[_without_retry],
         )
 
     async def _send(
@@ -124,11 +137,7 @@ class LoadGenerator:
     ) -> str | None:
         """Note one request in `traffic`, and return the cause if it fails."""
         try:
-            try:
-                status, content = await self._exchange(session, body, closes)
-            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
-                # A server may close an idle connection just as it is used. Any client then tries another.
-                status, content = await self._exchange(session, body, closes)
+            status, content = await self._exchange(session, body, closes)
         except TimeoutError:
             cause = NO_ANSWER
         except aiohttp.ClientConnectorError:

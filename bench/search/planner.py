@@ -103,8 +103,10 @@ class Planner:
             return call.replace(max_batch=size, stacks_rows=workload.stacks_rows)
         if call.io_binding or call.shrinks_arena or config["fixed_dims"]:
             raise ValueError("the batcher cannot be combined with I/O binding, `arena_shrinkage` or `fixed_dims`")
-        own = {"max_wait_us": config["max_wait_us"], "padded": workload.batching.padded}
-        return call.replace(max_batch=size, stacks_rows=True, batcher=True, **own)
+        padding = {"padded": workload.batching.padded, "padded_lengths": workload.batching.padded_lengths}
+        return call.replace(
+            max_batch=size, stacks_rows=True, batcher=True, max_wait_us=config["max_wait_us"], **padding
+        )
 
     @property
     def _is_the_baselines_provider(self) -> bool:

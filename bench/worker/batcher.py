@@ -14,20 +14,24 @@ class Batcher:
     """Stack the calls that are waiting along their first axis, and give each caller its own rows of the outputs.
 
     `run(feed, outputs)` calls the session. The `padded` inputs have a length on their second axis, and one of them is a
-    mask: they are filled with zeros up to the longest in the batch, and the outputs are cut back.
+    mask: they are filled with zeros up to the longest in the batch, and the outputs are cut back. Only lengths from the
+    first to the last of `padded_lengths` are padded, since those are the ones at which the answers were checked.
     """
 
     # A batch may be this many times as large as the inputs that it holds, so only similar lengths go together.
     MOST_PADDING = 1.25
     IDLE_S = 5.0
 
-    def __init__(self, run: Any, max_batch: int, max_wait_us: int = 0, padded: Any = ()) -> None:
-        self._run, self._max_batch, self._max_wait_s, self._padded = run, max_batch, max_wait_us / 1e6, padded
+    def __init__(
+        self, run: Any, max_batch: int, max_wait_us: int = 0, padded: Any = (), padded_lengths: Any = (0, 0)
+    ) -> None:
+        self._run, self._max_batch, self._max_wait_s = run, max_batch, max_wait_us / 1e6
+        self._padded, (self._shortest, self._longest) = padded, padded_lengths
         self._waiting: list[WaitingCall] = []
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
-        # For each kind of call, the shapes of its outputs at two lengths. They tell which axes follow the length.
-        self._shapes: dict[object, dict[int, list[tuple[int, ...]]]] = {}
+        # The shapes of a row of the outputs, by a call's kind and length. No length is padded before they are known.
+        self._shapes: dict[tuple[object, int], list[tuple[int, ...]]] = {}
 
     def run(self, feed: dict[str, Any], outputs: Any = None) -> Any:
         """Return what `session.run(outputs, feed)` would. Call it from any number of threads."""
@@ -80,7 +84,7 @@ class Batcher:
         return batch
 
     def _can_join(self, one: WaitingCall, other: WaitingCall) -> bool:
-        can_cut_back = len(self._shapes.get(one.kind, ())) == 2
+        can_cut_back = all((call.kind, call.length) in self._shapes for call in (one, other))
         return one.kind is not None and one.kind == other.kind and (one.length == other.length or can_cut_back)
 
     def _answer(self, batch: list[WaitingCall]) -> None:
@@ -105,8 +109,10 @@ class Batcher:
         feed = {name: np.concatenate([call.padded(name, longest.length) for call in batch]) for name in longest.feed}
         outputs = self._run(feed, longest.outputs)
         self._note_shapes(longest, outputs)
-        shapes = [self._shapes_of(call, longest, outputs) for call in batch]
-        if None in shapes or not all(isinstance(own, np.ndarray) and own.shape[:1] == (ends[-1],) for own in outputs):
+        found = self._row_shapes(outputs)
+        shapes = [found if call.length == longest.length else self._shapes[call.kind, call.length] for call in batch]
+        has_rows = all(isinstance(output, np.ndarray) and output.shape[:1] == (ends[-1],) for output in outputs)
+        if not (has_rows and all(self._fits(small, large) for own in shapes for small, large in zip(own, found))):
             self._max_batch = 1  # This model's outputs cannot be divided among its callers.
             return None
         return [
@@ -115,21 +121,16 @@ class Batcher:
         ]
 
     def _note_shapes(self, call: WaitingCall, outputs: Any) -> None:
-        if call.length and len(known := self._shapes.setdefault(call.kind, {})) < 2:
-            known[call.length] = [getattr(output, "shape", ())[1:] for output in outputs]
+        if call.length and self._shortest <= call.length <= self._longest:
+            self._shapes.setdefault((call.kind, call.length), self._row_shapes(outputs))
 
-    def _shapes_of(self, call: WaitingCall, longest: WaitingCall, outputs: Any) -> Any:
-        """The shapes of a row of its outputs, or None where an axis neither stays the same nor equals the length."""
-        found = [getattr(output, "shape", ())[1:] for output in outputs]
-        if call.length == longest.length:
-            return found
-        (one, at_one), (other, at_other) = self._shapes[call.kind].items()
+    @staticmethod
+    def _row_shapes(outputs: Any) -> list[tuple[int, ...]]:
+        return [getattr(output, "shape", ())[1:] for output in outputs]
 
-        def at(length: int) -> list[tuple[int, ...]]:
-            axes = (zip(*pair) for pair in zip(at_one, at_other))
-            return [tuple(length if sizes == (one, other) else sizes[0] for sizes in own) for own in axes]
-
-        return at(call.length) if at(other) == at_other and at(longest.length) == found else None
+    @staticmethod
+    def _fits(small: tuple[int, ...], large: tuple[int, ...]) -> bool:
+        return len(small) == len(large) and all(one <= other for one, other in zip(small, large))
 
 
 class WaitingCall:

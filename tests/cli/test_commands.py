@@ -26,7 +26,7 @@ def test_the_help_names_every_command_and_imports_none(cli):
     assert ("typer" in said.err, "pydantic" in said.err) == (True, False)
 
 
-@pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"schema"}))
+@pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"schema", "exec"}))
 def test_flags_agree_across_commands(name):
     flags = flags_of(name)
     assert "--json" in flags

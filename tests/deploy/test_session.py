@@ -99,7 +99,8 @@ def test_a_missing_numa_node_is_refused(deploy):
         replicas=(Replica(cpus=tuple(os.sched_getaffinity(0)), memory=MemoryPolicy(mode="bind", nodes=(900,))),),
     )
     folder = deploy(change)
-    assert "needs NUMA nodes [900]" in inside(folder, "create_session()")
+    assert "needs NUMA nodes [900]" in inside(folder, "create_session(replica=0)")
+    assert inside(folder, "create_session(); print(masks())") == [sorted(os.sched_getaffinity(0))]
     assert "--membind=900" in (folder / "README.md").read_text()
 
 

@@ -16,7 +16,8 @@ RELEASED = json.loads(Path(__file__).with_name("released.json").read_bytes())
 def broken(released, now, path=""):
     """Where `now` no longer offers what was released."""
     if not isinstance(released, dict):
-        return [] if released == now else [f"{path}: {released} is now {now}"]
+        became_optional = path.endswith(".required") and not now
+        return [] if released == now or became_optional else [f"{path}: {released} is now {now}"]
     found = [f"{path}.{key} is gone" for key in released if key not in now]
     found += [f"{path}.{key} is new and required" for key in now.keys() - released if now[key] == {"required": True}]
     for key in released.keys() & now.keys():
@@ -44,6 +45,8 @@ def test_the_check_finds_each_kind_of_break():
     for now in ({"value": 1}, released | {"value": 2}, released | {"f": {"parameters": [two, one]}}):
         assert broken(released, now)
     assert broken(released, released | {"field": {"required": True}})
+    assert broken({"required": False}, {"required": True})
+    assert not broken({"required": True}, {"required": False})
 
 
 def test_every_name_is_importable_from_where_it_was_and_takes_what_it_took():

@@ -35,12 +35,14 @@ def session(tmp_path_factory):
 
 
 def watched(session, max_batch, wait_us=20_000):
-    """A batcher that has seen two lengths, and the shapes of its later calls."""
+    """A batcher that pads the lengths from 5 to 50 and has seen them all, and the shapes of its later calls."""
     shapes = []
     batcher = Batcher(
-        lambda feed, names: shapes.append(feed["ids"].shape) or session.run(names, feed), max_batch, 0, PADDED
+        lambda feed, names: shapes.append(feed["ids"].shape) or session.run(names, feed), max_batch, 0, PADDED, (5, 50)
     )
-    batcher.run(feed_of(2)), batcher.run(feed_of(3)), shapes.clear()
+    for length in range(1, 56):
+        batcher.run(feed_of(length))
+    shapes.clear()
     batcher._max_wait_s = wait_us / 1e6
     return batcher, shapes
 
@@ -71,6 +73,20 @@ def test_similar_lengths_go_together_from_threads_and_from_asyncio(session):
         assert_as_alone(session, feeds, pool.map(batcher.run, feeds))
 
 
+def test_no_length_is_padded_outside_those_that_were_checked(session):
+    batcher, shapes = watched(session, 5, 100_000)
+    for answer in [batcher.submit(feed_of(length)) for length in (4, 5, 4, 50, 51)]:
+        answer.result()
+    assert sorted(shapes) == [(1, 5), (1, 50), (1, 51), (2, 4)]
+
+
+def test_an_output_whose_length_is_not_the_inputs_is_cut_back_to_its_own():
+    batcher = Batcher(lambda feed, names: [feed["ids"][:, ::8]], 4, 0, PADDED, (1, 50))
+    feeds = [*map(feed_of, (33, 36, 28, 32))]
+    alone = [batcher.run(feed)[0].tolist() for feed in feeds]
+    assert [batcher.run_beside(feed, feeds)[0].tolist() for feed in feeds] == alone
+
+
 def test_a_bad_request_fails_alone(session):
     batcher, _ = watched(session, 2, 5_000_000)
     good, bad = batcher.submit(feed_of(5)), batcher.submit(feed_of(5) | {"ids": np.full((1, 5), 99)})
@@ -84,11 +100,11 @@ def test_outputs_that_cannot_be_divided_end_the_batching():
     assert [each.result()[0].tolist() for each in answers] == [[[1, 1]], [[2, 2]]]
 
 
-def batched(folder, **keys):
+def batched(folder, lengths=range(4, 20), **keys):
     text_model(folder / "m.onnx", **keys)
     (folder / "data").mkdir()
-    for length in range(4, 20):
-        np.savez(folder / f"data/{length}.npz", **feed_of(length))
+    for number, length in enumerate(lengths):
+        np.savez(folder / f"data/{number}.npz", **feed_of(length))
     scenario = {"model": "m.onnx", "data": "data", "batch": {"dim": "batch"}, "load": {"clients": 4}, "budget": "1s"}
     (folder / "s.json").write_text(json.dumps(scenario))
     return bench.measure(folder / "s.json", settings={"max_batch": 4, "max_wait_us": 200}, out=folder / "out")
@@ -98,6 +114,12 @@ def batched(folder, **keys):
 def test_a_model_that_reads_its_padding_is_refused(tmp_path):
     with pytest.raises(BenchError, match="'pooled' differs"):
         batched(tmp_path, pools="everything")
+
+
+@pytest.mark.slow
+def test_copies_of_one_sample_prove_nothing_about_batches(tmp_path):
+    result = batched(tmp_path, lengths=[7] * 20)
+    assert "only 1 distinct sample" in result.model_dump_json()
 
 
 @pytest.mark.slow

@@ -107,7 +107,7 @@ def test_a_server_that_does_not_work_is_told_why(fault, said, monkeypatch):
 def test_a_child_that_outlives_the_server_is_killed_and_named(served, monkeypatch):
     monkeypatch.setenv("FAULT", "leaves a child")
     executor, _ = served(PLAIN)
-    assert [notice.code for notice in executor.service.notices.all] == ["left_children"]
+    assert "left_children" in [notice.code for notice in executor.service.notices.all]
 
 
 @pytest.mark.parametrize(

@@ -97,6 +97,31 @@ def test_a_redirect_or_an_error_has_no_latency(load):
     assert (len(traffic.latency_ms), traffic.failures) == (2, {Failed(1, "HTTP 307"): 1, Failed(2, "HTTP 500"): 1})
 
 
+@pytest.mark.parametrize("method", ["POST", "PUT"])
+def test_a_request_that_is_dropped_is_not_sent_again(tmp_path, method):
+    seen = []
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_POST(self):
+            seen.append(self.rfile.read(2))
+            self.close_connection = len(seen) == 2
+            if not self.close_connection:
+                self.send_response(204)
+                self.end_headers()
+
+        do_PUT = do_POST
+
+    (tmp_path / "r.json").write_text("{}")
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        requests = requests_in(tmp_path / "r.json", method=method)
+        traffic = LoadGenerator(requests, f"http://127.0.0.1:{server.server_port}/", 10.0).by_clients([0] * 3, 1, 10.0)
+        server.shutdown()
+    assert (len(seen), len(traffic.latency_ms), traffic.failures) == (3, 2, {Failed(0, "a broken connection"): 1})
+
+
 def test_under_a_rate_a_latency_counts_from_when_its_request_was_due(load):
     traffic = load.at_rate(cycle([0]), [0, 0, 0, 0], 0.5, clients=1)
     assert all(latency_ms >= 20 * turn for turn, latency_ms in enumerate(traffic.latency_ms, 1))

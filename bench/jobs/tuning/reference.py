@@ -64,6 +64,8 @@ def accept_baseline(
         if problem := check.spot_alone(baseline, known):
             level = _lowest_level_that_differs(check, map(planners.original, GRAPH_LEVELS), pilot)
             cause = "No optimization level causes that on the CPU, so the cause is the provider or another option"
+            if baseline.plan.call.batcher and not level:
+                cause = "This model's answers depend on the other requests in a batch. Leave out `max_batch`"
             if level:
                 cause = f"The lowest optimization level that changes them is `{level}`"
                 cause += ". `bench layers` shows at which node"

@@ -68,14 +68,15 @@ def closed_at_the_end(writer: RunWriter, job: JobSpec) -> Iterator[None]:
             raise
         interrupted = isinstance(error, KeyboardInterrupt)
         resume_with = "bench run" if writer.record.command == "run" else None
+        needs_command = bool(writer.record.request and writer.record.request.has_command)
         cause = as_failure(error).message if isinstance(error, BenchError | OSError) else type(error).__name__
         status = Status.INTERRUPTED if interrupted else Status.FAILED
         with suppress(OSError):  # The disk may be full, and the folder can be read as it is.
             close(writer, job.notices.all, status, None if interrupted else cause)
         if interrupted:
-            raise Interrupted(writer.folder, resume_with) from None
+            raise Interrupted(writer.folder, resume_with, needs_command) from None
         if isinstance(error, OSError):
-            raise could_not_run("os_error", f"{cause} {kept_in(writer.folder, resume_with)}") from None
+            raise could_not_run("os_error", f"{cause} {kept_in(writer.folder, resume_with, needs_command)}") from None
         raise
 
 
