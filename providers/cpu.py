@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from bench.core.config import Config
+from bench.core.config import Config, Option
 from bench.core.machine import count_cores
 from bench.core.metric import START_TIMES, Metric
 from bench.core.plan import CPU_PROVIDER, Session
@@ -23,7 +23,9 @@ class Cpu(Provider):
     ort_name = CPU_PROVIDER
     computes_on_cpu = True
     uses_ort_threads = True
-    own_options = (replace(Provider().options["format"], allowed=FORMATS, helps=(*START_TIMES, Metric.MEMORY)),)
+    own_options: tuple[Option, ...] = (
+        replace(Provider().options["format"], allowed=FORMATS, helps=(*START_TIMES, Metric.MEMORY)),
+    )
 
     def choices(self, context: Context) -> Choices:
         machine, operators, wanted = context.machine, context.operators, context.wanted

@@ -16,12 +16,15 @@ from bench.store.comparison import Comparison, Fault
 STYLES = {Difference.SLOWER: "red", Difference.FASTER: "green", Difference.INCONCLUSIVE: "yellow"}
 
 Runtimes = Annotated[list[str] | None, Option(metavar="SPEC", help="Give it twice: the old ORT, then the new.")]
+Places = Annotated[list[str] | None, Option(metavar="NAME", help="Where to measure. Twice: the old side's, the new's.")]
 Stored = Annotated[bool, Option("--stored", help="Use the figures in two run folders, and measure nothing.")]
 TARGETS = Argument(metavar="OLD NEW...", help="Models, scenarios, run folders, or folders of scenarios.")
 Out = Annotated[Path, Option("--out", "-o", metavar="DIR", help="Where a cluster's results are kept.")]
 
 
-@flags.taking("dim", "shape", "value", "settings", "budget", "threshold", "offline", "allow_code", runtime=Runtimes)
+@flags.taking(
+    "dim", "shape", "value", "settings", "budget", "threshold", "offline", "allow_code", runtime=Runtimes, target=Places
+)
 def compare(
     asked: flags.Asked,
     targets: Annotated[list[str] | None, TARGETS] = None,

@@ -13,6 +13,7 @@ from bench.core.text import counted
 
 def doctor(
     sysroot: Annotated[Path | None, Option(metavar="DIR", help="Read another machine's sys/ and proc/.")] = None,
+    target: flags.Place = None,
     runtime: flags.Runtimes = None,
     offline: flags.Offline = False,
     as_json: flags.Json = False,
@@ -20,7 +21,7 @@ def doctor(
     from bench.jobs.doctor import diagnose, diagnose_sysroot
 
     with showing_progress() as progress:
-        diagnosis = diagnose_sysroot(sysroot) if sysroot else diagnose(runtime or (), offline, progress)
+        diagnosis = diagnose_sysroot(sysroot) if sysroot else diagnose(runtime or (), offline, progress, target)
     summary = diagnosis.summary()
     if as_json:
         print_json(summary)
@@ -46,6 +47,7 @@ def _machine_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     no_quota = "" if unknown else "none"
     rows = [
         ("system", f"{summary['os']} on {summary['arch']}"),
+        ("engine", summary["engine"]),
         ("processor", cpu["model"]),
         ("CPUs", f"{cpu['logical']} logical, on {counted(cpu['cores'], 'core')}"),
         ("sockets", str(cpu["sockets"])),

@@ -20,6 +20,8 @@ TargetOrServer = Annotated[
 ]
 RUNTIME_HELP = "The ORT to use: DIST==VERSION or an interpreter's path. Repeatable."
 Runtimes = Annotated[list[str] | None, Option("--runtime", metavar="SPEC", help=RUNTIME_HELP)]
+PLACE_HELP = "Where to measure: local, node, browser, browser://firefox, or browser://network for a phone."
+Place = Annotated[str | None, Option("--target", metavar="NAME", help=PLACE_HELP)]
 Offline = Annotated[bool, Option("--offline", help="Download nothing.")]
 Out = Annotated[Path, Option("--out", "-o", metavar="DIR", help="Where run folders are made.")]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a page with charts.")]
@@ -113,6 +115,7 @@ FLAGS = {
     "sampler": _flag("sampler", "--sampler", "NAME", "An Optuna sampler, such as tpe. Default: bench's own."),
     "stack": Flag(Annotated[Stack | None, FOR], "stack"),
     "runtime": Flag(Runtimes, "runtimes", _listed),
+    "target": Flag(Place, "target", lambda typed: ",".join(_listed(typed)) or None),
     "label": _flag("label", "--label", "TEXT", "The name of this release, for `bench history`."),
     "constraint": _flag(
         "constraints",

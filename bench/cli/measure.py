@@ -17,7 +17,9 @@ OUT = Option("--out", "-o", metavar="DIR", help="Keep a run folder here. With --
 PARSER = TakingProgram
 
 
-@flags.taking(*flags.MODEL, "settings", "budget", "rate", "clients", "runtime", "constraint", "label", *flags.SERVER)
+@flags.taking(
+    *flags.MODEL, "settings", "budget", "rate", "clients", "runtime", "target", "constraint", "label", *flags.SERVER
+)
 def measure(
     asked: flags.Asked,
     scenario: flags.TargetOrServer = None,

@@ -16,7 +16,7 @@ SCENARIOS_HELP = "Scenario files, folders of them, or a model: a path, hf:// or 
 SEARCH_FLAGS = ("budget", "objective", "threshold", "provider", "rate", "clients", "sampler", "stack", "runtime")
 
 
-@flags.taking(*flags.MODEL, *SEARCH_FLAGS, "constraint", "label", *flags.SERVER)
+@flags.taking(*flags.MODEL, *SEARCH_FLAGS, "target", "constraint", "label", *flags.SERVER)
 def run(
     asked: flags.Asked,
     scenarios: Annotated[list[str] | None, Argument(metavar="SCENARIO...", help=SCENARIOS_HELP)] = None,

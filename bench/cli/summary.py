@@ -70,7 +70,7 @@ def print_summary(run: "RunFolder") -> None:
     print_warnings(warning for warning in run.warnings if warning.message != first)
     say(f"\nReport  {shortened(place_of(run.run_dir / REPORT))}")
     if result.best:
-        say(f"Deploy  {shortened(run.run_dir / DEPLOY / 'session.py')}")
+        say(f"Deploy  {shortened(run.run_dir / DEPLOY / advice.entry_point(result.best.plan))}")
 
 
 def print_warnings(warnings: Iterable[Notice]) -> None:

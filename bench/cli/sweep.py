@@ -10,7 +10,9 @@ from bench.cli.progress import showing_progress
 from bench.cli.summary import print_warnings
 from bench.core.disk import shortened
 
-VARY = Option(metavar="NAME=V,V...", help="The values of model, a dimension, an option, rate or clients. Repeatable.")
+VARY = Option(
+    metavar="NAME=V,V...", help="The values of model, target, a dimension, an option, rate or clients. Repeatable."
+)
 SCENARIO = Argument(metavar="[SCENARIO]", help="A scenario file, a model, or a folder or hf:// repository of models.")
 PRICE = Option(metavar="N", help="This machine's cost for an hour. Adds the cost of a million requests.")
 PARSER = TakingProgram
@@ -25,6 +27,7 @@ PARSER = TakingProgram
     "rate",
     "clients",
     "runtime",
+    "target",
     "constraint",
     *flags.SERVER,
 )

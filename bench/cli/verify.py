@@ -22,7 +22,7 @@ PARSER = TakingProgram
 Runtime = Annotated[str | None, Option(metavar="SPEC", help="Production's interpreter, or DIST==VERSION.")]
 
 
-@flags.taking("budget", "offline", "allow_code", *flags.REQUESTS, runtime=Runtime)
+@flags.taking("budget", "target", "offline", "allow_code", *flags.REQUESTS, runtime=Runtime)
 def verify(
     asked: flags.Asked,
     deploy: Annotated[Path, Argument(metavar="DEPLOY_DIR", help="The deploy/ folder of a run, or the run's own.")],

@@ -1,8 +1,12 @@
 """What is known of a machine. A field that the OS does not offer keeps its default and is named in `unknown`."""
 
+import math
 from collections.abc import Callable, Iterable
 
 from bench.core.record import Record
+
+# The `arch` of a browser, whatever processor it runs on.
+WASM = "wasm32"
 
 
 class Cpu(Record):
@@ -62,7 +66,18 @@ class Machine(Record):
     """On Linux, the makers of its GPUs and NPUs."""
     allows_software_gpu: bool = False
     """Whether the environment asks ORT to offer a software adapter."""
+    engine: str = ""
+    """The browser or the Node that runs ORT, with its major version."""
+    has_threads: bool = True
+    """A page that is not cross-origin isolated has only one."""
     unknown: tuple[str, ...] = ()
+
+    @property
+    def default_threads(self) -> int:
+        """The size of ORT's pool where nothing sets it."""
+        if self.arch != WASM:
+            return count_cores(self.cpus)
+        return min(4, math.ceil(len(self.allowed) / 2)) if self.has_threads else 1
 
     @property
     def usable(self) -> list[Cpu]:

@@ -55,6 +55,8 @@ class Metric(StrEnum):
     )
     STARTUP = Row("startup", "startup_ms", "start-up time", "ms", Sampling.ONCE)
     COLD_START = Row("cold_start", "cold_start_ms", "cold start", "ms", Sampling.ONCE)
+    WARM_START = Row("warm_start", "warm_start_ms", "start with a warm cache", "ms", Sampling.ONCE)
+    DOWNLOAD = Row("download", "download_mb", "download", "MB", Sampling.ONCE, load_affects=False)
     TIME_TO_FIRST_TOKEN = Row(
         *("time_to_first_token", "time_to_first_token_ms", "time to first token", "ms", Sampling.SHORT_BLOCKS),
         needs="generate",
@@ -113,7 +115,7 @@ class Metric(StrEnum):
 
 
 OBJECTIVES = tuple(metric for metric in Metric if metric.can_be_objective)
-START_TIMES = (Metric.STARTUP, Metric.COLD_START)
+START_TIMES = (Metric.STARTUP, Metric.COLD_START, Metric.WARM_START)
 TOKEN_TIMES = (Metric.TIME_TO_FIRST_TOKEN, Metric.TIME_PER_TOKEN)
 
 

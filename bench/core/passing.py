@@ -27,6 +27,7 @@ class PassingProvider(Provider):
     plugin: ClassVar[tuple[str, str] | None] = None
     """The distribution and the module of its plug-in, for a runtime that does not hold it."""
     unknown: tuple[str, ...] = ()
+    is_tried_when_named = True
 
     def take_keys(self, keys: Iterable[str], is_gated: bool) -> None:
         """Learn the option names that a scenario uses. Without `accuracy`, the output check judges all their values."""

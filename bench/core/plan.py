@@ -18,9 +18,10 @@ CACHE_DIR = "{cache_dir}"
 
 
 class Runtime(Record):
-    """A Python interpreter with an ORT wheel."""
+    """A Python interpreter with an ORT wheel, or an npm package of ORT in Node or in a browser."""
 
     python: str
+    """Empty for an npm package."""
     distribution: str
     version: str
     requirements: tuple[str, ...] = ()
@@ -31,6 +32,14 @@ class Runtime(Record):
     """The plug-in providers installed beside it, as DIST==VERSION."""
     config_keys: tuple[str, ...] = ()
     """The optional session config entries that this build knows."""
+    target: str = "local"
+    """The name of the Target that opened it."""
+    stack: Literal["python", "node", "web"] = "python"
+    """What calls it, and so what its deployment is written for."""
+
+    @property
+    def is_javascript(self) -> bool:
+        return self.stack != "python"
 
     @property
     def label(self) -> str:

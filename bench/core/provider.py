@@ -23,6 +23,7 @@ class Stack(StrEnum):
     CSHARP = "csharp"
     JAVA = "java"
     NODE = "node"
+    WEB = "web"
     TRITON = "triton"
     AZUREML = "azureml"
     JSON = "json"
@@ -95,6 +96,8 @@ class Provider:
     """ORT's name for the memory of its device, where tensors can be kept there."""
     is_tried_anyway: bool = False
     """Whether a runtime at hand is tried even where `ruled_out` gives a reason."""
+    is_tried_when_named: bool = False
+    """Whether that holds as soon as the user names it, since its hardware may be hidden or emulated."""
 
     @cached_property
     def options(self) -> dict[str, Option]:

@@ -17,6 +17,11 @@ class Sample:
     startup_ms: float = 0.0
     imports_ms: float | None = None
     """From starting the process until ORT was imported. None where that ran beside other work."""
+    warm_start_ms: float | None = None
+    download_mb: float | None = None
+    """For a page: from opening it again to its first result, and the compressed size of its models and of ORT."""
+    is_spoiled: bool = False
+    """Whether its page was hidden or cut off meanwhile, so that its times mean nothing."""
     ready_s: float = 0.0
     """What it cost to get from nothing to a warm session."""
     blocks: list[Block] = field(default_factory=list)

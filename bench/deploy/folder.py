@@ -27,7 +27,7 @@ SETUP_FIELDS = ("objective", "limits", "threshold", "budget_s", "machine", "libr
 
 def write_deploy(folder: Path, record: RunRecord, best: Measured) -> None:
     assert record.model and record.workload
-    plan, loop_code = _gather(folder, best.plan, record.model), record.workload.loop_code()
+    plan, loop_code = gather(folder, best.plan, record.model), record.workload.loop_code()
     files = {
         "session.py": session_source(plan, best.config, record.machine, record.model, folder, loop_code),
         "plan.json": plan_text(plan),
@@ -106,7 +106,7 @@ def _relocated(plan: Plan, place: Callable[[str], str]) -> Plan:
     return plan.mapped(of)
 
 
-def _gather(folder: Path, plan: Plan, original: ModelFacts) -> Plan:
+def gather(folder: Path, plan: Plan, original: ModelFacts) -> Plan:
     """Copy the files that the Plan loads, and return it with paths relative to the folder."""
     relative = relative_plan(plan)
     _copy_models(folder, plan, original)

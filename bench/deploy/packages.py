@@ -55,6 +55,8 @@ def package_for(stack: Stack, plan: Plan) -> Package | None:
     measured = Version(plan.launch.runtime.version)
     newest = measured.base_version
     oldest = min(FIRST_NODE_WITH_ENTRIES, Version(f"{measured.major}.{measured.minor}.0"))
+    if plan.launch.runtime.is_javascript:
+        return Package(plan.launch.runtime.distribution, newest)
     if stack is Stack.NODE:
         return Package("onnxruntime-node", f">={oldest} <={newest}")
     if stack is Stack.JAVA:

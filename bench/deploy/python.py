@@ -1,5 +1,6 @@
 """`session.py`. Every value in it is written with `repr`, so that a user's text stays text."""
 
+import json
 from pathlib import Path
 from pprint import pformat
 
@@ -24,7 +25,7 @@ TEMPLATES = Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
-TEMPLATES.filters |= {"prose": markdown_prose, "printable": printable}
+TEMPLATES.filters |= {"prose": markdown_prose, "printable": printable, "quoted": json.dumps}
 TEMPLATES.globals["counted"] = counted
 TEMPLATES.filters["literal"] = lambda value: pformat(value, width=100, sort_dicts=False)
 

@@ -1,6 +1,5 @@
 """Print a Plan for another stack. Every value goes through that language's quoting, so a user's text stays text."""
 
-import json
 import re
 import shutil
 from pathlib import Path
@@ -15,14 +14,16 @@ from bench.core.provider import Stack
 from bench.core.request import folded
 from bench.core.result import Measured
 from bench.deploy.folder import CACHE_DIR as CACHE_FOLDER
-from bench.deploy.folder import HOOK_DIR, LIBRARY_DIR, MODEL_DIR, plan_text, relative_plan
+from bench.deploy.folder import HOOK_DIR, LIBRARY_DIR, MODEL_DIR, gather, plan_text, relative_plan, write_deploy
 from bench.deploy.packages import needs_cuda, package_for, requirements
 from bench.deploy.python import TEMPLATES, needs_runner
 from bench.deploy.readme import affinity_strings, launch_lines, notes_for
 from bench.deploy.triton import tensors_of
+from bench.deploy.web import write_web
 from bench.search.stacks import inexpressible
 from bench.store.contents import files_to_export, require_files
 from bench.store.layout import DEPLOY
+from bench.store.record import RunRecord
 from bench.store.run import RunFolder
 
 # The files of each stack that every model has, each from the template of the same name.
@@ -55,7 +56,7 @@ def c_string(text: str) -> str:
     return '"' + "".join(chr(b) if plain.match(bytes([b])) else f"\\{b:03o}" for b in text.encode()) + '"'
 
 
-TEMPLATES.filters |= {"c": c_string, "quoted": json.dumps, "show": show}
+TEMPLATES.filters |= {"c": c_string, "show": show}
 
 
 def export(run: RunFolder, stack: Stack, out: Path) -> list[str]:
@@ -70,6 +71,10 @@ def export(run: RunFolder, stack: Stack, out: Path) -> list[str]:
         lacking = lacking + [f"the option {name}" for name in options - {*ORT_DEFAULTS, "use_per_session_threads"}]
     if lacking:
         step = f"`bench run --for {stack}` searches only what it can."
+        if stack is Stack.WEB:
+            step = "Advice from elsewhere misleads in a browser, so tune there: `bench run --target browser`."
+        elif plan.launch.runtime.is_javascript:
+            step = f"Export it with --to {plan.launch.runtime.stack}, or tune again without --target."
         raise could_not_run("not_expressible", f"{stack} cannot express {', or '.join(lacking)}. {step}")
     require_files(run.run_dir, [f"{DEPLOY}/{name}" for name in files_to_export(run.record)])
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
@@ -87,12 +92,19 @@ def export(run: RunFolder, stack: Stack, out: Path) -> list[str]:
     return sorted(path.relative_to(out).as_posix() for path in files_in(out))
 
 
+def write_deployment(folder: Path, record: RunRecord, best: Measured) -> None:
+    """Write `deploy/`, for the stack that the recommendation was measured in."""
+    runtime = best.plan.launch.runtime
+    if not runtime.is_javascript:
+        write_deploy(folder, record, best)
+        return
+    assert record.model
+    _write_sources(record, best, gather(folder, best.plan, record.model), Stack(runtime.stack), folder, folder)
+
+
 def _write(run: RunFolder, best: Measured, plan: Plan, stack: Stack, out: Path) -> None:
     source = run.run_dir / DEPLOY
-    name = re.sub(r"[^a-z0-9]+", "-", run.record.name.lower()).strip("-")[:24].strip("-")
-    name = name if name[:1].isalpha() and len(name) > 2 else "model"
-    is_triton = stack is Stack.TRITON
-    if not is_triton:
+    if stack is not Stack.TRITON:
         shutil.copytree(source / MODEL_DIR, out / MODEL_DIR)
     for folder in (LIBRARY_DIR, CACHE_FOLDER, *([HOOK_DIR] if stack is Stack.PYTHON else [])):
         if (source / folder).is_dir():
@@ -100,9 +112,20 @@ def _write(run: RunFolder, best: Measured, plan: Plan, stack: Stack, out: Path) 
     copied = {Stack.PYTHON: ["session.py", "requirements.txt", "README.md"], Stack.AZUREML: ["session.py"]}
     for file in copied.get(stack, ()):
         shutil.copyfile(source / file, out / file)
+    _write_sources(run.record, best, plan, stack, source, out)
+
+
+def _write_sources(record: RunRecord, best: Measured, plan: Plan, stack: Stack, source: Path, out: Path) -> None:
+    """Write the files that are made for the stack. `source` is the folder that the paths of `plan` start from."""
+    name = re.sub(r"[^a-z0-9]+", "-", record.name.lower()).strip("-")[:24].strip("-")
+    name = name if name[:1].isalpha() and len(name) > 2 else "model"
+    is_triton = stack is Stack.TRITON
     (out / "plan.json").write_text(plan_text(plan), encoding="utf-8")
+    if stack is Stack.WEB:
+        write_web(out, name, plan, record, best)
+        return
     packages = {model: f"tuned_{folded(model)}" for model in plan.sessions if plan.has_names}
-    about = {"best": best, "record": run.record, "models": [*packages]}
+    about = {"best": best, "record": record, "models": [*packages]}
     for model, part in plan.parts.items():
         own = model if packages else name
         home = out / packages.get(model, "")
@@ -116,7 +139,7 @@ def _write(run: RunFolder, best: Measured, plan: Plan, stack: Stack, out: Path) 
             _render(file, content, home / file)
     if stack not in FILES:
         return
-    content = _content(plan, stack, name) | about | {"notes": notes_for(plan, run.record)}
+    content = _content(plan, stack, name) | about | {"notes": notes_for(plan, record)}
     _render("stack.md", content, out / "README.md")
     for file in PROJECT_FILES.get(stack, ()):
         _render(file.removeprefix("."), content, out / file)

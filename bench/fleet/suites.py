@@ -19,7 +19,7 @@ from bench.fleet.access import Access, Where
 from bench.fleet.kinds import host_of, prices_by_kind
 from bench.fleet.local import run_here
 from bench.fleet.overview import sum_up
-from bench.jobs.compare_pairs import pair_up
+from bench.jobs.compare_pairs import pair_up, places_of
 from bench.jobs.run import require_unchanged
 from bench.scenario.fields import resolve_path
 from bench.scenario.flags import Flags
@@ -59,7 +59,7 @@ def run_suite(
 def compare_suite(
     targets: Sequence[str], flags: Flags, faults: Sequence[Fault], where: Where, out: Path, progress: Progress
 ) -> Overview:
-    pairs, warnings = pair_up(list(targets), list(flags.runtimes))
+    pairs, warnings = pair_up(list(targets), list(flags.runtimes), places_of(flags))
     subjects = [[Subject(path=str(path), runtimes=tuple(on)) for path, on in pair] for pair in pairs]
     suite_run = _SuiteRun(flags, where, progress)
     suite_run.notices.extend(warnings)

@@ -90,7 +90,7 @@ def _entry(kind: cache.Kind, path: Path, check: bool) -> Entry:
 def _describe_contents(kind: cache.Kind, path: Path) -> str | None:
     """Return None where the entry's record cannot be read, and an empty text where it has no file yet."""
     with suppress(OSError, ValueError, TypeError):
-        if kind is cache.Kind.RUNTIMES:
+        if kind in (cache.Kind.RUNTIMES, cache.Kind.PACKAGES):
             return " ".join(json.loads((path / cache.MANIFEST).read_bytes()))
         if kind is cache.Kind.VARIANTS:
             recipe = Recipe.model_validate_json((path / RECIPE).read_bytes())

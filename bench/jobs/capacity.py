@@ -30,6 +30,7 @@ from bench.report.notebook import Run, load
 from bench.scenario.flags import Flags
 from bench.search.job_spec import JobSpec, require_a_provider
 from bench.search.space import Space
+from bench.targets.target import Ability
 
 # A race at a rate that is not held ends early.
 MOST_RACES, USUAL_RACES = 8, 2.5
@@ -56,6 +57,7 @@ def capacity(
 
 
 def _find_capacity(asked: JobSpec, demand: float | None, out: str | Path) -> Run:
+    asked.target.require(Ability.LOAD, "Remove `target` from the scenario.")
     job = _under_load(asked)
     require_a_provider(job)
     with new_run("capacity", job, out) as writer, set_up_run(job, writer) as setup:

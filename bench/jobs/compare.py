@@ -14,7 +14,7 @@ from bench.core.secrets import public_name
 from bench.core.workload import Workload
 from bench.jobs import compare_gate
 from bench.jobs.compare_outputs import answers_for
-from bench.jobs.compare_pairs import Pair, pair_up
+from bench.jobs.compare_pairs import Pair, pair_up, places_of
 from bench.jobs.compare_race import NO_SIDE, ComparisonSpec, concluded, criteria_for, measure_alone, race_sides, side_of
 from bench.jobs.compare_sides import CANNOT_RUN, Sides, open_sides, recommended, stored_standard
 from bench.jobs.compare_traces import compare_traces
@@ -25,12 +25,13 @@ from bench.requests.call import Calls
 from bench.scenario import units
 from bench.scenario.flags import Flags
 from bench.scenario.folders import is_model_folder
-from bench.scenario.loader import Source
+from bench.scenario.loader import Source, read_written
 from bench.search.job_spec import read_job
 from bench.store import identity
 from bench.store.comparison import Comparison, Fault, Side
 from bench.store.run import RunFolder, read_run
-from bench.targets.registry import open_target
+from bench.targets.registry import open_targets, plain_name
+from bench.targets.runtimes import usual_target
 
 # Enough for a dozen pairs of processes, and short enough for every pull request.
 USUAL_BUDGET_S = 30.0
@@ -64,7 +65,7 @@ class _ScenarioSide:
     """A scenario or a model that has been read, whose baseline is one side of a comparison."""
 
     def __init__(self, target: str | Source, flags: Flags, sides: Sides) -> None:
-        self._job = read_job(target, flags, sides.progress)
+        self._job = read_job(target, flags, sides.progress, target=sides.target.named(plain_name(flags.target)))
         self._prepared = self._job.prepare_model(Path(mkdtemp(dir=sides.scratch)))
         source, scenario = self._job.source, self._job.source.scenario
         budget_s = scenario.budget if "budget" in source.written else USUAL_BUDGET_S
@@ -86,7 +87,7 @@ Contender = _RunSide | _ScenarioSide
 def compare(
     *targets: str | Path, progress: Progress | None = None, stored_only: bool = False, **flags: Any
 ) -> Comparison:
-    """Compare two models, scenarios or run folders, or one of them under two `runtimes`.
+    """Compare two models, scenarios or run folders, or one of them under two `runtimes` or `target="A,B"`.
 
     `flags` are those of `run`, and `settings` and `threshold`.
     """
@@ -99,7 +100,7 @@ def compare(
 def compare_all(
     targets: Sequence[str | Path], flags: Flags, faults: Collection[Fault], stored_only: bool, progress: Progress
 ) -> list[Comparison]:
-    pairs, warnings = pair_up([str(target) for target in targets], list(flags.runtimes))
+    pairs, warnings = pair_up([str(target) for target in targets], list(flags.runtimes), places_of(flags))
     first, *others = compare_pairs(pairs, flags, faults, len(pairs), stored_only, progress)
     return [first.replace(warnings=(*first.warnings, *warnings)), *others]
 
@@ -113,10 +114,15 @@ def compare_pairs(
     progress: Progress,
 ) -> list[Comparison]:
     """Every pair is read before any is raced, so that a mistake in the last does not cost the others."""
-    with open_sides(open_target(flags.target), "a comparison", progress) as sides:
-        read = [[_read(target, replace(flags, runtimes=on), sides) for target, on in pair] for pair in pairs]
+    asked = [[_flags_of(side, number, flags) for number, side in enumerate(pair)] for pair in pairs]
+    place = open_targets([own.target for both in asked for own in both], progress)
+    with open_sides(place, "a comparison", progress) as sides:
+        read = [
+            [_read(target, own, sides) for (target, _), own in zip(pair, both, strict=True)]
+            for pair, both in zip(pairs, asked, strict=True)
+        ]
         found = []
-        for pair, both in zip(pairs, read, strict=True):
+        for pair, both, own in zip(pairs, read, asked, strict=True):
             gated, spec = compare_gate.gated_metrics(faults), both[-1].spec
             # The objective and each gated metric is a verdict that can fail the gate by chance.
             comparisons, also = pairs_in_all * (1 + len(gated)), (*spec.criteria.also_reported, *gated)
@@ -126,16 +132,35 @@ def compare_pairs(
                 comparison = _measure_new(both[0], spec, sides)
             else:
                 old, new = both
-                old.label, new.label = _labels(both, pair)
+                old.label, new.label = _labels(both, pair, own)
                 comparison = _compare(old, new, spec, sides, stored_only)
             found.append(compare_gate.apply_gate(comparison, faults))
         return found
 
 
-def _labels(sides: Sequence[Contender], pair: Pair) -> list[str]:
-    """Label the sides by their runtimes, their names or their paths, whichever first tells them apart."""
-    runtimes = [" ".join(own) for _, own in pair]
-    choices = runtimes, [side.label for side in sides], [_public_name(target) for target, _ in pair]
+def _flags_of(side: tuple[str | Source, list[str]], number: int, flags: Flags) -> Flags:
+    """Give a side its runtimes and its Target: the one that is named, or else its scenario's, or one like its run's."""
+    (subject, runtimes), places = side, places_of(flags)
+    if places:
+        place: object = places[min(number, len(places) - 1)]
+    elif isinstance(subject, Source):
+        place = subject.scenario.target
+    elif _is_a_run(subject):
+        place = usual_target(recommended(read_run(subject)).plan.launch.runtime)
+    else:
+        written, _ = read_written(subject)
+        place = written.get("target") if isinstance(written, dict) else None
+    return replace(flags, runtimes=runtimes, target=str(place or "local"))
+
+
+def _is_a_run(subject: str) -> bool:
+    return Path(subject).is_dir() and not is_model_folder(Path(subject))
+
+
+def _labels(sides: Sequence[Contender], pair: Pair, asked: Sequence[Flags]) -> list[str]:
+    """Label the sides by their runtimes, Targets, names or paths, whichever first tells them apart."""
+    runtimes, places = [" ".join(own.runtimes) for own in asked], [str(own.target) for own in asked]
+    choices = runtimes, places, [side.label for side in sides], [_public_name(target) for target, _ in pair]
     return next((labels for labels in choices if labels[0] != labels[1]), ["old", "new"])
 
 
@@ -144,7 +169,7 @@ def _public_name(target: str | Source) -> str:
 
 
 def _read(target: str | Source, flags: Flags, sides: Sides) -> Contender:
-    if isinstance(target, str) and Path(target).is_dir() and not is_model_folder(Path(target)):
+    if isinstance(target, str) and _is_a_run(target):
         return _RunSide(target, flags)
     return _ScenarioSide(target, flags, sides)
 

@@ -1,10 +1,12 @@
 """Pair the arguments of `bench compare` into old and new sides."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from bench.core.errors import BenchError
 from bench.core.result import Notice
+from bench.scenario.flags import Flags
 from bench.scenario.folders import SCENARIO_SUFFIXES, is_model_folder, scenarios_in
 from bench.scenario.loader import Source
 from bench.store.layout import is_run_folder
@@ -18,12 +20,19 @@ class Pairing(NamedTuple):
     warnings: list[Notice]
 
 
-def pair_up(targets: list[str], runtimes: list[str]) -> Pairing:
-    if len(runtimes) == 2 and targets:
+def places_of(flags: Flags) -> list[str]:
+    """The Targets that were named: none, one for both sides, or the old side's and the new side's."""
+    return flags.target.split(",") if flags.target else []
+
+
+def pair_up(targets: list[str], runtimes: list[str], places: Sequence[str] = ()) -> Pairing:
+    if len(runtimes) > 2 or len(places) > 2:
+        raise BenchError("usage", "A comparison has two sides, so give --runtime and --target at most twice.")
+    if 2 in (len(runtimes), len(places)) and targets:
         files = [file for target in targets for file in _scenarios(target).values()]
-        return Pairing([((file, runtimes[:1]), (file, runtimes[1:])) for file in files], [])
-    if len(runtimes) > 2 or len(targets) % 2 or not targets:
-        raise BenchError("usage", "Give OLD and NEW, or a scenario with two --runtime options.")
+        return Pairing([((file, runtimes[:1]), (file, runtimes[-1:])) for file in files], [])
+    if len(targets) % 2 or not targets:
+        raise BenchError("usage", "Give OLD and NEW, or a scenario with two --runtime or two --target options.")
     found = Pairing([], [])
     for old_target, new_target in zip(targets[::2], targets[1::2], strict=True):
         new = _scenarios(new_target)

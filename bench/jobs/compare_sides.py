@@ -10,6 +10,7 @@ from bench.core import clock
 from bench.core.candidate import Candidate
 from bench.core.errors import BenchError, could_not_run
 from bench.core.failure import WorkerFailure
+from bench.core.machine import Machine
 from bench.core.metric import Metric
 from bench.core.plan import Device, Plan, Runtime
 from bench.core.progress import Notices, Progress
@@ -38,7 +39,8 @@ from bench.store.layout import DEPLOY
 from bench.store.run import RunFolder
 from bench.targets.launcher import Launcher
 from bench.targets.pilot import run_pilot
-from bench.targets.runtimes import open_recorded
+from bench.targets.registry import plain_name
+from bench.targets.runtimes import open_recorded, require_its_stack
 from bench.targets.schedule import choose_timing, pilot_timing
 from bench.targets.target import Target
 from bench.targets.turns import Turn
@@ -90,11 +92,13 @@ class Sides:
         _require_no_server(name, workload)
         shown = recommended(run)
         plan = read_plan(run.run_dir / DEPLOY, shown.plan)
-        self._require_fit(run, name, plan)
+        target = self.target.named(plain_name(flags.target))
+        require_its_stack(target, plan.launch.runtime)
+        self._require_fit(run, name, plan, target.machine)
         if flags.runtimes:
-            runtime = self.target.runtime(flags.runtimes[0], flags.offline, self.progress)
+            runtime = target.runtime(flags.runtimes[0], flags.offline, self.progress)
         else:
-            runtime = open_recorded(self.target, plan.launch.runtime, flags.offline, self.progress)
+            runtime = open_recorded(target, plan.launch.runtime, flags.offline, self.progress)
         return self.from_plan(Candidate(name, plan, workload, shown.config), run, runtime, flags)
 
     def from_plan(self, recorded: Candidate, run: RunFolder, runtime: Runtime, flags: Flags) -> Candidate:
@@ -102,7 +106,7 @@ class Sides:
         plan = recorded.plan
         if not flags.allow_code and (reach := beyond_tuning(plan, recorded.config, run)):
             raise BenchError("needs_code", f"{recorded.name} {reach}, which needs --allow-code.")
-        self._require_fit(run, recorded.name, plan)
+        self._require_fit(run, recorded.name, plan, self.target.named(runtime.target).machine)
 
         def with_own_cache(name: str, part: Plan) -> Plan:
             """A run folder is never written to, and an engine, which is compiled code, may have to be built again."""
@@ -155,15 +159,15 @@ class Sides:
         same = (own.uuid for own in self.target.machine.nvidia.gpus if f"{own.name} ({own.index})" == recorded.name)
         return recorded.replace(nvml_uuid=next(same, None))
 
-    def _require_fit(self, run: RunFolder, name: str, plan: Plan) -> None:
-        allowed, replicas, device = self.target.machine.allowed, plan.launch.replicas, plan.launch.device
+    def _require_fit(self, run: RunFolder, name: str, plan: Plan, machine: Machine) -> None:
+        allowed, replicas, device = machine.allowed, plan.launch.replicas, plan.launch.device
         is_optimized = any(part.session.model.endswith((".ort", ".optimized.onnx")) for part in plan.parts.values())
         most = max(len(allowed), len(replicas) if run.workload.needs_command else 0)
         if len(replicas) > most or any(set(replica.cpus) - set(allowed) for replica in replicas):
             problem = "its threads and replicas need CPUs that this process may not use"
         elif device.nvml_uuid and not self._device(device).nvml_uuid:
             problem = f"its GPU, {device.name}, is not here"
-        elif is_optimized and run.record.machine.instruction_sets != self.target.machine.instruction_sets:
+        elif is_optimized and run.record.machine.instruction_sets != machine.instruction_sets:
             problem = "its model was optimized for another kind of CPU"
         else:
             return
@@ -183,7 +187,7 @@ class Sides:
 @contextmanager
 def open_sides(target: Target, job: str, progress: Progress, began: float | None = None) -> Iterator[Sides]:
     with target.reserved(job, progress) as (scratch, turn):
-        yield Sides(target, scratch, progress, turn, began or clock.start_job(), Notices(progress))
+        yield Sides(target, scratch, target.showing(progress), turn, began or clock.start_job(), Notices(progress))
 
 
 def _require_no_server(name: str, workload: Workload) -> None:

@@ -1,6 +1,7 @@
 """`bench doctor`: the machine, the providers that work on it, and what will disturb a measurement."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from bench.scenario.providers import Registry
 from bench.search.availability import Availability, Prober
 from bench.targets.detect import read_sysroot
 from bench.targets.disturbance import live_warnings, setting_warnings
-from bench.targets.local import LocalTarget
+from bench.targets.registry import open_target
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Diagnosis:
             return [[cpu.id for cpu in cpus] for cpus in group(machine.cpus, key)]
 
         return {
-            **machine.model_dump(mode="json", include={"hostname", "os", "arch", "nvidia", "unknown"}),
+            **machine.model_dump(mode="json", include={"hostname", "os", "arch", "engine", "nvidia", "unknown"}),
             "cpu": {
                 "model": machine.cpu_model,
                 "logical": len(machine.cpus),
@@ -65,14 +66,14 @@ class Diagnosis:
         }
 
 
-def diagnose(runtimes: Sequence[str], offline: bool, progress: Progress) -> Diagnosis:
-    """Examine this machine and try each provider. Only the runtimes that are named are installed."""
-    target = LocalTarget()
-    machine = target.machine
-    warnings = [*live_warnings(machine), *setting_warnings(machine, Path("/"))]
-    with scratch_folder() as scratch:
-        prober = Prober(target, runtimes, offline, scratch, progress)
-        found = {name: prober.check(provider, install=False) for name, provider in Registry().providers.items()}
+def diagnose(runtimes: Sequence[str], offline: bool, progress: Progress, target_name: str | None = None) -> Diagnosis:
+    """Examine a target and try each of its providers. Of Python's runtimes, only those that are named are installed."""
+    with closing(open_target(target_name, progress)) as target, scratch_folder() as scratch:
+        machine, warnings = target.machine, [*target.warnings]
+        if target.other_load_meter(machine.allowed, float):
+            warnings += [*live_warnings(machine), *setting_warnings(machine, Path("/"))]
+        prober, providers = Prober(target, runtimes, offline, scratch, progress), Registry(group=target.provider_group)
+        found = {name: prober.check(provider, install=False) for name, provider in providers.providers.items()}
     return Diagnosis(machine, found, warnings)
 
 

@@ -20,6 +20,8 @@ def exec_with(deploy: Path, command: Sequence[str]) -> NoReturn:
     if any("{port}" in word for word in command):
         raise BenchError("usage", "`bench exec` fills in only {workers}. Write the port that the server is to use.")
     folder = deploy / "deploy" if (deploy / "deploy" / "plan.json").is_file() else deploy
+    if (folder / "package.json").is_file():
+        raise BenchError("usage", f"{folder} is for JavaScript, and `bench exec` tunes Python. See its README.md.")
     try:
         launch, source = json.loads((folder / "plan.json").read_bytes())["launch"], (folder / "session.py").read_bytes()
         replicas, environment = launch["replicas"], applying(folder / "session.py") | launch["environment"]

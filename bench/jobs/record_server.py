@@ -32,9 +32,11 @@ from bench.requests.server_process import WORKERS, ServerProcess
 from bench.scenario.document import read_document
 from bench.scenario.flags import Flags, permitted
 from bench.scenario.loader import Origin, Source, read_written, source_of
-from bench.search.job_spec import JobSpec, read_job, with_files
+from bench.search.job_spec import JobSpec, read_job, require_abilities, with_files
 from bench.store.folders import free_folder
+from bench.targets.registry import new_target
 from bench.targets.runtimes import holds_ort
+from bench.targets.target import Target
 
 T = TypeVar("T")
 # Each trial starts a server, so a search needs more time than one of calls.
@@ -48,11 +50,11 @@ class Asked(NamedTuple):
     flags: Flags
     warnings: Sequence[Notice] = ()
 
-    def job(self, progress: Progress, times_programs: bool = True) -> JobSpec:
+    def job(self, progress: Progress, times_programs: bool = True, target: Target | None = None) -> JobSpec:
         """Read the job. Only one that `times_programs` takes a command that is no server."""
         if self.scenario is None:
             raise BenchError("usage", "Name a scenario or a model, or give --url and a server's command after --.")
-        job = read_job(self.scenario, self.flags, progress)
+        job = read_job(self.scenario, self.flags, progress, target=target)
         if job.program_words and not times_programs:
             raise BenchError("usage", "This command takes only a server after --. Add --url, or use `bench record`.")
         job.notices.extend(self.warnings)
@@ -81,6 +83,7 @@ def with_server(
     # First without the models, so that a mistake does not cost a recording.
     trial = copy.deepcopy(written) if names_models else {"model": "unknown.onnx", **copy.deepcopy(written)}
     source, notices = permitted(source_of(trial, origin, flags.overrides()), flags), Notices(progress)
+    require_abilities(new_target(flags.target or source.scenario.target), source.scenario, has_command=True)
     with ExitStack() as stack:
         if not names_models:
             home = Path(out).expanduser().absolute() if out else stack.enter_context(scratch_folder())

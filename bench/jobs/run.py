@@ -20,6 +20,7 @@ from bench.core.text import counted
 from bench.jobs.record import name_of, record, recording_words
 from bench.jobs.record_server import with_server
 from bench.jobs.tuning.confirmation import confirm, with_headroom
+from bench.jobs.tuning.isolation import with_loss_without_isolation
 from bench.jobs.tuning.opportunities import reserve_time, with_opportunities
 from bench.jobs.tuning.program import RUN_OFTEN, open_program
 from bench.jobs.tuning.program_outputs import UserCommand
@@ -50,7 +51,9 @@ from bench.store.repair import repair
 from bench.store.run import RunFolder, read_run
 from bench.store.writer import RunWriter
 from bench.targets.environments import is_official
+from bench.targets.registry import new_target
 from bench.targets.runtimes import holds_ort
+from bench.targets.target import Ability
 
 CAN_CHANGE = (
     "budget",
@@ -82,7 +85,7 @@ def run(
     recorded first, as by `record`, which takes `duration` and `output_to_stderr`.
     `sampler` is the name of an Optuna sampler, or an instance of one.
     `flags` are those of the command line: `dims`, `shapes`, `values`, `revision`, `budget`, `objective`, `threshold`,
-    `rate`, `clients`, `providers`, `runtimes`, `offline`, `label`, `allow_code`, `stack` and `constraints`.
+    `rate`, `clients`, `providers`, `runtimes`, `target`, `offline`, `label`, `allow_code`, `stack` and `constraints`.
     With `url` the command is a server, and `body`, `method`, `headers`, `form_field` and `workers` apply.
     Raises BenchError where the input is bad or the work cannot be done.
     """
@@ -108,6 +111,7 @@ def _record_job(flags: Flags, out: Path, duration: str | float | None, to_stderr
     if not flags.command:
         raise BenchError("usage", "Name a scenario, or give a `command`.")
     # Now, so that a mistake in a flag does not cost a recording.
+    new_target(flags.target).require(Ability.COMMANDS, "Name a model in place of `-- COMMAND`, or leave out --target.")
     source_of({"model": "unknown.onnx"}, Origin(), flags.overrides())
     folder = free_folder(out, f"{name_of(flags.command)[:30]}-recording", datetime.now(UTC))
     progress.note(RUN_OFTEN)
@@ -178,7 +182,7 @@ def tune(setup: Setup, writer: RunWriter, make_sampler: MakeSampler, earlier: Se
     result = with_headroom(weigh_options(tuner, trials, result, spaces), trials, selected.selection)
     search.warn_of_untried()
     result = with_untried(program.confirm(setup, trials, result), tuner, trials, spaces)
-    return with_opportunities(setup, spaces, trials, result)
+    return with_loss_without_isolation(with_opportunities(setup, spaces, trials, result), tuner, trials)
 
 
 def resume(run_dir: str | Path, *, progress: Progress | None = None, source: Source | None = None, **flags: Any) -> Run:

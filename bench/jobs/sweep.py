@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from bench.core import clock
-from bench.core.config import Config, Value
+from bench.core.config import Config, Value, show
 from bench.core.disk import scratch_folder
 from bench.core.errors import BenchError
 from bench.core.metric import Metric
@@ -21,7 +21,7 @@ from bench.core.progress import Progress
 from bench.jobs.record_server import Asked, with_server
 from bench.jobs.run import run
 from bench.jobs.sweep_cells import Cell, Cells, require_time, row_of
-from bench.jobs.sweep_grid import job_at, options_of, points, read_axes
+from bench.jobs.sweep_grid import TARGET, job_at, options_of, points, read_axes
 from bench.jobs.sweep_models import MODEL, ModelList
 from bench.jobs.sweep_quality import ModelComparison
 from bench.model.prepared import read_models
@@ -33,6 +33,7 @@ from bench.scenario.flags import Flags
 from bench.search.job_spec import JobSpec
 from bench.store.folders import new_folder
 from bench.store.sweep import Sweep
+from bench.targets.registry import open_targets
 
 # The least that a cell's process can take, with its block.
 LEAST_PROCESS_S = 0.25
@@ -50,7 +51,7 @@ def sweep(
 ) -> pd.DataFrame:
     """Return a row for each cell, with each figure and the ends of its interval. `attrs` has `run_dir` and `warnings`.
 
-    `vary` gives the values of `model`, dimensions, options, `rate` and `clients`, beside those of the scenario.
+    `vary` gives the values of `model`, `target`, dimensions, options, `rate` and `clients`, beside the scenario's.
     With `tune`, each cell is first tuned as by `run`. `price` is this machine's for an hour.
     `flags` are those of `run`, and `settings`. With `out` None, no files are written.
     """
@@ -81,7 +82,12 @@ def _sweep(
     listed, started_at = ModelList(asked.scenario, asked.flags, progress), datetime.now(UTC)
     if names := [*listed.locations]:
         asked = asked._replace(scenario=listed.source_of(names[0]))
-    job = asked.job(progress, times_programs=False)
+    places = [*map(show, listed.source.scenario.vary.get(TARGET, ()))]
+    if places and asked.flags.target:
+        raise BenchError("usage", "--target names one target, and `target` is varied too. Keep one of the two.")
+    targets = open_targets(places, progress) if places else None
+    job = asked.job(progress, times_programs=False, target=targets and targets.named(""))
+    job = replace(job, target=targets or job.target)
     source = job.source
     if not source.scenario.vary:
         raise BenchError("usage", "Say what to vary, as in --vary batch_size=1,4,16, or under `vary` in the scenario.")

@@ -87,10 +87,11 @@ class Cells:
         self._timed: Executor | None = None
         """What times the cells, which is another executor for a server."""
         self.tried: dict[str, Tried] = {}
-        self._planners: Planners | None = None
+        self._planners: dict[str, Planners] = {}
+        """Those of each target, which know which of its providers work."""
         self._prepared: dict[str, PreparedModel] = {}
         self._pilots: dict[tuple[str, str], Pilot] = {}
-        self._checks: dict[str, QualityCheck] = {}
+        self._checks: dict[tuple[str, str], QualityCheck] = {}
 
     def try_all(self, cells: Sequence[Cell]) -> None:
         """Give each cell that fails its `error`. Raises BenchError where all do, or the budget is far too small."""
@@ -143,8 +144,10 @@ class Cells:
         job = job_at(cell.point | cell.tuned, cell.job, self._dims)
         prepared = self._requests(job, cell.models)
         workload = prepared.workload.under(Load(**dict(job.source.scenario.load)))
-        self._planners = self._planners or Planners(job, prepared, self._scratch)
-        planners = self._planners.for_job(job, replace(prepared, workload=workload))
+        if job.target.name not in self._planners:
+            self._planners[job.target.name] = Planners(job, prepared, self._scratch)
+            job.notices.extend(job.target.warnings)
+        planners = self._planners[job.target.name].for_job(job, replace(prepared, workload=workload))
         candidate = replace(planners.baseline(), name=cell.name)
         self._turn.take([candidate.plan.launch.device])
         if (key := (candidate.plan.key, workload.feeds[0])) not in self._pilots:
@@ -172,7 +175,7 @@ class Cells:
     def _wrong_outputs(self, tried: Tried) -> str | None:
         """Check the outputs, which may be those of the graph with no optimization or those of ORT's default level."""
         candidate = tried.candidate
-        if (key := candidate.workload.feeds[0]) not in self._checks:
+        if (key := (tried.job.target.name, candidate.workload.feeds[0])) not in self._checks:
             self._checks[key] = open_check(self.executor, tried.planners, tried.job, tried.prepared, candidate.pilot)
             self._checks[key].accept(tried.planners.original("all"))
         quality = self._checks[key].check(candidate, candidate.pilot.outputs)

@@ -38,7 +38,7 @@ from bench.store.identity import machine_identity
 from bench.store.run import RunFolder
 from bench.targets.pilot import cannot_call
 from bench.targets.registry import open_target
-from bench.targets.runtimes import open_recorded
+from bench.targets.runtimes import open_recorded, require_its_stack, usual_target
 from bench.targets.target import Target
 
 USUAL_BUDGET_S = 20.0
@@ -74,7 +74,7 @@ class Verification(Record):
 def verify(deploy: str | Path, *, progress: Progress | None = None, **flags: Any) -> Verification:
     """Check a run's `deploy/` folder on this machine: its outputs, its constraints and its gain.
 
-    `flags` are `budget`, `runtimes`, `offline`, `allow_code`, `command`, and for a server `url` and its other flags.
+    `flags` are `budget`, `runtimes`, `target`, `offline`, `allow_code`, `command`, and those of a server.
     """
     deployment = open_deployment(Path(deploy).expanduser())
     found = _verify(deployment, Flags(**flags), progress or Progress())
@@ -89,7 +89,10 @@ def verify(deploy: str | Path, *, progress: Progress | None = None, **flags: Any
 
 def _verify(deployment: Deployment, flags: Flags, progress: Progress) -> Verification:
     budget_s = flags.budget_s(COMMAND_BUDGET_S if flags.command else USUAL_BUDGET_S)
-    result, target, notices = deployment.run.require_result(), open_target(flags.target), Notices(progress)
+    result, notices = deployment.run.require_result(), Notices(progress)
+    target = open_target(flags.target or usual_target(result.baseline.plan.launch.runtime), progress)
+    require_its_stack(target, result.baseline.plan.launch.runtime)
+    notices.extend(target.warnings)
     # A first call may take as long as a record's budget, and the run's own can be hours.
     usual = result.baseline.metrics.of(Metric.LATENCY_P50)
     limit_s = max(budget_s, HUNG * usual.value / 1e3 if usual else 0.0)
@@ -101,7 +104,9 @@ def _verify(deployment: Deployment, flags: Flags, progress: Progress) -> Verific
     runtime = _runtime(target, best.plan, flags, progress)
     then, now = (machine_identity(each.model_dump(mode="json")) for each in (run.record.machine, target.machine))
     then["runtime"], now["runtime"] = best.plan.launch.runtime.label, runtime.label
-    differences = tuple(f"{name} was {then[name]}, and is {now[name]}" for name in then if then[name] != now[name])
+    differences = tuple(
+        f"{name} was {then[name]}, and is {now.get(name)}" for name in then if then[name] != now.get(name)
+    )
 
     with open_sides(target, run.record.name, progress) as sides:
         command = UserCommand(flags.command, deployment.model, target.machine, sides.scratch, budget_s)
@@ -166,6 +171,8 @@ def _runtime(target: Target, plan: Plan, flags: Flags, progress: Progress) -> Ru
     """Use the runtime that is named, else bench's own if its wheel will do, else the one that the Plan needs."""
     if flags.runtimes:
         return target.runtime(flags.runtimes[0], flags.offline, progress)
+    if plan.launch.runtime.is_javascript:
+        return open_recorded(target, plan.launch.runtime, flags.offline, progress)
     host, recorded, needed = target.runtime(None, flags.offline, progress), plan.launch.runtime, needed_runtime(plan)
     if host.distribution in (recorded.distribution, needed.distribution) and not recorded.requirements:
         return host

@@ -59,7 +59,7 @@ def open_deployment(folder: Path) -> Deployment:
     run = read_run(folder / VERIFY_DIR)
     require_files(folder, files_to_verify(folder, run.record))
     if run.best:
-        require_files(folder, [name for name in files_to_export(run.record) if name not in DEPLOY_FILES])
+        require_files(folder, [name for name in files_to_export(run.record) if "/" in name])
     if not (run.run_dir / STAND_INS).exists():
         require_files(run.run_dir, input_files(run.record))
         return Deployment(folder, run, samples=run, stand_ins=None)

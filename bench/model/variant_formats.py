@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.core.config import Value
+from bench.core.machine import WASM
 from bench.core.options import GRAPH_LEVELS
 from bench.core.plan import Launch, Plan, Runtime, Session
 from bench.core.variant import COMPILED, OPTIMIZED_ONNX
@@ -34,7 +35,7 @@ def convert(target: Target, job: Job, plan: Plan) -> dict[str, Any]:
     _save(target, job, job.output, entries, runtime)
 
     ties = [f"ONNX Runtime {runtime.version}"] if level in ("extended", "all") or not is_onnx else []
-    if level == "all" and kind != "ort_runtime":
+    if level == "all" and kind != "ort_runtime" and target.named(runtime.target).machine.arch != WASM:
         ties.append("this kind of CPU")
     return {"notes": [f"The model file is tied to {' and '.join(ties)}."] if ties else []}
 

@@ -38,7 +38,7 @@ class Criteria:
 
     @property
     def times_imports(self) -> bool:
-        return Metric.COLD_START in (*self.wanted, *self.also_reported)
+        return bool({Metric.COLD_START, Metric.WARM_START} & {*self.wanted, *self.also_reported})
 
     @property
     def calls(self) -> int:

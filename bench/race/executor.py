@@ -11,16 +11,18 @@ from typing import Any, Protocol, Self, TypeVar
 
 from bench.core.block import Block
 from bench.core.candidate import Candidate, Pilot
+from bench.core.errors import could_not_run
 from bench.core.sample import Sample
 from bench.quality.check import QualityCheck
 from bench.race.heat import Heat, HeatSize
-from bench.targets.launcher import Launcher
+from bench.targets.launcher import Launcher, process_of
 from bench.targets.replicas import Replicas
 from bench.targets.schedule import BlockSpec
 
 T = TypeVar("T")
 # Where it takes longer than this, a Plan's outputs are checked in its first process and not in every one.
 COSTLY_CHECK_S = 0.01
+MOST_SPOILED = 8
 ShouldStop = Callable[[dict[str, Sample]], bool]
 
 
@@ -89,13 +91,22 @@ class Executor(Launcher):
             if together:
                 parts = [self._side_by_side(candidates, specs, size.times_startup, keep, should_stop)]
             else:
-                parts = [self._side_by_side([one], specs) for one in self._shuffled(candidates)]
+                parts = [self._alone(one, specs) for one in self._shuffled(candidates)]
         except BaseException:
             self.close()
             raise
         taken = {name: sample for part in parts for name, sample in part.samples.items()}
         worst = max(parts, key=lambda part: (part.disturbed, part.foreign_cores or 0.0))
         return replace(worst, samples={c.name: taken[c.name] for c in candidates}, seconds=time.monotonic() - began)
+
+    def _alone(self, candidate: Candidate, specs: list[BlockSpec]) -> Heat:
+        """Time one candidate, and again for as long as its page was hidden or cut off meanwhile."""
+        for _ in range(MOST_SPOILED):
+            heat = self._side_by_side([candidate], specs)
+            if not heat.samples[candidate.name].is_spoiled:
+                return heat
+        problem = f"The page was hidden or cut off in {MOST_SPOILED} tries in a row."
+        raise could_not_run("page_hidden", f"{problem} Keep it in front, with the screen on, and use --resume.")
 
     def _side_by_side(
         self,
@@ -156,7 +167,7 @@ class Executor(Launcher):
         replicas = stack.enter_context(self._entrant(candidate))
         if self.timing.times_imports:
             replicas.await_ready()
-            replicas.sample.imports_ms = 1e3 * replicas.sample.ready_s
+            replicas.sample.imports_ms = replicas.sample.imports_ms or 1e3 * replicas.sample.ready_s
         return replicas
 
     def _entrant(self, candidate: Candidate) -> Entrant:
@@ -173,12 +184,11 @@ class Executor(Launcher):
         replicas.read_back()
         candidate = replicas.candidate
         is_costly = candidate.pilot.call_s * len(candidate.workload.shapes) > COSTLY_CHECK_S
-        if is_costly and candidate.plan.key in self._passed:
-            return
-        if self.check:
+        if self.check and not (is_costly and candidate.plan.key in self._passed):
             replicas.sample.wrong_outputs = self.check.spot(candidate, replicas.outputs)
             if not replicas.sample.wrong_outputs:
                 self._passed.add(candidate.plan.key)
+        replicas.read_page()
 
     def _shuffled(self, items: Sequence[T]) -> list[T]:
         return self._rng.sample(items, len(items))
@@ -192,7 +202,7 @@ def pool_imports(samples: Sequence[Sample]) -> None:
     for sample in samples:
         launch = sample.candidate.plan.launch
         if sample.imports_ms:
-            alike[launch.runtime.python, str(launch.environment), len(launch.replicas)].append(sample)
+            alike[process_of(launch), len(launch.replicas)].append(sample)
     for group in alike.values():
         mean_ms = statistics.mean(sample.imports_ms or 0.0 for sample in group)
         for sample in group:

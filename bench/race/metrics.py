@@ -70,4 +70,6 @@ SAMPLERS: dict[Metric, Sampler] = {
     Metric.DEVICE_MEMORY: lambda sample, blocks: sample.peak_device_memory_mb,
     Metric.STARTUP: lambda sample, blocks: sample.startup_ms,
     Metric.COLD_START: lambda sample, blocks: sample.cold_start_ms,
+    Metric.WARM_START: lambda sample, blocks: sample.warm_start_ms,
+    Metric.DOWNLOAD: lambda sample, blocks: sample.download_mb,
 }

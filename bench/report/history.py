@@ -23,6 +23,7 @@ MOST_TICKS = 12
 def series_title(series: Series) -> str:
     machine = series.machine
     where = ", ".join([machine["cpu_model"] or machine["arch"], counted(machine["allowed"], "CPU"), *machine["gpus"]])
+    where += f", in {machine['engine']}" if "engine" in machine else ""
     sizes = ["x".join(map(str, shape)) for mix in series.workload["inputs"] for shape in mix.values() if shape]
     shapes = " and ".join(dict.fromkeys(sizes))
     return f"{series.name}{' (tuned)' if series.command == 'run' else ''} at {shapes}, on {where}"

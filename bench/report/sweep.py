@@ -28,6 +28,7 @@ TITLES = {
     Metric.THROUGHPUT: "requests/s",
     Metric.ITEM_THROUGHPUT: "items/s",
     Metric.CPU_TIME: "CPU (ms)",
+    Metric.DOWNLOAD: "download (MB)",
     Metric.TIME_TO_FIRST_TOKEN: "first token (ms)",
     Metric.TIME_PER_TOKEN: "per token (ms)",
     Metric.TOKEN_THROUGHPUT: "tokens/s",

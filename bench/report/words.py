@@ -39,7 +39,9 @@ def ratio(value: Interval) -> str:
 
 def machine(found: Machine) -> str:
     gpus = [gpu.name for gpu in found.nvidia.gpus]
-    return ", ".join([found.cpu_model or found.arch, counted(len(found.allowed), "CPU"), *gpus])
+    return ", ".join(
+        [found.cpu_model or found.arch, counted(len(found.allowed), "CPU"), *gpus, *filter(None, [found.engine])]
+    )
 
 
 def changes(measured: Measured | Trial) -> str:

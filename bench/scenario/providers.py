@@ -12,8 +12,9 @@ from bench.core.provider import Context, Provider
 from bench.core.variant import COMPILED_FORMAT
 from bench.scenario.schema import OtherProvider
 from bench.targets.environments import requirements_for
+from bench.targets.target import Target
 
-GROUP, BUILT_IN = "bench.providers", "bench_providers."
+BUILT_IN = "bench_providers."
 ORT_SUFFIX = "ExecutionProvider"
 
 
@@ -40,13 +41,17 @@ class NamedProvider(PassingProvider):
 
 class Registry:
     def __init__(
-        self, others: Mapping[str, OtherProvider] | None = None, keys: Iterable[str] = (), is_gated: bool = False
+        self,
+        others: Mapping[str, OtherProvider] | None = None,
+        keys: Iterable[str] = (),
+        is_gated: bool = False,
+        group: str = Target.provider_group,
     ) -> None:
         """`keys` are the option names in use, and `is_gated` says whether the scenario has `accuracy`."""
         self._keys, self._is_gated = list(keys), is_gated
         self.providers: dict[str, Provider] = {}
         # Another package's provider takes the place of a built-in one of its name.
-        entries = sorted(entry_points(group=GROUP), key=lambda e: (not e.value.startswith(BUILT_IN), e.name != "cpu"))
+        entries = sorted(entry_points(group=group), key=lambda e: (not e.value.startswith(BUILT_IN), e.name != "cpu"))
         for entry in entries:
             try:
                 provider = entry.load()()

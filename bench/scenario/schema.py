@@ -460,6 +460,8 @@ class Scenario(ModelKeys):
     """A request is one chunk, and gets the state that the previous chunk produced."""
     server: ServerSpec | None = None
     """A request is one over HTTP, to the server that the command after `--` starts. It needs no `model`."""
+    target: str | None = None
+    """Where to measure: local, node or browser. --target replaces it."""
     runtime: str | None = None
     """The only ORT to use: DIST==VERSION, or an interpreter's path. --runtime replaces it."""
     objective: Annotated[ObjectiveName, Word] = Metric.LATENCY_P50
@@ -480,7 +482,7 @@ class Scenario(ModelKeys):
     sampler: str = "bench"
     """What chooses the trials: bench's own sampler, or one of Optuna's, such as tpe, gp, random or grid."""
     vary: dict[str, Scalars] = Field(default_factory=dict)
-    """For `bench sweep`: the values of each dimension, option, `model`, `rate` or `clients`."""
+    """For `bench sweep`: the values of each dimension, option, `model`, `target`, `rate` or `clients`."""
     threshold: Annotated[Share, Field(lt=1)] = 0.02
     """The smallest relative difference that counts as a gain or a regression."""
     budget: Seconds = 60.0

@@ -10,11 +10,11 @@ from bench.core.config import Config
 from bench.core.errors import BenchError
 from bench.core.failure import WorkerFailure, gist
 from bench.core.passing import PassingProvider
-from bench.core.plan import CPU_PROVIDER, Launch, Plan, Runtime
+from bench.core.plan import CPU_PROVIDER, Device, Launch, Plan, Runtime
 from bench.core.progress import Progress
 from bench.core.provider import Context, Provider
 from bench.core.workload import Workload
-from bench.targets.connection import START_TIMEOUT_S
+from bench.targets.channel import START_TIMEOUT_S
 from bench.targets.environments import locate
 from bench.targets.launcher import Launcher
 from bench.targets.one_node import one_node
@@ -91,7 +91,9 @@ class Prober:
             reason = f"{runtime.label} does not include {provider.ort_name}. {step}"
             return Availability(reason=reason, is_absent=not wheels)
         session = session.replace(model=str(model), cache_dir=str(self._scratch / "probe-cache"))
-        plan = Plan.of_session(Launch(runtime=runtime, environment=provider.environment(config, context)), session)
+        launch = Launch(runtime=runtime, environment=provider.environment(config, context))
+        # A browser is started with its GPU only for a Plan that needs it.
+        plan = Plan.of_session(launch.replace(device=Device(kind="accelerator")), session)
         launcher = Launcher(self._target, self._scratch, Timing(load_timeout_s=START_TIMEOUT_S))
         self._progress.stage(f"Trying {provider.name} in {runtime.label}")
         try:

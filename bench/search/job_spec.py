@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench.core import clock
@@ -23,10 +23,18 @@ from bench.scenario.flags import Flags, read_source
 from bench.scenario.loader import Source
 from bench.scenario.model import Model
 from bench.scenario.model_folders import with_model_files
+from bench.scenario.schema import Scenario
 from bench.search.requested import RequestedOptions, read_requested
-from bench.targets.registry import open_target
-from bench.targets.runtimes import own_if_installed, unknown_entries
+from bench.targets.registry import new_target
+from bench.targets.runtimes import own_if_installed
 from bench.targets.target import Ability, Target
+
+NEEDED_FOR = {
+    Metric.CPU_TIME: Ability.CPU_TIME,
+    Metric.MEMORY: Ability.MEMORY,
+    Metric.DOWNLOAD: Ability.PAGES,
+    Metric.WARM_START: Ability.PAGES,
+}
 
 
 @dataclass(frozen=True)
@@ -82,15 +90,50 @@ class JobSpec:
         return Criteria(scenario.objective, scenario.threshold, scenario.constraints.limits)
 
 
-def read_job(scenario: str | Path | Source, flags: Flags, progress: Progress | None, one_call: bool = False) -> JobSpec:
-    """Read a scenario and its flags. With `one_call`, a request is a single call even under `generate` or `stream`."""
+def read_job(
+    scenario: str | Path | Source,
+    flags: Flags,
+    progress: Progress | None,
+    one_call: bool = False,
+    target: Target | None = None,
+) -> JobSpec:
+    """Read a scenario and its flags. With `one_call`, a request is a single call even under `generate` or `stream`.
+
+    `target` is given where it is open already.
+    """
     progress, began = progress or Progress(), clock.start_job()
-    target, source, notices = open_target(flags.target), open_scenario(scenario, flags, progress), Notices(progress)
+    source = open_scenario(scenario, flags, progress)
     if one_call:
         source = source.as_one_call()
-    if Metric.CPU_TIME in source.scenario.wanted:
-        target.require(Ability.CPU_TIME, "Choose another objective, or remove that constraint.")
-    return JobSpec(source, flags, target, read_requested(source, target.machine, notices), notices, progress, began)
+    target = target or new_target(flags.target or source.scenario.target)
+    require_abilities(target, source.scenario, bool(flags.command))
+    if target.usual_budget_s and "budget" not in source.written:
+        with_budget = source.scenario.model_copy(update={"budget": target.usual_budget_s})
+        source = replace(
+            source, scenario=with_budget, written=source.written | {"budget": f"{target.usual_budget_s:g}s"}
+        )
+    target.connect(progress)
+    progress = target.showing(progress)
+    notices = Notices(progress)
+    notices.extend(target.warnings)
+    requested = read_requested(source, target.machine, notices, target.provider_group)
+    return JobSpec(source, flags, target, requested, notices, progress, began)
+
+
+def require_abilities(target: Target, scenario: Scenario, has_command: bool) -> None:
+    """Refuse what the target cannot run or measure."""
+    for metric in scenario.wanted:
+        if ability := NEEDED_FOR.get(metric):
+            step = "Add --target browser" if ability is Ability.PAGES else "Choose another objective"
+            target.require(ability, f"{step}, or remove `{metric}`.")
+    if has_command or scenario.server:
+        target.require(Ability.COMMANDS, "Leave out `-- COMMAND`, or the target.")
+    if scenario.stream:
+        target.require(Ability.STREAMS, "Remove `stream` to time single calls, or leave out the target.")
+    if scenario.load.rate or (scenario.load.clients or 1) > 1:
+        target.require(Ability.LOAD, "Remove `load`, --rate and --clients, or leave out the target.")
+    if scenario.custom_ops or any(own.custom_ops for own in scenario.models.values()):
+        target.require(Ability.LIBRARIES, "Export the model without them, or leave out the target.")
 
 
 def open_scenario(scenario: str | Path | Source, flags: Flags, progress: Progress) -> Source:
@@ -122,7 +165,9 @@ def require_a_provider(job: JobSpec, searched: bool = True) -> None:
 
 def warn_of_unknown_entries(job: JobSpec, runtime: Runtime) -> None:
     keys = dict.fromkeys(key for own in job.source.parts.values() for key in own.scenario.session_config)
-    if unknown := unknown_entries(job.target, runtime, [*keys]):
+    # A provider's own keys can lie in another library than ORT's.
+    asked = [key for key in keys if not key.startswith("ep.")]
+    if asked and (unknown := job.target.unknown_entries(runtime, asked)):
         problem = f"ORT ignores keys that it does not know, and {runtime.label} does not seem to know"
         step = "Check the spelling under `session_config`."
         job.notices.add("unknown_config_entry", f"{problem} {', '.join(unknown)}. {step}")

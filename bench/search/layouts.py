@@ -84,7 +84,7 @@ def place(layout: Layout, machine: Machine) -> tuple[int, tuple[Replica, ...]]:
     if affinity == "none":
         return layout.intra_threads, (Replica(memory=_memory(layout.numa, [], machine)),) * layout.replicas
     if not machine.can_pin:
-        raise ValueError(f"affinity: {affinity} cannot be used, since this OS cannot pin threads")
+        raise ValueError(f"affinity: {affinity} cannot be used, since {machine.engine or 'this OS'} cannot pin threads")
 
     # ORT's default count would also pin its threads across the whole machine, so a mask needs an explicit one.
     if affinity == "cores":

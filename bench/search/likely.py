@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from bench.core.config import Config, Value
-from bench.core.metric import Metric, Sampling
+from bench.core.metric import START_TIMES, Metric, Sampling
 from bench.core.result import Trial
 from bench.core.variant import BUILT
 from bench.search.layouts import Layout, layout_of
@@ -30,7 +30,11 @@ FOR_STARTING: list[Config] = [
     {"format": "optimized"},
 ]
 FOR_SPEED: list[Config] = [{"spinning": False}, {"graph_optimization": "extended"}]
-LIKELY = {Metric.MEMORY: FOR_MEMORY, Metric.STARTUP: FOR_STARTING, Metric.COLD_START: FOR_STARTING}
+LIKELY: dict[Metric, list[Config]] = {
+    Metric.MEMORY: FOR_MEMORY,
+    Metric.DOWNLOAD: [{"rewrite": "slim"}],
+    **dict.fromkeys(START_TIMES, FOR_STARTING),
+}
 
 
 class Change(NamedTuple):
@@ -91,6 +95,8 @@ def _of_layout(layout: Layout) -> Change:
 def _of_settings(space: Space, settings: Config) -> Iterator[Change]:
     """Under `models` a change of the file is one for each model, and any other is made for all at once."""
     tried = [name for name, value in settings.items() if value != space.provider.options[name].default]
+    if not tried:
+        return  # This provider's defaults have it already.
     if tried[0] in BUILT:
         names = [name for name in space.named(tried[0]) if settings[tried[0]] in space.axes[name]]
         yield from (Change((name,), {name: settings[tried[0]]}) for name in names)

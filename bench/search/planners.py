@@ -10,7 +10,7 @@ from bench.core.errors import suggest
 from bench.core.metric import Metric
 from bench.core.passing import CAPTURE_KEYS
 from bench.core.plan import CPU_PROVIDER
-from bench.core.provider import Context, Provider, complete
+from bench.core.provider import Context, Provider, Stack, complete
 from bench.model.prepared import PreparedModel
 from bench.search.availability import Availability, Prober
 from bench.search.job_spec import JobSpec, unavailable
@@ -67,7 +67,7 @@ class Planners:
         context = context_for(first, context)
         self._warn_of_device(provider, context)
         is_applied, baseline = bool(job.flags.command), job.requested.baseline
-        planner = Planner(provider, context, first, prepared.gate, is_applied=is_applied, baseline=baseline)
+        planner = Planner(provider, context, first, prepared.gate, Stack(found.runtime.stack), is_applied, baseline)
         if not job.source.model_names:
             return planner
         return JointPlanner(**vars(planner), models=prepared.models, fallback=job.requested.registry.default)

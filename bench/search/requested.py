@@ -10,13 +10,13 @@ from bench.core.limits import SEARCH_COMBINATIONS, SEARCH_LAYOUTS
 from bench.core.machine import Machine
 from bench.core.models import for_models, with_ort_defaults
 from bench.core.options import PROCESS_OPTIONS, SHARING_OPTIONS, EntryOption
-from bench.core.passing import PassingProvider
 from bench.core.progress import Notices
 from bench.core.provider import Provider, complete, is_kept_from_baseline
 from bench.scenario.document import KeyPath
 from bench.scenario.loader import Source
 from bench.scenario.providers import Registry
 from bench.search.layouts import Layout, layout_of, place
+from bench.targets.target import Target
 
 Limits = dict[str, tuple[Value, ...]]
 
@@ -35,13 +35,16 @@ class RequestedOptions:
         return self.registry.providers[str(self.baseline["provider"])]
 
 
-def read_requested(source: Source, machine: Machine, notices: Notices) -> RequestedOptions:
+def read_requested(
+    source: Source, machine: Machine, notices: Notices, group: str = Target.provider_group
+) -> RequestedOptions:
+    """`group` is the target's group of providers."""
     scenario = source.scenario
     _require_searchable(source)
     is_gated = all(part.scenario.accuracy for part in source.parts.values())
     keys = [*scenario.search, *scenario.baseline]
     keys += [key.partition(".")[2] for key in keys if key.partition(".")[0] in source.model_names]
-    registry = Registry(scenario.providers, keys, is_gated)
+    registry = Registry(scenario.providers, keys, is_gated, group)
     reader = _Reader(source, machine, registry, notices)
     reader.add_own_options()
     named = [reader.provider(("search", "provider"), typed) for typed in scenario.search.get("provider", ())]
@@ -93,8 +96,7 @@ class _Reader:
         # One that bench knows only by name joins the registry when it is first asked for.
         named = [("search", name) for name in scenario.search.get("provider", [])]
         for section, name in (*named, ("baseline", scenario.baseline.get("provider", ""))):
-            # Its hardware may be hidden from bench, as in a container, and still be there.
-            if name and isinstance(provider := self.provider((section, "provider"), name), PassingProvider):
+            if name and (provider := self.provider((section, "provider"), name)).is_tried_when_named:
                 provider.is_tried_anyway = True
         if clashes := known.keys() & self.source.model_names:
             problem = "this is the name of a provider. Choose another name."
@@ -192,7 +194,7 @@ class _Reader:
         """One scenario serves many machines, so a placement that this one lacks is left out and is no error."""
         problem = self.machine.memory_policy_problem if name == "numa" else None
         if name == "affinity" and not self.machine.can_pin:
-            problem = "this OS cannot pin threads"
+            problem = f"{self.machine.engine or 'this OS'} cannot pin threads"
         if problem and set(values) != {"none"}:
             self.notices.add(f"no_{name}", f"`{name}` is left out of the search, since {problem}.")
             return ("none",)

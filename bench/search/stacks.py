@@ -13,12 +13,18 @@ FIRST_NODE_WITH_ENTRIES = Version("1.21.0")
 
 
 def inexpressible(stack: Stack, plan: Plan) -> list[str]:
+    runtime = plan.launch.runtime
+    if stack not in (runtime.stack, Stack.JSON) and (runtime.is_javascript or stack is Stack.WEB):
+        return [f"what was measured in {runtime.label}"]
     if stack in (Stack.PYTHON, Stack.JSON):
         return []
     if plan.launch.global_threads is not None:
         return ["`global_thread_pool`"]
     if plan.launch.shared_arena:
         return ["`shared_arena`"]
+    if stack is Stack.WEB:
+        threads = {own.session.options.get("intra_op_num_threads") for own in plan.sessions.values()}
+        return ["a pool of threads for each model"] if len(threads) > 1 else []
     if not plan.has_names:
         return _of_one_session(stack, plan)
     if stack is Stack.AZUREML:

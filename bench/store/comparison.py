@@ -16,7 +16,7 @@ from bench.core.result import Difference, Metrics, Notice
 
 # What `bisect` can follow, beside the metrics.
 OUTPUTS = "outputs"
-ALWAYS_REPORTED = (Metric.LATENCY_P50, *TOKEN_TIMES, Metric.MEMORY, Metric.STARTUP)
+ALWAYS_REPORTED = (Metric.LATENCY_P50, *TOKEN_TIMES, Metric.MEMORY, Metric.STARTUP, Metric.DOWNLOAD)
 Outcome = Literal["good", "bad", "skipped"]
 
 

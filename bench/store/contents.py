@@ -11,6 +11,7 @@ from bench.store.layout import Status
 from bench.store.record import RunRecord
 
 DEPLOY_FILES = ("session.py", "plan.json", "requirements.txt", "README.md")
+JAVASCRIPT_FILES = ("package.json", "plan.json", "README.md")
 
 
 def missing_files(folder: Path, record: RunRecord) -> list[str]:
@@ -82,7 +83,8 @@ def _expected_files(folder: Path, record: RunRecord) -> Iterator[str]:
 def files_to_export(record: RunRecord) -> list[str]:
     """List the files of a run's recommendation, relative to `deploy/`."""
     assert record.model and record.result and record.result.best
-    files, plan = [*DEPLOY_FILES], record.result.best.plan
+    plan = record.result.best.plan
+    files = [*(JAVASCRIPT_FILES if plan.launch.runtime.is_javascript else DEPLOY_FILES)]
     for name, part in plan.parts.items():
         weights = () if part.variant else record.model.parts[name].external
         home = plan.folder_of(name, "model")

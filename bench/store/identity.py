@@ -16,6 +16,7 @@ def machine_identity(machine: Stored) -> dict[str, Any]:
         "allowed": len(machine["allowed"]),
         "nodes": len(machine["nodes"]),
         "gpus": [gpu["name"] for gpu in machine["nvidia"]["gpus"]],
+        **({"engine": machine["engine"]} if machine.get("engine") else {}),
     }
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 from uv import find_uv_bin
 
@@ -29,6 +30,8 @@ OLDEST = Version("1.17")
 FIRST_FOR_NUMPY_2 = Version("1.19")
 # Every ORT release from 1.17 has a wheel for this Python. uv finds or fetches it where bench's own has none.
 FALLBACK_PYTHON = "3.11"
+# Whatever has these names on PyPI is not ORT's.
+NPM_TARGETS = {"onnxruntime-web": "browser", "onnxruntime-node": "node"}
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,8 @@ def requirements_for(spec: str) -> tuple[str, ...]:
     if pin is None or pin.operator != "==":
         message = f"'{spec}' is neither DIST==VERSION, such as onnxruntime==1.24.1, nor the path of an interpreter."
         raise BenchError("bad_runtime", message)
+    if target := NPM_TARGETS.get(canonicalize_name(requirement.name)):
+        raise BenchError("bad_runtime", f"{requirement.name} is an npm package. Add --target {target}.")
     if not requirement.name.lower().startswith("onnxruntime"):
         return (str(requirement),)
     if version < OLDEST:
@@ -159,6 +164,6 @@ def _uv(arguments: list[str], progress: Progress) -> str | None:
 
 
 def is_official(runtime: str) -> bool:
-    """Whether this is one of ORT's own wheels. Anybody can publish a wheel whose name starts like theirs."""
-    wheels = "gpu|openvino|directml|qnn|training|migraphx|ep-webgpu|ep-nv-tensorrt-rtx-cu1[23]"
+    """Whether this is one of ORT's own packages. Anybody can publish a wheel whose name starts like theirs."""
+    wheels = "gpu|openvino|directml|qnn|training|migraphx|ep-webgpu|ep-nv-tensorrt-rtx-cu1[23]|web|node"
     return bool(re.fullmatch(rf"onnxruntime(-({wheels}))?==[\w.]+", runtime))

@@ -10,27 +10,34 @@ from bench.core.candidate import Candidate
 from bench.core.machine import Machine
 from bench.core.outputs import Outputs
 from bench.core.plan import Launch
-from bench.targets.connection import Connection
+from bench.targets.channel import Channel
 from bench.targets.replicas import Replicas
 from bench.targets.schedule import Timing
 from bench.targets.target import Ability, Target
+
+
+def process_of(launch: Launch) -> tuple[object, ...]:
+    """All that a worker's process is started with, before it is given any session."""
+    runtime = launch.runtime
+    uses_gpu = runtime.is_javascript and launch.device.kind != "cpu"
+    return runtime.target, runtime.python, runtime.label, uses_gpu, *sorted(launch.environment.items())
 
 
 class Spares:
     """Workers that start Python ahead of their heat, while nothing is being timed."""
 
     def __init__(self) -> None:
-        self._launches: dict[Connection, Launch] = {}
+        self._launches: dict[Channel, Launch] = {}
 
     def start(self, target: Target, launches: Iterable[Launch]) -> None:
         for launch in launches:
             for _ in launch.replicas:
-                self._launches[target.start_worker(launch)] = launch
+                self._launches[target.named(launch.runtime.target).start_worker(launch)] = launch
 
-    def take(self, target: Target, launch: Launch, owner: str) -> Connection:
-        """Return a spare with the same interpreter and environment, or else start a new worker."""
+    def take(self, target: Target, launch: Launch, owner: str) -> Channel:
+        """Return a spare with the same runtime, environment and kind of device, or else start a new worker."""
         for worker, own in self._launches.items():
-            if (own.runtime.python, own.environment) == (launch.runtime.python, launch.environment) and worker.is_alive:
+            if process_of(own) == process_of(launch) and worker.is_alive:
                 del self._launches[worker]
                 worker.owner = owner
                 return worker
@@ -54,8 +61,9 @@ class Launcher:
         return self.target.machine
 
     def launch(self, candidate: Candidate, timing: Timing | None = None) -> Replicas:
-        start_worker = partial(self.spares.take, self.target, candidate.plan.launch, candidate.name)
-        return Replicas(candidate, timing or self.timing, self.target, self.scratch, start_worker)
+        target = self.target.named(candidate.plan.launch.runtime.target)
+        start_worker = partial(self.spares.take, target, candidate.plan.launch, candidate.name)
+        return Replicas(candidate, timing or self.timing, target, self.scratch, start_worker)
 
     @contextmanager
     def started(self, candidate: Candidate, timing: Timing | None = None) -> Iterator[Replicas]:

@@ -37,6 +37,9 @@ def collect_files(target: Target, plan: Plan) -> None:
 
 def load_once(target: Target, launch: Launch, session: Session) -> Loaded:
     """Load a session to see that it loads, or for the file that its options have ORT save."""
+    target = target.named(launch.runtime.target)
+    if "optimized_model_filepath" in session.options:
+        target, launch, session = target.for_saving(launch, session)
     plan = Plan.of_session(Launch(runtime=launch.runtime, environment=launch.environment), session)
     with target.start_worker(plan.launch) as worker:
         loaded = worker.ask("load", Loaded, BUILD_TIMEOUT_S, **load_message(target, plan), replica=0)
@@ -51,7 +54,7 @@ def _on_target(target: Target, session: Session) -> Session:
 
     model = Path(session.model)
     return session.replace(
-        model=target.receive(model, _weight_files(model)),
+        model=target.receive(model, weight_files(model)),
         custom_ops=tuple(target.receive(Path(library), ()) for library in session.custom_ops),
         cache_dir=session.cache_dir and target.work_folder(Path(session.cache_dir)),
         options=with_written_files(session.options),
@@ -59,7 +62,7 @@ def _on_target(target: Target, session: Session) -> Session:
     )
 
 
-def _weight_files(model: Path) -> Iterator[str]:
+def weight_files(model: Path) -> Iterator[str]:
     """Yield the model's weight files. As a generator, it parses the model only if the target asks for them."""
     if model.suffix != ".ort":
         proto = onnx.load(model, format="protobuf", load_external_data=False)

@@ -17,22 +17,11 @@ from bench.targets.local_worker import LocalWorker
 from bench.targets.target import Target
 
 
-class LocalTarget(Target):
-    def __init__(self, name: str = "local") -> None:
-        super().__init__(name)
-
-    @cached_property
-    def machine(self) -> Machine:
-        return detect()
+class OnThisMachine(Target):
+    """A Target whose workers share this machine's memory, files and CPUs with bench."""
 
     def free_memory_mb(self) -> float:
         return min(psutil.virtual_memory().available / 1e6, self.machine.memory_limit_mb or float("inf"))
-
-    def runtime(self, spec: str | None, offline: bool, progress: Progress) -> Runtime:
-        return runtimes.open_runtime(spec or sys.executable, offline, progress)
-
-    def install(self, requirements: tuple[str, ...], offline: bool, progress: Progress) -> Runtime:
-        return runtimes.open_environment(requirements, offline, progress)
 
     def receive(self, file: Path, companions: Iterable[str]) -> str:
         return str(file)
@@ -43,11 +32,26 @@ class LocalTarget(Target):
     def send_back(self, folder: Path) -> None:
         pass
 
+    def other_load_meter(self, cpus: Collection[int], workers_s: Callable[[], float]) -> OtherLoadMeter | None:
+        return OtherLoadMeter(cpus, self.machine, workers_s)
+
+
+class LocalTarget(OnThisMachine):
+    def __init__(self, name: str = "local") -> None:
+        super().__init__(name)
+
+    @cached_property
+    def machine(self) -> Machine:
+        return detect()
+
+    def runtime(self, spec: str | None, offline: bool, progress: Progress) -> Runtime:
+        return runtimes.open_runtime(spec or sys.executable, offline, progress)
+
+    def install(self, requirements: tuple[str, ...], offline: bool, progress: Progress) -> Runtime:
+        return runtimes.open_environment(requirements, offline, progress)
+
     def start_worker(self, launch: Launch, owner: str = "") -> LocalWorker:
         return LocalWorker(launch.runtime.python, launch.environment, owner)
-
-    def other_load_meter(self, cpus: Collection[int], workers_s: Callable[[], float]) -> OtherLoadMeter:
-        return OtherLoadMeter(cpus, self.machine, workers_s)
 
     def gpu_state(self, uuid: str) -> nvidia.GpuState:
         return nvidia.gpu_state(uuid)

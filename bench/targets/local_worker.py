@@ -1,8 +1,8 @@
-"""A Python worker on this machine, which bench can freeze, and which cannot outlive it."""
+"""A worker on this machine, which bench can freeze, and which cannot outlive it."""
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -24,26 +24,24 @@ ENVIRONMENT = {
 HIDDEN = ("ORT_INTRA_OP_NUM_THREADS", "ORT_INTER_OP_NUM_THREADS")
 
 
-class LocalWorker(Connection):
-    """Start it from a thread that outlives it: Linux sends the death signal when the starting thread ends."""
-
-    def __init__(
-        self, python: str, environment: Mapping[str, str] | None = None, owner: str = "", serve: str = ""
-    ) -> None:
-        """`serve` names a module of bench that answers in the worker's place."""
+class LocalProcess(Connection):
+    def __init__(self, command: Sequence[str], environment: Mapping[str, str], owner: str) -> None:
         self._process: psutil.Process | None = None
         self._cancel_kill: Callable[[], object] | None = None
         inherited = {name: value for name, value in os.environ.items() if name not in HIDDEN}
-        command = [python, str(WORKER_DIR / "main.py"), serve]
-        super().__init__(command, inherited | ENVIRONMENT | dict(environment or {}), owner)
+        super().__init__(command, inherited | ENVIRONMENT | dict(environment), owner)
 
     def await_greeting(self) -> int:
         # The id is not that of the command where a Windows venv's python.exe, which is a launcher, started it.
         pid = super().await_greeting()
         if self._process is None:
             self._process = psutil.Process(pid)
-            self._cancel_kill = parent_death.kill_with_parent(pid)
+            self._cancel_kill = self._tie_to_bench(pid)
         return pid
+
+    def _tie_to_bench(self, pid: int) -> Callable[[], object]:
+        """Have the process end when bench does. Returns what calls that off."""
+        return parent_death.kill_with_parent(pid) if sys.platform == "win32" else parent_death.watch(pid)
 
     def freeze(self) -> None:
         self._signal(psutil.Process.suspend)
@@ -69,6 +67,19 @@ class LocalWorker(Connection):
         if self._process:
             with suppress(psutil.NoSuchProcess):
                 send(self._process)
+
+
+class LocalWorker(LocalProcess):
+    """A Python worker. Start it from a thread that outlives it: Linux sends the death signal when that thread ends."""
+
+    def __init__(
+        self, python: str, environment: Mapping[str, str] | None = None, owner: str = "", serve: str = ""
+    ) -> None:
+        """`serve` names a module of bench that answers in the worker's place."""
+        super().__init__([python, str(WORKER_DIR / "main.py"), serve], environment or {}, owner)
+
+    def _tie_to_bench(self, pid: int) -> Callable[[], object]:
+        return parent_death.kill_with_parent(pid)
 
 
 def ask_builder(op: str, **arguments: object) -> dict[str, Any]:

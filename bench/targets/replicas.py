@@ -18,7 +18,7 @@ from bench.core.plan import Replica
 from bench.core.request import Request, SessionCall
 from bench.core.result import ThreadPlacement
 from bench.core.sample import Sample
-from bench.targets.connection import Connection, Reply
+from bench.targets.channel import Channel, Reply
 from bench.targets.loading import collect_files, load_message
 from bench.targets.node_placement import RECORD_ASSIGNMENT, count_nodes
 from bench.targets.nvidia import GpuState
@@ -38,7 +38,7 @@ class Replicas:
     """Its workers are frozen except while one of its methods runs, since idle ORT threads spin."""
 
     def __init__(
-        self, candidate: Candidate, timing: Timing, target: Target, scratch: Path, start: Callable[[], Connection]
+        self, candidate: Candidate, timing: Timing, target: Target, scratch: Path, start: Callable[[], Channel]
     ) -> None:
         self.candidate, self._timing, self._target, self._scratch = candidate, timing, target, scratch
         self._start_worker = start
@@ -49,7 +49,7 @@ class Replicas:
         self._batch_sizes = sorted(size for size in candidate.workload.batches if size <= candidate.plan.call.max_batch)
         self._gpu_before = self._gpu()
         self._began = time.monotonic()
-        self._workers: list[Connection] = []
+        self._workers: list[Channel] = []
         self._held_feeds = set[str]()
 
     def __enter__(self) -> Self:
@@ -74,6 +74,7 @@ class Replicas:
         for worker in self._workers:
             worker.await_greeting()
             worker.freeze()
+        self.sample.imports_ms = self.sample.imports_ms or self._workers[0].opened_ms
         self.sample.ready_s = self.sample.ready_s or time.monotonic() - self._began
 
     def load(self) -> float:
@@ -118,7 +119,8 @@ class Replicas:
         is_short = not is_whole and workload.short_form() is not None
         order = range(count, 2 * count) if is_short else range(count)
         shapes = [index for index, shape in enumerate(workload.shapes) for _ in shape.feeds]
-        spec = BlockSpec(None, WARM_UP_S[self.candidate.plan.launch.device.kind], long=False)
+        seconds = max(WARM_UP_S[self.candidate.plan.launch.device.kind], self._target.least_warm_up_s)
+        spec = BlockSpec(None, seconds, long=False)
         block = self._back_to_back(spec, shapes + [0] * len(self._batch_sizes), [*order], count)
         self._call_ms = float(np.median(block.latency_ms))
         if is_short:
@@ -163,6 +165,20 @@ class Replicas:
             sample.placement = count_nodes(replies[0]["assignment"], self.candidate.plan.provider)
         self._read_gpu()
 
+    def read_page(self) -> None:
+        """For a page, note its download. Where starts are timed, open it again for its start with a warm cache."""
+        if Ability.PAGES in self._target.lacks:
+            return
+        self.sample.download_mb = self._target.download_mb(self.candidate.plan)
+        if self._timing.times_imports:
+            (worker,), first_visit_ms = self._workers, self.sample.startup_ms
+            worker.thaw()
+            worker.revisit()
+            session_s = self.load() + self.first_call()
+            self.sample.warm_start_ms = (worker.opened_ms or 0.0) + 1e3 * session_s
+            self.sample.startup_ms = first_visit_ms
+            self.warm_up()
+
     def outputs(self, feed: str) -> Outputs:
         return self.outputs_of(self.candidate.workload.request(feed))
 
@@ -200,6 +216,7 @@ class Replicas:
         replies = [worker.receive_as(kind, timeout_s) for worker in workers]
         for worker in workers:
             worker.freeze()
+            self.sample.is_spoiled |= worker.is_spoiled
         return replies
 
     def _common_start(self, lead_s: float) -> list[int]:

@@ -2,17 +2,16 @@
 
 import shutil
 import sys
-from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
 from bench.core.errors import BenchError, could_not_run
 from bench.core.failure import WorkerFailure
 from bench.core.options import MARKS
-from bench.core.plan import Launch, Runtime
+from bench.core.plan import Runtime
 from bench.core.progress import Progress
 from bench.core.secrets import with_output
-from bench.targets.connection import START_TIMEOUT_S
+from bench.targets.channel import START_TIMEOUT_S
 from bench.targets.environments import ensure, is_official, locate, requirements_for
 from bench.targets.local_worker import LocalWorker
 from bench.targets.target import Target
@@ -35,15 +34,6 @@ def describe(python: str, requirements: tuple[str, ...] = ()) -> Runtime:
         raise could_not_run("runtime_broken", message)
     name = wheels[0] if wheels else "onnxruntime"
     return Runtime.model_validate({**facts, "python": python, "distribution": name, "requirements": requirements})
-
-
-def unknown_entries(target: Target, runtime: Runtime, keys: Sequence[str]) -> list[str]:
-    """List the keys that ORT's binary lacks. A provider's own, which start with `ep.`, can lie in another library."""
-    if not (keys := [key for key in keys if not key.startswith("ep.")]):
-        return []
-    with target.start_worker(Launch(runtime=runtime)) as worker:
-        facts = worker.ask("describe", RuntimeFacts, START_TIMEOUT_S, config_keys=[f"{key}\0" for key in keys])
-    return [key for key in keys if f"{key}\0" not in facts["config_keys"]]
 
 
 def holds_ort(python: str) -> bool:
@@ -74,6 +64,9 @@ def open_environment(requirements: tuple[str, ...], offline: bool, progress: Pro
 
 def open_recorded(target: Target, recorded: Runtime, offline: bool, progress: Progress) -> Runtime:
     """Open the release that a run folder names. Its interpreter is not started: a folder can come from anywhere."""
+    require_its_stack(target, recorded)
+    if recorded.is_javascript:
+        return target.runtime(recorded.label, offline, progress)
     host = target.runtime(None, offline, progress)
     if host.label == recorded.label and not recorded.requirements and {*recorded.plugins} <= {*host.plugins}:
         return host
@@ -83,3 +76,16 @@ def open_recorded(target: Target, recorded: Runtime, offline: bool, progress: Pr
         message = f"{unofficial[0]} is not one of ORT's own wheels. If you trust it, pass it as --runtime."
         raise could_not_run("runtime_missing", message)
     return target.install((*requirements_for(recorded.label), *recorded.plugins), offline, progress)
+
+
+def usual_target(recorded: Runtime) -> str:
+    """The name of a target like the one that it was measured on. A stored name could have bench listen on a network."""
+    return {"python": "local", "node": "node", "web": "browser"}[recorded.stack]
+
+
+def require_its_stack(target: Target, recorded: Runtime) -> None:
+    if recorded.stack != target.stack:
+        problem = f"This was tuned in {recorded.label}, and its options mean nothing to the target {target.name}."
+        raise BenchError(
+            "usage", f"{problem} Leave out --target, or tune there with `bench run --target {target.name}`."
+        )

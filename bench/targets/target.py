@@ -1,7 +1,7 @@
 """The contract of a Target: a place where Plans run. It shares no file system, clock or process table with bench."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from enum import Enum
 from pathlib import Path
@@ -10,12 +10,14 @@ from typing import ClassVar
 from bench.core.disk import scratch_folder
 from bench.core.errors import could_not_run
 from bench.core.machine import Machine
-from bench.core.plan import Launch, Runtime
+from bench.core.plan import Launch, Plan, Runtime, Session
 from bench.core.progress import Progress
-from bench.targets.connection import Connection
+from bench.core.result import Notice
+from bench.targets.channel import START_TIMEOUT_S, Channel
 from bench.targets.disturbance import OtherLoadMeter
 from bench.targets.nvidia import GpuState
 from bench.targets.turns import Turn
+from bench.worker.protocol import RuntimeFacts
 
 # The share of the free memory that workers may take.
 WORKERS_SHARE = 0.6
@@ -25,17 +27,46 @@ class Ability(Enum):
     FREEZE = "freeze a worker"
     """Without it candidates run one after another, since the idle threads of one would slow the other."""
     CPU_TIME = "read CPU time"
+    MEMORY = "read peak memory"
     COMMANDS = "run your command"
+    LOAD = "serve a rate, several clients or replicas"
+    STREAMS = "run a stream"
+    LIBRARIES = "load a library of custom operators"
+    PAGES = "measure a page's download, or its start with a warm cache"
 
 
 class Target(ABC):
     """A place where Plans run. Name a subclass in `bench.targets.registry.TARGETS`."""
 
-    lacks: ClassVar[frozenset[Ability]] = frozenset()
+    lacks: frozenset[Ability] = frozenset({Ability.PAGES})
+    stack: ClassVar[str] = "python"
+    """That of its Runtimes."""
+    provider_group: ClassVar[str] = "bench.providers"
+    """The entry-point group of the providers that it can have."""
+    least_warm_up_s: ClassVar[float] = 0.0
+    """The time for which calls must be made before a just-in-time compiler is done with them."""
+    usual_budget_s: ClassVar[float | None] = None
+    """The budget where the user gives none, if a scenario's usual one is too short here."""
 
     def __init__(self, name: str) -> None:
         """`name` is as the user typed it, with any address."""
         self.name = name
+
+    def connect(self, progress: Progress) -> None:  # noqa: B027
+        """Reach it, where the user has a part in that. Raises BenchError."""
+
+    def showing(self, progress: Progress) -> Progress:
+        """Return what tells `progress` how a job goes, and also the target's own screen if it has one."""
+        return progress
+
+    def named(self, name: str) -> "Target":
+        """Of several that are measured side by side, the one with this name."""
+        return self
+
+    @property
+    def warnings(self) -> Sequence[Notice]:
+        """What limits every figure from it."""
+        return ()
 
     @property
     @abstractmethod
@@ -52,6 +83,20 @@ class Target(ABC):
         """Install an ORT with these packages. Raises BenchError."""
         raise could_not_run("runtime_missing", f"The target {self.name} cannot install {requirements[0]}.")
 
+    def unknown_entries(self, runtime: Runtime, keys: Sequence[str]) -> list[str]:
+        """List the keys of session config entries that ORT's binary lacks."""
+        with self.start_worker(Launch(runtime=runtime)) as worker:
+            facts = worker.ask("describe", RuntimeFacts, START_TIMEOUT_S, config_keys=[f"{key}\0" for key in keys])
+        return [key for key in keys if f"{key}\0" not in facts["config_keys"]]
+
+    def for_saving(self, launch: Launch, session: Session) -> tuple["Target", Launch, Session]:
+        """Where and how to load a session that saves its optimized model, so that this target can load the result."""
+        return self, launch, session
+
+    def download_mb(self, plan: Plan) -> float | None:
+        """What a page must fetch to run the Plan, compressed."""
+        return None
+
     @abstractmethod
     def receive(self, file: Path, companions: Iterable[str]) -> str:
         """Take a file and those that must lie beside it, by their relative names. Return its path on the target."""
@@ -65,7 +110,7 @@ class Target(ABC):
         """Copy what workers have written in its work folder into this one."""
 
     @abstractmethod
-    def start_worker(self, launch: Launch, owner: str = "") -> Connection:
+    def start_worker(self, launch: Launch, owner: str = "") -> Channel:
         """Start a worker in the runtime and the environment of `launch`, and return without waiting for it."""
 
     def other_load_meter(self, cpus: Collection[int], workers_s: Callable[[], float]) -> OtherLoadMeter | None:
@@ -88,5 +133,6 @@ class Target(ABC):
     @contextmanager
     def reserved(self, job: str, progress: Progress) -> Iterator[tuple[Path, Turn]]:
         """Yield a local folder for the temporary files of one job, and its place in the queue of jobs."""
-        with scratch_folder() as scratch, Turn(self.machine, job, progress) as turn, closing(self):
+        self.connect(progress)
+        with closing(self), scratch_folder() as scratch, Turn(self.machine, job, progress) as turn:
             yield scratch, turn

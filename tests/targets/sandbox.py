@@ -31,7 +31,7 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 class Sandbox(Target):
     """Its name is `sandbox://FOLDER`."""
 
-    lacks = frozenset(Ability)
+    lacks = frozenset({Ability.FREEZE, Ability.CPU_TIME, Ability.COMMANDS, Ability.PAGES})
 
     def __init__(self, name):
         super().__init__(name)

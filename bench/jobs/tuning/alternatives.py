@@ -29,6 +29,7 @@ from bench.scenario.schema import Batch
 from bench.search import layouts
 from bench.search.job_spec import JobSpec
 from bench.search.space import Space
+from bench.targets.target import Ability
 
 BATCH = 8
 ANY_INT8 = (*INT8, "int8_weights")
@@ -64,7 +65,8 @@ def alternatives(
     if space and setup.tuner.criteria.objective.is_latency:
         if not own.workload.load.rate:
             found += [*_replicas(setup, space, own), *_batching(setup, space, own)]
-        found += _no_spinning(setup, space, own)
+        if Ability.LOAD not in setup.job.target.lacks:
+            found += _no_spinning(setup, space, own)
     return found
 
 
@@ -207,6 +209,8 @@ def _command(job: JobSpec, name: str = "run") -> str:
     revision = flags.revision if source.origin.file else source.scenario.revision
     if revision:
         words += ["--revision", revision]
+    if flags.target and name != "convert":
+        words += ["--target", flags.target]
     if flags.allow_code:
         words.append("--allow-code")
     return shlex.join(words)

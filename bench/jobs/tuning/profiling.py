@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from bench.core.candidate import Candidate
 from bench.core.failure import WorkerFailure
-from bench.core.machine import count_cores
 from bench.core.metric import Metric
 from bench.core.plan import Plan, Replica, Session
 from bench.core.result import Result, Trial
@@ -15,6 +14,7 @@ from bench.store.writer import RunWriter
 from bench.targets.launcher import Launcher
 from bench.targets.one_node import one_node
 from bench.targets.schedule import BlockSpec
+from bench.targets.target import Ability
 
 ONE_THREAD, THREADS = "one thread", "intra_op_num_threads"
 PEAK_SIDE = 1024
@@ -26,7 +26,7 @@ def profile_result(tuner: Tuner, result: Result, trials: Sequence[Trial], writer
     launcher, workload, machine = tuner.executor, tuner.workload, tuner.executor.machine
     shown = result.best or result.baseline
     plan, on_cpu = shown.plan, not shown.plan.can_fall_back
-    threads = int(plan.session.options.get(THREADS, count_cores(machine.cpus)))
+    threads = int(plan.session.options.get(THREADS, machine.default_threads))
     candidates = [Candidate(each.name, each.plan, workload) for each in (result.baseline, *result.finalists)]
     if on_cpu and threads > 1 and not workload.stage_noun and tuner.criteria.times_calls:
         one_thread = plan.with_options({THREADS: 1}).with_launch(replicas=(Replica(),))
@@ -42,6 +42,8 @@ def profile_result(tuner: Tuner, result: Result, trials: Sequence[Trial], writer
     if timed and nodes["self_ms"].sum() > MOST_SLOWDOWN * timed.value:
         alone = None
     measured = _measured_remedies(result, trials)
+    if Ability.LOAD in launcher.target.lacks:
+        measured.add("replicas")
     if workload.stage_noun:
         findings = insights_by_model(nodes, workload.gap_ms, peak_gflops, measured)
     else:

@@ -18,7 +18,8 @@ from bench.core.provider import Stack
 from bench.core.result import Decoding, Finding, Notice, Result, Trial
 from bench.core.secrets import public_scenario
 from bench.core.variant import repairs_in
-from bench.deploy.folder import write_deploy, write_for_verifying
+from bench.deploy.folder import write_for_verifying
+from bench.deploy.stacks import write_deployment
 from bench.explain.profile import no_profile, profiling_cost_s
 from bench.jobs.tuning.profiling import profile_result
 from bench.jobs.tuning.task_scores import with_task_metrics
@@ -180,7 +181,7 @@ def write_result(writer: RunWriter, result: Result) -> None:
     if had_result and all((deploy / name).exists() for name in files_of_deploy(deploy, writer.record)):
         return
     with staging_folder(writer.folder) as staging:
-        write_deploy(staging / names.DEPLOY, writer.record, result.best)
+        write_deployment(staging / names.DEPLOY, writer.record, result.best)
         write_for_verifying(staging / names.DEPLOY, read_run(writer.folder))
         move_in(staging / names.DEPLOY, deploy)
 

@@ -24,6 +24,7 @@ from bench.search.space import MOST_LISTED, Space
 from bench.search.study import ProviderStudy, StudyLog, next_study
 from bench.store.layout import STUDY
 from bench.store.writer import RunWriter
+from bench.targets.target import Ability
 
 # However small the budget, a search that tried nothing has no answer.
 LEAST_TRIALS = 3
@@ -37,7 +38,7 @@ def open_spaces(setup: Setup) -> list[Space]:
     usable = [provider for provider in requested.providers if planners.availability(provider).runtime]
     if not usable:
         raise unavailable({provider.name: planners.availability(provider).reason for provider in requested.providers})
-    stack, parts = Stack(job.flags.stack or Stack.PYTHON), job.source.parts
+    stack, parts = Stack(job.flags.stack or job.target.stack), job.source.parts
     gated = [name for name, own in parts.items() if own.scenario.accuracy]
     lossy: Sequence[str | None] = [None] if len(gated) == len(parts) else gated
     bounds = requested.baseline, _most_replicas(setup), lossy, setup.tuner.pilot.shares
@@ -61,6 +62,8 @@ def near_starts(spaces: Sequence[Space]) -> list[Candidate]:
 def _most_replicas(setup: Setup) -> int:
     """One caller has no use for a second replica."""
     tuner, cpus, load = setup.tuner, len(setup.job.machine.allowed), setup.prepared.workload.load
+    if Ability.LOAD in setup.job.target.lacks:
+        return 1
     shared = load.rate or any(metric.is_throughput for metric in tuner.criteria.wanted)
     fitting = int(setup.job.target.room_for_workers_mb() / max(1.0, tuner.pilot.memory_mb))
     most = max(cpus * setup.prepared.workload.replicas_per_cpu, len(setup.baseline.plan.launch.replicas))

@@ -1,0 +1,1 @@
+"""Browsers as Targets: one that bench starts, or one in which the user opens an address."""
