@@ -1,10 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: set-up run test test-slow lint test-platform test-webgpu test-windows test-arm test-gpu test-numa benchmark extras clean
+.PHONY: set-up run test test-slow lint lint-js test-platform test-webgpu test-windows test-arm test-gpu test-numa benchmark extras clean
 
 set-up run test test-slow lint test-platform:
 	$(PYTHON) tasks.py $@
+
+lint-js:
+	npm install --ignore-scripts --no-package-lock --no-audit --no-fund --silent
+	npx --no-install biome check .
+	npx --no-install tsc
 
 test-webgpu: set-up
 	tests/platforms/software_gpu.sh $(BIN)/pytest tests/providers/test_webgpu.py --numprocesses 2
@@ -23,7 +28,7 @@ test-numa: set-up
 
 benchmark: extras
 	status=0; for name in tuning objectives intervals budgets false_claims other_load provider_choice load regressions quantization damage detector real_data \
-		repairs inspection reports applications servers generation model_survey faults fleet overhead simulated_search peer_contest; do \
+		repairs inspection reports applications servers browsers generation model_survey faults fleet overhead simulated_search peer_contest; do \
 		$(BIN)/python -m benchmarks.$$name || status=1; done; \
 		tests/platforms/software_gpu.sh $(BIN)/python -m benchmarks.webgpu || status=1; exit $$status
 
@@ -32,4 +37,4 @@ extras: set-up
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[torch]"
 
 clean:
-	rm -rf .venv build *.egg-info
+	rm -rf .venv node_modules build *.egg-info

@@ -30,9 +30,11 @@ from bench.targets.target import Ability
 from bench.worker import protocol
 from tests import models
 from tests.conftest import DEFAULTS, prepare
+from tests.targets.javascript import JAVASCRIPT
 from tests.targets.sandbox import Sandbox
 
-NAMES = ["local", "sandbox://{folder}"]
+SANDBOX = "sandbox://{folder}"
+NAMES = ["local", SANDBOX, *JAVASCRIPT]
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +47,7 @@ def opened(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(TARGETS, "sandbox", Sandbox)
         target = open_target(request.param.format(folder=tmp_path_factory.mktemp("target") / "own"))
-    return target, Launch(runtime=target.runtime(None, True, Progress()))
+    return target, Launch(runtime=target.runtime(None, False, Progress()))
 
 
 @pytest.fixture
@@ -80,6 +82,7 @@ def test_a_figure_that_it_cannot_give_is_absent(executor, candidate, tmp_path):
     for figures in heat.figures.values():
         assert {Metric.LATENCY_P50, Metric.THROUGHPUT, Metric.MEMORY, Metric.STARTUP} <= figures.keys()
         assert (Metric.CPU_TIME in figures) is (Ability.CPU_TIME not in target.lacks)
+        assert (Metric.DOWNLOAD in figures) is (Ability.PAGES not in target.lacks)
     assert (heat.foreign_cores is None) is (target.other_load_meter([0], float) is None)
 
 
@@ -95,6 +98,8 @@ def test_a_worker_that_cannot_be_frozen_never_holds_a_session_beside_another(exe
 
 
 def test_replicas_start_together_and_share_one_queue(executor, candidate, tmp_path):
+    if Ability.LOAD in executor.target.lacks:
+        pytest.skip("a job that needs this is refused")
     own = candidate(models.matmuls(tmp_path / "m.onnx"))
     plan, workload = own.plan.with_launch(replicas=(Replica(), Replica())), own.workload.under(Load(rate=100))
     began = time.monotonic()
@@ -116,7 +121,7 @@ def test_the_files_that_a_session_writes_come_back(executor, opened, candidate, 
 def test_a_model_that_does_not_load_is_a_failure_with_its_cause(executor, candidate, tmp_path):
     own = candidate(models.matmuls(tmp_path / "m.onnx"))
     models.save(tmp_path / "m.onnx", [onnx.helper.make_node("Nonsense", ["x"], ["y"])], [], [])
-    with pytest.raises(WorkerFailure, match="Load model|Nonsense") as failure:  # noqa: RUF043
+    with pytest.raises(WorkerFailure, match="Load model|Nonsense|Invalid model") as failure:  # noqa: RUF043
         executor.heat([own], HeatSize(1))
     assert failure.value.owner == "a"
 
@@ -144,7 +149,7 @@ def test_what_a_target_cannot_do_is_refused(asked, scenario, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.race
-@pytest.mark.parametrize("name", NAMES[1:])
+@pytest.mark.parametrize("name", [SANDBOX])
 def test_a_whole_run_ends_in_a_true_verdict(name, scenario, tmp_path):
     """Folding the model's constants saves nearly all of its time, and the memory pattern saves none."""
     flags = {"target": name.format(folder=tmp_path / "own"), "out": tmp_path / "results"}

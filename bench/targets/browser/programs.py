@@ -53,6 +53,8 @@ CHROMIUM_FLAGS = (
     # Each of these starts a renderer that no page needs.
     "--disable-features=SpareRendererForSitePerProcess,Translate,OptimizationHints,MediaRouter,InitialWebUI,WebUIOmniboxPopup",
 )
+# The last lets it fall back to a software adapter.
+WITH_GPU = ("--enable-gpu", "--enable-unsafe-webgpu", "--enable-unsafe-swiftshader")
 FIREFOX_PREFERENCES = {
     "network.dns.disabled": True,
     "network.proxy.type": 0,
@@ -83,7 +85,7 @@ class Program(NamedTuple):
             (profile / "user.js").write_text("".join(lines), encoding="utf-8")
             return [self.path, "--headless", "--no-remote", "--profile", str(profile), address]
         flags = [*CHROMIUM_FLAGS, f"--user-data-dir={profile}"]
-        flags += ["--enable-gpu", "--enable-unsafe-webgpu"] if uses_gpu else ["--disable-gpu"]
+        flags += WITH_GPU if uses_gpu else ["--disable-gpu"]
         if sys.platform == "linux" and os.geteuid() == 0:
             flags.append("--no-sandbox")  # It refuses to start as root otherwise.
         return [self.path, *flags, address]

@@ -24,7 +24,7 @@ async function describeAdapter() {
   const { vendor, architecture, description, isFallbackAdapter } = adapter.info ?? {};
   const name = description || `${vendor} ${architecture}`;
   const isSoftware = isFallbackAdapter || /swiftshader|llvmpipe|lavapipe|warp/i.test(name);
-  return { name, is_software: Boolean(isSoftware), has_f16: adapter.features.has("shader-f16") };
+  return { name, is_software: Boolean(isSoftware) };
 }
 
 const worker = new Worker({
@@ -68,8 +68,13 @@ const worker = new Worker({
 
   cpuSeconds: () => null,
   peakBytes: () => null,
-  explain: (message) =>
-    OUT_OF_MEMORY.test(message) ? `it does not fit in WebAssembly's memory of 4 GB: ${message}` : message,
+
+  explain(message) {
+    if (OUT_OF_MEMORY.test(message)) return `it does not fit in WebAssembly's memory of 4 GB: ${message}`;
+    // ORT goes on after some allocations that fail.
+    if (/out of bounds$/.test(message)) return `it most likely does not fit in WebAssembly's memory of 4 GB: ${message}`;
+    return /requires f16/.test(message) ? `the GPU's adapter lacks shader-f16: ${message}` : message;
+  },
 });
 
 /** @param {import("./wire.js").Json} message */
