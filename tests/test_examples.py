@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 
 SWEEPS = ("bert", "conv")
 # Exporting or quantizing these takes minutes, so the whole of them runs in benchmarks/.
-HEAVY = ("bert-base", "bert-int8", "generate", "resnet")
+HEAVY = ("bert-base", "bert-int8", "bert-web", "generate", "resnet")
 LIGHT = [path.stem for path in sorted(SCENARIOS.glob("*.yaml")) if path.stem not in HEAVY]
 
 

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 from bench.core.config import Value
-from bench.core.machine import WASM
 from bench.core.options import GRAPH_LEVELS
 from bench.core.plan import Launch, Plan, Runtime, Session
 from bench.core.variant import COMPILED, OPTIMIZED_ONNX
@@ -14,6 +13,7 @@ from bench.targets.local_worker import ask_builder
 from bench.targets.target import Target
 
 MINIMAL_BUILD = "optimization.minimal_build_optimizations"
+LEVEL = "graph_optimization_level"
 OPERATORS = "required_operators.config"
 
 
@@ -34,8 +34,13 @@ def convert(target: Target, job: Job, plan: Plan) -> dict[str, Any]:
         entries[MINIMAL_BUILD] = "save"
     _save(target, job, job.output, entries, runtime)
 
+    asked = Session(options={LEVEL: GRAPH_LEVELS[level]})
+    _, saving, used = target.named(runtime.target).for_saving(Launch(runtime=runtime), asked)
+    if saving.runtime != runtime:
+        how = f"ONNX Runtime {saving.runtime.version} saved the model file, at level {used.options[LEVEL]}"
+        return {"notes": [f"{how}, for {runtime.label}, which cannot save one."]}
     ties = [f"ONNX Runtime {runtime.version}"] if level in ("extended", "all") or not is_onnx else []
-    if level == "all" and kind != "ort_runtime" and target.named(runtime.target).machine.arch != WASM:
+    if level == "all" and kind != "ort_runtime":
         ties.append("this kind of CPU")
     return {"notes": [f"The model file is tied to {' and '.join(ties)}."] if ties else []}
 
@@ -62,6 +67,6 @@ def required_operators(model: Path) -> Path:
 
 def _save(target: Target, job: Job, file: Path, entries: dict[str, str], runtime: Runtime) -> None:
     level = GRAPH_LEVELS[job.settings["graph_optimization"]]
-    options: dict[str, Value] = {"graph_optimization_level": level, "optimized_model_filepath": str(file)}
+    options: dict[str, Value] = {LEVEL: level, "optimized_model_filepath": str(file)}
     session = Session(model=str(job.source), options=options, config_entries=entries, custom_ops=job.custom_ops)
     load_once(target, Launch(runtime=runtime), session)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from bench.core.errors import BenchError, suggest
 from bench.core.progress import Progress
+from bench.targets.browser.programs import PROGRAMS
 from bench.targets.local import LocalTarget
 from bench.targets.node import NodeTarget
 from bench.targets.side_by_side import SideBySide
@@ -18,12 +19,15 @@ def _browser(name: str) -> Target:
 
 
 TARGETS: dict[str, Callable[[str], Target]] = {"local": LocalTarget, "node": NodeTarget, "browser": _browser}
+BROWSER_WORDS = {name: f"browser://{name}" for name in PROGRAMS} | {"web": "browser", "phone": "browser://network"}
 
 
 def plain_name(typed: str | None) -> str:
     scheme, sign, address = (typed or "local").strip().partition("://")
     if (scheme := scheme.lower()) not in TARGETS:
         step = suggest(scheme, TARGETS)
+        if scheme in BROWSER_WORDS:
+            step = f"Write {BROWSER_WORDS[scheme]}."
         if "," in scheme:
             step = "For several, use `bench sweep --vary target=` or `bench compare`."
         raise BenchError("usage", f"There is no target '{scheme}'. {step}")

@@ -19,6 +19,7 @@ from tests.store.test_run import STORED
 METRICS = {
     *("latency_p50_ms", "latency_p95_ms", "latency_p99_ms", "throughput_per_s", "cpu_ms_per_request"),
     *("peak_memory_mb", "peak_device_memory_mb", "startup_ms", "cold_start_ms", "items_per_s"),
+    *("warm_start_ms", "download_mb"),
 }
 OF_GENERATIONS_AND_STREAMS = {"time_to_first_token_ms", "time_per_token_ms", "tokens_per_s", "real_time_factor"}
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from bench.core.failure import Failure, WorkerFailure
-from bench.core.metric import Metric
+from bench.core.metric import OBJECTIVES, Metric
 from bench.race.constants import ALPHA
 from bench.race.criteria import Criteria
 from bench.race.questions import HasItMostOfTheSlowdown, IsItSlower, Question, WhatToDeploy
@@ -65,7 +65,10 @@ def test_all_the_looks_of_a_race_share_one_chance_of_an_error():
     assert sum(1 / machine().criteria.for_race(number).comparisons for number in range(1, 1000)) < 1
 
 
-@pytest.mark.parametrize("metric", [metric for metric in Metric if metric.can_be_objective and not metric.needs])
+OF_PAGES = (Metric.WARM_START, Metric.DOWNLOAD)
+
+
+@pytest.mark.parametrize("metric", [metric for metric in OBJECTIVES if not metric.needs and metric not in OF_PAGES])
 @pytest.mark.parametrize("seconds", [5, 60])
 def test_a_ratio_is_that_of_the_two_figures_beside_it(metric, seconds):
     result = tuned(machine(1.1, metric).under(outliers=0.2), [BETTER, NO_SPINNING], 1, seconds)

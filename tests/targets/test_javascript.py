@@ -31,6 +31,7 @@ from bench.race.heat import HeatSize
 from bench.scenario.flags import Flags
 from bench.search.job_spec import read_job
 from bench.search.planners import Planners
+from bench.search.preparer import Preparer
 from bench.targets.browser.base import PACKAGE
 from bench.targets.launcher import Launcher
 from bench.targets.local import LocalTarget
@@ -122,6 +123,20 @@ def test_a_page_has_its_download_and_both_starts(planned):
     assert figures[Metric.DOWNLOAD] == pytest.approx(len(gzipped) / 1e6, rel=0.01)
     assert figures[Metric.COLD_START] > figures[Metric.STARTUP] > 0
     assert figures[Metric.WARM_START] > 0
+
+
+@in_javascript
+def test_a_convolution_in_ort_format_loads_in_a_page_and_its_note_says_who_saved_it(targets, scenario, tmp_path):
+    ends, weights = [[tensor(name, [1, 16, 4, 4])] for name in "xy"], {"w": np.ones((16, 16, 1, 1), "f")}
+    model = models.save(tmp_path / "m.onnx", [node("Conv", ["x", "w"], ["y"])], *ends, weights)
+    job = read_job(scenario(model=model, baseline={"format": "ort"}), Flags(), Progress(), target=targets(BROWSER))
+    prepared, launcher = job.prepare_model(tmp_path / "inputs"), Launcher(job.target, tmp_path, Timing())
+    own = Planners(job, prepared, tmp_path).baseline()
+    (note,) = Preparer(launcher, prepared.models, None, 0.0, Progress()).variants(own)
+    assert f"{ort.__version__} saved the model file, at level ORT_ENABLE_EXTENDED" in note
+    feed = own.workload.feeds[0]
+    (want,) = ort.InferenceSession(model).run(None, read_feed(own.workload.request(feed).calls[0]))
+    np.testing.assert_allclose(launcher.outputs(own, [feed])[feed]["y"], want, rtol=1e-5)
 
 
 @in_javascript
@@ -270,6 +285,7 @@ def test_what_was_measured_natively_is_not_exported_to_the_web(improved_run, tmp
         ({"target": "node", "command": ["python", "app.py"]}, "cannot run your command"),
         ({"target": "browser://link", "objective": "memory"}, "cannot read peak memory"),
         ({"objective": "download"}, "Add --target browser"),
+        ({"target": "Chrome"}, "Write browser://chrome"),
         ({"target": "browser://chrom"}, "Did you mean 'chrome'"),
         ({"target": "browser://192.0.2.99"}, "not an address of this machine"),
         ({"target": "node,browser"}, "bench sweep --vary target="),

@@ -3,6 +3,8 @@
 import queue
 import re
 import shutil
+import ssl
+import subprocess
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +24,7 @@ from bench.scenario.flags import Flags
 from bench.search.job_spec import read_job
 from bench.search.planners import Planners
 from bench.targets.browser.server import PageServer
+from bench.targets.registry import new_target
 from bench.targets.schedule import Timing
 from tests.targets.javascript import in_javascript
 
@@ -122,3 +125,19 @@ def test_only_published_files_are_served_only_with_the_token_and_only_until_the_
                 fetch(other)
     with pytest.raises(urllib.error.URLError, match="refused"):
         fetch(f"{address}model.onnx")
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+def test_with_a_certificate_it_serves_https_and_ends_when_its_job_is_dropped(tmp_path, monkeypatch):
+    make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=a -addext subjectAltName=IP:127.0.0.1 -keyout k -out c"
+    subprocess.run(make.split(), cwd=tmp_path, check=True, capture_output=True)
+    monkeypatch.setenv("BENCH_TLS_CERT", str(tmp_path / "c"))
+    monkeypatch.setenv("BENCH_TLS_KEY", str(tmp_path / "k"))
+    target, trusting = new_target("browser://link"), ssl.create_default_context(cafile=tmp_path / "c")
+    fetch = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=trusting))
+    server = target.server
+    assert server.address.startswith("https://127.0.0.1:")
+    assert b"bench is measuring" in fetch.open(f"{server.address}run/").read()
+    del target
+    server._thread.join(30)
+    assert not server._thread.is_alive()

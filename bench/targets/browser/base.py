@@ -2,6 +2,8 @@
 
 import gzip
 import re
+import threading
+import weakref
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -67,7 +69,11 @@ class Browser(Target):
 
     @property
     def server(self) -> PageServer:
-        self._server = self._server or self._new_server()
+        if self._server is None:
+            self._server = self._new_server()
+            # A job can fail before it has reserved the target. The collector can run in the server's own thread.
+            closing = threading.Thread(target=self._server.close, daemon=True)
+            weakref.finalize(self, closing.start).atexit = False
         return self._server
 
     @abstractmethod
