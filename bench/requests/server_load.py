@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 import aiohttp
@@ -82,14 +83,16 @@ class LoadGenerator:
         traffic, bodies = Traffic(), iter(order)
 
         async def client(began: float) -> None:
-            answered = 0
-            async with self._session(1) as session:
-                for count, body in enumerate(bodies, 1):
-                    closes = per_connection is not None and count % per_connection == 0
-                    failure = await self._send(session, body, time.perf_counter(), traffic, closes)
-                    answered += failure is None
-                    if failure == NO_CONNECTION or time.perf_counter() > began + seconds:
-                        break
+            answered, is_over = 0, False
+            while not is_over:
+                is_over = True
+                # A session for each connection, since a server need not say that it closes one when it is asked to.
+                async with self._session(1) as session:
+                    for count, body in enumerate(islice(bodies, per_connection), 1):
+                        failure = await self._send(session, body, time.perf_counter(), traffic, count == per_connection)
+                        answered += failure is None
+                        if is_over := failure == NO_CONNECTION or time.perf_counter() > began + seconds:
+                            break
             traffic.per_s += answered / (time.perf_counter() - began)
 
         async def all_clients(began: float) -> None:

@@ -171,7 +171,8 @@ print([(o.intra_op_num_threads, o.enable_cpu_mem_arena) for o in made], kept)
 """,
     )
     assert said == "[(3, True), (2, True), (5, False)] {('mine', 'kept')}"
-    first, second = logged.splitlines()
+    first, second, third = logged.splitlines()
+    assert third.startswith("Left a session as it is")
     assert first.startswith("Tuned the session of a: ") and second.startswith("Tuned the session of b: ")
     for change in (
         "intra_op_num_threads=3",

@@ -181,7 +181,10 @@ def test_a_folder_of_images_gates_an_int8_model_with_no_code(cli, scenario, tmp_
     assert (run.best.accuracy.task.samples, run.best.accuracy.metric_drop) == (10, 0)
     assert [w.code for w in run.record.warnings if w.code in ("too_few_samples", "near_chance")] == ["too_few_samples"]
     assert (run.run_dir / "report.html").read_text().count("data:image/png;base64,iVBOR") >= 6
-    assert "10 held-out samples" in cli("verify", run.run_dir, "--budget", "1s", "--json").json["outputs"]
+    assert (
+        "3 held-out samples, not counting copies"
+        in cli("verify", run.run_dir, "--budget", "1s", "--json").json["outputs"]
+    )
 
 
 @pytest.mark.parametrize("data", ["photos/**/*.png", "lists/t.csv"])

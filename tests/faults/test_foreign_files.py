@@ -119,6 +119,7 @@ def test_every_command_leaves_foreign_files_alone_and_stores_no_token(cli, tmp_p
     run("history", results)
     run("export", stopped, "--to", "cpp", "--out", "tables", code=2)
     run("export", stopped, "--to", "cpp", "--out", "exported")
+    run("exec", stopped, "--", sys.executable, "-c", "")
     run("trace", stopped / "traces/baseline.json", "--csv", "tables", "--parquet", "tables")
     run("measure", s, "--allow-code", "--out", results)
     run("capacity", s, "--allow-code", "--demand", "10", code=2)

@@ -98,7 +98,7 @@ def test_a_redirect_or_an_error_has_no_latency(load):
 
 
 @pytest.mark.parametrize("method", ["POST", "PUT"])
-def test_a_request_that_is_dropped_is_not_sent_again(tmp_path, method):
+def test_a_dropped_request_is_not_sent_again_and_a_closed_connection_not_used_again(tmp_path, method):
     seen = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -106,8 +106,8 @@ def test_a_request_that_is_dropped_is_not_sent_again(tmp_path, method):
 
         def do_POST(self):
             seen.append(self.rfile.read(2))
-            self.close_connection = len(seen) == 2
-            if not self.close_connection:
+            self.close_connection |= len(seen) == 2
+            if len(seen) != 2:
                 self.send_response(204)
                 self.end_headers()
 
@@ -117,9 +117,11 @@ def test_a_request_that_is_dropped_is_not_sent_again(tmp_path, method):
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         requests = requests_in(tmp_path / "r.json", method=method)
-        traffic = LoadGenerator(requests, f"http://127.0.0.1:{server.server_port}/", 10.0).by_clients([0] * 3, 1, 10.0)
+        traffic = LoadGenerator(requests, f"http://127.0.0.1:{server.server_port}/", 10.0).by_clients(
+            [0] * 9, 1, 10.0, 3
+        )
         server.shutdown()
-    assert (len(seen), len(traffic.latency_ms), traffic.failures) == (3, 2, {Failed(0, "a broken connection"): 1})
+    assert (len(seen), len(traffic.latency_ms), traffic.failures) == (9, 8, {Failed(0, "a broken connection"): 1})
 
 
 def test_under_a_rate_a_latency_counts_from_when_its_request_was_due(load):
