@@ -52,6 +52,9 @@ class Registry:
         self.providers: dict[str, Provider] = {}
         # Another package's provider takes the place of a built-in one of its name.
         entries = sorted(entry_points(group=group), key=lambda e: (not e.value.startswith(BUILT_IN), e.name != "cpu"))
+        if not entries:
+            message = f"No provider is registered under {group}, so bench's installation is out of date."
+            raise BenchError("bad_provider", f"{message} Install it again, as with `pip install --editable .`.")
         for entry in entries:
             try:
                 provider = entry.load()()
