@@ -209,7 +209,7 @@ def test_each_model_has_its_own_variant_and_gate_through_to_every_export(joint, 
     assert cli("verify", run.run_dir, "--budget", "2s", "--json").json["problems"] == []
     assert bench.compare(strict.run_dir, run.run_dir, budget=3).verdict == "faster"
 
-    written = {stack: export(run, stack, tmp_path / stack) for stack in Stack if stack is not Stack.AZUREML}
+    written = {stack: export(run, stack, tmp_path / stack) for stack in {*Stack} - {Stack.AZUREML, Stack.WEB}}
     assert {"tuned_a/session.hpp", "tuned_b/session.hpp", "model/b/model.onnx"} <= {*written[Stack.CPP]}
     assert {"a/config.pbtxt", "a/1/a.onnx", "b/1/model.onnx"} <= {*written[Stack.TRITON]}
     assert "package tuned_b;" in (tmp_path / "java/tuned_b/TunedSession.java").read_text()

@@ -19,8 +19,8 @@ from tests.store.test_run import STORED
 METRICS = {
     *("latency_p50_ms", "latency_p95_ms", "latency_p99_ms", "throughput_per_s", "cpu_ms_per_request"),
     *("peak_memory_mb", "peak_device_memory_mb", "startup_ms", "cold_start_ms", "items_per_s"),
-    *("warm_start_ms", "download_mb"),
 }
+OF_PAGES = {"warm_start_ms", "download_mb"}
 OF_GENERATIONS_AND_STREAMS = {"time_to_first_token_ms", "time_per_token_ms", "tokens_per_s", "real_time_factor"}
 
 
@@ -29,7 +29,8 @@ def test_a_bad_baseline_is_improved_by_the_one_option_that_matters(improved_run)
     assert answer["verdict"] == "improved"
     assert 2 < answer["improvement"]["low"] <= answer["improvement"]["value"] <= answer["improvement"]["high"]
     assert list(answer["best"]["changes"]) == ["graph_optimization"]
-    assert set(answer["best"]["metrics"]) == set(answer["baseline"]["metrics"]) == METRICS | OF_GENERATIONS_AND_STREAMS
+    every = METRICS | OF_PAGES | OF_GENERATIONS_AND_STREAMS
+    assert set(answer["best"]["metrics"]) == set(answer["baseline"]["metrics"]) == every
     assert answer["best"]["processes"] >= 5
     assert (
         sum(answer["trials"].values())
