@@ -14,6 +14,7 @@ from bench.core.workload import Workload
 MAX_CYCLE = 100
 SHORT_BLOCK_S = 0.03
 LONG_BLOCK_S = 0.2
+BROWSER_BLOCK_S = 0.4
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,9 @@ def choose_timing(
         block_s = max(block_s, LONG_BLOCK_S)
     if call_s * len(workload.shapes) >= LONG_BLOCK_S and len(shape_cycle(workload.weights)) <= 2 * len(workload.shapes):
         block_s = max(block_s, LONG_BLOCK_S)  # The shortest block is a long one already.
+    if any(each.plan.launch.runtime.stack == "web" for each in candidates):
+        # Just after a browser is thawed, two threads are slower than one, where in a steady loop they are faster.
+        block_s = max(block_s, BROWSER_BLOCK_S)
     if machine.throttled:
         # Within one period a wide pool runs at full speed, and only then pays for it.
         block_s = max(block_s, 6 * machine.quota_period_s)
