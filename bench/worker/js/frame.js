@@ -72,7 +72,8 @@ const worker = new Worker({
   explain(message) {
     if (OUT_OF_MEMORY.test(message)) return `it does not fit in WebAssembly's memory of 4 GB: ${message}`;
     // ORT goes on after some allocations that fail.
-    if (/out of bounds$/.test(message)) return `it most likely does not fit in WebAssembly's memory of 4 GB: ${message}`;
+    if (/out of bounds$/.test(message))
+      return `it most likely does not fit in WebAssembly's memory of 4 GB: ${message}`;
     return /requires f16/.test(message) ? `the GPU's adapter lacks shader-f16: ${message}` : message;
   },
 });
