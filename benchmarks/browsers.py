@@ -31,6 +31,7 @@ from bench.search.job_spec import read_job
 from benchmarks.harness import OUT, SCENARIOS, bench, gain_words, requests_of, run_targets, saved, scenario_for
 
 MODELS = ("bert", "ocr-rec", "magika")
+TURNS = 5
 PAGE = """<script type="module">
 import * as ort from "./node_modules/onnxruntime-web/dist/ort.wasm.min.mjs";
 import { timeModel } from "./plain_loop.mjs";
@@ -102,14 +103,20 @@ def _by_hand(target: str, requests: Mapping[str, Any], **settings: Any) -> dict[
     return dict(json.loads(subprocess.run(["node", "script.mjs"], cwd=folder, check=True, capture_output=True).stdout))
 
 
+def _one_turn(target: str, model: str) -> tuple[float, float]:
+    """bench's median, and then that of a plain process."""
+    found = bench("measure", saved(scenario_for(model)), "--target", target, "--budget", "4s", "--out", OUT).answer
+    return found["metrics"]["latency_p50_ms"]["value"], _by_hand(target, requests_of(found["run_dir"]))["ms"]
+
+
 def _latency(target: str) -> tuple[bool, str]:
-    both = {}
+    """The two take turns, since a shared machine's speed drifts by more than the target within a minute."""
+    ratios = {}
     for model in MODELS:
-        found = bench("measure", saved(scenario_for(model)), "--target", target, "--budget", "10s", "--out", OUT).answer
-        plain = median(_by_hand(target, requests_of(found["run_dir"]))["ms"] for _ in range(3))
-        both[model] = found["metrics"]["latency_p50_ms"]["value"], plain
-    figures = "; ".join(f"{model} {own:.3g} ms against {plain:.3g}" for model, (own, plain) in both.items())
-    return all(abs(own / plain - 1) <= 0.1 for own, plain in both.values()), figures
+        turns = [_one_turn(target, model) for _ in range(TURNS)]
+        ratios[model] = sorted(own / plain for own, plain in turns)
+    figures = [f"{model} {median(own):.2f} ({own[0]:.2f} to {own[-1]:.2f})" for model, own in ratios.items()]
+    return all(abs(median(own) - 1) <= 0.1 for own in ratios.values()), "; ".join(figures)
 
 
 def browser_latency() -> tuple[bool, str]:

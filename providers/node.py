@@ -2,7 +2,8 @@
 
 from bench.core.config import Config
 from bench.core.provider import Choices, Context, Provider
-from bench_providers.cpu import Cpu
+
+from .cpu import Cpu
 
 NOT_IN_JAVASCRIPT = ("replicas", "affinity", "numa", "arena_shrinkage", "load_from", "max_batch")
 

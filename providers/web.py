@@ -7,8 +7,9 @@ from bench.core.machine import Machine
 from bench.core.metric import START_TIMES
 from bench.core.plan import Device, ProviderEntry, Session
 from bench.core.provider import Choices, Context, Provider
-from bench_providers.cpu import Cpu
-from bench_providers.node import NOT_IN_JAVASCRIPT, first_lacking
+
+from .cpu import Cpu
+from .node import NOT_IN_JAVASCRIPT, first_lacking
 
 COMMON = Provider().options
 # A page's sessions share one pool, of which only the size can be set.
