@@ -7,42 +7,47 @@ import shutil
 import signal
 import subprocess
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 from bench.core.disk import cache_dir
-from bench.core.progress import Progress
+from bench.core.outputs import read_feed
 from bench.core.result import Verdict
-from bench.jobs.tuning.tuner import set_up
 from bench.race.engine import run_race
 from bench.race.questions import WhatToDeploy
 from bench.race.sizing import size_race
 from bench.race.verdict import recommend
 from bench.scenario.flags import Flags
-from bench.search.job_spec import read_job
 from benchmarks.harness import OUT, SCENARIOS, bench, gain_words, requests_of, run_targets, saved, scenario_for
+from benchmarks.in_turns import Timer, in_turns, ratio_of, tuner_of, worker_timer
 
 MODELS = ("bert", "ocr-rec", "magika")
-TURNS = 5
 PAGE = """<script type="module">
 import * as ort from "./node_modules/onnxruntime-web/dist/ort.wasm.min.mjs";
 import { timeModel } from "./plain_loop.mjs";
 const spec = await (await fetch("spec.json")).json();
 if (spec.threads) ort.env.wasm.numThreads = spec.threads;
-fetch("result", {method: "POST", body: JSON.stringify(await timeModel(ort, spec))});
+timeModel(ort, spec, (result) => fetch("result", {method: "POST", body: JSON.stringify(result)}));
 </script>"""
 SCRIPT = """import ort from "onnxruntime-node";
 import { readFileSync } from "node:fs";
+import { once } from "node:events";
 import { timeModel } from "./plain_loop.mjs";
-console.log(JSON.stringify(await timeModel(ort, JSON.parse(readFileSync("spec.json")))));"""
+const report = (result) => {
+  console.log(JSON.stringify(result));
+  return once(process.stdin, "data");
+};
+await timeModel(ort, JSON.parse(readFileSync("spec.json")), report);"""
+Plain = tuple[list[float], Timer]
+"""A plain program's first output, and what has it time one more block."""
 
 
 @cache
@@ -59,8 +64,9 @@ def _project() -> Path:
     return folder
 
 
-def _in_a_page() -> bytes:
-    results: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+@contextmanager
+def _in_a_page() -> Iterator[Plain]:
+    results, turns = queue.SimpleQueue[bytes](), threading.Semaphore(0)
 
     class Host(SimpleHTTPRequestHandler):
         def end_headers(self) -> None:
@@ -70,9 +76,16 @@ def _in_a_page() -> bytes:
 
         def do_POST(self) -> None:
             results.put(self.rfile.read(int(self.headers["Content-Length"])))
+            turns.acquire()
+            self.send_response(204)
+            self.end_headers()
 
         def log_message(self, *_: Any) -> None:
             pass
+
+    def time_a_block() -> float:
+        turns.release()
+        return float(json.loads(results.get(timeout=120))["ms"])
 
     host = ThreadingHTTPServer(("127.0.0.1", 0), partial(Host, directory=str(_project())))
     with host, TemporaryDirectory(ignore_cleanup_errors=True) as profile:
@@ -81,42 +94,53 @@ def _in_a_page() -> bytes:
         command = ["chromium", *flags, f"--user-data-dir={profile}", f"http://127.0.0.1:{host.server_port}/"]
         with subprocess.Popen(command, stderr=subprocess.DEVNULL, start_new_session=True) as browser:
             try:
-                return results.get(timeout=120)
+                yield json.loads(results.get(timeout=120))["output"], time_a_block
             finally:
                 os.killpg(browser.pid, signal.SIGKILL)
                 host.shutdown()
 
 
-def _by_hand(target: str, requests: Mapping[str, Any], **settings: Any) -> dict[str, Any]:
-    """The median and the first output of one plain process, on the first request."""
-    folder, model = _project(), f"model{Path(requests['model']).suffix}"
-    (folder / model).unlink(missing_ok=True)
-    (folder / model).symlink_to(requests["model"])
-    with np.load(requests["feeds"][0]) as arrays:
-        inputs = [
-            {"name": name, "type": own.dtype.name, "shape": own.shape, "values": own.ravel().tolist()}
-            for name, own in zip(requests["inputs"], arrays.values(), strict=True)
-        ]
-    (folder / "spec.json").write_text(json.dumps({"model": f"./{model}", "options": {}, "inputs": inputs} | settings))
-    if target == "browser":
-        return dict(json.loads(_in_a_page()))
-    return dict(json.loads(subprocess.run(["node", "script.mjs"], cwd=folder, check=True, capture_output=True).stdout))
+@contextmanager
+def _in_a_script() -> Iterator[Plain]:
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(["node", "script.mjs"], cwd=_project(), **pipes) as node:
+        assert node.stdout
+        lines = node.stdout
+
+        def time_a_block() -> float:
+            print(file=node.stdin, flush=True)
+            return float(json.loads(next(lines))["ms"])
+
+        yield json.loads(next(lines))["output"], time_a_block
 
 
-def _one_turn(target: str, model: str) -> tuple[float, float]:
-    """bench's median, and then that of a plain process."""
-    found = bench("measure", saved(scenario_for(model)), "--target", target, "--budget", "4s", "--out", OUT).answer
-    return found["metrics"]["latency_p50_ms"]["value"], _by_hand(target, requests_of(found["run_dir"]))["ms"]
+@contextmanager
+def _by_hand(
+    target: str, model: Path, feed: Mapping[str, Any], outputs: list[list[float]], **settings: Any
+) -> Iterator[Timer]:
+    """One plain process, whose first output is added to `outputs`."""
+    folder, name = _project(), f"model{model.suffix}"
+    (folder / name).unlink(missing_ok=True)
+    (folder / name).symlink_to(model)
+    inputs = [
+        {"name": name, "type": own.dtype.name, "shape": own.shape, "values": own.ravel().tolist()}
+        for name, own in feed.items()
+    ]
+    (folder / "spec.json").write_text(json.dumps({"model": f"./{name}", "options": {}, "inputs": inputs} | settings))
+    with _in_a_page() if target == "browser" else _in_a_script() as (output, timer):
+        outputs.append(output)
+        yield timer
 
 
 def _latency(target: str) -> tuple[bool, str]:
-    """The two take turns, since a shared machine's speed drifts by more than the target within a minute."""
     ratios = {}
     for model in MODELS:
-        turns = [_one_turn(target, model) for _ in range(TURNS)]
-        ratios[model] = sorted(own / plain for own, plain in turns)
-    figures = [f"{model} {median(own):.2f} ({own[0]:.2f} to {own[-1]:.2f})" for model, own in ratios.items()]
-    return all(abs(median(own) - 1) <= 0.1 for own in ratios.values()), "; ".join(figures)
+        with tuner_of(saved(scenario_for(model)), Flags(target=target)) as tuner:
+            feed = read_feed(tuner.workload.request(tuner.workload.feeds[0]).calls[0])
+            plain = partial(_by_hand, target, Path(tuner.baseline.plan.session.model), feed, [])
+            ratios[model] = ratio_of(in_turns(partial(worker_timer, tuner), plain))
+    figures = ", ".join(f"{model} {ratio:.3f}" for model, ratio in ratios.items())
+    return all(abs(ratio - 1) <= 0.1 for ratio in ratios.values()), figures
 
 
 def browser_latency() -> tuple[bool, str]:
@@ -134,9 +158,11 @@ def minilm() -> tuple[bool, str]:
     config, (model,) = best["config"], Path(run.answer["run_dir"], "deploy/model").absolute().glob("model*.o*")
     options = {"enableCpuMemArena": config["memory_arena"], "enableMemPattern": config["memory_pattern"]}
     options["graphOptimizationLevel"] = config["graph_optimization"] if config["format"] == "onnx" else "disabled"
-    tuned = partial(_by_hand, "browser", requests | {"model": model}, threads=config["intra_threads"], options=options)
-    pairs = [(_by_hand("browser", requests), tuned()) for _ in range(3)]
-    gain, (old, new) = median(old["ms"] / new["ms"] for old, new in pairs), (own["output"] for own in pairs[0])
+    with np.load(requests["feeds"][0]) as arrays:
+        feed, outputs = dict(zip(requests["inputs"], arrays.values(), strict=True)), list[list[float]]()
+    tuned = partial(_by_hand, "browser", model, feed, outputs, threads=config["intra_threads"], options=options)
+    gain = ratio_of(in_turns(partial(_by_hand, "browser", Path(requests["model"]), feed, outputs), tuned))
+    old, new = outputs[:2]
     cosine = np.dot(old, new) / np.linalg.norm(old) / np.linalg.norm(new)
     found = f"{best['changes']} gains {gain_words(run.answer['improvement'])} after {run.wall_s:.0f} s"
     is_met = min(gain, run.answer["improvement"]["value"]) >= 1.7 and cosine >= 0.98
@@ -145,10 +171,9 @@ def minilm() -> tuple[bool, str]:
 
 def against_itself() -> tuple[bool, str]:
     """Twenty confirmations of a page against itself, each as short as a run's can be, show no gain."""
-    job, verdicts = read_job(saved(scenario_for("magika")), Flags(target="browser"), Progress()), []
-    with set_up(job, None, True) as setup:
-        tuner = setup.tuner
-        both = [replace(tuner.enter(name, setup.baseline), changes={"name": name}) for name in ("old", "new")]
+    verdicts = []
+    with tuner_of(saved(scenario_for("magika")), Flags(target="browser")) as tuner:
+        both = [replace(tuner.enter(name, tuner.baseline), changes={"name": name}) for name in ("old", "new")]
         size = size_race(both, tuner.executor.timing, None, 0.0, times_startup=False)
         for _ in range(20):
             evidence = run_race(tuner.executor, tuner.log, both, size, WhatToDeploy(tuner.criteria))

@@ -1,6 +1,7 @@
 // Time a model as a developer would by hand, in a page or in Node. It shares no code with bench.
 
-export async function timeModel(ort, { model, options, inputs }) {
+// Each result goes to `report`, which says whether to time once more.
+export async function timeModel(ort, { model, options, inputs }, report) {
   const arrays = { float32: Float32Array, int32: Int32Array, int64: BigInt64Array };
   const feed = {};
   for (const { name, type, shape, values } of inputs) {
@@ -8,12 +9,14 @@ export async function timeModel(ort, { model, options, inputs }) {
   }
   const session = await ort.InferenceSession.create(model, options);
   for (const until = performance.now() + 1500; performance.now() < until; ) await session.run(feed);
-  const times = [];
-  for (const until = performance.now() + 1000; performance.now() < until || times.length < 7; ) {
-    const began = performance.now();
-    await session.run(feed);
-    times.push(performance.now() - began);
+  const output = Array.from((await session.run(feed))[session.outputNames[0]].data, Number);
+  for (let result = { output }; await report(result); ) {
+    const times = [];
+    for (const until = performance.now() + 400; performance.now() < until; ) {
+      const began = performance.now();
+      await session.run(feed);
+      times.push(performance.now() - began);
+    }
+    result = { ms: times.sort((one, other) => one - other)[times.length >> 1] };
   }
-  const output = (await session.run(feed))[session.outputNames[0]];
-  return { ms: times.sort((one, other) => one - other)[times.length >> 1], output: Array.from(output.data, Number) };
 }
