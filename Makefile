@@ -28,7 +28,7 @@ test-numa: set-up
 
 benchmark: extras
 	status=0; for name in tuning objectives intervals budgets false_claims other_load provider_choice load regressions quantization damage detector real_data \
-		repairs inspection reports applications servers browsers generation model_survey faults fleet overhead simulated_search peer_contest; do \
+		repairs inspection reports applications servers browsers devices generation model_survey faults fleet overhead simulated_search peer_contest; do \
 		$(BIN)/python -m benchmarks.$$name || status=1; done; \
 		tests/platforms/software_gpu.sh $(BIN)/python -m benchmarks.webgpu || status=1; exit $$status
 

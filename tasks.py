@@ -8,7 +8,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 BIN = ROOT / ".venv" / ("Scripts" if sys.platform == "win32" else "bin")
 READY = ROOT / ".venv/ready"
+C_FILES = " ".join(sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("bench/worker/c/**/*.[ch]")))
 LINT = ["ruff check .", "ruff format --check .", "mypy --platform linux", "lint-imports"]
+LINT.append(f"clang-format --dry-run --Werror {C_FILES}")
 SIDE_BY_SIDE = "pytest --numprocesses 2 --dist loadgroup"
 PLATFORM = ["pytest tests/platforms"]
 QUICK = [f"{SIDE_BY_SIDE} -m 'not race and not slow'", "pytest -m 'race and not slow'"]

@@ -1,10 +1,12 @@
 """XNNPACK's CPU kernels, which have a thread pool of their own."""
 
+from collections.abc import Collection
+
 from bench.core.config import Config, Value
 from bench.core.machine import Machine, count_cores
 from bench.core.passing import PassingProvider, ort_option
 from bench.core.plan import Device
-from bench.core.provider import Choices, Context
+from bench.core.provider import Choices, Context, Stack
 from bench.core.variant import COMPILED_FORMAT
 
 
@@ -30,3 +32,6 @@ class Xnnpack(PassingProvider):
 
     def device(self, config: Config, context: Context) -> Device:
         return Device()
+
+    def exports_to(self, stack: Stack, options: Collection[str]) -> bool:
+        return stack in (Stack.CPP, Stack.JAVA)

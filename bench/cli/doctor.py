@@ -52,6 +52,8 @@ def _machine_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
         ("CPUs", f"{cpu['logical']} logical, on {counted(cpu['cores'], 'core')}"),
         ("sockets", str(cpu["sockets"])),
         ("core kinds", hybrid if cpu["efficiency"] else ""),
+        ("highest clocks", "; ".join(f"{own['mhz']} MHz on {format_list(own['cpus'])}" for own in cpu["clocks"])),
+        ("temperature", f"{cpu['temperature_c']:.0f} °C" if cpu["temperature_c"] else ""),
         ("cache domains", "; ".join(map(format_list, cpu["cache_domains"]))),
         ("processor groups", " and ".join(f"{size} CPUs" for size in cpu["processor_groups"])),
         ("NUMA nodes", nodes or "none"),

@@ -18,9 +18,9 @@ Target = Annotated[str, Argument(metavar="SCENARIO", help="A scenario file, or a
 TargetOrServer = Annotated[
     str | None, Argument(metavar="[SCENARIO]", help="A scenario file, or a model. A server needs none.")
 ]
-RUNTIME_HELP = "The ORT to use: DIST==VERSION or an interpreter's path. Repeatable."
+RUNTIME_HELP = "The ORT to use: DIST==VERSION, or the path of an interpreter or, for a device, a library. Repeatable."
 Runtimes = Annotated[list[str] | None, Option("--runtime", metavar="SPEC", help=RUNTIME_HELP)]
-PLACE_HELP = "Where to measure: local, node, browser, browser://firefox, or browser://network for a phone."
+PLACE_HELP = "Where to measure: local, native, ssh://USER@HOST, adb://SERIAL, node, browser or browser://network."
 Place = Annotated[str | None, Option("--target", metavar="NAME", help=PLACE_HELP)]
 Offline = Annotated[bool, Option("--offline", help="Download nothing.")]
 Out = Annotated[Path, Option("--out", "-o", metavar="DIR", help="Where run folders are made.")]

@@ -44,6 +44,8 @@ def measure(
     say_each([words.MEDIAN_OF_A_MIX] if measured.shapes else [])
     say_each(f"Not met: {text}." for text in measured.unmet)
     say_each(f"Unsettled: {text}." for text in measured.unsettled)
+    if measured.sustained:
+        say(words.sustained("one process", measured.sustained))
     say_each(words.task_metric(each, measured.plan.lossy) for each in measured.task_metrics)
     say_each(generation.lines(measured.decoding))
     print_warnings(measured.warnings)

@@ -32,7 +32,7 @@ LAYOUTS: dict[str, str] = {
     Kind.ENGINES: r".+",
     Kind.RUNTIMES: r"(bin|Scripts|[Ll]ib|lib64|[Ii]nclude|share|etc)(/.+)?|pyvenv\.cfg|CACHEDIR\.TAG|\.(gitignore|lock)"
     + f"|{re.escape(MANIFEST)}",
-    Kind.PACKAGES: f"node_modules/.+|{re.escape(MANIFEST)}",
+    Kind.PACKAGES: rf"node_modules/.+|bench-worker|libonnxruntime\.so|{re.escape(MANIFEST)}",
     Kind.JOBS: r"[0-9a-f]{20}(/.+)?",
 }
 

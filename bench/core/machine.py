@@ -18,6 +18,7 @@ class Cpu(Record):
     node: int = 0
     cache: int = 0
     performance: bool = True
+    max_mhz: int | None = None
 
 
 class NumaNode(Record):
@@ -67,7 +68,7 @@ class Machine(Record):
     allows_software_gpu: bool = False
     """Whether the environment asks ORT to offer a software adapter."""
     engine: str = ""
-    """The browser or the Node that runs ORT, with its major version."""
+    """What calls ORT where Python does not: the C worker, or a browser or Node with its major version."""
     has_threads: bool = True
     """A page that is not cross-origin isolated has only one."""
     unknown: tuple[str, ...] = ()

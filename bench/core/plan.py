@@ -12,16 +12,17 @@ from bench.core.request import MAIN_SESSION, ModelName
 from bench.core.variant import Stage
 
 CPU_PROVIDER = "CPUExecutionProvider"
+CPU_WHEEL, ANDROID_PACKAGE = "onnxruntime", "onnxruntime-android"
 
 # Stands for the Plan's cache folder inside a provider option, so that a deployment can be moved.
 CACHE_DIR = "{cache_dir}"
 
 
 class Runtime(Record):
-    """A Python interpreter with an ORT wheel, or an npm package of ORT in Node or in a browser."""
+    """A Python interpreter with an ORT wheel, ORT's C library, or an npm package of ORT in Node or in a browser."""
 
     python: str
-    """Empty for an npm package."""
+    """Empty where Python does not call it."""
     distribution: str
     version: str
     requirements: tuple[str, ...] = ()
@@ -34,12 +35,26 @@ class Runtime(Record):
     """The optional session config entries that this build knows."""
     target: str = "local"
     """The name of the Target that opened it."""
-    stack: Literal["python", "node", "web"] = "python"
+    stack: Literal["python", "cpp", "node", "web"] = "python"
     """What calls it, and so what its deployment is written for."""
+    is_minimal: bool = False
+    """Whether it is a build that loads only ORT format."""
+
+    @property
+    def is_python(self) -> bool:
+        return self.stack == "python"
 
     @property
     def is_javascript(self) -> bool:
-        return self.stack != "python"
+        return self.stack in ("node", "web")
+
+    @property
+    def is_for_android(self) -> bool:
+        return self.distribution.startswith(ANDROID_PACKAGE)
+
+    @property
+    def is_own_build(self) -> bool:
+        return self.stack == "cpp" and "-own-" in self.distribution
 
     @property
     def label(self) -> str:

@@ -172,6 +172,18 @@ class RequestTime(Record):
     """The CPUs that bench used to send the requests."""
 
 
+class Sustained(Record):
+    """One process that ran without a pause, on a device that had cooled."""
+
+    metric: Metric
+    first: float
+    last: float
+    """Its figure in the first and in the last quarter of that time."""
+    seconds: float
+    first_c: float | None = None
+    last_c: float | None = None
+
+
 class Measured(Record):
     """A Config with figures from fresh processes."""
 
@@ -186,6 +198,7 @@ class Measured(Record):
     """For each shape of a generation, the median time of each token after the first."""
     late_chunks: LateChunks | None = None
     request_time: RequestTime | None = None
+    sustained: Sustained | None = None
     improvement: Interval | None = None
     """Its ratio to the baseline. Above 1 is better."""
     difference: Difference | None = None

@@ -21,7 +21,7 @@ class Sample:
     download_mb: float | None = None
     """For a page: from opening it again to its first result, and the compressed size of its models and of ORT."""
     is_spoiled: bool = False
-    """Whether its page was hidden or cut off meanwhile, so that its times mean nothing."""
+    """Whether its page was hidden or its connection lost meanwhile, so that its times mean nothing."""
     ready_s: float = 0.0
     """What it cost to get from nothing to a warm session."""
     blocks: list[Block] = field(default_factory=list)

@@ -12,6 +12,7 @@ from bench.core.errors import suggest
 from bench.core.metric import OBJECTIVES, START_TIMES
 from bench.core.record import Record
 
+MAY_SATURATE = "On x86 without VNNI int8 sums can saturate, so its accuracy depends on the kind of CPU."
 STATIC = ("int8_qdq", "int8_qoperator")
 INT8 = ("int8_dynamic", *STATIC)
 # MatMulNBits: its bits, and the usual size of a block.

@@ -26,8 +26,14 @@ SETUP_FIELDS = ("objective", "limits", "threshold", "budget_s", "machine", "libr
 
 
 def write_deploy(folder: Path, record: RunRecord, best: Measured) -> None:
+    assert record.model
+    write_python(folder, record, best, gather(folder, best.plan, record.model))
+
+
+def write_python(folder: Path, record: RunRecord, best: Measured, plan: Plan) -> None:
+    """Write the files for Python. The paths of `plan` start from `folder`."""
     assert record.model and record.workload
-    plan, loop_code = gather(folder, best.plan, record.model), record.workload.loop_code()
+    loop_code = record.workload.loop_code()
     files = {
         "session.py": session_source(plan, best.config, record.machine, record.model, folder, loop_code),
         "plan.json": plan_text(plan),

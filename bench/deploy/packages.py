@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from bench.core.plan import CPU_PROVIDER, Plan, Runtime
+from bench.core.plan import ANDROID_PACKAGE, CPU_PROVIDER, CPU_WHEEL, Plan, Runtime
 from bench.core.provider import Stack
 from bench.search.stacks import FIRST_NODE_WITH_ENTRIES
 from bench.targets.environments import FIRST_FOR_NUMPY_2
 
-CPU_WHEEL = "onnxruntime"
 # These are the CPU wheel with a provider added, and they share its version numbers.
 WIDER_WHEELS = ("onnxruntime-gpu", "onnxruntime-directml", "onnxruntime-openvino")
 # A release that has no CPU wheel, and the one that it patches.
@@ -59,6 +58,8 @@ def package_for(stack: Stack, plan: Plan) -> Package | None:
         return Package(plan.launch.runtime.distribution, newest)
     if stack is Stack.NODE:
         return Package("onnxruntime-node", f">={oldest} <={newest}")
+    if stack is Stack.JAVA and plan.launch.runtime.is_for_android:
+        return Package(ANDROID_PACKAGE, newest)
     if stack is Stack.JAVA:
         return Package("onnxruntime_gpu" if needs_cuda(plan) else "onnxruntime", f"[{oldest},{newest}]")
     if stack is Stack.CSHARP:

@@ -14,13 +14,22 @@ from bench.core.provider import Stack
 from bench.core.request import folded
 from bench.core.result import Measured
 from bench.deploy.folder import CACHE_DIR as CACHE_FOLDER
-from bench.deploy.folder import HOOK_DIR, LIBRARY_DIR, MODEL_DIR, gather, plan_text, relative_plan, write_deploy
+from bench.deploy.folder import (
+    HOOK_DIR,
+    LIBRARY_DIR,
+    MODEL_DIR,
+    gather,
+    plan_text,
+    relative_plan,
+    write_deploy,
+    write_python,
+)
 from bench.deploy.packages import needs_cuda, package_for, requirements
 from bench.deploy.python import TEMPLATES, needs_runner
 from bench.deploy.readme import affinity_strings, launch_lines, notes_for
 from bench.deploy.triton import tensors_of
 from bench.deploy.web import write_web
-from bench.search.stacks import inexpressible
+from bench.search.stacks import inexpressible, is_foreign
 from bench.store.contents import files_to_export, require_files
 from bench.store.layout import DEPLOY
 from bench.store.record import RunRecord
@@ -41,6 +50,7 @@ PROJECT_FILES = {
     Stack.JAVA: ["pom.xml"],
     Stack.NODE: ["package.json", ".npmrc"],
 }
+NNAPI_FLAGS = ("use_fp16", "use_nchw", "cpu_disabled", "cpu_only")
 # ORT's name for each level, to those of C#, Java, Node and Triton.
 LEVELS = {
     "ORT_DISABLE_ALL": {"java": "NO_OPT", "node": "disabled", "triton": 2},
@@ -73,7 +83,7 @@ def export(run: RunFolder, stack: Stack, out: Path) -> list[str]:
         step = f"`bench run --for {stack}` searches only what it can."
         if stack is Stack.WEB:
             step = "Advice from elsewhere misleads in a browser, so tune there: `bench run --target browser`."
-        elif plan.launch.runtime.is_javascript:
+        elif is_foreign(stack, plan.launch.runtime):
             step = f"Export it with --to {plan.launch.runtime.stack}, or tune again without --target."
         raise could_not_run("not_expressible", f"{stack} cannot express {', or '.join(lacking)}. {step}")
     require_files(run.run_dir, [f"{DEPLOY}/{name}" for name in files_to_export(run.record)])
@@ -95,7 +105,7 @@ def export(run: RunFolder, stack: Stack, out: Path) -> list[str]:
 def write_deployment(folder: Path, record: RunRecord, best: Measured) -> None:
     """Write `deploy/`, for the stack that the recommendation was measured in."""
     runtime = best.plan.launch.runtime
-    if not runtime.is_javascript:
+    if runtime.is_python:
         write_deploy(folder, record, best)
         return
     assert record.model
@@ -110,8 +120,11 @@ def _write(run: RunFolder, best: Measured, plan: Plan, stack: Stack, out: Path) 
         if (source / folder).is_dir():
             shutil.copytree(source / folder, out / folder)
     copied = {Stack.PYTHON: ["session.py", "requirements.txt", "README.md"], Stack.AZUREML: ["session.py"]}
-    for file in copied.get(stack, ()):
-        shutil.copyfile(source / file, out / file)
+    if plan.launch.runtime.is_python:
+        for file in copied.get(stack, ()):
+            shutil.copyfile(source / file, out / file)
+    elif stack in copied:
+        write_python(out, run.record, best, plan)
     _write_sources(run.record, best, plan, stack, source, out)
 
 
@@ -173,6 +186,9 @@ def _content(plan: Plan, stack: Stack, name: str) -> dict[str, object]:
             if entry.name != CPU_PROVIDER
         ],
         "replicas": len(plan.launch.replicas),
+        "nnapi_flags": [flag.upper() for flag in NNAPI_FLAGS if session.providers[0].options.get(flag) == "1"],
+        # An Android app cannot be started under `taskset`.
+        "masks": [own.cpus for own in plan.launch.replicas if own.cpus and plan.launch.runtime.is_for_android],
         "pins": affinity_strings(plan),
         "lines": launch_lines(plan),
         "requirements": requirements(plan),

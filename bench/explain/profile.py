@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -28,6 +28,7 @@ from bench.targets.launcher import Launcher
 from bench.targets.node_placement import count_nodes, idle_provider, is_copy
 from bench.targets.replicas import Replicas
 from bench.targets.schedule import BlockSpec, shape_cycle
+from bench.targets.spoiling import until_unspoiled
 
 WARM_UP_S = 0.003
 TURNS = 8
@@ -76,6 +77,10 @@ def take_traces(launcher: Launcher, candidates: Sequence[Candidate], runs: int) 
     """
     if len(candidates) > 1 and not launcher.fit_together(candidates):
         return {candidate.name: take_trace(launcher, candidate, runs) for candidate in candidates}
+    return until_unspoiled(launcher.target, partial(_trace_in_turns, launcher, candidates, runs))
+
+
+def _trace_in_turns(launcher: Launcher, candidates: Sequence[Candidate], runs: int) -> dict[str, Trace]:
     builds = any(part.session.cache_dir for candidate in candidates for part in candidate.plan.parts.values())
     timing = replace(launcher.timing, load_timeout_s=BUILD_TIMEOUT_S) if builds else launcher.timing
     with ExitStack() as stack:

@@ -151,7 +151,9 @@ class Sides:
         return self._executor(candidates, Criteria(Metric.LATENCY_P50, 0.0))
 
     def _executor(self, candidates: Sequence[Candidate], criteria: Criteria) -> Executor:
-        timing = choose_timing(criteria.objective, candidates, self.target.machine, criteria.times_imports)
+        timing = choose_timing(
+            criteria.objective, candidates, self.target.machine, criteria.times_imports, self.target.pace
+        )
         return replace(self.timed, timing=timing) if self.timed else Executor(self.target, self.scratch, timing)
 
     def _device(self, recorded: Device) -> Device:

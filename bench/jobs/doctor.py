@@ -13,7 +13,7 @@ from bench.core.result import Notice
 from bench.scenario.providers import Registry
 from bench.search.availability import Availability, Prober
 from bench.targets.detect import read_sysroot
-from bench.targets.disturbance import live_warnings, setting_warnings
+from bench.targets.disturbance import setting_warnings
 from bench.targets.registry import open_target
 
 
@@ -22,9 +22,11 @@ class Diagnosis:
     machine: Machine
     providers: dict[str, Availability]
     warnings: list[Notice]
+    temperature_c: float | None = None
 
     def summary(self) -> dict[str, Any]:
         machine = self.machine
+        by_clock = group((cpu for cpu in machine.cpus if cpu.max_mhz), lambda cpu: cpu.max_mhz)
 
         def ids(key: Any) -> list[list[int]]:
             return [[cpu.id for cpu in cpus] for cpus in group(machine.cpus, key)]
@@ -44,6 +46,8 @@ class Diagnosis:
                 "siblings": ids(lambda cpu: cpu.core),
                 "performance": [cpu.id for cpu in machine.cpus if cpu.performance],
                 "efficiency": [cpu.id for cpu in machine.cpus if not cpu.performance],
+                "clocks": [{"mhz": cpus[0].max_mhz, "cpus": [cpu.id for cpu in cpus]} for cpus in by_clock],
+                "temperature_c": self.temperature_c,
                 "instruction_sets": list(machine.instruction_sets),
             },
             "memory": {
@@ -69,12 +73,10 @@ class Diagnosis:
 def diagnose(runtimes: Sequence[str], offline: bool, progress: Progress, target_name: str | None = None) -> Diagnosis:
     """Examine a target and try each of its providers. Of Python's runtimes, only those that are named are installed."""
     with closing(open_target(target_name, progress)) as target, scratch_folder() as scratch:
-        machine, warnings = target.machine, [*target.warnings]
-        if target.other_load_meter(machine.allowed, float):
-            warnings += [*live_warnings(machine), *setting_warnings(machine, Path("/"))]
+        machine, warnings = target.machine, [*target.warnings, *target.disturbances()]
         prober, providers = Prober(target, runtimes, offline, scratch, progress), Registry(group=target.provider_group)
         found = {name: prober.check(provider, install=False) for name, provider in providers.providers.items()}
-    return Diagnosis(machine, found, warnings)
+        return Diagnosis(machine, found, warnings, target.temperature_c())
 
 
 def diagnose_sysroot(root: Path) -> Diagnosis:

@@ -15,6 +15,7 @@ from bench.core.task import TaskMetric
 from bench.jobs.record_server import with_server
 from bench.jobs.tuning.confirmation import race_finalists, size_for
 from bench.jobs.tuning.run_folder import decoding_of, finish, new_run, set_up_run
+from bench.jobs.tuning.sustained import with_sustained
 from bench.jobs.tuning.task_scores import with_task_metrics
 from bench.jobs.tuning.trials import Trials
 from bench.jobs.tuning.tuner import Setup, set_up
@@ -67,6 +68,7 @@ def _measure(job: JobSpec, out: str | Path | None) -> Measurement:
     else:
         with set_up(job, None, searches=False) as setup:
             result = with_task_metrics(setup, _measure_baseline(setup, Trials(setup.tuner)))
+            result = with_sustained(setup.tuner, result)
             run_dir, decoding = None, decoding_of(setup, result)
         warnings = (*job.notices.all, *result.cautions)
     return Measurement(

@@ -136,7 +136,9 @@ class Cells:
 
     def _timing(self, candidates: list[Candidate]) -> Timing:
         """Each cell's blocks are as long as its load needs, and give all of its figures."""
-        timing = choose_timing(Metric.LATENCY_P50, candidates, self._job.machine, self._criteria.times_imports)
+        timing = choose_timing(
+            Metric.LATENCY_P50, candidates, self._job.machine, self._criteria.times_imports, self._job.target.pace
+        )
         return replace(timing, long=True)
 
     def _try(self, cell: Cell) -> Tried:
@@ -159,7 +161,7 @@ class Cells:
             self._timed = open_executor(self.executor, job, facts, candidate, is_unchanged)
         candidate = replace(candidate, pilot=self._timed.timed_pilot(self._pilots[key]))
         metric = Metric.THROUGHPUT if candidate.callers[1:] else Metric.LATENCY_P50
-        block_s = choose_timing(metric, [candidate], job.machine).block_s
+        block_s = choose_timing(metric, [candidate], job.machine, pace=job.target.pace).block_s
         return Tried(replace(candidate, block_s=block_s), job, prepared, planners)
 
     def _requests(self, job: JobSpec, models: Mapping[str, Model]) -> PreparedModel:

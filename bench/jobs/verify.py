@@ -171,7 +171,7 @@ def _runtime(target: Target, plan: Plan, flags: Flags, progress: Progress) -> Ru
     """Use the runtime that is named, else bench's own if its wheel will do, else the one that the Plan needs."""
     if flags.runtimes:
         return target.runtime(flags.runtimes[0], flags.offline, progress)
-    if plan.launch.runtime.is_javascript:
+    if not plan.launch.runtime.is_python:
         return open_recorded(target, plan.launch.runtime, flags.offline, progress)
     host, recorded, needed = target.runtime(None, flags.offline, progress), plan.launch.runtime, needed_runtime(plan)
     if host.distribution in (recorded.distribution, needed.distribution) and not recorded.requirements:
@@ -233,10 +233,11 @@ class _Verifier:
         level = "all" if any(warning.code == "no_reference" for warning in self.run.record.warnings) else "disabled"
         threads = suggested(self.sides.target.machine, 1)[0].intra_threads
         session = Session(options={"intra_op_num_threads": threads, "graph_optimization_level": GRAPH_LEVELS[level]})
-        plain = new.plan.mapped(lambda *_: Plan.of_session(Launch(runtime=new.plan.launch.runtime), session))
+        runtime = self.sides.target.unreduced(self.runtime)
+        plain = new.plan.mapped(lambda *_: Plan.of_session(Launch(runtime=runtime), session))
         plan = read_plan(self.deployment.home_of(ORIGINAL_DIR), with_originals(plain, self.deployment.model))
         candidate = Candidate("the original", _with_libraries(plan, new.plan), new.workload.called_plainly())
-        return self.sides.from_plan(candidate, self.run, self.runtime, self.flags)
+        return self.sides.from_plan(candidate, self.run, runtime, self.flags)
 
     def check_outputs(self, old: Candidate, new: Candidate, standard: Standard, program: NoProgram) -> Quality:
         """Check that the outputs are the original's or the baseline's, or pass the gate."""

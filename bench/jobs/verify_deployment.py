@@ -8,7 +8,7 @@ from bench.core.model_facts import ModelFacts
 from bench.core.workload import Workload
 from bench.deploy.folder import BASELINE_DIR, ORIGINAL_DIR, VERIFY_DIR
 from bench.deploy.stand_ins import StandIns
-from bench.store.contents import DEPLOY_FILES, files_to_export, files_to_verify, input_files, require_files
+from bench.store.contents import files_to_export, files_to_verify, input_files, require_files
 from bench.store.folders import read_record
 from bench.store.layout import DEPLOY, RUN, STAND_INS, is_run_folder
 from bench.store.run import RunFolder, read_run
@@ -53,7 +53,7 @@ def open_deployment(folder: Path) -> Deployment:
             raise BenchError("bad_run", f"{folder} has nothing to verify: no configuration met its constraints.")
         require_files(folder, [f"{DEPLOY}/"])
         folder /= DEPLOY
-    if not any((folder / name).exists() for name in (VERIFY_DIR, *DEPLOY_FILES[:2])):
+    if not any((folder / name).exists() for name in (VERIFY_DIR, "session.py", "plan.json")):
         raise BenchError("bad_run", f"{folder} has no {VERIFY_DIR}/ folder. Name the deploy/ folder of a run.")
     require_files(folder, [f"{VERIFY_DIR}/{RUN}"])
     run = read_run(folder / VERIFY_DIR)

@@ -9,7 +9,7 @@ import onnx
 
 from bench.core.accuracy import SAFE_SHARE, Gate, Score
 from bench.core.text import counted
-from bench.core.variant import STATIC
+from bench.core.variant import MAY_SATURATE, STATIC
 from bench.core.workload import Samples
 from bench.model.builder_models import Made, read_feeds, run, spooled
 from bench.model.builder_precision import Reducer, prepare_reducer
@@ -39,7 +39,7 @@ def reduce_precision(model: onnx.ModelProto, job: Job) -> Made:
     if precision in STATIC:
         made.notes.append(f"It was calibrated on {counted(len(job.workload.accuracy_feeds), 'sample')}.")
     if job.settings.get("reduce_range") is False:
-        made.notes.append("On x86 without VNNI int8 sums can saturate, so its accuracy depends on the kind of CPU.")
+        made.notes.append(MAY_SATURATE)
     return made
 
 

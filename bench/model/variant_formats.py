@@ -36,12 +36,12 @@ def convert(target: Target, job: Job, plan: Plan) -> dict[str, Any]:
 
     asked = Session(options={LEVEL: GRAPH_LEVELS[level]})
     _, saving, used = target.named(runtime.target).for_saving(Launch(runtime=runtime), asked)
-    if saving.runtime != runtime:
+    if saving.runtime.target != runtime.target:
         how = f"ONNX Runtime {saving.runtime.version} saved the model file, at level {used.options[LEVEL]}"
         return {"notes": [f"{how}, for {runtime.label}, which cannot save one."]}
     ties = [f"ONNX Runtime {runtime.version}"] if level in ("extended", "all") or not is_onnx else []
     if level == "all" and kind != "ort_runtime":
-        ties.append("this kind of CPU")
+        ties.append("this kind of CPU" if target.named(runtime.target).cpus_here else "the device's kind of CPU")
     return {"notes": [f"The model file is tied to {' and '.join(ties)}."] if ties else []}
 
 

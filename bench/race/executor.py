@@ -2,27 +2,26 @@
 
 import random
 import statistics
-import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self, TypeVar
 
+from bench.core import clock
 from bench.core.block import Block
 from bench.core.candidate import Candidate, Pilot
-from bench.core.errors import could_not_run
 from bench.core.sample import Sample
 from bench.quality.check import QualityCheck
 from bench.race.heat import Heat, HeatSize
 from bench.targets.launcher import Launcher, process_of
 from bench.targets.replicas import Replicas
 from bench.targets.schedule import BlockSpec
+from bench.targets.spoiling import Spoiled, until_unspoiled
 
 T = TypeVar("T")
 # Where it takes longer than this, a Plan's outputs are checked in its first process and not in every one.
 COSTLY_CHECK_S = 0.01
-MOST_SPOILED = 8
 ShouldStop = Callable[[dict[str, Sample]], bool]
 
 
@@ -80,7 +79,7 @@ class Executor(Launcher):
         should_stop: ShouldStop = lambda samples: False,
     ) -> Heat:
         """The workers of `keep`, a candidate, serve later heats too. `should_stop` is asked between rounds."""
-        began, block_s = time.monotonic(), size.block_s or self.timing.block_s
+        began, block_s = clock.now(), size.block_s or self.timing.block_s
         specs = [BlockSpec(n, block_s, self.timing.long, self._rng.getrandbits(30)) for n in range(size.rounds)]
         if size.long_s and not self.timing.long:
             specs.append(BlockSpec(None, size.long_s, True, self._rng.getrandbits(30)))
@@ -89,24 +88,28 @@ class Executor(Launcher):
             self.end_kept()
         try:
             if together:
-                parts = [self._side_by_side(candidates, specs, size.times_startup, keep, should_stop)]
+                parts = [self._unspoiled(candidates, specs, size.times_startup, keep, should_stop)]
             else:
-                parts = [self._alone(one, specs) for one in self._shuffled(candidates)]
+                parts = [self._unspoiled([one], specs) for one in self._shuffled(candidates)]
         except BaseException:
             self.close()
             raise
         taken = {name: sample for part in parts for name, sample in part.samples.items()}
         worst = max(parts, key=lambda part: (part.disturbed, part.foreign_cores or 0.0))
-        return replace(worst, samples={c.name: taken[c.name] for c in candidates}, seconds=time.monotonic() - began)
+        return replace(worst, samples={c.name: taken[c.name] for c in candidates}, seconds=clock.now() - began)
 
-    def _alone(self, candidate: Candidate, specs: list[BlockSpec]) -> Heat:
-        """Time one candidate, and again for as long as its page was hidden or cut off meanwhile."""
-        for _ in range(MOST_SPOILED):
-            heat = self._side_by_side([candidate], specs)
-            if not heat.samples[candidate.name].is_spoiled:
-                return heat
-        problem = f"The page was hidden or cut off in {MOST_SPOILED} tries in a row."
-        raise could_not_run("page_hidden", f"{problem} Keep it in front, with the screen on, and use --resume.")
+    def _unspoiled(self, *arguments: Any) -> Heat:
+        """Time candidates side by side, and again for as long as a page was hidden or a connection lost meanwhile."""
+
+        def attempt() -> Heat:
+            self.target.cool_down()
+            try:
+                return self._side_by_side(*arguments)
+            except Spoiled:
+                self.close()
+                raise
+
+        return until_unspoiled(self.target, attempt)
 
     def _side_by_side(
         self,
@@ -135,10 +138,12 @@ class Executor(Launcher):
                 for replicas in self._shuffled(running):
                     if spec.round is not None or replicas is not self._kept:
                         replicas.run_block(spec)
+                    _require_unspoiled(samples)
             foreign_cores, throttled = meter.read() if meter else (None, None)
             self._prepare_next([each for each in candidates if each != keep])
             for replicas in fresh:
                 self._read_back(replicas)
+            _require_unspoiled(samples)
         return Heat(samples, foreign_cores, len(cpus), throttled, stopped_early)
 
     def _launch_all(
@@ -192,6 +197,11 @@ class Executor(Launcher):
 
     def _shuffled(self, items: Sequence[T]) -> list[T]:
         return self._rng.sample(items, len(items))
+
+
+def _require_unspoiled(samples: dict[str, Sample]) -> None:
+    if any(sample.is_spoiled for sample in samples.values()):
+        raise Spoiled
 
 
 def pool_imports(samples: Sequence[Sample]) -> None:

@@ -25,10 +25,15 @@ def next_step(record: RunRecord, run_dir: Path) -> str | None:
         if result.best.plan.launch.runtime.stack == "web":
             check = f"bench verify {shlex.quote(str(deploy))} --target browser://network"
             return f"Serve {deploy} as its README says, and check it on your visitors' devices: {check}"
+        if (target := result.best.plan.launch.runtime.target).startswith(("ssh", "adb")):
+            check = f"bench verify {shlex.quote(str(deploy))} --target {shlex.quote(target)}"
+            return (
+                f"Build {deploy} into your program as its README says. To check it on this or another device: {check}"
+            )
         if result.best.request_time:
             return f"Start the server with: bench exec {shlex.quote(str(deploy))} -- COMMAND, with your own port in it"
         has_several = result.best.plan.has_names and record.workload and record.workload.parts_run_alone
-        if (result.application or has_several) and not result.best.plan.launch.runtime.is_javascript:
+        if (result.application or has_several) and result.best.plan.launch.runtime.is_python:
             return f"Copy {deploy} beside your program, and put at its top: `from deploy.session import apply; apply()`"
         return f"Ship {deploy}, and check it on the production machine: bench verify {shlex.quote(str(deploy))}"
     if result.application and result.application.replay and result.application.holds is None:
@@ -56,14 +61,14 @@ def first_of_all(record: RunRecord) -> str | None:
 
 def scope(result: Result) -> str | None:
     """Sessions that share a process want other options than each would alone."""
-    if result.application or result.baseline.plan.has_names or result.baseline.plan.launch.runtime.is_javascript:
+    if result.application or result.baseline.plan.has_names or not result.baseline.plan.launch.runtime.is_python:
         return None
     return "This holds for a process with this one session. If yours runs other models too: bench run -- COMMAND"
 
 
 def entry_point(plan: Plan) -> str:
     """The file of `deploy/` to look at first."""
-    return "README.md" if plan.launch.runtime.is_javascript else "session.py"
+    return "session.py" if plan.launch.runtime.is_python else "README.md"
 
 
 def deployment(result: Result) -> str | None:
@@ -73,6 +78,10 @@ def deployment(result: Result) -> str | None:
     which = f"with {describe(result.best.changes)}" if result.best.changes else "of the baseline, unchanged"
     if result.best.plan.launch.runtime.is_javascript:
         return f"`deploy/` holds a JavaScript module that builds the session {which}. Its README says how to use it."
+    if not result.best.plan.launch.runtime.is_python:
+        return (
+            f"`deploy/session.hpp` builds the session {which}. `bench export` writes it for Java and other languages."
+        )
     return f"`deploy/session.py` builds the session {which}. `bench export` writes it for other languages and servers."
 
 

@@ -78,6 +78,8 @@ def details(result: Result) -> list[str]:
         if gain.low < gain.high:
             tuned = f"its options gain {words.ratio(gain)} over its defaults"
         lines.append(f"The provider is {best.config['provider']}, and {tuned}.")
+    shown = {"the baseline": result.baseline} | ({"the recommendation": best} if best and best.changes else {})
+    lines += [words.sustained(who, own.sustained) for who, own in shown.items() if own.sustained]
     lines += [words.task_metric(each, (best or result.baseline).plan.lossy) for each in result.task_metrics]
     if best and best.quality:
         lines.append(str(best.quality))

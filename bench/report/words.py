@@ -15,6 +15,7 @@ from bench.core.result import (
     ProviderStatus,
     RequestTime,
     Result,
+    Sustained,
     Trial,
 )
 from bench.core.task import TASK_METRICS, TaskMetric
@@ -80,6 +81,14 @@ def inputs(workload: Workload) -> list[str]:
 def preparation(workload: Workload) -> list[str]:
     parts = workload.separate_models
     return [f"{own.model}: {line}" if own.model else line for own in parts for line in own.preparation]
+
+
+def sustained(who: str, found: Sustained) -> str:
+    first, last = (found.metric.show(value) for value in (found.first, found.last))
+    text = f"In {found.seconds:.0f} s without a pause, {who} went from a {found.metric.label} of {first} to {last}"
+    if found.first_c and found.last_c:
+        return f"{text}, and the device from {found.first_c:.0f} to {found.last_c:.0f} °C."
+    return f"{text}."
 
 
 def task_metric(found: TaskMetric, is_lossy: bool) -> str:

@@ -25,6 +25,7 @@ from bench.core.sample import Sample
 from bench.core.workload import Shape, Workload
 from bench.race.heat import Heat, HeatSize
 from bench.requests import command_process as commands
+from bench.targets import family
 from bench.targets.disturbance import OtherLoadMeter
 
 # A run has hung once it takes this many times the longest so far, and this long.
@@ -146,7 +147,7 @@ class CommandExecutor:
                 deadline = min(time.monotonic() + timeout_s, began + MOST_EXTENSIONS * timeout_s)
                 continue
             with suppress(psutil.Error):
-                running = commands.with_children(process) if self._watches_memory else []
+                running = family.with_children(process.pid) if self._watches_memory else []
                 peak_bytes = max(peak_bytes, sum(each.memory_info().rss for each in running))
             waiter.join(WATCHING_INTERVAL_S if self._watches_memory or while_running else 1.0)
         return peak_bytes

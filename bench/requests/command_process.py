@@ -95,16 +95,9 @@ def shell_code(returncode: int) -> int:
     return returncode if returncode >= 0 else 128 - returncode
 
 
-def with_children(process: subprocess.Popen[bytes]) -> list[psutil.Process]:
-    with suppress(psutil.NoSuchProcess):
-        own = psutil.Process(process.pid)
-        return [own, *own.children(recursive=True)]
-    return []
-
-
 def _stop(process: subprocess.Popen[bytes]) -> None:
     """Stop the process and its children as Ctrl-C would, and then more firmly."""
-    running = with_children(process)
+    running = family.with_children(process.pid)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL) if sys.platform != "win32" else (signal.SIGTERM,):
         for each in running:
             with suppress(psutil.NoSuchProcess):

@@ -53,7 +53,7 @@ class ServerProcess:
         self.folder, self._owner = folder, owner
         self._stack, self._tag = ExitStack(), uuid.uuid4().hex
         self._process: subprocess.Popen[bytes] | None = None
-        self._cpu_s: dict[int, float] = {}
+        self._cpu_time = family.CpuTime()
         self.ready_s = 0.0
         """The time from its start to its first response."""
         self.left_children = 0
@@ -121,17 +121,14 @@ class ServerProcess:
     @property
     def cpu_s(self) -> float:
         """The CPU time of all its processes so far."""
-        for process in self.processes():
-            with suppress(psutil.Error):
-                self._cpu_s[process.pid] = sum(process.cpu_times()[:2])
-        return sum(self._cpu_s.values())
+        return self._cpu_time.total_s(self.processes())
 
     def peak_memory_mb(self) -> float:
         """Add up its processes, with the pages that they share counted once where the OS can tell."""
         return sum(map(_peak_bytes, self.processes())) / 1e6
 
     def processes(self) -> list[psutil.Process]:
-        return commands.with_children(self._process) if self._process else []
+        return family.with_children(self._process.pid) if self._process else []
 
     def await_idle(self) -> None:
         """Idle threads spin for a while, and would slow the next server. To freeze one would trip its own watchdogs."""
@@ -210,10 +207,9 @@ def _is_running(process: psutil.Process) -> bool:
 
 
 def _peak_bytes(process: psutil.Process) -> int:
-    with suppress(psutil.Error, OSError, IndexError):
-        if sys.platform != "linux":
-            return int(getattr(process.memory_info(), "peak_wset", 0) or process.memory_info().rss)
+    if sys.platform != "linux":
+        return family.peak_bytes(process)
+    with suppress(psutil.Error):
         now = process.memory_full_info()
-        peak_kb = Path(f"/proc/{process.pid}/status").read_bytes().split(b"VmHWM:")[1].split()[0]
-        return int(now.pss + max(0, 1024 * int(peak_kb) - now.rss))
+        return int(now.pss + max(0, family.peak_bytes(process) - now.rss))
     return 0

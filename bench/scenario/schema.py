@@ -461,7 +461,7 @@ class Scenario(ModelKeys):
     server: ServerSpec | None = None
     """A request is one over HTTP, to the server that the command after `--` starts. It needs no `model`."""
     target: str | None = None
-    """Where to measure: local, node or browser. --target replaces it."""
+    """Where to measure: local, native, ssh://USER@HOST, adb://SERIAL, node or browser. --target replaces it."""
     runtime: str | None = None
     """The only ORT to use: DIST==VERSION, or an interpreter's path. --runtime replaces it."""
     objective: Annotated[ObjectiveName, Word] = Metric.LATENCY_P50

@@ -90,6 +90,8 @@ class Prober:
             step = f"Add --runtime '{wheels[0]}'." if wheels else provider.remedy("", self._machine)
             reason = f"{runtime.label} does not include {provider.ort_name}. {step}"
             return Availability(reason=reason, is_absent=not wheels)
+        if runtime.is_minimal:  # It cannot load the probe's model, so the first trial has to tell.
+            return Availability(runtime)
         session = session.replace(model=str(model), cache_dir=str(self._scratch / "probe-cache"))
         launch = Launch(runtime=runtime, environment=provider.environment(config, context))
         # A browser is started with its GPU only for a Plan that needs it.

@@ -53,7 +53,7 @@ class Planner:
         threads, replicas = place(layout_of(config), context.machine)
         if not provider.uses_ort_threads:
             replicas = tuple(replica.replace(pins=()) for replica in replicas)
-        config = complete(provider, config | {"intra_threads": threads})
+        config = complete(provider, config | {"intra_threads": threads} | self._loadable(config))
         # One inter-op thread is sequential to ORT, except that it stops the default pool from pinning itself.
         if config.get("inter_threads") == 1 and threads:
             config = complete(provider, config | {"execution_mode": "sequential"})
@@ -92,6 +92,14 @@ class Planner:
         if self.is_applied and not self._calls_as_the_program(plan.call):
             raise ValueError("apply() cannot change how a program calls its sessions")
         return self._expressible(plan)
+
+    def _loadable(self, config: Config) -> Config:
+        """A minimal build of ORT loads only ORT format, so there that takes the place of the plain file."""
+        if not self.context.runtime.is_minimal or config["format"] in ("ort", "ort_runtime"):
+            return {}
+        if config["format"] != "onnx":
+            raise ValueError("a minimal build of ORT loads only ORT format")
+        return {"format": "ort"}
 
     def _batched(self, call: Call, config: Config) -> Call:
         workload, size = self.context.workload, int(config["max_batch"])

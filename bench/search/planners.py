@@ -1,6 +1,7 @@
 """The Planner of each provider that works here, and the Plans that every job starts from."""
 
 import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -100,4 +101,6 @@ class Planners:
         config = complete(provider, layout._asdict() | {"graph_optimization": level})
         # A program's RunOptions can name a device that this Plan does not have.
         workload = self._prepared.workload.called_plainly()
-        return Candidate("the original", self.of(provider).plan(config), workload, config)
+        planner = self.of(provider)
+        context = replace(planner.context, runtime=self._job.target.unreduced(planner.context.runtime))
+        return Candidate("the original", replace(planner, context=context).plan(config), workload, config)

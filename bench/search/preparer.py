@@ -11,12 +11,13 @@ from bench.core import cache, clock
 from bench.core.accuracy import Gate
 from bench.core.candidate import Candidate
 from bench.core.disk import atomic
+from bench.core.machine import WASM
 from bench.core.plan import Plan
 from bench.core.progress import Progress, filling_cache
 from bench.core.record import fingerprint
 from bench.core.result import NodePlacement
 from bench.core.sample import Sample
-from bench.core.variant import file_of
+from bench.core.variant import MAY_SATURATE, file_of
 from bench.explain.profile import take_trace
 from bench.model.variant_building import build_variant, read_recipe
 from bench.model.variant_recipe import Step
@@ -61,7 +62,9 @@ class Preparer:
             finally:
                 recipes = filter(None, map(read_recipe, part.plan.variant))
                 self._steps |= {recipe.steps[-1].stage.key: recipe.steps[-1] for recipe in recipes}
-            notes += [candidate.plan.prefixed(name, note) for note in recipe.notes]
+            # WebAssembly computes the same on every CPU.
+            true = [note for note in recipe.notes if note != MAY_SATURATE or self._launcher.machine.arch != WASM]
+            notes += [candidate.plan.prefixed(name, note) for note in true]
         return notes
 
     @property

@@ -4,7 +4,7 @@ from functools import cache
 
 from packaging.version import Version
 
-from bench.core.plan import Plan
+from bench.core.plan import Plan, Runtime
 from bench.core.provider import Provider, Stack
 from bench.scenario.providers import Registry
 
@@ -12,10 +12,18 @@ from bench.scenario.providers import Registry
 FIRST_NODE_WITH_ENTRIES = Version("1.21.0")
 
 
+def is_foreign(stack: Stack, runtime: Runtime) -> bool:
+    """Whether the stack cannot have this ORT at all."""
+    if stack in (runtime.stack, Stack.JSON):
+        return False
+    if runtime.is_own_build or runtime.is_for_android:
+        return stack is not Stack.JAVA
+    return runtime.is_javascript or stack is Stack.WEB
+
+
 def inexpressible(stack: Stack, plan: Plan) -> list[str]:
-    runtime = plan.launch.runtime
-    if stack not in (runtime.stack, Stack.JSON) and (runtime.is_javascript or stack is Stack.WEB):
-        return [f"what was measured in {runtime.label}"]
+    if is_foreign(stack, plan.launch.runtime):
+        return [f"what was measured in {plan.launch.runtime.label}"]
     if stack in (Stack.PYTHON, Stack.JSON):
         return []
     if plan.launch.global_threads is not None:
@@ -48,6 +56,8 @@ def _of_one_session(stack: Stack, plan: Plan) -> list[str]:
         needs["a plug-in provider"] = entry.is_plugin
         exported = any(provider.exports_to(stack, entry.options) for provider in _installed(entry.name))
         needs[f"{entry.name} with these options"] = not exported
+    if stack is Stack.JAVA and plan.launch.runtime.is_for_android:
+        needs["`affinity`, since an app's Java code cannot keep threads on CPUs"] = placed
     if stack is Stack.JAVA and Version(plan.launch.runtime.version) < Version("1.18"):
         needs["several provider options before ORT 1.18, where each resets the last"] = len(entry.options) > 1
     if stack is Stack.NODE and Version(plan.launch.runtime.version) < FIRST_NODE_WITH_ENTRIES:

@@ -105,8 +105,12 @@ class ProviderStudy:
         return False
 
     def _objective(self, asked: optuna.Trial, screen: Screen) -> float:
+        reported = {0}
+
         def prune(costs: Sequence[float]) -> bool:
-            if costs:
+            # A heat that was spoiled starts again, and Optuna takes each step once.
+            if len(costs) not in reported:
+                reported.add(len(costs))
                 asked.report(costs[-1], len(costs))
             return asked.should_prune()
 

@@ -10,8 +10,13 @@ from bench.store.folders import whole_lines
 from bench.store.layout import Status
 from bench.store.record import RunRecord
 
-DEPLOY_FILES = ("session.py", "plan.json", "requirements.txt", "README.md")
-JAVASCRIPT_FILES = ("package.json", "plan.json", "README.md")
+# What `deploy/` holds beside its plan and its README, by the stack that it was measured in.
+STACK_FILES = {
+    "python": ("session.py", "requirements.txt"),
+    "cpp": ("session.hpp",),
+    "node": ("package.json",),
+    "web": ("package.json",),
+}
 
 
 def missing_files(folder: Path, record: RunRecord) -> list[str]:
@@ -84,7 +89,10 @@ def files_to_export(record: RunRecord) -> list[str]:
     """List the files of a run's recommendation, relative to `deploy/`."""
     assert record.model and record.result and record.result.best
     plan = record.result.best.plan
-    files = [*(JAVASCRIPT_FILES if plan.launch.runtime.is_javascript else DEPLOY_FILES)]
+    files = ["plan.json", "README.md"]
+    # C++ has a header for each model, in a folder of its own.
+    if not (plan.has_names and plan.launch.runtime.stack == "cpp"):
+        files += STACK_FILES[plan.launch.runtime.stack]
     for name, part in plan.parts.items():
         weights = () if part.variant else record.model.parts[name].external
         home = plan.folder_of(name, "model")

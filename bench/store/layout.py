@@ -35,7 +35,7 @@ RUN_LAYOUT = "|".join(
         rf"{SAMPLES}/\d+-\d+\.parquet",
         rf"{TRACES}/(baseline|trial-\d+|one-thread)(\.[\w-]+)?\.json",
         rf"{JOURNAL}/({JOURNAL_LAYOUT})",
-        rf"{DEPLOY}/(session\.py|plan\.json|requirements\.txt|README\.md|(model|lib|cache|hook|verify)/.+)",
+        rf"{DEPLOY}/((tuned_\w+/)?session\.(py|hpp)|plan\.json|requirements\.txt|README\.md|(model|lib|cache|hook|verify)/.+)",
     ]
 )
 # The start of the name of a run folder that is not yet whole.

@@ -7,6 +7,7 @@ from bench.targets.topology import read
 
 # cgroup v1 writes "no limit" as the largest multiple of the page size.
 NO_LIMIT = 2**60
+MEMORY_LIMITS = ("memory.max", "memory.high", "memory.limit_in_bytes")
 
 
 def cpu_quota(root: Path) -> tuple[float, float] | None:
@@ -15,9 +16,14 @@ def cpu_quota(root: Path) -> tuple[float, float] | None:
 
 
 def memory_limit_mb(root: Path) -> float | None:
-    names = ("memory.max", "memory.high", "memory.limit_in_bytes")
-    limits = [read(folder / name) or "" for folder in _groups(root, "memory") for name in names]
+    limits = [read(folder / name) or "" for folder in _groups(root, "memory") for name in MEMORY_LIMITS]
     return min((int(limit) / 1e6 for limit in limits if limit.isdigit() and int(limit) < NO_LIMIT), default=None)
+
+
+def limit_files(root: Path) -> list[Path]:
+    """The files that the two limits are read from."""
+    names = {"cpu": ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"), "memory": MEMORY_LIMITS}
+    return [folder / name for controller, own in names.items() for folder in _groups(root, controller) for name in own]
 
 
 def throttled_periods(root: Path) -> int:

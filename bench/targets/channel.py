@@ -26,7 +26,7 @@ class Channel(ABC):
         """`owner` names the candidate that the worker runs for."""
         self.owner = owner
         self.opened_ms: float | None = None
-        """For a page: the time from opening it until its script ran."""
+        """Where the target can tell: the time from starting the worker, or opening its page, until it greeted."""
         self.is_spoiled = False
         """Whether it was held up in a way that says nothing of its Plan."""
         self._cpu_s = 0.0

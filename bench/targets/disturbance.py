@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Protocol
 
 import psutil
 
@@ -64,6 +65,13 @@ class ThrottleMeter:
         return sum(int(read(path / f"{part}_throttle_count") or 0) for path in folders for part in ("core", "package"))
 
 
+class OtherLoad(Protocol):
+    def restart(self) -> None: ...
+
+    def read(self) -> tuple[float, str | None]:
+        """Return the other load in cores since it was started, and what throttled the CPUs."""
+
+
 class OtherLoadMeter:
     """The load on some CPUs that is left after all of bench's own work. `workers_s` gives the workers' CPU time."""
 
@@ -76,7 +84,6 @@ class OtherLoadMeter:
         self._before_s = time.process_time() + self._workers_s()
 
     def read(self) -> tuple[float, str | None]:
-        """Return the other load in cores, and what throttled the CPUs."""
         own_s = time.process_time() + self._workers_s() - self._before_s
         # Less one clock tick for each CPU, which is as far as the kernel's counters can be off.
         other_s = self._load.busy_s() - own_s - 0.01 * len(self._cpus)

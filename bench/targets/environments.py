@@ -31,7 +31,7 @@ FIRST_FOR_NUMPY_2 = Version("1.19")
 # Every ORT release from 1.17 has a wheel for this Python. uv finds or fetches it where bench's own has none.
 FALLBACK_PYTHON = "3.11"
 # Whatever has these names on PyPI is not ORT's.
-NPM_TARGETS = {"onnxruntime-web": "browser", "onnxruntime-node": "node"}
+OTHER_TARGETS = {"onnxruntime-web": "browser", "onnxruntime-node": "node", "onnxruntime-android": "adb"}
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,8 @@ def requirements_for(spec: str) -> tuple[str, ...]:
     if pin is None or pin.operator != "==":
         message = f"'{spec}' is neither DIST==VERSION, such as onnxruntime==1.24.1, nor the path of an interpreter."
         raise BenchError("bad_runtime", message)
-    if target := NPM_TARGETS.get(canonicalize_name(requirement.name)):
-        raise BenchError("bad_runtime", f"{requirement.name} is an npm package. Add --target {target}.")
+    if target := OTHER_TARGETS.get(canonicalize_name(requirement.name)):
+        raise BenchError("bad_runtime", f"{requirement.name} is not a Python package. Add --target {target}.")
     if not requirement.name.lower().startswith("onnxruntime"):
         return (str(requirement),)
     if version < OLDEST:
@@ -137,7 +137,7 @@ def _install(environment: Environment, wheels: Path | None, progress: Progress) 
     for python in (sys.executable, FALLBACK_PYTHON):
         create = ["venv", "--no-project", "--relocatable", "--clear", "--python", python, str(environment.folder)]
         install = ["pip", "install", "--python", str(environment.python), *source, "--", *environment.requirements]
-        problem = _uv(create, progress) or _uv(install, progress)
+        problem = run_uv(create, progress) or run_uv(install, progress)
         if problem is None:
             (environment.folder / MANIFEST).write_text(json.dumps(environment.requirements), encoding="utf-8")
             return
@@ -149,7 +149,7 @@ def _install(environment: Environment, wheels: Path | None, progress: Progress) 
     raise could_not_run("runtime_install_failed", message)
 
 
-def _uv(arguments: list[str], progress: Progress) -> str | None:
+def run_uv(arguments: list[str], progress: Progress) -> str | None:
     """Run uv, and return what it said if it failed."""
     output = []
     command = [find_uv_bin(), "--color", "never", *arguments]
@@ -165,5 +165,5 @@ def _uv(arguments: list[str], progress: Progress) -> str | None:
 
 def is_official(runtime: str) -> bool:
     """Whether this is one of ORT's own packages. Anybody can publish a wheel whose name starts like theirs."""
-    wheels = "gpu|openvino|directml|qnn|training|migraphx|ep-webgpu|ep-nv-tensorrt-rtx-cu1[23]|web|node"
+    wheels = "gpu|openvino|directml|qnn|training|migraphx|ep-webgpu|ep-nv-tensorrt-rtx-cu1[23]|web|node|android"
     return bool(re.fullmatch(rf"onnxruntime(-({wheels}))?==[\w.]+", runtime))

@@ -8,8 +8,9 @@ import os
 import subprocess
 import sys
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -82,6 +83,35 @@ else:
             yield lambda pid: shell.stdin.write(b"%d\n" % pid)
         finally:
             shell.communicate(b"\n\n")
+
+
+def with_children(pid: int) -> list[psutil.Process]:
+    with suppress(psutil.NoSuchProcess):
+        own = psutil.Process(pid)
+        return [own, *own.children(recursive=True)]
+    return []
+
+
+class CpuTime:
+    """The CPU time of a program's processes, with that of those which have ended since they were last seen."""
+
+    def __init__(self) -> None:
+        self._seconds: dict[int, float] = {}
+
+    def total_s(self, processes: Iterable[psutil.Process]) -> float:
+        for process in processes:
+            with suppress(psutil.Error):
+                self._seconds[process.pid] = sum(process.cpu_times()[:2])
+        return sum(self._seconds.values())
+
+
+def peak_bytes(process: psutil.Process) -> int:
+    """macOS tells no peak of another process, so there it is the present size."""
+    with suppress(psutil.Error, OSError, IndexError):
+        if sys.platform != "linux":
+            return int(getattr(process.memory_info(), "peak_wset", 0) or process.memory_info().rss)
+        return 1024 * int(Path(f"/proc/{process.pid}/status").read_bytes().split(b"VmHWM:")[1].split()[0])
+    return 0
 
 
 def kill(tag: str, pid: int | None = None) -> None:

@@ -9,6 +9,7 @@ import onnx
 from bench.core.external_data import external_files
 from bench.core.plan import Launch, Plan, Session
 from bench.targets.connection import BUILD_TIMEOUT_S
+from bench.targets.spoiling import until_unspoiled
 from bench.targets.target import Target
 from bench.worker.protocol import Loaded
 
@@ -41,10 +42,14 @@ def load_once(target: Target, launch: Launch, session: Session) -> Loaded:
     if "optimized_model_filepath" in session.options:
         target, launch, session = target.for_saving(launch, session)
     plan = Plan.of_session(Launch(runtime=launch.runtime, environment=launch.environment), session)
-    with target.start_worker(plan.launch) as worker:
-        loaded = worker.ask("load", Loaded, BUILD_TIMEOUT_S, **load_message(target, plan), replica=0)
-    collect_files(target, plan)
-    return loaded
+
+    def attempt() -> Loaded:
+        with target.start_worker(plan.launch) as worker:
+            loaded = worker.ask("load", Loaded, BUILD_TIMEOUT_S, **load_message(target, plan), replica=0)
+        collect_files(target, plan)
+        return loaded
+
+    return until_unspoiled(target, attempt)
 
 
 def _on_target(target: Target, session: Session) -> Session:

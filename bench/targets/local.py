@@ -10,9 +10,10 @@ import psutil
 from bench.core.machine import Machine
 from bench.core.plan import Launch, Runtime
 from bench.core.progress import Progress
+from bench.core.result import Notice
 from bench.targets import nvidia, runtimes
 from bench.targets.detect import detect
-from bench.targets.disturbance import OtherLoadMeter
+from bench.targets.disturbance import OtherLoad, OtherLoadMeter, live_warnings, setting_warnings
 from bench.targets.local_worker import LocalWorker
 from bench.targets.target import Target
 
@@ -32,8 +33,11 @@ class OnThisMachine(Target):
     def send_back(self, folder: Path) -> None:
         pass
 
-    def other_load_meter(self, cpus: Collection[int], workers_s: Callable[[], float]) -> OtherLoadMeter | None:
+    def other_load_meter(self, cpus: Collection[int], workers_s: Callable[[], float]) -> OtherLoad | None:
         return OtherLoadMeter(cpus, self.machine, workers_s)
+
+    def disturbances(self) -> list[Notice]:
+        return [*live_warnings(self.machine), *setting_warnings(self.machine, Path("/"))]
 
 
 class LocalTarget(OnThisMachine):

@@ -15,6 +15,7 @@ from bench.core.options import MARKS
 from bench.core.plan import CPU_PROVIDER, Launch, Runtime
 from bench.core.progress import Progress
 from bench.targets import npm
+from bench.targets.binaries import held_texts, unknown_keys
 from bench.targets.detect import detect
 from bench.targets.local import OnThisMachine
 from bench.targets.local_worker import LocalProcess
@@ -56,15 +57,14 @@ class NodeTarget(OnThisMachine):
                 distribution=self._package.name,
                 version=version,
                 providers=(CPU_PROVIDER,),
-                config_keys=tuple(npm.held_texts(self._library(version), MARKS.values())),
+                config_keys=tuple(held_texts(self._library(version), MARKS.values())),
                 target=self.name,
                 stack="node",
             )
         return self._runtimes[spec]
 
     def unknown_entries(self, runtime: Runtime, keys: Sequence[str]) -> list[str]:
-        known = npm.held_texts(self._library(runtime.version), [f"{key}\0" for key in keys])
-        return [key for key in keys if f"{key}\0" not in known]
+        return unknown_keys(self._library(runtime.version), keys)
 
     def start_worker(self, launch: Launch, owner: str = "") -> LocalProcess:
         script, package = WORKER_DIR / "js" / "node.js", self._package.folder(launch.runtime.version)

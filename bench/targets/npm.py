@@ -1,13 +1,11 @@
 """ORT's npm packages, in bench's cache. Their archives are only unpacked, so no install script runs."""
 
 import json
-import mmap
 import os
 import re
 import shutil
 import subprocess
 import tarfile
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -98,12 +96,6 @@ class Package:
                 _unpack(f"{COMMON}@{version}", r"package\.json|dist/cjs/[\w-]+\.js(on)?", staging, modules / COMMON)
             (staging / "made" / cache.MANIFEST).write_text(json.dumps([f"{self.name}=={version}"]), encoding="utf-8")
             cache.replace(entry, staging / "made")
-
-
-def held_texts(binary: Path, texts: Iterable[str]) -> list[str]:
-    """Those of the texts that ORT's binary holds. It knows no config entry whose key is not in it."""
-    with binary.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return [text for text in texts if content.find(text.encode()) >= 0]
 
 
 def _unpack(spec: str, kept: str, staging: Path, folder: Path) -> None:

@@ -68,11 +68,15 @@ def _cannot_load(failure: WorkerFailure, candidate: Candidate) -> BenchError:
         return could_not_run("load_failed", f"{cause} Check the free memory, or try another --runtime.")
     if re.search("opset|IR version", failure.cause, re.IGNORECASE) and "support" in failure.cause:
         return BenchError("model_too_new", f"{cause} Export it for an older opset or IR, or pass a newer --runtime.")
-    if "WebAssembly's memory" in failure.cause:
+    if "the device's disk" in failure.cause:
+        return could_not_run("no_room", f"{cause} Or name another folder after the address, as in ssh://HOST/mnt/data.")
+    if re.search("WebAssembly's memory|the device's memory|bad_alloc", failure.cause):
         return BenchError("model_too_large", f"{cause} Use a smaller model, or quantize it with `bench convert`.")
     if "com.microsoft.nchwc" in failure.cause:
         return BenchError("bad_model", f"{cause} It was saved at level `all` for one kind of CPU. Use the original.")
     lacks_operator = re.search("not a registered function/op|Could not find an implementation", failure.cause)
+    if lacks_operator and candidate.plan.launch.runtime.is_own_build:
+        return BenchError("bad_model", f"{cause} This build lacks that operator. Build it with the model's operators.")
     if lacks_operator and candidate.plan.launch.runtime.is_javascript:
         return BenchError("bad_model", f"{cause} This package lacks that operator. Export the model without it.")
     if "Failed to load library" in failure.cause:

@@ -1,11 +1,14 @@
 """The Targets, by the word that their names start with."""
 
+import re
 from collections.abc import Callable, Iterable
 
 from bench.core.errors import BenchError, suggest
 from bench.core.progress import Progress
 from bench.targets.browser.programs import PROGRAMS
+from bench.targets.device.target import DeviceTarget
 from bench.targets.local import LocalTarget
+from bench.targets.native.here import NativeTarget
 from bench.targets.node import NodeTarget
 from bench.targets.side_by_side import SideBySide
 from bench.targets.target import Target
@@ -18,16 +21,31 @@ def _browser(name: str) -> Target:
     return open_browser(name)
 
 
-TARGETS: dict[str, Callable[[str], Target]] = {"local": LocalTarget, "node": NodeTarget, "browser": _browser}
-BROWSER_WORDS = {name: f"browser://{name}" for name in PROGRAMS} | {"web": "browser", "phone": "browser://network"}
+TARGETS: dict[str, Callable[[str], Target]] = {
+    "local": LocalTarget,
+    "native": NativeTarget,
+    "ssh": DeviceTarget,
+    "adb": DeviceTarget,
+    "node": NodeTarget,
+    "browser": _browser,
+}
+# What users may write, and what they should.
+OTHER_WORDS = {name: f"browser://{name}" for name in PROGRAMS} | {
+    "web": "browser",
+    "phone": "adb for an Android app, or browser://network for a page",
+    "android": "adb",
+    **dict.fromkeys(("c", "cpp", "c++"), "native"),
+}
 
 
 def plain_name(typed: str | None) -> str:
     scheme, sign, address = (typed or "local").strip().partition("://")
     if (scheme := scheme.lower()) not in TARGETS:
         step = suggest(scheme, TARGETS)
-        if scheme in BROWSER_WORDS:
-            step = f"Write {BROWSER_WORDS[scheme]}."
+        if scheme in OTHER_WORDS:
+            step = f"Write {OTHER_WORDS[scheme]}."
+        if re.search(r"[@.]|^ssh\b", scheme):
+            step = "Write a host as ssh://USER@HOST."
         if "," in scheme:
             step = "For several, use `bench sweep --vary target=` or `bench compare`."
         raise BenchError("usage", f"There is no target '{scheme}'. {step}")

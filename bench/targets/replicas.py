@@ -23,6 +23,7 @@ from bench.targets.loading import collect_files, load_message
 from bench.targets.node_placement import RECORD_ASSIGNMENT, count_nodes
 from bench.targets.nvidia import GpuState
 from bench.targets.schedule import BlockSpec, Timing, arrivals, chunk_arrivals, request_order
+from bench.targets.spoiling import Spoiled
 from bench.targets.target import Ability, Target
 from bench.worker import protocol
 from bench.worker.wire import pack_input
@@ -74,7 +75,8 @@ class Replicas:
         for worker in self._workers:
             worker.await_greeting()
             worker.freeze()
-        self.sample.imports_ms = self.sample.imports_ms or self._workers[0].opened_ms
+        if self._timing.times_imports:
+            self.sample.imports_ms = self.sample.imports_ms or self._workers[0].opened_ms
         self.sample.ready_s = self.sample.ready_s or time.monotonic() - self._began
 
     def load(self) -> float:
@@ -195,6 +197,8 @@ class Replicas:
     def end_profiling(self) -> protocol.Profiles:
         """Bring back the first replica's profiles, and any engines that it has built."""
         profiles = self.ask("end_profiling", protocol.Profiles)
+        if self.sample.is_spoiled:
+            raise Spoiled
         collect_files(self._target, self.candidate.plan)
         return profiles
 

@@ -65,7 +65,11 @@ def open_environment(requirements: tuple[str, ...], offline: bool, progress: Pro
 def open_recorded(target: Target, recorded: Runtime, offline: bool, progress: Progress) -> Runtime:
     """Open the release that a run folder names. Its interpreter is not started: a folder can come from anywhere."""
     require_its_stack(target, recorded)
-    if recorded.is_javascript:
+    if recorded.is_own_build:
+        raise could_not_run(
+            "runtime_missing", "This was tuned with a build of your own. Name its library with --runtime."
+        )
+    if not recorded.is_python:
         return target.runtime(recorded.label, offline, progress)
     host = target.runtime(None, offline, progress)
     if host.label == recorded.label and not recorded.requirements and {*recorded.plugins} <= {*host.plugins}:
@@ -80,12 +84,14 @@ def open_recorded(target: Target, recorded: Runtime, offline: bool, progress: Pr
 
 def usual_target(recorded: Runtime) -> str:
     """The name of a target like the one that it was measured on. A stored name could have bench listen on a network."""
-    return {"python": "local", "node": "node", "web": "browser"}[recorded.stack]
+    if recorded.stack == "cpp" and recorded.target != "native":
+        step = "Name the device to check it on with --target, which on the device itself is `native`."
+        raise BenchError("usage", f"This was tuned on {recorded.target}. {step}")
+    return {"python": "local", "cpp": "native", "node": "node", "web": "browser"}[recorded.stack]
 
 
 def require_its_stack(target: Target, recorded: Runtime) -> None:
     if recorded.stack != target.stack:
-        problem = f"This was tuned in {recorded.label}, and its options mean nothing to the target {target.name}."
-        raise BenchError(
-            "usage", f"{problem} Leave out --target, or tune there with `bench run --target {target.name}`."
-        )
+        problem = f"This was tuned for {recorded.stack}, and its figures say nothing of the target {target.name}."
+        step = f"Use a target like {recorded.target}, or tune there with `bench run --target {target.name}`."
+        raise BenchError("usage", f"{problem} {step}")

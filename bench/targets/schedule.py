@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,17 @@ from bench.core.workload import Workload
 MAX_CYCLE = 100
 SHORT_BLOCK_S = 0.03
 LONG_BLOCK_S = 0.2
-BROWSER_BLOCK_S = 0.4
+
+
+class Pace(NamedTuple):
+    """What a Target asks of blocks."""
+
+    least_block_s: float = 0.0
+    round_trip_s: float = 0.0
+    """What each block costs beyond its length, for the message and its reply to travel."""
+
+
+USUAL_PACE = Pace()
 
 
 @dataclass(frozen=True)
@@ -75,6 +86,7 @@ class Timing:
     """Whether the blocks of a round are long enough for tails, throughput and CPU time."""
     idle_s: float = 0.0
     """The pause before a block in which a CPU quota refills."""
+    round_trip_s: float = 0.0
     call_timeout_s: float = 60.0
     load_timeout_s: float = 600.0
     worker_mb: float = 0.0
@@ -85,10 +97,11 @@ class Timing:
 
     def block_cost_s(self, workload: Workload, call_s: float) -> float:
         """Estimate how long a block takes. It ends only after a whole cycle of the mix."""
+        between_s = self.idle_s + self.round_trip_s + 0.002
         if rate := workload.load.rate:
-            return self.idle_s + 0.002 + max(self.block_s + call_s / 2, len(shape_cycle(workload.weights)) / rate)
+            return between_s + max(self.block_s + call_s / 2, len(shape_cycle(workload.weights)) / rate)
         turn_s = call_s * len(shape_cycle(workload.weights) if self.long else workload.shapes)
-        return self.idle_s + 0.002 + max(self.block_s + turn_s / 2, turn_s)
+        return between_s + max(self.block_s + turn_s / 2, turn_s)
 
 
 def pilot_timing(budget_s: float) -> Timing:
@@ -97,7 +110,11 @@ def pilot_timing(budget_s: float) -> Timing:
 
 
 def choose_timing(
-    objective: Metric, candidates: Sequence[Candidate], machine: Machine, times_imports: bool = False
+    objective: Metric,
+    candidates: Sequence[Candidate],
+    machine: Machine,
+    times_imports: bool = False,
+    pace: Pace = USUAL_PACE,
 ) -> Timing:
     """Time these candidates, and others like them. They have their Pilots, and the first has the load."""
     workload, pilots = candidates[0].workload, [candidate.pilot for candidate in candidates]
@@ -109,9 +126,6 @@ def choose_timing(
         block_s = max(block_s, LONG_BLOCK_S)
     if call_s * len(workload.shapes) >= LONG_BLOCK_S and len(shape_cycle(workload.weights)) <= 2 * len(workload.shapes):
         block_s = max(block_s, LONG_BLOCK_S)  # The shortest block is a long one already.
-    if any(each.plan.launch.runtime.stack == "web" for each in candidates):
-        # Just after a browser is thawed, two threads are slower than one, where in a steady loop they are faster.
-        block_s = max(block_s, BROWSER_BLOCK_S)
     if machine.throttled:
         # Within one period a wide pool runs at full speed, and only then pays for it.
         block_s = max(block_s, 6 * machine.quota_period_s)
@@ -119,11 +133,12 @@ def choose_timing(
         # A block starts with an empty queue, which understates latency unless it lasts for many service times.
         block_s = max(block_s, 0.5, 20 / workload.load.rate, min(100 * call_s, 5.0))
         block_s = max(block_s, 4 * (workload.load.streams or 0) / workload.load.rate)
-    block_s = max(block_s, workload.least_block_s)
+    block_s = max(block_s, workload.least_block_s, pace.least_block_s)
     return Timing(
         block_s=block_s,
         long=block_s > SHORT_BLOCK_S,
         idle_s=machine.quota_period_s if machine.throttled else 0.0,
+        round_trip_s=pace.round_trip_s,
         call_timeout_s=max(10.0, 50 * call_s),
         load_timeout_s=max(60.0, 50 * max(pilot.load_s for pilot in pilots)),
         worker_mb=max(pilot.memory_mb for pilot in pilots),

@@ -7,12 +7,13 @@ from bench.core.machine import Machine
 from bench.core.plan import Launch, Runtime
 from bench.core.progress import Progress
 from bench.targets.channel import Channel
-from bench.targets.disturbance import OtherLoadMeter
+from bench.targets.disturbance import OtherLoad
+from bench.targets.schedule import Pace
 from bench.targets.target import Target
 
 
 class SideBySide(Target):
-    """What is not about one Plan is answered by the main one: the first that is not JavaScript's, or else the first."""
+    """What is not about one Plan is answered by the main one: `local`, or else the first."""
 
     def __init__(self, targets: Sequence[Target]) -> None:
         super().__init__(" and ".join(target.name for target in targets))
@@ -32,6 +33,27 @@ class SideBySide(Target):
     def machine(self) -> Machine:
         return self._main.machine
 
+    @property
+    def cpus_here(self) -> tuple[int, ...]:
+        return tuple(cpu for target in self._targets.values() for cpu in target.cpus_here)
+
+    @property
+    def pace(self) -> Pace:
+        return Pace(*map(max, zip(*(target.pace for target in self._targets.values()), strict=True)))
+
+    def connect(self, progress: Progress) -> None:
+        for target in self._targets.values():
+            target.connect(progress)
+
+    def claim(self) -> None:
+        """In one order, so that two jobs cannot each wait for the other's."""
+        for name in sorted(self._targets):
+            self._targets[name].claim()
+
+    def cool_down(self) -> None:
+        for target in self._targets.values():
+            target.cool_down()
+
     def free_memory_mb(self) -> float:
         return min(target.free_memory_mb() for target in self._targets.values())
 
@@ -50,7 +72,10 @@ class SideBySide(Target):
     def start_worker(self, launch: Launch, owner: str = "") -> Channel:
         return self.named(launch.runtime.target).start_worker(launch, owner)
 
-    def other_load_meter(self, cpus: Collection[int], workers_s: Callable[[], float]) -> OtherLoadMeter | None:
+    def other_load_meter(self, cpus: Collection[int], workers_s: Callable[[], float]) -> OtherLoad | None:
+        """Load on one machine says nothing of another."""
+        if not all(target.cpus_here for target in self._targets.values()):
+            return None
         meters = [target.other_load_meter(cpus, workers_s) for target in self._targets.values()]
         return meters[0] if all(meters) else None
 

@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import ClassVar
 
 from bench.core.disk import scratch_folder
-from bench.core.errors import could_not_run
+from bench.core.errors import BenchError, could_not_run
 from bench.core.machine import Machine
 from bench.core.plan import Launch, Plan, Runtime, Session
 from bench.core.progress import Progress
 from bench.core.result import Notice
 from bench.targets.channel import START_TIMEOUT_S, Channel
-from bench.targets.disturbance import OtherLoadMeter
+from bench.targets.disturbance import OtherLoad
 from bench.targets.nvidia import GpuState
+from bench.targets.schedule import Pace
 from bench.targets.turns import Turn
 from bench.worker.protocol import RuntimeFacts
 
@@ -47,6 +48,8 @@ class Target(ABC):
     """The time for which calls must be made before a just-in-time compiler is done with them."""
     usual_budget_s: ClassVar[float | None] = None
     """The budget where the user gives none, if a scenario's usual one is too short here."""
+    sustained_share: ClassVar[float] = 0.0
+    """Where it may slow down as it warms up: the share of the budget for which a result is run without a pause."""
 
     def __init__(self, name: str) -> None:
         """`name` is as the user typed it, with any address."""
@@ -54,6 +57,9 @@ class Target(ABC):
 
     def connect(self, progress: Progress) -> None:  # noqa: B027
         """Reach it, where the user has a part in that. Raises BenchError."""
+
+    def claim(self) -> None:  # noqa: B027
+        """Wait until no other job uses it, where it is not this machine. It is held until `close`."""
 
     def showing(self, progress: Progress) -> Progress:
         """Return what tells `progress` how a job goes, and also the target's own screen if it has one."""
@@ -72,6 +78,15 @@ class Target(ABC):
     @abstractmethod
     def machine(self) -> Machine: ...
 
+    @property
+    def cpus_here(self) -> tuple[int, ...]:
+        """The CPUs of bench's own machine that it needs to itself."""
+        return self.machine.allowed
+
+    @property
+    def pace(self) -> Pace:
+        return Pace()
+
     @abstractmethod
     def free_memory_mb(self) -> float: ...
 
@@ -82,6 +97,10 @@ class Target(ABC):
     def install(self, requirements: tuple[str, ...], offline: bool, progress: Progress) -> Runtime:
         """Install an ORT with these packages. Raises BenchError."""
         raise could_not_run("runtime_missing", f"The target {self.name} cannot install {requirements[0]}.")
+
+    def unreduced(self, runtime: Runtime) -> Runtime:
+        """For a minimal build, the official one of its release, which can load and save ONNX files."""
+        return runtime
 
     def unknown_entries(self, runtime: Runtime, keys: Sequence[str]) -> list[str]:
         """List the keys of session config entries that ORT's binary lacks."""
@@ -113,9 +132,23 @@ class Target(ABC):
     def start_worker(self, launch: Launch, owner: str = "") -> Channel:
         """Start a worker in the runtime and the environment of `launch`, and return without waiting for it."""
 
-    def other_load_meter(self, cpus: Collection[int], workers_s: Callable[[], float]) -> OtherLoadMeter | None:
+    def other_load_meter(self, cpus: Collection[int], workers_s: Callable[[], float]) -> OtherLoad | None:
         """Return None where the target cannot read other load. `workers_s` gives the workers' CPU time so far."""
         return None
+
+    def disturbances(self) -> list[Notice]:
+        """What would disturb a measurement now."""
+        return []
+
+    def temperature_c(self) -> float | None:
+        return None
+
+    def cool_down(self) -> None:  # noqa: B027
+        """Wait until it is cool enough for a heat, where a sensor shows the need."""
+
+    def spoiled_too_often(self, count: int) -> BenchError:
+        message = f"The connection to {self.name} was lost in {count} tries in a row. Check it, and run again."
+        return could_not_run("connection_lost", message)
 
     def gpu_state(self, uuid: str) -> GpuState:
         return GpuState()
@@ -134,5 +167,6 @@ class Target(ABC):
     def reserved(self, job: str, progress: Progress) -> Iterator[tuple[Path, Turn]]:
         """Yield a local folder for the temporary files of one job, and its place in the queue of jobs."""
         self.connect(progress)
-        with closing(self), scratch_folder() as scratch, Turn(self.machine, job, progress) as turn:
+        with closing(self), scratch_folder() as scratch, Turn(self.cpus_here, job, progress) as turn:
+            self.claim()
             yield scratch, turn

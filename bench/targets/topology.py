@@ -44,6 +44,7 @@ def read_cpus(root: Path, nodes: tuple[NumaNode, ...]) -> tuple[Cpu, ...]:
             node=node_of.get(cpu, 0),
             cache=min(_last_level_cache(path), default=0),
             performance=cpu not in efficiency,
+            max_mhz=int(read(path / "cpufreq/cpuinfo_max_freq") or 0) // 1000 or None,
         )
         for cpu, path in folders.items()
     )

@@ -19,7 +19,6 @@ from bench.core import clock
 from bench.core.cpulist import format_list
 from bench.core.disk import cache_root
 from bench.core.errors import could_not_run
-from bench.core.machine import Machine
 from bench.core.plan import Device
 from bench.core.progress import Progress
 from bench.core.record import Record
@@ -49,16 +48,16 @@ class Ticket(Record):
 class Turn(ExitStack):
     """A job's lock on its CPUs and devices. Nothing is held until `take`, and then until the job ends."""
 
-    def __init__(self, machine: Machine, job: str, progress: Progress) -> None:
+    def __init__(self, cpus: Iterable[int], job: str, progress: Progress) -> None:
         super().__init__()
-        self._machine, self._job, self._progress = machine, job, progress
+        self._cpus, self._job, self._progress = frozenset(cpus), job, progress
         self._has_cpus = False
         self._devices, self._held = ExitStack(), frozenset[str]()
 
     def take(self, devices: Iterable[Device] = ()) -> None:
-        """Wait for the allowed CPUs, and then for these devices too."""
+        """Wait for its CPUs, and then for these devices too."""
         if not self._has_cpus:
-            self.enter_context(self._queued(cpus=frozenset(self._machine.allowed)))
+            self.enter_context(self._queued(cpus=self._cpus))
             self.enter_context(self._devices)
             self._has_cpus = True
         wanted = self._held | {device.nvml_uuid or device.name for device in devices if device.kind != "cpu"}

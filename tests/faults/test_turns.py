@@ -11,7 +11,6 @@ from bench.jobs.cache import prune
 from bench.targets.detect import detect
 from bench.targets.turns import Turn, holders
 from tests.commands import await_line, eventually, started
-from tests.machines import machine
 
 GPUS = [Device(kind="accelerator", name=f"GPU {n}", nvml_uuid=f"GPU-{n}") for n in range(2)]
 
@@ -21,7 +20,7 @@ class Job(Progress):
 
     def __init__(self, name, cpus, *devices):
         self.said, self.has_turn, self._ended = [], threading.Event(), threading.Event()
-        self._turn = Turn(machine(4, allowed=cpus), name, self)
+        self._turn = Turn(cpus, name, self)
         self._thread = threading.Thread(target=self._run, args=(devices,), daemon=True)
         self._thread.start()
         eventually(lambda: self.said or self.has_turn.is_set())
@@ -71,7 +70,7 @@ def test_a_second_run_waits_until_the_first_is_killed(scenario, tmp_path):
 
 @pytest.mark.slow
 def test_converting_does_not_wait_for_a_run(scenario, cli):
-    with Turn(detect(), "overnight", Progress()) as turn:
+    with Turn(detect().allowed, "overnight", Progress()) as turn:
         turn.take()
         said = cli("convert", scenario(), "--set", "format=optimized", "-o", "out")
     assert (said.code, "Waiting" in said.err) == (0, False)

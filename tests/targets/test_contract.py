@@ -28,13 +28,15 @@ from bench.targets.registry import TARGETS, open_target
 from bench.targets.schedule import Timing
 from bench.targets.target import Ability
 from bench.worker import protocol
+from benchmarks.ssh_server import NAME as BOARD
 from tests import models
 from tests.conftest import DEFAULTS, prepare
+from tests.targets.in_c import IN_C, OVER_SSH
 from tests.targets.javascript import JAVASCRIPT
 from tests.targets.sandbox import Sandbox
 
 SANDBOX = "sandbox://{folder}"
-NAMES = ["local", SANDBOX, *JAVASCRIPT]
+NAMES = ["local", SANDBOX, pytest.param("native", marks=IN_C), pytest.param(BOARD, marks=OVER_SSH), *JAVASCRIPT]
 
 
 @pytest.fixture(autouse=True)
@@ -44,6 +46,8 @@ def with_the_sandbox(monkeypatch):
 
 @pytest.fixture(params=NAMES, scope="module")
 def opened(request, tmp_path_factory):
+    if needed := {"native": "sanitized", BOARD: "running_board"}.get(request.param):
+        request.getfixturevalue(needed)
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(TARGETS, "sandbox", Sandbox)
         target = open_target(request.param.format(folder=tmp_path_factory.mktemp("target") / "own"))

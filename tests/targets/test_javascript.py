@@ -26,7 +26,6 @@ from bench.core.provider import Stack
 from bench.core.result import Measured, Metrics
 from bench.deploy.stacks import export, write_deployment
 from bench.explain.profile import take_trace
-from bench.race.executor import Executor
 from bench.race.heat import HeatSize
 from bench.scenario.flags import Flags
 from bench.search.job_spec import read_job
@@ -34,44 +33,16 @@ from bench.search.planners import Planners
 from bench.search.preparer import Preparer
 from bench.targets.browser.base import PACKAGE
 from bench.targets.launcher import Launcher
-from bench.targets.local import LocalTarget
-from bench.targets.registry import open_target
 from bench.targets.schedule import Timing
 from tests import models
 from tests.conftest import DEFAULTS
 from tests.generation import decoders
 from tests.models import node, tensor
+from tests.targets.in_python import in_python
 from tests.targets.javascript import JAVASCRIPT, family_of, in_javascript
 
 BROWSER = "browser://chromium"
 TYPES = ["bool", "uint8", "int8", "int32", "int64", "float16", "float32", "float64"]
-
-
-@pytest.fixture(scope="module")
-def targets():
-    opened = {}
-    yield lambda name: opened.get(name) or opened.setdefault(name, open_target(name))
-    for target in opened.values():
-        target.close()
-
-
-@pytest.fixture
-def planned(targets, scenario, tmp_path):
-    """Gives a launcher on a target, a scenario's baseline there, and the facts of its model."""
-
-    def of(name, **keys):
-        job = read_job(scenario(**keys), Flags(), Progress(), target=targets(name))
-        prepared = job.prepare_model(tmp_path / "inputs")
-        baseline = Planners(job, prepared, tmp_path).baseline()
-        return Executor(job.target, tmp_path, Timing()), baseline, prepared.facts(job.source)
-
-    return of
-
-
-def in_python(candidate, scratch, feed):
-    target = LocalTarget()
-    plan = candidate.plan.with_launch(runtime=target.runtime(None, True, Progress()))
-    return Launcher(target, scratch, Timing()).outputs(replace(candidate, plan=plan), [feed])[feed]
 
 
 @pytest.mark.parametrize("name", JAVASCRIPT)

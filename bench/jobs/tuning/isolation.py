@@ -33,9 +33,10 @@ def with_loss_without_isolation(result: Result, tuner: Tuner, trials: Trials) ->
         except WorkerFailure as failure:
             tuner.notices.add("no_isolation_loss", f"One thread could not be measured: {failure.cause}.")
         else:
-            gain, alone = evidence.gain(own.name, "one thread", metric), evidence.figure("one thread", metric)
-            if gain and alone:
-                note += (
-                    f" Its {metric.label} is then {metric.show(alone.value)}, which is {ratio(gain.measured)} as long."
-                )
+            gain = evidence.gain(own.name, "one thread", metric)
+            threaded, alone = (evidence.figure(each.name, metric) for each in both)
+            if gain and threaded and alone:
+                times = f"{metric.show(alone.value)} against {metric.show(threaded.value)}"
+                factor = ratio(gain.measured)
+                note += f" In a short race of the two, its {metric.label} was then {factor} as long: {times}."
     return result.replace(best=best.replace(notes=(*best.notes, note)))

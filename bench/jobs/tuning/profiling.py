@@ -68,6 +68,7 @@ def _peak_gflops(launcher: Launcher, plan: Plan) -> float:
     """Measure what ORT's own float MatMul reaches on large matrices, with the threads of one replica."""
     model, workload = one_node(launcher.scratch, "MatMul", (PEAK_SIDE, PEAK_SIDE), (PEAK_SIDE, PEAK_SIDE))
     session = Session(model=str(model), options={k: v for k, v in plan.session.options.items() if k == THREADS})
-    matmul = Candidate("a large MatMul", Plan.of_session(plan.launch.replace(global_threads=None), session), workload)
+    launch = plan.launch.replace(global_threads=None, runtime=launcher.target.unreduced(plan.launch.runtime))
+    matmul = Candidate("a large MatMul", Plan.of_session(launch, session), workload)
     with launcher.started(matmul.alone()) as replicas:
         return 2e-6 * PEAK_SIDE**3 / float(replicas.run_block(BlockSpec(None, 0.15, long=True)).latency_ms.min())

@@ -22,6 +22,7 @@ from bench.deploy.folder import write_for_verifying
 from bench.deploy.stacks import write_deployment
 from bench.explain.profile import no_profile, profiling_cost_s
 from bench.jobs.tuning.profiling import profile_result
+from bench.jobs.tuning.sustained import sustained_s, with_sustained
 from bench.jobs.tuning.task_scores import with_task_metrics
 from bench.jobs.tuning.tuner import Setup, set_up
 from bench.model.prepared import PreparedModel
@@ -129,7 +130,8 @@ def set_up_run(job: JobSpec, writer: RunWriter, prepared: PreparedModel | None =
         if len(prepared.workload.separate_models) == 1 and job.criteria.times_calls:
             profiles += 1
         traced = [setup.tuner.enter(BASELINE, setup.baseline)] * profiles
-        setup.tuner.budget.finishing_s = WRITING_S + profiling_cost_s(traced)
+        sustaining_s = (2 if searches else 1) * sustained_s(setup.tuner)
+        setup.tuner.budget.finishing_s = WRITING_S + profiling_cost_s(traced) + sustaining_s
         yield setup
 
 
@@ -138,6 +140,7 @@ def finish(setup: Setup, writer: RunWriter, result: Result) -> None:
     job, tuner, result = setup.job, setup.tuner, with_task_metrics(setup, result)
     job.notices.extend(result.cautions)
     tuner.budget.warn_unless_fits(0.0, job.notices)
+    result = with_sustained(tuner, result)
     writer.update(measured_s=tuner.budget.spent_s, warnings=tuple(job.notices.all))
     write_result(writer, result)
     job.progress.stage("Profiling")

@@ -72,7 +72,7 @@ class Tuner:
         workload = self.workload.under(self.workload.load.replace(rate=rate))
         criteria, machine = self.criteria, self.executor.machine
         loaded = replace(self.baseline, workload=workload, pilot=self.pilot)
-        timing = choose_timing(criteria.objective, [loaded], machine, criteria.times_imports)
+        timing = choose_timing(criteria.objective, [loaded], machine, criteria.times_imports, self.executor.target.pace)
         return replace(self, workload=workload, executor=replace(self.executor, timing=timing))
 
     def least_cost_s(self, candidates: Sequence[Candidate], heats: int | None = None) -> float:
@@ -150,7 +150,8 @@ def set_up(
         )
         # One configuration that is measured alone gets every figure.
         times_imports = job.criteria.times_imports or not searches
-        executor.timing = choose_timing(scenario.objective, [tuner.enter("", baseline)], job.machine, times_imports)
+        first = [tuner.enter("", baseline)]
+        executor.timing = choose_timing(scenario.objective, first, job.machine, times_imports, job.target.pace)
         accept_baseline(check, planners, preparer, pilot, searches, job.notices)
         with closing(executor):
             yield Setup(job, prepared, planners, turn, tuner, check)

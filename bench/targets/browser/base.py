@@ -22,11 +22,13 @@ from bench.core.progress import Progress
 from bench.core.result import Notice
 from bench.core.secrets import with_output
 from bench.targets import npm
+from bench.targets.binaries import held_texts
 from bench.targets.browser.page import Page
 from bench.targets.browser.server import PageServer
 from bench.targets.channel import START_TIMEOUT_S
 from bench.targets.loading import weight_files
 from bench.targets.local import LocalTarget
+from bench.targets.schedule import Pace
 from bench.targets.target import Ability, Target
 
 WEBGPU_PROVIDER = "WebGpuExecutionProvider"
@@ -66,6 +68,11 @@ class Browser(Target):
         super().__init__(name)
         self._server: PageServer | None = None
         self._runtimes: dict[str | None, Runtime] = {}
+
+    @property
+    def pace(self) -> Pace:
+        """Just after a browser is thawed, two threads are slower than one, where in a steady loop they are faster."""
+        return Pace(least_block_s=0.4)
 
     @property
     def server(self) -> PageServer:
@@ -127,14 +134,14 @@ class Browser(Target):
                 distribution=PACKAGE.name,
                 version=version,
                 providers=(CPU_PROVIDER, WEBGPU_PROVIDER),
-                config_keys=tuple(npm.held_texts(runtime_files(version, False)[-1], MARKS.values())),
+                config_keys=tuple(held_texts(runtime_files(version, False)[-1], MARKS.values())),
                 target=self.name,
                 stack="web",
             )
         return self._runtimes[spec]
 
     def unknown_entries(self, runtime: Runtime, keys: Sequence[str]) -> list[str]:
-        known = npm.held_texts(runtime_files(runtime.version, False)[-1], keys)
+        known = held_texts(runtime_files(runtime.version, False)[-1], keys)
         return [key for key in keys if key not in known]
 
     def for_saving(self, launch: Launch, session: Session) -> tuple[Target, Launch, Session]:

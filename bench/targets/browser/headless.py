@@ -1,7 +1,6 @@
 """A browser on this machine as a Target. Each worker is a new browser with no window and an empty profile."""
 
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -12,16 +11,15 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import psutil
-
 from bench.core.failure import Failure, WorkerFailure
 from bench.core.machine import Machine
+from bench.core.result import Notice
 from bench.targets import family
 from bench.targets.browser.base import NEVER, Browser
 from bench.targets.browser.page import Page
 from bench.targets.browser.programs import Program, find_browser
 from bench.targets.browser.server import PageServer
-from bench.targets.disturbance import OtherLoadMeter
+from bench.targets.disturbance import OtherLoad
 from bench.targets.local import LocalTarget
 from bench.targets.target import Ability
 
@@ -39,8 +37,11 @@ class HeadlessBrowser(Browser):
     def free_memory_mb(self) -> float:
         return self._host.free_memory_mb()
 
-    def other_load_meter(self, cpus: Collection[int], workers_s: Callable[[], float]) -> OtherLoadMeter | None:
+    def other_load_meter(self, cpus: Collection[int], workers_s: Callable[[], float]) -> OtherLoad | None:
         return self._host.other_load_meter(cpus, workers_s)
+
+    def disturbances(self) -> list[Notice]:
+        return self._host.disturbances()
 
     def _new_server(self) -> PageServer:
         return PageServer()
@@ -55,7 +56,7 @@ class HeadlessBrowser(Browser):
 class HeadlessPage(Page):
     def __init__(self, program: Program, server: PageServer, release: str, uses_gpu: bool, owner: str) -> None:
         super().__init__(server, release, owner)
-        self._tag, self._seconds = uuid.uuid4().hex, dict[int, float]()
+        self._tag, self._cpu_time = uuid.uuid4().hex, family.CpuTime()
         with ExitStack() as stack:
             profile = Path(stack.enter_context(TemporaryDirectory(prefix="bench-", ignore_cleanup_errors=True)))
             self._log = profile / "log"
@@ -84,14 +85,11 @@ class HeadlessPage(Page):
     @property
     def cpu_s(self) -> float:
         """The CPU time of all the browser's processes."""
-        for process in self._processes():
-            with suppress(psutil.Error):
-                self._seconds[process.pid] = sum(process.cpu_times()[:2])
-        return sum(self._seconds.values())
+        return self._cpu_time.total_s(family.with_children(self._browser.pid))
 
     def peak_bytes(self) -> int:
         """The peak of its largest process, which is the tab's."""
-        return max(map(_peak_bytes, self._processes()), default=0)
+        return max(map(family.peak_bytes, family.with_children(self._browser.pid)), default=0)
 
     def freeze(self) -> None:
         if sys.platform != "win32":
@@ -105,12 +103,6 @@ class HeadlessPage(Page):
         if sys.platform != "win32" and self._browser.returncode is None:
             with suppress(OSError):
                 os.killpg(self._browser.pid, number)
-
-    def _processes(self) -> list[psutil.Process]:
-        with suppress(psutil.Error):
-            browser = psutil.Process(self._browser.pid)
-            return [browser, *browser.children(recursive=True)]
-        return []
 
     def _await_its_end(self) -> None:
         self._browser.wait()
@@ -131,13 +123,3 @@ class HeadlessPage(Page):
 
 def _ending(code: int) -> str:
     return str(signal.strsignal(-code)) if code < 0 else f"exit code {code}"
-
-
-def _peak_bytes(process: psutil.Process) -> int:
-    """macOS tells no peak of another process. WebAssembly's memory never shrinks, so the present size is near it."""
-    with suppress(psutil.Error, OSError):
-        if sys.platform != "linux":
-            return int(getattr(process.memory_info(), "peak_wset", process.memory_info().rss))
-        if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text(errors="replace")):
-            return 1024 * int(found[1])
-    return 0

@@ -10,7 +10,7 @@ from contextlib import suppress
 from queue import Empty
 from typing import Any
 
-from bench.core.errors import BenchError
+from bench.core.errors import BenchError, could_not_run
 from bench.core.failure import Failure, WorkerFailure
 from bench.core.machine import Cpu, Machine
 from bench.core.progress import Progress
@@ -52,6 +52,10 @@ class VisitedBrowser(Browser):
 
     def free_memory_mb(self) -> float:
         return TAB_MB
+
+    def spoiled_too_often(self, count: int) -> BenchError:
+        problem = f"The page was hidden or cut off in {count} tries in a row."
+        return could_not_run("page_hidden", f"{problem} Keep it in front, with the screen on, and use --resume.")
 
     def close(self) -> None:
         if self._server:

@@ -1,0 +1,1 @@
+"""ORT's C library, called by the worker in `bench/worker/c`."""
