@@ -58,7 +58,8 @@ def over_ssh() -> tuple[bool, str]:
             scenario = saved(scenario_for(model))
             with tuner_of(scenario, Flags(target=NAME)) as remote, tuner_of(scenario, Flags(target="native")) as native:
                 for board.delay_s in (0.0, 0.05):
-                    rounds = in_turns(partial(worker_timer, remote), partial(worker_timer, native))
+                    # Both get blocks of one length, as two targets of a sweep do.
+                    rounds = in_turns(partial(worker_timer, remote), partial(worker_timer, native, remote))
                     ratios[f"{model}{' with delay' * bool(board.delay_s)}"] = ratio_of(rounds)
             board.delay_s = 0.0
     figures = ", ".join(f"{name} {ratio:.3f}" for name, ratio in ratios.items())
@@ -97,7 +98,7 @@ def overhead() -> tuple[bool, str]:
 def same_gain() -> tuple[bool, str]:
     """A run over SSH finds the gain of a local one, and a second run copies nothing again."""
     scenario = saved(scenario_for("ocr-rec") | {"baseline": {"intra_threads": 1, "graph_optimization": "basic"}})
-    run = partial(bench, "run", scenario, "--budget", "60s", "--out", OUT)
+    run = partial(bench, "run", scenario, "--provider", "cpu", "--budget", "60s", "--out", OUT)
     local = run().answer
     with _board() as board:
         remote = run("--target", NAME).answer

@@ -16,7 +16,7 @@ from bench.targets.schedule import BlockSpec
 
 Timer = Callable[[], float]
 """It times one block, and returns the median in ms."""
-PROCESSES, ROUNDS = 3, 8
+PROCESSES, ROUNDS = 6, 6
 # ORT's idle threads have stopped spinning by then.
 PAUSE_S = 0.05
 
@@ -28,9 +28,9 @@ def tuner_of(scenario: Path, flags: Flags) -> Iterator[Tuner]:
 
 
 @contextmanager
-def worker_timer(tuner: Tuner) -> Iterator[Timer]:
+def worker_timer(tuner: Tuner, blocks_as_in: Tuner | None = None) -> Iterator[Timer]:
     """The baseline in a fresh worker, with the warm-up and the blocks of a race."""
-    timing = tuner.executor.timing
+    timing = (blocks_as_in or tuner).executor.timing
     with tuner.executor.started(tuner.enter("baseline", tuner.baseline)) as replicas:
         replicas.warm_up()
         yield lambda: float(np.median(replicas.run_block(BlockSpec(0, timing.block_s, timing.long)).latency_ms))

@@ -10,7 +10,7 @@ from bench.core import errors
 from bench.core.metric import Metric
 
 METRIC = Option(metavar="NAME", help=f"One of {', '.join(Metric)}, or outputs. Default: the objective.")
-Budget = Annotated[str | None, Option(metavar="TIME", help="For one step. Default: 30s.")]
+Budget = Annotated[str | None, Option(metavar="TIME", help="How long one step may take. Default: 30s.")]
 
 
 @flags.taking(*flags.MODEL, "settings", "threshold", budget=Budget)
@@ -18,7 +18,7 @@ def bisect(
     asked: flags.Asked,
     scenario: flags.Target,
     good: Annotated[str, Option(metavar="V", help="A good release, such as 1.20.1, or DIST==VERSION.")],
-    bad: Annotated[str, Option(metavar="V", help="A later one that is bad.")],
+    bad: Annotated[str, Option(metavar="V", help="A later release that is bad.")],
     metric: Annotated[str | None, METRIC] = None,
     report: Annotated[Path | None, Option("--markdown", metavar="FILE", help="Also write the report here.")] = None,
     as_json: flags.Json = False,

@@ -15,8 +15,8 @@ from bench.jobs import cache_device
 from bench.scenario import units
 
 app = Typer()
-Device = Annotated[str | None, Option("--target", metavar="NAME", help="A device, in place of this machine's cache.")]
-Kinds = Annotated[list[Kind] | None, Option("--kind", help="Only these. Repeatable.")]
+Device = Annotated[str | None, Option("--target", metavar="NAME", help="Use this device's cache.")]
+Kinds = Annotated[list[Kind] | None, Option("--kind", help="Only entries of this kind. Repeatable.")]
 
 
 @app.callback(invoke_without_command=True)

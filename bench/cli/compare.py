@@ -15,8 +15,8 @@ from bench.store.comparison import Comparison, Fault
 
 STYLES = {Difference.SLOWER: "red", Difference.FASTER: "green", Difference.INCONCLUSIVE: "yellow"}
 
-Runtimes = Annotated[list[str] | None, Option(metavar="SPEC", help="Give it twice: the old ORT, then the new.")]
-Places = Annotated[list[str] | None, Option(metavar="NAME", help="Where to measure. Twice: the old side's, the new's.")]
+Runtimes = Annotated[list[str] | None, Option(metavar="SPEC", help="The ORT to use. Give it twice to compare two.")]
+Places = Annotated[list[str] | None, Option(metavar="NAME", help="Where to measure. Give it twice to compare two.")]
 Stored = Annotated[bool, Option("--stored", help="Use the figures in two run folders, and measure nothing.")]
 TARGETS = Argument(metavar="OLD NEW...", help="Models, scenarios, run folders, or folders of scenarios.")
 Out = Annotated[Path, Option("--out", "-o", metavar="DIR", help="Where a cluster's results are kept.")]
@@ -30,10 +30,10 @@ def compare(
     targets: Annotated[list[str] | None, TARGETS] = None,
     fail_on: Annotated[list[Fault] | None, Option(help="What else makes it exit 1. Repeatable.")] = None,
     stored: Stored = False,
-    summary: Annotated[Path | None, Option("--markdown", metavar="FILE", help="A summary for a pull request.")] = None,
-    junit: Annotated[Path | None, Option(metavar="FILE", help="JUnit XML.")] = None,
-    action_json: Annotated[Path | None, Option(metavar="FILE", help="JSON for github-action-benchmark.")] = None,
-    bencher_json: Annotated[Path | None, Option(metavar="FILE", help="JSON for Bencher.")] = None,
+    summary: Annotated[Path | None, Option("--markdown", metavar="FILE", help="Write a pull request comment.")] = None,
+    junit: Annotated[Path | None, Option(metavar="FILE", help="Write the result as JUnit XML.")] = None,
+    action_json: Annotated[Path | None, Option(metavar="FILE", help="Write JSON for github-action-benchmark.")] = None,
+    bencher_json: Annotated[Path | None, Option(metavar="FILE", help="Write JSON for Bencher.")] = None,
     html: flags.Html = None,
     cluster: flags.Cluster = None,
     each_host: flags.EachHost = False,
@@ -55,8 +55,12 @@ def compare(
             from bench.fleet.overview import comparisons_of
 
             where = suite.where(cluster, each_host, None, tls_ca_file, tls_cert, tls_key)
-            if stored or (resume and (targets or faults)):
-                raise errors.BenchError("usage", "A cluster takes no --stored, and --resume no targets or --fail-on.")
+            if stored:
+                problem = "--stored measures nothing, so it cannot go with --cluster or --resume."
+                raise errors.BenchError("usage", f"{problem} Leave one of them out.")
+            if resume and (targets or faults):
+                problem = "A resumed comparison keeps its sides and its --fail-on."
+                raise errors.BenchError("usage", f"{problem} Leave them out of this command.")
             if resume:
                 overview = suites.resume_suite(resume, "compare", Flags(**asked), where, progress)
             else:

@@ -11,7 +11,10 @@ from bench.core.provider import Stack
 def export(
     run: Annotated[Path, Argument(metavar="RUN", help="A run folder.")],
     to: Annotated[Stack, Option(help="The stack that will serve the model.")],
-    out: Annotated[Path | None, Option("--out", "-o", metavar="DIR", help="Default: export/STACK in the run.")] = None,
+    out: Annotated[
+        Path | None,
+        Option("--out", "-o", metavar="DIR", help="A new folder for the files. Default: export/STACK in the run."),
+    ] = None,
     as_json: flags.Json = False,
 ) -> None:
     from bench.deploy import stacks

@@ -23,7 +23,7 @@ Runtimes = Annotated[list[str] | None, Option("--runtime", metavar="SPEC", help=
 PLACE_HELP = "Where to measure: local, native, ssh://USER@HOST, adb://SERIAL, node, browser or browser://network."
 Place = Annotated[str | None, Option("--target", metavar="NAME", help=PLACE_HELP)]
 Offline = Annotated[bool, Option("--offline", help="Download nothing.")]
-Out = Annotated[Path, Option("--out", "-o", metavar="DIR", help="Where run folders are made.")]
+Out = Annotated[Path, Option("--out", "-o", metavar="DIR", help="Where run folders are made. Default: results.")]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a page with charts.")]
 Resume = Annotated[Path | None, Option(metavar="RUN", help="Continue a run or a suite that was stopped.")]
 Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Measure on each kind of host of this Dask scheduler.")]

@@ -17,7 +17,7 @@ LATEST = 10
 TARGETS = Argument(metavar="[SCENARIO] [DIR]...", help="A scenario to follow, and folders of runs. Default: --out.")
 RELEASE = Option(metavar="V", help="First measure the scenario on these ORT releases: 1.20.1,1.21.0 or 1.20..1.24.")
 Runtimes = Annotated[list[str] | None, Option(metavar="SPEC", help="As --release, for this runtime. Repeatable.")]
-Budget = Annotated[str | None, Option(metavar="TIME", help="For all the releases. Default: 10s each.")]
+Budget = Annotated[str | None, Option(metavar="TIME", help="How long measuring may take. Default: 10s a release.")]
 
 
 @flags.taking(*flags.MODEL, "settings", runtime=Runtimes, budget=Budget)
@@ -25,9 +25,13 @@ def history(
     asked: flags.Asked,
     targets: Annotated[list[str] | None, TARGETS] = None,
     release: Annotated[list[str] | None, RELEASE] = None,
-    metric: Annotated[Metric | None, Option(metavar="NAME", help="Default: each scenario's objective.")] = None,
+    metric: Annotated[
+        Metric | None, Option(metavar="NAME", help="The metric to follow. Default: the objective.")
+    ] = None,
     out: flags.Out = Path("results"),
-    html: Annotated[Path | None, Option(metavar="FILE", help="Default: history.html in the first folder.")] = None,
+    html: Annotated[
+        Path | None, Option(metavar="FILE", help="Where to write the page. Default: beside the runs.")
+    ] = None,
     as_json: flags.Json = False,
 ) -> None:
     from bench.jobs import history as job

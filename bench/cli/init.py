@@ -13,7 +13,9 @@ from bench.cli.progress import showing_progress
 def init(
     asked: flags.Asked,
     model: Annotated[str, Argument(metavar="MODEL", help="A path, hf://OWNER/REPO/FILE or an https URL.")],
-    out: Annotated[Path | None, Option("--out", "-o", metavar="FILE", help="Default: the model's name, here.")] = None,
+    out: Annotated[
+        Path | None, Option("--out", "-o", metavar="FILE", help="The file to write. Default: the model's name, here.")
+    ] = None,
     force: Annotated[bool, Option("--force", help="Overwrite the file.")] = False,
     as_json: flags.Json = False,
 ) -> None:

@@ -13,7 +13,7 @@ from bench.core.errors import BenchError
 from bench.report import conclusion, rows, words
 
 PROVIDER = Option(metavar="NAME", autocompletion=flags.COMPLETIONS["--provider"], help="Short for --set provider=NAME.")
-OUT = Option("--out", "-o", metavar="DIR", help="Keep a run folder here. With --label: results.")
+OUT = Option("--out", "-o", metavar="DIR", help="Keep a run folder here. With --label, the default is results.")
 PARSER = TakingProgram
 
 

@@ -26,7 +26,7 @@ def report(
         print_overview(overview, as_json)
         return
     if price:
-        raise BenchError("usage", f"--price applies to the folder of a suite, and {folder} is none.")
+        raise BenchError("usage", f"--price applies to the folder of a suite, and {folder} is none. Leave it out.")
     page, warnings = write_any(folder)
     if as_json:
         print_json({"page": str(page), "warnings": warnings})

@@ -53,7 +53,8 @@ def run(
         if resume and is_suite(resume):
             done = suites.resume_suite(resume, "run", Flags(**asked), where, progress)
         elif resume and where != Where():
-            raise BenchError("usage", f"{resume} is a single run, which is resumed on the machine where it began.")
+            problem = f"{resume} is a single run, which is resumed on the machine where it began."
+            raise BenchError("usage", f"{problem} Leave out the flags of a cluster.")
         elif resume:
             done = job.resume(resume, progress=progress, **asked)
         elif scenarios and is_many:

@@ -47,7 +47,7 @@ FORCE_SPINNING_STOP = Option(
 COMMON_OPTIONS = (
     Option("replicas", 1, "The number of processes that share the machine, each with its own session.", maximum=4096),
     Option("intra_threads", 0, "Intra-op threads, which parallelize one operator. 0 is ORT's default.", maximum=4096),
-    Option("affinity", "none", "CPU affinity: which CPUs the threads may run on.", allowed=AFFINITIES, aliases=OFF),
+    Option("affinity", "none", "Which CPUs the threads may run on.", allowed=AFFINITIES, aliases=OFF),
     Option("numa", "none", "The NUMA memory policy.", allowed=("none", "local", "interleave"), aliases=OFF),
     Option(
         "execution_mode",

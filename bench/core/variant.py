@@ -80,7 +80,12 @@ GRAPH_OPTIONS = (
     RepairOption("repair", "none", "Repair a slow pattern that `bench inspect` finds. Join several with +."),
     Option("opset", 0, "Convert the model to this opset. 0 keeps its own.", maximum=99),
     Option("fixed_dims", False, "Write the scenario's sizes into the model, which then takes no others."),
-    Option("rewrite", "none", "ORT's transformer fusions, or onnxslim.", allowed=("none", "fused", "slim")),
+    Option(
+        "rewrite",
+        "none",
+        "Rewrite the graph with ORT's transformer fusions, or onnxslim.",
+        allowed=("none", "fused", "slim"),
+    ),
 )
 PRECISION_OPTIONS = (
     Option(

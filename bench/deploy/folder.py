@@ -96,7 +96,7 @@ def read_plan(folder: Path, measured: Plan) -> Plan:
     plan = _relocated(measured, lambda relative: str(folder.absolute() / relative))
     for model in (part.session.model for part in plan.parts.values()):
         if not Path(model).is_file():
-            raise could_not_run("no_model", f"{model} is missing.")
+            raise could_not_run("no_model", f"{model} is missing. Restore it, or tune the model again.")
     return plan
 
 

@@ -101,7 +101,7 @@ def require_own_time(launcher: Launcher, candidate: Candidate) -> None:
     """Raises BenchError where its provider takes none of the nodes."""
     plan = candidate.plan
     if plan.can_fall_back and (idle := idle_provider(take_trace(launcher, candidate, 0).placement, plan.provider)):
-        raise could_not_run("provider_failed", f"{idle}, so it cannot be timed.")
+        raise could_not_run("provider_failed", f"{idle}, so it cannot be timed. Choose another provider.")
 
 
 def _traced(candidate: Candidate, scratch: Path) -> Candidate:

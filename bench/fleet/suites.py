@@ -104,7 +104,7 @@ class _SuiteRun:
         if self._flags.command:
             raise BenchError("usage", "A command confirms one scenario, and is never stored. Run that scenario alone.")
         if self._where.each_host and not self._where.cluster:
-            raise BenchError("usage", "--each-host needs --cluster.")
+            raise BenchError("usage", "--each-host needs --cluster. Give the scheduler's address too.")
         with self.hosts(known=()) as (hosts, runner):
             record = SuiteRecord(
                 id=uuid.uuid4().hex,

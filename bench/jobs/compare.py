@@ -17,7 +17,7 @@ from bench.jobs.compare_outputs import answers_for
 from bench.jobs.compare_pairs import Pair, pair_up, places_of
 from bench.jobs.compare_race import NO_SIDE, ComparisonSpec, concluded, criteria_for, measure_alone, race_sides, side_of
 from bench.jobs.compare_sides import CANNOT_RUN, Sides, open_sides, recommended, stored_standard
-from bench.jobs.compare_traces import compare_traces
+from bench.jobs.compare_traces import compare_within_calls
 from bench.quality.check import Standard
 from bench.race.constants import DAILY_DRIFT
 from bench.race.verdict import stored_gain
@@ -181,13 +181,14 @@ def _compare(old: Contender, new: Contender, spec: ComparisonSpec, sides: Sides,
         if stored_only:
             return _compare_stored(old.run, new.run, spec, "--stored was given.")
     elif stored_only:
-        raise BenchError("usage", "--stored compares two run folders.")
+        raise BenchError("usage", "--stored compares two run folders. Name two, or leave it out to measure now.")
     warnings = [*old.warnings, *new.warnings]
     workloads = [identity.workload_identity(each.workload.model_dump(mode="json")) for each in (old, new)]
     if difference := identity.first_difference("workload", *workloads):
         if old.workload.load != new.workload.load:
             raise BenchError("different_workload", f"Their loads differ: {difference}. Give both the same `load`.")
-        warnings.append(Notice(code="different_workload", message=f"The sides do different work: {difference}."))
+        message = f"The sides do different work: {difference}. If that is not intended, give both the same inputs."
+        warnings.append(Notice(code="different_workload", message=message))
     # Where they can, both sides get the very same requests.
     shared = [shape.inputs for shape in old.workload.shapes] == [shape.inputs for shape in new.workload.shapes]
     shared = shared and old.workload.work == new.workload.work
@@ -242,4 +243,5 @@ def _compare_stored(old: RunFolder, new: RunFolder, spec: ComparisonSpec, why: s
     message += f"Times can drift by {DAILY_DRIFT:.0%} between days, so only a larger change counts."
     nodes = [run.profile[run.profile["name"] == each.name] for run, each in ((old, before), (new, after))]
     warnings = [Notice(code="stored", message=message)]
-    return concluded(spec, sides[0], sides[1], gains, basis="stored", warnings=warnings, **compare_traces(*nodes))
+    operators = compare_within_calls([*nodes], sides)
+    return concluded(spec, sides[0], sides[1], gains, basis="stored", warnings=warnings, **operators)

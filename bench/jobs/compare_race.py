@@ -12,7 +12,7 @@ from bench.core.result import Difference, Notice
 from bench.explain.profile import no_profile, profiling_cost_s
 from bench.jobs.compare_outputs import Answers, compare_outputs
 from bench.jobs.compare_sides import Sides
-from bench.jobs.compare_traces import compare_traces
+from bench.jobs.compare_traces import compare_within_calls
 from bench.race.budget import ENOUGH_S
 from bench.race.criteria import Criteria, shortfalls
 from bench.race.evidence import Evidence, Gain
@@ -90,7 +90,8 @@ def _race_and_profile(sides: Sides, old: Candidate, new: Candidate, spec: Compar
         more["settling_budget_s"] = 10 * math.ceil(effort_to_settle(size, criteria.threshold) * spec.budget_s / 10)
     try:
         if profile:
-            more |= compare_traces(*(trace.nodes for trace in sides.trace([old, new], criteria).values()))
+            nodes = [trace.nodes for trace in sides.trace([old, new], criteria).values()]
+            more |= compare_within_calls(nodes, [before, after])
     except WorkerFailure as failure:
         more["warnings"] += (no_profile(failure),)
     return concluded(spec, before, after, gains, **more)

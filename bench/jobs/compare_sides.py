@@ -105,7 +105,7 @@ class Sides:
         """Return a Plan of the run under this runtime, with its caches in the scratch folder."""
         plan = recorded.plan
         if not flags.allow_code and (reach := beyond_tuning(plan, recorded.config, run)):
-            raise BenchError("needs_code", f"{recorded.name} {reach}, which needs --allow-code.")
+            raise BenchError("needs_code", f"{recorded.name} {reach}. If you trust it, pass --allow-code.")
         self._require_fit(run, recorded.name, plan, self.target.named(runtime.target).machine)
 
         def with_own_cache(name: str, part: Plan) -> Plan:
@@ -173,7 +173,7 @@ class Sides:
             problem = "its model was optimized for another kind of CPU"
         else:
             return
-        raise could_not_run("does_not_fit", f"{name} cannot be run: {problem}.")
+        raise could_not_run("does_not_fit", f"{name} cannot be run: {problem}. Tune it again on this machine.")
 
     def _launcher(self, plan: Plan, budget_s: float) -> Launcher:
         self.turn.take([plan.launch.device])

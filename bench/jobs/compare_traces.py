@@ -1,15 +1,23 @@
 """The operators and nodes behind a change, from the node tables of both sides."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
-from bench.store.comparison import Move, Replacement, TimeChange
+from bench.explain.scaling import profile_scale, scaled
+from bench.store.comparison import Move, Replacement, Side, TimeChange
 
 MOST_NODES = 25
 # An operator type took over work or gave it up where its calls changed by this share. A model of a hundred MatMul
 # nodes that gains one, and whose MatMul time doubles, has a slower MatMul and no replacement.
 CHANGED_CALLS = 0.1
+
+
+def compare_within_calls(nodes: Sequence[pd.DataFrame], sides: Sequence[Side]) -> dict[str, Any]:
+    """Compare the node tables of the old and the new side, scaled to the calls that were measured."""
+    factor = profile_scale(zip(nodes, (side.metrics for side in sides), strict=True))
+    return compare_traces(*(scaled(own, factor) for own in nodes)) | {"profile_scale": factor}
 
 
 def compare_traces(old: pd.DataFrame, new: pd.DataFrame) -> dict[str, Any]:

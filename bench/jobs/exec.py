@@ -12,6 +12,9 @@ from typing import NoReturn
 from bench.core.errors import BenchError
 from bench.requests.command_process import applying, cannot_start
 
+# The file by which the deploy folder of another target is known.
+OTHER_LANGUAGES = {"package.json": "JavaScript", "session.hpp": "C++"}
+
 
 def exec_with(deploy: Path, command: Sequence[str]) -> NoReturn:
     """Replace this process with the command. `deploy` is a deploy folder, or the run folder around one."""
@@ -20,8 +23,9 @@ def exec_with(deploy: Path, command: Sequence[str]) -> NoReturn:
     if any("{port}" in word for word in command):
         raise BenchError("usage", "`bench exec` fills in only {workers}. Write the port that the server is to use.")
     folder = deploy / "deploy" if (deploy / "deploy" / "plan.json").is_file() else deploy
-    if (folder / "package.json").is_file():
-        raise BenchError("usage", f"{folder} is for JavaScript, and `bench exec` tunes Python. See its README.md.")
+    for file, language in OTHER_LANGUAGES.items():
+        if (folder / file).is_file():
+            raise BenchError("usage", f"{folder} is for {language}, and `bench exec` tunes Python. See its README.md.")
     try:
         launch, source = json.loads((folder / "plan.json").read_bytes())["launch"], (folder / "session.py").read_bytes()
         replicas, environment = launch["replicas"], applying(folder / "session.py") | launch["environment"]

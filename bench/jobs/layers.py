@@ -85,7 +85,7 @@ class InnerTensors:
             if plan.variant:
                 build_variant(job.target, baseline, prepared.models, prepared.gate, job.progress)
         except WorkerFailure as failure:
-            raise BenchError("not_converted", f"The variant was {failure.cause}.") from None
+            raise BenchError("not_converted", f"The variant was {failure.cause}. Try other options.") from None
         source, self._path = Path(plan.session.model), folder / "model" / "exposed.onnx"
         self._path.parent.mkdir()
         for name in companions(plan, prepared.model.external):
@@ -171,7 +171,8 @@ def _open_other(
     opened = replace(theirs, notices=job.notices, progress=Progress()).prepare_model(scratch / "other-inputs")
     if opened.workload.input_names != prepared.workload.input_names:
         names = ", ".join(opened.workload.input_names)
-        raise BenchError("bad_input", f"{against} takes other inputs ({names}), so its tensors cannot be compared.")
+        problem = f"{against} takes other inputs ({names}), so its tensors cannot be compared."
+        raise BenchError("bad_input", f"{problem} `bench diff` compares the two graphs.")
     # It gets the very same request, but keeps its own samples to calibrate on.
     workload = opened.workload.replace(shapes=prepared.workload.shapes)
     return InnerTensors(theirs, replace(opened, workload=workload), scratch / "other")

@@ -88,7 +88,8 @@ def _measure_baseline(setup: Setup, trials: Trials) -> Result:
     tuner.budget.warn_unless_fits(tuner.require_time(setup.baseline, trials=1, candidates=1), tuner.notices)
     trial = trials.screen(setup.baseline, size=HeatSize(1, SHORT_BLOCK_S))
     if trial.rejection is Rejection.IDLE_PROVIDER:
-        raise could_not_run("provider_failed", f"{trial.cause}, so the time would not be that provider's.")
+        step = "`bench inspect` shows which providers take its nodes."
+        raise could_not_run("provider_failed", f"{trial.cause}, so the time would not be that provider's. {step}")
     if trial.rejection is Rejection.FAILED_REQUESTS:
         raise could_not_run(
             "server_failed", f"The server does not stand this load: {trial.cause}. Try fewer --clients."

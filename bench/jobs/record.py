@@ -186,7 +186,8 @@ def _require_calls(recording: Recording, ended: Ended, command: Sequence[str]) -
     if not recording.calls.empty:
         return
     if ended.was_interrupted:
-        raise BenchError("interrupted", "Interrupted before the command called a model.", Exit.INTERRUPTED)
+        message = "Interrupted before the command called a model, so nothing was recorded. Let it run for longer."
+        raise BenchError("interrupted", message, Exit.INTERRUPTED)
     if ended.code and not ended.was_stopped:
         message = f"The command ended with code {ended.code} before it called a model. Fix it, and record again."
         raise CommandFailed(message, ended.code)

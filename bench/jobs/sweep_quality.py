@@ -47,7 +47,8 @@ class ModelComparison:
             check = QualityCheck(launcher, first.candidate, standard, job.progress)
             check.look_for_doubts(job.notices)
         except WorkerFailure as failure:
-            raise BenchError("no_cells", f"The first model, {name}, fails on a sample: {failure.cause}.") from None
+            problem = f"The first model, {name}, fails on a sample: {failure.cause}."
+            raise BenchError("no_cells", f"{problem} Check the data, or put another model first.") from None
         models, workload = first.prepared.models, first.prepared.workload
         check.reservations += doubts.of_the_scenario(job.source, models, workload, job.notices, False)
         self._answers[name] = of_the_first(check)

@@ -49,6 +49,11 @@ def error_bars(intervals: Collection[Interval], **style: object) -> dict[str, ob
     return {"array": [i.high - i.value for i in intervals], "arrayminus": [i.value - i.low for i in intervals], **style}
 
 
+def scale_for(values: Collection[float]) -> str:
+    """The type of an axis. Values that span a factor of 8 would crowd together on a linear one."""
+    return "log" if values and 0 < 8 * min(values) <= max(values) else "linear"
+
+
 def label(text: object) -> str:
     return escape(printable(str(text)), quote=False)
 
@@ -138,6 +143,9 @@ def latency_against_load(capacity: Capacity) -> go.Figure:
         points = zip(x, y, strict=True)
         said = hover([f"{name}, at {figure(load)} {unit}", f"{limit.label} {limit.show(ms)}"] for load, ms in points)
         drawing.add_scatter(x=x, y=y, name=name, **style, **said)
+    loads = sorted({step.rate_per_s * (per_rate or 1) for step in steps})
+    if scale_for(loads) == "log":
+        drawing.update_xaxes(type="log", tickvals=[float(f"{load:.2g}") for load in loads], tickformat=",")
     drawing.add_hline(y=capacity.limit_ms, line=DOTTED, annotation_text="limit")
     return drawing.update_yaxes(rangemode="tozero")
 

@@ -1,5 +1,6 @@
 """`bench report`: one run's page again, or an index over many runs, models and machines."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -10,12 +11,13 @@ from typing import NamedTuple
 from bench.core.errors import BenchError
 from bench.core.metric import Metric
 from bench.core.result import Notice
+from bench.core.text import counted
 from bench.report import history, navigation, sweep, words
 from bench.report.dashboard import write_report
 from bench.report.page import write_page
 from bench.store.layout import REPORT, Status, is_run_folder, run_files
 from bench.store.run import RunFolder, read_run
-from bench.store.suite import INDEX
+from bench.store.suite import INDEX, SUITE, load_suite
 from bench.store.sweep import Sweep
 
 HEAD = ["run", "started (UTC)", "machine", "verdict", "gain", "median latency (ms)", "options"]
@@ -26,6 +28,7 @@ class Entry(NamedTuple):
     name: str
     started_at: datetime
     cells: list[str]
+    kind: str = "run"
 
 
 def write_any(folder: Path) -> tuple[Path, list[Notice]]:
@@ -40,7 +43,7 @@ def write_any(folder: Path) -> tuple[Path, list[Notice]]:
 
 
 def _write_index(folder: Path) -> tuple[Path, list[Notice]]:
-    entries, warnings = [*_sweeps(folder)], []
+    entries, warnings = [*_sweeps(folder), *_suites(folder)], []
     for path in sorted(run_files(folder)):
         try:
             entries.append(_of_run(read_run(path.parent)))
@@ -52,7 +55,8 @@ def _write_index(folder: Path) -> tuple[Path, list[Notice]]:
     index, trend = navigation.place_of(folder / INDEX), navigation.place_of(folder / history.PAGE)
     link = partial(navigation.href, page=index)
     content = {"head": HEAD, "entries": entries, "link": link, "history": trend.is_file() and link(trend)}
-    write_page(index, "index.html.jinja", {}, is_named=False, notices=warnings, **content)
+    counts = ", ".join(counted(count, kind) for kind, count in sorted(Counter(each.kind for each in entries).items()))
+    write_page(index, "index.html.jinja", {}, is_named=False, notices=warnings, counts=counts or "No run", **content)
     for page in (trend, *(entry.page for entry in entries)):
         navigation.link_back(page, index, "All runs")
     return index, warnings
@@ -78,4 +82,15 @@ def _sweeps(folder: Path) -> Iterator[Entry]:
         with suppress(OSError, ValueError):  # It is the page of something else.
             found = Sweep.model_validate_json(page.with_name(sweep.JSON).read_bytes())
             cells = [words.machine(found.machine), "sweep", "-", "-", " by ".join(found.vary)]
-            yield Entry(page, found.name, found.started_at, cells)
+            yield Entry(page, found.name, found.started_at, cells, "sweep")
+
+
+def _suites(folder: Path) -> Iterator[Entry]:
+    for file in folder.glob(f"*/{SUITE}"):
+        page = navigation.place_of(file.with_name(INDEX))
+        with suppress(BenchError):  # Its runs are still listed one by one.
+            record = load_suite(file.parent).record
+            machines = "; ".join(dict.fromkeys(host.description for host in record.hosts))
+            cells = [machines, "suite", "-", "-", counted(len(record.tasks), "scenario")]
+            if page.is_file():
+                yield Entry(page, record.name, record.started_at, cells, "suite")

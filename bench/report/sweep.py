@@ -1,13 +1,11 @@
 """A sweep as a table, and the files that hold it."""
 
-import math
 import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 
 from bench.core.config import describe, show
 from bench.core.disk import atomic, spreadsheet_text
-from bench.core.interval import Interval
 from bench.core.metric import TOKEN_TIMES, Metric, figure
 from bench.core.result import worth_showing
 from bench.core.task import TASK_METRICS
@@ -54,9 +52,9 @@ def table(sweep: Sweep, metrics: Iterable[Metric] = Metric) -> tuple[list[str], 
     for metric, own in columns.items():
         if not any(own):
             continue
-        cells[TITLES.get(metric, metric.heading())] = [*map(_compact, own)]
+        cells[TITLES.get(metric, metric.heading())] = [*map(words.interval, own)]
         if metric is Metric.LATENCY_P50 and len(own) > 1:
-            cells["relative"] = [_compact(row.relative_latency) for row in sweep.rows]
+            cells["relative"] = [words.interval(row.relative_latency) for row in sweep.rows]
     if any(row.late_chunks for row in sweep.rows):
         cells["late"] = [str(row.late_chunks or "-") for row in sweep.rows]
     if sweep.price:
@@ -98,13 +96,6 @@ def answers(sweep: Sweep) -> list[str]:
         return lines
     step = "Add `accuracy` to the scenario to say how much of it a faster model may lose."
     return [*lines, f"That is the best quality within any constraints. {step}"]
-
-
-def _compact(interval: Interval | None) -> str:
-    if interval is None or interval.high > 2 * interval.value:
-        return words.interval(interval)
-    percent = math.ceil(100 * (interval.high / interval.value - 1))
-    return f"{figure(interval.value)} ±{percent}%" if percent else figure(interval.value)
 
 
 def notes(sweep: Sweep, has_relative: bool = True) -> list[str]:

@@ -104,13 +104,16 @@ def _lines(sweep: Sweep, axis: str, metric: Metric) -> go.Figure:
         marker = {"size": 16, "symbol": "diamond-open", "color": charts.GREY, "line_width": 2}
         x, y = map(list, zip(*marked, strict=True))
         drawing.add_scatter(x=x, y=y, name="knee", mode="markers", marker=marker, hoverinfo="skip")
-    is_wide = axis != "rate" and 0 < 8 * values[0] <= values[-1]
-    drawing.update_xaxes(tickvals=values, type="log" if is_wide else "linear")
-    if axis == "rate":
-        held = {row.point[axis] for row in sweep.rows if row.metrics.of(Metric.LATENCY_P50)}
-        for rate in values:
-            if rate not in held:
-                drawing.add_vline(rate, line=charts.DOTTED, annotation_text="overload", annotation_position="top left")
+    drawing.update_xaxes(tickvals=values, tickformat=",", type=charts.scale_for(values))
+    held = {row.point[axis] for row in sweep.rows if row.metrics.of(Metric.LATENCY_P50)}
+    if axis == "rate" and (overloads := [rate for rate in values if rate not in held]):
+        style = charts.hover([f"overload at {figure(rate)} requests/s"] for rate in overloads)
+        style |= {
+            "mode": "markers",
+            "marker": {"size": 10, "symbol": "x", "color": charts.COLOURS[1]},
+            "cliponaxis": False,
+        }
+        drawing.add_scatter(x=overloads, y=[0] * len(overloads), name="overload", **style)
     return drawing.update_yaxes(rangemode="tozero")
 
 

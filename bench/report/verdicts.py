@@ -113,6 +113,7 @@ def findings(comparison: Comparison) -> list[str]:
         top = largest[0]
         kind = "slowdown" if top.delta_ms > 0 else "gain"
         lines.append(f"The largest {kind} is in {top.op_type}: {_signed(top.delta_ms)} ms per inference.")
+        lines.append(words.profiled(comparison.profile_scale))
     if own := comparison.replacement:
         lines.append(
             f"The new side runs {first_few(own.added)} instead of {first_few(own.removed)}: "

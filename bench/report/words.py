@@ -83,6 +83,16 @@ def preparation(workload: Workload) -> list[str]:
     return [f"{own.model}: {line}" if own.model else line for own in parts for line in own.preparation]
 
 
+def profiled(scale: float) -> str:
+    """Say where operators' times come from, and how they relate to the measured calls."""
+    source = "Operators' times come from ORT's profiler, in other processes than those that were timed."
+    if scale < 0.995:
+        return (
+            f"{source} There they took {times(1 / scale)}x as long, so they are scaled down to fit the measured calls."
+        )
+    return f"{source} They add up to less than a measured call, which also spends time outside its nodes."
+
+
 def sustained(who: str, found: Sustained) -> str:
     first, last = (found.metric.show(value) for value in (found.first, found.last))
     text = f"In {found.seconds:.0f} s without a pause, {who} went from a {found.metric.label} of {first} to {last}"

@@ -25,7 +25,7 @@ INSTEAD = {("generate", "batch"): "Use `generate.batch`.", ("generate", "workloa
 def check_together(scenario: Scenario) -> None:
     """Raise KeyProblem for the first key that lacks another, or conflicts with one."""
     if scenario.batch and scenario.models:
-        raise KeyProblem((), "`batch` stacks the requests of one model, so it cannot go with `models`.")
+        raise KeyProblem((), "`batch` stacks the requests of one model, so it cannot go with `models`. Remove it.")
     if scenario.server and Metric.COLD_START in scenario.wanted:
         raise KeyProblem(("server",), "a server's `startup` runs to its first response. Use that for `cold_start`.")
     _check_metrics(scenario)

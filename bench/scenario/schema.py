@@ -55,6 +55,7 @@ BatchSize = Annotated[Count, Field(le=4096)]
 
 class Input(Section):
     shape: TensorShape | None = None
+    """Its shape, such as 1x3x224x224."""
     value: Scalars | None = None
     """One value for every element, or a list that fills the last axis."""
     range: tuple[Number, Number] | None = None
@@ -74,7 +75,9 @@ class Input(Section):
 
 class MixEntry(Section):
     dims: dict[str, Size] = Field(default_factory=dict)
+    """As `dims`, for this entry."""
     inputs: dict[str, Input] = Field(default_factory=dict)
+    """As `inputs`, for this entry."""
     weight: Number = Field(1.0, gt=0)
     """Its share of the requests, relative to the other entries."""
 
@@ -111,6 +114,7 @@ class Generate(Section):
     prompt_tokens: PromptLengths = Field(default_factory=list)
     """One prompt length or several. By default prompts from `data` keep their length, and a generated one has 128."""
     new_tokens: Tokens = 32
+    """How many tokens are decoded, even after an end token."""
     batch: BatchSize = 1
     """The number of sequences in one request."""
     config: FilePath | None = None
@@ -141,6 +145,7 @@ class Batch(Section):
     axes: dict[str, Size] = Field(default_factory=dict)
     """In place of `dim`: the batch axis of each input, counted from 0."""
     sizes: Annotated[list[BatchSize], Field(min_length=1), BeforeValidator(listed)] = Field(default=[1, 2, 4, 8])
+    """The batch sizes to try."""
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
@@ -152,7 +157,9 @@ class Batch(Section):
 
 class Tolerance(Section):
     rtol: Number | None = Field(None, ge=0)
+    """The relative tolerance."""
     atol: Number | None = Field(None, ge=0)
+    """The absolute tolerance."""
 
 
 def _metric_name(typed: str) -> str:
@@ -169,7 +176,7 @@ class Accuracy(Section):
     max_error: Number | None = Field(None, ge=0)
     """The largest difference in any element of a float output."""
     min_top1: Annotated[float, *typed_as(units.fraction, "number", "string"), Field(le=1)] | None = None
-    """How often the first output's top class must match the original's, such as 99%."""
+    """How often the top class or token must match the original's, such as 99%."""
     min_detections: Annotated[float, *typed_as(units.fraction, "number", "string"), Field(gt=0, le=1)] | None = None
     """For a detector: the least F1 of its detections against the original's, by class and overlap, such as 95%."""
     min_neighbors: Annotated[float, *typed_as(units.fraction, "number", "string"), Field(gt=0, le=1)] | None = None
@@ -209,6 +216,7 @@ class OtherProvider(Section):
     runtime: str | None = None
     """DIST==VERSION of the ORT wheel that provides it."""
     device: Annotated[Literal["cpu", "accelerator"], Word] = "accelerator"
+    """What it computes on."""
     device_index: Annotated[int, Field(ge=0)] = 0
     """Which of a plug-in's devices, in ORT's order."""
     device_type: str | None = None
@@ -229,13 +237,12 @@ def _separator(typed: object) -> object:
 
 
 class TableKeys(Section):
-    """How a CSV or TSV file is read, where its content does not decide that."""
-
     header: bool | None = None
     """Whether the first row names the columns. If it does not, they are named 1, 2 and so on."""
     skip_lines: Size | None = None
     """How many lines stand above the table."""
     separator: Annotated[Literal[",", ";", "|", "\t", " "] | None, BeforeValidator(_separator)] = None
+    """What divides the cells: a comma, a semicolon, a bar, a space or `tab`."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, which decides whether 1.200 is 1.2 or 1200."""
     quotes: bool | None = None
@@ -267,14 +274,17 @@ class Preprocess(Section):
     fit: Annotated[Literal["crop", "stretch", "pad"], Word] | None = None
     """Without `resize`: how an image of another aspect ratio is fitted to `size`. The default is crop."""
     interpolation: Annotated[Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"], Word] | None = None
+    """How an image is resized. The default is bilinear."""
     channels: Annotated[Literal["rgb", "bgr"], Word] | None = None
+    """The order of the channels. The default is rgb."""
     layout: Annotated[Literal["nchw", "nhwc"], Word] | None = None
     """The order of the axes. Needed only if the input's shape is ambiguous."""
     scale: Annotated[float, *typed_as(units.factor, "number", "string")] | None = None
     """Multiplies the pixels, which are 0 to 255, before `mean` and `std`. The default is 1/255."""
     mean: Annotated[list[Number], Field(min_length=1), _listed] | None = None
+    """Subtracted from the scaled pixels. One value, or one for each channel."""
     std: Annotated[list[Annotated[Number, Field(gt=0)]], Field(min_length=1), _listed] | None = None
-    """One value, or one for each of the channels in their order."""
+    """What they are then divided by."""
     sample_rate: Rate | None = None
     """The sample rate that the model expects. The default is 16000."""
     normalize: bool | None = None
@@ -295,12 +305,13 @@ class ModelKeys(CallKeys):
     revision: str | None = None
     """The commit, tag or branch of an hf:// model."""
     dims: dict[str, Size] = Field(default_factory=dict)
-    """Sizes of symbolic dimensions."""
+    """The sizes of symbolic dimensions, such as {batch: 1}."""
     workloads: Annotated[list[MixEntry], Field(max_length=limits.MIX_ENTRIES), BeforeValidator(listed)] = Field(
         default_factory=list
     )
     """A mix of shapes, tuned to one configuration and reported per shape."""
     inputs: dict[str, Input] = Field(default_factory=dict)
+    """The shape and the values of each input, by its name."""
     data: FilePath | None = None
     """Real samples: a file, a folder or a glob of images, audio, .csv, .parquet, .jsonl, .txt, .npy or .npz."""
     labels: Location | None = None
@@ -312,15 +323,17 @@ class ModelKeys(CallKeys):
     labels_table: TableKeys | None = None
     """As `table`, for the file of labels."""
     table: TableKeys | None = None
+    """How a CSV or TSV file is read, where its content does not decide that."""
     columns: Names = Field(default_factory=list)
     """The table's columns that the model takes, in the order in which it takes them."""
     preprocess: Annotated[Preprocess | None, accepts(Preprocess | str | None, _file_or_keys)] = None
-    """For images and audio. The default is the model's preprocessor_config.json."""
+    """How images and audio are prepared. The default is the model's preprocessor_config.json."""
     max_samples: Count | None = None
     """If `data` has more, a random subset is used. The default is 2,000, or 200 if they are only timed."""
     tokenizer: Location | None = None
     """The tokenizer.json for text samples: a path, hf:// or https://. The default is the model's own."""
     custom_ops: Annotated[list[FilePath], BeforeValidator(listed)] = Field(default_factory=list)
+    """Libraries of custom operators."""
     accuracy: Accuracy | None = None
     """The accuracy that a variant must keep. It allows the search to try reduced precision."""
     session_config: dict[str, Scalars] = Field(default_factory=dict)
@@ -392,6 +405,7 @@ class ModelEntry(ModelKeys):
 
 class CallEntry(Section):
     model: str
+    """Its name under `models`."""
     sample: str | None = None
     """The name of a file under that model's `data`. Without it, its samples are used in rotation."""
     work: Milliseconds | None = None
@@ -402,6 +416,7 @@ class CallEntry(Section):
 
 class RequestEntry(Section):
     calls: Annotated[list[CallEntry], Field(min_length=1, max_length=limits.REQUEST_CALLS)]
+    """The calls, in order."""
     weight: Number = Field(1.0, gt=0)
     """Its share of the requests, relative to the other entries."""
 
@@ -434,9 +449,9 @@ class ServerSpec(Section):
     method: (
         Annotated[Literal["GET", "POST", "PUT", "PATCH"], BeforeValidator(lambda typed: str(typed).upper())] | None
     ) = None
-    """The default is POST, or GET without a body."""
+    """The HTTP method. The default is POST, or GET without a body."""
     headers: Annotated[dict[str, str], BeforeValidator(_headers)] = Field(default_factory=dict)
-    """Their values are never stored."""
+    """HTTP headers. Their values are never stored."""
     form_field: str | None = None
     """Upload each file as this field of a multipart form, and not as the whole body."""
 
@@ -447,7 +462,9 @@ class ServerSpec(Section):
 
 class Scenario(ModelKeys):
     version: Annotated[int, Field(ge=1, le=1)] = 1
+    """The version of the scenario's format."""
     name: str | None = None
+    """Names its run folders and its history. The default is the file's name."""
     models: Annotated[dict[str, ModelEntry], Field(max_length=limits.MODELS)] = Field(default_factory=dict)
     """In place of `model`: several sessions in one process, called in this order."""
     requests: Annotated[list[RequestEntry], Field(max_length=limits.MIX_ENTRIES)] = Field(default_factory=list)
@@ -465,14 +482,17 @@ class Scenario(ModelKeys):
     runtime: str | None = None
     """The only ORT to use: DIST==VERSION, or an interpreter's path. --runtime replaces it."""
     objective: Annotated[ObjectiveName, Word] = Metric.LATENCY_P50
+    """The figure to improve."""
     constraints: Constraints = Constraints()
-    """A constraint is met only if the whole confidence interval is within its limit."""
+    """Limits on those figures, such as {latency_p99: 25ms, memory: 500MB}. For a throughput it is a minimum."""
     load: LoadSpec = LoadSpec()
+    """How requests arrive. The default is one caller, back to back."""
     batch: Batch | None = None
     """Allows waiting requests to be batched. It needs `load.rate`, or several `load.clients`."""
     io: Annotated[Literal["host", "device"], Word] = "host"
     """With `device`, inputs and outputs stay on the accelerator."""
     tolerance: Tolerance = Tolerance()
+    """How far outputs may differ where nothing should change them."""
     providers: dict[str, OtherProvider] = Field(default_factory=dict)
     """Execution providers that are not built into bench, each under a short name of your choice."""
     baseline: dict[str, Scalar] = Field(default_factory=dict)

@@ -63,7 +63,7 @@ def requirements_for(spec: str) -> tuple[str, ...]:
         pin = None
     if pin is None or pin.operator != "==":
         message = f"'{spec}' is neither DIST==VERSION, such as onnxruntime==1.24.1, nor the path of an interpreter."
-        raise BenchError("bad_runtime", message)
+        raise BenchError("bad_runtime", f"{message} Give one of those.")
     if target := OTHER_TARGETS.get(canonicalize_name(requirement.name)):
         raise BenchError("bad_runtime", f"{requirement.name} is not a Python package. Add --target {target}.")
     if not requirement.name.lower().startswith("onnxruntime"):

@@ -96,7 +96,8 @@ class Target(ABC):
 
     def install(self, requirements: tuple[str, ...], offline: bool, progress: Progress) -> Runtime:
         """Install an ORT with these packages. Raises BenchError."""
-        raise could_not_run("runtime_missing", f"The target {self.name} cannot install {requirements[0]}.")
+        problem = f"The target {self.name} cannot install {requirements[0]}."
+        raise could_not_run("runtime_missing", f"{problem} `bench doctor --target {self.name}` shows what it has.")
 
     def unreduced(self, runtime: Runtime) -> Runtime:
         """For a minimal build, the official one of its release, which can load and save ONNX files."""

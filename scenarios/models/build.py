@@ -60,16 +60,16 @@ def ranker() -> None:
     net.save("ranker", helper.make_tensor_value_info("features", TensorProto.FLOAT, ["batch", "items", 32]), logits, 8)
 
 
-def convnet() -> None:
+def convnet(name: str, first_activation: str) -> None:
     """A residual image classifier, of a few milliseconds."""
     net = Builder()
-    x = net.node("Relu", net.conv("image", 3, 32, stride=2))
+    x = net.node(first_activation, net.conv("image", 3, 32, stride=2))
     for _ in range(3):
         inner = net.conv(net.node("Relu", net.conv(x, 32, 32)), 32, 32)
         x = net.node("Relu", net.node("Add", x, inner))
     logits = net.dense(net.node("Flatten", net.node("GlobalAveragePool", x)), 32, 10)
     image = helper.make_tensor_value_info("image", TensorProto.FLOAT, ["batch", 3, "height", "width"])
-    net.save("convnet", image, logits, 10)
+    net.save(name, image, logits, 10)
 
 
 def detector() -> None:
@@ -84,5 +84,7 @@ def detector() -> None:
 
 if __name__ == "__main__":
     ranker()
-    convnet()
+    convnet("convnet", "Relu")
+    # A later version that is slower, for `compare`, `diff` and `layers`.
+    convnet("convnet-next", "Softplus")
     detector()

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 PHONE_PX = 600
+LOST_CONTENT = Path(__file__).with_name("lost_content.js").read_text()
 UNREADABLE_LABELS = Path(__file__).with_name("unreadable_labels.js").read_text()
 
 
@@ -40,6 +41,7 @@ def visit(browser):
         assert page.locator("img").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.evaluate(UNREADABLE_LABELS) == []
+        assert page.evaluate(LOST_CONTENT) == []
         assert not re.findall(r"`|\b1 [a-z]+[^s\W]s\b(?<! ms)", page.locator("main").inner_text().replace(".1 ", ""))
         return page
 

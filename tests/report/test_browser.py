@@ -179,6 +179,46 @@ def test_history_has_a_table_and_each_point_leads_to_its_run(visit, releases, wi
     assert page.inner_text("h1").endswith("v1.11")
 
 
+@pytest.mark.parametrize("width", [1100, 390])
+def test_the_index_shows_as_many_runs_as_it_counts(visit, releases, width):
+    page = visit(releases / "index.html", width)
+    assert (page.locator("main > .soft").inner_text()[:8], page.locator("tbody tr:visible").count()) == ("12 runs.", 12)
+
+
+def test_a_long_and_wide_table_says_what_it_leaves_out_and_works_by_keyboard(visit, tmp_path):
+    vary = {f"a_long_name_of_option_{number}": [1, 2] for number in range(6)}
+    write_sweep(made_up_sweep(vary), tmp_path)
+    page = visit(tmp_path / "report.html")
+    assert (page.get_by_role("status").inner_text(), page.locator("tbody tr:visible").count()) == (
+        "Rows shown: 50 of 64.",
+        50,
+    )
+    page.get_by_placeholder("Filter").focus()
+    page.keyboard.press("Tab")
+    page.keyboard.press("ArrowRight")
+    page.wait_for_function("document.activeElement.scrollLeft > 0", timeout=5000)
+    page.get_by_role("button", name="Show all").press("Enter")
+    expect(page.locator("tbody tr:visible")).to_have_count(64)
+    page.set_viewport_size({"width": 390, "height": 800})
+    cell = page.locator("tbody td").nth(6)
+    expect(page.locator("table")).to_have_class("stacked")
+    assert cell.evaluate("cell => getComputedStyle(cell, '::before').content").startswith('"median (ms)')
+
+
+def test_operators_fit_into_the_measured_call_however_slow_the_profiled_one_was(visit, improved_run, tmp_path):
+    """On a busy machine the profiled process can be several times slower than the timed ones."""
+    folder = shutil.copytree(improved_run.run_dir, tmp_path / "run")
+    profile = pd.read_parquet(folder / "profile.parquet")
+    profile.assign(self_ms=20 * profile["self_ms"]).to_parquet(folder / "profile.parquet")
+    page = visit(write_report(bench.load(folder)))
+    drawn = page.locator("#chart-operators").evaluate("chart => chart.data.map(bars => bars.x.reduce((a, b) => a + b))")
+    measured = [each.metrics.latency_p50_ms.value for each in (improved_run.baseline, improved_run.best)]
+    assert max(own / call for own, call in zip(drawn, measured, strict=True)) == pytest.approx(1)
+    assert "so they are scaled down to fit the measured calls" in page.inner_text("main")
+    comparison = bench.compare(folder, folder, stored_only=True)
+    assert sum(each.old_ms for each in comparison.operators) == pytest.approx(measured[1])
+
+
 def test_the_index_sorts_by_the_second_and_keeps_its_filter_after_back(visit, releases):
     page = visit(releases / "index.html")
     newest_first = [f"v1.{number}" for number in reversed(range(12))]
@@ -204,9 +244,12 @@ def test_a_suite_leads_to_its_runs_and_back(visit, fleet):  # noqa: F811
     write_report(bench.load(fleet.home(Job(0, "big-2")) / "run"))
     page = visit(Path(sum_up_again(fleet.folder, {"big": 3.6, "<b>": 0.36}).page), 380)
     assert page.locator("#chart-costs").evaluate(HOVER_TEXTS)[0] == "<script> on big per million: 10.1 (9.90 to 10.3)"
+    index, _ = write_any(fleet.folder.parent)
     page.locator(".matrix a").click()
     page.get_by_role("link", name="fleet").click()
     assert page.inner_text("h1") == "fleet"
+    page.get_by_role("link", name="All runs").click()
+    assert (page.url, page.locator("tr", has_text="suite").locator("a").inner_text()) == (index.as_uri(), "fleet")
 
 
 def test_a_damaged_run_gets_a_message_and_a_report_of_what_is_whole(cli, improved_run, tmp_path):
@@ -233,6 +276,7 @@ def test_importance_goes_to_the_option_that_matters():
         ({"intra_threads": [1, 2], "provider": ["cpu", EVIL]}, [], ".heatmap-label", 4),
         ({"provider": ["cpu", EVIL]}, [], ".bars .point", 2),
         ({"rate": [10, 20, 30, 40]}, [], ".scatterlayer .trace", 2),
+        ({"rate": [0.5, 1, 2, 25, 28, 30, 32, 200, 20000, 30000]}, [], ".scatterlayer .trace", 3),
     ],
 )
 def test_a_sweep_gets_the_plot_that_suits_it(visit, tmp_path, vary, dims, selector, count):

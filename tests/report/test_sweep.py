@@ -37,7 +37,10 @@ def test_the_table_whole():
     sweep = made_up_sweep({"rate": [25, 60]})
     assert table(sweep) == (
         ["rate", "median (ms)", "relative", "requests/s", "problem"],
-        [["25", "40.0 ±5%", "-", "25.0 ±5%", ""], ["60", "-", "-", "-", "Overload: it cannot hold ..."]],
+        [
+            ["25", "40.0 (38.3 to 41.8)", "-", "25.0 (23.9 to 26.1)", ""],
+            ["60", "-", "-", "-", "Overload: it cannot hold ..."],
+        ],
     )
     assert notes(sweep)[0] == "rate=60: Overload: it cannot hold that."
 

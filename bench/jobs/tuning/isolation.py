@@ -34,9 +34,6 @@ def with_loss_without_isolation(result: Result, tuner: Tuner, trials: Trials) ->
             tuner.notices.add("no_isolation_loss", f"One thread could not be measured: {failure.cause}.")
         else:
             gain = evidence.gain(own.name, "one thread", metric)
-            threaded, alone = (evidence.figure(each.name, metric) for each in both)
-            if gain and threaded and alone:
-                times = f"{metric.show(alone.value)} against {metric.show(threaded.value)}"
-                factor = ratio(gain.measured)
-                note += f" In a short race of the two, its {metric.label} was then {factor} as long: {times}."
+            if gain:
+                note += f" In a short race of the two, its {metric.label} was then {ratio(gain.measured)} as long."
     return result.replace(best=best.replace(notes=(*best.notes, note)))

@@ -8,7 +8,7 @@ from itertools import groupby
 from bench.core.accuracy import Gate, Score
 from bench.core.candidate import Candidate
 from bench.core.failure import WorkerFailure
-from bench.core.metric import TOKEN_TIMES, Metric, Sampling, figure
+from bench.core.metric import TOKEN_TIMES, Metric, Sampling
 from bench.core.result import Opportunity, Result
 from bench.core.task import TASK_METRICS
 from bench.core.variant import REPAIRS, TradeOff
@@ -23,6 +23,7 @@ from bench.race.heat import HeatSize
 from bench.race.questions import Question
 from bench.race.sizing import RaceSize, heat_cost_s
 from bench.race.verdict import large_gain
+from bench.report.words import ratio
 from bench.search.space import Space
 from bench.targets.schedule import SHORT_BLOCK_S, Timing
 
@@ -174,8 +175,9 @@ def _price_and_step(setup: Setup, alternative: Alternative, evidence: Evidence) 
 
 
 def _describe_change(metric: Metric, alternative: Alternative, evidence: Evidence) -> str:
-    before, after = (evidence.figure(name, metric) for name in (alternative.against.name, alternative.change))
-    return f"{metric.label} goes from {figure(before.value)} to {figure(after.value)} ms" if before and after else ""
+    """Give only a ratio. This short race has its own figures, which would disagree with the confirmed ones."""
+    gain = evidence.gain(alternative.change, alternative.against.name, metric)
+    return f"its {metric.label} is {ratio(gain.measured.inverse())} as long" if gain else ""
 
 
 def _loss_and_gate(found: Score, inputs: str) -> tuple[str, str]:

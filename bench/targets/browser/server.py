@@ -65,7 +65,8 @@ class PageServer:
         try:
             port = self._call(self._start(host, tls))
         except OSError as error:
-            raise could_not_run("no_network", f"bench cannot listen on {host}: {error.strerror}.") from None
+            step = "Name an address of this machine, or use browser://network."
+            raise could_not_run("no_network", f"bench cannot listen on {host}: {error.strerror}. {step}") from None
         self.address = f"{'https' if tls else 'http'}://{host}:{port}/{self._token}/"
         """Below it, each name is that of a visit. All visits have the same files, and a browser caches each apart."""
 
