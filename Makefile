@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: set-up run test test-slow lint lint-js test-platform test-webgpu test-windows test-arm test-gpu test-numa benchmark extras clean
+.PHONY: set-up run reference test test-slow lint lint-js test-platform test-webgpu test-windows test-arm test-gpu test-numa benchmark extras clean
 
-set-up run test test-slow lint test-platform:
+set-up run reference test test-slow lint test-platform:
 	$(PYTHON) tasks.py $@
 
 lint-js:

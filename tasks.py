@@ -17,6 +17,7 @@ QUICK = [f"{SIDE_BY_SIDE} -m 'not race and not slow'", "pytest -m 'race and not 
 TASKS = {
     "set-up": [],
     "run": ["bench run scenarios/bert.yaml"],
+    "reference": ["python docs/reference.py"],
     "lint": LINT,
     # Most tests read /proc or send Linux's signals. Elsewhere, those run that are written for every OS.
     "test": LINT + (QUICK if sys.platform == "linux" else PLATFORM),

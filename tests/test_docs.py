@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, its tutorial and notebook run, and it shows each command."""
+"""The manual's links lead somewhere, its task pages and its notebook run, and it shows each command."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,8 @@ from plotly.graph_objects import Figure
 
 import bench
 from bench.cli.commands import COMMANDS
+from benchmarks.ssh_server import SSHD, Board
+from docs import reference
 
 ROOT = Path(__file__).parent.parent
 PAGES = {page: page.read_text(encoding="utf-8") for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
@@ -43,21 +46,62 @@ def test_the_api_is_listed_and_each_command_that_measures_has_its_function():
     assert all(callable(getattr(bench, name)) for name in dir(bench))
 
 
+def test_the_reference_is_that_of_the_code_and_describes_every_entry():
+    written = reference.files()
+    assert [path.name for path, text in written.items() if path.read_text(encoding="utf-8") != text] == []
+    assert [line for text in written.values() for line in text.splitlines() if line.endswith(" None")] == []
+
+
+def opening(line):
+    """The first words of a line, whatever its figures are."""
+    return re.sub(r"\d[\d.,-]*", "0", " ".join(line.split()[:3]))
+
+
+def run_page(name, folder, environment=os.environ):
+    """Run each command with the least budget. The verdict depends on the machine, so any line that is shown will do."""
+    page = PAGES[ROOT / "docs" / f"{name}.md"]
+    for part in ("scenarios", "examples"):
+        shutil.copytree(ROOT / part, folder / part)
+    if script := re.search(r"Save this as `(.*?)`.*?```python\n(.*?)```", page, re.DOTALL):
+        (folder / script[1]).write_text(script[2])
+    environment = {**environment, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"}
+    examples = re.findall(r"^    \$ (.*)\n((?:(?:    (?!\$).*)?\n)*)", page, re.MULTILINE)
+    assert page.split("\n")[2] == f"    $ {examples[0][0]}"
+    for command, shown in examples:
+        # A sweep refuses a budget that is far too small.
+        if "sweep" not in command:
+            command = re.sub(r" --budget \w+", "", command)
+            command = re.sub(r"^bench (run|measure|compare|verify)", r"\g<0> --budget 1s", command)
+        done = subprocess.run(command, shell=True, cwd=folder, env=environment, capture_output=True, text=True)
+        said = done.stdout + done.stderr
+        has_failed_a_check = re.search("^(Slower|The recommendation does not hold)", said, re.MULTILINE)
+        assert done.returncode == (1 if has_failed_a_check else 0), said
+        lines = {*map(opening, shown.splitlines())} - {"", "..."}
+        assert not lines or lines & {*map(opening, said.splitlines())}, said
+
+
+NEEDS_THE_HUB = [pytest.param(name, marks=pytest.mark.network) for name in ("quantize", "choose", "servers")]
+
+
 @pytest.mark.slow
-@pytest.mark.race
-def test_the_tutorial_ends_in_a_verified_deployment(tmp_path):
-    tutorial = PAGES[ROOT / "docs/tutorial.md"]
-    shutil.copytree(ROOT / "scenarios", tmp_path / "scenarios")
-    (tmp_path / "serve.py").write_text(re.search(r"```python\n(.*?)```", tutorial, re.DOTALL)[1])
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    said = ""
-    for command in re.findall(r"^    \$ (.*)", tutorial, re.MULTILINE):
-        done = subprocess.run(command, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-        said += done.stdout
-    # The verdict depends on the machine. `verify` has exited 0, so no check of the deployment failed.
-    for line in ("Deploy  results/tutorial/ranker-", "Output shape: (1, 8)", "with the original's on"):
-        assert (line in tutorial, line in said) == (True, True), said
+@pytest.mark.parametrize("name", ["tune", "programs", "gate", "slow", *NEEDS_THE_HUB])
+def test_the_commands_of_a_task_page_print_what_it_shows(name, tmp_path):
+    run_page(name, tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.network
+@pytest.mark.skipif(not (shutil.which("npm") and shutil.which("chromium")), reason="needs npm and Chromium")
+def test_so_do_those_for_a_browser(tmp_path):
+    run_page("browsers", tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.network
+@pytest.mark.skipif(not SSHD, reason="needs tests/platforms/sshd.sh")
+def test_so_do_those_for_a_board(tmp_path, tmp_path_factory):
+    with closing(Board(tmp_path_factory.mktemp("board"))) as board:
+        run_page("devices", tmp_path, os.environ | board.environment)
 
 
 @pytest.mark.slow

@@ -57,7 +57,7 @@ def print_summary(run: "RunFolder") -> None:
     print_table(["with 95% intervals", *columns], rows.metric_rows(list(columns.values())))
     if how := conclusion.how_the_gain_is_computed(record):
         say(how, "dim")
-    print_block("Where the time goes", [f"{finding.cause} {finding.remedy}" for finding in record.findings])
+    print_block("Where the time goes", [f"{each.cause} {each.remedy}".strip() for each in record.findings])
     if record.decoding:
         from bench.report import generation
 

@@ -1,4 +1,4 @@
-"""The limits on what bench takes on. Each lies far above real use, and docs/limits.md lists them."""
+"""The limits on what bench takes on. Each lies far above real use, and docs/limits.md lists the main ones."""
 
 from bench.core.errors import BenchError
 

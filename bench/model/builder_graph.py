@@ -41,7 +41,7 @@ def rewrite(model: onnx.ModelProto, job: Job) -> Made:
         model = onnxslim.slim(model)
         if operators(model) == before:
             return Made(useless="onnxslim found nothing to simplify")
-        made.notes.append(f"onnxslim left {operators(model).total()} of {counted(before.total(), 'node')}.")
+        made.notes.append(f"onnxslim turned {counted(before.total(), 'node')} into {operators(model).total()}.")
     if not made.notes:
         return Made(useless="the model has that opset already")
     made.model = model

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from bench.core.config import describe, show
 from bench.core.disk import atomic, spreadsheet_text
+from bench.core.interval import Interval
 from bench.core.metric import TOKEN_TIMES, Metric, figure
 from bench.core.result import worth_showing
 from bench.core.task import TASK_METRICS
@@ -54,7 +55,7 @@ def table(sweep: Sweep, metrics: Iterable[Metric] = Metric) -> tuple[list[str], 
             continue
         cells[TITLES.get(metric, metric.heading())] = [*map(words.interval, own)]
         if metric is Metric.LATENCY_P50 and len(own) > 1:
-            cells["relative"] = [words.interval(row.relative_latency) for row in sweep.rows]
+            cells["relative"] = [_relative(row.relative_latency) for row in sweep.rows]
     if any(row.late_chunks for row in sweep.rows):
         cells["late"] = [str(row.late_chunks or "-") for row in sweep.rows]
     if sweep.price:
@@ -96,6 +97,11 @@ def answers(sweep: Sweep) -> list[str]:
         return lines
     step = "Add `accuracy` to the scenario to say how much of it a faster model may lose."
     return [*lines, f"That is the best quality within any constraints. {step}"]
+
+
+def _relative(ratio: Interval | None) -> str:
+    """The row that the others are divided by has no interval."""
+    return "1" if ratio and ratio.low == ratio.high == 1 else words.interval(ratio)
 
 
 def notes(sweep: Sweep, has_relative: bool = True) -> list[str]:

@@ -272,11 +272,11 @@ class Preprocess(Section):
     longest: Annotated[Count, Field(le=limits.IMAGE_SIDE)] | None = None
     """A limit on the longer side, where `resize` gives the shorter."""
     fit: Annotated[Literal["crop", "stretch", "pad"], Word] | None = None
-    """Without `resize`: how an image of another aspect ratio is fitted to `size`. The default is crop."""
-    interpolation: Annotated[Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"], Word] | None = None
-    """How an image is resized. The default is bilinear."""
+    """Without `resize`: how an image of another aspect ratio is fitted to `size`."""
+    interpolation: Annotated[Literal["bilinear", "nearest", "lanczos", "bicubic", "box", "hamming"], Word] | None = None
+    """How an image is resized."""
     channels: Annotated[Literal["rgb", "bgr"], Word] | None = None
-    """The order of the channels. The default is rgb."""
+    """The order of the channels."""
     layout: Annotated[Literal["nchw", "nhwc"], Word] | None = None
     """The order of the axes. Needed only if the input's shape is ambiguous."""
     scale: Annotated[float, *typed_as(units.factor, "number", "string")] | None = None
@@ -317,7 +317,7 @@ class ModelKeys(CallKeys):
     labels: Location | None = None
     """A column of `data`, or a file. The default is a `label` column, or the folders' names."""
     pair_by: Annotated[Literal["position", "file_name"], Word] | None = None
-    """Pairs a file of labels with the samples by their order, or by a file's name whatever its folder."""
+    """Pairs labels with samples by their order, or by a file's name alone. Without it, bench looks for a key."""
     label_offset: Whole | None = None
     """Added to each class's number: 1 where the model's class 0 is a background, -1 where labels count from 1."""
     labels_table: TableKeys | None = None
@@ -447,9 +447,9 @@ class ServerSpec(Section):
     body: FilePath | None = None
     """A file with one JSON body on each line, a folder with one body in each file, or a single file."""
     method: (
-        Annotated[Literal["GET", "POST", "PUT", "PATCH"], BeforeValidator(lambda typed: str(typed).upper())] | None
+        Annotated[Literal["POST", "GET", "PUT", "PATCH"], BeforeValidator(lambda typed: str(typed).upper())] | None
     ) = None
-    """The HTTP method. The default is POST, or GET without a body."""
+    """The HTTP method. Without a body the default is GET."""
     headers: Annotated[dict[str, str], BeforeValidator(_headers)] = Field(default_factory=dict)
     """HTTP headers. Their values are never stored."""
     form_field: str | None = None
@@ -504,9 +504,9 @@ class Scenario(ModelKeys):
     vary: dict[str, Scalars] = Field(default_factory=dict)
     """For `bench sweep`: the values of each dimension, option, `model`, `target`, `rate` or `clients`."""
     threshold: Annotated[Share, Field(lt=1)] = 0.02
-    """The smallest relative difference that counts as a gain or a regression."""
+    """The smallest relative difference that counts as a gain or a regression. The default is 2%."""
     budget: Seconds = 60.0
-    """How long the command may take. Downloads and builds are not counted."""
+    """How long the command may take, without downloads and builds. The default is 60s."""
 
     @property
     def code(self) -> list[tuple[str, ...]]:

@@ -46,6 +46,10 @@ class Change(NamedTuple):
         changed = config | self.settings
         return space.point(layout_of(changed), changed)
 
+    def matters_to(self, config: Config, space: Space) -> bool:
+        """Spinning, for one, means nothing to a configuration with a single thread."""
+        return self.is_in(self.applied_to(config, space))
+
     def is_in(self, config: Config) -> bool:
         return all(config.get(name) == self.settings[name] for name in self.names)
 

@@ -81,8 +81,10 @@ class ProviderStudy:
         return next(iter(starts), None) or next(filter(self._is_new, listed), None)
 
     def has_likely_changes(self) -> bool:
-        """Whether a likely change is still to be tried."""
-        return bool(likely.untried(self.space, self._wanted, [*self._trials.values()]))
+        """Whether a likely change is still to be tried on the leader."""
+        trials = [*self._trials.values()]
+        left, leader = likely.untried(self.space, self._wanted, trials), simplest_near_best(trials, self._threshold)
+        return any(leader is None or change.matters_to(leader.config, self.space) for change in left)
 
     def screen_next(self, screen: Screen) -> bool:
         """Screen one new Config, and return False where nothing is left to try."""

@@ -12,6 +12,8 @@ from tests.providers.test_options import plan_of
 EVIL = '"\\\n*/ ${x} 模型'
 TUNED = {"intra_threads": 2, "spinning": False, "memory_arena": False, "graph_optimization": "basic"}
 
+ON_A_PHONE = {"xnnpack": {"xnnpack.intra_op_num_threads": "2"}, "nnapi": {"nnapi.cpu_disabled": "1"}}
+
 
 def export_of(run, scratch, stack, provider="cpu", settings=TUNED, pinned=False, runtime=None, **session):
     """Returns the exported folder. Without `runtime`, the Plan has the one that the run was measured with."""

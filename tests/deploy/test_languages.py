@@ -23,7 +23,7 @@ from bench.targets.environments import ensure
 from tests import models
 from tests.application.test_models import SHARING
 from tests.conftest import SMALL, needs_two_cpus
-from tests.deploy.exporting import EVIL, export_of, pinned_threads
+from tests.deploy.exporting import EVIL, ON_A_PHONE, export_of, pinned_threads
 from tests.machines import RUNTIME
 
 pytestmark = [pytest.mark.slow, pytest.mark.network, pytest.mark.xdist_group("languages"), needs_two_cpus]
@@ -208,11 +208,11 @@ def test_several_models_and_the_code_for_each_gpu_compile(
     """The CPU package declares every provider's calls, so the code for a GPU joins the project as further models."""
     language, folder = LANGUAGES[stack](downloads), tmp_path / stack
     export(joint_run, Stack(stack), folder)
-    for provider in ("cuda", "tensorrt", "directml"):
-        settings = {"directml.adapter": "0"} if provider == "directml" else {}
+    providers = {"cuda": {}, "tensorrt": {}, "directml": {"directml.adapter": "0"}}
+    for provider, settings in (providers | ON_A_PHONE if stack == "java" else providers).items():
         source = export_of(improved_run, tmp_path, stack, provider, settings) / f"TunedSession{suffix}"
         scope = f"package {provider};\n" if stack == "java" else f"namespace {provider};\n"
         (folder / provider).mkdir()
         (folder / provider / source.name).write_text(scope + source.read_text())
     language.install(folder)
-    assert len(list(folder.glob(built))) == (5 if stack == "java" else 1)
+    assert len(list(folder.glob(built))) == (7 if stack == "java" else 1)

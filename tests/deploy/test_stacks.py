@@ -20,7 +20,7 @@ from bench.deploy.stacks import c_string
 from bench.search.stacks import inexpressible
 from tests import models
 from tests.conftest import needs_two_cpus
-from tests.deploy.exporting import EVIL, TUNED, export_of, pinned_threads
+from tests.deploy.exporting import EVIL, ON_A_PHONE, TUNED, export_of, pinned_threads
 from tests.machines import RUNTIME
 from tests.providers.test_options import plan_of
 from tests.search.test_space import space_of
@@ -63,10 +63,11 @@ def test_cpp_compiles_runs_and_pins_its_pool(exported):
     subprocess.run([*compiler, "main.cpp", *link], cwd=folder, check=True)
     value, _, masks = subprocess.check_output(["./a.out"], cwd=folder, text=True).partition("\n")
     assert (float(value), pinned_threads(masks)) == (pytest.approx(0.84147, abs=1e-4), True)
-    for provider in ("tensorrt", "openvino"):
-        subprocess.run(
-            [*compiler, "-fsyntax-only", "-xc++", "-w", exported("cpp", provider, {}) / "session.hpp"], check=True
-        )
+    # Android's archive has all its headers in one folder.
+    compiler.append(f"-I{next(PREFIX.glob('include/**/nnapi_provider_factory.h')).parent}")
+    for provider, settings in {"tensorrt": {}, "openvino": {}, **ON_A_PHONE}.items():
+        source = exported("cpp", provider, settings) / "session.hpp"
+        subprocess.run([*compiler, "-fsyntax-only", "-xc++", "-w", source], check=True)
 
 
 @pytest.mark.skipif(not (OLD_PREFIX.is_dir() and shutil.which("g++")), reason="needs g++ and OLD_ONNXRUNTIME_PREFIX")

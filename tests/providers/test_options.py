@@ -26,7 +26,8 @@ HOST = machine(nvidia=NVIDIA)
 
 
 def plan_of(name, settings=None, model=MODEL, on=HOST, **facts):
-    return Planner(PROVIDERS[name], context(on, **facts), model).plan(complete(PROVIDERS[name], settings or {}))
+    provider = PROVIDERS.get(name) or Registry(group="bench.providers.c").providers[name]
+    return Planner(provider, context(on, **facts), model).plan(complete(provider, settings or {}))
 
 
 @pytest.mark.parametrize(

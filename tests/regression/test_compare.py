@@ -205,7 +205,7 @@ def test_a_real_slowdown_is_bisected(cli, tmp_path):
 
 
 def workflow_in_the_docs():
-    page = (Path(__file__).parents[2] / "docs/regressions.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/gate.md").read_text()
     return next(block for block in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL) if "jobs:" in block)
 
 

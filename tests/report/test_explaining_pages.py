@@ -128,6 +128,17 @@ def test_layers_opens_on_the_small_tensor_that_diverges_among_many(visit, tmp_pa
     assert hover_texts(page, "#chart-range", 37) == ["t37 | relative error 1"]
 
 
+def test_layers_shows_the_histogram_of_the_chosen_tensor_after_back(visit, tmp_path):
+    page = visit(layers_page(tmp_path / "l.html", [0, 0.5, 3.0], 1))
+    page.select_option("#tensor", "t2")
+    page.wait_for_selector("#histogram .bars .point")
+    drawn = hover_texts(page, "#histogram")
+    page.goto("about:blank")
+    page.go_back()
+    page.wait_for_selector("#histogram .bars .point")
+    assert (page.input_value("#tensor"), hover_texts(page, "#histogram")) == ("t2", drawn)
+
+
 def test_errors_within_one_power_of_ten_have_an_axis(visit, tmp_path):
     page = visit(layers_page(tmp_path / "l.html", [0.02, 0.03], 0))
     assert ticks(page, "#chart-range") == ["0.01", "0.1"]

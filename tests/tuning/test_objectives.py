@@ -188,3 +188,10 @@ def test_a_program_that_makes_a_session_for_each_call_is_told_so_first(cli, tmp_
     )
     kept = cli("record", "--out", "kept", "--json", "--", sys.executable, "app.py", "--keep").json
     assert "session_per_call" not in json.dumps(kept["warnings"])
+
+
+def test_an_option_that_the_recommendation_makes_idle_is_not_named_as_untried():
+    simulation = Simulation(lambda config: 2.0 if config["intra_threads"] == 1 else 6.0, noise=QUIET)
+    result, trials = simulation.tune(simulation.space(), 12, 0)
+    assert (result.best.changes["intra_threads"], any("spinning" in trial.changes for trial in trials)) == (1, False)
+    assert "spinning" not in result.untried

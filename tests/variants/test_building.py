@@ -60,7 +60,7 @@ def one_fragile_layer(path):
     ("baseline", "said"),
     [
         ({"rewrite": "fused"}, "Fusions applied: 1 Gelu. Attention did not fuse."),
-        ({"rewrite": "slim"}, "onnxslim left"),
+        ({"rewrite": "slim"}, "onnxslim turned"),
         ({"fixed_dims": True, "opset": 18}, "takes only these shapes: x [1, 4, 16]"),
         ({"format": "optimized"}, "this kind of CPU"),
         ({"format": "ort_runtime", "load_from": "bytes"}, "tied to ONNX Runtime"),

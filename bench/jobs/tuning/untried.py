@@ -21,6 +21,8 @@ def with_untried(result: Result, tuner: Tuner, trials: Trials, spaces: Mapping[s
             changes.append(likely.Change(("provider",), {"provider": name}))
             continue
         own = likely.untried(space, tuner.criteria.wanted, trials.all)
+        if result.best and result.verdict is Verdict.IMPROVED and name == chosen:
+            own = [each for each in own if each.matters_to(result.best.config, space)]
         # A provider that has lost can catch up by an option of its own, such as a cache, and hardly by its threads.
         changes += [each for each in own if name == chosen or any(one.startswith(f"{name}.") for one in each.names)]
     is_open = bool(changes) or (result.headroom or 1.0) >= LARGE_GAIN
