@@ -2,6 +2,8 @@ import json
 import re
 from html.parser import HTMLParser
 
+import pytest
+
 from bench.report import tables
 
 
@@ -34,4 +36,6 @@ def test_the_charts_show_the_runs_own_figures(improved_run):
     assert medians["best"] < medians["baseline"]
     times = tables.operator_times(improved_run)
     total = improved_run.profile.query("name == 'baseline'")["self_ms"].sum()
-    assert abs(times.query("title == 'baseline'")["self_ms"].sum() - total) < 1e-9
+    drawn = times.query("title == 'baseline'")["self_ms"].sum()
+    assert drawn == pytest.approx(total * tables.scale_of_profile(improved_run))
+    assert 0 < drawn <= improved_run.baseline.metrics.latency_p50_ms.value * (1 + 1e-9)

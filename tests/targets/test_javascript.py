@@ -260,7 +260,7 @@ def test_what_was_measured_natively_is_not_exported_to_the_web(improved_run, tmp
         ({"target": "browser://chrom"}, "Did you mean 'chrome'"),
         ({"target": "browser://192.0.2.99"}, "not an address of this machine"),
         ({"target": "node,browser"}, "bench sweep --vary target="),
-        ({"runtimes": ["onnxruntime-web==1.31.1"]}, "is an npm package"),
+        ({"runtimes": ["onnxruntime-web==1.31.1"]}, "not a Python package. Add --target browser"),
         ({"target": "node"}, "There is no `node` on the PATH. Install Node"),
         ({"target": "browser://firefox"}, "found no firefox. Install one"),
     ],
