@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
-from scipy.spatial.distance import cdist
+import scipy  # It imports each of its slow parts on first use.
 
 from bench.core.accuracy import Guard
 from bench.quality.tensors import Tensors, finite
@@ -94,8 +93,8 @@ def _partners(before: Array, after: Array) -> tuple[Array, Array]:
     for own, other in zip(*(np.array_split(np.arange(len(side)), stretches) for side in (before, after)), strict=True):
         a, b = before[own], after[other]
         energy = np.maximum((a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1), max(typical, 1e-300))
-        loss = np.minimum(cdist(a, b, "sqeuclidean") / energy, 1 - LEAST_ALIKE)
-        rows, partners = linear_sum_assignment(loss)
+        loss = np.minimum(scipy.spatial.distance.cdist(a, b, "sqeuclidean") / energy, 1 - LEAST_ALIKE)
+        rows, partners = scipy.optimize.linear_sum_assignment(loss)
         is_near = loss[rows, partners] < 1 - LEAST_ALIKE
         pairs.append(np.stack([own[rows[is_near]], other[partners[is_near]]]))
     rows, partners = np.hstack(pairs)

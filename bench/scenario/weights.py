@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
-from onnx_ir import DataType
 
 from bench.scenario.index_limits import all_graphs
 from bench.scenario.values import Array
@@ -62,7 +61,7 @@ def bytes_read(graph: onnx.GraphProto) -> float:
                 yield from read(branch, visible)
 
     distinct = {id(tensor): tensor for tensor in read(graph, {})}
-    return sum(prod(tensor.dims) * DataType(tensor.data_type).itemsize for tensor in distinct.values())
+    return sum(prod(tensor.dims) * _bits_per_value(tensor) / 8 for tensor in distinct.values())
 
 
 def count_parameters(graph: onnx.GraphProto) -> int:
@@ -96,5 +95,11 @@ def pieces(tensor: TensorProto, folder: Path) -> Iterator[Array]:
         file.seek(int(where.get("offset", 0)))
         for start in range(0, max(1, size), PIECE):
             count = min(PIECE, size - start)
-            raw = file.read(-(-count * DataType(tensor.data_type).bitwidth // 8))
+            raw = file.read(-(-count * _bits_per_value(tensor) // 8))
             yield numpy_helper.to_array(TensorProto(dims=[count], data_type=tensor.data_type, raw_data=raw))
+
+
+def _bits_per_value(tensor: TensorProto) -> int:
+    from onnx_ir import DataType  # It imports sympy, which is slow.
+
+    return DataType(tensor.data_type).bitwidth
