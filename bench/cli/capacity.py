@@ -12,7 +12,7 @@ DEMAND = Option(metavar="RATE", min=1e-9, max=1e12, help="Requests/s to serve in
 PARSER = TakingProgram
 
 
-@flags.taking(*flags.MODEL, "budget", "provider", "stack", "runtime", "constraint", "label", *flags.SERVER)
+@flags.taking(*flags.MODEL, "budget", "provider", "stack", "runtime", "target", "constraint", "label", *flags.SERVER)
 def capacity(
     asked: flags.Asked,
     scenario: flags.TargetOrServer = None,

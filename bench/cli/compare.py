@@ -17,13 +17,23 @@ STYLES = {Difference.SLOWER: "red", Difference.FASTER: "green", Difference.INCON
 
 Runtimes = Annotated[list[str] | None, Option(metavar="SPEC", help="The ORT to use. Give it twice to compare two.")]
 Places = Annotated[list[str] | None, Option(metavar="NAME", help="Where to measure. Give it twice to compare two.")]
+Budget = Annotated[str | None, Option(metavar="TIME", help="How long each scenario may take. Default: 30s.")]
 Stored = Annotated[bool, Option("--stored", help="Use the figures in two run folders, and measure nothing.")]
 TARGETS = Argument(metavar="OLD NEW...", help="Models, scenarios, run folders, or folders of scenarios.")
 Out = Annotated[Path, Option("--out", "-o", metavar="DIR", help="Where a cluster's results are kept.")]
 
 
 @flags.taking(
-    "dim", "shape", "value", "settings", "budget", "threshold", "offline", "allow_code", runtime=Runtimes, target=Places
+    "dim",
+    "shape",
+    "value",
+    "settings",
+    "threshold",
+    "offline",
+    "allow_code",
+    budget=Budget,
+    runtime=Runtimes,
+    target=Places,
 )
 def compare(
     asked: flags.Asked,

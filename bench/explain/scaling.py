@@ -7,20 +7,28 @@ import pandas as pd
 from bench.core.metric import Metric
 from bench.core.result import Metrics
 
+# Factors that are this close are taken as one.
+ALIKE = 1.1
 
-def profile_scale(sides: Iterable[tuple[pd.DataFrame, Metrics]]) -> float:
-    """The factor that fits the nodes of each side into its measured call.
 
-    All sides get one factor, so an operator that has not changed shows no change. It is at most 1, since a call also
-    spends time outside its nodes.
+def profile_scales(sides: Iterable[tuple[pd.DataFrame, Metrics]], gap_ms: float = 0.0) -> list[float]:
+    """Return for each side the factor that fits its nodes into its measured request, less `gap_ms` between calls.
+
+    A factor is at most 1, since a call also spends time outside its nodes. Sides that the profiler slowed alike get the
+    same one, so that an operator that has not changed shows no change. Other sides cannot share one, or the operators
+    of the faster side could add up to more than those of the slower.
     """
-    factors = [1.0]
+    factors = []
     for nodes, metrics in sides:
         measured, profiled_ms = metrics.of(Metric.LATENCY_P50), float(nodes["self_ms"].sum()) if len(nodes) else 0.0
-        if measured and profiled_ms:
-            factors.append(measured.value / profiled_ms)
-    return min(factors)
+        in_calls_ms = measured.value - gap_ms if measured else 0.0
+        factors.append(in_calls_ms / profiled_ms if 0 < in_calls_ms < profiled_ms else 1.0)
+    if factors and max(factors) <= ALIKE * min(factors):
+        return [min(factors)] * len(factors)
+    return factors
 
 
-def scaled(nodes: pd.DataFrame, factor: float) -> pd.DataFrame:
-    return nodes.assign(self_ms=nodes["self_ms"] * factor) if len(nodes) else nodes
+def scaled(nodes: pd.DataFrame, factor: "float | pd.Series[float]") -> pd.DataFrame:
+    if nodes.empty:
+        return nodes
+    return nodes.assign(self_ms=nodes["self_ms"] * factor, gflops=nodes["gflops"] / factor)

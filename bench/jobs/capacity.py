@@ -57,7 +57,7 @@ def capacity(
 
 
 def _find_capacity(asked: JobSpec, demand: float | None, out: str | Path) -> Run:
-    asked.target.require(Ability.LOAD, "Remove `target` from the scenario.")
+    asked.target.require(Ability.LOAD, "Choose another target.")
     job = _under_load(asked)
     require_a_provider(job)
     with new_run("capacity", job, out) as writer, set_up_run(job, writer) as setup:

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from bench.explain.scaling import profile_scale, scaled
+from bench.explain.scaling import profile_scales, scaled
 from bench.store.comparison import Move, Replacement, Side, TimeChange
 
 MOST_NODES = 25
@@ -16,8 +16,8 @@ CHANGED_CALLS = 0.1
 
 def compare_within_calls(nodes: Sequence[pd.DataFrame], sides: Sequence[Side]) -> dict[str, Any]:
     """Compare the node tables of the old and the new side, scaled to the calls that were measured."""
-    factor = profile_scale(zip(nodes, (side.metrics for side in sides), strict=True))
-    return compare_traces(*(scaled(own, factor) for own in nodes)) | {"profile_scale": factor}
+    factors = profile_scales(zip(nodes, (side.metrics for side in sides), strict=True))
+    return compare_traces(*map(scaled, nodes, factors)) | {"profile_scales": tuple(factors)}
 
 
 def compare_traces(old: pd.DataFrame, new: pd.DataFrame) -> dict[str, Any]:

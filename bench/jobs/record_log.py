@@ -14,7 +14,8 @@ from bench.core.record import Record
 
 FOLDERS = ("sessions", "models", "samples", "calls", "ways", "notes", "creations")
 # These match `bench.worker.call_log.ROW`. The times are in ns: `arrived` is before the recorder's own work.
-COLUMNS = ["count", "total", "thread", "arrived", "began", "ended", "cpu_before", "cpu_after", "size"]
+COLUMNS = ["count", "total", "began", "ended", "arrived", "thread", "size"]
+COLUMNS += ["cpu_before", "cpu_after", "sleeps_before", "sleeps_after"]
 
 
 class RecordedSession(Record):

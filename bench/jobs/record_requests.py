@@ -28,9 +28,11 @@ def typical_requests(calls: pd.DataFrame) -> list[pd.DataFrame]:
             is_own = (cut["model"] == model).to_numpy()
             having = [own for own in rows if is_own[own].any()]
             chosen.append(cut.iloc[having[len(having) // 2]])
-    requests_by_calls = {(*own["model"], *own["size"]): own for own in map(_subsampled, chosen)}
-    # Equal requests would only make each block longer.
-    return [*requests_by_calls.values()] if len(requests_by_calls) == 1 else [*map(_subsampled, chosen)]
+    chosen = [*map(_subsampled, chosen)]
+    # Equal requests would only make each block longer. The slowest of them is often one that other load has held up.
+    if len({(*own["model"], *own["size"]) for own in chosen}) == 1:
+        return [sorted(chosen, key=lambda own: own[["work_ms", "wait_ms"]].sum().sum())[(len(chosen) - 1) // 2]]
+    return chosen
 
 
 def _callers(calls: pd.DataFrame) -> list[pd.DataFrame]:
@@ -41,14 +43,16 @@ def _callers(calls: pd.DataFrame) -> list[pd.DataFrame]:
 
 def _number_requests(calls: pd.DataFrame) -> pd.DataFrame:
     """A request begins where the program comes back to the first model that it ever comes back to."""
-    models, before = calls["model"], calls[["ended", "cpu_after", "thread"]].astype("Int64").shift()
+    models, before = calls["model"], calls[["ended", "cpu_after", "sleeps_after", "thread"]].astype("Int64").shift()
     changes = models != models.shift()
     returns = models[changes][lambda own: own.duplicated(keep=False)]
     begins = changes & (models == returns.iloc[0]) if len(returns) else pd.Series(models.nunique() == 1, models.index)
     gap_ms = ((calls["arrived"] - before["ended"]) / 1e6).fillna(0).clip(lower=0).mask(begins, 0).astype(float)
     is_same_thread = (calls["thread"] == before["thread"]).fillna(False)
     work_ms = ((calls["cpu_before"] - before["cpu_after"]) / 1e6).where(is_same_thread, 0).astype(float).clip(0, gap_ms)
-    wait_ms = gap_ms - work_ms
+    # A thread that never slept has only waited for a CPU, which other load had.
+    has_slept = ~is_same_thread | (calls["sleeps_before"] != before["sleeps_after"]).fillna(True)
+    wait_ms = (gap_ms - work_ms).where(has_slept, 0)
     return calls.assign(
         request=begins.cumsum(),
         work_ms=work_ms.clip(upper=LONGEST_GAP_MS).where(work_ms >= LEAST_WORK_MS, 0.0),

@@ -12,7 +12,8 @@ from onnxruntime import quantization
 from bench.core.variant import INT8, STATIC, WEIGHTS_ONLY
 from bench.model.builder_graph import convert_opset
 from bench.model.builder_models import Feed, calibration_feeds, copy, discard, load, opset_of, save, scratch_file
-from bench.model.repair_graph import subgraphs
+from bench.model.repair_editor import Editor
+from bench.model.repair_graph import Graph, subgraphs
 from bench.model.variant_recipe import Job
 from bench.scenario.index_limits import all_graphs, all_nodes
 
@@ -33,7 +34,9 @@ def prepare_reducer(model: onnx.ModelProto, job: Job) -> "Reducer":
     if precision in STATIC and opset_of(model) < PER_CHANNEL_OPSET:
         model = convert_opset(model, PER_CHANNEL_OPSET)
     feeds = calibration_feeds(model, job) if precision in STATIC else []
-    if precision != "fp16":
+    if precision in WEIGHTS_ONLY:
+        model = _folded(_without_gemm(model), job.large, disabled=["MatMulAddFusion"])
+    elif precision != "fp16":
         model = _folded(model, job.large)
     names: set[str] = set()
     for number, node in enumerate(all_nodes(model.graph)):
@@ -170,7 +173,25 @@ class _Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
         return next(self._feeds, None)
 
 
-def _folded(model: onnx.ModelProto, large: bool) -> onnx.ModelProto:
+def _without_gemm(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Write each dense layer as MatMul and Add, in place. ORT quantizes the weights of MatMul, and not of Gemm."""
+    editor = Editor(Graph(model, Path()))
+    for node in editor.graph.of_type("Gemm"):
+        own, bias = node.attributes(), node.input(2)
+        if node.input(1).constant is None or own.get("transA") or (own.get("alpha", 1), own.get("beta", 1)) != (1, 1):
+            continue
+        weight = editor.add(node, "Transpose", node.input(1)) if own.get("transB") else node.input(1)
+        product = editor.new_name() if bias.name else node.outputs[0].name
+        matmul = editor.rewire(node, [node.input(0), weight], [product])
+        matmul.op_type = "MatMul"
+        del matmul.attribute[:]
+        if bias.name:
+            editor.add(node, "Add", product, bias, output=node.outputs[0].name)
+    editor.commit()
+    return model
+
+
+def _folded(model: onnx.ModelProto, large: bool, disabled: Collection[str] = ()) -> onnx.ModelProto:
     """Apply ORT's portable optimizations: weights leave Constant nodes, and normalizations join convolutions."""
     source, target, options = save(model, scratch_file(), large), scratch_file(), ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
@@ -178,7 +199,7 @@ def _folded(model: onnx.ModelProto, large: bool) -> onnx.ModelProto:
     if large:
         key = "session.optimized_model_external_initializers_file_name"
         options.add_session_config_entry(key, f"{target.name}.data")
-    ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    ort.InferenceSession(source, options, providers=["CPUExecutionProvider"], disabled_optimizers={*disabled})
     folded = load(target)
     # ORT lists every domain that it knows, in versions that another release may not.
     used = {"", *(node.domain for node in all_nodes(folded.graph))}

@@ -28,7 +28,7 @@ def reduce_precision(model: onnx.ModelProto, job: Job) -> Made:
     reducer = prepare_reducer(model, job)
     nodes, precision = reducer.candidates, job.settings["precision"]
     if not nodes:
-        return Made(useless=f"no node can be {precision}")
+        return Made(useless=f"no layer has constant float weights of a kind that {precision} converts")
     found = _select(model, reducer, job.gate) if job.settings["selective"] and job.gate else ([], reducer.make([]))
     if found is None:
         return Made(useless="it meets `accuracy` only with every node in float")

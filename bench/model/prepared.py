@@ -89,6 +89,7 @@ def prepare_model(
     workload, guesses = kind.prepare(source, models, folder, reading)
     progress.workload(workload)
     given = ", ".join(f"'{note.name}' {format_shape(note.shape)} ({note.values})" for note in workload.shapes[0].inputs)
+    given = given or "none, since an optional one is left out"
     hint = f"The inputs were {given}. Set them with --dim, --shape and --value, or under `inputs` in a scenario."
     if guesses:
         sizes, flags = ", ".join(guesses.values()), " ".join(guesses)

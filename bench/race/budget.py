@@ -79,6 +79,5 @@ class Budget:
         """Warn once if `needed_s`, the least that a reliable figure will take from here on, exceeds the budget."""
         total_s = self.spent_s + needed_s + self.finishing_s
         if total_s > (AIM + SLACK) * self.seconds > 0 and all(n.code != "over_budget" for n in notices.all):
-            cause = f"the budget of {self.seconds:g} s is less than the minimum for reliable figures"
-            step = "Pass a larger --budget, or use fewer or smaller requests."
-            notices.add("over_budget", f"This takes about {math.ceil(total_s)} s: {cause}. {step}")
+            cause = f"Reliable figures need about {math.ceil(total_s)} s: the budget of {self.seconds:g} s is exceeded."
+            notices.add("over_budget", f"{cause} Pass a larger --budget to leave time for more than the minimum.")

@@ -26,8 +26,8 @@ def race_warnings(evidence: Evidence) -> tuple[Notice, ...]:
             guest = "In a virtual machine the load can come from another guest: `bench doctor` shows that steal time"
             notices.add("busy_machine", f"Other work used about {cores:.1f} CPUs {when} {step}. {guest}.")
     if any(heat.foreign_cores is None for heat in heats):
-        message = "This target cannot read other load, so bench would not notice if that swayed the figures."
-        notices.add("load_unknown", f"{message} Keep it idle while it measures.")
+        message = "bench cannot read other load here, or on two machines at once, so it could sway the figures unseen."
+        notices.add("load_unknown", f"{message} Keep each machine idle while it measures.")
     for name in evidence.names:
         samples = evidence.samples(name)
         if escaped := {cpu for sample in samples for cpu in sample.escaped}:

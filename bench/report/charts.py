@@ -113,16 +113,17 @@ def latency_distribution(quantiles: pd.DataFrame, titles: Sequence[str]) -> go.F
     return drawing
 
 
-def trade_offs(trials: pd.DataFrame) -> go.Figure:
-    metrics = latency, cpu, _, _ = Metric.LATENCY_P50, Metric.CPU_TIME, Metric.THROUGHPUT, Metric.MEMORY
-    drawing = empty_figure(latency.heading(), cpu.heading())
+def trade_offs(trials: pd.DataFrame, cost: Metric) -> go.Figure:
+    """Draw the trials' latency against what it costs."""
+    metrics = dict.fromkeys([Metric.LATENCY_P50, cost, Metric.THROUGHPUT, Metric.MEMORY])
+    drawing = empty_figure(Metric.LATENCY_P50.heading(), cost.heading())
     for name, colour, symbol in (("dominated", GREY, "circle-open"), ("Pareto front", COLOURS[0], "diamond")):
         own = trials[trials["pareto"] == (name != "dominated")]
         said = (
             ", ".join(f"{metric.label} {metric.show(row[metric.key])}" for metric in metrics if row[metric.key] > 0)
             for _, row in own.iterrows()
         )
-        drawing.add_trace(_trial_points(own, latency.key, cpu.key, said, name, color=colour, symbol=symbol))
+        drawing.add_trace(_trial_points(own, Metric.LATENCY_P50.key, cost.key, said, name, color=colour, symbol=symbol))
     return drawing
 
 

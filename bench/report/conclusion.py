@@ -70,7 +70,7 @@ def details(result: Result) -> list[str]:
     if result.untried:
         them = f" A budget of {result.settling_budget_s or 0:g}s would try them."
         them = "" if result.verdict is Verdict.INCONCLUSIVE else them
-        lines.append(f"These options often gain, and the budget left them untried: {', '.join(result.untried)}.{them}")
+        lines.append(f"The budget left promising values of these options untried: {', '.join(result.untried)}.{them}")
     if best and result.verdict is Verdict.MEETS_CONSTRAINTS and result.improvement:
         lines.append(f"Against the baseline, where above 1 is better: {words.ratio(result.improvement)}.")
     if best and (gain := result.over_provider_defaults):

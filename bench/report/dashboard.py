@@ -9,6 +9,7 @@ import plotly.graph_objects as go
 
 from bench.core.disk import shortened, spreadsheet_text
 from bench.core.errors import BenchError
+from bench.core.metric import Metric
 from bench.core.result import Measured
 from bench.core.workload import Preview
 from bench.explain.events import read_profile
@@ -96,7 +97,10 @@ def _screened(run: RunFolder) -> dict[str, go.Figure]:
         figures["accuracy"] = charts.speed_against_accuracy(*lossy)
     if len(trials) < 2:
         return figures
-    figures |= {"trials": charts.trial_history(trials), "trade_offs": charts.trade_offs(trials)}
+    figures["trials"] = charts.trial_history(trials)
+    # A browser reports no CPU time.
+    if costs := [metric for metric in (Metric.CPU_TIME, Metric.MEMORY) if trials[metric.key].notna().any()]:
+        figures["trade_offs"] = charts.trade_offs(trials, costs[0])
     if not (scaling := search_views.thread_scaling(trials)).empty:
         figures["scaling"] = search_views.draw_scaling(scaling)
     if len(trials) >= ENOUGH_TRIALS and not (values := search_views.option_values(run, trials)).empty:

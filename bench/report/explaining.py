@@ -142,7 +142,7 @@ def timeline(events: pd.DataFrame, inferences: pd.DataFrame, kernels: pd.DataFra
     spans = pd.concat([table for table in (*call, on_host, on_gpu) if len(table)], ignore_index=True)
     shown = pd.concat([*call, spans[spans["row"] != CALL_ROW].nlargest(MOST_BARS, "total_ms")])
     rows = [row for row in dict.fromkeys([CALL_ROW, *labels.values(), OTHERS_ROW, GPU_ROW]) if row in {*shown["row"]}]
-    axis = "time in the call (ms)"
+    axis = "time in the last call (ms)"
     if len(shown) < len(spans):
         axis += f", the longest {MOST_BARS:,} of {len(spans):,} spans"
     drawn = empty_figure(axis, "", height=130 + 26 * len(rows) + 16 * shown["part"].nunique())

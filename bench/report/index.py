@@ -64,17 +64,26 @@ def _write_index(folder: Path) -> tuple[Path, list[Notice]]:
 
 def _of_run(run: RunFolder) -> Entry:
     record, best, page = run.record, run.best, navigation.place_of(run.run_dir / REPORT)
-    gain = run.improvement if best and best.changes else None
     verdict = "measured" if run.verdict and record.command == "measure" else run.verdict or record.status
     cells = [
-        words.machine(record.machine),
+        words.place(record),
         verdict.replace("_", " "),
-        f"{words.interval(gain)} in {record.objective.label}" if gain else "-",
+        _gain(run),
         words.interval(best.metrics.of(Metric.LATENCY_P50) if best else None),
         words.changes(best) if best else "-",
     ]
     name = " ".join(filter(None, [record.name, record.label]))
     return Entry(page if page.is_file() else write_report(run), name, record.started_at, cells)
+
+
+def _gain(run: RunFolder) -> str:
+    """The gain that the run's own page starts with."""
+    if not (run.result and run.best and run.best.changes and run.improvement):
+        return "-"
+    command = run.result.application
+    if command and command.replay and command.improvement:
+        return f"{words.interval(command.improvement)} on the command"
+    return f"{words.interval(run.improvement)} in {run.record.objective.label}"
 
 
 def _sweeps(folder: Path) -> Iterator[Entry]:

@@ -27,12 +27,7 @@ def _details(comparison: Comparison) -> list[str]:
 
 
 def pull_request_summary(comparisons: Sequence[Comparison]) -> str:
-    rows = [
-        [c.name, c.verdict, words.interval(c.ratio), f"fails: {', '.join(c.failures)}" if c.failures else "passes"]
-        for c in comparisons
-    ]
-    head = ["scenario", "verdict", "new time over old (95% interval)", "gate"]
-    parts = [f"## bench: {verdicts.outcome_of_all(comparisons)}", table(head, rows)]
+    parts = [f"## bench: {verdicts.outcome_of_all(comparisons)}", table(*verdicts.table_of_all(comparisons))]
     for comparison in comparisons:
         parts += [f"### {text(comparison.name)}", text(verdicts.headline(comparison)), *_details(comparison)]
     return "\n\n".join(parts) + "\n"

@@ -6,6 +6,7 @@ from pathlib import Path
 import plotly.graph_objects as go
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
+from plotly.io.json import to_json_plotly
 from plotly.offline import get_plotlyjs
 
 from bench.core.config import show
@@ -31,6 +32,8 @@ PAGES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+# Python's own encoder writes NaN, which a browser refuses, together with every chart of the page.
+PAGES.policies |= {"json.dumps_function": to_json_plotly, "json.dumps_kwargs": {}}
 PAGES.globals |= {"advice": advice, "conclusion": conclusion, "rows": rows, "words": words, "counted": counted}
 PAGES.filters |= {"show": show, "figure": figure, "times": times, "cpulist": format_list, "prose": prose}
 

@@ -71,7 +71,11 @@ def of_inspection(found: Summary) -> list[Section]:
     macs: Counter[str] = Counter()
     for node in found["nodes"]:
         macs[node["op_type"]] += node["macs"] or 0
-    operators = sorted(found["operators"].items(), key=lambda item: (-macs[item[0]], -item[1]))
+    uncounted = {node["op_type"] for node in found["nodes"] if node["macs"] is None}
+    operators = []
+    for name, number in sorted(found["operators"].items(), key=lambda item: (-macs[item[0]], -item[1])):
+        known = f"over {macs[name]:,}" if macs[name] else "?"
+        operators.append([name, str(number), known if name in uncounted else f"{macs[name]:,}"])
     nodes = []
     for node in sorted(found["nodes"], key=lambda node: (-(node["macs"] or 0), -(node["activation_bytes"] or 0))):
         count = "?" if node["macs"] is None else f"{node['macs']:,}"
@@ -81,7 +85,7 @@ def of_inspection(found: Summary) -> list[Section]:
     sections = [
         Section("Model", rows=overview, terminal_rows=len(overview)),
         Section("Findings", lines=finding_lines(found["findings"]) or ["None."]),
-        Section("Operators", ["type", "nodes", "MACs"], [[name, str(n), f"{macs[name]:,}"] for name, n in operators]),
+        Section("Operators", ["type", "nodes", "MACs"], operators),
         Section("Nodes, costliest first", head, nodes, chart="costs", terminal_rows=5),
     ]
     return sections + (_compatibility(found) if "runtimes" in found else [])

@@ -62,21 +62,18 @@ def table(sweep: Sweep, metrics: Iterable[Metric] = Metric) -> tuple[list[str], 
         cells["per million"] = [figure(row.cost_per_million) if row.cost_per_million else "-" for row in sweep.rows]
     if sweep.compares_models:
         cells["file (MB)"] = [figure(row.file_mb) if row.file_mb else "-" for row in sweep.rows]
-        cells[sweep.quality_measure or "quality"] = [*map(_quality, sweep.rows)]
-        cells["standing"] = [*map(_standing, sweep.rows)]
+        cells[sweep.quality_measure or "quality"] = [_quality(sweep, row) for row in sweep.rows]
+        cells["standing"] = [*map(sweep_charts.standing, sweep.rows)]
     if any(row.error for row in sweep.rows):
         cells["problem"] = [textwrap.shorten(row.error or "", PROBLEM_WIDTH, placeholder=" ...") for row in sweep.rows]
     return list(cells), [*map(list, zip(*cells.values(), strict=True))]
 
 
-def _quality(row: SweepRow) -> str:
-    return "-" if row.quality is None else f"{row.quality:.4f}"
-
-
-def _standing(row: SweepRow) -> str:
-    if row.best:
-        return "best"
-    return "unbeaten" if row.pareto else ""
+def _quality(sweep: Sweep, row: SweepRow) -> str:
+    if row.quality is None:
+        return "-"
+    is_share = any(own.is_share and own.label == sweep.quality_measure for own in TASK_METRICS.values())
+    return f"{row.quality:.1%}" if is_share else f"{row.quality:.4f}"
 
 
 def answers(sweep: Sweep) -> list[str]:
@@ -89,7 +86,7 @@ def answers(sweep: Sweep) -> list[str]:
         assert own
         figures = f"{sweep.objective.label} is {sweep.objective.show(own.value)}"
         if row.quality is not None:
-            figures += f", and {sweep.quality_measure} {_quality(row)}"
+            figures += f", and {sweep.quality_measure} {_quality(sweep, row)}"
         lines.append(f"Best: {describe(row.point)}. Its {figures}.")
     if not lines:
         return ["No model was shown to meet the constraints."]

@@ -66,17 +66,33 @@ def draw(sweep: Sweep) -> dict[str, go.Figure]:
     return figures
 
 
+def standing(row: SweepRow) -> str:
+    if row.unmet or row.error:
+        return "out"
+    if row.best:
+        return "best"
+    return "unbeaten" if row.pareto else "beaten"
+
+
 def _quality_against_speed(sweep: Sweep) -> go.Figure:
     objective = sweep.objective
     drawing = charts.empty_figure(objective.heading(), sweep.quality_measure or "")
-    groups: Series = {"best": [], "unbeaten": [], "beaten": []}
+    colours = {
+        "best": charts.COLOURS[2],
+        "unbeaten": charts.COLOURS[0],
+        "beaten": charts.GREY,
+        "out": charts.COLOURS[1],
+    }
+    groups: Series = {name: [] for name in colours}
     for row in sweep.rows:
         if row.quality is not None and row.metrics.of(objective):
-            groups["best" if row.best else "unbeaten" if row.pareto else "beaten"].append(row)
-    for (name, rows), colour in zip(groups.items(), (charts.COLOURS[2], charts.COLOURS[0], charts.GREY), strict=True):
+            groups[standing(row)].append(row)
+    for name, rows in groups.items():
         speeds = [found for row in rows if (found := row.metrics.of(objective))]
         style = charts.hover([*_hover_lines(row, objective), row.quality_detail or "The first model"] for row in rows)
-        style |= {"mode": "markers", "marker": {"size": 12, "color": colour}, "error_x": charts.error_bars(speeds)}
+        style |= {"marker": {"size": 12, "color": colours[name]}, "error_x": charts.error_bars(speeds)}
+        style |= {"mode": "markers+text", "text": [charts.label(row.point["model"]) for row in rows]}
+        style |= {"textposition": "top center", "cliponaxis": False}
         if rows:
             drawing.add_scatter(x=[each.value for each in speeds], y=[row.quality for row in rows], name=name, **style)
     return drawing.update_xaxes(rangemode="tozero")

@@ -10,7 +10,7 @@ from bench.core.machine import Machine, group
 from bench.core.metric import Metric, figure
 from bench.core.plan import Plan
 from bench.core.result import Measured
-from bench.explain.scaling import profile_scale, scaled
+from bench.explain.scaling import profile_scales, scaled
 from bench.explain.tables import time_by_model
 from bench.report import words
 from bench.store.run import RunFolder
@@ -42,15 +42,25 @@ def latency_quantiles(run: RunFolder) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["title", "percent", "latency_ms"])
 
 
-def scale_of_profile(run: RunFolder) -> float:
-    shown = words.compared(run.result).values() if run.result else ()
-    return profile_scale((run.profile[run.profile["name"] == each.name], each.metrics) for each in shown)
+def scales_of_profile(run: RunFolder) -> dict[str, float]:
+    """The factors of the two candidates whose operators are shown, by their names."""
+    measured = {each.name: each for each in (run.result.baseline, *run.result.finalists)} if run.result else {}
+    names = list(titles(run))[:2]
+    sides = [(run.profile[run.profile["name"] == name], measured[name].metrics) for name in names]
+    return dict(zip(names, profile_scales(sides, run.workload.gap_ms), strict=True))
+
+
+def _fitted(run: RunFolder, table: pd.DataFrame) -> pd.DataFrame:
+    """Take those candidates' rows of a table of nodes or operators, and scale them to the measured calls."""
+    scales = scales_of_profile(run)
+    own = table[table["name"].isin(scales)]
+    return scaled(own, own["name"].map(scales).astype(float))
 
 
 def operator_times(run: RunFolder) -> pd.DataFrame:
     """The slowest operators of the baseline and the best, and the sum of the others."""
     shown = dict(list(titles(run).items())[:2])
-    table = scaled(run.operators[run.operators["name"].isin(shown)], scale_of_profile(run))
+    table = _fitted(run, run.operators)
     kinds = {"launch": " (launch only)", "fused": " (compiled subgraph)"}
     operators = table["op_type"] + table["timing"].map(kinds).fillna("")
     operators = table["model"] + ": " + operators if "model" in table else operators
@@ -63,7 +73,7 @@ def operator_times(run: RunFolder) -> pd.DataFrame:
 
 def model_times(run: RunFolder) -> dict[str, dict[str, float]]:
     """Where a request's time goes, in the baseline and the best."""
-    shown, nodes = list(titles(run).items())[:2], scaled(run.profile, scale_of_profile(run))
+    shown, nodes = list(titles(run).items())[:2], _fitted(run, run.profile)
     return {title: dict(time_by_model(nodes[nodes["name"] == name], run.workload.gap_ms)) for name, title in shown}
 
 
@@ -93,7 +103,8 @@ def speed_and_accuracy(run: RunFolder) -> tuple[pd.DataFrame, str, float | None]
 def rate_rows(run: RunFolder) -> list[list[str]]:
     """The slowest nodes whose arithmetic is known, against the machine's measured peak."""
     shown, peak = run.best or run.baseline, run.record.peak_gflops
-    nodes = run.profile[(run.profile["name"] == (shown.name if shown else None)) & run.profile["gflops"].notna()]
+    nodes = _fitted(run, run.profile)
+    nodes = nodes[(nodes["name"] == (shown.name if shown else None)) & nodes["gflops"].notna()]
     columns = (nodes[name].head(TOP_OPERATORS) for name in ("node", "op_type", "gflops"))
     return [
         [node, op_type, figure(rate), f"{rate / peak:.0%}" if peak else "-"]
@@ -132,7 +143,7 @@ def provider_rows(run: RunFolder) -> tuple[list[list[str]], list[list[str | None
 def node_rows(run: RunFolder, columns: dict[str, Measured]) -> list[list[str]]:
     """The slowest nodes, with their time on each side. A fusion shows as a node that one side lacks."""
     sides = [each.name for each in columns.values()]
-    own = scaled(run.profile[run.profile["name"].isin(sides)], scale_of_profile(run))
+    own = _fitted(run, run.profile).query("name in @sides")
     table = own.pivot_table(index=["node", "op_type"], columns="name", values="self_ms", aggfunc="sum")
     table = table.reindex(columns=sides).loc[table.max(axis=1).nlargest(TOP_OPERATORS).index]
     cells = [["-" if pd.isna(ms) else figure(ms) for ms in row] for row in table.to_numpy()]

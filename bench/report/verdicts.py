@@ -49,6 +49,14 @@ def outcome_of_all(comparisons: Sequence[Comparison]) -> str:
     return f"{failing} of {len(comparisons)} {verb}" if failing else "no regression found"
 
 
+def table_of_all(comparisons: Sequence[Comparison]) -> tuple[list[str], list[list[str]]]:
+    rows = [
+        [c.name, c.verdict, words.interval(c.ratio), f"fails: {', '.join(c.failures)}" if c.failures else "passes"]
+        for c in comparisons
+    ]
+    return ["scenario", "verdict", "new time over old (95% interval)", "gate"], rows
+
+
 def change_rows(comparison: Comparison) -> list[list[str]]:
     rows = []
     for metric, change in comparison.changes.items():
@@ -113,7 +121,7 @@ def findings(comparison: Comparison) -> list[str]:
         top = largest[0]
         kind = "slowdown" if top.delta_ms > 0 else "gain"
         lines.append(f"The largest {kind} is in {top.op_type}: {_signed(top.delta_ms)} ms per inference.")
-        lines.append(words.profiled(comparison.profile_scale))
+        lines.append(words.profiled(comparison.profile_scales))
     if own := comparison.replacement:
         lines.append(
             f"The new side runs {first_few(own.added)} instead of {first_few(own.removed)}: "

@@ -1,7 +1,7 @@
 """The phrases that the terminal and the page share."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from bench.core.config import describe
 from bench.core.interval import Interval
@@ -21,6 +21,7 @@ from bench.core.result import (
 from bench.core.task import TASK_METRICS, TaskMetric
 from bench.core.text import counted
 from bench.core.workload import Workload
+from bench.store.record import RunRecord
 
 DIRECTIONS = {Difference.FASTER: "better", Difference.SLOWER: "worse"}
 MEDIAN_OF_A_MIX = (
@@ -83,14 +84,22 @@ def preparation(workload: Workload) -> list[str]:
     return [f"{own.model}: {line}" if own.model else line for own in parts for line in own.preparation]
 
 
-def profiled(scale: float) -> str:
-    """Say where operators' times come from, and how they relate to the measured calls."""
+def profiled(scales: Collection[float]) -> str:
+    """Say where operators' times come from, and how they relate to the measured calls of each side."""
     source = "Operators' times come from ORT's profiler, in other processes than those that were timed."
-    if scale < 0.995:
-        return (
-            f"{source} There they took {times(1 / scale)}x as long, so they are scaled down to fit the measured calls."
-        )
-    return f"{source} They add up to less than a measured call, which also spends time outside its nodes."
+    if min(scales) >= 0.995:
+        return f"{source} They add up to less than a measured call, which also spends time outside its nodes."
+    slowdowns = " and ".join(dict.fromkeys(f"{times(1 / scale)}x" for scale in scales))
+    said = f"{source} There they took {slowdowns} as long, so they are scaled down to fit the measured calls."
+    if min(scales) < max(scales):
+        said += " Each side has its own factor, so an operator that has not changed can seem to differ."
+    return said
+
+
+def place(record: RunRecord) -> str:
+    """Name the machine, and the address under which it was reached, if it has one."""
+    target = record.result.baseline.plan.launch.runtime.target if record.result else ""
+    return f"{machine(record.machine)} at {target}" if target.startswith(("ssh", "adb")) else machine(record.machine)
 
 
 def sustained(who: str, found: Sustained) -> str:

@@ -107,8 +107,8 @@ class Comparison(Record):
     settling_budget_s: float | None = None
     disturbed: bool = False
     """Whether other load or throttling disturbed the race."""
-    profile_scale: float = 1.0
-    """The factor by which the times of operators and nodes were multiplied, so that they fit the measured calls."""
+    profile_scales: tuple[float, ...] = (1.0, 1.0)
+    """For each side, the factor by which the times of operators and nodes were multiplied to fit its calls."""
     operators: tuple[TimeChange, ...] = ()
     """Largest slowdown first."""
     nodes: tuple[TimeChange, ...] = ()

@@ -34,7 +34,8 @@ def workload_identity(workload: Stored) -> dict[str, Any]:
 def first_difference(kind: str, old: Stored, new: Stored) -> str | None:
     for name in {**old, **new}:
         if old.get(name) != new.get(name):
-            return f"{kind}.{name} changed from {old.get(name)} to {new.get(name)}"
+            usual = "ORT's Python binding" if name == "engine" else "nothing"
+            return f"{kind}.{name} changed from {old.get(name, usual)} to {new.get(name, usual)}"
     return None
 
 

@@ -94,6 +94,8 @@ class Replicas:
         replies = self._receive(protocol.Loaded, len(self._workers), self._timing.load_timeout_s)
         seconds = max(reply["seconds"] for reply in replies)
         self.sample.startup_ms = 1e3 * seconds
+        if self.sample.imports_ms:
+            self.sample.imports_ms += 1e3 * replies[0].get("environment_seconds", 0.0)
         return seconds
 
     def first_call(self) -> float:

@@ -6,6 +6,7 @@ import mmap
 import os
 import random
 import struct
+import sys
 import threading
 import time
 import zipfile
@@ -16,13 +17,25 @@ from typing import Any
 import numpy as np
 
 # `bench.jobs.record_log` reads these rows.
-ROW = struct.Struct("<9Q")
+ROW = struct.Struct("<11Q")
 # The calls of one session in one process that its file has room for at first, and the last that are kept.
 FIRST_CALLS, MOST_CALLS = 50, 20_000
 # For one model, over all processes. A single sample may be larger than these bytes, up to the last.
 MOST_SAMPLES, SAMPLE_BYTES, LARGEST_SAMPLE = 64, 256_000_000, 1_000_000_000
 # After the first few, samples are saved only while the further ones have taken less than this share of the time.
 FIRST_SAMPLES, SAVING_SHARE = 8, 0.01
+
+
+if sys.platform == "linux":
+    import resource
+
+    def count_sleeps() -> int:
+        """How often this thread has given up its CPU of its own accord."""
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+
+else:
+    # No such count is kept for a thread, so it may have slept between any two readings.
+    count_sleeps = time.perf_counter_ns
 
 
 class CallLog:
@@ -36,17 +49,14 @@ class CallLog:
         self._lock, self._count, self._total_ns = threading.Lock(), 0, 0
         self._rows: Any = b""
 
-    def add(
-        self, thread: int, arrived: int, began: int, ended: int, cpu_before: int, cpu_after: int, size: int
-    ) -> None:
+    def add(self, began: int, ended: int, *rest: int) -> None:
         with self._lock:
             offset = self._count % MOST_CALLS * ROW.size
             if offset == len(self._rows):
                 self._grow(min(MOST_CALLS * ROW.size, max(FIRST_CALLS * ROW.size, 4 * offset)))
             self._count += 1
             self._total_ns += ended - began
-            row = self._count, self._total_ns, thread, arrived, began, ended, cpu_before, cpu_after, size
-            ROW.pack_into(self._rows, offset, *row)
+            ROW.pack_into(self._rows, offset, self._count, self._total_ns, began, ended, *rest)
 
     def _grow(self, size: int) -> None:
         """Extend the file with real zeros: on a full disk, a write into a hole of a mapped file ends the program."""

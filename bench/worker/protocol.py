@@ -24,7 +24,12 @@ class Duration(TypedDict):
     seconds: float
 
 
-class Loaded(Duration):
+class Preparation(TypedDict, total=False):
+    environment_seconds: float
+    """The time to make ORT's environment, where that is not part of importing ORT."""
+
+
+class Loaded(Duration, Preparation):
     output_shapes: dict[str, dict[str, list[int]]]
 
 

@@ -25,7 +25,7 @@ import numpy as np
 import onnxruntime as ort
 
 from .bound_feeds import Bindings, Buffer
-from .call_log import CallLog, Samples
+from .call_log import CallLog, Samples, count_sleeps
 from .intercept import asked_providers, call_after, content_hash, option_values, session_fingerprint, watch_options
 
 # Of one session. A program can ask for ever other outputs, or give each call a config entry of its own.
@@ -95,7 +95,7 @@ class Recorder:
 
         @functools.wraps(original)
         def call(session: Any, *given: Any, **named: Any) -> Any:
-            arrived, cpu_before, size = clock(), cpu(), 0
+            arrived, cpu_before, sleeps_before, size = clock(), cpu(), count_sleeps(), 0
             # After a call the caches are cold, and each function of Python that runs here adds some µs.
             watched = self._sessions.get(id(session))
             try:
@@ -116,7 +116,8 @@ class Recorder:
                 if watched:
                     key = watched.key
                     log = self._logs.get(key) or self._logs.setdefault(key, CallLog(self._folder / "calls", key))
-                    log.add(threading.get_ident(), arrived, began, ended, cpu_before, cpu(), size)
+                    thread = threading.get_ident()
+                    log.add(began, ended, arrived, thread, size, cpu_before, cpu(), sleeps_before, count_sleeps())
             except Exception as error:
                 self._note_failure(error)
             return result

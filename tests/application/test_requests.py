@@ -24,6 +24,8 @@ def calls(order, threads=None, call_ms=1, gap_ms=0, busy=True):
                 "size": 1,
                 "cpu_before": cpu,
                 "cpu_after": cpu + call_ms * MS,
+                "sleeps_before": 0 if busy else number,
+                "sleeps_after": 0 if busy else number,
             }
         )
     return pd.DataFrame(rows)
@@ -64,6 +66,19 @@ def test_slow_requests_are_fewer_and_a_long_one_keeps_its_proportions():
 def test_a_gap_within_a_request_is_work_or_waiting(gap_ms, busy, expected):
     (request,) = typical_requests(calls("ab" * 5, gap_ms=gap_ms, busy=busy))
     assert request[["work_ms", "wait_ms"]].to_numpy().tolist() == [[0, 0], expected]
+
+
+def test_time_that_other_load_took_from_the_program_is_no_wait():
+    held_up = calls("ab" * 5, gap_ms=3, busy=False).assign(sleeps_before=7, sleeps_after=7)
+    (request,) = typical_requests(held_up)
+    assert request["wait_ms"].tolist() == [0, 0]
+
+
+def test_one_disturbed_request_does_not_stand_for_all():
+    table = calls("ab" * 5, gap_ms=3, busy=False)
+    table.loc[9, ["arrived", "began", "ended"]] += [20 * MS, 20 * MS, 25 * MS]
+    (request,) = typical_requests(table)
+    assert request["wait_ms"].tolist() == [0, 3]
 
 
 def test_calls_in_flight_are_counted_while_any_runs():

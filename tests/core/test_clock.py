@@ -28,7 +28,7 @@ def test_a_budget_counts_the_commands_start_once_and_not_what_fills_the_cache(wa
     assert (first.spent_s, second.spent_s, first.left_s) == (3, 1, 57)
 
 
-@pytest.mark.parametrize(("needed_s", "said"), [(7, []), (20, ["This takes about 23 s"])])
+@pytest.mark.parametrize(("needed_s", "said"), [(7, []), (20, ["Reliable figures need about 23 s"])])
 def test_it_warns_once_where_the_least_that_is_honest_does_not_fit(wait, needed_s, said):
     budget, notices = Budget(10), Notices(Progress())
     budget.finishing_s = 3

@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 import bench
+from bench.core.metric import Metric, figure
 from bench.fleet.overview import sum_up_again
 from bench.jobs.sweep_grid import points
 from bench.report.dashboard import write_report
@@ -17,6 +18,7 @@ from bench.report.history import write_history
 from bench.report.index import write_any
 from bench.report.search_views import importance
 from bench.report.sweep import write_sweep
+from bench.report.tables import rate_rows
 from bench.store.suite import Job
 from tests.fleet.test_suite import fleet  # noqa: F401
 from tests.machines import machine
@@ -209,14 +211,28 @@ def test_operators_fit_into_the_measured_call_however_slow_the_profiled_one_was(
     """On a busy machine the profiled process can be several times slower than the timed ones."""
     folder = shutil.copytree(improved_run.run_dir, tmp_path / "run")
     profile = pd.read_parquet(folder / "profile.parquet")
-    profile.assign(self_ms=20 * profile["self_ms"]).to_parquet(folder / "profile.parquet")
+    slowdown = profile["name"].map(lambda name: 20 if name == "baseline" else 500)
+    profile.assign(self_ms=slowdown * profile["self_ms"], gflops=1 / slowdown).to_parquet(folder / "profile.parquet")
     page = visit(write_report(bench.load(folder)))
     drawn = page.locator("#chart-operators").evaluate("chart => chart.data.map(bars => bars.x.reduce((a, b) => a + b))")
     measured = [each.metrics.latency_p50_ms.value for each in (improved_run.baseline, improved_run.best)]
-    assert max(own / call for own, call in zip(drawn, measured, strict=True)) == pytest.approx(1)
+    assert drawn == pytest.approx(measured)
+    best = profile[profile["name"] == improved_run.best.name]
+    assert rate_rows(bench.load(folder))[0][2] == figure(best["self_ms"].sum() / measured[1])
     assert "so they are scaled down to fit the measured calls" in page.inner_text("main")
     comparison = bench.compare(folder, folder, stored_only=True)
     assert sum(each.old_ms for each in comparison.operators) == pytest.approx(measured[1])
+
+
+def test_a_figure_that_the_target_does_not_report_costs_no_chart(visit, improved_run, tmp_path):
+    folder = shutil.copytree(improved_run.run_dir, tmp_path / "run")
+    trials = [trial.model_dump(mode="json") for trial in improved_run.trial_records]
+    del trials[0]["metrics"][Metric.MEMORY.key]
+    for trial in trials:
+        trial["metrics"].pop(Metric.CPU_TIME.key, None)
+    (folder / "trials.jsonl").write_text("".join(f"{json.dumps(trial)}\n" for trial in trials))
+    page = visit(write_report(bench.load(folder)))
+    assert page.locator("#chart-trade_offs .ytitle").text_content() == Metric.MEMORY.heading()
 
 
 def test_the_index_sorts_by_the_second_and_keeps_its_filter_after_back(visit, releases):

@@ -44,7 +44,9 @@ def ticks(page, selector):
 
 
 def rows(page, text):
-    return [re.split(r"\s*\t\s*", row.strip()) for row in page.locator("tr:visible", has_text=text).all_inner_texts()]
+    return [
+        re.split(r"\s*[\t\n]\s*", row.strip()) for row in page.locator("tr:visible", has_text=text).all_inner_texts()
+    ]
 
 
 @pytest.fixture

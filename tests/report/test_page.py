@@ -26,7 +26,7 @@ def test_the_page_needs_nothing_else_and_keeps_names_as_text(improved_run):
     assert sum(tag == "script" for tag, _ in page.tags) == 5
     assert "<script>alert(1)</script>" in page.texts
     assert any(re.match(r"Improved: median latency is better .* by [\d.]+x", text) for text in page.texts)
-    figures = json.loads(next(text for text in page.texts if '"layout": {' in text[:200_000] and text.startswith("{")))
+    figures = json.loads(next(text for text in page.texts if '"layout":{' in text[:200_000] and text.startswith("{")))
     charts = {own["id"].removeprefix("chart-") for _, own in page.tags if own.get("class") == "chart"}
     assert charts == set(figures) >= {"latency", "operators", "trials"}
 
@@ -37,5 +37,5 @@ def test_the_charts_show_the_runs_own_figures(improved_run):
     times = tables.operator_times(improved_run)
     total = improved_run.profile.query("name == 'baseline'")["self_ms"].sum()
     drawn = times.query("title == 'baseline'")["self_ms"].sum()
-    assert drawn == pytest.approx(total * tables.scale_of_profile(improved_run))
+    assert drawn == pytest.approx(total * tables.scales_of_profile(improved_run)["baseline"])
     assert 0 < drawn <= improved_run.baseline.metrics.latency_p50_ms.value * (1 + 1e-9)

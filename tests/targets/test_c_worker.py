@@ -208,6 +208,12 @@ def test_any_text_comes_back_as_it_went(echo, texts):
     assert echo(texts) == texts
 
 
+def test_a_text_that_the_c_api_would_cut_short_is_refused(sanitized):
+    header = json.dumps({"op": "describe", "x": "a\0b", "tensors": []}).encode()
+    _, (reply,) = replies_to(sanitized, header + b"\n")
+    assert "NUL character" in reply["error"]
+
+
 def replies_to(program, content):
     done = subprocess.run([program, "serve", installed_library(None).path], input=content, capture_output=True)
     stream = BytesIO(done.stdout.lstrip())

@@ -23,7 +23,7 @@ from bench.core.result import Sustained
 from bench.deploy.stacks import export
 from bench.jobs import cache_device
 from bench.jobs.doctor import diagnose
-from bench.jobs.tuning.sustained import _loses_its_lead
+from bench.jobs.tuning import sustained
 from bench.race.heat import HeatSize
 from bench.search.layouts import Layout, suggested
 from bench.targets.device import agent, folder, link, thermal
@@ -262,7 +262,8 @@ def test_two_jobs_take_turns_on_a_device(device):
         waiting.join()
 
 
-def test_a_whole_run_goes_through_cuts_and_ends_in_a_true_verdict(board, scenario, tmp_path):
+def test_a_whole_run_goes_through_cuts_and_ends_in_a_true_verdict(board, scenario, tmp_path, monkeypatch):
+    monkeypatch.setattr(sustained, "SHORTEST_S", 0)
     model, baseline = models.foldable(tmp_path / "m.onnx"), {"intra_threads": 1, "graph_optimization": "disabled"}
     search = DEFAULTS | baseline | {"graph_optimization": "all", "format": ["onnx", "ort"]}
     with cutting(board, 5, 4.0) as cuts:
@@ -348,7 +349,7 @@ def test_a_gain_that_throttling_takes_away_is_told():
     baseline, *others = (
         Sustained(metric="latency_p50", first=a, last=b, seconds=9) for a, b in ((10, 11), (6, 12), (6, 9))
     )
-    assert [_loses_its_lead(best, baseline) for best in others] == [True, False]
+    assert [sustained._loses_its_lead(best, baseline) for best in others] == [True, False]
 
 
 def test_adb_is_asked_for_a_shell_with_no_terminal_and_its_errors_are_passed_on(board, monkeypatch, tmp_path):

@@ -74,6 +74,20 @@ def test_an_exact_variant_gives_the_same_outputs_and_says_what_it_is(build, tmp_
     assert [path.name for path in (tmp_path / "own").iterdir()] == ["m.onnx"]
 
 
+def test_the_weights_of_a_dense_layer_are_quantized_however_it_is_written(build, tmp_path):
+    rng = np.random.default_rng(0)
+    weights = {name: rng.normal(0, 0.1, shape).astype("f") for name, shape in {"w": (64, 64), "b": 64}.items()}
+    nodes = [node("MatMul", ["x", "w"], ["a"]), node("Add", ["a", "b"], ["h"])]
+    nodes += [node("Gemm", ["h", "w", "b"], ["i"], transB=1), node("Gemm", ["i", "w"], ["j"], transB=1)]
+    nodes.append(node("Gemm", ["j", "w", "b"], ["y"], alpha=2.0))
+    (tmp_path / "own").mkdir()
+    model = models.save(tmp_path / "own/m.onnx", nodes, [tensor("x", ["n", 64])], [tensor("y", ["n", 64])], weights)
+    tuner, candidate, _ = build({"precision": "int8_weights"}, model=model, accuracy=LOOSE)
+    made = [entry.op_type for entry in onnx.load(candidate.plan.session.model).graph.node]
+    assert made == ["MatMulNBits", "Add", "MatMulNBits", "Add", "MatMulNBits", "Gemm"]
+    assert tuner.check.check(candidate).held_out.worst_cosine > 0.999
+
+
 @pytest.mark.parametrize(
     ("baseline", "model", "operator"),
     [

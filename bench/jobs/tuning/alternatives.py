@@ -211,6 +211,6 @@ def _command(job: JobSpec, name: str = "run") -> str:
         words += ["--revision", revision]
     if flags.target and name != "convert":
         words += ["--target", flags.target]
-    if flags.allow_code:
+    if source.scenario.code and source.origin.file:
         words.append("--allow-code")
     return shlex.join(words)

@@ -12,13 +12,16 @@ from bench.targets.schedule import BlockSpec
 from bench.targets.spoiling import Spoiled, until_unspoiled
 
 BLOCKS = 4
+# In less time no device warms up, and the figures would show only noise.
+SHORTEST_S = 2.0
 # A figure that is worse by less than this at the end is within what one process varies by.
 NOTABLE_SLOWDOWN = 1.15
 
 
 def sustained_s(tuner: Tuner) -> float:
     """The time for which the baseline is run, and the recommendation too."""
-    return tuner.executor.target.sustained_share * tuner.budget.seconds if tuner.criteria.times_calls else 0.0
+    seconds = tuner.executor.target.sustained_share * tuner.budget.seconds
+    return seconds if tuner.criteria.times_calls and seconds >= SHORTEST_S else 0.0
 
 
 def with_sustained(tuner: Tuner, result: Result) -> Result:

@@ -27,6 +27,7 @@ static uint32_t parse_four_digits(char **cursor) {
 // Parse what follows \u, write it as UTF-8, and return where that ends.
 static char *parse_code_point(char **cursor, char *out) {
   uint32_t point = parse_four_digits(cursor);
+  if (!point) fail("a text holds a NUL character, at which ORT's C API would end it");
   if (point >= 0xD800 && point < 0xDC00 && strncmp(*cursor, "\\u", 2) == 0) {
     *cursor += 2;
     point = 0x10000 + ((point & 0x3FF) << 10) + (parse_four_digits(cursor) & 0x3FF);

@@ -113,6 +113,8 @@ static void load(Message *message, Reply *reply) {
   int64_t began_ns = now_ns();
   place_process(replica);
   OrtEnv *environment = create_environment(&message->pool, launch);
+  json_write(&reply->json, "\"environment_seconds\": %.9f", (now_ns() - began_ns) / 1e9);
+  began_ns = now_ns();
   sessions = NEW(&message->pool, Session, plans->count);
   session_count = plans->count;
   for (size_t i = 0; i < plans->count; i++) {

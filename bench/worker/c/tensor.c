@@ -32,7 +32,9 @@ Type type_named(const char *name) {
 }
 
 static Type known(Type type) {
-  if (type < FLOAT32 || type > UINT64) fail("bench cannot read a tensor of ONNX's type number %d", type);
+  if (type < FLOAT32 || type > UINT64) {
+    fail("bench cannot read a tensor of complex numbers, bfloat16, float8 or 4 bits. Cast it to float in the model");
+  }
   return type;
 }
 
