@@ -16,12 +16,11 @@ from bench.cli.commands import COMMANDS, GROUPS, application
 from bench.core.config import Option, show
 from bench.core.options import COMMON_OPTIONS, SHARING_OPTIONS
 from bench.scenario.json_schema import json_schema
-from bench.scenario.providers import Registry
+from bench.scenario.providers import PROVIDER_GROUPS, Registry
 from bench.scenario.schema import CallKeys, Constraints, ModelKeys, Scenario
 
 ROOT = Path(__file__).parent.parent
 GENERATED = "<!-- Written by `make reference`. -->"
-PROVIDER_GROUPS = ("bench.providers", "bench.providers.c", "bench.providers.web")
 
 
 def commands_page() -> str:
@@ -121,7 +120,7 @@ def options_page() -> str:
         "An option goes under `baseline` or `search` in a scenario, or after `--set`. The first value is the default,"
         " and `unset` leaves it to ORT. A value with * reduces precision, so it is searched only with `accuracy`."
     )
-    providers = [each for group in PROVIDER_GROUPS for each in Registry(group=group).providers.values()]
+    providers = [each for stack in PROVIDER_GROUPS for each in Registry(stack=stack).providers.values()]
     cpu = providers[0].options
     listed = {option.name for option in COMMON_OPTIONS}
     lines = ["# Options", GENERATED, about, "## For every provider"]

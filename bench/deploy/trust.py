@@ -39,7 +39,7 @@ def _of_model(plan: Plan, config: Config, run: RunFolder, model: str) -> str | N
 def _own_part(plan: Plan, config: Config, run: RunFolder, model: str) -> tuple[Session, dict[str, str]]:
     try:
         context = Context(run.record.machine, plan.launch.runtime, run.workload.parts[model])
-        provider = Registry().providers[str(config["provider"])]
+        provider = Registry(stack=plan.launch.runtime.stack).providers[str(config["provider"])]
         settings = {name: option.parse(config[name]) for name, option in provider.options.items() if name in config}
         # The Config is the folder's word too.
         plain = complete(provider, {name: value for name, value in settings.items() if not _is_path(str(value))})

@@ -12,7 +12,7 @@ from bench.core.candidate import Candidate
 from bench.core.config import Config, describe
 from bench.core.metric import Metric, figure
 from bench.core.progress import Progress
-from bench.core.result import Capacity, CapacityStep, Result, Trial, TrialState
+from bench.core.result import Capacity, CapacityStep, Result, Trial, TrialState, Verdict
 from bench.jobs.record_server import with_server
 from bench.jobs.tuning.confirmation import race_finalists, size_for
 from bench.jobs.tuning.eligibility import doubt_of, is_shown
@@ -21,7 +21,7 @@ from bench.jobs.tuning.search import ProviderSearch
 from bench.jobs.tuning.trials import Outcome, Trials
 from bench.jobs.tuning.tuner import Tuner
 from bench.race import screening
-from bench.race.budget import PROBING_SHARE, RATE_RACE_SHARE
+from bench.race.budget import PROBING_SHARE, RATE_RACE_SHARE, larger_budget_s
 from bench.race.constants import RATE_STEP, USUAL_HEATS
 from bench.race.criteria import violation
 from bench.race.heat import Heat, HeatSize
@@ -141,6 +141,8 @@ class _RateSearch:
         )
         # That the baseline is overloaded first is the finding, not a fault of the measurement.
         cautions = tuple(caution for caution in result.cautions if caution.code != "overload")
+        if result.verdict is Verdict.INCONCLUSIVE and not result.settling_budget_s:
+            result = result.replace(settling_budget_s=larger_budget_s(0.0, self._tuner.budget.seconds))
         return result.replace(capacity=capacity, cautions=cautions)
 
     def _warn_of_withheld(self, rate: float | None) -> None:

@@ -74,7 +74,7 @@ def diagnose(runtimes: Sequence[str], offline: bool, progress: Progress, target_
     """Examine a target and try each of its providers. Of Python's runtimes, only those that are named are installed."""
     with closing(open_target(target_name, progress)) as target, scratch_folder() as scratch:
         machine, warnings = target.machine, [*target.warnings, *target.disturbances()]
-        prober, providers = Prober(target, runtimes, offline, scratch, progress), Registry(group=target.provider_group)
+        prober, providers = Prober(target, runtimes, offline, scratch, progress), Registry(stack=target.stack)
         found = {name: prober.check(provider, install=False) for name, provider in providers.providers.items()}
         return Diagnosis(machine, found, warnings, target.temperature_c())
 

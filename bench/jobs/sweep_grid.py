@@ -75,7 +75,7 @@ def job_at(
     source = source_of(written, Origin(base=job.source.origin.folder), overrides)
     target = job.target.named(str(point.get(TARGET, job.target.name)))
     require_abilities(target, source.scenario, bool(job.flags.command))
-    requested = read_requested(source, target.machine, Notices(Progress()), target.provider_group)
+    requested = read_requested(source, target.machine, Notices(Progress()), target.stack)
     flags = replace(job.flags, target=target.name) if TARGET in point else job.flags
     return replace(job, source=source, flags=flags, target=target, requested=requested)
 

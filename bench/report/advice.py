@@ -24,18 +24,18 @@ def next_step(record: RunRecord, run_dir: Path) -> str | None:
         deploy = run_dir / DEPLOY
         if result.best.plan.launch.runtime.stack == "web":
             check = f"bench verify {shlex.quote(str(deploy))} --target browser://network"
-            return f"Serve {deploy} as its README says, and check it on your visitors' devices: {check}"
+            return f"Serve {deploy} as its README says, and check it on your visitors' devices: `{check}`"
         if (target := result.best.plan.launch.runtime.target).startswith(("ssh", "adb")):
             check = f"bench verify {shlex.quote(str(deploy))} --target {shlex.quote(target)}"
             return (
-                f"Build {deploy} into your program as its README says. To check it on this or another device: {check}"
+                f"Build {deploy} into your program as its README says. To check it on this or another device: `{check}`"
             )
         if result.best.request_time:
-            return f"Start the server with: bench exec {shlex.quote(str(deploy))} -- COMMAND, with your own port in it"
+            return f"Start the server with `bench exec {shlex.quote(str(deploy))} -- COMMAND`, with your own port in it"
         has_several = result.best.plan.has_names and record.workload and record.workload.parts_run_alone
         if (result.application or has_several) and result.best.plan.launch.runtime.is_python:
             return f"Copy {deploy} beside your program, and put at its top: `from deploy.session import apply; apply()`"
-        return f"Ship {deploy}, and check it on the production machine: bench verify {shlex.quote(str(deploy))}"
+        return f"Ship {deploy}, and check it on the production machine: `bench verify {shlex.quote(str(deploy))}`"
     if result.application and result.application.replay and result.application.holds is None:
         return "Run again with a larger --budget, or with a command that spends more of its time in the models."
     if result.untried or (result.verdict is Verdict.INCONCLUSIVE and not little_is_left(result)):
@@ -63,7 +63,7 @@ def scope(result: Result) -> str | None:
     """Sessions that share a process want other options than each would alone."""
     if result.application or result.baseline.plan.has_names or not result.baseline.plan.launch.runtime.is_python:
         return None
-    return "This holds for a process with this one session. If yours runs other models too: bench run -- COMMAND"
+    return "This holds for a process with this one session. If yours runs other models too: `bench run -- COMMAND`"
 
 
 def entry_point(plan: Plan) -> str:

@@ -12,9 +12,15 @@ from bench.core.provider import Context, Provider
 from bench.core.variant import COMPILED_FORMAT
 from bench.scenario.schema import OtherProvider
 from bench.targets.environments import requirements_for
-from bench.targets.target import Target
 
 BUILT_IN = "bench_providers."
+# The group of entry points that holds the providers of each stack in which bench measures.
+PROVIDER_GROUPS = {
+    "python": "bench.providers",
+    "cpp": "bench.providers.c",
+    "node": "bench.providers.node",
+    "web": "bench.providers.web",
+}
 ORT_SUFFIX = "ExecutionProvider"
 
 
@@ -45,11 +51,12 @@ class Registry:
         others: Mapping[str, OtherProvider] | None = None,
         keys: Iterable[str] = (),
         is_gated: bool = False,
-        group: str = Target.provider_group,
+        stack: str = "python",
     ) -> None:
         """`keys` are the option names in use, and `is_gated` says whether the scenario has `accuracy`."""
         self._keys, self._is_gated = list(keys), is_gated
         self.providers: dict[str, Provider] = {}
+        group = PROVIDER_GROUPS[stack]
         # Another package's provider takes the place of a built-in one of its name.
         entries = sorted(entry_points(group=group), key=lambda e: (not e.value.startswith(BUILT_IN), e.name != "cpu"))
         if not entries:

@@ -116,7 +116,7 @@ def read_job(
     progress = target.showing(progress)
     notices = Notices(progress)
     notices.extend(target.warnings)
-    requested = read_requested(source, target.machine, notices, target.provider_group)
+    requested = read_requested(source, target.machine, notices, target.stack)
     return JobSpec(source, flags, target, requested, notices, progress, began)
 
 

@@ -16,7 +16,6 @@ from bench.scenario.document import KeyPath
 from bench.scenario.loader import Source
 from bench.scenario.providers import Registry
 from bench.search.layouts import Layout, layout_of, place
-from bench.targets.target import Target
 
 Limits = dict[str, tuple[Value, ...]]
 
@@ -35,16 +34,14 @@ class RequestedOptions:
         return self.registry.providers[str(self.baseline["provider"])]
 
 
-def read_requested(
-    source: Source, machine: Machine, notices: Notices, group: str = Target.provider_group
-) -> RequestedOptions:
-    """`group` is the target's group of providers."""
+def read_requested(source: Source, machine: Machine, notices: Notices, stack: str = "python") -> RequestedOptions:
+    """`stack` is the target's, and decides which providers there are."""
     scenario = source.scenario
     _require_searchable(source)
     is_gated = all(part.scenario.accuracy for part in source.parts.values())
     keys = [*scenario.search, *scenario.baseline]
     keys += [key.partition(".")[2] for key in keys if key.partition(".")[0] in source.model_names]
-    registry = Registry(scenario.providers, keys, is_gated, group)
+    registry = Registry(scenario.providers, keys, is_gated, stack)
     reader = _Reader(source, machine, registry, notices)
     reader.add_own_options()
     named = [reader.provider(("search", "provider"), typed) for typed in scenario.search.get("provider", ())]

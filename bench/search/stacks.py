@@ -42,6 +42,7 @@ def inexpressible(stack: Stack, plan: Plan) -> list[str]:
 
 def _of_one_session(stack: Stack, plan: Plan) -> list[str]:
     session, replicas, entry = plan.session, plan.launch.replicas, plan.session.providers[0]
+    measured_in = plan.launch.runtime.stack
     placed = any(replica.cpus or replica.memory for replica in replicas)
     needs = {
         "batching (`max_batch`)": plan.call.max_batch > 1 and not (stack is Stack.TRITON and plan.call.stacks_rows)
@@ -54,7 +55,7 @@ def _of_one_session(stack: Stack, plan: Plan) -> list[str]:
         needs["`arena_shrinkage`"] = plan.call.shrinks_arena
         needs["`load_from: bytes`"] = session.from_bytes
         needs["a plug-in provider"] = entry.is_plugin
-        exported = any(provider.exports_to(stack, entry.options) for provider in _installed(entry.name))
+        exported = any(provider.exports_to(stack, entry.options) for provider in _installed(entry.name, measured_in))
         needs[f"{entry.name} with these options"] = not exported
     if stack is Stack.JAVA and plan.launch.runtime.is_for_android:
         needs["`affinity`, since an app's Java code cannot keep threads on CPUs"] = placed
@@ -72,5 +73,5 @@ def _of_one_session(stack: Stack, plan: Plan) -> list[str]:
 
 
 @cache
-def _installed(ort_name: str) -> list[Provider]:
-    return [provider for provider in Registry().providers.values() if provider.ort_name == ort_name]
+def _installed(ort_name: str, stack: str) -> list[Provider]:
+    return [provider for provider in Registry(stack=stack).providers.values() if provider.ort_name == ort_name]

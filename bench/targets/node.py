@@ -34,7 +34,7 @@ class Node(NamedTuple):
 
 class NodeTarget(OnThisMachine):
     lacks = frozenset({Ability.COMMANDS, Ability.LOAD, Ability.STREAMS, Ability.LIBRARIES, Ability.PAGES})
-    stack, provider_group = "node", "bench.providers.node"
+    stack = "node"
     least_warm_up_s = 0.15
 
     def __init__(self, name: str) -> None:

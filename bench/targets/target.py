@@ -41,9 +41,7 @@ class Target(ABC):
 
     lacks: frozenset[Ability] = frozenset({Ability.PAGES})
     stack: ClassVar[str] = "python"
-    """That of its Runtimes."""
-    provider_group: ClassVar[str] = "bench.providers"
-    """The entry-point group of the providers that it can have."""
+    """That of its Runtimes. Each stack has its own providers."""
     least_warm_up_s: ClassVar[float] = 0.0
     """The time for which calls must be made before a just-in-time compiler is done with them."""
     usual_budget_s: ClassVar[float | None] = None

@@ -4,8 +4,7 @@ import os
 
 from bench.core.plan import Replica
 from bench.core.provider import Stack
-from bench.deploy.folder import write_deploy
-from bench.deploy.stacks import export
+from bench.deploy.stacks import export, write_deployment
 from bench.store.run import RunFolder
 from tests.providers.test_options import plan_of
 
@@ -23,10 +22,13 @@ def export_of(run, scratch, stack, provider="cpu", settings=TUNED, pinned=False,
     cpus = sorted(os.sched_getaffinity(0))[:2] if pinned else []
     replica = Replica(cpus=cpus, pins=cpus[1:])
     plan = plan.with_session(**files | session)
-    plan = plan.with_launch(replicas=(replica,), runtime=runtime or run.result.baseline.plan.launch.runtime)
+    runtime = runtime or run.result.baseline.plan.launch.runtime
+    if provider in ON_A_PHONE:
+        runtime = runtime.replace(python="", stack="cpp", target="adb")
+    plan = plan.with_launch(replicas=(replica,), runtime=runtime)
     best, folder = run.result.baseline.replace(plan=plan), scratch / f"run-{stack}-{provider}"
     record = run.record.replace(result=run.result.replace(best=best))
-    write_deploy(folder / "deploy", record, best)
+    write_deployment(folder / "deploy", record, best)
     export(RunFolder(folder, record), Stack(stack), folder / "out")
     return folder / "out"
 

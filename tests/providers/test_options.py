@@ -26,7 +26,7 @@ HOST = machine(nvidia=NVIDIA)
 
 
 def plan_of(name, settings=None, model=MODEL, on=HOST, **facts):
-    provider = PROVIDERS.get(name) or Registry(group="bench.providers.c").providers[name]
+    provider = PROVIDERS.get(name) or Registry(stack="cpp").providers[name]
     return Planner(provider, context(on, **facts), model).plan(complete(provider, settings or {}))
 
 

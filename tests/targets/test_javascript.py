@@ -237,7 +237,7 @@ def test_a_run_in_node_is_exported_verified_there_and_set_beside_python(scenario
     assert "session.js" in export(run, Stack.NODE, tmp_path / "node")
     with pytest.raises(BenchError, match="cannot express what was measured in onnxruntime-node"):
         export(run, Stack.PYTHON, tmp_path / "python")
-    with pytest.raises(BenchError, match="mean nothing to the target local"):
+    with pytest.raises(BenchError, match="say nothing of the target local"):
         bench.verify(run.run_dir, target="local")
     found = bench.compare(file, target="local,node", budget="1s")
     assert ["-node" in side.runtime for side in (found.old, found.new)] == [False, True]

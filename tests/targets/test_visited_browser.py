@@ -78,7 +78,8 @@ def test_a_hidden_or_lost_page_spoils_a_heat_and_not_the_job(visit, scenario, tm
                 between.put(None)
                 return go_on.get(timeout=60)
 
-            tries.append(super()._side_by_side(candidates, specs, should_stop=pause))
+            tries.append(None)
+            tries[-1] = super()._side_by_side(candidates, specs, should_stop=pause)
             return tries[-1]
 
     with closing(job.target), closing(Interrupted(job.target, tmp_path, Timing())) as executor:
@@ -90,7 +91,7 @@ def test_a_hidden_or_lost_page_spoils_a_heat_and_not_the_job(visit, scenario, tm
         figures = heat.result().figures[own.name]
         job.progress.stage("<b>Almost</b> done")
         page.get_by_text("<b>Almost</b> done").wait_for()
-    assert [each.samples[own.name].is_spoiled for each in tries] == [True, True, False]
+    assert [each and each.samples[own.name].is_spoiled for each in tries] == [None, None, False]
     assert heat.result().samples[own.name] is tries[-1].samples[own.name]
     assert (Metric.LATENCY_P50 in figures, Metric.MEMORY in figures) == (True, False)
     page.get_by_text("bench has finished").wait_for()

@@ -59,7 +59,7 @@ class BrowserFacts(msgspec.Struct):
 
 
 class Browser(Target):
-    stack, provider_group = "web", "bench.providers.web"
+    stack = "web"
     # A browser first compiles WebAssembly quickly, and then again what turns out to be hot. That takes a CPU from ORT.
     least_warm_up_s = 1.5
     usual_budget_s = 180.0

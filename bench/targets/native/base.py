@@ -24,7 +24,7 @@ MINIMAL_BUILD = "ONNX format model is not supported in this build"
 
 class CTarget(Target):
     lacks = frozenset({Ability.COMMANDS, Ability.PAGES})
-    stack, provider_group = "cpp", "bench.providers.c"
+    stack = "cpp"
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
