@@ -105,4 +105,5 @@ def test_memory_does_not_grow_with_the_samples(tmp_path):
         return found
 
     peak(3)
-    assert peak(60) - peak(6) < 3 * 4 * 3 * 128 * 128
+    # Now and then Python enlarges its table of interned strings, by megabytes.
+    assert min(peak(60), peak(61)) - peak(6) < 3 * 4 * 3 * 128 * 128
