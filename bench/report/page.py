@@ -21,8 +21,9 @@ Figures = dict[str, go.Figure]
 
 
 def prose(sentence: object) -> Markup:
-    """Escape a sentence, and mark what stands between backticks as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(printable(str(sentence))))))
+    """Escape a sentence, mark what stands between backticks as code, and keep each flag on one line."""
+    text = re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(printable(str(sentence)))))
+    return Markup(re.sub(r"(?<![\w-])--[a-z][a-z-]{0,20}", r'<span class="flag">\g<0></span>', text))
 
 
 PAGES = Environment(

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+import bench
 from bench.cli.commands import application
 from bench.jobs.layers import Layers
 from bench.model import tensor_changes
@@ -83,6 +84,13 @@ def test_a_cuda_profile_shows_host_time_and_gpu_time_apart(visit, cli, tmp_path)
     assert rows(page, "the whole call") == [["the whole call", "512", "100.0%"]]
     assert rows(page, "GPU kernels") == [["GPU kernels, at the same time", "2.07", "0.4%"]]
     assert rows(page, "flat") == [["flat", "Reshape", "launch", "1", "0.0500", "-", "-"]]
+
+
+def test_a_comparison_of_several_scenarios_starts_with_the_outcome_of_all(visit, improved_run, tmp_path):
+    same = bench.compare(improved_run.run_dir, improved_run.run_dir, stored_only=True)
+    page = visit(write_comparisons(tmp_path / "c.html", [same.replace(name=name) for name in "ab"]), 390)
+    assert page.locator("h1").all_inner_texts() == ["No regression found", "a", "b"]
+    assert page.locator("table").first.locator("tbody th").all_inner_texts() == ["a", "b"]
 
 
 def test_a_call_that_is_mostly_outside_nodes_says_so_and_is_drawn_whole(visit, cli, tmp_path):
