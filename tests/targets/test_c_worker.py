@@ -47,6 +47,7 @@ from tests.generation.test_streams import recurrent
 from tests.models import node, tensor
 from tests.targets.in_c import IN_C
 from tests.targets.in_python import in_python
+from tests.targets.test_devices import wait_until
 
 pytestmark = [*IN_C, pytest.mark.usefixtures("sanitized")]
 PREFIX = Path(os.environ.get("ONNXRUNTIME_PREFIX", "/nowhere"))
@@ -99,6 +100,9 @@ def options_in_orts_log(target, plan):
         worker._log._chunks = []
         shapes = worker.ask("load", protocol.Loaded, 60, **load_message(target, plan), replica=0)["output_shapes"]
         threads = psutil.Process(worker.await_greeting()).threads()
+        # A thread of ORT's pool pins itself when it first runs, which can be after the session is made.
+        pins = plan.launch.replicas[0].pins
+        wait_until(lambda: all({pin} in [os.sched_getaffinity(thread.id) for thread in threads] for pin in pins))
         masks = [sorted(os.sched_getaffinity(thread.id)) for thread in threads]
     text = worker._log.at_its_end()
     said = [sorted(own.split()) for own in re.findall(r"Session Options \{(.*?)\n", text.replace(": ", ":"))]
