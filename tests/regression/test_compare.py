@@ -197,8 +197,9 @@ def test_a_vanished_fusion_and_a_moved_node_are_named():
 def test_a_real_slowdown_is_bisected(cli, tmp_path):
     lrn = [models.node("LRN", ["x"], ["y"], size=5)]
     model = models.save(tmp_path / "lrn.onnx", lrn, [models.tensor("x", [1, 96, 55, 55])], [models.tensor("y", None)])
+    # A step ends once it is settled. With too short a budget, a noisy one would be skipped.
     answer = cli(
-        "bisect", model, "--good", "1.20.0", "--bad", "1.21.0", "--set", "intra_threads=1", "--budget", "10s", "--json"
+        "bisect", model, "--good", "1.20.0", "--bad", "1.21.0", "--set", "intra_threads=1", "--budget", "40s", "--json"
     ).json
     assert (answer["last_good"], answer["first_bad"]) == ("1.20.1", "1.21.0")
     assert answer["report"].startswith("## LRN is slower in onnxruntime 1.21.0 than in 1.20.1")
