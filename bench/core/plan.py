@@ -49,6 +49,10 @@ class Runtime(Record):
         return self.stack in ("node", "web")
 
     @property
+    def is_on_a_device(self) -> bool:
+        return self.target.startswith(("ssh", "adb"))
+
+    @property
     def is_for_android(self) -> bool:
         return self.distribution.startswith(ANDROID_PACKAGE)
 

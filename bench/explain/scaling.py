@@ -1,14 +1,27 @@
 """Operators' times come from processes under the profiler, and a call's time from others. This makes them agree."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import pandas as pd
 
 from bench.core.metric import Metric
-from bench.core.result import Metrics
+from bench.core.result import Measured, Metrics, Result
 
 # Factors that are this close are taken as one.
 ALIKE = 1.1
+
+
+def explained(result: Result) -> list[Measured]:
+    """The candidates whose operators are set side by side: the baseline, and the answer or else a rival."""
+    others = (each for each in (result.best, result.nearest, *result.finalists) if each)
+    rivals = [each for each in others if each.name != result.baseline.name]
+    return [result.baseline, *rivals[:1]]
+
+
+def scales_of_result(result: Result, nodes_of: Callable[[str], pd.DataFrame], gap_ms: float) -> dict[str, float]:
+    """Return the factors of the explained candidates, by their names."""
+    sides = {each.name: (nodes_of(each.name), each.metrics) for each in explained(result)}
+    return dict(zip(sides, profile_scales(sides.values(), gap_ms), strict=True))
 
 
 def profile_scales(sides: Iterable[tuple[pd.DataFrame, Metrics]], gap_ms: float = 0.0) -> list[float]:

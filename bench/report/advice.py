@@ -25,8 +25,8 @@ def next_step(record: RunRecord, run_dir: Path) -> str | None:
         if result.best.plan.launch.runtime.stack == "web":
             check = f"bench verify {shlex.quote(str(deploy))} --target browser://network"
             return f"Serve {deploy} as its README says, and check it on your visitors' devices: `{check}`"
-        if (target := result.best.plan.launch.runtime.target).startswith(("ssh", "adb")):
-            check = f"bench verify {shlex.quote(str(deploy))} --target {shlex.quote(target)}"
+        if (runtime := result.best.plan.launch.runtime).is_on_a_device:
+            check = f"bench verify {shlex.quote(str(deploy))} --target {shlex.quote(runtime.target)}"
             return (
                 f"Build {deploy} into your program as its README says. To check it on this or another device: `{check}`"
             )

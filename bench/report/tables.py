@@ -10,7 +10,7 @@ from bench.core.machine import Machine, group
 from bench.core.metric import Metric, figure
 from bench.core.plan import Plan
 from bench.core.result import Measured
-from bench.explain.scaling import profile_scales, scaled
+from bench.explain.scaling import scaled, scales_of_result
 from bench.explain.tables import time_by_model
 from bench.report import words
 from bench.store.run import RunFolder
@@ -44,10 +44,9 @@ def latency_quantiles(run: RunFolder) -> pd.DataFrame:
 
 def scales_of_profile(run: RunFolder) -> dict[str, float]:
     """The factors of the two candidates whose operators are shown, by their names."""
-    measured = {each.name: each for each in (run.result.baseline, *run.result.finalists)} if run.result else {}
-    names = list(titles(run))[:2]
-    sides = [(run.profile[run.profile["name"] == name], measured[name].metrics) for name in names]
-    return dict(zip(names, profile_scales(sides, run.workload.gap_ms), strict=True))
+    if run.result is None:
+        return {}
+    return scales_of_result(run.result, lambda name: run.profile[run.profile["name"] == name], run.workload.gap_ms)
 
 
 def _fitted(run: RunFolder, table: pd.DataFrame) -> pd.DataFrame:
@@ -59,12 +58,11 @@ def _fitted(run: RunFolder, table: pd.DataFrame) -> pd.DataFrame:
 
 def operator_times(run: RunFolder) -> pd.DataFrame:
     """The slowest operators of the baseline and the best, and the sum of the others."""
-    shown = dict(list(titles(run).items())[:2])
     table = _fitted(run, run.operators)
     kinds = {"launch": " (launch only)", "fused": " (compiled subgraph)"}
     operators = table["op_type"] + table["timing"].map(kinds).fillna("")
     operators = table["model"] + ": " + operators if "model" in table else operators
-    table = table.assign(title=table["name"].map(shown), operator=operators)
+    table = table.assign(title=table["name"].map(titles(run)), operator=operators)
     top = table.groupby("operator")["self_ms"].max().nlargest(TOP_OPERATORS).index
     order = pd.CategoricalDtype([*top, "all others"], ordered=True)
     table = table.assign(operator=table["operator"].where(table["operator"].isin(top), "all others").astype(order))

@@ -98,8 +98,9 @@ def profiled(scales: Collection[float]) -> str:
 
 def place(record: RunRecord) -> str:
     """Name the machine, and the address under which it was reached, if it has one."""
-    target = record.result.baseline.plan.launch.runtime.target if record.result else ""
-    return f"{machine(record.machine)} at {target}" if target.startswith(("ssh", "adb")) else machine(record.machine)
+    if record.result and (runtime := record.result.baseline.plan.launch.runtime).is_on_a_device:
+        return f"{machine(record.machine)} at {runtime.target}"
+    return machine(record.machine)
 
 
 def sustained(who: str, found: Sustained) -> str:

@@ -93,9 +93,13 @@ def read_source(target: str | Path, flags: Flags) -> Source:
     return permitted(load_scenario(target, flags.overrides()), flags)
 
 
+def needs_permission(source: Source) -> bool:
+    """Whether a file names code. A module that is typed on the command line needs no further permission."""
+    return bool(source.scenario.code and source.origin.file)
+
+
 def permitted(source: Source, flags: Flags) -> Source:
-    # A module that is typed on the command line needs no further permission.
-    if source.scenario.code and source.origin.file and not flags.allow_code:
+    if needs_permission(source) and not flags.allow_code:
         problem = "this names code, which would run with your permissions. If you trust it, pass --allow-code."
         raise source.origin.error(source.scenario.code[0], problem)
     return source

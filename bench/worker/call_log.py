@@ -50,6 +50,7 @@ class CallLog:
         self._rows: Any = b""
 
     def add(self, began: int, ended: int, *rest: int) -> None:
+        """`rest` are the row's other columns, in the order of `bench.jobs.record_log.COLUMNS`."""
         with self._lock:
             offset = self._count % MOST_CALLS * ROW.size
             if offset == len(self._rows):

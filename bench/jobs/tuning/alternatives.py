@@ -25,6 +25,7 @@ from bench.jobs.tuning.trials import Trials
 from bench.jobs.tuning.tuner import Setup
 from bench.race.ranking import rank
 from bench.requests.feeds import batch_axes, batch_dim, stacked
+from bench.scenario.flags import needs_permission
 from bench.scenario.schema import Batch
 from bench.search import layouts
 from bench.search.job_spec import JobSpec
@@ -211,6 +212,6 @@ def _command(job: JobSpec, name: str = "run") -> str:
         words += ["--revision", revision]
     if flags.target and name != "convert":
         words += ["--target", flags.target]
-    if source.scenario.code and source.origin.file:
+    if needs_permission(source):
         words.append("--allow-code")
     return shlex.join(words)

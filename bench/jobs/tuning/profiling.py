@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from bench.core.candidate import Candidate
 from bench.core.failure import WorkerFailure
 from bench.core.plan import Plan, Replica, Session
-from bench.core.result import Measured, Result, Trial
+from bench.core.result import Result, Trial
 from bench.explain.insights import insights, insights_by_model
 from bench.explain.profile import no_profile, take_traces, traced_runs
-from bench.explain.scaling import profile_scales, scaled
+from bench.explain.scaling import scaled, scales_of_result
 from bench.jobs.tuning.tuner import Tuner
 from bench.store.writer import RunWriter
 from bench.targets.launcher import Launcher
@@ -38,8 +38,7 @@ def profile_result(tuner: Tuner, result: Result, trials: Sequence[Trial], writer
         tuner.notices.extend([no_profile(failure)])
         return
     alone = traces.pop(ONE_THREAD).nodes if ONE_THREAD in traces else None
-    sides = [(traces[each.name].nodes, each.metrics) for each in (shown, _beside(result))]
-    factor = profile_scales(sides, workload.gap_ms)[0]
+    factor = scales_of_result(result, lambda name: traces[name].nodes, workload.gap_ms)[shown.name]
     nodes = scaled(traces[shown.name].nodes, factor)
     alone = scaled(alone, factor) if alone is not None and factor * MOST_SLOWDOWN >= 1 else None
     measured = _measured_remedies(result, trials)
@@ -54,13 +53,6 @@ def profile_result(tuner: Tuner, result: Result, trials: Sequence[Trial], writer
         findings[:0] = breakdown.findings()
     writer.update(findings=tuple(findings), peak_gflops=peak_gflops)
     writer.add_traces(traces)
-
-
-def _beside(result: Result) -> Measured:
-    """The candidate whose operators the report shows beside those of the answer."""
-    if result.best and result.best.name != result.baseline.name:
-        return result.baseline
-    return result.nearest or next(iter(result.finalists), result.baseline)
 
 
 def _measured_remedies(result: Result, trials: Sequence[Trial]) -> set[str]:
